@@ -1,0 +1,30 @@
+//! Raw bindings to NVIDIA's CUDA Debugger API.
+//!
+//! Nothing is linked: [`Api::load`] opens the driver at run time, so building needs no CUDA. The driver hands out
+//! one table of calls that only ever grows at its end. Each binding knows the version that added its slot, and
+//! answers [`Status::INCOMPATIBLE_API`] instead of reading past the table of an older driver.
+
+pub mod abi;
+mod calls;
+mod codes;
+mod loader;
+mod structs;
+
+pub use calls::CALLS;
+pub use codes::*;
+pub use loader::{Api, LoadError, Version};
+pub use structs::*;
+
+/// Names that the driver exports for a debugger.
+pub mod symbol {
+    /// `u32`: the debugger's process id. Written on both sides.
+    pub const CLIENT_PID: &str = "cudbgApiClientPid";
+    /// `u32`: the agreed [`Version::revision`](crate::Version). Written on both sides.
+    pub const CLIENT_REVISION: &str = "cudbgApiClientRevision";
+    /// `u32`: tells one debugger's runs apart. Written on both sides.
+    pub const SESSION_ID: &str = "cudbgSessionId";
+    /// `u32`: the [`Capability`](crate::Capability) bits asked for. Written in the program.
+    pub const CAPABILITIES: &str = "cudbgDebuggerCapabilities";
+    /// `u32`: 1 makes the program connect to its debugger. Written in the program, last.
+    pub const IPC_FLAG: &str = "cudbgIpcFlag";
+}

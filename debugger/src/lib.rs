@@ -1,1 +1,14 @@
-//! x
+//! The engine of cudap. It knows nothing of the Debug Adapter Protocol.
+//!
+//! Each module uses only those before it: [`ids`], [`task`] and [`text`]; [`image`]; [`symbols`]; [`value`];
+//! [`target`]; [`breakpoints`]; [`control`]. Start at [`control::Debugger`].
+
+pub mod breakpoints;
+pub mod control;
+pub mod ids;
+pub mod image;
+pub mod symbols;
+pub mod target;
+pub mod task;
+pub mod text;
+pub mod value;

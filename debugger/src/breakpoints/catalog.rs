@@ -1,0 +1,140 @@
+//! What a program's own file says about a breakpoint, before any of its code is on the GPU.
+//!
+//! The answer is provisional: the driver may pick another architecture's code, or compile its own from PTX.
+
+use std::cell::OnceCell;
+use std::path::{Path, PathBuf};
+
+use super::resolve::{self, Answer};
+use super::{Request, SourceMap};
+use crate::image::fatbin::{self, Entry, Kind};
+use crate::image::{HostImage, ptx};
+use crate::symbols::{DebugLevel, LineTable, Symbols};
+use crate::task::{Cancelled, Task};
+
+enum Content {
+    Cubin(Box<Symbols>),
+    /// For PTX, and for machine code with no lines, of which only the names are worth keeping.
+    Outline(ptx::Outline, DebugLevel),
+}
+
+/// One translation unit, in each architecture that it was built for.
+struct Unit {
+    entries: Vec<Entry>,
+    content: OnceCell<Option<Content>>,
+}
+
+impl Unit {
+    fn content(&self) -> Option<&Content> {
+        let read = || {
+            let entry = self.entries.iter().max_by_key(|entry| (entry.kind == Kind::Cubin, entry.arch))?;
+            let bytes = entry.unpack().inspect_err(|error| tracing::warn!("{error}")).ok()?;
+            if entry.kind == Kind::Ptx {
+                let outline = ptx::outline(&bytes);
+                let level = if outline.files.is_empty() { DebugLevel::None } else { DebugLevel::Lines };
+                return Some(Content::Outline(outline, if entry.is_debug() { DebugLevel::Full } else { level }));
+            }
+            let symbols = Symbols::parse(bytes).inspect_err(|error| tracing::warn!("{error}")).ok()?;
+            if symbols.debug_level() > DebugLevel::None {
+                return Some(Content::Cubin(symbols.into()));
+            }
+            let functions = symbols
+                .cubin()
+                .functions()
+                .iter()
+                .map(|f| ptx::Function { name: f.name.to_string(), lines: Vec::new() });
+            Some(Content::Outline(
+                ptx::Outline { functions: functions.collect(), ..Default::default() },
+                DebugLevel::None,
+            ))
+        };
+        self.content.get_or_init(read).as_ref()
+    }
+
+    /// Whether it has functions of its own and no lines for them.
+    fn lacks_lines(&self) -> bool {
+        matches!(self.content.get(), Some(Some(Content::Outline(outline, DebugLevel::None))) if !outline.functions.is_empty())
+    }
+}
+
+/// What the host's side of the program has for a request.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Host {
+    #[default]
+    Nothing,
+    /// Code from that file, but not from that line.
+    File,
+    /// That line, or a function of that name.
+    Code,
+}
+
+/// What the program's file says.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Forecast {
+    /// Each answer other than "absent", with the forms in which its unit was built.
+    pub answers: Vec<(Answer, Vec<Entry>)>,
+    /// Looked at only when no GPU code binds.
+    pub host: Host,
+    /// Whether some of the program's GPU code has no line table, and so may be from any file.
+    pub some_code_lacks_lines: bool,
+    pub has_gpu_code: bool,
+}
+
+/// The GPU code in a program's file. Each unit is unpacked when a request first needs it.
+pub(super) struct Catalog {
+    pub program: PathBuf,
+    image: Option<HostImage>,
+    /// Those built with `-G` come first.
+    units: Vec<Unit>,
+    host_lines: OnceCell<LineTable>,
+}
+
+impl Catalog {
+    pub fn open(program: &Path) -> Self {
+        let image = HostImage::open(program);
+        let containers = image.iter().flat_map(|image| fatbin::containers(&image.section(".nv_fatbin")));
+        let mut units: Vec<_> = containers.map(|entries| Unit { entries, content: OnceCell::new() }).collect();
+        units.sort_by_key(|unit| !unit.entries.iter().any(Entry::is_debug));
+        Self { program: program.into(), image, units, host_lines: OnceCell::new() }
+    }
+
+    pub fn forecast(&self, request: &Request, sources: &SourceMap, task: &dyn Task) -> Result<Forecast, Cancelled> {
+        let mut forecast = Forecast { has_gpu_code: !self.units.is_empty(), ..Forecast::default() };
+        let mut file_found = false;
+        for (index, unit) in self.units.iter().enumerate() {
+            // A statically linked library can bring a gigabyte of code that nobody is debugging.
+            if file_found && !unit.entries.iter().any(Entry::is_debug) {
+                break;
+            }
+            task.progress("Reading the program's GPU code", index as u64, self.units.len() as u64)?;
+            let answer = match unit.content() {
+                Some(Content::Cubin(symbols)) => resolve::in_cubin(request, symbols, sources),
+                Some(Content::Outline(outline, level)) => resolve::in_ptx(request, outline, *level, sources),
+                None => Answer::Absent,
+            };
+            file_found |=
+                matches!(answer, Answer::Bound(_) | Answer::NoCode(_)) && unit.entries.iter().any(Entry::is_debug);
+            forecast.some_code_lacks_lines |= unit.lacks_lines();
+            if !matches!(answer, Answer::Absent) {
+                forecast.answers.push((answer, unit.entries.clone()));
+            }
+        }
+        if !forecast.answers.iter().any(|(answer, _)| matches!(answer, Answer::Bound(_))) {
+            forecast.host = self.image.as_ref().map(|image| self.on_host(image, request, sources)).unwrap_or_default();
+        }
+        Ok(forecast)
+    }
+
+    fn on_host(&self, image: &HostImage, request: &Request, sources: &SourceMap) -> Host {
+        match request {
+            Request::Function(pattern) if image.functions().iter().any(|(name, _)| pattern.matches(name)) => Host::Code,
+            Request::Function(_) => Host::Nothing,
+            Request::Line { path, line } => {
+                let lines = self.host_lines.get_or_init(|| LineTable::parse(&|name| image.section(name)));
+                let chosen = sources.select(path, lines.files().map(|file| &*file.path));
+                let rows = lines.rows_in(|file| chosen.contains(&file.path));
+                rows.map(|row| if row.1 == *line { Host::Code } else { Host::File }).max().unwrap_or_default()
+            }
+        }
+    }
+}

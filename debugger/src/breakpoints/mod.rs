@@ -1,0 +1,255 @@
+//! What the user asked to stop at, and where that is in the code.
+//!
+//! A breakpoint is a source location. It is resolved afresh in each module that loads, and lands wherever that
+//! module's functions do.
+
+mod catalog;
+mod resolve;
+mod sources;
+mod status;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+pub use sources::SourceMap;
+pub use status::{Outlook, Status};
+
+use crate::ids::{BreakpointId, CodeAddr, DeviceId, ModuleId};
+use crate::symbols::DebugLevel;
+use crate::symbols::names::Pattern;
+use crate::target::{Gpu, GpuError, live};
+use crate::task::Task;
+use crate::text::file_name;
+use catalog::{Catalog, Forecast};
+use resolve::{Answer, Binding};
+use status::Circumstances;
+
+/// What the user asked to stop at.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Request {
+    /// A line of a file.
+    Line {
+        /// The file, as the user's editor has it.
+        path: PathBuf,
+        /// The line, counted from 1.
+        line: u32,
+    },
+    /// The start of each function that has this name.
+    Function(Pattern),
+}
+
+impl std::fmt::Display for Request {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Line { path, line } => write!(f, "{}:{line}", file_name(path)),
+            Self::Function(pattern) => f.write_str(pattern.text()),
+        }
+    }
+}
+
+/// The breakpoints that a client replaces together.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Group {
+    /// Those on lines of this file.
+    File(PathBuf),
+    /// Those on functions.
+    Functions,
+}
+
+struct Breakpoint {
+    id: BreakpointId,
+    group: Group,
+    request: Request,
+    forecast: Option<Forecast>,
+    answers: BTreeMap<ModuleId, Answer>,
+    /// What it last bound to, so that it does not look broken between two loads of a module.
+    last_binding: Option<Binding>,
+    /// Why the driver would not set it.
+    refusal: Option<String>,
+    /// Whether its code has ever been on the GPU.
+    was_placed: bool,
+    reported: Option<Status>,
+}
+
+impl Breakpoint {
+    /// Where it lands. A module that has no code for the line does not get to move it past one that has.
+    fn bindings(&self) -> impl Iterator<Item = (ModuleId, &Binding)> {
+        let all = || self.answers.iter().filter_map(|(module, answer)| Some((*module, answer.binding()?)));
+        let nearest =
+            all().map(|(_, binding)| binding.line()).min().filter(|_| matches!(self.request, Request::Line { .. }));
+        all().filter(move |(_, binding)| nearest.is_none_or(|line| binding.line() == line))
+    }
+}
+
+/// The user's breakpoints at one instruction.
+#[derive(Debug, Clone)]
+pub struct Hit {
+    /// The module that the instruction is in.
+    pub module: ModuleId,
+    /// The breakpoints.
+    pub ids: Vec<BreakpointId>,
+    /// How many inlined calls deep the user's line is.
+    pub depth: usize,
+}
+
+/// All of the user's breakpoints.
+#[derive(Default)]
+pub struct Breakpoints {
+    all: Vec<Breakpoint>,
+    last_id: u32,
+    sources: SourceMap,
+    catalog: Option<Catalog>,
+    gpus: Vec<u32>,
+    obstacle: Option<String>,
+    loaded_without_lines: bool,
+    placed: BTreeMap<(DeviceId, CodeAddr), Hit>,
+}
+
+impl Breakpoints {
+    /// How the build's paths map to this machine's.
+    pub fn sources(&self) -> &SourceMap {
+        &self.sources
+    }
+
+    /// Sets that map. It must come before any program.
+    pub fn set_sources(&mut self, sources: SourceMap) {
+        self.sources = sources;
+    }
+
+    /// Resolves every breakpoint against a program that has just been executed.
+    pub fn set_program(&mut self, program: &Path, task: &dyn Task) {
+        self.catalog = Some(Catalog::open(program));
+        self.placed.clear();
+        for breakpoint in &mut self.all {
+            (breakpoint.forecast, breakpoint.answers) = Default::default();
+        }
+        self.forecast(task);
+    }
+
+    /// Notes which GPUs the program has.
+    pub fn set_gpus(&mut self, gpu: &dyn Gpu) {
+        self.gpus = gpu.devices().iter().map(|device| device.arch).collect();
+    }
+
+    /// Notes that no breakpoint can hit, and why.
+    pub fn set_obstacle(&mut self, why: String) {
+        self.obstacle = Some(why);
+    }
+
+    /// Makes `requests` the breakpoints of `group`, and gives their ids. One that was there before keeps its id.
+    pub fn replace(&mut self, group: &Group, requests: Vec<Request>, task: &dyn Task) -> Vec<BreakpointId> {
+        let mut old: Vec<_> = self.all.extract_if(.., |breakpoint| breakpoint.group == *group).collect();
+        let first = self.all.len();
+        for request in requests {
+            let kept = old.iter().position(|breakpoint| breakpoint.request == request).map(|index| old.remove(index));
+            self.all.push(kept.unwrap_or_else(|| {
+                self.last_id += 1;
+                let (forecast, answers, last_binding, refusal, was_placed, reported) = Default::default();
+                let (id, group) = (BreakpointId(self.last_id), group.clone());
+                Breakpoint { id, group, request, forecast, answers, last_binding, refusal, was_placed, reported }
+            }));
+        }
+        self.forecast(task);
+        self.all[first..].iter().map(|breakpoint| breakpoint.id).collect()
+    }
+
+    /// A cancelled look at the program's file costs only the early word: modules are resolved as they load.
+    fn forecast(&mut self, task: &dyn Task) {
+        let Some(catalog) = &self.catalog else { return };
+        for breakpoint in self.all.iter_mut().filter(|breakpoint| breakpoint.forecast.is_none()) {
+            breakpoint.forecast = catalog.forecast(&breakpoint.request, &self.sources, task).ok();
+        }
+    }
+
+    /// Resolves each breakpoint in each module that is new to it, and works out where all of them are now.
+    pub fn place(&mut self, gpu: &dyn Gpu) {
+        self.placed.clear();
+        for breakpoint in &mut self.all {
+            breakpoint.answers.retain(|module, _| gpu.modules().contains_key(module));
+            for module in gpu.modules().values().filter(|module| !module.is_driver) {
+                breakpoint.answers.entry(module.id).or_insert_with(|| match module.symbols(gpu) {
+                    Ok(symbols) => {
+                        self.loaded_without_lines |= symbols.debug_level() == DebugLevel::None;
+                        resolve::in_cubin(&breakpoint.request, symbols, &self.sources)
+                    }
+                    Err(why) => {
+                        breakpoint.refusal =
+                            Some(format!("A module that may have this code could not be read: {why}."));
+                        Answer::Absent
+                    }
+                });
+            }
+            let (mut placed, mut last) = (false, None);
+            for (id, binding) in breakpoint.bindings() {
+                let module = &gpu.modules()[&id];
+                last = last.or(Some(binding));
+                for (at, site) in binding.sites.iter().filter_map(|site| Some((module.address(site.at)?, site))) {
+                    let hit = self.placed.entry((module.device, at)).or_insert(Hit {
+                        module: id,
+                        ids: Vec::new(),
+                        depth: site.depth,
+                    });
+                    hit.ids.push(breakpoint.id);
+                    hit.depth = hit.depth.min(site.depth);
+                    placed = true;
+                }
+            }
+            if let Some(binding) = last.cloned() {
+                breakpoint.last_binding = Some(binding);
+            }
+            if placed {
+                (breakpoint.was_placed, breakpoint.refusal) = (true, None);
+            }
+        }
+    }
+
+    /// The instructions to stop at.
+    pub fn sites(&self) -> live::Breakpoints {
+        self.placed.iter().map(|(site, hit)| (*site, hit.module)).collect()
+    }
+
+    /// The breakpoints at one instruction.
+    pub fn at(&self, device: DeviceId, pc: CodeAddr) -> Option<&Hit> {
+        self.placed.get(&(device, pc))
+    }
+
+    /// Notes that the driver would not set a breakpoint at an instruction.
+    pub fn refused(&mut self, site: (DeviceId, CodeAddr), error: &GpuError) {
+        let ids = self.placed.get(&site).map_or(&[][..], |hit| &hit.ids);
+        for breakpoint in self.all.iter_mut().filter(|breakpoint| ids.contains(&breakpoint.id)) {
+            breakpoint.refusal = Some(format!("It could not be set: {error}. Try another line."));
+        }
+    }
+
+    /// What a breakpoint asks for.
+    pub fn request(&self, id: BreakpointId) -> Option<&Request> {
+        self.all.iter().find(|breakpoint| breakpoint.id == id).map(|breakpoint| &breakpoint.request)
+    }
+
+    /// The status of each breakpoint that is new, or whose status has changed since the last call.
+    pub fn take_changes(&mut self) -> Vec<Status> {
+        let known = Circumstances {
+            sources: &self.sources,
+            program: self.catalog.as_ref().map(|catalog| &*catalog.program),
+            gpus: &self.gpus,
+            obstacle: self.obstacle.as_deref(),
+            loaded_without_lines: self.loaded_without_lines,
+        };
+        let changed = |breakpoint: &mut Breakpoint| {
+            let status = breakpoint.status(&known);
+            (breakpoint.reported.replace(status.clone()).as_ref() != Some(&status)).then_some(status)
+        };
+        self.all.iter_mut().filter_map(changed).collect()
+    }
+
+    /// The status last given for a breakpoint.
+    pub fn status(&self, id: BreakpointId) -> Option<&Status> {
+        self.all.iter().find(|breakpoint| breakpoint.id == id)?.reported.as_ref()
+    }
+
+    /// The breakpoints whose code was never on the GPU, with their last status.
+    pub fn never_placed(&self) -> impl Iterator<Item = (&Request, &Status)> {
+        let missed = self.all.iter().filter(|breakpoint| !breakpoint.was_placed);
+        missed.filter_map(|breakpoint| Some((&breakpoint.request, breakpoint.reported.as_ref()?)))
+    }
+}

@@ -1,0 +1,201 @@
+//! From a line or a name to the instructions of one image.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::Request;
+use super::sources::{self, SourceMap};
+use crate::ids::ImageAddr;
+use crate::image::Flow;
+use crate::image::ptx::Outline;
+use crate::symbols::names::Pattern;
+use crate::symbols::{DebugLevel, Place, SourceFile, SourceLine, Symbols};
+
+/// An instruction to stop at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Site {
+    pub at: ImageAddr,
+    /// How many inlined calls deep the user's line is. Calls that start at the same instruction are not shown.
+    pub depth: usize,
+}
+
+/// Where a request lands in one image.
+#[derive(Debug, Clone)]
+pub(super) struct Binding {
+    pub source: Option<SourceLine>,
+    /// None in PTX, which has no instructions yet.
+    pub sites: Vec<Site>,
+    pub level: DebugLevel,
+}
+
+/// What one image says to a request.
+#[derive(Debug, Clone)]
+pub(super) enum Answer {
+    Bound(Binding),
+    /// It has code from this file, but none for that line.
+    NoCode(Arc<SourceFile>),
+    /// It has code from another file of the same name.
+    Namesake(PathBuf),
+    Absent,
+}
+
+/// Each function's lines that have code, in one file.
+type FunctionLines = HashMap<Arc<str>, BTreeSet<u32>>;
+
+/// The line that a breakpoint on `line` moves to. It stays within the function that it was put in, so that a line
+/// of host code never slides into the kernel below it.
+fn settle(line: u32, functions: &FunctionLines, local: &Path) -> Option<u32> {
+    let within = |line: u32| {
+        let around = functions.values().filter(|lines| lines.first().is_some_and(|first| *first <= line));
+        around.filter_map(|lines| lines.range(line..).next().copied()).min()
+    };
+    within(line).or_else(|| within(sources::next_declaration(local, line)?))
+}
+
+fn unmatched<'a>(path: &Path, mut files: impl Iterator<Item = &'a Path>) -> Answer {
+    files.find(|file| file.file_name() == path.file_name()).map_or(Answer::Absent, |file| Answer::Namesake(file.into()))
+}
+
+pub(super) fn in_cubin(request: &Request, symbols: &Symbols, sources: &SourceMap) -> Answer {
+    match request {
+        Request::Line { path, line } => line_in_cubin(path, *line, symbols, sources),
+        Request::Function(pattern) => function_in_cubin(pattern, symbols),
+    }
+}
+
+fn line_in_cubin(path: &Path, line: u32, symbols: &Symbols, sources: &SourceMap) -> Answer {
+    let paths = || symbols.lines().files().map(|file| &*file.path);
+    let chosen = sources.select(path, paths());
+    let ours = |file: &SourceFile| chosen.contains(&file.path);
+    let Some(file) = symbols.lines().files().find(|file| ours(file)) else { return unmatched(path, paths()) };
+
+    // An inlined call may be all the code that its line has.
+    let calls =
+        symbols.inlined_calls().filter_map(|(at, _, site)| Some((at, site.filter(|site| ours(&site.file))?.line)));
+    let mut rows: Vec<_> = symbols.lines().rows_in(ours).chain(calls).collect();
+    let is_on =
+        |place: &Place, line| place.source.as_ref().is_some_and(|source| source.line == line && ours(&source.file));
+    rows.retain(|(at, _)| symbols.cubin().function_at(*at).is_some());
+
+    let sites_of = |line| {
+        let starts = rows.iter().filter(|row| row.1 == line).map(|row| row.0);
+        entrances(symbols, starts, &|place| is_on(place, line))
+    };
+    let (mut landed, mut sites) = (line, sites_of(line));
+    if sites.is_empty() {
+        let mut functions = FunctionLines::new();
+        for (at, line) in &rows {
+            for place in symbols.places(*at).into_iter().filter(|place| is_on(place, *line)) {
+                functions.entry(place.function).or_default().insert(*line);
+            }
+        }
+        let Some(moved) = settle(line, &functions, path) else { return Answer::NoCode(file.clone()) };
+        (landed, sites) = (moved, sites_of(moved));
+    }
+    // A function's first line is its prologue, where the parameters are not in place yet.
+    let is_entry =
+        |site: &Site| site.depth == 0 && symbols.cubin().function_at(site.at).is_some_and(|f| f.range.start == site.at);
+    let all_entries = sites.iter().all(is_entry);
+    sites.iter_mut().filter(|site| is_entry(site)).for_each(|site| site.at = symbols.body_start(site.at));
+    let body = sites
+        .first()
+        .filter(|_| all_entries)
+        .and_then(|site| source_of(symbols, *site))
+        .filter(|body| ours(&body.file));
+    let source = Some(body.unwrap_or(SourceLine { file: file.clone(), line: landed }));
+    Answer::Bound(Binding { source, sites, level: symbols.debug_level() })
+}
+
+fn source_of(symbols: &Symbols, site: Site) -> Option<SourceLine> {
+    symbols.places(site.at).into_iter().nth(site.depth)?.source
+}
+
+fn function_in_cubin(pattern: &Pattern, symbols: &Symbols) -> Answer {
+    let real = symbols.cubin().functions().iter().filter(|function| pattern.matches(&function.name));
+    let mut sites: Vec<_> =
+        real.map(|function| Site { at: symbols.body_start(function.range.start), depth: 0 }).collect();
+    let mut verdicts = HashMap::new();
+    let inlined =
+        symbols.inlined_calls().filter(|(_, name, _)| *verdicts.entry(*name).or_insert_with(|| pattern.matches(name)));
+    let starts: Vec<_> = inlined.map(|(at, ..)| at).collect();
+    let copies = entrances(symbols, starts.into_iter(), &|place| verdicts.get(&*place.function) == Some(&true));
+    sites.extend(copies.into_iter().filter(|site| site.depth > 0));
+    match sites.first() {
+        Some(first) => {
+            Answer::Bound(Binding { source: source_of(symbols, *first), sites, level: symbols.debug_level() })
+        }
+        None => Answer::Absent,
+    }
+}
+
+/// The instructions at which a thread first comes to the places that `wanted` picks, in each function and each
+/// inlined copy that one of `starts` is in.
+///
+/// Following the flow of control finds every way in, such as a jump into the middle of a row, and leaves out
+/// a line's later parts, such as a loop's increment. So no thread runs the line unseen, and none stops twice.
+fn entrances(symbols: &Symbols, starts: impl Iterator<Item = ImageAddr>, wanted: &dyn Fn(&Place) -> bool) -> Vec<Site> {
+    let copies_at = |at| {
+        let places = symbols.places(at);
+        let depths = places.iter().enumerate().filter(|(_, place)| wanted(place)).map(|(depth, _)| depth);
+        depths.map(|depth| places[..=depth].iter().map(|place| place.copy).collect::<Vec<_>>()).collect::<Vec<_>>()
+    };
+    let mut copies = BTreeMap::new();
+    for at in starts {
+        copies_at(at).into_iter().for_each(|copy| _ = copies.entry(copy).or_insert(at));
+    }
+    let (cubin, mut known, mut sites) = (symbols.cubin(), HashMap::new(), Vec::new());
+    for (copy, first_row) in copies {
+        let (mut found, mut seen, mut work) = (BTreeSet::new(), HashSet::new(), vec![ImageAddr(copy[0])]);
+        while let Some(at) = work.pop() {
+            if !seen.insert(at) {
+                continue;
+            }
+            match cubin.instruction(at) {
+                Some(_) if known.entry(at).or_insert_with(|| copies_at(at)).contains(&copy) => drop(found.insert(at)),
+                Some(instruction) => work.extend(instruction.successors(at)),
+                None => {}
+            }
+        }
+        if found.is_empty() {
+            found.insert(first_row);
+        }
+        // A bare jump to another entrance does nothing that the user could miss.
+        let leads_on = |at: &ImageAddr| {
+            cubin.instruction(*at).is_some_and(|jump| {
+                !jump.conditional && matches!(jump.flow, Flow::Branch(to) if to > *at && found.contains(&to))
+            })
+        };
+        sites.extend(found.iter().filter(|at| !leads_on(at)).map(|at| Site { at: *at, depth: copy.len() - 1 }));
+    }
+    sites
+}
+
+pub(super) fn in_ptx(request: &Request, ptx: &Outline, level: DebugLevel, sources: &SourceMap) -> Answer {
+    let source = |path: &PathBuf, line| SourceLine {
+        file: Arc::new(SourceFile { path: path.clone(), modified: 0, size: 0 }),
+        line,
+    };
+    let bound = |source| Answer::Bound(Binding { source, sites: Vec::new(), level });
+    match request {
+        Request::Function(pattern) => ptx
+            .functions
+            .iter()
+            .find(|function| pattern.matches(&function.name))
+            .map_or(Answer::Absent, |_| bound(None)),
+        Request::Line { path, line } => {
+            let paths = || ptx.files.values().map(PathBuf::as_path);
+            let chosen = sources.select(path, paths());
+            let Some(file) = chosen.first() else { return unmatched(path, paths()) };
+            let ours = |(file, _): &&(u32, u32)| ptx.files.get(file).is_some_and(|path| chosen.contains(path));
+            let lines = ptx
+                .functions
+                .iter()
+                .map(|f| (Arc::from(&*f.name), f.lines.iter().filter(ours).map(|at| at.1).collect()));
+            match settle(*line, &lines.collect(), path) {
+                Some(line) => bound(Some(source(file, line))),
+                None => Answer::NoCode(source(file, 0).file),
+            }
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Whether a breakpoint can hit, and if not, why and what to do.
+
+use std::path::{Path, PathBuf};
+
+use super::catalog::{Forecast, Host};
+use super::resolve::{Answer, Binding};
+use super::sources::is_stale;
+use super::{Breakpoint, Request, SourceMap};
+use crate::ids::BreakpointId;
+use crate::image::fatbin::{Entry, Kind};
+use crate::symbols::{DebugLevel, SourceFile};
+use crate::text::file_name;
+
+/// Whether a breakpoint can hit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outlook {
+    /// There is code for it.
+    Bound,
+    /// Not in the code seen so far; code that loads later may have it.
+    Pending,
+    /// It cannot hit.
+    Failed,
+}
+
+/// What the user is told about a breakpoint.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Status {
+    /// Which one.
+    pub id: BreakpointId,
+    /// Whether it can hit.
+    pub outlook: Outlook,
+    /// The file on this machine, and the line that it stops at.
+    pub position: Option<(PathBuf, u32)>,
+    /// Why it moved, or why it may not or cannot hit.
+    pub message: Option<String>,
+}
+
+/// What is known beyond the breakpoint itself.
+pub(super) struct Circumstances<'a> {
+    pub sources: &'a SourceMap,
+    pub program: Option<&'a Path>,
+    /// The architectures of the program's GPUs, once it has started CUDA.
+    pub gpus: &'a [u32],
+    /// Why nothing can hit.
+    pub obstacle: Option<&'a str>,
+    /// Whether code with no line table has been loaded.
+    pub loaded_without_lines: bool,
+}
+
+const HOST_CODE: &str = "cudap stops in GPU code only: put the breakpoint in a kernel or a device function.";
+
+impl Breakpoint {
+    pub(super) fn status(&self, known: &Circumstances) -> Status {
+        let asked = match &self.request {
+            Request::Line { path, line } => Some((path.clone(), *line)),
+            Request::Function(_) => None,
+        };
+        let unbound =
+            |outlook, message| Status { id: self.id, outlook, position: asked.clone(), message: Some(message) };
+        if let Some(why) = known.obstacle.or(self.refusal.as_deref()) {
+            return unbound(Outlook::Failed, why.into());
+        }
+        let answers = self.forecast.as_ref().map_or(&[][..], |forecast| &forecast.answers);
+        let foreseen = || answers.iter().filter_map(|(answer, builds)| Some((answer.binding()?, builds)));
+        let runs = |builds: &[Entry]| {
+            known.gpus.is_empty() || builds.iter().any(|b| known.gpus.iter().any(|gpu| b.runs_on(*gpu)))
+        };
+        let usable = foreseen()
+            .filter(|(_, builds)| runs(builds))
+            .map(|(binding, _)| binding)
+            .min_by_key(|binding| binding.line());
+        let Some(binding) =
+            self.bindings().next().map(|(_, binding)| binding).or(self.last_binding.as_ref()).or(usable)
+        else {
+            let (outlook, message) = match (foreseen().next(), self.forecast.as_ref().zip(known.program)) {
+                (Some((_, builds)), _) => (Outlook::Failed, wrong_architecture(builds, known.gpus[0])),
+                (None, Some((forecast, program))) => self.why_unbound(forecast, program, known),
+                (None, None) => (Outlook::Pending, "Waiting for the program's code to load.".into()),
+            };
+            return unbound(outlook, message);
+        };
+
+        let found = binding.source.as_ref().map(|source| (known.sources.local(&source.file.path), source.line));
+        let position = asked.clone().map(|(path, _)| (path, binding.line())).or(found);
+        let mut notes = Vec::new();
+        // The driver stamps code that it compiles from PTX with the source's present time, so the original counts.
+        let original = usable.unwrap_or(binding).source.as_ref();
+        if let (Some((local, _)), Some(source)) = (&position, original) {
+            notes.extend(stale_note(local, &source.file, usable.and(known.program)));
+        }
+        if let Some((_, line)) = asked.filter(|(_, line)| *line != binding.line()) {
+            notes.push(format!(
+                "Line {line} has no code of its own, so the breakpoint moved to line {}.",
+                binding.line()
+            ));
+        }
+        notes.extend(match binding.level {
+            DebugLevel::Full => None,
+            DebugLevel::Lines => {
+                Some("Built with -lineinfo: lines may run out of order, and variables need nvcc -G.".into())
+            }
+            DebugLevel::None => {
+                Some("Built without -G: it stops at the first instruction, with no lines or variables.".into())
+            }
+        });
+        Status { id: self.id, outlook: Outlook::Bound, position, message: (!notes.is_empty()).then(|| notes.join(" ")) }
+    }
+
+    fn why_unbound(&self, forecast: &Forecast, program: &Path, known: &Circumstances) -> (Outlook, String) {
+        let name = file_name(program);
+        let later = "It will bind if a library or code compiled at run time has it.";
+        let lacks_lines = forecast.some_code_lacks_lines || known.loaded_without_lines && !forecast.has_gpu_code;
+        let (path, line) = match &self.request {
+            Request::Line { path, line } => (path, line),
+            Request::Function(pattern) => {
+                let wanted = pattern.text();
+                return match forecast.host {
+                    Host::Code => (Outlook::Failed, format!("`{wanted}` is a host function. {HOST_CODE}")),
+                    _ if lacks_lines => (
+                        Outlook::Pending,
+                        format!(
+                            "{name} has no kernel or device function named `{wanted}`. It was built without -G, so the function may have been inlined: rebuild with nvcc -g -G."
+                        ),
+                    ),
+                    _ => (
+                        Outlook::Pending,
+                        format!(
+                            "{name} has no kernel or device function named `{wanted}`. Check the spelling, and that something calls it. {later}"
+                        ),
+                    ),
+                };
+            }
+        };
+        let answers = || self.answers.values().chain(forecast.answers.iter().map(|(answer, _)| answer));
+        let file = answers().find_map(|answer| if let Answer::NoCode(file) = answer { Some(file) } else { None });
+        let namesake = answers().find_map(|answer| if let Answer::Namesake(path) = answer { Some(path) } else { None });
+        let (short, is_cuda) = (file_name(path), path.extension().is_some_and(|ending| ending == "cu"));
+        let message = match (file, namesake, forecast.host) {
+            (Some(file), ..) if let Some(note) = stale_note(path, file, Some(program)) => {
+                format!("Line {line} has no GPU code. {note}")
+            }
+            (Some(_), _, Host::Code) => format!("Line {line} is host code. {HOST_CODE}"),
+            (Some(_), ..) => format!(
+                "Line {line} is in no kernel or device function that was compiled. A function that nothing calls, or a template that nothing instantiates, has no code. {HOST_CODE}"
+            ),
+            (None, Some(other), _) => format!(
+                "{name} was built from {}, not from this file. Rebuild it, or map that folder to this one with `sourceMap`.",
+                other.display()
+            ),
+            (None, None, Host::Code | Host::File) if lacks_lines && is_cuda => format!(
+                "{short} was built without -G, so its GPU code has no line information. Rebuild with nvcc -g -G."
+            ),
+            (None, None, Host::Code) => format!("Line {line} is host code. {HOST_CODE}"),
+            (None, None, _) if lacks_lines => {
+                return (
+                    Outlook::Pending,
+                    format!(
+                        "{name} has GPU code that was built without -G, and so does not say which files it is from. If {short} is one, rebuild with nvcc -g -G."
+                    ),
+                );
+            }
+            (None, None, Host::File) => format!("{name} has only host code from {short}. {HOST_CODE}"),
+            (None, None, Host::Nothing) => {
+                return (
+                    Outlook::Pending,
+                    format!(
+                        "{short} is not in the program {name}. Check `program`, and that the file is part of its build. {later}"
+                    ),
+                );
+            }
+        };
+        (Outlook::Failed, message)
+    }
+}
+
+impl Answer {
+    pub fn binding(&self) -> Option<&Binding> {
+        if let Self::Bound(binding) = self { Some(binding) } else { None }
+    }
+}
+
+impl Binding {
+    pub fn line(&self) -> u32 {
+        self.source.as_ref().map_or(0, |source| source.line)
+    }
+}
+
+fn stale_note(local: &Path, built: &SourceFile, program: Option<&Path>) -> Option<String> {
+    let note = || {
+        format!(
+            "{} is newer than the binary, or differs from what was built, so lines may be off. Rebuild the program.",
+            file_name(local)
+        )
+    };
+    is_stale(local, built, program).then(note)
+}
+
+fn wrong_architecture(builds: &[Entry], gpu: u32) -> String {
+    let names =
+        builds.iter().map(|build| format!("{}_{}", if build.kind == Kind::Ptx { "compute" } else { "sm" }, build.arch));
+    let names = names.collect::<Vec<_>>().join(", ");
+    format!(
+        "The program has no code for this GPU: it was built for {names}, and the GPU is sm_{gpu}. Rebuild with -arch=sm_{gpu}."
+    )
+}

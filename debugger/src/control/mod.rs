@@ -1,0 +1,274 @@
+//! Running, stopping, stepping and the focus: the engine as its users see it.
+//!
+//! A [`Debugger`] belongs to one thread. That thread alternates between its own user's requests and
+//! [`Debugger::advance`], and sleeps in [`Debugger::wait`] when neither has anything to do.
+
+mod fault;
+mod program;
+mod run;
+mod stack;
+mod step;
+mod stop;
+mod threads;
+
+use std::collections::VecDeque;
+use std::path::Path;
+
+pub use fault::{Cause, Fault};
+pub use stack::{Frame, shown_pc, stack};
+pub use step::StepKind;
+pub use stop::{Focus, Reason, Stop};
+pub use threads::{Group, Position, groups};
+
+use crate::breakpoints::{self, Breakpoints, SourceMap, Status};
+use crate::ids::{CodeAddr, HostAddr, HostThreadId};
+use crate::symbols::names;
+use crate::target::core::{CoreDump, DumpError};
+use crate::target::host::{Command, HostError, LaunchError, Stream};
+use crate::target::live::LiveGpu;
+use crate::target::{Gpu, GpuError, GpuThread};
+use crate::task::Task;
+use program::Program;
+use step::Step;
+
+/// Why a request could not be served.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Nothing is being debugged yet.
+    #[error("No program has been started. Send `launch` and then `configurationDone` first.")]
+    NotStarted,
+    /// Something is being debugged already.
+    #[error("A program is being debugged already. Start another cudap for a second one.")]
+    AlreadyStarted,
+    /// The request needs the program to stand still.
+    #[error("The program is running. Pause it first.")]
+    Running,
+    /// The program has ended.
+    #[error("The program has ended. Start it again.")]
+    Ended,
+    /// A dump cannot run.
+    #[error("This is a core dump, which cannot run. Launch the program itself to step or continue.")]
+    Dump,
+    /// The thread cannot take a step.
+    #[error("The GPU has faulted, so it cannot step. Continue to end the program, or look at its state.")]
+    Faulted,
+    /// The program could not be started.
+    #[error(transparent)]
+    Launch(#[from] LaunchError),
+    /// The dump could not be opened.
+    #[error(transparent)]
+    Open(#[from] DumpError),
+    /// The GPU did not answer.
+    #[error("Cannot do that: {0}.")]
+    Gpu(#[from] GpuError),
+    /// The process did not answer.
+    #[error("Cannot do that: {0}.")]
+    Host(#[from] HostError),
+}
+
+/// Something that the user should hear of.
+#[derive(Debug, Clone)]
+pub enum Event {
+    /// The program stands still.
+    Stopped(Stop),
+    /// The program printed this.
+    Output(Stream, String),
+    /// A remark of the debugger's.
+    Note(String),
+    /// A problem that the user has to know of.
+    Warning(String),
+    /// A breakpoint's status has changed.
+    Breakpoint(Status),
+    /// The program has ended, with this status.
+    Exited(i32),
+}
+
+enum Target {
+    None,
+    Dump(Box<CoreDump>),
+    Program(Box<Program>),
+}
+
+enum Phase {
+    /// Waiting for [`Debugger::start`].
+    Loaded,
+    Running {
+        /// The instruction at which the focused thread will trap without having moved.
+        owed: Option<CodeAddr>,
+    },
+    Stepping(Box<Step>),
+    Stopped(Stop),
+    Ended,
+}
+
+/// One debug run, of a program or of a dump.
+pub struct Debugger {
+    target: Target,
+    phase: Phase,
+    breakpoints: Breakpoints,
+    focus: Option<Focus>,
+    events: VecDeque<Event>,
+}
+
+impl Default for Debugger {
+    fn default() -> Self {
+        Self {
+            target: Target::None,
+            phase: Phase::Loaded,
+            breakpoints: Breakpoints::default(),
+            focus: None,
+            events: VecDeque::new(),
+        }
+    }
+}
+
+impl Target {
+    fn program(&mut self) -> Option<&mut Program> {
+        if let Self::Program(program) = self { Some(program) } else { None }
+    }
+
+    fn live(&mut self) -> Option<&mut LiveGpu> {
+        self.program()?.gpu.as_deref_mut()
+    }
+
+    fn gpu(&self) -> Option<&dyn Gpu> {
+        match self {
+            Self::None => None,
+            Self::Dump(dump) => Some(&**dump),
+            Self::Program(program) => program.gpu.as_deref().map(|gpu| gpu as &dyn Gpu),
+        }
+    }
+}
+
+impl Debugger {
+    fn prepare(&mut self, sources: SourceMap) -> Result<(), Error> {
+        let Target::None = self.target else { return Err(Error::AlreadyStarted) };
+        self.breakpoints.set_sources(sources);
+        Ok(())
+    }
+
+    /// Starts a program, and holds it before its first instruction. Without `debug` it is only run.
+    pub fn launch(&mut self, command: &Command, debug: bool, sources: SourceMap, task: &dyn Task) -> Result<(), Error> {
+        self.prepare(sources)?;
+        self.target = Target::Program(Program::launch(command, debug)?.into());
+        if !debug {
+            self.breakpoints.set_obstacle("The program is running without debugging (`noDebug`).".into());
+        }
+        self.serve_host(task)?;
+        self.report_breakpoints();
+        Ok(())
+    }
+
+    /// Opens a core dump.
+    pub fn open(&mut self, dump: &Path, sources: SourceMap, task: &dyn Task) -> Result<(), Error> {
+        self.prepare(sources)?;
+        self.target = Target::Dump(CoreDump::open(dump, task)?.into());
+        self.breakpoints.set_obstacle("A core dump does not run, so no breakpoint can hit.".into());
+        self.report_breakpoints();
+        Ok(())
+    }
+
+    /// The next thing that the user should hear of.
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    /// The user's breakpoints.
+    pub fn breakpoints(&self) -> &Breakpoints {
+        &self.breakpoints
+    }
+
+    /// Makes `requests` the breakpoints of `group`, whether the program runs or not, and gives their status.
+    pub fn set_breakpoints(
+        &mut self,
+        group: &breakpoints::Group,
+        requests: Vec<breakpoints::Request>,
+        task: &dyn Task,
+    ) -> Vec<Status> {
+        let ids = self.breakpoints.replace(group, requests, task);
+        let placed = self.replace_sites();
+        self.or_give_up(placed);
+        let others = self.breakpoints.take_changes().into_iter().filter(|status| !ids.contains(&status.id));
+        self.events.extend(others.map(Event::Breakpoint));
+        ids.iter().filter_map(|id| self.breakpoints.status(*id).cloned()).collect()
+    }
+
+    fn report_breakpoints(&mut self) {
+        self.events.extend(self.breakpoints.take_changes().into_iter().map(Event::Breakpoint));
+    }
+
+    /// The present stop, or why there is none.
+    pub fn stop(&self) -> Result<&Stop, Error> {
+        match &self.phase {
+            Phase::Stopped(stop) => Ok(stop),
+            Phase::Loaded => Err(Error::NotStarted),
+            Phase::Running { .. } | Phase::Stepping(_) => Err(Error::Running),
+            Phase::Ended => Err(Error::Ended),
+        }
+    }
+
+    /// The GPU, while the program stands still and has one.
+    pub fn gpu(&self) -> Result<&dyn Gpu, Error> {
+        self.stop()?;
+        Ok(self.target.gpu().ok_or(GpuError::NoThread)?)
+    }
+
+    /// The GPU thread that the user is looking at, or was when the program last stood still.
+    pub fn focus(&self) -> Option<Focus> {
+        self.focus.filter(|_| !matches!(self.phase, Phase::Ended))
+    }
+
+    /// Turns to another GPU thread.
+    pub fn set_focus(&mut self, thread: GpuThread) {
+        self.focus = self.focus.filter(|focus| focus.thread == thread).or(Some(thread.into()));
+    }
+
+    /// A GPU thread's frames, innermost first.
+    pub fn stack(&self, thread: GpuThread) -> Result<Vec<Frame>, Error> {
+        let depth = self.focus.filter(|focus| focus.thread == thread).and_then(|focus| focus.depth);
+        Ok(stack(self.gpu()?, thread.lane, depth)?)
+    }
+
+    /// The frames of a fault whose thread has exited, as far as its instruction tells them.
+    pub fn lost_frames(&self) -> Vec<Frame> {
+        match (self.stop().map(|stop| &stop.reason), self.target.gpu()) {
+            (Ok(&Reason::Fault(Fault { thread: None, pc: Some(pc), device, .. })), Some(gpu)) => {
+                stack::frames_at(Default::default(), pc, gpu.code_at(device, pc), None)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The program's process id.
+    pub fn pid(&self) -> Option<HostThreadId> {
+        if let Target::Program(program) = &self.target { Some(program.process.pid()) } else { None }
+    }
+
+    /// The program's host threads, with their names.
+    pub fn host_threads(&self) -> Vec<(HostThreadId, String)> {
+        if let (Target::Program(program), false) = (&self.target, matches!(self.phase, Phase::Ended)) {
+            program.process.threads()
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Where a host thread is, and the function or library that has that address.
+    pub fn host_position(&self, thread: HostThreadId) -> Result<(HostAddr, String), Error> {
+        self.stop()?;
+        let Target::Program(program) = &self.target else { return Err(Error::Dump) };
+        let pc = program.process.pc(thread)?;
+        let named = program.process.library_at(pc).map(|library| {
+            let file = crate::text::file_name(&library.path);
+            library
+                .function_at(pc)
+                .map_or(format!("{pc} in {file}"), |function| format!("{} in {file}", names::qualified(&function)))
+        });
+        Ok((pc, named.unwrap_or(pc.to_string())))
+    }
+
+    /// For a step that is under way: its thread, and how long it has taken.
+    pub fn step_under_way(&self) -> Option<(GpuThread, std::time::Duration)> {
+        if let Phase::Stepping(step) = &self.phase { Some((step.thread, step.began.elapsed())) } else { None }
+    }
+}

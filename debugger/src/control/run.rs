@@ -1,0 +1,365 @@
+//! The changes between running, stepping and standing still.
+
+use std::os::fd::BorrowedFd;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::program::News;
+use super::step::{Progress, Step, owed_trap};
+use super::threads::most_telling;
+use super::{Debugger, Error, Event, Fault, Focus, Phase, Reason, StepKind, Stop, Target};
+use crate::breakpoints::Outlook;
+use crate::target::host::Exit;
+use crate::target::{Gpu, GpuError};
+use crate::task::Task;
+
+/// How often a step that has let the whole program run comes back to say that it is still going.
+const HEARTBEAT_MS: u16 = 250;
+
+impl Debugger {
+    /// Lets a launched program run, or stops it before its first instruction. A dump reports its stop.
+    pub fn start(&mut self, stop_on_entry: bool) -> Result<(), Error> {
+        match (&self.phase, &self.target) {
+            (Phase::Loaded, Target::None) => Err(Error::NotStarted),
+            (Phase::Loaded, Target::Dump(dump)) => {
+                let fault = Fault::find(&**dump, dump.snapshot().warps.values());
+                let quiet =
+                    || Stop::new(Reason::Dump, most_telling(&**dump).map(Focus::from), "No fault: the dump was taken");
+                self.halt(fault.map_or_else(quiet, |fault| Stop::for_fault(&**dump, fault)))
+            }
+            (Phase::Loaded, _) if stop_on_entry => {
+                self.halt(Stop::new(Reason::Entry, None, "Before the program's first instruction"))
+            }
+            (Phase::Loaded, _) => self.run(),
+            (Phase::Ended, _) => Ok(()),
+            _ => Err(Error::AlreadyStarted),
+        }
+    }
+
+    /// The fault that the program stands at, after making sure that it can run at all.
+    fn standing_fault(&self) -> Result<Option<&Fault>, Error> {
+        match (&self.stop()?.reason, &self.target) {
+            (_, Target::Dump(_)) => Err(Error::Dump),
+            (Reason::Fault(fault), _) => Ok(Some(fault)),
+            _ => Ok(None),
+        }
+    }
+
+    /// Lets the program run on.
+    pub fn resume(&mut self) -> Result<(), Error> {
+        // Once a debugger has seen a fault the driver forgets it, and the program would take its results for good.
+        if self.standing_fault()?.is_some_and(|fault| !fault.cause.is_deliberate()) {
+            self.events.push_back(Event::Warning(
+                "The program was ended: after this fault the driver would tell it that the kernel had succeeded. Run it without a debugger to see how it handles the error.".into(),
+            ));
+            self.kill();
+            return Ok(());
+        }
+        self.warn_of_passed_fault();
+        let running = self.run();
+        self.or_give_up(running);
+        Ok(())
+    }
+
+    fn warn_of_passed_fault(&mut self) {
+        if let Ok(Some(_)) = self.standing_fault() {
+            let text = "Going on past it. Without a debugger the kernel would end here and the program would get an error; now it gets none.";
+            self.events.push_back(Event::Warning(text.into()));
+        }
+    }
+
+    /// Steps the focused thread. The step ends in a later [`Event::Stopped`], or with the thread.
+    pub fn step(&mut self, kind: StepKind, by_instruction: bool) -> Result<(), Error> {
+        if self.standing_fault()?.is_some_and(|fault| !fault.cause.is_deliberate()) {
+            return Err(Error::Faulted);
+        }
+        let (gpu, focus) = self.target.live().zip(self.focus).ok_or(GpuError::NoThread)?;
+        match Step::begin(gpu, focus, kind, by_instruction)? {
+            Ok(step) => {
+                self.warn_of_passed_fault();
+                self.phase = Phase::Stepping(step.into());
+                Ok(())
+            }
+            Err(focus) => self.halt(Stop::new(Reason::Step, Some(focus), "Step")),
+        }
+    }
+
+    /// Stops the program wherever it is. One that stands still already stays so.
+    pub fn pause(&mut self) -> Result<(), Error> {
+        if !matches!(self.stop(), Err(Error::Running)) {
+            return self.stop().map(drop);
+        }
+        let paused = self.pause_now();
+        self.or_give_up(paused);
+        Ok(())
+    }
+
+    fn pause_now(&mut self) -> Result<(), Error> {
+        self.target.program().map(|program| program.process.hold()).transpose()?;
+        if self.suspend_and_judge()? {
+            return Ok(());
+        }
+        let gpu = self.target.gpu();
+        let kept =
+            gpu.zip(self.focus).and_then(|(gpu, focus)| gpu.snapshot().find(&focus.thread)).map(|(_, thread)| thread);
+        let focus = kept.or_else(|| most_telling(gpu?)).map(Focus::from);
+        self.halt(Stop::new(
+            Reason::Pause,
+            focus,
+            if focus.is_some() { "Paused" } else { "Paused, with no kernel running" },
+        ))
+    }
+
+    /// Asks the program to end. One that stands still could not answer, and is killed.
+    pub fn terminate(&mut self) {
+        match (&self.phase, self.target.program()) {
+            (Phase::Running { .. }, Some(program)) => program.process.terminate(),
+            _ => self.kill(),
+        }
+    }
+
+    /// Ends the program at once.
+    pub fn kill(&mut self) {
+        if let (false, Some(program)) = (matches!(self.phase, Phase::Ended), self.target.program()) {
+            let exit = program.process.kill();
+            self.end(exit);
+        }
+    }
+
+    /// Sleeps until [`Debugger::advance`] may have something to do, or `also` is readable.
+    pub fn wait(&self, also: BorrowedFd) {
+        let (Target::Program(program), false) = (&self.target, matches!(self.phase, Phase::Ended)) else {
+            let _ = poll(&mut [PollFd::new(also, PollFlags::POLLIN)], PollTimeout::NONE);
+            return;
+        };
+        let timeout = match self.phase {
+            _ if program.process.has_events() => return,
+            Phase::Stepping(_) if program.gpu.as_ref().is_some_and(|gpu| !gpu.is_running()) => return,
+            Phase::Stepping(_) => HEARTBEAT_MS.into(),
+            _ => PollTimeout::NONE,
+        };
+        let mut files: Vec<_> =
+            program.notifiers().chain([also]).map(|file| PollFd::new(file, PollFlags::POLLIN)).collect();
+        // An interrupted wait only means an early look.
+        let _ = poll(&mut files, timeout);
+    }
+
+    /// Serves whatever the program has done, and runs the next part of a step. It never blocks for long.
+    pub fn advance(&mut self, task: &dyn Task) {
+        if !matches!(self.phase, Phase::Ended) {
+            self.take_output();
+            let served = self.serve_host(task).and_then(|()| self.serve_gpu()).and_then(|()| self.advance_step());
+            self.or_give_up(served);
+        }
+    }
+
+    /// A program that cudap can no longer control must not be left holding the GPU.
+    pub(super) fn or_give_up(&mut self, result: Result<(), Error>) {
+        let Err(error) = result else { return };
+        // Calls fail when the program has just died, and that is no failure of ours.
+        if self.target.program().is_some_and(|program| !program.process.is_dying()) {
+            self.events
+                .push_back(Event::Warning(format!("cudap lost control of the program, and has ended it. {error}")));
+        }
+        self.kill();
+    }
+
+    fn take_output(&mut self) -> bool {
+        let output = self.target.program().map(|program| program.process.take_output()).unwrap_or_default();
+        let any = !output.is_empty();
+        self.events.extend(output.into_iter().map(|(stream, text)| Event::Output(stream, text)));
+        any
+    }
+
+    pub(super) fn serve_host(&mut self, task: &dyn Task) -> Result<(), Error> {
+        while let Some(news) = self.target.program().map(|program| program.next_news()).transpose()?.flatten() {
+            match news {
+                News::Executed(Some(program)) => self.breakpoints.set_program(&program, task),
+                News::Executed(None) => {}
+                News::Connected => self.breakpoints.set_gpus(self.target.gpu().expect("it has just connected")),
+                News::NoGpu(why) => {
+                    self.events.push_back(Event::Warning(format!("GPU code cannot be debugged in this run. {why}")));
+                    self.breakpoints.set_obstacle(why);
+                }
+                News::Exited(exit) => {
+                    self.explain_end(exit);
+                    self.end(exit);
+                    return Ok(());
+                }
+            }
+            self.report_breakpoints();
+        }
+        Ok(())
+    }
+
+    fn serve_gpu(&mut self) -> Result<(), Error> {
+        let Some(gpu) = self.target.live().filter(|_| !matches!(self.phase, Phase::Ended)) else { return Ok(()) };
+        let event = gpu.take_events()?;
+        if event.code_changed {
+            self.breakpoints.place(gpu);
+            self.plant();
+            self.report_breakpoints();
+        }
+        let Some(gpu) = self.target.live() else { return Ok(()) };
+        gpu.acknowledge()?;
+        if event.stopped && gpu.is_running() && !self.suspend_and_judge()? {
+            self.resume_gpu()?;
+        }
+        Ok(())
+    }
+
+    /// Brings the breakpoints in the code up to date with the user's and the step's.
+    fn plant(&mut self) {
+        let Some(gpu) = self.target.live() else { return };
+        let sites = match &self.phase {
+            Phase::Stepping(step) if step.moves_everyone() => step.sites(&self.breakpoints),
+            _ => self.breakpoints.sites(),
+        };
+        gpu.plant(&sites).iter().for_each(|(site, error)| self.breakpoints.refused(*site, error));
+    }
+
+    /// Puts a changed set of breakpoints into the code. A running kernel sees them only if it is stopped for that.
+    pub(super) fn replace_sites(&mut self) -> Result<(), Error> {
+        let Some(gpu) = self.target.live().filter(|_| !matches!(self.phase, Phase::Ended)) else { return Ok(()) };
+        let before = self.breakpoints.sites();
+        self.breakpoints.place(gpu);
+        if !gpu.is_running() {
+            self.plant();
+        } else if self.breakpoints.sites() != before && !self.suspend_and_judge()? {
+            self.resume_gpu()?;
+        }
+        Ok(())
+    }
+
+    /// Suspends a running GPU, and stops the program if the GPU's state calls for it. Says whether it did.
+    fn suspend_and_judge(&mut self) -> Result<bool, Error> {
+        let Some(gpu) = self.target.live().filter(|gpu| gpu.is_running()) else { return Ok(false) };
+        gpu.suspend()?;
+        let stop = match &mut self.phase {
+            Phase::Stepping(step) => match step.judge(gpu, &self.breakpoints)? {
+                Progress::Stopped(stop) => Some(*stop),
+                _ => None,
+            },
+            Phase::Running { owed } => {
+                let previous = self.focus.map(|focus| focus.thread);
+                let now = previous.and_then(|thread| gpu.snapshot().find(&thread));
+                let (pc, trapped) = now
+                    .map(|(warp, thread)| {
+                        (warp.pc(thread.lane.lane), warp.broken && warp.active.contains(thread.lane.lane))
+                    })
+                    .unzip();
+                let excused = owed
+                    .take_if(|owed| trapped != Some(false) || Some(*owed) != pc)
+                    .is_some_and(|owed| Some(owed) == pc);
+                let fault = Fault::find(gpu, gpu.snapshot().warps.values()).map(|fault| Stop::for_fault(gpu, fault));
+                fault.or_else(|| Stop::for_breakpoints(gpu, &self.breakpoints, previous, excused))
+            }
+            _ => None,
+        };
+        stop.map(|stop| self.halt(stop)).transpose().map(|halted| halted.is_some())
+    }
+
+    /// Undoes a suspension that led to no stop. A step does that itself, since it may have other plans.
+    fn resume_gpu(&mut self) -> Result<(), Error> {
+        if let Phase::Running { .. } = self.phase {
+            self.plant();
+            self.target.live().map(|gpu| gpu.resume()).transpose()?;
+        }
+        Ok(())
+    }
+
+    fn advance_step(&mut self) -> Result<(), Error> {
+        let (Phase::Stepping(step), Some(gpu)) = (&mut self.phase, self.target.live().filter(|gpu| !gpu.is_running()))
+        else {
+            return Ok(());
+        };
+        let (was_alone, thread) = (!step.moves_everyone(), step.thread);
+        match step.advance(gpu, &self.breakpoints) {
+            Ok(Progress::Going) => Ok(()),
+            Ok(Progress::Stopped(stop)) => self.halt(*stop),
+            Ok(Progress::NeedsEveryone) => {
+                if was_alone {
+                    let note = format!(
+                        "The step of {thread} waits for other threads, so the whole program runs until it ends. Pause to stop it."
+                    );
+                    self.events.push_back(Event::Note(note));
+                }
+                self.let_everything_run()
+            }
+            Ok(Progress::ThreadEnds) => {
+                self.events.push_back(Event::Note(format!("The kernel ends here for {thread}. The program runs on.")));
+                self.run()
+            }
+            Err(error) if !self.target.program().is_some_and(|program| program.process.is_dying()) => {
+                self.events.push_back(Event::Warning(format!("The step was cut short: {error}.")));
+                self.pause_now()
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn run(&mut self) -> Result<(), Error> {
+        let owed = self.target.live().zip(self.focus).and_then(|(gpu, focus)| owed_trap(gpu, &focus.thread));
+        let planted =
+            |pc: &_| self.focus.is_some_and(|focus| self.breakpoints.at(focus.thread.lane.warp.device, *pc).is_some());
+        self.change_phase(Phase::Running { owed: owed.filter(planted) });
+        self.let_everything_run()
+    }
+
+    fn let_everything_run(&mut self) -> Result<(), Error> {
+        self.plant();
+        self.target.live().map(|gpu| gpu.resume()).transpose()?;
+        self.target.program().map(|program| program.process.resume()).transpose()?;
+        Ok(())
+    }
+
+    fn change_phase(&mut self, phase: Phase) {
+        let Phase::Stepping(step) = std::mem::replace(&mut self.phase, phase) else { return };
+        for request in step.passed.iter().filter_map(|id| self.breakpoints.request(*id)) {
+            let note = format!(
+                "Other threads ran through the breakpoint at {request} during the step, which keeps to its own thread."
+            );
+            self.events.push_back(Event::Note(note));
+        }
+    }
+
+    fn halt(&mut self, stop: Stop) -> Result<(), Error> {
+        self.target.program().map(|program| program.process.hold()).transpose()?;
+        self.take_output();
+        self.focus = stop.focus;
+        self.change_phase(Phase::Stopped(stop.clone()));
+        self.plant();
+        self.events.push_back(Event::Stopped(stop));
+        Ok(())
+    }
+
+    /// Says what a user who waited for a stop in vain needs to hear.
+    fn explain_end(&mut self, exit: Exit) {
+        self.drain_output();
+        if let Exit::Signal(number) = exit {
+            let name = nix::sys::signal::Signal::try_from(number)
+                .map_or(format!("signal {number}"), |signal| signal.to_string());
+            self.events.push_back(Event::Warning(format!("The program was ended by {name}.")));
+        }
+        let no_gpu = self.target.program().and_then(|program| program.why_no_gpu());
+        for (request, status) in self.breakpoints.never_placed() {
+            let why = match (status.outlook, &status.message, no_gpu) {
+                (Outlook::Failed, Some(message), _) | (Outlook::Pending, Some(message), None) => message,
+                (.., Some(why)) => why,
+                _ => "No kernel that has this code was launched.",
+            };
+            self.events.push_back(Event::Warning(format!("The breakpoint at {request} never hit. {why}")));
+        }
+    }
+
+    /// Takes what the program printed last. The limit is for a child of its that goes on printing.
+    fn drain_output(&mut self) {
+        (0..64).take_while(|_| self.take_output()).for_each(drop);
+    }
+
+    fn end(&mut self, exit: Exit) {
+        self.drain_output();
+        self.change_phase(Phase::Ended);
+        self.events.push_back(Event::Exited(exit.code()));
+    }
+}

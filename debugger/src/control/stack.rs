@@ -1,0 +1,132 @@
+//! A GPU thread's call stack: real calls from the driver, inlined ones from the debug information.
+
+use std::rc::Rc;
+
+use super::fault::Cause;
+use crate::ids::{Address, CodeAddr, Lane, LaneId, Space};
+use crate::image::{Callee, Flow};
+use crate::symbols::{Activation, DebugLevel, Kind, SourceLine, Type, Variable, names};
+use crate::target::{Code, Gpu, GpuError, ThreadView, Warp};
+use crate::value::Value;
+
+/// One frame of a GPU thread.
+#[derive(Clone)]
+pub struct Frame {
+    /// The thread.
+    pub thread: LaneId,
+    /// The function's name, as in the source.
+    pub name: String,
+    /// The line that it is at.
+    pub source: Option<SourceLine>,
+    /// The instruction that it is at.
+    pub pc: CodeAddr,
+    /// That instruction in its image.
+    pub code: Option<Code>,
+    /// The real call that it is, or is inlined into. None where its registers are gone.
+    pub call: Option<Rc<Activation>>,
+    /// How many inlined calls deep it is: 0 for a real function.
+    pub depth: usize,
+}
+
+impl Frame {
+    /// Its parameters and variables, or why it has none to show.
+    pub fn variables(&self) -> Result<Vec<Variable>, &'static str> {
+        let code = self.code.as_ref().ok_or("this code is in no module that cudap can read")?;
+        match code.symbols.debug_level() {
+            DebugLevel::Full if self.call.is_none() => Err("the thread has since returned from this function"),
+            DebugLevel::Full if self.source.is_none() => Err("this function has no debug information"),
+            DebugLevel::Full => Ok(code.symbols.frame_variables(code.at, self.depth)),
+            DebugLevel::Lines => Err("built with -lineinfo, which keeps no variables; rebuild with nvcc -G"),
+            DebugLevel::None => Err("built without debug information; rebuild with nvcc -G"),
+        }
+    }
+
+    /// The value of one of its variables, or of a global.
+    pub fn value(&self, gpu: &dyn Gpu, variable: &Variable) -> Option<Value> {
+        let mut value = Value::of(variable, self.call.as_deref()?, &ThreadView { gpu, lane: self.thread });
+        // An `extern __shared__` array takes what the launch gave beyond the static shared memory.
+        if let (Kind::Array(element, None), Some(Address { space: Space::Shared, offset })) =
+            (&value.ty.kind, value.location.address())
+        {
+            let length =
+                gpu.shared_size(self.thread.warp).and_then(|size| size.checked_sub(offset)?.checked_div(element.size));
+            value.ty = Type::array(element.clone(), length);
+        }
+        Some(value)
+    }
+}
+
+/// The instruction that a lane is at, to a user's mind. The hardware may report the one after it.
+pub fn shown_pc(gpu: &dyn Gpu, warp: &Warp, lane: Lane) -> CodeAddr {
+    match Cause::of(gpu, warp, lane) {
+        Some(cause) if cause.is_deliberate() => warp.pc(lane).previous(),
+        Some(_) => warp.error_pc.unwrap_or(warp.pc(lane)),
+        None if warp.in_driver.contains(lane) || gpu.waits_at_barrier(warp, lane) => warp.pc(lane).previous(),
+        None => warp.pc(lane),
+    }
+}
+
+/// The frames of one instruction, innermost first.
+pub(super) fn frames_at(thread: LaneId, pc: CodeAddr, code: Option<Code>, call: Option<Rc<Activation>>) -> Vec<Frame> {
+    let places = code.as_ref().map(|code| code.symbols.places(code.at)).unwrap_or_default();
+    let frame = |depth, name, source| Frame { thread, name, source, pc, code: code.clone(), call: call.clone(), depth };
+    if places.is_empty() {
+        return vec![frame(0, pc.to_string(), None)];
+    }
+    places
+        .into_iter()
+        .enumerate()
+        .rev()
+        .map(|(depth, place)| frame(depth, names::qualified(&place.function), place.source))
+        .collect()
+}
+
+/// A thread's frames, innermost first. `depth` hides inlined calls that the thread is only about to enter.
+pub fn stack(gpu: &dyn Gpu, thread: LaneId, depth: Option<usize>) -> Result<Vec<Frame>, GpuError> {
+    let warp = gpu
+        .snapshot()
+        .warps
+        .get(&thread.warp)
+        .filter(|warp| warp.valid.contains(thread.lane))
+        .ok_or(GpuError::NoThread)?;
+    let (shown, cause) = (shown_pc(gpu, warp, thread.lane), Cause::of(gpu, warp, thread.lane));
+    let callers = gpu.return_addresses(thread)?.into_iter().map(CodeAddr::previous);
+    let calls: Vec<_> =
+        [warp.pc(thread.lane)].into_iter().chain(callers).map(|pc| (pc, gpu.code_at(thread.warp.device, pc))).collect();
+
+    // After a fault the thread may have gone on into a call, or out of one.
+    let shown_code = gpu.code_at(thread.warp.device, shown);
+    let function = |code: &Option<Code>| {
+        code.as_ref().map(|code| (code.module.id, code.symbols.cubin().function_at(code.at).map(|f| f.range.start)))
+    };
+    let top = calls.iter().position(|(_, code)| function(code) == function(&shown_code));
+    let mut frames = if top.is_none() { frames_at(thread, shown, shown_code.clone(), None) } else { Vec::new() };
+
+    let (mut callee, mut opaque) = (None, false);
+    for (level, (pc, code)) in calls.into_iter().enumerate() {
+        let (pc, here) = if Some(level) == top { (shown, shown_code.clone()) } else { (pc, code.clone()) };
+        let call = here.as_ref().zip(code).map(|(here, reached)| {
+            let mut call = Activation::new(here.symbols.clone(), here.at, callee.take());
+            let in_routine = level == 0
+                && pc != warp.pc(thread.lane)
+                && matches!(here.instruction().map(|i| i.flow), Some(Flow::Call(Callee::Driver(_) | Callee::Unknown)));
+            call.under_driver = opaque || in_routine;
+            if !in_routine {
+                call.reached = reached.at;
+            }
+            Rc::new(call)
+        });
+        opaque |= call.is_none();
+        callee.clone_from(&call);
+        if level >= top.unwrap_or(0) {
+            frames.extend(frames_at(thread, pc, here, call));
+        }
+    }
+
+    let unentered = frames.iter().take_while(|frame| depth.is_some_and(|depth| frame.depth > depth)).count();
+    // `__trap` and `__assert_fail` are the compiler's: the user's line is the one that called them.
+    let own_line =
+        frames.iter().position(|frame| frame.source.is_some()).filter(|_| cause.is_some_and(Cause::is_deliberate));
+    frames.drain(..unentered.max(own_line.unwrap_or(0)));
+    Ok(frames)
+}

@@ -1,0 +1,240 @@
+//! Where a step can end.
+//!
+//! Each resume costs the same 12 ms or more however far it goes, so a step is not taken instruction by instruction.
+//! The flow of control is followed from the thread's instruction to every way out of its line, through returns if
+//! need be. With a breakpoint at each of them, one resume does the whole step.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use crate::ids::{CodeAddr, DeviceId, ImageAddr, ModuleId};
+use crate::image::{Callee, Flow};
+use crate::symbols::Place;
+use crate::target::{Code, Gpu};
+
+/// How far a step goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StepKind {
+    /// To the next line, over calls.
+    Over,
+    /// To the next line, or into a call.
+    Into,
+    /// To the caller.
+    Out,
+}
+
+/// The line that a step started on.
+#[derive(Debug, Clone)]
+pub(super) struct Origin {
+    pub kind: StepKind,
+    /// Whether to step one instruction instead: the user asked, or there are no lines.
+    pub by_instruction: bool,
+    /// How many real calls lie below the frame being stepped.
+    pub callers: usize,
+    /// That frame's places, down to the inlined call that the user was looking at.
+    pub places: Vec<Place>,
+    pub pc: CodeAddr,
+}
+
+/// What it means when the thread comes to a stop of the plan.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Meaning {
+    /// The step is done. Show this many inlined calls.
+    Done(Option<usize>),
+    /// A jump through a register: run it, and plan again.
+    Look,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Goal {
+    pub pc: CodeAddr,
+    pub module: ModuleId,
+    /// It counts only with this many calls below it. A recursive call passes the same instruction with more.
+    pub callers: usize,
+    pub meaning: Meaning,
+    /// Lower for a goal that is more likely to be the one reached.
+    rank: (u8, u64),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Plan {
+    /// Likeliest first.
+    pub goals: Vec<Goal>,
+    /// The block barriers on the way.
+    pub barriers: Vec<(CodeAddr, ModuleId)>,
+}
+
+/// Whether a function is one of the toolkit's thin wrappers, such as `atomicAdd` or `__float2half`, which a user
+/// who steps in does not mean. Libraries such as CUB are in folders of their own, and are stepped into.
+pub(super) fn is_intrinsic(place: &Place) -> bool {
+    place.source.as_ref().is_none_or(|source| {
+        let (name, folder) =
+            (crate::text::file_name(&source.file.path), source.file.path.parent().unwrap_or(Path::new("")));
+        let families = [
+            "cuda_fp",
+            "cuda_bf16",
+            "cuda_runtime",
+            "cuda_device",
+            "sm_",
+            "device_",
+            "vector_",
+            "math_",
+            "surface_",
+            "texture_",
+        ];
+        let is_header = name.ends_with(".h") || name.ends_with(".hpp");
+        is_header
+            && (folder.ends_with("include/crt")
+                || folder.ends_with("include") && families.iter().any(|start| name.starts_with(start)))
+    })
+}
+
+/// One call of the thread's stack: where it goes on, and the instruction that tells which line it is in the middle of.
+struct Level {
+    resume: Code,
+    current: ImageAddr,
+    callers: usize,
+}
+
+impl Plan {
+    /// `stack` is the thread's instruction and then its return addresses.
+    pub fn new(gpu: &dyn Gpu, device: DeviceId, origin: &Origin, stack: &[CodeAddr]) -> Self {
+        let mut plan = Self::default();
+        for (index, pc) in stack.iter().enumerate() {
+            // Code that cudap cannot see is taken to return.
+            let Some(resume) = gpu.code_at(device, *pc) else { continue };
+            let current = if index == 0 { resume.at } else { resume.at.previous() };
+            if !plan.follow(origin, &Level { resume, current, callers: stack.len() - 1 - index }, index == 0) {
+                break;
+            }
+        }
+        plan.goals.sort_by_key(|goal| goal.rank);
+        plan
+    }
+
+    fn add(&mut self, code: &Code, at: ImageAddr, callers: usize, meaning: Meaning, rank: (u8, u64)) {
+        let goal = code.module.address(at).map(|pc| Goal { pc, module: code.module.id, callers, meaning, rank });
+        self.goals.extend(goal);
+    }
+
+    /// Adds the goal for stepping into the function at `entry`, unless it is one to pass over.
+    fn enter(&mut self, origin: &Origin, code: &Code, entry: ImageAddr, callers: usize) -> bool {
+        let body = if origin.by_instruction { entry } else { code.symbols.body_start(entry) };
+        let wanted =
+            origin.by_instruction || code.symbols.places(body).first().is_some_and(|place| !is_intrinsic(place));
+        if wanted {
+            self.add(
+                code,
+                body,
+                callers,
+                Meaning::Done((!origin.by_instruction).then_some(0)),
+                (0, self.goals.len() as u64),
+            );
+        }
+        wanted
+    }
+
+    /// Follows one call from where it goes on. Says whether it can return before the step ends.
+    fn follow(&mut self, origin: &Origin, level: &Level, innermost: bool) -> bool {
+        let (code, callers) = (&level.resume, level.callers);
+        let (symbols, cubin) = (&code.symbols, code.symbols.cubin());
+        let just_entered = innermost
+            && callers > origin.callers
+            && cubin.function_at(code.at).is_some_and(|f| f.range.start == code.at);
+        if origin.kind == StepKind::Into && just_entered && self.enter(origin, code, code.at, callers) {
+            return false;
+        }
+        let caller_places = symbols.places(level.current);
+        let has_line = caller_places.last().is_some_and(|place| place.source.is_some());
+        let region = match callers.cmp(&origin.callers) {
+            std::cmp::Ordering::Greater => Region::Everything,
+            std::cmp::Ordering::Equal if origin.by_instruction && origin.kind != StepKind::Out => Region::Instruction,
+            std::cmp::Ordering::Equal if origin.kind == StepKind::Out => Region::Function(&origin.places),
+            std::cmp::Ordering::Equal => Region::Line(&origin.places),
+            std::cmp::Ordering::Less if !has_line && !origin.by_instruction => Region::Everything,
+            std::cmp::Ordering::Less if origin.by_instruction || origin.kind == StepKind::Out => {
+                let shown =
+                    (!origin.by_instruction).then(|| shared(&caller_places, &symbols.places(code.at)).max(1) - 1);
+                self.add(code, code.at, callers, Meaning::Done(shown), (3, 0));
+                return false;
+            }
+            // Back in a caller, the rest of the calling line is still to run.
+            std::cmp::Ordering::Less => Region::Line(&caller_places),
+        };
+        let steps_in = origin.kind == StepKind::Into && !matches!(region, Region::Everything);
+        let likely_loop = symbols.loop_at(code.at);
+
+        let (mut seen, mut work, mut returns) = (HashSet::new(), vec![code.at], false);
+        while let Some(at) = work.pop() {
+            let Some(instruction) = cubin.instruction(at).filter(|_| seen.insert(at)) else { continue };
+            // A loop is likelier to go round than to end, and code runs forward more often than back.
+            let leaves_loop = likely_loop.as_ref().is_some_and(|body| !body.contains(&at));
+            let rank = (if innermost { 1 + u8::from(leaves_loop) } else { 3 }, at.0.wrapping_sub(code.at.0));
+            let exit = match region {
+                Region::Everything => None,
+                Region::Instruction => (code.module.address(at) != Some(origin.pc)).then_some(None),
+                Region::Function(places) => {
+                    Some(shared(places, &symbols.places(at))).filter(|n| *n < places.len()).map(|n| Some(n.max(1) - 1))
+                }
+                Region::Line(places) => leaves_line(places, &symbols.places(at), steps_in).map(Some),
+            };
+            if let Some(shown) = exit {
+                self.add(code, at, callers, Meaning::Done(shown), rank);
+                continue;
+            }
+            let blind = match &instruction.flow {
+                Flow::IndirectBranch(targets) => targets.is_empty(),
+                Flow::Call(callee) => steps_in && *callee == Callee::Unknown,
+                _ => false,
+            };
+            if blind && matches!(region, Region::Everything) {
+                returns = true;
+            } else if blind {
+                self.add(code, at, callers, Meaning::Look, rank);
+                continue;
+            }
+            let barriers = match &instruction.flow {
+                Flow::Call(Callee::Code(entry)) if steps_in && self.enter(origin, code, *entry, callers + 1) => {
+                    work.extend(instruction.conditional.then(|| at.next()));
+                    continue;
+                }
+                Flow::Call(callee) => symbols.barriers_below(callee),
+                Flow::Barrier => vec![at],
+                _ => Vec::new(),
+            };
+            self.barriers
+                .extend(barriers.into_iter().filter_map(|at| Some((code.module.address(at)?, code.module.id))));
+            returns |= instruction.flow == Flow::Return;
+            work.extend(instruction.successors(at));
+        }
+        returns
+    }
+}
+
+/// The instructions of one call that a step runs through.
+#[derive(Clone, Copy)]
+enum Region<'a> {
+    Everything,
+    Instruction,
+    /// Those of the innermost of these functions, real or inlined.
+    Function(&'a [Place]),
+    /// Those of the innermost function's line.
+    Line(&'a [Place]),
+}
+
+/// How many calls, real and then inlined, two instructions have in common.
+fn shared(ours: &[Place], theirs: &[Place]) -> usize {
+    ours.iter()
+        .zip(theirs)
+        .take_while(|(ours, theirs)| (ours.copy, &ours.function) == (theirs.copy, &theirs.function))
+        .count()
+}
+
+/// If an instruction with the places `here` ends a step from `origin`: how many inlined calls to show there.
+fn leaves_line(origin: &[Place], here: &[Place], steps_in: bool) -> Option<usize> {
+    let Some(depth) = shared(origin, here).checked_sub(1) else { return Some(0) };
+    if here[depth].source.is_some() && here[depth].source != origin[depth].source {
+        return Some(depth);
+    }
+    here.get(depth + 1).filter(|callee| steps_in && !is_intrinsic(callee)).map(|_| depth + 1)
+}

@@ -1,0 +1,111 @@
+//! Why the program stands still, and which thread to show for it.
+
+use super::fault::Fault;
+use super::stack::stack;
+use super::threads::Position;
+use crate::breakpoints::Breakpoints;
+use crate::ids::{BreakpointId, Lane};
+use crate::target::{Gpu, GpuThread};
+use crate::text::{counted, file_name};
+
+/// Why the program stands still.
+#[derive(Debug, Clone)]
+pub enum Reason {
+    /// It has not run its first instruction yet.
+    Entry,
+    /// The focused thread is at these breakpoints.
+    Breakpoint(Vec<BreakpointId>),
+    /// A step has ended.
+    Step,
+    /// The user asked.
+    Pause,
+    /// The GPU faulted.
+    Fault(Fault),
+    /// It is a dump with no fault in it.
+    Dump,
+}
+
+/// The GPU thread that the user is looking at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Focus {
+    /// The thread.
+    pub thread: GpuThread,
+    /// How many inlined calls deep it is shown, where it stands at the start of more.
+    pub depth: Option<usize>,
+}
+
+impl From<GpuThread> for Focus {
+    fn from(thread: GpuThread) -> Self {
+        Self { thread, depth: None }
+    }
+}
+
+/// A stop.
+#[derive(Debug, Clone)]
+pub struct Stop {
+    /// Why.
+    pub reason: Reason,
+    /// The thread to show. None when no kernel is running.
+    pub focus: Option<Focus>,
+    /// One line about it.
+    pub description: String,
+}
+
+impl Stop {
+    pub(super) fn new(reason: Reason, focus: Option<Focus>, what: &str) -> Self {
+        Self { reason, focus, description: focus.map_or(what.into(), |focus| format!("{what} in {}", focus.thread)) }
+    }
+
+    pub(super) fn for_fault(gpu: &dyn Gpu, fault: Fault) -> Self {
+        let top = fault.thread.and_then(|thread| stack(gpu, thread.lane, None).ok()?.into_iter().next());
+        let place = match (&top, fault.pc) {
+            (Some(top), _) if let Some(source) = &top.source => {
+                format!(" in {} at {}:{}", top.name, file_name(&source.file.path), source.line)
+            }
+            (Some(top), _) => format!(" in {}", Position::of(gpu, fault.device, top.pc, None)),
+            (None, Some(pc)) => format!(" in {}", Position::of(gpu, fault.device, pc, None)),
+            (None, None) => String::new(),
+        };
+        let last = fault.thread.and_then(|thread| gpu.snapshot().find(&thread)).zip(fault.lanes.iter().last());
+        let who = match (fault.thread, last.map(|((warp, _), lane)| gpu.snapshot().thread(warp, lane))) {
+            (Some(first), Some(last)) if first != last => {
+                let some = if fault.cause.is_deliberate() { "" } else { "one or more of " };
+                let threads = counted(fault.lanes.count(), "thread");
+                format!("{some}{threads} of block {}, from {} to {}", first.block, first.thread, last.thread)
+            }
+            (Some(thread), _) => thread.to_string(),
+            (None, _) => "a thread that has since exited".into(),
+        };
+        let description = format!("{}{place}, by {who}", fault.cause.title());
+        Self { focus: fault.thread.map(Focus::from), reason: Reason::Fault(fault), description }
+    }
+
+    /// The stop for the warps that are at the user's breakpoints, if any are. The thread that had the focus keeps
+    /// it if it is among them. `excused` is a thread that stands where the user has already seen it.
+    pub(super) fn for_breakpoints(
+        gpu: &dyn Gpu,
+        breakpoints: &Breakpoints,
+        previous: Option<GpuThread>,
+        excused: bool,
+    ) -> Option<Self> {
+        let snapshot = gpu.snapshot();
+        let previous = previous
+            .and_then(|thread| snapshot.find(&thread))
+            .filter(|(warp, thread)| warp.active.contains(thread.lane.lane));
+        let is_previous = |warp: &crate::target::Warp| previous.is_some_and(|(theirs, _)| theirs.id == warp.id);
+        let stopped = snapshot.warps.values().filter(|warp| warp.broken && !(excused && is_previous(warp)));
+        let hits: Vec<_> =
+            stopped.filter_map(|warp| Some((warp, breakpoints.at(warp.id.device, warp.active_pc())?))).collect();
+        let (warp, hit) = hits.iter().min_by_key(|(warp, _)| (!is_previous(warp), warp.order()))?;
+        let lane: Lane = previous.filter(|_| is_previous(warp)).map_or(warp.leader(), |(_, thread)| thread.lane.lane);
+
+        let focus = Focus { thread: snapshot.thread(warp, lane), depth: Some(hit.depth) };
+        let mut stop = Self::new(Reason::Breakpoint(hit.ids.clone()), Some(focus), "Breakpoint");
+        let here: u64 =
+            hits.iter().filter(|(_, other)| other.ids == hit.ids).map(|(warp, _)| warp.active.count()).sum();
+        if here > 1 {
+            stop.description += &format!(", and {}", counted(here - 1, "other thread"));
+        }
+        Some(stop)
+    }
+}

@@ -1,0 +1,263 @@
+//! Addresses, ids and coordinates, each with a type of its own.
+
+use std::fmt;
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident($int:ty) $format:literal;)*) => {$(
+        $(#[$doc])*
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $name(pub $int);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, $format, self.0)
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// A GPU, as the driver numbers them for this program.
+    DeviceId(u32) "{}";
+    /// A multiprocessor of one GPU.
+    SmId(u32) "{}";
+    /// One of the places for a warp on an SM.
+    WarpSlot(u32) "{}";
+    /// A thread's place in its warp.
+    Lane(u32) "{}";
+    /// One kernel launch on one GPU.
+    GridId(u64) "{}";
+    /// One loaded cubin.
+    ModuleId(u64) "{:#x}";
+    /// Where an instruction lies on the GPU.
+    CodeAddr(u64) "{:#x}";
+    /// Where an instruction lies in its cubin, loaded or not: the section's index above the offset in it.
+    ImageAddr(u64) "{:#x}";
+    /// An address in the program's own process.
+    HostAddr(u64) "{:#x}";
+    /// A thread of the program's own process.
+    HostThreadId(i32) "{}";
+    /// One of the user's breakpoints.
+    BreakpointId(u32) "{}";
+}
+
+/// The size of every instruction from sm_70 on.
+pub const INSTRUCTION: u64 = 16;
+
+/// The number of lanes in a warp.
+pub const LANES: usize = 32;
+
+impl CodeAddr {
+    /// The instruction before this one.
+    pub fn previous(self) -> Self {
+        Self(self.0.wrapping_sub(INSTRUCTION))
+    }
+
+    /// The instruction after this one.
+    pub fn next(self) -> Self {
+        Self(self.0.wrapping_add(INSTRUCTION))
+    }
+}
+
+impl ImageAddr {
+    /// The address `offset` bytes into a section.
+    pub fn new(section: u32, offset: u64) -> Self {
+        Self((u64::from(section) << 32).wrapping_add(offset))
+    }
+
+    /// The index of its section.
+    pub fn section(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    /// Its distance from the start of its section.
+    pub fn offset(self) -> u64 {
+        self.0 & 0xffff_ffff
+    }
+
+    /// The address `bytes` further on.
+    pub fn plus(self, bytes: u64) -> Self {
+        Self(self.0.wrapping_add(bytes))
+    }
+
+    /// The instruction before this one.
+    pub fn previous(self) -> Self {
+        Self(self.0.wrapping_sub(INSTRUCTION))
+    }
+
+    /// The instruction after this one.
+    pub fn next(self) -> Self {
+        self.plus(INSTRUCTION)
+    }
+}
+
+/// A warp, by where it runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct WarpId {
+    /// Its GPU.
+    pub device: DeviceId,
+    /// Its SM.
+    pub sm: SmId,
+    /// Its place on that SM.
+    pub slot: WarpSlot,
+}
+
+/// A GPU thread, by where it runs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct LaneId {
+    /// Its warp.
+    pub warp: WarpId,
+    /// Its place in that warp.
+    pub lane: Lane,
+}
+
+/// A set of one warp's lanes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct LaneMask(pub u32);
+
+impl LaneMask {
+    /// Whether `lane` is in the set.
+    pub fn contains(self, lane: Lane) -> bool {
+        self.0.checked_shr(lane.0).is_some_and(|bits| bits & 1 == 1)
+    }
+
+    /// The lanes, lowest first.
+    pub fn iter(self) -> impl Iterator<Item = Lane> {
+        (0..LANES as u32).map(Lane).filter(move |lane| self.contains(*lane))
+    }
+
+    /// How many lanes are in the set.
+    pub fn count(self) -> u64 {
+        self.0.count_ones().into()
+    }
+}
+
+/// A size or an index in up to three dimensions. It orders as CUDA counts: x varies fastest.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub struct Dim3 {
+    pub z: u32,
+    pub y: u32,
+    pub x: u32,
+}
+
+impl Dim3 {
+    /// How many elements a shape of this size has.
+    pub fn volume(self) -> u64 {
+        (u64::from(self.x) * u64::from(self.y)).saturating_mul(self.z.into())
+    }
+
+    /// The position of this index in a shape of size `shape`.
+    pub fn linear(self, shape: Self) -> u64 {
+        let row = u64::from(self.z) * u64::from(shape.y) + u64::from(self.y);
+        row.wrapping_mul(shape.x.into()).wrapping_add(self.x.into())
+    }
+
+    /// The index at `position` in a shape of size `shape`.
+    pub fn from_linear(position: u64, shape: Self) -> Self {
+        let (width, height) = (u64::from(shape.x.max(1)), u64::from(shape.y.max(1)));
+        Self {
+            x: (position % width) as u32,
+            y: (position / width % height) as u32,
+            z: (position / width / height) as u32,
+        }
+    }
+}
+
+impl From<[u32; 3]> for Dim3 {
+    fn from([x, y, z]: [u32; 3]) -> Self {
+        Self { x, y, z }
+    }
+}
+
+impl From<Dim3> for [u32; 3] {
+    fn from(dim: Dim3) -> Self {
+        [dim.x, dim.y, dim.z]
+    }
+}
+
+impl fmt::Display for Dim3 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "({},{},{})", self.x, self.y, self.z)
+    }
+}
+
+/// One of the GPU's kinds of memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Space {
+    /// What a plain pointer holds: global memory, with windows on shared and local memory.
+    Generic,
+    /// Device, managed and mapped memory.
+    Global,
+    /// `__constant__` data, by its global address.
+    Constant,
+    /// The block's shared memory.
+    Shared,
+    /// The thread's stack.
+    Local,
+    /// The kernel's parameters, by their offset in constant bank 0.
+    Parameter,
+}
+
+impl Space {
+    /// The word that users know it by.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Generic => "generic",
+            Self::Global => "global",
+            Self::Constant => "constant",
+            Self::Shared => "shared",
+            Self::Local => "local",
+            Self::Parameter => "parameter",
+        }
+    }
+}
+
+/// Where data lies, as one GPU thread sees it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Address {
+    /// The kind of memory.
+    pub space: Space,
+    /// The address within it.
+    pub offset: u64,
+}
+
+impl Address {
+    /// The address `bytes` further on.
+    pub fn plus(self, bytes: u64) -> Self {
+        Self { offset: self.offset.wrapping_add(bytes), ..self }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.space {
+            Space::Generic => write!(f, "{:#x}", self.offset),
+            space => write!(f, "{} {:#x}", space.name(), self.offset),
+        }
+    }
+}
+
+/// A hardware register of a GPU thread.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Register {
+    /// `R0` to `R254`.
+    General(u32),
+    /// `P0` to `P6`.
+    Predicate(u32),
+    /// `UR0` and up, shared by the warp.
+    Uniform(u32),
+    /// `UP0` to `UP6`, shared by the warp.
+    UniformPredicate(u32),
+}
+
+impl fmt::Display for Register {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::General(n) => write!(f, "R{n}"),
+            Self::Predicate(n) => write!(f, "P{n}"),
+            Self::Uniform(n) => write!(f, "UR{n}"),
+            Self::UniformPredicate(n) => write!(f, "UP{n}"),
+        }
+    }
+}

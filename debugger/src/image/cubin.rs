@@ -1,0 +1,234 @@
+//! A cubin: the ELF file that holds one module's machine code.
+//!
+//! Everything here speaks in [`ImageAddr`], whether the image is the compiler's or the driver's relocated copy. So
+//! a module's symbols are the same before and after its functions load, and are parsed once.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use gimli::Reader;
+use object::read::elf::{FileHeader, SectionHeader as _, SectionTable, Sym, SymbolTable};
+use object::{LittleEndian as LE, elf};
+
+use super::relocate::{self, Target};
+use super::{Callee, Elf, Flow, ImageError, Instruction, cursor, sass};
+use crate::ids::{CodeAddr, INSTRUCTION, ImageAddr};
+
+/// The bit of `st_other` that marks a kernel.
+const KERNEL: u8 = 0x10;
+/// The type of the `.nv.info` sections.
+const NV_INFO: u32 = 0x7000_0000;
+/// The `.nv.info` attribute that lists where each indirect branch can go.
+const INDIRECT_BRANCH_TARGETS: u8 = 0x34;
+
+/// A function, as the symbol table has it.
+#[derive(Debug, Clone)]
+pub struct FunctionSymbol {
+    /// Its mangled name.
+    pub name: Arc<str>,
+    /// Its code. In optimised builds a kernel's range covers its callees too.
+    pub range: Range<ImageAddr>,
+    /// Whether it is `__global__`.
+    pub is_kernel: bool,
+}
+
+struct CodeSection {
+    bytes: Bytes,
+    loaded_at: Option<CodeAddr>,
+}
+
+/// What instructions leave to the tables beside them.
+#[derive(Default)]
+struct Links {
+    callees: HashMap<ImageAddr, Callee>,
+    branch_targets: HashMap<ImageAddr, Vec<ImageAddr>>,
+}
+
+/// A parsed cubin.
+pub struct Cubin {
+    data: Bytes,
+    arch: u32,
+    code: BTreeMap<u32, CodeSection>,
+    functions: Vec<FunctionSymbol>,
+    links: OnceLock<Links>,
+}
+
+pub(super) struct Tables<'a> {
+    pub data: &'a [u8],
+    pub sections: SectionTable<'a, Elf>,
+    pub symbols: SymbolTable<'a, Elf>,
+}
+
+impl<'a> Tables<'a> {
+    fn parse(data: &'a [u8]) -> Result<Self, ImageError> {
+        let sections = Elf::parse(data)?.sections(LE, data)?;
+        Ok(Self { data, sections, symbols: sections.symbols(LE, data, elf::SHT_SYMTAB)? })
+    }
+}
+
+impl Cubin {
+    /// Reads the section and symbol tables. Debug information waits until it is asked for.
+    pub fn parse(data: Bytes) -> Result<Self, ImageError> {
+        let header = Elf::parse(&*data)?;
+        if header.e_machine(LE) != elf::EM_CUDA {
+            return Err(ImageError::NotCuda);
+        }
+        // The architecture moved up a byte with version 8 of the ABI.
+        let shift = if header.e_ident().abi_version >= 8 { 8 } else { 0 };
+        let arch = header.e_flags(LE).0 >> shift & 0xff;
+
+        let tables = Tables::parse(&data)?;
+        let mut code = BTreeMap::new();
+        for (index, section) in tables.sections.enumerate() {
+            if relocate::is_code(section) && tables.sections.section_name(LE, section)?.starts_with(b".text") {
+                let loaded_at = Some(CodeAddr(section.sh_addr(LE))).filter(|address| address.0 != 0);
+                code.insert(
+                    index.0 as u32,
+                    CodeSection { bytes: data.slice_ref(section.data(LE, &*data)?), loaded_at },
+                );
+            }
+        }
+        let mut functions = Vec::new();
+        for (index, symbol) in tables.symbols.enumerate().filter(|(_, symbol)| symbol.st_type() == elf::STT_FUNC) {
+            let Some(Target::Code { at, .. }) = relocate::target(&tables, index) else { continue };
+            let Some(section) = code.get(&at.section()) else { continue };
+            let size = symbol.st_size(LE).min((section.bytes.len() as u64).saturating_sub(at.offset()));
+            let name = String::from_utf8_lossy(tables.symbols.symbol_name(LE, symbol)?);
+            // A callee inside an optimised kernel's section is named `$kernel$callee`.
+            let name = name.rsplit('$').next().filter(|_| name.starts_with('$')).unwrap_or(&name).into();
+            functions.push(FunctionSymbol {
+                name,
+                range: at..at.plus(size),
+                is_kernel: symbol.st_other().0 & KERNEL != 0,
+            });
+        }
+        functions.sort_by_key(|function| (function.range.start, std::cmp::Reverse(function.range.end)));
+        Ok(Self { data, arch, code, functions, links: OnceLock::new() })
+    }
+
+    /// The whole file.
+    pub fn bytes(&self) -> &Bytes {
+        &self.data
+    }
+
+    /// The architecture it was built for: 90 for sm_90.
+    pub fn arch(&self) -> u32 {
+        self.arch
+    }
+
+    /// Every function, in address order.
+    pub fn functions(&self) -> &[FunctionSymbol] {
+        &self.functions
+    }
+
+    /// The smallest function that covers `at`.
+    pub fn function_at(&self, at: ImageAddr) -> Option<&FunctionSymbol> {
+        let before = &self.functions[..self.functions.partition_point(|function| function.range.start <= at)];
+        let same_section = before.iter().rev().take_while(|function| function.range.start.section() == at.section());
+        same_section.into_iter().find(|function| function.range.contains(&at))
+    }
+
+    /// The sections that the driver had already loaded when it made this copy, and where.
+    pub fn loaded_sections(&self) -> impl Iterator<Item = (u32, CodeAddr)> {
+        self.code.iter().filter_map(|(index, section)| Some((*index, section.loaded_at?)))
+    }
+
+    /// The machine code of a section.
+    pub fn code(&self, section: u32) -> &[u8] {
+        self.code.get(&section).map_or(&[], |section| &section.bytes)
+    }
+
+    /// Whether there is a section of this name with something in it.
+    pub fn has_section(&self, name: &str) -> bool {
+        let size = |tables: Tables| Some(tables.sections.section_by_name(LE, name.as_bytes())?.1.sh_size(LE));
+        Tables::parse(&self.data).ok().and_then(size).is_some_and(|size| size > 0)
+    }
+
+    /// A debug section, with every code address in it turned into an [`ImageAddr`]. Empty if there is none.
+    pub fn debug_section(&self, name: &str) -> Vec<u8> {
+        Tables::parse(&self.data).ok().and_then(|tables| relocate::debug_section(&tables, name)).unwrap_or_default()
+    }
+
+    fn word(&self, at: ImageAddr) -> Option<u128> {
+        Some(u128::from_le_bytes(*self.code(at.section()).get(at.offset() as usize..)?.first_chunk()?))
+    }
+
+    /// What the instruction at `at` does to the flow of control.
+    pub fn instruction(&self, at: ImageAddr) -> Option<Instruction> {
+        let mut instruction = sass::decode(self.word(at)?, at, self.arch);
+        match &mut instruction.flow {
+            // Optimised code also uses a relative call for a far jump within a function.
+            Flow::Call(Callee::Code(to)) if self.function_at(*to).is_some_and(|f| f.range.start != *to) => {
+                instruction.flow = Flow::Branch(*to);
+            }
+            Flow::Call(callee @ Callee::Unknown) => {
+                *callee = self.links().callees.get(&at).cloned().unwrap_or(Callee::Unknown)
+            }
+            Flow::IndirectBranch(targets) => {
+                *targets = self.links().branch_targets.get(&at).cloned().unwrap_or_default()
+            }
+            _ => {}
+        }
+        Some(instruction)
+    }
+
+    /// The instructions in `range`.
+    pub fn instructions(&self, range: Range<ImageAddr>) -> impl Iterator<Item = (ImageAddr, Instruction)> {
+        let addresses = (range.start.0..range.end.0).step_by(INSTRUCTION as usize).map(ImageAddr);
+        addresses.map_while(|at| Some((at, self.instruction(at)?)))
+    }
+
+    /// Whether the instruction at `at` may write the general register `number`. It errs toward yes.
+    pub fn may_write(&self, at: ImageAddr, number: u32) -> bool {
+        self.word(at).is_none_or(|word| sass::may_write(word, number))
+    }
+
+    /// Whether the instruction at `at` stores to the thread's stack.
+    pub fn stores_local(&self, at: ImageAddr) -> bool {
+        self.word(at).is_some_and(sass::stores_local)
+    }
+
+    fn links(&self) -> &Links {
+        self.links.get_or_init(|| Tables::parse(&self.data).map(|tables| read_links(&tables)).unwrap_or_default())
+    }
+}
+
+fn read_links(tables: &Tables) -> Links {
+    let mut links = Links::default();
+    for (_, section) in tables.sections.enumerate() {
+        let subject = section.sh_info(LE);
+        if !tables.sections.section(object::SectionIndex(subject as usize)).is_ok_and(relocate::is_code) {
+            continue;
+        }
+        for relocation in relocate::entries(tables, section) {
+            let callee = match relocate::target(tables, relocation.symbol) {
+                Some(Target::Code { at, .. }) => Callee::Code(at.plus(relocation.addend.unwrap_or(0))),
+                Some(Target::Undefined(name)) => Callee::Driver(String::from_utf8_lossy(name).into()),
+                _ => continue,
+            };
+            links.callees.insert(ImageAddr::new(subject, relocation.offset), callee);
+        }
+        if section.sh_type(LE).0 == NV_INFO {
+            // A damaged table only costs the targets after the damage.
+            let _ = read_branch_targets(section.data(LE, tables.data).unwrap_or_default(), subject, &mut links);
+        }
+    }
+    links
+}
+
+/// `.nv.info` is a run of records: a format, an attribute, and a `u16` that for format 4 is the length of a payload.
+fn read_branch_targets(info: &[u8], section: u32, links: &mut Links) -> gimli::Result<()> {
+    let mut info = cursor(info);
+    while !info.is_empty() {
+        let (format, attribute, value) = (info.read_u8()?, info.read_u8()?, info.read_u16()?);
+        let mut payload = info.split(if format == 4 { value.into() } else { 0 })?;
+        while attribute == INDIRECT_BRANCH_TARGETS && !payload.is_empty() {
+            let (branch, _, count) = (payload.read_u32()?, payload.read_u32()?, payload.read_u32()?);
+            let targets = (0..count).map(|_| Ok(ImageAddr::new(section, payload.read_u32()?.into())));
+            links.branch_targets.insert(ImageAddr::new(section, branch.into()), targets.collect::<gimli::Result<_>>()?);
+        }
+    }
+    Ok(())
+}

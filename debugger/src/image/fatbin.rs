@@ -1,0 +1,118 @@
+//! Fatbins: the containers in which a host executable carries its GPU code.
+//!
+//! A container is a 16-byte header and a run of entries, each one translation unit built for one architecture.
+
+use std::io::Read;
+
+use bytes::Bytes;
+
+use super::{ImageError, integer_at};
+
+const MAGIC: u64 = 0xba55_ed50;
+const SMALLEST_ENTRY_HEADER: u64 = 64;
+const DEBUG: u64 = 0x2;
+const LZ4: u64 = 0x2000;
+const ZSTD: u64 = 0x8000;
+const ARCH_SPECIFIC: u64 = 0x10_0000;
+
+/// The most that one entry may unpack to.
+pub const MAX_UNPACKED: u64 = 4 << 30;
+
+/// What an entry holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    /// Text that the driver compiles for whatever GPU it finds.
+    Ptx,
+    /// Machine code.
+    Cubin,
+}
+
+/// One translation unit, built for one architecture.
+#[derive(Debug, Clone)]
+pub struct Entry {
+    /// What it holds.
+    pub kind: Kind,
+    /// The architecture: 90 for sm_90.
+    pub arch: u32,
+    flags: u64,
+    unpacked_size: u64,
+    payload: Bytes,
+}
+
+impl Entry {
+    /// Whether the driver can run it on a GPU of architecture `gpu`.
+    pub fn runs_on(&self, gpu: u32) -> bool {
+        match self.kind {
+            _ if self.flags & ARCH_SPECIFIC != 0 => self.arch == gpu,
+            Kind::Ptx => self.arch <= gpu,
+            Kind::Cubin => self.arch <= gpu && self.arch / 10 == gpu / 10,
+        }
+    }
+
+    /// Whether it was built with `-G`.
+    pub fn is_debug(&self) -> bool {
+        self.flags & DEBUG != 0
+    }
+
+    /// The cubin or the text.
+    pub fn unpack(&self) -> Result<Bytes, ImageError> {
+        if self.flags & (LZ4 | ZSTD) == 0 {
+            return Ok(self.payload.clone());
+        }
+        if self.unpacked_size > MAX_UNPACKED {
+            return Err(ImageError::TooLarge);
+        }
+        let mut bytes = Vec::new();
+        if self.flags & ZSTD != 0 {
+            let decoder = ruzstd::decoding::StreamingDecoder::new(&*self.payload).map_err(|_| ImageError::Fatbin)?;
+            decoder.take(self.unpacked_size).read_to_end(&mut bytes).map_err(|_| ImageError::Fatbin)?;
+        } else {
+            // No byte of LZ4 stands for more than 255, which bounds what a false size can make us allocate.
+            let size = (self.unpacked_size as usize).min(self.payload.len() * 255);
+            bytes = lz4_flex::block::decompress(&self.payload, size).map_err(|_| ImageError::Fatbin)?;
+        }
+        Ok(bytes.into())
+    }
+}
+
+/// The containers in a `.nv_fatbin` section, each as its entries. Damage ends the list.
+pub fn containers(section: &Bytes) -> Vec<Vec<Entry>> {
+    let mut found = Vec::new();
+    let mut rest = section.clone();
+    while let Some(mut body) = next_container(&mut rest) {
+        found.push(std::iter::from_fn(|| next_entry(&mut body)).flatten().collect());
+    }
+    found
+}
+
+fn take(bytes: &mut Bytes, count: u64) -> Option<Bytes> {
+    (count <= bytes.len() as u64).then(|| bytes.split_to(count as usize))
+}
+
+fn next_container(rest: &mut Bytes) -> Option<Bytes> {
+    // The linker pads with zeros between the containers of different objects.
+    take(rest, rest.iter().take_while(|byte| **byte == 0).count() as u64)?;
+    if integer_at(rest, 0, 4)? != MAGIC {
+        return None;
+    }
+    let (header_size, size) = (integer_at(rest, 6, 2)?.max(16), integer_at(rest, 8, 8)?);
+    take(rest, header_size)?;
+    take(rest, size)
+}
+
+/// The inner `None` is an entry of a kind that is not code, such as link-time IR.
+fn next_entry(body: &mut Bytes) -> Option<Option<Entry>> {
+    let header = take(body, integer_at(body, 4, 4)?.max(SMALLEST_ENTRY_HEADER))?;
+    let mut payload = take(body, integer_at(&header, 8, 8)?)?;
+    let kind = match integer_at(&header, 0, 2)? {
+        1 => Kind::Ptx,
+        2 => Kind::Cubin,
+        _ => return Some(None),
+    };
+    let flags = integer_at(&header, 40, 8)?;
+    if flags & (LZ4 | ZSTD) != 0 {
+        payload.truncate(integer_at(&header, 16, 4)? as usize);
+    }
+    let (arch, unpacked_size) = (integer_at(&header, 28, 4)? as u32, integer_at(&header, 56, 8)?);
+    Some(Some(Entry { kind, arch, flags, unpacked_size, payload }))
+}

@@ -1,0 +1,89 @@
+//! A cubin's relocations, which `object` lists but cannot apply.
+//!
+//! Until they are applied, the code addresses in debug sections look plausible and are wrong. Data addresses are
+//! left as they are: in the driver's copy they are already the true ones.
+
+use object::read::elf::{Rel, Rela, SectionHeader as _, Sym};
+use object::{LittleEndian as LE, SymbolIndex, elf};
+
+use super::cubin::Tables;
+use super::{SectionHeader, integer_at};
+use crate::ids::ImageAddr;
+
+pub(super) struct Relocation {
+    pub offset: u64,
+    pub symbol: SymbolIndex,
+    kind: u32,
+    /// `None` where the addend is the value in place.
+    pub addend: Option<u64>,
+}
+
+/// What a symbol stands for.
+pub(super) enum Target<'a> {
+    /// An instruction. `value` is what the symbol table says, which is absolute once the driver has loaded it.
+    Code { at: ImageAddr, value: u64 },
+    /// An offset in another debug section.
+    Debug(u64),
+    /// A routine of the driver.
+    Undefined(&'a [u8]),
+}
+
+pub(super) fn is_code(section: &SectionHeader) -> bool {
+    section.sh_flags(LE).contains(elf::SHF_EXECINSTR)
+}
+
+pub(super) fn target<'a>(tables: &Tables<'a>, index: SymbolIndex) -> Option<Target<'a>> {
+    let symbol = tables.symbols.symbol(index).ok()?;
+    let Some(section_index) = tables.symbols.symbol_section(LE, symbol, index).ok()? else {
+        return Some(Target::Undefined(tables.symbols.symbol_name(LE, symbol).ok()?));
+    };
+    let (section, value) = (tables.sections.section(section_index).ok()?, symbol.st_value(LE));
+    if is_code(section) {
+        let offset = value.checked_sub(section.sh_addr(LE)).unwrap_or(value);
+        return Some(Target::Code { at: ImageAddr::new(section_index.0 as u32, offset), value });
+    }
+    tables.sections.section_name(LE, section).ok()?.starts_with(b".debug").then_some(Target::Debug(value))
+}
+
+/// The entries of `section`, if it is a relocation section.
+pub(super) fn entries<'a>(tables: &Tables<'a>, section: &SectionHeader) -> impl Iterator<Item = Relocation> + use<'a> {
+    let explicit = section.rela(LE, tables.data).ok().flatten().map_or(&[][..], |(entries, _)| entries);
+    let implicit = section.rel(LE, tables.data).ok().flatten().map_or(&[][..], |(entries, _)| entries);
+    let explicit = explicit.iter().map(|entry| Relocation {
+        offset: Rela::r_offset(entry, LE),
+        symbol: SymbolIndex(entry.r_sym(LE, false) as usize),
+        kind: entry.r_type(LE, false).0,
+        addend: Some(Rela::r_addend(entry, LE) as u64),
+    });
+    explicit.chain(implicit.iter().map(|entry| Relocation {
+        offset: Rel::r_offset(entry, LE),
+        symbol: SymbolIndex(entry.r_sym(LE) as usize),
+        kind: entry.r_type(LE).0,
+        addend: None,
+    }))
+}
+
+pub(super) fn debug_section(tables: &Tables, name: &str) -> Option<Vec<u8>> {
+    let (index, section) = tables.sections.section_by_name(LE, name.as_bytes())?;
+    let mut bytes = section.data(LE, tables.data).ok()?.to_vec();
+    let applying = tables.sections.iter().filter(|section| section.sh_info(LE) as usize == index.0);
+    for relocation in applying.flat_map(|section| entries(tables, section)) {
+        let size = match relocation.kind {
+            1 | 3 => 4,
+            2 | 4 => 8,
+            _ => continue,
+        };
+        let start = relocation.offset as usize;
+        let Some(in_place) = integer_at(&bytes, start, size) else { continue };
+        let value = match (target(tables, relocation.symbol), relocation.addend) {
+            (Some(Target::Code { at, .. }), Some(addend)) => at.plus(addend).0,
+            // The driver has added a loaded symbol's address to the addend in place; take it off again.
+            (Some(Target::Code { at, value }), None) if value != at.offset() => at.plus(in_place.wrapping_sub(value)).0,
+            (Some(Target::Code { at, .. }), None) => at.plus(in_place).0,
+            (Some(Target::Debug(offset)), Some(addend)) => offset.wrapping_add(addend),
+            _ => continue,
+        };
+        bytes[start..start + size].copy_from_slice(&value.to_le_bytes()[..size]);
+    }
+    Some(bytes)
+}

@@ -1,0 +1,120 @@
+//! As much of the instruction encoding as planning a step needs, from sm_75 on.
+//!
+//! Running nvdisasm takes half a second and it may not be installed, so the flow of control is decoded here. A
+//! test holds the result against nvdisasm for each family of architectures.
+
+use std::sync::Arc;
+
+use crate::ids::ImageAddr;
+
+/// What a call calls.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Callee {
+    /// A function of this image.
+    Code(ImageAddr),
+    /// A routine of the driver, such as `vprintf`.
+    Driver(Arc<str>),
+    /// Whatever a register points at.
+    Unknown,
+}
+
+/// What an instruction does to the flow of control.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Flow {
+    /// Nothing: the next instruction follows.
+    Next,
+    /// A jump.
+    Branch(ImageAddr),
+    /// A jump to one of these; none are listed where the compiler does not tell.
+    IndirectBranch(Vec<ImageAddr>),
+    /// A call.
+    Call(Callee),
+    /// A return.
+    Return,
+    /// The end of the thread.
+    Exit,
+    /// `__trap()` or `__brkpt()`.
+    Trap,
+    /// A barrier at which the warp waits for others of its block.
+    Barrier,
+    /// It lets other threads run. The compiler puts one in each loop that waits for them.
+    Yield,
+}
+
+/// One decoded instruction.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Instruction {
+    /// What it does when it takes effect.
+    pub flow: Flow,
+    /// Whether it may be passed over instead.
+    pub conditional: bool,
+}
+
+impl Instruction {
+    /// Where a thread can be next in the same function, when this instruction is at `at`. Calls are taken to return.
+    pub fn successors(&self, at: ImageAddr) -> Vec<ImageAddr> {
+        let mut next = match &self.flow {
+            Flow::Branch(to) => vec![*to],
+            Flow::IndirectBranch(targets) => targets.clone(),
+            Flow::Return | Flow::Exit => Vec::new(),
+            _ => return vec![at.next()],
+        };
+        next.extend(self.conditional.then(|| at.next()));
+        next
+    }
+}
+
+const ALWAYS: u128 = 7;
+const STORE_LOCAL: u128 = 0x387;
+
+fn bits(word: u128, first: u32, count: u32) -> u128 {
+    word >> first & ((1 << count) - 1)
+}
+
+pub(super) fn decode(word: u128, at: ImageAddr, arch: u32) -> Instruction {
+    let target = || {
+        // A signed count of 4-byte units from the next instruction. sm_90 put eight more bits below it.
+        let high = (bits(word, 34, 48) as i64) << 16 >> 16;
+        let units = if arch >= 90 { high << 8 | bits(word, 16, 8) as i64 } else { high };
+        at.next().plus((units as u64).wrapping_mul(4))
+    };
+    let opcode = bits(word, 0, 12);
+    let flow = match opcode {
+        0x947 | 0x547 => Flow::Branch(target()),
+        0x949 | 0x94a | 0x94c | 0x958 | 0x959 => Flow::IndirectBranch(Vec::new()),
+        0x944 => Flow::Call(Callee::Code(target())),
+        0x943 | 0x343 | 0x344 => Flow::Call(Callee::Unknown),
+        0x950 => Flow::Return,
+        0x94d => Flow::Exit,
+        0x95c => Flow::Trap,
+        // Mode 1 only announces an arrival.
+        0xb1d | 0x91d | 0x51d | 0x31d if bits(word, 77, 2) != 1 => Flow::Barrier,
+        0x946 | 0x95d | 0x35d => Flow::Yield,
+        _ => Flow::Next,
+    };
+    // Besides the guard that every instruction has, these have a second predicate, and a branch has modes that
+    // depend on whether the warp has diverged.
+    let conditional = bits(word, 12, 4) != ALWAYS
+        || match flow {
+            Flow::Branch(_) => opcode == 0x547 || bits(word, 87, 4) != ALWAYS || bits(word, 32, 2) != 0,
+            Flow::IndirectBranch(_) | Flow::Call(_) | Flow::Return | Flow::Exit => bits(word, 87, 4) != ALWAYS,
+            _ => false,
+        };
+    Instruction { flow, conditional }
+}
+
+pub(super) fn may_write(word: u128, number: u32) -> bool {
+    // Opcodes 0x940 to 0x95f steer the warp and write no general register; barriers on memory write none either.
+    let opcode = bits(word, 0, 12);
+    if matches!(opcode, 0x940..=0x942 | 0x945..=0x95f | 0x918 | 0x992 | 0x9ab | 0x5ab | 0x385..=0x388 | 0x985 | 0x986) {
+        return false;
+    }
+    // A result is up to four registers wide, and aligned to its width. Moves are always one wide.
+    let first = bits(word, 16, 8) as u32;
+    let width = if opcode & 0x1ff == 0x002 { 1 } else { 1 << first.trailing_zeros().min(2) };
+    (first..first + width).contains(&number)
+}
+
+pub(super) fn stores_local(word: u128) -> bool {
+    bits(word, 0, 12) == STORE_LOCAL
+}

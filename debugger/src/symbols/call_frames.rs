@@ -1,0 +1,168 @@
+//! `.debug_frame`: where each function keeps its caller's registers.
+//!
+//! gimli cannot read it, since CUDA's register numbers do not fit its 16 bits. Return addresses come from the
+//! driver, so this serves only for the frame base and for saved registers.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use gimli::{Format, Reader};
+
+use super::register_map::Home;
+use crate::ids::{ImageAddr, Register};
+use crate::image::{Cursor, cursor};
+
+/// Where the caller's value of a register is. One with no rule is lost.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Rule {
+    Unchanged,
+    /// On the stack, this far from the frame base.
+    Saved(i64),
+    Moved(Register),
+}
+
+/// The state of a frame at one instruction.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Row {
+    /// The frame base is this register plus this offset.
+    pub base: Option<(Register, i64)>,
+    pub rules: HashMap<Register, Rule>,
+}
+
+struct Description {
+    end: ImageAddr,
+    common: usize,
+    instructions: Range<usize>,
+}
+
+pub(super) struct CallFrames {
+    section: Vec<u8>,
+    functions: BTreeMap<ImageAddr, Description>,
+}
+
+/// An entry's body, and the offset of its common entry unless it is one itself.
+fn read_entry<'a>(bytes: &mut Cursor<'a>) -> gimli::Result<(Cursor<'a>, Option<usize>)> {
+    let (length, format) = bytes.read_initial_length()?;
+    let mut body = bytes.split(length)?;
+    let common = match format {
+        Format::Dwarf32 => Some(body.read_u32()?).filter(|id| *id != u32::MAX).map(|id| id as usize),
+        Format::Dwarf64 => Some(body.read_u64()?).filter(|id| *id != u64::MAX).map(|id| id as usize),
+    };
+    Ok((body, common))
+}
+
+fn register(code: u64) -> Option<Register> {
+    match Home::decode(code)? {
+        Home::Register(register, _) => Some(register),
+        Home::Stack(..) => None,
+    }
+}
+
+impl CallFrames {
+    pub fn parse(section: Vec<u8>) -> Self {
+        let mut functions = BTreeMap::new();
+        let (whole, mut rest) = (cursor(&section), cursor(&section));
+        while let Ok((mut body, common)) = read_entry(&mut rest) {
+            if let (Some(common), Ok(start), Ok(size)) = (common, body.read_u64().map(ImageAddr), body.read_u64()) {
+                let first = body.offset_from(whole);
+                functions.insert(
+                    start,
+                    Description { end: start.plus(size), common, instructions: first..first + body.len() },
+                );
+            }
+        }
+        Self { section, functions }
+    }
+
+    /// The state of the frame before the instruction at `at` runs.
+    pub fn row(&self, at: ImageAddr) -> Option<Row> {
+        let (start, function) = self.functions.range(..=at).next_back().filter(|(_, function)| at < function.end)?;
+        let run = || -> gimli::Result<Row> {
+            let (mut common, _) = read_entry(&mut cursor(self.section.get(function.common..).unwrap_or_default()))?;
+            let version = common.read_u8()?;
+            common.read_null_terminated_slice()?;
+            common.skip(if version >= 4 { 2 } else { 0 })?;
+            let mut machine = Machine {
+                code_unit: common.read_uleb128()?,
+                data_unit: common.read_sleb128()?,
+                left: at.0 - start.0,
+                row: Row::default(),
+            };
+            common.skip_leb128()?;
+            machine.run(common, &Row::default())?;
+            let initial = machine.row.clone();
+            machine.run(cursor(&self.section[function.instructions.clone()]), &initial)?;
+            Ok(machine.row)
+        };
+        run().inspect_err(|error| tracing::warn!("call frame information is damaged: {error}")).ok()
+    }
+}
+
+struct Machine {
+    code_unit: u64,
+    data_unit: i64,
+    /// How many bytes of code lie between the row being built and the instruction of interest.
+    left: u64,
+    row: Row,
+}
+
+impl Machine {
+    fn set(&mut self, code: u64, rule: Option<Rule>) {
+        match (register(code), rule) {
+            (Some(register), Some(rule)) => drop(self.row.rules.insert(register, rule)),
+            (Some(register), None) => drop(self.row.rules.remove(&register)),
+            (None, _) => {}
+        }
+    }
+
+    fn run(&mut self, mut bytes: Cursor, initial: &Row) -> gimli::Result<()> {
+        let mut remembered = Vec::new();
+        while !bytes.is_empty() {
+            let mut advance = 0;
+            let opcode = gimli::DwCfa(bytes.read_u8()?);
+            match opcode {
+                gimli::DW_CFA_nop => {}
+                gimli::DwCfa(short @ 0x40..0x80) => advance = u32::from(short & 0x3f),
+                gimli::DW_CFA_advance_loc1 => advance = bytes.read_u8()?.into(),
+                gimli::DW_CFA_advance_loc2 => advance = bytes.read_u16()?.into(),
+                gimli::DW_CFA_advance_loc4 => advance = bytes.read_u32()?,
+                gimli::DW_CFA_def_cfa => {
+                    self.row.base = register(bytes.read_uleb128()?).zip(Some(bytes.read_uleb128()? as i64))
+                }
+                gimli::DW_CFA_def_cfa_register => {
+                    self.row.base = register(bytes.read_uleb128()?).zip(self.row.base.map(|base| base.1));
+                }
+                gimli::DW_CFA_def_cfa_offset => {
+                    self.row.base = self.row.base.map(|base| base.0).zip(Some(bytes.read_uleb128()? as i64));
+                }
+                gimli::DW_CFA_same_value => self.set(bytes.read_uleb128()?, Some(Rule::Unchanged)),
+                gimli::DW_CFA_undefined => self.set(bytes.read_uleb128()?, None),
+                gimli::DW_CFA_offset_extended | gimli::DW_CFA_offset_extended_sf => {
+                    let code = bytes.read_uleb128()?;
+                    let signed = opcode == gimli::DW_CFA_offset_extended_sf;
+                    let units = if signed { bytes.read_sleb128()? } else { bytes.read_uleb128()? as i64 };
+                    self.set(code, Some(Rule::Saved(units.wrapping_mul(self.data_unit))));
+                }
+                gimli::DW_CFA_register => {
+                    self.set(bytes.read_uleb128()?, register(bytes.read_uleb128()?).map(Rule::Moved))
+                }
+                gimli::DW_CFA_restore_extended => {
+                    let code = bytes.read_uleb128()?;
+                    self.set(code, register(code).and_then(|register| initial.rules.get(&register).copied()));
+                }
+                // Only optimised code has these, for its return address, and it has no variables to restore.
+                gimli::DW_CFA_expression | gimli::DW_CFA_val_expression => {
+                    self.set(bytes.read_uleb128()?, None);
+                    let length = bytes.read_uleb128()?;
+                    bytes.skip(length as usize)?;
+                }
+                gimli::DW_CFA_remember_state if remembered.len() < 16 => remembered.push(self.row.clone()),
+                gimli::DW_CFA_restore_state => self.row = remembered.pop().unwrap_or_default(),
+                _ => return Err(gimli::Error::UnknownCallFrameInstruction(opcode)),
+            }
+            let Some(left) = self.left.checked_sub(self.code_unit.saturating_mul(advance.into())) else { break };
+            self.left = left;
+        }
+        Ok(())
+    }
+}

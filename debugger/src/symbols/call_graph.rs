@@ -1,0 +1,123 @@
+//! What each function's code can do: whom it calls, where it loops, and where it waits.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+use std::sync::OnceLock;
+
+use super::Symbols;
+use crate::ids::ImageAddr;
+use crate::image::{Callee, Cubin, Flow};
+
+#[derive(Default)]
+struct Summary {
+    callees: Vec<usize>,
+    calls_unknown: bool,
+    barriers: Vec<ImageAddr>,
+    /// From the target of each backward branch to the branch.
+    loops: Vec<RangeInclusive<ImageAddr>>,
+    yields: Vec<ImageAddr>,
+}
+
+/// A summary of each function of a cubin, made when it is first asked for.
+pub struct CallGraph(Vec<OnceLock<Summary>>);
+
+impl CallGraph {
+    pub(super) fn new(cubin: &Cubin) -> Self {
+        Self(cubin.functions().iter().map(|_| OnceLock::new()).collect())
+    }
+}
+
+impl Symbols {
+    fn function_index(&self, at: ImageAddr) -> Option<usize> {
+        let start = self.cubin.function_at(at)?.range.start;
+        self.cubin.functions().partition_point(|function| function.range.start <= start).checked_sub(1)
+    }
+
+    fn summary(&self, function: usize) -> &Summary {
+        self.calls.0[function].get_or_init(|| {
+            let mut summary = Summary::default();
+            for (at, instruction) in self.cubin.instructions(self.cubin.functions()[function].range.clone()) {
+                match instruction.flow {
+                    Flow::Call(Callee::Code(callee)) => summary.callees.extend(self.function_index(callee)),
+                    Flow::Call(Callee::Unknown) => summary.calls_unknown = true,
+                    Flow::Barrier => summary.barriers.push(at),
+                    Flow::Yield => summary.yields.push(at),
+                    Flow::Branch(to) if to <= at => summary.loops.push(to..=at),
+                    Flow::IndirectBranch(targets) if targets.is_empty() || targets.iter().any(|to| *to <= at) => {
+                        summary.loops.push(at..=at);
+                    }
+                    _ => {}
+                }
+            }
+            summary
+        })
+    }
+
+    /// The functions that can run below `roots`, and those among them that can be entered a second time on the way.
+    fn reachable(&self, roots: Vec<usize>) -> (HashSet<usize>, HashSet<usize>) {
+        let (mut seen, mut recursive, mut open) = (HashSet::new(), HashSet::new(), HashSet::new());
+        let mut work: Vec<_> = roots.into_iter().map(|root| (root, true)).collect();
+        let mut met_unknown = false;
+        while let Some((function, entering)) = work.pop() {
+            if !entering {
+                open.remove(&function);
+            } else if open.contains(&function) {
+                recursive.insert(function);
+            } else if seen.insert(function) {
+                let summary = self.summary(function);
+                open.insert(function);
+                work.push((function, false));
+                work.extend(summary.callees.iter().map(|callee| (*callee, true)));
+                if summary.calls_unknown {
+                    recursive.insert(function);
+                    if !std::mem::replace(&mut met_unknown, true) {
+                        work.extend(self.device_functions().into_iter().map(|callee| (callee, true)));
+                    }
+                }
+            }
+        }
+        (seen, recursive)
+    }
+
+    fn device_functions(&self) -> Vec<usize> {
+        self.cubin
+            .functions()
+            .iter()
+            .enumerate()
+            .filter(|(_, function)| !function.is_kernel)
+            .map(|(index, _)| index)
+            .collect()
+    }
+
+    /// Every block barrier that a thread can meet inside a call of `callee`.
+    pub fn barriers_below(&self, callee: &Callee) -> Vec<ImageAddr> {
+        let roots = match callee {
+            Callee::Code(at) => self.function_index(*at).into_iter().collect(),
+            Callee::Unknown => self.device_functions(),
+            Callee::Driver(_) => Vec::new(),
+        };
+        self.reachable(roots).0.into_iter().flat_map(|function| self.summary(function).barriers.clone()).collect()
+    }
+
+    /// Instructions of which a thread of the kernel at `entry` must pass one again and again if it runs for long:
+    /// the branch that closes each loop, and the start of each function that may recurse.
+    pub fn tripwires(&self, entry: ImageAddr) -> Vec<ImageAddr> {
+        let (functions, recursive) = self.reachable(self.function_index(entry).into_iter().collect());
+        let loops =
+            functions.into_iter().flat_map(|function| self.summary(function).loops.iter().map(|body| *body.end()));
+        loops.chain(recursive.into_iter().map(|function| self.cubin.functions()[function].range.start)).collect()
+    }
+
+    /// The smallest loop around `at`.
+    pub fn loop_at(&self, at: ImageAddr) -> Option<RangeInclusive<ImageAddr>> {
+        let around = self.summary(self.function_index(at)?).loops.iter().filter(|body| body.contains(&at));
+        around.min_by_key(|body| body.end().0 - body.start().0).cloned()
+    }
+
+    /// Whether `at` is in a loop that gives way to other threads, as one that waits for them does.
+    pub fn in_waiting_loop(&self, at: ImageAddr) -> bool {
+        self.function_index(at).map(|function| self.summary(function)).is_some_and(|summary| {
+            summary.loops.iter().any(|body| body.contains(&at) && summary.yields.iter().any(|at| body.contains(at)))
+        })
+    }
+}

@@ -1,0 +1,147 @@
+//! What an image says about its source: lines, functions, scopes, types, locations and call frames.
+//!
+//! Each table is parsed the first time that something needs it. A damaged table yields what precedes the damage.
+
+mod call_frames;
+mod call_graph;
+mod dwarf;
+mod expression;
+mod lines;
+mod location;
+pub mod names;
+mod register_map;
+mod scopes;
+mod types;
+mod variables;
+
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+
+pub use call_graph::CallGraph;
+pub use lines::{LineTable, SourceFile, SourceLine, normalize};
+pub use location::{Activation, Location, Piece, Slot, Thread, Unavailable};
+pub use types::{Kind, Member, Pointee, Scalar, Type};
+pub use variables::{Storage, Variable};
+
+use crate::ids::ImageAddr;
+use crate::image::{Cubin, ImageError};
+use call_frames::CallFrames;
+use register_map::RegisterMap;
+use scopes::Scopes;
+
+/// How much a module was told to keep for a debugger.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DebugLevel {
+    /// Function names only.
+    None,
+    /// `-lineinfo`: lines, but no variables.
+    Lines,
+    /// `-G`: everything.
+    Full,
+}
+
+/// One function's part in an instruction. Inlining gives an instruction several.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Place {
+    /// The function's mangled name.
+    pub function: Arc<str>,
+    /// Tells the copies of an inlined function apart, among places of the same depth.
+    pub copy: u64,
+    /// The line that the function is at: for all but the innermost, the line of the inlined call.
+    pub source: Option<SourceLine>,
+}
+
+/// The symbols of one cubin.
+pub struct Symbols {
+    cubin: Cubin,
+    lines: OnceLock<LineTable>,
+    scopes: OnceLock<Scopes>,
+    registers: OnceLock<RegisterMap>,
+    frames: OnceLock<CallFrames>,
+    calls: CallGraph,
+}
+
+impl Symbols {
+    /// Reads a cubin, relocated or not.
+    pub fn parse(image: Bytes) -> Result<Self, ImageError> {
+        let cubin = Cubin::parse(image)?;
+        let calls = CallGraph::new(&cubin);
+        let (lines, scopes, registers, frames) = Default::default();
+        Ok(Self { cubin, lines, scopes, registers, frames, calls })
+    }
+
+    /// The image.
+    pub fn cubin(&self) -> &Cubin {
+        &self.cubin
+    }
+
+    /// How much debug information there is.
+    pub fn debug_level(&self) -> DebugLevel {
+        match (self.cubin.has_section(".debug_line"), self.cubin.has_section(".debug_info")) {
+            (true, true) => DebugLevel::Full,
+            (true, false) => DebugLevel::Lines,
+            (false, _) => DebugLevel::None,
+        }
+    }
+
+    /// The line table.
+    pub fn lines(&self) -> &LineTable {
+        self.lines.get_or_init(|| LineTable::parse(&|section| self.cubin.debug_section(section)))
+    }
+
+    fn scopes(&self) -> &Scopes {
+        self.scopes.get_or_init(|| Scopes::parse(&self.cubin, self.lines()))
+    }
+
+    fn register_map(&self) -> &RegisterMap {
+        self.registers.get_or_init(|| RegisterMap::parse(&self.cubin.debug_section(".nv_debug_info_reg_sass")))
+    }
+
+    fn call_frames(&self) -> &CallFrames {
+        self.frames.get_or_init(|| CallFrames::parse(self.cubin.debug_section(".debug_frame")))
+    }
+
+    /// The functions that the instruction at `at` belongs to: the real one, then each one inlined into it.
+    pub fn places(&self, at: ImageAddr) -> Vec<Place> {
+        let Some(function) = self.cubin.function_at(at) else { return Vec::new() };
+        let mut places = vec![Place { function: function.name.clone(), copy: function.range.start.0, source: None }];
+        let mut enter = |call: Option<SourceLine>, function: Arc<str>, copy: u64| {
+            places.last_mut().expect("it starts with one").source = call;
+            places.push(Place { function, copy, source: None });
+        };
+        let mut described = false;
+        for (index, call) in self.scopes().inlined_calls_at(at) {
+            described = true;
+            enter(call.site.clone(), call.function.clone(), index as u64);
+        }
+        if !described {
+            // The line table names inlined calls without numbering them, so the call's line has to do.
+            for (site, function) in self.lines().inlined_calls_at(at) {
+                let mut hasher = std::hash::DefaultHasher::new();
+                (site.as_ref().map(|site| site.line), &function).hash(&mut hasher);
+                enter(site, function, hasher.finish());
+            }
+        }
+        places.last_mut().expect("it starts with one").source = self.lines().line_at(at);
+        places
+    }
+
+    /// The first instruction of each inlined call that the debug information lists, and the function it calls.
+    pub fn inlined_calls(&self) -> impl Iterator<Item = (ImageAddr, &str, Option<SourceLine>)> {
+        let described = self.scopes().inlined_calls().map(|(at, call)| (at, &*call.function, call.site.clone()));
+        described.chain(self.lines().inlined_calls())
+    }
+
+    /// Where the body of the function at `entry` starts: past the prologue, so that its parameters can be read.
+    pub fn body_start(&self, entry: ImageAddr) -> ImageAddr {
+        if !self.scopes().describes(entry) {
+            return entry;
+        }
+        // The first row covers the prologue. A function on one line has only that row, but its block starts there.
+        let second_row = self.lines().row_at(entry).map(|row| row.end).filter(|at| self.lines().row_at(*at).is_some());
+        let same_function = |at: &ImageAddr| self.cubin.function_at(*at).is_some_and(|f| f.range.start == entry);
+        second_row.filter(same_function).or_else(|| self.scopes().first_block(entry)).unwrap_or(entry)
+    }
+}

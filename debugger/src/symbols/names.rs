@@ -1,0 +1,147 @@
+//! C++ names: showing them, and matching what a user types against them.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+fn demangle(mangled: &str, options: DemangleOptions) -> String {
+    // A plain name such as `f` or `i` would otherwise be read as a mangled type.
+    let symbol = Some(mangled).filter(|name| name.starts_with("_Z")).and_then(|name| Symbol::new(name).ok());
+    let Some(name) = symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok()) else {
+        return mangled.into();
+    };
+    // nvcc wraps names with internal linkage in a namespace of its own, named after the file.
+    match name.split_once("_INTERNAL_") {
+        Some((before, rest)) => format!("{before}{}", rest.split_once("::").map_or(rest, |(_, name)| name)),
+        None => name,
+    }
+}
+
+/// A name with its scope and template arguments, but without parameters: `physics::Ring<int, 3>::at`.
+pub fn qualified(mangled: &str) -> String {
+    let name = demangle(mangled, DemangleOptions::new().no_params().no_return_type().hide_expression_literal_types());
+    name.strip_suffix(" const").map(String::from).unwrap_or(name)
+}
+
+/// A name without its scope: `at`.
+pub fn unqualified(mangled: &str) -> String {
+    let name = qualified(mangled);
+    scopes(&name).last().map_or(name.clone(), |last| last.to_string())
+}
+
+/// The parts of a name between its outermost `::`.
+fn scopes(name: &str) -> Vec<&str> {
+    let (mut parts, mut start, mut depth) = (Vec::new(), 0, 0);
+    for (index, c) in name.char_indices() {
+        match c {
+            '<' | '(' | '{' => depth += 1,
+            '>' | ')' | '}' => depth -= 1,
+            ':' if depth == 0 && index >= start && name[index..].starts_with("::") => {
+                parts.push(&name[start..index]);
+                start = index + 2;
+            }
+            _ => {}
+        }
+    }
+    parts.push(&name[start..]);
+    parts
+}
+
+/// Spells a name one way: no spaces, and no `const`, which people put on either side of a type.
+fn canonical(name: &str) -> String {
+    let is_word = |c: char| c.is_alphanumeric() || c == '_';
+    let pieces = name.split_inclusive(|c| !is_word(c));
+    let kept =
+        pieces.map(|piece| piece.strip_prefix("const").filter(|rest| !rest.starts_with(is_word)).unwrap_or(piece));
+    kept.flat_map(str::chars).filter(|c| !c.is_whitespace()).collect()
+}
+
+/// Splits `f(int)` into `f` and `(int)`. The parentheses of `operator()` belong to the name.
+fn split_parameters(name: &str) -> (&str, Option<&str>) {
+    let mut depth = 0;
+    let open = name.char_indices().rev().find(|(_, c)| {
+        depth += i32::from(*c == ')') - i32::from(*c == '(');
+        depth == 0
+    });
+    match open {
+        Some((index, '(')) if !name[..index].ends_with("operator") => (&name[..index], Some(&name[index..])),
+        _ => (name, None),
+    }
+}
+
+/// A function's name as a user typed it: mangled, or with as much of its scope, template arguments and
+/// parameters as they cared to give.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pattern {
+    text: String,
+    canonical: String,
+}
+
+impl Pattern {
+    /// Any text is a pattern.
+    pub fn new(text: &str) -> Self {
+        Self { text: text.trim().into(), canonical: canonical(text) }
+    }
+
+    /// What the user typed.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Whether it names the function whose symbol is `mangled`.
+    pub fn matches(&self, mangled: &str) -> bool {
+        if mangled == self.text {
+            return true;
+        }
+        let (name, parameters) = split_parameters(&self.canonical);
+        let rooted = name.strip_prefix("::");
+        let wanted = scopes(rooted.unwrap_or(name));
+        // Demangling is slow, and an identifier stands in a mangled name as it is.
+        let last = wanted.last().map_or("", |last| last.split('<').next().unwrap_or(last).trim_start_matches('~'));
+        if last.is_empty() || !(last.starts_with("operator") || mangled.contains(last)) {
+            return false;
+        }
+        let actual = canonical(&qualified(mangled));
+        let actual = scopes(&actual);
+        let same = |(wanted, actual): (&&str, &&str)| {
+            actual
+                .strip_prefix(*wanted)
+                .is_some_and(|rest| rest.is_empty() || rest.starts_with('<') && rest.ends_with('>'))
+        };
+        let same_parameters = |wanted: &str| {
+            let full = canonical(&demangle(mangled, DemangleOptions::new().no_return_type()));
+            split_parameters(&full).1.is_none_or(|actual| actual == wanted || (wanted, actual) == ("(void)", "()"))
+        };
+        (if rooted.is_some() { wanted.len() == actual.len() } else { wanted.len() <= actual.len() })
+            && wanted.iter().rev().zip(actual.iter().rev()).all(same)
+            && parameters.is_none_or(same_parameters)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const AT: &str = "_ZNK7physics4RingIiLi3EE2atEib";
+
+    #[test]
+    fn names_read_as_in_the_source() {
+        assert_eq!(qualified(AT), "physics::Ring<int, 3>::at");
+        assert_eq!(qualified("_Z6surveyIfEvP8ParticleT_b"), "survey<float>");
+        assert_eq!(qualified("_ZN39_INTERNAL_5cc48d26_9_values_cu_kWeights12__float2halfEf"), "__float2half");
+        assert_eq!(qualified("f"), "f");
+        assert_eq!(unqualified("_ZN5Phase3GasE"), "Gas");
+    }
+
+    #[test]
+    fn patterns_take_any_part_of_the_name() {
+        for text in
+            ["at", " at ", "Ring::at", "physics::Ring<int,3>::at", "::physics::Ring::at", "at(int, bool) const", AT]
+        {
+            assert!(Pattern::new(text).matches(AT), "{text}");
+        }
+        for text in ["", "a", "::at", "Ring", "Ring<int, 4>::at", "at(int)", "other::at", "(", "::"] {
+            assert!(!Pattern::new(text).matches(AT), "{text}");
+        }
+        assert!(Pattern::new("scale(const float *, float *, int)").matches("_Z5scalePKfPfi"));
+        assert!(Pattern::new("Add::operator()").matches("_ZN3AddclEi"));
+    }
+}

@@ -1,0 +1,176 @@
+//! GPU core dumps.
+//!
+//! A dump is an ELF file with a section for each table, each thread's registers and each piece of memory: over a
+//! million for a full GPU. The file is mapped, the section table is walked once, and the rest is read on demand.
+
+mod sections;
+mod tables;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+use super::{Bank, DeviceInfo, Gpu, GpuError, Modules, Snapshot};
+use crate::ids::{Address, CodeAddr, DeviceId, GridId, LaneId, ModuleId, Space, WarpId};
+use crate::image::{self, UnpackError};
+use crate::task::Task;
+use sections::{Kind, Row, Sections};
+
+/// How far the windows on shared and local memory reach into the generic address space.
+const WINDOW: u64 = 16 << 20;
+
+/// Why a file could not be opened as a dump.
+#[derive(Debug, thiserror::Error)]
+#[error("Cannot open the core dump {}: {problem}.", path.display())]
+pub struct DumpError {
+    /// The file.
+    pub path: PathBuf,
+    /// What is wrong with it.
+    pub problem: Problem,
+}
+
+/// What can be wrong with a dump.
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    /// It could not be read or unpacked.
+    #[error(transparent)]
+    Unpack(#[from] UnpackError),
+    /// It has no bytes.
+    #[error("it is empty. The program was probably killed before the driver wrote it; let the program end by itself")]
+    Empty,
+    /// It is some other kind of file.
+    #[error("it is {0}, not a GPU core dump. Run the program with CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 to get one")]
+    Foreign(&'static str),
+    /// Its end is missing.
+    #[error(
+        "it is truncated: it ends after {0} bytes, before its table of contents. Copy it again, or make a new one \
+         with room on the disk and time for the driver to finish"
+    )]
+    Truncated(String),
+    /// Its structure makes no sense.
+    #[error("it is damaged ({0}). Copy it again or make a new one")]
+    Damaged(String),
+}
+
+/// Where a warp's and its block's sections hang.
+struct WarpRows {
+    warp: Row,
+    block: Row,
+    shared_size: u64,
+}
+
+/// Where a launch's parameters are, and how its generic addresses divide.
+struct GridRows {
+    grid: Row,
+    first_parameter: u64,
+    shared_window: u64,
+    local_window: u64,
+}
+
+/// An open dump.
+pub struct CoreDump {
+    sections: Sections,
+    devices: Vec<DeviceInfo>,
+    snapshot: Snapshot,
+    modules: Modules,
+    images: HashMap<ModuleId, Row>,
+    warps: HashMap<WarpId, WarpRows>,
+    grids: HashMap<(DeviceId, GridId), GridRows>,
+}
+
+impl CoreDump {
+    /// Opens a dump, plain or compressed.
+    pub fn open(path: &Path, task: &dyn Task) -> Result<Self, DumpError> {
+        let open =
+            || Ok::<_, Problem>(tables::read(Sections::parse(image::unpack(path, &object::elf::ELFMAG, task)?)?));
+        open().map_err(|problem| DumpError { path: path.into(), problem })
+    }
+
+    fn warp_rows(&self, thread: LaneId) -> Result<&WarpRows, GpuError> {
+        self.warps.get(&thread.warp).ok_or(GpuError::NoThread)
+    }
+
+    fn lane_row(&self, thread: LaneId) -> Result<Row, GpuError> {
+        let mut lanes = self.sections.rows(Kind::LANES, self.warp_rows(thread)?.warp);
+        lanes.find(|lane| tables::lane_number(lane) == thread.lane).map(|lane| lane.row).ok_or(GpuError::NoThread)
+    }
+
+    fn read_global(&self, mut address: u64, mut buffer: &mut [u8]) -> Option<()> {
+        while !buffer.is_empty() {
+            let held = self.sections.global_memory(address)?;
+            let (part, rest) = buffer.split_at_mut(held.len().min(buffer.len()));
+            part.copy_from_slice(&held[..part.len()]);
+            (address, buffer) = (address.checked_add(part.len() as u64)?, rest);
+        }
+        Some(())
+    }
+}
+
+impl Gpu for CoreDump {
+    fn devices(&self) -> &[DeviceInfo] {
+        &self.devices
+    }
+
+    fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    fn modules(&self) -> &Modules {
+        &self.modules
+    }
+
+    fn image(&self, module: ModuleId) -> Result<Bytes, GpuError> {
+        let image = self.images.get(&module).and_then(|row| self.sections.child(Kind::RELOCATED_IMAGE, *row));
+        image
+            .map(|image| self.sections.share(image.data))
+            .ok_or_else(|| GpuError::NotInDump("the module's code".into()))
+    }
+
+    fn registers(&self, thread: LaneId, bank: Bank) -> Result<Vec<u32>, GpuError> {
+        let (kind, row) = match bank {
+            Bank::General => (Kind::REGISTERS, self.lane_row(thread)?),
+            Bank::Predicate => (Kind::PREDICATES, self.lane_row(thread)?),
+            Bank::Uniform => (Kind::UNIFORM_REGISTERS, self.warp_rows(thread)?.warp),
+            Bank::UniformPredicate => (Kind::UNIFORM_PREDICATES, self.warp_rows(thread)?.warp),
+        };
+        let section =
+            self.sections.child(kind, row).ok_or_else(|| GpuError::NotInDump("this bank of registers".into()))?;
+        Ok(section.data.as_chunks().0.iter().take(256).map(|word| u32::from_le_bytes(*word)).collect())
+    }
+
+    fn shared_size(&self, warp: WarpId) -> Option<u64> {
+        self.warps.get(&warp).map(|rows| rows.shared_size).filter(|size| *size != 0)
+    }
+
+    fn return_addresses(&self, thread: LaneId) -> Result<Vec<CodeAddr>, GpuError> {
+        let callers = self.sections.rows(Kind::BACKTRACE, self.lane_row(thread)?);
+        Ok(callers.map(|caller| CodeAddr(caller.u64(8))).collect())
+    }
+
+    fn read(&self, thread: LaneId, address: Address, buffer: &mut [u8]) -> Result<(), GpuError> {
+        let grid = self.snapshot.warps.get(&thread.warp).and_then(|warp| self.grids.get(&(warp.id.device, warp.grid)));
+        let grid = grid.ok_or(GpuError::NoThread)?;
+        let within = |window: u64| address.offset.checked_sub(window).filter(|offset| window != 0 && *offset < WINDOW);
+        let (space, offset) = match (address.space, within(grid.shared_window), within(grid.local_window)) {
+            (Space::Generic, Some(offset), _) => (Space::Shared, offset),
+            (Space::Generic, _, Some(offset)) => (Space::Local, offset),
+            (space, ..) => (space, address.offset),
+        };
+        let (section, start) = match space {
+            Space::Shared => (self.sections.child(Kind::SHARED_MEMORY, self.warp_rows(thread)?.block), None),
+            Space::Local => (self.sections.child(Kind::LOCAL_MEMORY, self.lane_row(thread)?), None),
+            Space::Parameter => (self.sections.child(Kind::PARAMETERS, grid.grid), Some(grid.first_parameter)),
+            Space::Generic | Space::Global | Space::Constant => {
+                return self
+                    .read_global(offset, buffer)
+                    .ok_or_else(|| GpuError::NotInDump(format!("memory at {address}")));
+            }
+        };
+        let section = section.ok_or_else(|| GpuError::NotInDump(format!("{} memory", space.name())))?;
+        let first = offset.checked_sub(start.unwrap_or(section.address));
+        let bytes = first.and_then(|first| section.data.get(first as usize..)?.get(..buffer.len()));
+        buffer.copy_from_slice(bytes.ok_or(GpuError::BadAddress(address))?);
+        Ok(())
+    }
+}

@@ -1,0 +1,161 @@
+//! A dump's sections, indexed by what they belong to.
+//!
+//! Sections form a tree: `sh_link` is the parent table and `sh_info` the row in it.
+
+use bytes::Bytes;
+use object::read::elf::{FileHeader, SectionHeader as _};
+use object::{LittleEndian as LE, elf};
+
+use super::Problem;
+use crate::image::{Elf, SectionHeader, integer_at};
+use crate::text::grouped;
+
+/// A section's type, less 0x80000000.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Kind(u32);
+
+impl Kind {
+    const MANAGED_MEMORY: Self = Self(1);
+    const GLOBAL_MEMORY: Self = Self(2);
+    pub const LOCAL_MEMORY: Self = Self(3);
+    pub const SHARED_MEMORY: Self = Self(4);
+    pub const REGISTERS: Self = Self(5);
+    pub const RELOCATED_IMAGE: Self = Self(7);
+    pub const BACKTRACE: Self = Self(8);
+    pub const DEVICES: Self = Self(9);
+    pub const CONTEXTS: Self = Self(10);
+    pub const SMS: Self = Self(11);
+    pub const GRIDS: Self = Self(12);
+    pub const BLOCKS: Self = Self(13);
+    pub const WARPS: Self = Self(14);
+    pub const LANES: Self = Self(15);
+    pub const MODULES: Self = Self(16);
+    pub const PREDICATES: Self = Self(17);
+    pub const PARAMETERS: Self = Self(18);
+    pub const UNIFORM_REGISTERS: Self = Self(19);
+    pub const UNIFORM_PREDICATES: Self = Self(20);
+}
+
+/// One row of one table. The default is the root, under which the device table hangs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Row {
+    table: u32,
+    index: u32,
+}
+
+/// A row with its bytes. Rows grow at their end with new drivers, so a field past the end reads as 0.
+pub(super) struct Record<'a> {
+    pub row: Row,
+    bytes: &'a [u8],
+}
+
+impl Record<'_> {
+    pub fn u32(&self, offset: usize) -> u32 {
+        integer_at(self.bytes, offset, 4).unwrap_or(0) as u32
+    }
+
+    pub fn u64(&self, offset: usize) -> u64 {
+        integer_at(self.bytes, offset, 8).unwrap_or(0)
+    }
+
+    pub fn dim3(&self, offset: usize) -> crate::ids::Dim3 {
+        [0, 4, 8].map(|part| self.u32(offset + part)).into()
+    }
+}
+
+pub(super) struct Section<'a> {
+    index: u32,
+    pub address: u64,
+    pub data: &'a [u8],
+    row_size: usize,
+}
+
+pub(super) struct Sections {
+    file: Bytes,
+    headers: Bytes,
+    strings: Bytes,
+    /// Sorted: each section's parent and kind, and its index.
+    children: Vec<(Row, Kind, u32)>,
+    /// Sorted: where each piece of global memory starts, and its section.
+    global: Vec<(u64, u32)>,
+}
+
+impl Sections {
+    pub fn parse(file: Bytes) -> Result<Self, Problem> {
+        let truncated = || Problem::Truncated(grouped(file.len() as u64));
+        let header = match Elf::parse(&*file) {
+            _ if file.is_empty() => return Err(Problem::Empty),
+            Ok(header) if header.is_little_endian() => header,
+            _ if file.starts_with(&elf::ELFMAG) && file.len() < size_of::<Elf>() => return Err(truncated()),
+            _ => return Err(Problem::Foreign("some other kind of file")),
+        };
+        match (header.e_type(LE) == elf::ET_CORE, header.e_machine(LE) == elf::EM_CUDA) {
+            (true, true) => {}
+            (true, false) => return Err(Problem::Foreign("a core dump of a host process")),
+            (false, true) => return Err(Problem::Foreign("a cubin")),
+            (false, false) => return Err(Problem::Foreign("a host program or library")),
+        }
+        let headers =
+            header.section_headers(LE, &*file).ok().filter(|headers| !headers.is_empty()).ok_or_else(truncated)?;
+
+        let (mut children, mut global, mut strings) = (Vec::with_capacity(headers.len()), Vec::new(), Bytes::new());
+        let names = header.shstrndx(LE, &*file).unwrap_or(0);
+        for (index, section) in (0..).zip(headers) {
+            match Kind(section.sh_type(LE).0.wrapping_sub(0x8000_0000)) {
+                Kind::GLOBAL_MEMORY | Kind::MANAGED_MEMORY => global.push((section.sh_addr(LE), index)),
+                Kind::DEVICES => children.push((Row::default(), Kind::DEVICES, index)),
+                _ if section.sh_type(LE) == elf::SHT_STRTAB && index != names => {
+                    strings = file.slice_ref(section.data(LE, &*file).unwrap_or_default());
+                }
+                kind => children.push((Row { table: section.sh_link(LE), index: section.sh_info(LE) }, kind, index)),
+            }
+        }
+        children.sort_unstable();
+        global.sort_unstable();
+        let headers = file.slice_ref(object::bytes_of_slice(headers));
+        let sections = Self { file, headers, strings, children, global };
+        match sections.child(Kind::DEVICES, Row::default()) {
+            Some(_) => Ok(sections),
+            None => Err(Problem::Damaged("it has no table of devices".into())),
+        }
+    }
+
+    fn section(&self, index: u32) -> Option<Section<'_>> {
+        let header = object::slice_from_all_bytes::<SectionHeader>(&self.headers).ok()?.get(index as usize)?;
+        let data = header.data(LE, &*self.file).ok()?;
+        Some(Section { index, address: header.sh_addr(LE), data, row_size: header.sh_entsize(LE) as usize })
+    }
+
+    /// The section of one kind that belongs to a row.
+    pub fn child(&self, kind: Kind, parent: Row) -> Option<Section<'_>> {
+        let found = self.children.binary_search_by_key(&(parent, kind), |(parent, kind, _)| (*parent, *kind)).ok()?;
+        self.section(self.children[found].2)
+    }
+
+    /// The rows of the table of one kind that belongs to a row.
+    pub fn rows(&self, kind: Kind, parent: Row) -> impl Iterator<Item = Record<'_>> {
+        self.child(kind, parent).filter(|table| table.row_size >= 8).into_iter().flat_map(|table| {
+            let rows = (0..).zip(table.data.chunks_exact(table.row_size));
+            rows.map(move |(index, bytes)| Record { row: Row { table: table.index, index }, bytes })
+        })
+    }
+
+    /// The bytes of global memory from `address` to the end of the piece that has it.
+    pub fn global_memory(&self, address: u64) -> Option<&[u8]> {
+        // A small piece, such as a constant bank, can lie inside a large one.
+        let before = &self.global[..self.global.partition_point(|(start, _)| *start <= address)];
+        before.iter().rev().take(64).find_map(|(start, index)| {
+            self.section(*index)?.data.get((address - start) as usize..).filter(|bytes| !bytes.is_empty())
+        })
+    }
+
+    /// A string that a row refers to.
+    pub fn string(&self, offset: u64) -> String {
+        let bytes = self.strings.get(offset as usize..).unwrap_or_default();
+        String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or_default()).into()
+    }
+
+    pub fn share(&self, data: &[u8]) -> Bytes {
+        self.file.slice_ref(data)
+    }
+}

@@ -1,0 +1,92 @@
+//! The files that a process has mapped.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use super::Process;
+use crate::ids::HostAddr;
+use crate::image::{HostImage, integer_at};
+
+/// A mapped executable or shared library.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Library {
+    /// The file.
+    pub path: PathBuf,
+    /// Where its first byte is mapped.
+    start: HostAddr,
+    end: HostAddr,
+}
+
+impl Library {
+    /// Whether its file is called `name`, perhaps with a version after it.
+    pub fn is_named(&self, name: &str) -> bool {
+        crate::text::file_name(&self.path)
+            .strip_prefix(name)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
+    /// Where one of its symbols is in the process.
+    pub fn symbol(&self, name: &str) -> Option<HostAddr> {
+        let image = HostImage::open(&self.path)?;
+        Some(HostAddr(image.symbol(name)?.wrapping_sub(image.base()).wrapping_add(self.start.0)))
+    }
+
+    /// The mangled name of its function that covers `address`.
+    pub fn function_at(&self, address: HostAddr) -> Option<String> {
+        let image = HostImage::open(&self.path)?;
+        let address = address.0.wrapping_sub(self.start.0).wrapping_add(image.base());
+        image.functions().into_iter().find(|(_, range)| range.contains(&address)).map(|(name, _)| name.into())
+    }
+}
+
+/// One line of `/proc/PID/maps`: its extent, its offset in the file, and the file.
+fn mapping(line: &[u8]) -> Option<(HostAddr, HostAddr, u64, PathBuf)> {
+    let (fields, path) = line.split_at(line.iter().position(|byte| *byte == b'/')?);
+    let mut fields =
+        std::str::from_utf8(fields).ok()?.split([' ', '-']).filter_map(|field| u64::from_str_radix(field, 16).ok());
+    Some((HostAddr(fields.next()?), HostAddr(fields.next()?), fields.next()?, OsStr::from_bytes(path).into()))
+}
+
+impl Process {
+    /// What it has mapped now.
+    pub fn libraries(&self) -> Vec<Library> {
+        // Any thread will do, and the first may have exited.
+        let maps = self
+            .threads
+            .keys()
+            .find_map(|id| std::fs::read(format!("/proc/{id}/maps")).ok().filter(|maps| !maps.is_empty()));
+        let mut libraries: Vec<Library> = Vec::new();
+        for (start, end, offset, path) in maps.unwrap_or_default().split(|byte| *byte == b'\n').filter_map(mapping) {
+            match libraries.last_mut() {
+                Some(library) if library.path == path => library.end = end,
+                _ if offset == 0 => libraries.push(Library { path, start, end }),
+                _ => {}
+            }
+        }
+        libraries
+    }
+
+    /// The library that `address` is in.
+    pub fn library_at(&self, address: HostAddr) -> Option<Library> {
+        self.libraries().into_iter().find(|library| (library.start..library.end).contains(&address))
+    }
+
+    /// A value that the kernel passed to the program when it started.
+    pub(super) fn auxiliary(&self, key: u64) -> Option<HostAddr> {
+        let vector = std::fs::read(format!("/proc/{}/auxv", self.pid)).ok()?;
+        let entry = vector.chunks_exact(16).find(|entry| integer_at(entry, 0, 8) == Some(key))?;
+        integer_at(entry, 8, 8).map(HostAddr)
+    }
+
+    /// Its dynamic loader, which may also have been run as the program.
+    pub fn loader(&self) -> Option<Library> {
+        let base = self.auxiliary(nix::libc::AT_BASE).filter(|base| base.0 != 0);
+        self.library_at(base.or_else(|| self.auxiliary(nix::libc::AT_ENTRY))?)
+    }
+
+    /// The file that it is running now.
+    pub fn executable(&self) -> Option<PathBuf> {
+        std::fs::read_link(format!("/proc/{}/exe", self.pid)).ok()
+    }
+}

@@ -1,0 +1,138 @@
+//! The program's own process, under ptrace.
+//!
+//! The kernel ties a tracee to the thread that attached, so a [`Process`] stays on the thread that launched it. It
+//! waits only for its own threads, never for any child.
+
+mod call;
+mod libraries;
+mod memory;
+mod output;
+mod ptrace;
+mod spawn;
+mod threads;
+mod traps;
+mod x86_64;
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::marker::PhantomData;
+use std::os::fd::BorrowedFd;
+
+pub use libraries::Library;
+pub use memory::Memory;
+pub use output::Stream;
+pub use spawn::{Command, LaunchError};
+
+use crate::ids::{HostAddr, HostThreadId};
+
+/// Why the process could not be read or controlled.
+#[derive(Debug, thiserror::Error)]
+pub enum HostError {
+    /// The kernel refused a request.
+    #[error("cannot control the program: {0}")]
+    Ptrace(#[from] nix::Error),
+    /// Its memory could not be read or written.
+    #[error("cannot reach the program's memory at {0}: {1}")]
+    Memory(HostAddr, std::io::Error),
+    /// A function that cudap called in it did not return.
+    #[error("a call into the program did not return")]
+    CallFailed,
+}
+
+/// How a program ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    /// With this status.
+    Code(i32),
+    /// Of this signal.
+    Signal(i32),
+}
+
+impl Exit {
+    /// The status that a shell would report.
+    pub fn code(self) -> i32 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal,
+        }
+    }
+}
+
+/// Something that happened to the process. A thread that an event names stands still until it is released.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HostEvent {
+    /// A thread reached a trap.
+    Trapped(HostThreadId, HostAddr),
+    /// It became another program, and so lost every trap and all threads but this one.
+    Executed(HostThreadId),
+    /// It started a child process, which runs on undisturbed.
+    Forked,
+    /// It ended.
+    Exited(Exit),
+}
+
+/// A launched program. Dropping it kills it.
+pub struct Process {
+    pid: HostThreadId,
+    memory: Memory,
+    output: output::Output,
+    wakeup: threads::Wakeup,
+    threads: BTreeMap<HostThreadId, threads::State>,
+    /// The byte that each trap replaced.
+    traps: HashMap<HostAddr, u8>,
+    /// Cleared traps, which a thread may have reached just before.
+    cleared: HashSet<HostAddr>,
+    events: VecDeque<HostEvent>,
+    /// Whether all threads are to stand still.
+    held: bool,
+    exit: Option<Exit>,
+    one_thread_only: PhantomData<*const ()>,
+}
+
+impl Process {
+    /// Its process id, which is also that of its first thread.
+    pub fn pid(&self) -> HostThreadId {
+        self.pid
+    }
+
+    /// Its memory.
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// What to wait on before [`Process::next_event`] and [`Process::take_output`] have anything new.
+    pub fn notifiers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.output.notifiers().chain([self.wakeup.notifier()])
+    }
+
+    /// Some of what it has printed since the last call.
+    pub fn take_output(&mut self) -> Vec<(Stream, String)> {
+        self.output.take()
+    }
+
+    /// Its threads, with the names that they gave themselves.
+    pub fn threads(&self) -> Vec<(HostThreadId, String)> {
+        let name = |id| std::fs::read(format!("/proc/{}/task/{id}/comm", self.pid)).unwrap_or_default();
+        self.threads.keys().map(|id| (*id, String::from_utf8_lossy(&name(id)).trim_end().into())).collect()
+    }
+
+    /// The next instruction of a thread that stands still.
+    pub fn pc(&self, thread: HostThreadId) -> Result<HostAddr, HostError> {
+        Ok(x86_64::Registers::of(thread)?.pc())
+    }
+
+    /// For a thread at the first instruction of a function: where the function returns to.
+    pub fn return_address(&self, thread: HostThreadId) -> Result<HostAddr, HostError> {
+        x86_64::Registers::of(thread)?.return_address(&self.memory)
+    }
+
+    /// For a thread that has just returned from a function: its integer result.
+    pub fn result(&self, thread: HostThreadId) -> Result<u64, HostError> {
+        Ok(x86_64::Registers::of(thread)?.result())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

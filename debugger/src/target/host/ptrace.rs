@@ -1,0 +1,81 @@
+//! The ptrace and wait calls that nix cannot make, since its `Signal` has no real-time signals.
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::unistd::Pid;
+
+use super::Exit;
+use crate::ids::HostThreadId;
+
+impl From<HostThreadId> for Pid {
+    fn from(thread: HostThreadId) -> Self {
+        Self::from_raw(thread.0)
+    }
+}
+
+/// What became of a thread.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Change {
+    Ended(Exit),
+    /// It is no longer ours, as when another thread executed a program.
+    Vanished,
+    /// It stopped on this signal, with this `PTRACE_EVENT` or 0.
+    Stopped {
+        signal: i32,
+        event: i32,
+    },
+}
+
+pub(super) fn wait(thread: HostThreadId, block: bool) -> Option<Change> {
+    let mut status = 0;
+    loop {
+        // SAFETY: the pointer is to a local.
+        let result =
+            unsafe { libc::waitpid(thread.0, &mut status, libc::__WALL | if block { 0 } else { libc::WNOHANG }) };
+        return match Errno::result(result) {
+            Err(Errno::EINTR) => continue,
+            Err(_) => Some(Change::Vanished),
+            Ok(0) => None,
+            Ok(_) if libc::WIFEXITED(status) => Some(Change::Ended(Exit::Code(libc::WEXITSTATUS(status)))),
+            Ok(_) if libc::WIFSIGNALED(status) => Some(Change::Ended(Exit::Signal(libc::WTERMSIG(status)))),
+            Ok(_) => Some(Change::Stopped { signal: libc::WSTOPSIG(status), event: status >> 16 }),
+        };
+    }
+}
+
+/// Restarts a thread with `PTRACE_CONT`, `PTRACE_SINGLESTEP`, `PTRACE_LISTEN` or `PTRACE_DETACH`.
+pub(super) fn restart(request: libc::c_uint, thread: HostThreadId, signal: i32) -> nix::Result<()> {
+    // SAFETY: these requests take a signal's number and no pointer.
+    match Errno::result(unsafe { libc::ptrace(request, thread.0, 0usize, signal as usize) }) {
+        // The thread has been killed meanwhile, which the next wait reports.
+        Ok(_) | Err(Errno::ESRCH) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Reads or writes a register set, with `PTRACE_GETREGSET` or `PTRACE_SETREGSET`. Gives the size that it has.
+pub(super) fn register_set(
+    request: libc::c_uint,
+    thread: HostThreadId,
+    set: usize,
+    bytes: &mut [u8],
+) -> nix::Result<usize> {
+    let mut span = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    // SAFETY: the kernel stays within the span, which is `bytes`.
+    Errno::result(unsafe { libc::ptrace(request, thread.0, set, &raw mut span) }).map(|_| span.iov_len)
+}
+
+const PTRACE_GETSIGMASK: libc::c_uint = 0x420a;
+const PTRACE_SETSIGMASK: libc::c_uint = 0x420b;
+
+/// The signals that a thread blocks, with signal 1 as the lowest bit.
+pub(super) fn signal_mask(thread: HostThreadId) -> nix::Result<u64> {
+    let mut mask = 0u64;
+    // SAFETY: the kernel writes the stated eight bytes to a local.
+    Errno::result(unsafe { libc::ptrace(PTRACE_GETSIGMASK, thread.0, size_of::<u64>(), &raw mut mask) }).map(|_| mask)
+}
+
+pub(super) fn set_signal_mask(thread: HostThreadId, mask: u64) -> nix::Result<()> {
+    // SAFETY: the kernel reads the stated eight bytes from a local.
+    Errno::result(unsafe { libc::ptrace(PTRACE_SETSIGMASK, thread.0, size_of::<u64>(), &raw const mask) }).map(drop)
+}

@@ -1,0 +1,232 @@
+//! Starting a program under ptrace, stopped before its first instruction.
+
+use std::collections::BTreeMap;
+use std::ffi::{CString, OsStr, OsString};
+use std::fs::File;
+use std::io::Read;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+use nix::libc;
+use nix::sys::ptrace::{self, Options};
+use nix::unistd::{AccessFlags, ForkResult, access, pipe2};
+
+use super::ptrace::{Change, restart, wait};
+use super::threads::{State, Wakeup};
+use super::{HostError, HostEvent, Memory, Process, output::Output};
+use crate::ids::HostThreadId;
+
+/// A program to run.
+#[derive(Debug, Clone, Default)]
+pub struct Command {
+    /// A path, taken from `cwd` if it is relative; or a bare name, looked for there and then in `PATH`.
+    pub program: PathBuf,
+    /// Its arguments, without its own name.
+    pub args: Vec<OsString>,
+    /// Where it starts. By default, where cudap runs.
+    pub cwd: Option<PathBuf>,
+    /// Changes to cudap's environment. `None` removes a variable.
+    pub env: Vec<(OsString, Option<OsString>)>,
+}
+
+/// Why a program could not be started. Each message ends with the cure.
+#[derive(Debug, thiserror::Error)]
+pub enum LaunchError {
+    /// There is no such program.
+    #[error("The program {} does not exist. Build it, or correct `program`.", .0.display())]
+    NotFound(PathBuf),
+    /// It is a folder.
+    #[error("{} is a directory. Set `program` to the executable.", .0.display())]
+    IsDirectory(PathBuf),
+    /// It lacks the permission.
+    #[error("{} is not executable. Set `program` to the built executable, or make it one with `chmod +x`.", .0.display())]
+    NotExecutable(PathBuf),
+    /// The kernel would not run it.
+    #[error("Cannot run {}: {}", .0.display(), exec_advice(*.1))]
+    Exec(PathBuf, Errno),
+    /// The working directory is no good.
+    #[error("Cannot start in {}: {}. Correct `cwd`.", .0.display(), .1.desc())]
+    Cwd(PathBuf, Errno),
+    /// A string cannot be passed to a program.
+    #[error("{0:?} cannot be passed to a program. Remove its NUL character, or the `=` from a variable's name.")]
+    BadText(OsString),
+    /// Tracing is not allowed.
+    #[error("This machine does not let cudap trace the program ({}). In a container add `--cap-add=SYS_PTRACE`; otherwise set kernel.yama.ptrace_scope to 1 or 0.", .0.desc())]
+    Ptrace(Errno),
+    /// The machine ran out of something.
+    #[error("Cannot start a process: {}. Check the limits on processes and open files.", .0.desc())]
+    System(#[from] Errno),
+    /// It could not be controlled once started.
+    #[error("{0}")]
+    Host(#[from] HostError),
+}
+
+fn exec_advice(error: Errno) -> String {
+    match error {
+        Errno::ENOEXEC => {
+            "it is neither an x86-64 Linux executable nor a script that starts with `#!`. Correct `program`.".into()
+        }
+        Errno::ENOENT => {
+            "the interpreter that it names does not exist. Check its `#!` line, line ending included.".into()
+        }
+        Errno::ETXTBSY => "it is still being written. Wait for the build to end.".into(),
+        Errno::E2BIG => "its arguments and environment are too long. Shorten `args` or `env`.".into(),
+        other => format!("{}. Check that it runs from a shell.", other.desc()),
+    }
+}
+
+fn c_string(text: &OsStr) -> Result<CString, LaunchError> {
+    CString::new(text.as_bytes()).map_err(|_| LaunchError::BadText(text.into()))
+}
+
+impl Command {
+    fn directory(&self) -> Result<PathBuf, LaunchError> {
+        let cwd = self.cwd.clone().filter(|cwd| !cwd.as_os_str().is_empty()).unwrap_or_else(|| ".".into());
+        // The slash makes the kernel insist on a directory.
+        access(&cwd.join(""), AccessFlags::X_OK).map_err(|error| LaunchError::Cwd(cwd.clone(), error))?;
+        std::path::absolute(&cwd).map_err(|_| LaunchError::Cwd(cwd, Errno::ENOENT))
+    }
+
+    fn environment(&self) -> Result<BTreeMap<OsString, OsString>, LaunchError> {
+        let mut environment: BTreeMap<_, _> = std::env::vars_os().collect();
+        for (name, value) in &self.env {
+            match value {
+                _ if name.is_empty() || name.as_bytes().contains(&b'=') => {
+                    return Err(LaunchError::BadText(name.clone()));
+                }
+                Some(value) => environment.insert(name.clone(), value.clone()),
+                None => environment.remove(name),
+            };
+        }
+        Ok(environment)
+    }
+
+    fn find(&self, cwd: &Path, search: Option<&OsString>) -> Result<PathBuf, LaunchError> {
+        let runnable = |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
+        let search = search.filter(|_| !self.program.as_os_str().as_bytes().contains(&b'/'));
+        let on_path =
+            search.into_iter().flat_map(std::env::split_paths).map(|folder| cwd.join(folder).join(&self.program));
+        let direct = cwd.join(&self.program);
+        let from_here = std::path::absolute(&self.program).ok();
+        match [direct.clone()].into_iter().chain(on_path).chain(from_here).find(runnable) {
+            Some(found) => Ok(found),
+            None if direct.is_dir() => Err(LaunchError::IsDirectory(direct)),
+            None if direct.exists() => Err(LaunchError::NotExecutable(direct)),
+            None => Err(LaunchError::NotFound(direct)),
+        }
+    }
+}
+
+/// All that the child needs, made beforehand: between `fork` and `exec` it must not allocate.
+struct Child {
+    program: CString,
+    cwd: CString,
+    args: Vec<*const libc::c_char>,
+    env: Vec<*const libc::c_char>,
+    stdio: [RawFd; 3],
+    /// One byte comes through this once the child is traced. It ends with none if cudap dies first.
+    gate: (RawFd, RawFd),
+    failure: RawFd,
+}
+
+impl Child {
+    fn run(&self) -> ! {
+        // SAFETY: only async-signal-safe calls, on descriptors and NUL-terminated data that outlive them.
+        unsafe {
+            libc::close(self.gate.1);
+            let mut byte = 0u8;
+            if libc::read(self.gate.0, (&raw mut byte).cast(), 1) == 1 {
+                libc::setsid();
+                libc::ioctl(self.stdio[1], libc::TIOCSCTTY, 0);
+                for (number, file) in (0..).zip(self.stdio) {
+                    libc::dup2(file, number);
+                }
+                // Rust ignores SIGPIPE, and an ignored signal or a mask would outlive the exec.
+                libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
+                if libc::chdir(self.cwd.as_ptr()) == 0 {
+                    libc::execve(self.program.as_ptr(), self.args.as_ptr(), self.env.as_ptr());
+                }
+                libc::write(self.failure, Errno::last_raw().to_ne_bytes().as_ptr().cast(), 4);
+            }
+            libc::_exit(127)
+        }
+    }
+}
+
+impl Process {
+    /// Starts a program. It is held, with a [`HostEvent::Executed`] waiting.
+    pub fn launch(command: &Command) -> Result<Self, LaunchError> {
+        let (cwd, environment) = (command.directory()?, command.environment()?);
+        let program = command.find(&cwd, environment.get(OsStr::new("PATH")))?;
+        let args = [program.as_os_str()].into_iter().chain(command.args.iter().map(OsString::as_os_str));
+        let args = args.map(c_string).collect::<Result<Vec<_>, _>>()?;
+        let env = environment.iter().map(|(name, value)| c_string(&[&**name, &**value].join(OsStr::new("="))));
+        let env = env.collect::<Result<Vec<_>, _>>()?;
+        let pointers =
+            |strings: &[CString]| strings.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect();
+
+        let (wakeup, (output, stdout, stderr)) = (Wakeup::new()?, Output::open()?);
+        let stdin = nix::fcntl::open("/dev/null", OFlag::O_RDONLY | OFlag::O_CLOEXEC, nix::sys::stat::Mode::empty())?;
+        let (gate, failure) = (pipe2(OFlag::O_CLOEXEC)?, pipe2(OFlag::O_CLOEXEC)?);
+        let child = Child {
+            program: c_string(program.as_os_str())?,
+            cwd: c_string(cwd.as_os_str())?,
+            args: pointers(&args),
+            env: pointers(&env),
+            stdio: [stdin.as_raw_fd(), stdout.as_raw_fd(), stderr.as_raw_fd()],
+            gate: (gate.0.as_raw_fd(), gate.1.as_raw_fd()),
+            failure: failure.1.as_raw_fd(),
+        };
+        // SAFETY: the child makes only async-signal-safe calls.
+        let ForkResult::Parent { child: pid } = unsafe { nix::unistd::fork() }? else { child.run() };
+        let pid = HostThreadId(pid.as_raw());
+        drop((stdout, stderr, failure.1));
+
+        // With EXITKILL the kernel ends the program if cudap dies, however it dies.
+        let follow = Options::PTRACE_O_TRACECLONE | Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEEXEC;
+        if let Err(error) = ptrace::seize(pid.into(), follow | Options::PTRACE_O_EXITKILL) {
+            drop(gate);
+            wait(pid, true);
+            return Err(LaunchError::Ptrace(error));
+        }
+        nix::unistd::write(&gate.1, &[0])?;
+        loop {
+            match wait(pid, true) {
+                Some(Change::Stopped { event: libc::PTRACE_EVENT_EXEC, .. }) => break,
+                Some(Change::Stopped { signal, event }) => {
+                    restart(libc::PTRACE_CONT, pid, if event == 0 { signal } else { 0 })?
+                }
+                _ => {
+                    let mut number = [0; 4];
+                    let told = File::from(failure.0).read_exact(&mut number);
+                    return Err(LaunchError::Exec(
+                        program,
+                        told.map_or(Errno::EINTR, |()| Errno::from_raw(i32::from_ne_bytes(number))),
+                    ));
+                }
+            }
+        }
+        let memory = Memory::open(pid).inspect_err(|_| {
+            let _ = ptrace::kill(pid.into());
+            wait(pid, true);
+        })?;
+        Ok(Self {
+            pid,
+            memory,
+            output,
+            wakeup,
+            threads: [(pid, State::REPORTED)].into(),
+            traps: Default::default(),
+            cleared: Default::default(),
+            events: [HostEvent::Executed(pid)].into(),
+            held: true,
+            exit: None,
+            one_thread_only: Default::default(),
+        })
+    }
+}

@@ -1,0 +1,235 @@
+//! Waiting for the process's threads, and stopping and resuming all of them.
+
+use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::ptrace;
+use nix::sys::signal::{self, Signal};
+
+use super::ptrace::{Change, restart, wait};
+use super::{Exit, HostError, HostEvent, Memory, Process};
+use crate::ids::{HostAddr, HostThreadId};
+
+/// How long threads get to stop, or a killed process to end. One that is stuck in a driver may take for ever.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    Running,
+    /// Stopped by a signal such as SIGSTOP, as it would be with no debugger.
+    Suspended,
+    Stopped {
+        /// A signal to deliver when it goes on, or 0.
+        signal: i32,
+        /// The trap that it has reported and has yet to get past.
+        trap: Option<HostAddr>,
+        /// Whether it waits to be released.
+        reported: bool,
+    },
+}
+
+impl State {
+    pub const REPORTED: Self = Self::Stopped { signal: 0, trap: None, reported: true };
+    pub const QUIET: Self = Self::Stopped { signal: 0, trap: None, reported: false };
+}
+
+/// A socket that becomes readable on each SIGCHLD.
+pub(super) struct Wakeup(UnixStream, signal_hook::SigId);
+
+impl Wakeup {
+    pub fn new() -> nix::Result<Self> {
+        let open = || {
+            let (ours, handler) = UnixStream::pair()?;
+            ours.set_nonblocking(true)?;
+            Ok(Self(ours, signal_hook::low_level::pipe::register(libc::SIGCHLD, handler)?))
+        };
+        open().map_err(|error: std::io::Error| Errno::from_raw(error.raw_os_error().unwrap_or(libc::EIO)))
+    }
+
+    pub fn notifier(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+
+    /// Whether a signal has come since the last call.
+    fn take(&self) -> bool {
+        std::iter::from_fn(|| (&self.0).read(&mut [0; 256]).ok().filter(|read| *read > 0)).count() > 0
+    }
+}
+
+impl Drop for Wakeup {
+    fn drop(&mut self) {
+        signal_hook::low_level::unregister(self.1);
+    }
+}
+
+impl Process {
+    /// The next thing that happened, without waiting.
+    pub fn next_event(&mut self) -> Result<Option<HostEvent>, HostError> {
+        if self.events.is_empty() && self.wakeup.take() {
+            self.collect()?;
+            self.resume_quiet()?;
+        }
+        Ok(self.events.pop_front())
+    }
+
+    /// Whether [`Process::next_event`] has something that no notifier will announce.
+    pub fn has_events(&self) -> bool {
+        !self.events.is_empty()
+    }
+
+    /// Lets a thread go on from the event that named it, once the process is not held.
+    pub fn release(&mut self, thread: HostThreadId) -> Result<(), HostError> {
+        if let Some(State::Stopped { reported, .. }) = self.threads.get_mut(&thread) {
+            *reported = false;
+        }
+        self.resume_quiet()
+    }
+
+    /// Stops every thread, and keeps them so until [`Process::resume`].
+    pub fn hold(&mut self) -> Result<(), HostError> {
+        self.held = true;
+        self.stop_all()
+    }
+
+    /// Lets every thread run.
+    pub fn resume(&mut self) -> Result<(), HostError> {
+        self.held = false;
+        self.resume_quiet()
+    }
+
+    /// Whether it has ended or is on its way out, which makes calls on it and on its GPU fail.
+    pub fn is_dying(&mut self) -> bool {
+        let _ = self.await_change();
+        let exiting =
+            |thread: &HostThreadId| std::fs::read(format!("/proc/{thread}/maps")).is_ok_and(|maps| maps.is_empty());
+        self.exit.is_some() || self.threads.keys().all(exiting)
+    }
+
+    /// Asks it to end, as `kill` does.
+    pub fn terminate(&self) {
+        if self.exit.is_none() {
+            let _ = signal::kill(self.pid.into(), Signal::SIGTERM);
+        }
+    }
+
+    /// Ends it, and the children that are still in its process group. Says how it ended, which may have been sooner.
+    pub fn kill(&mut self) -> Exit {
+        if self.exit.is_none() {
+            let _ = signal::killpg(self.pid.into(), Signal::SIGKILL);
+            let _ = signal::kill(self.pid.into(), Signal::SIGKILL);
+            // A thread that was being created may never have been reported, and the first cannot end before it.
+            let tasks = std::fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten();
+            let tasks = tasks.filter_map(|task| task.file_name().to_str()?.parse().ok());
+            self.threads.extend(tasks.map(|id| (HostThreadId(id), State::Running)));
+            let _ = self.wait_until(|process| process.exit.is_some());
+        }
+        *self.exit.get_or_insert(Exit::Signal(libc::SIGKILL))
+    }
+
+    pub(super) fn stop_all(&mut self) -> Result<(), HostError> {
+        for (thread, _) in self.threads.iter().filter(|(_, state)| **state == State::Running) {
+            let _ = ptrace::interrupt((*thread).into());
+        }
+        let runs = |(thread, state): (&HostThreadId, &State)| *state == State::Running && !is_zombie(*thread);
+        self.wait_until(|process| !process.threads.iter().any(runs))
+    }
+
+    fn wait_until(&mut self, done: impl Fn(&Self) -> bool) -> Result<(), HostError> {
+        let began = Instant::now();
+        while !done(self) && began.elapsed() < PATIENCE {
+            self.await_change()?;
+        }
+        Ok(())
+    }
+
+    /// Waits a moment for a thread to change, and takes in every change.
+    pub(super) fn await_change(&mut self) -> Result<(), HostError> {
+        let _ = poll(&mut [PollFd::new(self.wakeup.notifier(), PollFlags::POLLIN)], 20u8);
+        self.wakeup.take();
+        self.collect()
+    }
+
+    /// Takes in every change. The first thread comes last, since it is not reported to end before the others are.
+    fn collect(&mut self) -> Result<(), HostError> {
+        let mut threads: Vec<_> = self.threads.keys().copied().collect();
+        threads.sort_by_key(|thread| *thread != self.pid);
+        while let Some(thread) = threads.pop() {
+            if let Some(change) = wait(thread, false) {
+                threads.extend(self.take_change(thread, change)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes one change. Gives a new thread, if it made one.
+    pub(super) fn take_change(
+        &mut self,
+        thread: HostThreadId,
+        change: Change,
+    ) -> Result<Option<HostThreadId>, HostError> {
+        let Change::Stopped { signal, event } = change else {
+            self.threads.remove(&thread);
+            if let (Change::Ended(exit), true) = (change, thread == self.pid) {
+                self.exit = Some(exit);
+                self.events.push_back(HostEvent::Exited(exit));
+            }
+            return Ok(None);
+        };
+        let mut born = None;
+        let state = match event {
+            libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK => {
+                // It fails only if the thread has been killed meanwhile.
+                match ptrace::getevent(thread.into()).map(|child| HostThreadId(child as i32)) {
+                    Ok(child) if event == libc::PTRACE_EVENT_FORK => self.let_child_go(child),
+                    Ok(child) => born = self.threads.insert(child, State::Running).is_none().then_some(child),
+                    Err(_) => {}
+                }
+                State::QUIET
+            }
+            libc::PTRACE_EVENT_EXEC => {
+                self.memory = Memory::open(self.pid)?;
+                self.traps.clear();
+                self.cleared.clear();
+                self.events.push_back(HostEvent::Executed(thread));
+                State::REPORTED
+            }
+            libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => {
+                restart(libc::PTRACE_LISTEN, thread, 0)?;
+                State::Suspended
+            }
+            0 if signal == libc::SIGTRAP => self.take_trap(thread),
+            0 => State::Stopped { signal, trap: None, reported: false },
+            _ => State::QUIET,
+        };
+        self.threads.insert(thread, state);
+        Ok(born)
+    }
+
+    /// Resumes each thread that stopped for nothing of interest, unless the process is held.
+    fn resume_quiet(&mut self) -> Result<(), HostError> {
+        if self.held { Ok(()) } else { self.resume_where(|_, _| true) }
+    }
+
+    /// Resumes those of them that `pick` takes, given the thread and whether the process is held.
+    pub(super) fn resume_where(&mut self, pick: impl Fn(HostThreadId, bool) -> bool) -> Result<(), HostError> {
+        self.step_past_traps()?;
+        for (thread, state) in self.threads.iter_mut().filter(|(thread, _)| pick(**thread, self.held)) {
+            if let State::Stopped { signal, reported: false, .. } = *state {
+                restart(libc::PTRACE_CONT, *thread, signal)?;
+                *state = State::Running;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A first thread that has exited stays so, unreported, until the others have.
+pub(super) fn is_zombie(thread: HostThreadId) -> bool {
+    let stat = std::fs::read(format!("/proc/{thread}/stat")).unwrap_or_default();
+    stat.rsplit(|byte| *byte == b')').next().is_some_and(|rest| rest.starts_with(b" Z"))
+}

@@ -1,0 +1,101 @@
+//! All that is particular to the host's processor.
+
+use nix::libc::{self, user_regs_struct};
+use nix::sys::ptrace;
+
+use super::{HostError, Memory};
+use crate::ids::{HostAddr, HostThreadId};
+
+/// `int3`. A thread that runs it stops just past it.
+pub(super) const TRAP: u8 = 0xcc;
+
+/// Leaf functions keep data this far below the stack pointer.
+const RED_ZONE: u64 = 128;
+/// The register set with the floating-point and vector state, and room for all of it.
+const NT_X86_XSTATE: usize = 0x202;
+const XSTATE_ROOM: usize = 16 << 10;
+
+/// A thread's general registers.
+#[derive(Clone, Copy)]
+pub(super) struct Registers(user_regs_struct);
+
+impl Registers {
+    pub fn of(thread: HostThreadId) -> nix::Result<Self> {
+        ptrace::getregs(thread.into()).map(Self)
+    }
+
+    pub fn store(self, thread: HostThreadId) -> nix::Result<()> {
+        ptrace::setregs(thread.into(), self.0)
+    }
+
+    pub fn pc(self) -> HostAddr {
+        HostAddr(self.0.rip)
+    }
+
+    /// As they were before the trap that has just run.
+    pub fn before_trap(self) -> Self {
+        Self(user_regs_struct { rip: self.0.rip.wrapping_sub(1), ..self.0 })
+    }
+
+    pub fn return_address(self, memory: &Memory) -> Result<HostAddr, HostError> {
+        let mut bytes = [0; 8];
+        memory.read(HostAddr(self.0.rsp), &mut bytes).map(|()| HostAddr(u64::from_le_bytes(bytes)))
+    }
+
+    pub fn result(self) -> u64 {
+        self.0.rax
+    }
+
+    /// As at the start of a call of `function` that returns to `back`.
+    pub fn calling(
+        self,
+        function: HostAddr,
+        arguments: [u64; 6],
+        back: HostAddr,
+        memory: &Memory,
+    ) -> Result<Self, HostError> {
+        let [rdi, rsi, rdx, rcx, r8, r9] = arguments;
+        let rsp = (self.0.rsp.wrapping_sub(RED_ZONE) & !15).wrapping_sub(8);
+        memory.write(HostAddr(rsp), &back.0.to_le_bytes())?;
+        // With no system call number, the kernel does not restart an interrupted call at the new address.
+        Ok(Self(user_regs_struct {
+            rip: function.0,
+            rsp,
+            rdi,
+            rsi,
+            rdx,
+            rcx,
+            r8,
+            r9,
+            rax: 0,
+            orig_rax: u64::MAX,
+            ..self.0
+        }))
+    }
+}
+
+/// Every register of a thread, put back when this is dropped.
+pub(super) struct Saved {
+    thread: HostThreadId,
+    pub general: Registers,
+    vectors: Vec<u8>,
+}
+
+impl Saved {
+    pub fn take(thread: HostThreadId) -> nix::Result<Self> {
+        let mut vectors = vec![0; XSTATE_ROOM];
+        let size = super::ptrace::register_set(libc::PTRACE_GETREGSET, thread, NT_X86_XSTATE, &mut vectors)?;
+        vectors.truncate(size);
+        Ok(Self { thread, general: Registers::of(thread)?, vectors })
+    }
+}
+
+impl Drop for Saved {
+    fn drop(&mut self) {
+        let vectors =
+            super::ptrace::register_set(libc::PTRACE_SETREGSET, self.thread, NT_X86_XSTATE, &mut self.vectors);
+        if let Err(error) = self.general.store(self.thread).and(vectors) {
+            tracing::debug!("cannot restore thread {}: {error}", self.thread);
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Catching a program as it starts CUDA, and introducing its driver to ours.
+//!
+//! The dynamic loader is watched until the driver is mapped, and then the driver's `cuInit`. With the calling thread
+//! held there, the same library is opened in this process, and both copies are told who the debugger is.
+
+use std::path::PathBuf;
+
+use cuda_debugapi_sys::{Api, Capability, LoadError, Status, Version, symbol};
+
+use super::LiveGpu;
+use super::driver::Driver;
+use crate::ids::{HostAddr, HostThreadId};
+use crate::target::GpuError;
+use crate::target::host::{HostError, Library, Process};
+
+/// Why the GPU cannot be debugged. Each message ends with the cure.
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    /// The driver's library is missing.
+    #[error(
+        "The NVIDIA driver is not installed, or cannot be loaded ({0}). Install it; in a container, pass the GPU in, as `docker run --gpus all` does."
+    )]
+    NoDriver(String),
+    /// The driver is there without its debugger.
+    #[error(
+        "The driver's debugger library is missing ({0}). Install the package of your driver's version that has libcudadebugger.so.1, such as libcudadebugger1 or nvidia-driver-cuda-libs."
+    )]
+    NoDebuggerLibrary(String),
+    /// The library is the toolkit's stub, or something else of that name.
+    #[error("{} is not a real NVIDIA driver: it lacks {}. If it is the toolkit's stub, take its folder out of LD_LIBRARY_PATH.", .0.display(), .1)]
+    NotADriver(PathBuf, &'static str),
+    /// The driver is too old.
+    #[error("The driver's Debugger API is version {0}. Install a driver for CUDA 12.4 or later.")]
+    TooOld(Version),
+    /// There is no GPU.
+    #[error("The driver finds no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES.")]
+    NoGpu,
+    /// The GPU drives a display, whose watchdog would end a stopped kernel.
+    #[error(
+        "The GPU is in use by a display that does not allow debugging. Pick another with CUDA_VISIBLE_DEVICES, or stop the display server."
+    )]
+    Watchdog,
+    /// Anything else that the driver refused.
+    #[error(
+        "The Debugger API did not start: {0}. Make sure that no other debugger or profiler is on this program, and run `cudap doctor`."
+    )]
+    Refused(GpuError),
+    /// The program could not be written to.
+    #[error("{0}")]
+    Host(#[from] HostError),
+}
+
+impl From<LoadError> for ConnectError {
+    fn from(error: LoadError) -> Self {
+        match error {
+            LoadError::NoDriver(cause) => Self::NoDriver(cause),
+            LoadError::NoBackEnd(cause) => Self::NoDebuggerLibrary(cause),
+            LoadError::NoSymbol { path, symbol } => Self::NotADriver(path, symbol),
+            LoadError::TooOld(version) => Self::TooOld(version),
+            LoadError::Refused(status) => GpuError::Driver { call: "cudbgGetAPI", status }.into(),
+        }
+    }
+}
+
+impl From<GpuError> for ConnectError {
+    fn from(error: GpuError) -> Self {
+        match error {
+            GpuError::Driver { status: Status::NO_DEVICE_AVAILABLE, .. } => Self::NoGpu,
+            GpuError::Driver { status: Status::ALL_DEVICES_WATCHDOGGED | Status::SOME_DEVICES_WATCHDOGGED, .. } => {
+                Self::Watchdog
+            }
+            other => Self::Refused(other),
+        }
+    }
+}
+
+/// What the watch has seen.
+pub enum Sighting {
+    /// The program is starting CUDA: its GPU, or why it runs on without a debugger.
+    Starting(Result<Box<LiveGpu>, ConnectError>),
+    /// `cuInit` returned this error.
+    Failed(u32),
+}
+
+/// How far a program has come toward using the GPU.
+#[derive(Default)]
+pub enum DriverWatch {
+    /// Nothing is watched.
+    #[default]
+    Idle,
+    /// The driver is not mapped yet. The loader calls this address whenever it has changed what is.
+    Loader(HostAddr),
+    /// The driver is mapped and has not been started.
+    Mapped {
+        /// The loader's hook, kept in case the program unloads the driver and loads it again.
+        loader: HostAddr,
+        /// The driver's `cuInit`.
+        init: HostAddr,
+        /// The driver.
+        driver: Library,
+    },
+    /// This thread is inside `cuInit`, and returns to this address.
+    Starting(HostThreadId, HostAddr),
+    /// The program has started CUDA, or tried to.
+    Started,
+}
+
+impl DriverWatch {
+    /// Starts to watch a program that has just been executed.
+    pub fn arm(process: &mut Process) -> Result<Self, HostError> {
+        let Some(hook) = process.loader().and_then(|loader| loader.symbol("_dl_debug_state")) else {
+            return Ok(Self::Idle);
+        };
+        process.set_trap(hook).map(|()| Self::Loader(hook))
+    }
+
+    /// Looks at a thread that has stopped on the trap at `at`.
+    pub fn trapped(
+        &mut self,
+        process: &mut Process,
+        thread: HostThreadId,
+        at: HostAddr,
+    ) -> Result<Option<Sighting>, HostError> {
+        match *self {
+            Self::Loader(loader) | Self::Mapped { loader, .. } if at == loader => {
+                self.libraries_changed(process, loader)?
+            }
+            Self::Mapped { loader, init, ref driver } if at == init => {
+                let gpu = connect(process, driver).map(Box::new);
+                let caller = process.return_address(thread)?;
+                process.clear_trap(loader)?;
+                process.clear_trap(init)?;
+                process.set_trap(caller)?;
+                *self = Self::Starting(thread, caller);
+                return Ok(Some(Sighting::Starting(gpu)));
+            }
+            Self::Starting(starter, caller) if (thread, at) == (starter, caller) => {
+                *self = Self::Started;
+                process.clear_trap(caller)?;
+                return Ok(Some(process.result(thread)? as u32).filter(|code| *code != 0).map(Sighting::Failed));
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    fn libraries_changed(&mut self, process: &mut Process, loader: HostAddr) -> Result<(), HostError> {
+        let now = process.libraries().into_iter().find(|library| library.is_named("libcuda.so"));
+        if let Self::Mapped { driver, init, .. } = self {
+            if now.as_ref() == Some(driver) {
+                return Ok(());
+            }
+            process.forget_trap(*init);
+            *self = Self::Loader(loader);
+        }
+        if let Some((init, driver)) = now.and_then(|driver| Some((driver.symbol("cuInit")?, driver))) {
+            process.set_trap(init)?;
+            *self = Self::Mapped { loader, init, driver };
+        }
+        Ok(())
+    }
+
+    /// Whether the program has the driver mapped, or had.
+    pub fn saw_driver(&self) -> bool {
+        !matches!(self, Self::Idle | Self::Loader(_))
+    }
+}
+
+/// The behaviour to ask for. A driver is offered only bits of its own time.
+fn capabilities(version: Version) -> u32 {
+    let since = [
+        ((12, 4), Capability::LAZY_FUNCTION_LOADING),
+        (super::events::ANNOUNCES_STOPS, Capability::SUSPEND_EVENTS),
+        ((12, 9), Capability::REPORT_EXCEPTIONS_IN_EXITED_WARPS),
+        ((12, 9), Capability::NO_CONTEXT_PUSH_POP_EVENTS),
+        ((13, 0), Capability::FLUSH_PRINTF_ON_SUSPEND),
+    ];
+    since.iter().filter(|(release, _)| *release <= version.release).fold(0, |bits, (_, capability)| bits | capability.0)
+}
+
+fn connect(process: &Process, library: &Library) -> Result<LiveGpu, ConnectError> {
+    let api = Api::load(&library.path)?;
+    let version = api.version();
+    tracing::info!("Debugger API {version} from {}", library.path.display());
+    let gpu = LiveGpu::new(Driver::initialize(api)?, process.memory().clone())?;
+    // The flag goes last: until it is set the program runs as if nobody were here.
+    let rest = [(symbol::CAPABILITIES, capabilities(version)), (symbol::IPC_FLAG, 1)];
+    for (name, value) in version.identity().into_iter().chain(rest) {
+        let address = library.symbol(name).ok_or_else(|| ConnectError::NotADriver(library.path.clone(), name))?;
+        process.memory().write(address, &value.to_le_bytes())?;
+    }
+    Ok(gpu)
+}
+
+impl LiveGpu {
+    /// Starts and ends the Debugger API with no program, to see whether it works here.
+    pub fn probe(driver: &std::path::Path) -> Result<Version, ConnectError> {
+        Ok(Driver::initialize(Api::load(driver)?)?.version())
+    }
+}

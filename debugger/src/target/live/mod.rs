@@ -1,0 +1,143 @@
+//! The live GPU, through NVIDIA's Debugger API. Its state is global, so a process can debug one program.
+
+mod device_info;
+mod driver;
+mod events;
+mod handshake;
+mod run;
+mod state;
+mod tripwire;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use bytes::Bytes;
+use cuda_debugapi_sys::Status;
+
+pub use events::GpuEvent;
+pub use handshake::{ConnectError, DriverWatch, Sighting};
+pub use run::Breakpoints;
+
+use super::host::Memory;
+use super::{Bank, DeviceInfo, Gpu, GpuError, Modules, Snapshot};
+use crate::ids::{Address, CodeAddr, DeviceId, HostAddr, LaneId, ModuleId, Register, WarpId};
+use driver::Driver;
+
+/// What the driver needs to hear to hand over a module's image or its newly loaded functions.
+struct ImageHandle {
+    handle: u64,
+    size: u64,
+    context: u64,
+    functions_seen: u32,
+}
+
+/// The GPUs of a running program.
+pub struct LiveGpu {
+    driver: Driver,
+    host_memory: Memory,
+    devices: Vec<DeviceInfo>,
+    /// The GPU of each context. One with no context can be neither suspended nor read.
+    contexts: HashMap<u64, DeviceId>,
+    modules: Modules,
+    images: HashMap<ModuleId, ImageHandle>,
+    snapshot: Snapshot,
+    readers: BTreeMap<DeviceId, state::Reader>,
+    planted: Breakpoints,
+    /// The warps that stopped on a planted breakpoint. The driver takes these past it when they next run.
+    trapped: BTreeSet<WarpId>,
+    running: bool,
+    unacknowledged: bool,
+}
+
+impl LiveGpu {
+    fn new(driver: Driver, host_memory: Memory) -> Result<Self, GpuError> {
+        let describe = |id| {
+            let (name, arch, sms) = driver.describe(id)?;
+            let arch = arch.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0);
+            Ok(DeviceInfo { id, name, arch, sms })
+        };
+        let devices = (0..driver.device_count()?).map(DeviceId).map(describe).collect::<Result<_, GpuError>>()?;
+        let (contexts, modules, images, snapshot, readers, planted, trapped) = Default::default();
+        let (running, unacknowledged) = (true, false);
+        Ok(Self {
+            driver,
+            host_memory,
+            devices,
+            contexts,
+            modules,
+            images,
+            snapshot,
+            readers,
+            planted,
+            trapped,
+            running,
+            unacknowledged,
+        })
+    }
+
+    fn devices_in_use(&self) -> BTreeSet<DeviceId> {
+        self.contexts.values().copied().collect()
+    }
+}
+
+impl Gpu for LiveGpu {
+    fn devices(&self) -> &[DeviceInfo] {
+        &self.devices
+    }
+
+    fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    fn modules(&self) -> &Modules {
+        &self.modules
+    }
+
+    fn image(&self, module: ModuleId) -> Result<Bytes, GpuError> {
+        let gone = GpuError::Driver { call: "getElfImageByHandle", status: Status::INVALID_MODULE };
+        let (module, image) = self.modules.get(&module).zip(self.images.get(&module)).ok_or(gone)?;
+        self.driver.image(module.device, image.handle, image.size).map(Bytes::from)
+    }
+
+    fn registers(&self, thread: LaneId, bank: Bank) -> Result<Vec<u32>, GpuError> {
+        let mut values = vec![0; self.driver.register_count(thread.warp, bank)?.min(255) as usize];
+        self.driver.registers(thread, bank, 0, &mut values).map(|()| values)
+    }
+
+    fn register(&self, thread: LaneId, register: Register) -> Result<u32, GpuError> {
+        let mut value = [0];
+        match Bank::of(register) {
+            (bank @ (Bank::General | Bank::Uniform), number) => {
+                self.driver.registers(thread, bank, number, &mut value).map(|()| value[0])
+            }
+            (bank, number) => {
+                self.registers(thread, bank)?.get(number as usize).copied().ok_or(GpuError::NoRegister(register))
+            }
+        }
+    }
+
+    fn shared_size(&self, warp: WarpId) -> Option<u64> {
+        Some(self.driver.resources(warp).ok()??.sharedMemSize.into())
+    }
+
+    fn return_addresses(&self, thread: LaneId) -> Result<Vec<CodeAddr>, GpuError> {
+        self.driver.return_addresses(thread)
+    }
+
+    fn read(&self, thread: LaneId, address: Address, buffer: &mut [u8]) -> Result<(), GpuError> {
+        match self.driver.read(thread, address, buffer) {
+            Err(GpuError::Driver { status: Status::ADDRESS_NOT_IN_DEVICE_MEM, .. }) => {
+                let host = self.driver.host_address(thread.warp.device, address.offset).unwrap_or(address.offset);
+                self.host_memory.read(HostAddr(host), buffer).map_err(|_| GpuError::BadAddress(address))
+            }
+            Err(GpuError::Driver {
+                status:
+                    Status::INVALID_MEMORY_ACCESS
+                    | Status::INVALID_MEMORY_SEGMENT
+                    | Status::INVALID_ADDRESS
+                    | Status::MEMORY_MAPPING_FAILED,
+                ..
+            }) => Err(GpuError::BadAddress(address)),
+            other => other,
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The code that is loaded on the GPU, and where.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Gpu, Warp};
+use crate::ids::{CodeAddr, DeviceId, ImageAddr, Lane, ModuleId};
+use crate::image::{Flow, Instruction};
+use crate::symbols::Symbols;
+
+/// One loaded cubin. Its image is fetched and parsed when something first needs it.
+pub struct Module {
+    /// The driver's handle for it.
+    pub id: ModuleId,
+    /// The GPU that it is on.
+    pub device: DeviceId,
+    /// Whether it is known to be the driver's own.
+    pub is_driver: bool,
+    symbols: OnceCell<Result<Arc<Symbols>, String>>,
+    /// Sections load one by one, when a kernel that needs them is first launched.
+    starts: RefCell<HashMap<u32, CodeAddr>>,
+    sections: RefCell<BTreeMap<CodeAddr, u32>>,
+}
+
+/// The loaded modules.
+pub type Modules = BTreeMap<ModuleId, Rc<Module>>;
+
+impl Module {
+    /// A module with no code loaded yet.
+    pub(super) fn new(id: ModuleId, device: DeviceId, is_driver: bool) -> Rc<Self> {
+        let (symbols, starts, sections) = Default::default();
+        Rc::new(Self { id, device, is_driver, symbols, starts, sections })
+    }
+
+    pub(super) fn place(&self, section: u32, start: CodeAddr) {
+        self.starts.borrow_mut().insert(section, start);
+        self.sections.borrow_mut().insert(start, section);
+    }
+
+    /// Its symbols, or why they cannot be had.
+    pub fn symbols(&self, gpu: &dyn Gpu) -> Result<&Arc<Symbols>, &str> {
+        let load = || -> Result<_, Box<dyn std::error::Error>> {
+            let symbols = Symbols::parse(gpu.image(self.id)?)?;
+            symbols.cubin().loaded_sections().for_each(|(section, start)| self.place(section, start));
+            Ok(Arc::new(symbols))
+        };
+        self.symbols.get_or_init(|| load().map_err(|error| error.to_string())).as_ref().map_err(String::as_str)
+    }
+
+    /// Where an instruction of its image is on the GPU, if it has been loaded.
+    pub fn address(&self, at: ImageAddr) -> Option<CodeAddr> {
+        self.starts.borrow().get(&at.section()).map(|start| CodeAddr(start.0.wrapping_add(at.offset())))
+    }
+
+    /// Where each loaded section starts.
+    pub fn section_starts(&self) -> HashMap<u32, CodeAddr> {
+        self.starts.borrow().clone()
+    }
+
+    fn find(self: &Rc<Self>, gpu: &dyn Gpu, pc: CodeAddr) -> Option<Code> {
+        let symbols = self.symbols(gpu).ok()?;
+        let (start, section) =
+            self.sections.borrow().range(..=pc).next_back().map(|(start, section)| (*start, *section))?;
+        let (offset, size) = (pc.0 - start.0, symbols.cubin().code(section).len() as u64);
+        (offset < size).then(|| Code {
+            module: self.clone(),
+            symbols: symbols.clone(),
+            at: ImageAddr::new(section, offset),
+        })
+    }
+}
+
+/// An instruction on the GPU, found in its image.
+#[derive(Clone)]
+pub struct Code {
+    /// Its module.
+    pub module: Rc<Module>,
+    /// That module's symbols.
+    pub symbols: Arc<Symbols>,
+    /// Where it is in the image.
+    pub at: ImageAddr,
+}
+
+impl Code {
+    /// What the instruction does to the flow of control.
+    pub fn instruction(&self) -> Option<Instruction> {
+        self.symbols.cubin().instruction(self.at)
+    }
+}
+
+impl dyn Gpu + '_ {
+    /// The instruction at `pc`. Running kernels' modules are tried first, so that no other image has to be fetched.
+    pub fn code_at(&self, device: DeviceId, pc: CodeAddr) -> Option<Code> {
+        let running = self.snapshot().grids.values().filter_map(|grid| self.modules().get(&grid.module));
+        let of_kind = |is_driver| self.modules().values().filter(move |module| module.is_driver == is_driver);
+        let mut candidates =
+            running.chain(of_kind(true)).chain(of_kind(false)).filter(|module| module.device == device);
+        candidates.find_map(|module| module.find(self, pc))
+    }
+
+    /// What the instruction at `pc` does to the flow of control.
+    pub fn flow_at(&self, device: DeviceId, pc: CodeAddr) -> Option<Flow> {
+        Some(self.code_at(device, pc)?.instruction()?.flow)
+    }
+
+    /// Whether a lane waits at a block barrier. The hardware reports it at the instruction after the barrier.
+    pub fn waits_at_barrier(&self, warp: &Warp, lane: Lane) -> bool {
+        let runs_next = warp.active.contains(lane) && warp.exception.is_none();
+        runs_next
+            && !warp.broken
+            && !warp.released
+            && self.flow_at(warp.id.device, warp.pc(lane).previous()) == Some(Flow::Barrier)
+    }
+}

@@ -1,0 +1,164 @@
+//! A value as one line of text.
+
+use std::fmt::Write;
+
+use super::Value;
+use crate::symbols::{Kind, Location, Scalar, Thread, Type, Unavailable};
+
+/// How many scalars the line of a record or an array shows before `...`.
+const PREVIEW: u32 = 12;
+/// How many bytes of a string are shown.
+const MAX_STRING: u64 = 200;
+
+/// How integers are written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Radix {
+    /// `42`.
+    #[default]
+    Decimal,
+    /// `0x2a`.
+    Hexadecimal,
+}
+
+/// One line for `value`. What cannot be read says why, in angle brackets.
+pub fn display(value: &Value, thread: &dyn Thread, radix: Radix) -> String {
+    let mut printer = Printer { thread, radix, budget: PREVIEW };
+    printer.value(value).unwrap_or_else(|why| format!("<{why}>"))
+}
+
+struct Printer<'a> {
+    thread: &'a dyn Thread,
+    radix: Radix,
+    budget: u32,
+}
+
+fn is_character(ty: &Type) -> bool {
+    // Unsigned bytes are data far more often than text.
+    matches!(ty.kind, Kind::Scalar(Scalar::Integer { signed: true, character: true }))
+}
+
+fn sign_extended((bits, width): (u128, u32)) -> i128 {
+    (bits << (128 - width)) as i128 >> (128 - width)
+}
+
+impl Printer<'_> {
+    fn value(&mut self, value: &Value) -> Result<String, Unavailable> {
+        if let Some(why) = value.missing() {
+            return Err(why.clone());
+        }
+        if !matches!(value.ty.kind, Kind::Record(_) | Kind::Array(..)) || value.ty.size <= 1 {
+            self.budget = self.budget.saturating_sub(1);
+        }
+        Ok(match &value.ty.kind {
+            Kind::Opaque => format!("<{} is not described in the debug information>", value.ty.name),
+            Kind::Scalar(scalar) => self.scalar(*scalar, value.raw(self.thread)?),
+            Kind::Enum(signed, names) => {
+                let raw = value.raw(self.thread)?;
+                match names.iter().find(|(_, bits)| u128::from(*bits) == raw.0) {
+                    Some((name, _)) => name.clone(),
+                    None => self.integer(raw, *signed),
+                }
+            }
+            Kind::Pointer(_) => {
+                let target = value.target(self.thread).expect("it is a pointer")?;
+                let address = target.location.address().expect("a pointer's target is in memory");
+                match is_character(&target.ty) && !target.is_null() {
+                    true => format!(
+                        "{address} {}",
+                        self.string(&target.location, None).unwrap_or_else(|why| format!("<{why}>"))
+                    ),
+                    false => address.to_string(),
+                }
+            }
+            Kind::Reference(_) if self.budget == 0 => "...".into(),
+            Kind::Reference(_) => self.value(&value.target(self.thread).expect("it is a reference")?)?,
+            Kind::Array(element, Some(length)) if is_character(element) => {
+                self.string(&value.location, Some(*length))?
+            }
+            Kind::Array(_, Some(length)) => {
+                self.list((0..*length).filter_map(|index| Some((None, value.element(index)?))))?
+            }
+            Kind::Array(_, None) => value.location.address().map_or("{...}".into(), |address| address.to_string()),
+            Kind::Record(members) => {
+                let label = |name| Some(name).filter(|name: &&str| !name.is_empty());
+                self.list(
+                    members
+                        .iter()
+                        .map(|member| (label(&member.name).filter(|_| !member.is_base), value.member(member))),
+                )?
+            }
+        })
+    }
+
+    /// `{a = 1, b = 2}`, or the one reason why none of it can be read.
+    fn list<'a>(&mut self, items: impl Iterator<Item = (Option<&'a str>, Value)>) -> Result<String, Unavailable> {
+        let (mut shown, mut failure, mut any_read) = (Vec::new(), None, false);
+        for (label, item) in items {
+            if self.budget == 0 || shown.len() >= PREVIEW as usize {
+                shown.push("...".into());
+                break;
+            }
+            let text = self
+                .value(&item)
+                .inspect(|_| any_read = true)
+                .unwrap_or_else(|why| format!("<{}>", failure.insert(why)));
+            shown.push(label.map_or(text.clone(), |label| format!("{label} = {text}")));
+        }
+        failure.filter(|_| !any_read).map_or_else(|| Ok(format!("{{{}}}", shown.join(", "))), Err)
+    }
+
+    fn integer(&self, raw: (u128, u32), signed: bool) -> String {
+        match self.radix {
+            Radix::Hexadecimal => format!("{:#x}", raw.0),
+            Radix::Decimal if signed => sign_extended(raw).to_string(),
+            Radix::Decimal => raw.0.to_string(),
+        }
+    }
+
+    fn scalar(&self, scalar: Scalar, raw: (u128, u32)) -> String {
+        match scalar {
+            Scalar::Bool => (raw.0 != 0).to_string(),
+            Scalar::Integer { signed, character: true } if (0x20..0x7f).contains(&raw.0) => {
+                format!("{} {:?}", self.integer(raw, signed), raw.0 as u8 as char)
+            }
+            Scalar::Integer { signed, .. } => self.integer(raw, signed),
+            Scalar::Float if raw.1 == 64 => float(f64::from_bits(raw.0 as u64)),
+            Scalar::Float => float(f32::from_bits(raw.0 as u32)),
+            Scalar::Half => float(half::f16::from_bits(raw.0 as u16).to_f32()),
+            Scalar::BFloat16 => float(half::bf16::from_bits(raw.0 as u16).to_f32()),
+        }
+    }
+
+    /// The text at `location`, up to its NUL or to `length`.
+    fn string(&self, location: &Location, length: Option<u64>) -> Result<String, Unavailable> {
+        let limit = length.unwrap_or(u64::MAX).min(MAX_STRING);
+        let mut bytes = Vec::new();
+        // The string may end just before memory does, so a read that fails is tried again a byte at a time.
+        let mut step = 32;
+        while (bytes.len() as u64) < limit && !bytes.contains(&0) {
+            let mut part = vec![0; step.min(limit - bytes.len() as u64) as usize];
+            match location.plus(bytes.len() as u64).read(self.thread, &mut part) {
+                Ok(()) => bytes.extend(part),
+                Err(_) if step > 1 => step = 1,
+                Err(why) if bytes.is_empty() => return Err(why),
+                Err(_) => break,
+            }
+        }
+        let text = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
+        let mut shown = String::from('"');
+        for chunk in text.utf8_chunks() {
+            shown.extend(
+                chunk.valid().chars().map(|c| if c == '\'' { c.to_string() } else { c.escape_debug().to_string() }),
+            );
+            chunk.invalid().iter().for_each(|byte| write!(shown, "\\x{byte:02x}").expect("a string takes any text"));
+        }
+        let whole = text.len() < bytes.len() || length == Some(bytes.len() as u64);
+        Ok(shown + if whole { "\"" } else { "\"..." })
+    }
+}
+
+/// The shortest text that reads back as the same number.
+fn float(number: impl std::fmt::Debug) -> String {
+    let text = format!("{number:?}").replace("NaN", "nan");
+    text.strip_suffix(".0").map(String::from).unwrap_or(text)
+}

@@ -1,0 +1,149 @@
+//! Typed values, and how they are shown.
+//!
+//! A [`Value`] is a type and a location. Nothing is read until it is shown, so an array of any length is free.
+
+mod display;
+
+use std::sync::Arc;
+
+pub use display::{Radix, display};
+
+use crate::ids::{Address, Dim3};
+use crate::symbols::{Activation, Kind, Location, Member, Pointee, Scalar, Slot, Thread, Type, Unavailable, Variable};
+
+/// A value of the program, as one thread sees it.
+#[derive(Debug, Clone)]
+pub struct Value {
+    /// Its type.
+    pub ty: Arc<Type>,
+    /// Where it is.
+    pub location: Location,
+    /// For a bit field: its lowest bit and its width.
+    pub bits: Option<(u32, u32)>,
+}
+
+/// What can be opened under a value.
+#[derive(Debug, Clone)]
+pub enum Parts {
+    /// Nothing.
+    None,
+    /// Members, or the target of a pointer.
+    Named(Vec<(String, Value)>),
+    /// This many elements, which [`Value::element`] of this array gives.
+    Indexed(Value, u64),
+}
+
+impl Value {
+    /// The value of type `ty` at `location`.
+    pub fn new(ty: Arc<Type>, location: impl Into<Location>) -> Self {
+        Self { ty, location: location.into(), bits: None }
+    }
+
+    /// A value that is nowhere in the program: these are its bits.
+    pub fn known(ty: Arc<Type>, bits: u128) -> Self {
+        Self::new(ty, Slot::Known(bits.to_le_bytes().into()))
+    }
+
+    /// An `unsigned int`.
+    pub fn unsigned(number: u32) -> Self {
+        Self::known(unsigned_int(), number.into())
+    }
+
+    /// A `dim3`.
+    pub fn dim3(dim: Dim3) -> Self {
+        let member = |(name, offset): (&str, u64)| Member {
+            name: name.into(),
+            ty: unsigned_int(),
+            offset,
+            bits: None,
+            is_base: false,
+        };
+        let kind = Kind::Record([("x", 0), ("y", 4), ("z", 8)].map(member).into());
+        let bits = u128::from(dim.x) | u128::from(dim.y) << 32 | u128::from(dim.z) << 64;
+        Self::known(Arc::new(Type { name: "dim3".into(), size: 12, kind }), bits)
+    }
+
+    /// The value of `variable` in `call`, a frame of `thread`.
+    pub fn of(variable: &Variable, call: &Activation, thread: &dyn Thread) -> Self {
+        let location = variable.locate(call, thread);
+        let (Some(target), Some(address)) = (variable.aliased_target(), location.address()) else {
+            return Self::new(variable.ty.clone(), location);
+        };
+        let target = Pointee::new(target.clone(), address.space);
+        let kind = if matches!(variable.ty.kind, Kind::Reference(_)) {
+            Kind::Reference(target)
+        } else {
+            Kind::Pointer(target)
+        };
+        Self::known(Arc::new(Type { kind, ..Type::clone(&variable.ty) }), address.offset.into())
+    }
+
+    /// The bits of a scalar, an enumeration or a pointer, and how many there are.
+    pub fn raw(&self, thread: &dyn Thread) -> Result<(u128, u32), Unavailable> {
+        let (lowest, width) = self.bits.unwrap_or((0, self.ty.size.clamp(1, 16) as u32 * 8));
+        let mut bytes = [0; 16];
+        self.location.read(thread, &mut bytes[..(lowest + width).div_ceil(8) as usize])?;
+        Ok((u128::from_le_bytes(bytes) >> lowest & u128::MAX >> (128 - width), width))
+    }
+
+    /// What a pointer or a reference points at.
+    pub fn target(&self, thread: &dyn Thread) -> Option<Result<Self, Unavailable>> {
+        let (Kind::Pointer(target) | Kind::Reference(target)) = &self.ty.kind else { return None };
+        let at = |(bits, _)| Slot::Memory(Address { space: target.space, offset: bits as u64 });
+        Some(self.raw(thread).map(|raw| Self::new(target.ty().clone(), at(raw))))
+    }
+
+    /// One of a record's members.
+    pub fn member(&self, member: &Member) -> Self {
+        Self { ty: member.ty.clone(), location: self.location.plus(member.offset), bits: member.bits }
+    }
+
+    /// One of an array's elements. The index is not checked.
+    pub fn element(&self, index: u64) -> Option<Self> {
+        let Kind::Array(element, _) = &self.ty.kind else { return None };
+        Some(Self::new(element.clone(), self.location.plus(index.wrapping_mul(element.size))))
+    }
+
+    /// Why the whole value is nowhere, if it is.
+    fn missing(&self) -> Option<&Unavailable> {
+        match &self.location.0.first()?.slot {
+            Slot::Missing(why) if self.location.0.iter().all(|piece| matches!(piece.slot, Slot::Missing(_))) => {
+                Some(why)
+            }
+            _ => None,
+        }
+    }
+
+    /// What can be opened under it. A pointer to a record opens as the record.
+    pub fn parts(&self, thread: &dyn Thread) -> Parts {
+        let is_aggregate = |value: &Self| matches!(value.ty.kind, Kind::Record(_) | Kind::Array(..));
+        match &self.ty.kind {
+            _ if self.missing().is_some() => Parts::None,
+            Kind::Record(members) if !members.is_empty() => {
+                let name =
+                    |member: &Member| if member.name.is_empty() { member.ty.name.clone() } else { member.name.clone() };
+                Parts::Named(members.iter().map(|member| (name(member), self.member(member))).collect())
+            }
+            Kind::Array(_, Some(length)) => Parts::Indexed(self.clone(), *length),
+            Kind::Pointer(_) | Kind::Reference(_) => match self.target(thread) {
+                Some(Ok(target)) if target.is_null() || matches!(target.ty.kind, Kind::Opaque) => Parts::None,
+                Some(Ok(target)) if is_aggregate(&target) => target.parts(thread),
+                Some(Ok(target))
+                    if matches!(self.ty.kind, Kind::Pointer(_)) || matches!(target.ty.kind, Kind::Pointer(_)) =>
+                {
+                    Parts::Named(vec![("*".into(), target)])
+                }
+                _ => Parts::None,
+            },
+            _ => Parts::None,
+        }
+    }
+
+    fn is_null(&self) -> bool {
+        self.location.address() == Some(Address { space: crate::ids::Space::Generic, offset: 0 })
+    }
+}
+
+fn unsigned_int() -> Arc<Type> {
+    Type::scalar("unsigned int", 4, Scalar::Integer { signed: false, character: false })
+}

@@ -1,2 +1,61 @@
-//! x
-fn main() {}
+//! The `cudap` command.
+
+mod adapter;
+mod demo;
+mod doctor;
+mod framing;
+mod protocol;
+mod server;
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// A CUDA debugger for any editor that speaks the Debug Adapter Protocol.
+#[derive(Parser)]
+#[command(version, after_help = "With no command, cudap serves DAP unless its input is a terminal.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the Debug Adapter Protocol on standard input and output
+    Dap,
+    /// Show a whole debug run: live with a GPU and nvcc, or else on a real core dump
+    Demo,
+    /// Check whether this machine can debug CUDA, and say what to change
+    Doctor,
+}
+
+/// Logs go to standard error, at the level that `CUDAP_LOG` names.
+fn start_logging() {
+    let level =
+        std::env::var("CUDAP_LOG").ok().and_then(|level| level.trim().parse().ok()).unwrap_or(tracing::Level::WARN);
+    let timer = tracing_subscriber::fmt::time::uptime();
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_timer(timer)
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .init();
+}
+
+fn main() -> ExitCode {
+    let command = Arguments::parse().command;
+    start_logging();
+    let outcome = match command {
+        None if std::io::stdin().is_terminal() => Arguments::command().print_help().map(|()| ExitCode::SUCCESS),
+        None | Some(Command::Dap) => server::serve_stdio().map(|()| ExitCode::SUCCESS),
+        Some(Command::Demo) => demo::run().map(|()| ExitCode::SUCCESS),
+        Some(Command::Doctor) => doctor::run(),
+    };
+    outcome.unwrap_or_else(|error| {
+        if error.kind() != std::io::ErrorKind::BrokenPipe {
+            eprintln!("cudap: {}", cudap_debugger::text::printable(&error.to_string()));
+        }
+        ExitCode::from(2)
+    })
+}

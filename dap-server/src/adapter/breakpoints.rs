@@ -1,0 +1,83 @@
+//! Requests that set breakpoints.
+
+use cudap_debugger::breakpoints::{Group, Outlook, Request, Status};
+use cudap_debugger::symbols::names::Pattern;
+
+use super::{Adapter, Error};
+use crate::protocol::arguments::{self, Ignored, SetFunctionBreakpointsArguments, SourceBreakpoint};
+use crate::protocol::events::Category;
+use crate::protocol::{responses, types};
+
+/// The most breakpoints in one file, or on functions.
+const MAX_BREAKPOINTS: usize = 10_000;
+
+impl Adapter {
+    pub(super) fn set_breakpoints(
+        &mut self,
+        arguments: arguments::SetBreakpoints,
+    ) -> Result<responses::Breakpoints, Error> {
+        let path = arguments.source.path.or(arguments.source.name);
+        let path = path
+            .ok_or_else(|| Error::NotPossible("A breakpoint's source needs a `path`. Save the file first.".into()))?;
+        let path = self.client.path_in(&path);
+        let lines =
+            arguments.lines.unwrap_or_default().into_iter().map(|line| SourceBreakpoint { line, ..Default::default() });
+        let wanted = arguments.breakpoints.unwrap_or_else(|| lines.collect());
+        self.warn_of_conditions(
+            wanted.iter().flat_map(|wanted| [&wanted.condition, &wanted.hit_condition, &wanted.log_message]),
+        );
+        let requests =
+            wanted.iter().map(|wanted| Request::Line { path: path.clone(), line: self.client.line_in(wanted.line) });
+        self.replace(&Group::File(path.clone()), requests.collect())
+    }
+
+    pub(super) fn set_function_breakpoints(
+        &mut self,
+        arguments: SetFunctionBreakpointsArguments,
+    ) -> Result<responses::Breakpoints, Error> {
+        self.warn_of_conditions(
+            arguments.breakpoints.iter().flat_map(|wanted| [&wanted.condition, &wanted.hit_condition]),
+        );
+        let requests = arguments.breakpoints.iter().map(|wanted| Request::Function(Pattern::new(&wanted.name)));
+        self.replace(&Group::Functions, requests.collect())
+    }
+
+    /// cudap has no filters, since every GPU exception stops; but some clients send this regardless.
+    pub(super) fn set_exception_breakpoints(&mut self, _: Ignored) -> Result<responses::Breakpoints, Error> {
+        Ok(responses::Breakpoints { breakpoints: Vec::new() })
+    }
+
+    fn warn_of_conditions<'a>(&self, mut extras: impl Iterator<Item = &'a Option<String>>) {
+        if extras.any(|extra| extra.as_ref().is_some_and(|text| !text.trim().is_empty())) {
+            self.client.say(
+                Category::Important,
+                "cudap has no conditions, hit counts or log points: these breakpoints stop every time.",
+            );
+        }
+    }
+
+    fn replace(&mut self, group: &Group, requests: Vec<Request>) -> Result<responses::Breakpoints, Error> {
+        if requests.len() > MAX_BREAKPOINTS {
+            return Err(Error::NotPossible(format!(
+                "That is more than the limit of {MAX_BREAKPOINTS} breakpoints. Set fewer."
+            )));
+        }
+        let statuses = self.debugger.set_breakpoints(group, requests, &self.job);
+        Ok(responses::Breakpoints { breakpoints: statuses.into_iter().map(|status| self.breakpoint(status)).collect() })
+    }
+
+    pub(super) fn breakpoint(&self, status: Status) -> types::Breakpoint {
+        types::Breakpoint {
+            id: status.id.0,
+            verified: status.outlook == Outlook::Bound,
+            message: status.message,
+            source: status.position.as_ref().map(|(path, _)| self.client.source(path)),
+            line: status.position.map(|(_, line)| self.client.line_out(line)),
+            reason: match status.outlook {
+                Outlook::Bound => None,
+                Outlook::Pending => Some("pending"),
+                Outlook::Failed => Some("failed"),
+            },
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The arguments of `launch` and `attach`, which users write by hand.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use cudap_debugger::breakpoints::SourceMap;
+use cudap_debugger::target::host::Command;
+use serde_json::{Map, Value};
+
+use super::Error;
+
+/// Keys that editors put in for their own use.
+const EDITORS_OWN: &[&str] = &[
+    "type",
+    "request",
+    "name",
+    "presentation",
+    "preLaunchTask",
+    "postDebugTask",
+    "internalConsoleOptions",
+    "debugServer",
+    "serverReadyAction",
+    "suppressMultipleSessionWarning",
+    "linux",
+    "osx",
+    "windows",
+];
+
+/// What to debug.
+pub enum Subject {
+    Program(Command),
+    Dump(PathBuf),
+}
+
+pub struct Configuration {
+    pub subject: Subject,
+    pub stop_on_entry: bool,
+    pub no_debug: bool,
+    pub sources: SourceMap,
+    /// Keys that have no effect.
+    pub ignored: Vec<String>,
+}
+
+/// The keys that have not been read yet.
+struct Keys(Map<String, Value>);
+
+fn wrong(key: &str, expected: &str) -> Error {
+    Error::Configuration(format!("`{key}` must be {expected}."))
+}
+
+/// People leave the quotes off numbers and booleans.
+fn word(value: Value) -> Option<OsString> {
+    match value {
+        Value::String(text) => Some(text.into()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string().into()),
+        _ => None,
+    }
+}
+
+fn expand_home(path: &str) -> PathBuf {
+    let below_home = path.strip_prefix("~/").or((path == "~").then_some(""));
+    below_home.and_then(|rest| Some(std::env::home_dir()?.join(rest))).unwrap_or_else(|| path.into())
+}
+
+impl Keys {
+    fn take(&mut self, key: &str) -> Option<Value> {
+        self.0.remove(key).filter(|value| !value.is_null())
+    }
+
+    fn path(&mut self, key: &str) -> Result<Option<PathBuf>, Error> {
+        match self.take(key) {
+            Some(Value::String(path)) => Ok((!path.is_empty()).then(|| expand_home(&path))),
+            Some(_) => Err(wrong(key, "a path, as a string")),
+            None => Ok(None),
+        }
+    }
+
+    fn flag(&mut self, key: &str) -> Result<bool, Error> {
+        self.take(key)
+            .map_or(Ok(false), |value| value.as_bool().ok_or_else(|| wrong(key, "true or false, without quotes")))
+    }
+
+    fn object(&mut self, key: &str, expected: &str) -> Result<Map<String, Value>, Error> {
+        match self.take(key) {
+            Some(Value::Object(entries)) => Ok(entries),
+            // Lua cannot tell an empty table from an empty list.
+            Some(Value::Array(items)) if items.is_empty() => Ok(Map::new()),
+            Some(_) => Err(wrong(key, expected)),
+            None => Ok(Map::new()),
+        }
+    }
+
+    fn args(&mut self) -> Result<Vec<OsString>, Error> {
+        let words = match self.take("args") {
+            Some(Value::Array(items)) => items.into_iter().map(word).collect(),
+            Some(Value::String(line)) => {
+                shlex::split(&line).map(|words| words.into_iter().map(OsString::from).collect())
+            }
+            Some(Value::Object(entries)) if entries.is_empty() => Some(Vec::new()),
+            Some(_) => None,
+            None => Some(Vec::new()),
+        };
+        words.ok_or_else(|| wrong("args", "a list of strings, or one string in which every quote is closed"))
+    }
+
+    fn env(&mut self) -> Result<Vec<(OsString, Option<OsString>)>, Error> {
+        let expected = r#"an object such as {"NAME": "value"}"#;
+        let entry = |(name, value): (String, Value)| match value {
+            Value::Null => Ok((name.into(), None)),
+            value => Ok((name.into(), Some(word(value).ok_or_else(|| wrong("env", expected))?))),
+        };
+        self.object("env", expected)?.into_iter().map(entry).collect()
+    }
+
+    fn sources(&mut self) -> Result<SourceMap, Error> {
+        let expected = r#"an object such as {"/build/path": "/local/path"}"#;
+        let entry = |(built, local): (String, Value)| {
+            let local = expand_home(local.as_str().ok_or_else(|| wrong("sourceMap", expected))?);
+            Ok((built.into(), std::path::absolute(&local).unwrap_or(local)))
+        };
+        self.object("sourceMap", expected)?.into_iter().map(entry).collect::<Result<Vec<_>, _>>().map(SourceMap::new)
+    }
+}
+
+impl Configuration {
+    pub fn read(arguments: Map<String, Value>) -> Result<Self, Error> {
+        let mut keys = Keys(arguments);
+        let (core, program, cwd) = (keys.path("core")?, keys.path("program")?, keys.path("cwd")?);
+        let (args, env, sources) = (keys.args()?, keys.env()?, keys.sources()?);
+        let (stop_on_entry, no_debug) = (keys.flag("stopOnEntry")?, keys.flag("noDebug")?);
+        let subject = match (core, program) {
+            (Some(core), _) => Subject::Dump(cwd.unwrap_or_default().join(core)),
+            (None, Some(program)) => Subject::Program(Command { program, args, cwd, env }),
+            (None, None) => {
+                return Err(Error::Configuration(
+                    "Set `program` to the executable to debug, or `core` to a GPU core dump.".into(),
+                ));
+            }
+        };
+        let is_ignored = |(key, value): &(String, Value)| {
+            !(key.starts_with("__") || EDITORS_OWN.contains(&&**key) || key == "console" && value == "internalConsole")
+        };
+        let ignored = keys.0.into_iter().filter(is_ignored).map(|(key, _)| key).collect();
+        Ok(Self { subject, stop_on_entry, no_debug, sources, ignored })
+    }
+}

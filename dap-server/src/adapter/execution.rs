@@ -1,0 +1,111 @@
+//! Requests that run and stop the program, and the events that follow from them.
+
+use cudap_debugger::control::{self, Reason, StepKind, Stop};
+use cudap_debugger::target::host::Stream;
+use dap::types::SteppingGranularity;
+
+use super::stack::{FOCUS, Who};
+use super::{Adapter, Error, Job};
+use crate::protocol::arguments::{CancelArguments, ContinueArguments, Ignored, NextArguments};
+use crate::protocol::events::Category;
+use crate::protocol::{Event, responses};
+
+impl Adapter {
+    pub(super) fn resume(&mut self, _: ContinueArguments) -> Result<responses::Continue, Error> {
+        self.debugger.resume()?;
+        self.view.expire();
+        Ok(responses::Continue { all_threads_continued: true })
+    }
+
+    pub(super) fn pause(&mut self, _: Ignored) -> Result<(), Error> {
+        Ok(self.debugger.pause()?)
+    }
+
+    /// `stepIn` and `stepOut` take the same arguments as `next`, as far as cudap uses them.
+    pub(super) fn step(&mut self, kind: StepKind, arguments: NextArguments) -> Result<(), Error> {
+        let Who::Gpu(thread) = self.who(arguments.thread_id)? else {
+            return Err(Error::Configuration(
+                "cudap steps GPU threads only. Pick one, or continue to a breakpoint in a kernel.".into(),
+            ));
+        };
+        self.debugger.set_focus(thread);
+        self.debugger.step(kind, matches!(arguments.granularity, Some(SteppingGranularity::Instruction)))?;
+        self.view.expire();
+        self.step = Some(Job::new(&self.client, &self.cancellations, None));
+        Ok(())
+    }
+
+    /// Work that is being done sees a `cancel` before its turn. That leaves a step, for which it means a pause.
+    pub(super) fn cancel(&mut self, arguments: CancelArguments) -> Result<(), Error> {
+        self.cancellations.forget(&arguments);
+        if self.step.as_ref().zip(arguments.progress_id).is_some_and(|(step, id)| step.has_bar(&id)) {
+            self.debugger.pause()?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn advance(&mut self) {
+        self.debugger.advance(&self.job);
+        if let Some((bar, (thread, lasted))) = self.step.as_ref().zip(self.debugger.step_under_way()) {
+            bar.show(&format!("Stepping {thread}"), Some(format!("{} s; pause to stop", lasted.as_secs())), None);
+        }
+    }
+
+    pub(super) fn forward_events(&mut self) {
+        self.step.take_if(|_| self.debugger.step_under_way().is_none());
+        while let Some(event) = self.debugger.next_event() {
+            match event {
+                control::Event::Stopped(stop) => self.report_stop(stop),
+                control::Event::Output(Stream::Stdout, output) => {
+                    self.client.event(Event::Output { category: Category::Stdout, output })
+                }
+                control::Event::Output(Stream::Stderr, output) => {
+                    self.client.event(Event::Output { category: Category::Stderr, output })
+                }
+                control::Event::Note(text) => self.client.say(Category::Console, &text),
+                control::Event::Warning(text) => self.client.say(Category::Important, &text),
+                control::Event::Breakpoint(status) => {
+                    self.client.event(Event::Breakpoint { reason: "changed", breakpoint: self.breakpoint(status) })
+                }
+                control::Event::Exited(exit_code) => {
+                    self.view.expire();
+                    self.setup.terminated = true;
+                    self.client.event(Event::Exited { exit_code });
+                    self.client.event(Event::Terminated {});
+                }
+            }
+        }
+    }
+
+    fn report_stop(&mut self, stop: Stop) {
+        self.view.expire();
+        let (reason, hit_breakpoint_ids) = match &stop.reason {
+            Reason::Entry => ("entry", Vec::new()),
+            Reason::Breakpoint(ids) => {
+                let on_function = |id| {
+                    matches!(
+                        self.debugger.breakpoints().request(id),
+                        Some(cudap_debugger::breakpoints::Request::Function(_))
+                    )
+                };
+                let reason = if ids.iter().copied().all(on_function) { "function breakpoint" } else { "breakpoint" };
+                (reason, ids.iter().map(|id| id.0).collect())
+            }
+            Reason::Step => ("step", Vec::new()),
+            Reason::Pause | Reason::Dump => ("pause", Vec::new()),
+            Reason::Fault(_) => ("exception", Vec::new()),
+        };
+        let text = matches!(stop.reason, Reason::Fault(_)).then(|| stop.description.clone());
+        // Most clients show a stop's description nowhere but in a tooltip.
+        text.iter().for_each(|text| self.client.say(Category::Console, text));
+        let thread_id = self.debugger.pid().filter(|_| !self.has_focus_entry()).map_or(FOCUS, |pid| pid.0.into());
+        self.client.event(Event::Stopped {
+            reason,
+            description: stop.description,
+            thread_id,
+            all_threads_stopped: true,
+            text,
+            hit_breakpoint_ids,
+        });
+    }
+}

@@ -1,0 +1,32 @@
+//! The numbers by which a client refers to frames, variables and groups of threads.
+
+/// Numbers for what is valid at one stop. None is used again, so a stale one is refused and not mistaken.
+pub struct Handles<T> {
+    first: i64,
+    items: Vec<T>,
+    lowest: i64,
+}
+
+impl<T> Handles<T> {
+    pub fn starting_at(lowest: i64) -> Self {
+        Self { first: lowest, items: Vec::new(), lowest }
+    }
+
+    pub fn add(&mut self, item: T) -> i64 {
+        self.items.push(item);
+        self.first + self.items.len() as i64 - 1
+    }
+
+    pub fn get(&self, id: i64) -> Option<&T> {
+        self.items.get(usize::try_from(id.checked_sub(self.first)?).ok()?)
+    }
+
+    pub fn expire(&mut self) {
+        self.first += self.items.len() as i64;
+        self.items.clear();
+        // The protocol's numbers have 31 bits.
+        if self.first > 1 << 30 {
+            self.first = self.lowest;
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! From `initialize` to `disconnect`.
+
+use serde_json::{Map, Value};
+
+use super::configuration::{Configuration, Subject};
+use super::{Adapter, Error};
+use crate::protocol::arguments::{self, Ignored};
+use crate::protocol::events::Category;
+use crate::protocol::{Event, responses};
+
+/// How far the opening exchange has come. Clients send `launch` and `configurationDone` in either order.
+#[derive(Default)]
+pub struct Setup {
+    pub initialized: bool,
+    configured: bool,
+    /// Once launched: whether to stop before the first instruction.
+    stop_on_entry: Option<bool>,
+    pub terminated: bool,
+    asked_to_end: bool,
+}
+
+impl Adapter {
+    pub(super) fn initialize(&mut self, arguments: arguments::Initialize) -> Result<responses::Capabilities, Error> {
+        if std::mem::replace(&mut self.setup.initialized, true) {
+            return Err(Error::Repeated("initialize"));
+        }
+        self.client.introduce(&arguments);
+        self.after_response.push(Event::Initialized);
+        Ok(responses::Capabilities {
+            supports_configuration_done_request: true,
+            supports_function_breakpoints: true,
+            supports_exception_info_request: true,
+            supports_terminate_request: true,
+            supports_cancel_request: true,
+            supports_delayed_stack_trace_loading: true,
+            supports_value_formatting_options: true,
+            supports_stepping_granularity: true,
+        })
+    }
+
+    pub(super) fn launch(&mut self, arguments: Map<String, Value>) -> Result<(), Error> {
+        let Configuration { subject, stop_on_entry, no_debug, sources, ignored } = Configuration::read(arguments)?;
+        match subject {
+            Subject::Dump(path) => self.debugger.open(&path, sources, &self.job)?,
+            Subject::Program(command) => {
+                self.debugger.launch(&command, !no_debug, sources, &self.job)?;
+                self.after_response.extend(self.debugger.pid().map(|pid| Event::Process {
+                    name: command.program.to_string_lossy().into(),
+                    system_process_id: pid.0,
+                    is_local_process: true,
+                    start_method: "launch",
+                }));
+            }
+        }
+        if !ignored.is_empty() {
+            self.client
+                .say(Category::Console, &format!("These settings have no effect in cudap: {}.", ignored.join(", ")));
+        }
+        self.setup.stop_on_entry = Some(stop_on_entry && !no_debug);
+        self.start_when_ready()
+    }
+
+    pub(super) fn attach(&mut self, arguments: Map<String, Value>) -> Result<(), Error> {
+        if arguments.get("core").is_none_or(|core| core.is_null() || core == "") {
+            return Err(Error::Configuration(
+                "cudap cannot attach to a running process. Use `launch`, or set `core` to a GPU core dump.".into(),
+            ));
+        }
+        self.launch(arguments)
+    }
+
+    pub(super) fn configuration_done(&mut self, _: Ignored) -> Result<(), Error> {
+        if std::mem::replace(&mut self.setup.configured, true) {
+            return Err(Error::Repeated("configurationDone"));
+        }
+        self.start_when_ready()
+    }
+
+    fn start_when_ready(&mut self) -> Result<(), Error> {
+        match self.setup.stop_on_entry.filter(|_| self.setup.configured) {
+            Some(stop_on_entry) => Ok(self.debugger.start(stop_on_entry)?),
+            None => Ok(()),
+        }
+    }
+
+    /// The first request lets a running program end in its own way; a second does not.
+    pub(super) fn terminate(&mut self, _: Ignored) -> Result<(), Error> {
+        match std::mem::replace(&mut self.setup.asked_to_end, true) {
+            false => self.debugger.terminate(),
+            true => self.debugger.kill(),
+        }
+        if self.debugger.pid().is_none() && !std::mem::replace(&mut self.setup.terminated, true) {
+            self.after_response.push(Event::Terminated {});
+        }
+        Ok(())
+    }
+
+    pub(super) fn disconnect(&mut self, _: Ignored) -> Result<(), Error> {
+        self.debugger.kill();
+        self.forward_events();
+        Ok(())
+    }
+}

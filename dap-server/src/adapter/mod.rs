@@ -1,0 +1,161 @@
+//! The engine thread: it turns requests into calls on the debugger, and the debugger's events into DAP's.
+
+mod breakpoints;
+mod client;
+mod configuration;
+mod error;
+mod execution;
+mod handles;
+mod lifecycle;
+mod progress;
+mod scopes;
+mod stack;
+mod variables;
+
+use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use cudap_debugger::control::{Debugger, StepKind};
+use nix::sys::eventfd::EventFd;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::mpsc::{self, error::TryRecvError};
+
+pub use progress::Cancellations;
+
+use crate::protocol::events::Category;
+use crate::protocol::{Event, Outgoing, Request, Response, responses, types};
+use client::Client;
+use error::Error;
+use progress::Job;
+
+/// A request, or why some input could not be read as one.
+pub type Incoming = Result<Request, String>;
+
+/// The engine's side of the way in.
+pub struct Inbox {
+    pub queue: mpsc::Receiver<Incoming>,
+    /// Rung after each message is queued, since the engine sleeps in `poll`.
+    pub bell: Arc<EventFd>,
+    pub cancellations: Arc<Cancellations>,
+}
+
+struct Adapter {
+    client: Client,
+    cancellations: Arc<Cancellations>,
+    debugger: Debugger,
+    setup: lifecycle::Setup,
+    view: stack::View,
+    /// The request being served, as work that can be cancelled.
+    job: Job,
+    /// The same for a step that is under way.
+    step: Option<Job>,
+    /// Events that have to wait until the present request has been answered.
+    after_response: Vec<Event>,
+}
+
+/// Serves requests until there can be no more, and then ends the program.
+pub fn run(mut inbox: Inbox, outgoing: mpsc::Sender<Outgoing>) {
+    let client = Client::new(outgoing);
+    let mut adapter = Adapter {
+        job: Job::new(&client, &inbox.cancellations, None),
+        client,
+        cancellations: inbox.cancellations.clone(),
+        debugger: Debugger::default(),
+        setup: Default::default(),
+        view: Default::default(),
+        step: None,
+        after_response: Vec::new(),
+    };
+    loop {
+        let _ = inbox.bell.read();
+        // Only what is queued now, so that a flood of requests cannot keep the program waiting.
+        for _ in 0..=inbox.queue.len() {
+            match inbox.queue.try_recv() {
+                Ok(Ok(request)) => adapter.serve(request),
+                Ok(Err(problem)) => adapter.client.say(Category::Important, &problem),
+                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Disconnected) => return adapter.debugger.kill(),
+            }
+        }
+        if let Err(bug) = adapter.guarded(None, Adapter::advance) {
+            adapter.client.say(Category::Important, &bug.to_string());
+            adapter.debugger.kill();
+        }
+        adapter.forward_events();
+        if inbox.queue.is_empty() && !inbox.queue.is_closed() {
+            adapter.debugger.wait(inbox.bell.as_fd());
+        }
+    }
+}
+
+impl Adapter {
+    /// Runs a piece of work as a job of its own. A bug in it costs that work, and not the user's whole run.
+    fn guarded<T>(&mut self, request: Option<i64>, work: impl FnOnce(&mut Self) -> T) -> Result<T, Error> {
+        self.job = Job::new(&self.client, &self.cancellations, request);
+        let outcome = catch_unwind(AssertUnwindSafe(|| work(self)));
+        self.job = Job::new(&self.client, &self.cancellations, None);
+        outcome.map_err(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Error::Bug(text.unwrap_or("a panic").into())
+        })
+    }
+
+    fn serve(&mut self, request: Request) {
+        tracing::debug!("request {} {}", request.seq, request.command);
+        let (request_seq, command) = (request.seq, request.command.clone());
+        let response = match self.guarded(Some(request_seq), |adapter| adapter.dispatch(request)).flatten() {
+            Ok(body) => Response { request_seq, command, success: true, message: None, body },
+            Err(error) => {
+                let details =
+                    types::ErrorMessage { id: error.id(), format: error.to_string(), show_user: error.is_for_user() };
+                let body = serde_json::to_value(responses::Error { error: details }).unwrap_or_default();
+                Response { request_seq, command, success: false, message: Some(error.to_string()), body }
+            }
+        };
+        self.client.send(Outgoing::Response(response));
+        self.after_response.drain(..).for_each(|event| self.client.event(event));
+        self.forward_events();
+    }
+
+    fn dispatch(&mut self, request: Request) -> Result<Value, Error> {
+        match &*request.command {
+            _ if self.cancellations.has_request(request.seq) && request.command != "cancel" => Err(Error::Cancelled),
+            "initialize" => self.call(request, Self::initialize),
+            "disconnect" => self.call(request, Self::disconnect),
+            _ if !self.setup.initialized => Err(Error::NotInitialized),
+            "launch" => self.call(request, Self::launch),
+            "attach" => self.call(request, Self::attach),
+            "configurationDone" => self.call(request, Self::configuration_done),
+            "terminate" => self.call(request, Self::terminate),
+            "cancel" => self.call(request, Self::cancel),
+            "setBreakpoints" => self.call(request, Self::set_breakpoints),
+            "setFunctionBreakpoints" => self.call(request, Self::set_function_breakpoints),
+            "setExceptionBreakpoints" => self.call(request, Self::set_exception_breakpoints),
+            "continue" => self.call(request, Self::resume),
+            "pause" => self.call(request, Self::pause),
+            "next" => self.call(request, |adapter, arguments| adapter.step(StepKind::Over, arguments)),
+            "stepIn" => self.call(request, |adapter, arguments| adapter.step(StepKind::Into, arguments)),
+            "stepOut" => self.call(request, |adapter, arguments| adapter.step(StepKind::Out, arguments)),
+            "threads" => self.call(request, Self::threads),
+            "stackTrace" => self.call(request, Self::stack_trace),
+            "exceptionInfo" => self.call(request, Self::exception_info),
+            "source" => self.call(request, Self::source),
+            "scopes" => self.call(request, Self::scopes),
+            "variables" => self.call(request, Self::variables),
+            _ => Err(Error::UnknownRequest(request.command.chars().take(80).collect())),
+        }
+    }
+
+    fn call<A: DeserializeOwned, R: Serialize>(
+        &mut self,
+        request: Request,
+        handler: impl FnOnce(&mut Self, A) -> Result<R, Error>,
+    ) -> Result<Value, Error> {
+        let arguments =
+            serde_json::from_value(request.arguments).map_err(|error| Error::BadArguments(request.command, error))?;
+        serde_json::to_value(handler(self, arguments)?).map_err(|error| Error::Bug(error.to_string()))
+    }
+}

@@ -1,0 +1,201 @@
+//! Threads and their stacks.
+//!
+//! A GPU has too many threads to list. The list has the focused one, then one entry for each group of threads that
+//! are at the same place, then the host's threads.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::rc::Rc;
+
+use cudap_debugger::control::{self, Cause, Frame, Reason};
+use cudap_debugger::ids::HostThreadId;
+use cudap_debugger::target::GpuThread;
+use cudap_debugger::text::{counted, grouped};
+
+use super::handles::Handles;
+use super::variables::Container;
+use super::{Adapter, Error};
+use crate::protocol::arguments::{self, ExceptionInfoArguments, Ignored};
+use crate::protocol::{responses, types};
+
+/// The id of the focused GPU thread, whichever that is. No launched program has a thread with this id.
+pub const FOCUS: i64 = 1;
+/// Groups are numbered from here, above every id that Linux gives a thread.
+const FIRST_GROUP: i64 = 1 << 23;
+/// The most groups that are listed. The rest share one last entry.
+const MAX_GROUPS: usize = 32;
+
+/// Whom a thread id stands for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Who {
+    Gpu(GpuThread),
+    /// The GPU, where it has no thread left to show.
+    Nobody,
+    Host(HostThreadId),
+}
+
+/// What a frame id stands for.
+#[derive(Clone)]
+pub struct FrameRef {
+    pub who: Who,
+    /// The whole stack, and this frame's place in it. A host thread's is empty.
+    pub stack: Rc<[Frame]>,
+    pub index: usize,
+}
+
+/// What the client has been shown at this stop.
+pub struct View {
+    groups: Handles<GpuThread>,
+    listed: Option<Vec<(i64, String)>>,
+    /// Each stack that was asked for, and the id of its first frame.
+    stacks: HashMap<Who, (Rc<[Frame]>, i64)>,
+    frames: Handles<FrameRef>,
+    pub containers: Handles<Container>,
+}
+
+impl Default for View {
+    fn default() -> Self {
+        let (frames, containers) = (Handles::starting_at(1), Handles::starting_at(1));
+        Self { groups: Handles::starting_at(FIRST_GROUP), listed: None, stacks: HashMap::new(), frames, containers }
+    }
+}
+
+impl View {
+    pub fn expire(&mut self) {
+        self.groups.expire();
+        self.frames.expire();
+        self.containers.expire();
+        self.stacks.clear();
+        self.listed = None;
+    }
+}
+
+impl Adapter {
+    /// Whether the list starts with the GPU's entry.
+    pub(super) fn has_focus_entry(&self) -> bool {
+        let about_gpu = self.debugger.stop().is_ok_and(|stop| matches!(stop.reason, Reason::Fault(_) | Reason::Dump));
+        about_gpu || self.debugger.focus().is_some()
+    }
+
+    pub(super) fn who(&self, id: i64) -> Result<Who, Error> {
+        self.debugger.stop()?;
+        let focus = || self.debugger.focus().map_or(Who::Nobody, |focus| Who::Gpu(focus.thread));
+        let host = || self.debugger.host_threads().into_iter().find(|(thread, _)| i64::from(thread.0) == id);
+        let found =
+            (id == FOCUS && self.has_focus_entry()).then(focus).or(self.view.groups.get(id).copied().map(Who::Gpu));
+        found.or_else(|| host().map(|(thread, _)| Who::Host(thread))).ok_or(Error::Stale("thread", id, "threads"))
+    }
+
+    pub(super) fn frame(&self, id: i64) -> Result<FrameRef, Error> {
+        self.debugger.stop()?;
+        self.view.frames.get(id).cloned().ok_or(Error::Stale("frame", id, "stackTrace"))
+    }
+
+    pub(super) fn threads(&mut self, _: Ignored) -> Result<responses::Threads, Error> {
+        let mut threads = Vec::new();
+        if self.has_focus_entry() {
+            threads.push((
+                FOCUS,
+                self.debugger.focus().map_or("GPU (no thread is left)".into(), |focus| format!("GPU {}", focus.thread)),
+            ));
+        }
+        if let Ok(gpu) = self.debugger.gpu() {
+            threads.extend_from_slice(self.view.listed.get_or_insert_with(|| {
+                let mut groups = control::groups(gpu);
+                let rest = groups.split_off(if groups.len() > MAX_GROUPS { MAX_GROUPS - 1 } else { groups.len() });
+                let listed =
+                    groups.iter().map(|group| (group.first, format!("{} ×{}", group.position, grouped(group.count))));
+                let total = grouped(rest.iter().map(|group| group.count).sum());
+                let others = rest
+                    .first()
+                    .map(|group| (group.first, format!("{} ×{total}", counted(rest.len() as u64, "other place"))));
+                listed.chain(others).map(|(first, name)| (self.view.groups.add(first), name)).collect()
+            }));
+        }
+        threads.extend(
+            self.debugger.host_threads().into_iter().map(|(id, name)| (id.0.into(), format!("Host {name} ({id})"))),
+        );
+        Ok(responses::Threads { threads: threads.into_iter().map(|(id, name)| types::Thread { id, name }).collect() })
+    }
+
+    fn stack_of(&mut self, who: Who) -> Result<(Rc<[Frame]>, i64), Error> {
+        let room = match self.view.stacks.entry(who) {
+            Entry::Occupied(known) => return Ok(known.get().clone()),
+            Entry::Vacant(room) => room,
+        };
+        let stack: Rc<[Frame]> = match who {
+            Who::Gpu(thread) => self.debugger.stack(thread)?.into(),
+            Who::Nobody => self.debugger.lost_frames().into(),
+            Who::Host(_) => [].into(),
+        };
+        let first = self.view.frames.add(FrameRef { who, stack: stack.clone(), index: 0 });
+        (1..stack.len()).for_each(|index| _ = self.view.frames.add(FrameRef { who, stack: stack.clone(), index }));
+        Ok(room.insert((stack, first)).clone())
+    }
+
+    pub(super) fn stack_trace(&mut self, arguments: arguments::StackTrace) -> Result<responses::StackTrace, Error> {
+        let who = self.who(arguments.thread_id)?;
+        let (stack, first) = self.stack_of(who)?;
+        let bare = |id, name, pc: u64| types::StackFrame {
+            id,
+            name,
+            source: None,
+            line: 0,
+            column: 0,
+            instruction_pointer_reference: format!("{pc:#x}"),
+            presentation_hint: Some("subtle"),
+        };
+        let host = if let Who::Host(thread) = who { Some(self.debugger.host_position(thread)?) } else { None };
+        let total_frames = stack.len() + host.iter().count();
+        let frames = (first..).zip(&*stack).map(|(id, frame)| match &frame.source {
+            None => bare(id, frame.name.clone(), frame.pc.0),
+            Some(source) => types::StackFrame {
+                source: Some(self.client.source(&self.debugger.breakpoints().sources().local(&source.file.path))),
+                line: self.client.line_out(source.line),
+                column: self.client.first_column,
+                presentation_hint: None,
+                ..bare(id, frame.name.clone(), frame.pc.0)
+            },
+        });
+        let frames =
+            frames.chain(host.map(|(pc, name)| bare(first, name, pc.0))).skip(arguments.start_frame.unwrap_or(0));
+        let wanted = arguments.levels.filter(|levels| *levels > 0).unwrap_or(usize::MAX);
+        Ok(responses::StackTrace { stack_frames: frames.take(wanted).collect(), total_frames })
+    }
+
+    pub(super) fn exception_info(
+        &mut self,
+        arguments: ExceptionInfoArguments,
+    ) -> Result<responses::ExceptionInfo, Error> {
+        self.who(arguments.thread_id)?;
+        let stop = self.debugger.stop()?.clone();
+        let Reason::Fault(fault) = stop.reason else {
+            return Err(Error::NotPossible("The program did not stop on an exception.".into()));
+        };
+        let line = |frame: &Frame| match &frame.source {
+            Some(source) => format!("{} at {}:{}\n", frame.name, source.file.path.display(), source.line),
+            None => format!("{} at {}\n", frame.name, frame.pc),
+        };
+        let stack_trace =
+            self.stack_of(fault.thread.map_or(Who::Nobody, Who::Gpu))?.0.iter().take(64).map(line).collect();
+        let type_name = match fault.cause {
+            Cause::Exception(exception) => exception.to_string(),
+            Cause::Trap => "BPT.TRAP".into(),
+        };
+        let details = responses::ExceptionDetails { message: stop.description.clone(), type_name, stack_trace };
+        Ok(responses::ExceptionInfo {
+            exception_id: fault.cause.kind(),
+            description: stop.description,
+            break_mode: "always",
+            details,
+        })
+    }
+
+    /// A client asks for a source's text when it cannot open the path itself.
+    pub(super) fn source(&mut self, arguments: arguments::SourceContent) -> Result<(), Error> {
+        let path = arguments.source.and_then(|source| source.path).unwrap_or_else(|| "The source".into());
+        Err(Error::NotPossible(format!(
+            "{path} is not on this machine. Tell cudap where it is with `sourceMap`, as in {{\"/build/path\": \"/local/path\"}}."
+        )))
+    }
+}

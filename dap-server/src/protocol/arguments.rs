@@ -1,0 +1,55 @@
+//! The arguments of requests.
+
+pub use dap::requests::{
+    CancelArguments, ContinueArguments, ExceptionInfoArguments, NextArguments, ScopesArguments,
+    SetFunctionBreakpointsArguments, VariablesArguments,
+};
+use serde::Deserialize;
+
+/// For a request whose arguments change nothing.
+pub type Ignored = serde::de::IgnoredAny;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Initialize {
+    pub lines_start_at1: Option<bool>,
+    pub columns_start_at1: Option<bool>,
+    pub path_format: Option<String>,
+    pub supports_progress_reporting: Option<bool>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Source {
+    pub path: Option<String>,
+    pub name: Option<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SourceBreakpoint {
+    pub line: u32,
+    pub condition: Option<String>,
+    pub hit_condition: Option<String>,
+    pub log_message: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct SetBreakpoints {
+    pub source: Source,
+    pub breakpoints: Option<Vec<SourceBreakpoint>>,
+    /// The older way to say `breakpoints`.
+    pub lines: Option<Vec<u32>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct StackTrace {
+    pub thread_id: i64,
+    pub start_frame: Option<usize>,
+    pub levels: Option<usize>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct SourceContent {
+    pub source: Option<Source>,
+}

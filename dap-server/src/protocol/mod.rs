@@ -1,0 +1,69 @@
+//! The messages of the Debug Adapter Protocol.
+//!
+//! Arguments use the `dap` crate's types where those keep every field. The envelope, responses and events are our
+//! own, since the crate's drop or misspell fields that clients need.
+
+pub mod arguments;
+pub mod events;
+pub mod responses;
+pub mod types;
+
+use serde::Serialize;
+use serde_json::Value;
+
+pub use events::Event;
+
+/// A request whose arguments have not been looked at yet.
+#[derive(Debug)]
+pub struct Request {
+    pub seq: i64,
+    pub command: String,
+    pub arguments: Value,
+}
+
+impl Request {
+    /// Reads a message, or says why it cannot even be answered.
+    pub fn parse(body: &[u8]) -> Result<Self, String> {
+        let mut message: Value = serde_json::from_slice(body).map_err(|error| {
+            format!(
+                "A message is not valid JSON ({error}), and was dropped. Check its Content-Length, which counts bytes."
+            )
+        })?;
+        let seq = message["seq"].as_i64().filter(|seq| (0..=i32::MAX.into()).contains(seq));
+        let seq = seq.filter(|_| message["type"].as_str().is_none_or(|kind| kind == "request"));
+        let seq = seq.ok_or(
+            "A message is not a request with a `seq`, and was dropped. Send `seq`, `type` and `command` in each.",
+        )?;
+        let command = message["command"].as_str().unwrap_or_default().into();
+        let arguments = Some(message["arguments"].take()).filter(|arguments| !arguments.is_null());
+        Ok(Self { seq, command, arguments: arguments.unwrap_or_else(|| Value::Object(Default::default())) })
+    }
+}
+
+/// The answer to a request.
+#[derive(Debug, Serialize)]
+pub struct Response {
+    pub request_seq: i64,
+    pub command: String,
+    pub success: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    #[serde(skip_serializing_if = "Value::is_null")]
+    pub body: Value,
+}
+
+/// A message that has yet to be numbered.
+#[derive(Debug, Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Outgoing {
+    Response(Response),
+    Event(Event),
+}
+
+/// A message as it is sent.
+#[derive(Debug, Serialize)]
+pub struct Message {
+    pub seq: i64,
+    #[serde(flatten)]
+    pub body: Outgoing,
+}

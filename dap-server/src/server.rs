@@ -1,0 +1,103 @@
+//! The server's threads. tokio reads and writes; one engine thread owns ptrace and the Debugger API.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use crate::adapter::{self, Cancellations, Inbox, Incoming};
+use crate::framing::{self, Decoder};
+use crate::protocol::{Message, Outgoing, Request};
+
+/// How many messages may wait in each direction before their sender is held up.
+const QUEUE: usize = 256;
+/// How long the engine gets to end by itself. After that this process exits, and the kernel kills the program.
+const GRACE: Duration = Duration::from_secs(4);
+/// Parsers and printers recurse as deep as their stated limits allow.
+const ENGINE_STACK: usize = 64 << 20;
+
+/// Serves one client on standard input and output.
+pub fn serve_stdio() -> io::Result<()> {
+    // The driver's library runs in this process, and whatever it prints must not land between two messages.
+    let output = std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?;
+    nix::unistd::dup2_stdout(io::stderr())?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(serve(tokio::io::stdin(), tokio::fs::File::from_std(output.into())));
+    // A read of standard input cannot be called off, so nothing is waited for.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(input: impl AsyncRead + Unpin, output: impl AsyncWrite + Unpin) -> io::Result<()> {
+    let ((requests, queue), (outgoing, messages)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
+    let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
+    let cancellations = Arc::new(Cancellations::default());
+    let inbox = Inbox { queue, bell: bell.clone(), cancellations: cancellations.clone() };
+    let (alive, mut engine_ended) = mpsc::channel::<()>(1);
+    let engine = std::thread::Builder::new().name("engine".into()).stack_size(ENGINE_STACK);
+    engine.spawn(move || (adapter::run(inbox, outgoing), drop(alive)))?;
+
+    let (mut terminate, mut interrupt, mut hangup) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
+    let mut writing = std::pin::pin!(write(output, messages));
+    let written = tokio::select! {
+        () = read(input, requests, &bell, &cancellations) => false,
+        () = &mut writing => true,
+        _ = terminate.recv() => false,
+        _ = interrupt.recv() => false,
+        _ = hangup.recv() => false,
+    };
+    // The engine finds its queue closed, and ends the program.
+    bell.write(1)?;
+    let rest = async {
+        if !written {
+            writing.await;
+        }
+        engine_ended.recv().await
+    };
+    if tokio::time::timeout(GRACE, rest).await.is_err() {
+        tracing::warn!("the engine did not end in time");
+    }
+    Ok(())
+}
+
+/// Hands messages to the engine until the input ends, or `disconnect` has been handed over.
+async fn read(
+    mut input: impl AsyncRead + Unpin,
+    requests: mpsc::Sender<Incoming>,
+    bell: &EventFd,
+    cancellations: &Cancellations,
+) {
+    let (mut decoder, mut buffer) = (Decoder::default(), vec![0; 64 << 10]);
+    while let Ok(count @ 1..) = input.read(&mut buffer).await {
+        decoder.feed(&buffer[..count]);
+        while let Some(body) = decoder.next() {
+            let incoming = body.map_err(|error| error.to_string()).and_then(|body| Request::parse(&body));
+            let is_last = incoming.as_ref().is_ok_and(|request| request.command == "disconnect");
+            // This is what lets `cancel` and `disconnect` reach work that the engine is in the middle of.
+            incoming.iter().for_each(|request| cancellations.notice(request));
+            if requests.send(incoming).await.is_err() || bell.write(1).is_err() || is_last {
+                return;
+            }
+        }
+    }
+}
+
+/// Numbers and writes messages until the engine has no more, or the client is gone.
+async fn write(mut output: impl AsyncWrite + Unpin, mut messages: mpsc::Receiver<Outgoing>) {
+    let (mut seq, mut batch) = (0, Vec::new());
+    while messages.recv_many(&mut batch, QUEUE).await > 0 {
+        let mut bytes = Vec::new();
+        for body in batch.drain(..) {
+            seq += 1;
+            bytes.extend(framing::encode(&Message { seq, body }));
+        }
+        if output.write_all(&bytes).await.is_err() || output.flush().await.is_err() {
+            return;
+        }
+    }
+}

@@ -136,7 +136,7 @@ fn function_in_cubin(pattern: &Pattern, symbols: &Symbols) -> Answer {
 /// a line's later parts, such as a loop's increment. So no thread runs the line unseen, and none stops twice.
 fn entrances(symbols: &Symbols, starts: impl Iterator<Item = ImageAddr>, wanted: &dyn Fn(&Place) -> bool) -> Vec<Site> {
     let copies_at = |at| {
-        let places = symbols.places(at);
+        let places = if symbols.is_join(at) { Vec::new() } else { symbols.places(at) };
         let depths = places.iter().enumerate().filter(|(_, place)| wanted(place)).map(|(depth, _)| depth);
         depths.map(|depth| places[..=depth].iter().map(|place| place.copy).collect::<Vec<_>>()).collect::<Vec<_>>()
     };

@@ -23,8 +23,13 @@ impl Debugger {
             (Phase::Loaded, Target::None) => Err(Error::NotStarted),
             (Phase::Loaded, Target::Dump(dump)) => {
                 let fault = Fault::find(&**dump, dump.snapshot().warps.values());
-                let quiet =
-                    || Stop::new(Reason::Dump, most_telling(&**dump).map(Focus::from), "No fault: the dump was taken");
+                let quiet = || {
+                    Stop::new(
+                        Reason::Dump,
+                        most_telling(&**dump).map(Focus::from),
+                        "No hardware fault: the dump was taken on request, or by a checker,",
+                    )
+                };
                 self.halt(fault.map_or_else(quiet, |fault| Stop::for_fault(&**dump, fault)))
             }
             (Phase::Loaded, _) if stop_on_entry => {

@@ -62,8 +62,8 @@ impl Stop {
             (Some(top), _) if let Some(source) = &top.source => {
                 format!(" in {} at {}:{}", top.name, file_name(&source.file.path), source.line)
             }
-            (Some(top), _) => format!(" in {}", Position::of(gpu, fault.device, top.pc, None)),
-            (None, Some(pc)) => format!(" in {}", Position::of(gpu, fault.device, pc, None)),
+            (Some(top), _) => format!(" in {}", Position::of(gpu, fault.device, top.pc)),
+            (None, Some(pc)) => format!(" in {}", Position::of(gpu, fault.device, pc)),
             (None, None) => String::new(),
         };
         let last = fault.thread.and_then(|thread| gpu.snapshot().find(&thread)).zip(fault.lanes.iter().last());

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::stack::shown_pc;
 use crate::ids::{CodeAddr, DeviceId, GridId, Lane, LaneMask};
-use crate::symbols::names;
+use crate::symbols::{DebugLevel, Place, names};
 use crate::target::{Gpu, GpuThread, Warp};
 use crate::text::file_name;
 
@@ -20,16 +20,12 @@ pub struct Position {
 }
 
 impl Position {
-    /// The position of an instruction. `depth` leaves out inlined calls that start there.
-    pub fn of(gpu: &dyn Gpu, device: DeviceId, pc: CodeAddr, depth: Option<usize>) -> Self {
+    /// The position of an instruction, in the innermost function that is the user's.
+    pub fn of(gpu: &dyn Gpu, device: DeviceId, pc: CodeAddr) -> Self {
         let found = gpu.code_at(device, pc).and_then(|code| {
             let entry = code.symbols.cubin().function_at(code.at)?.range.start;
-            let place = code
-                .symbols
-                .places(code.at)
-                .into_iter()
-                .take(depth.map_or(usize::MAX, |depth| depth + 1))
-                .next_back()?;
+            let mut places = code.symbols.places(code.at);
+            let place = places.remove(places.iter().rposition(|place| !place.is_intrinsic()).unwrap_or(0));
             let line = place.source.map(|source| (source.file.path.clone(), source.line));
             Some(Self {
                 function: names::qualified(&place.function),
@@ -79,17 +75,29 @@ fn parts(warp: &Warp) -> impl Iterator<Item = (Lane, LaneMask)> {
 pub fn groups(gpu: &dyn Gpu) -> Vec<Group> {
     let order = |thread: &GpuThread| (thread.lane.warp.device, thread.grid, thread.block, thread.thread);
     let mut by_pc: HashMap<(DeviceId, GridId, CodeAddr), (u64, GpuThread)> = HashMap::new();
+    let mut verdicts = HashMap::new();
+    let mut in_intrinsic = |device, pc| {
+        *verdicts.entry((device, pc)).or_insert_with(|| {
+            let code = gpu.code_at(device, pc).filter(|code| code.symbols.debug_level() == DebugLevel::Full);
+            code.is_some_and(|code| code.symbols.places(code.at).first().is_some_and(Place::is_intrinsic))
+        })
+    };
     for warp in gpu.snapshot().warps.values() {
         for (lane, part) in parts(warp) {
-            let thread = gpu.snapshot().thread(warp, lane);
-            let (count, first) =
-                by_pc.entry((warp.id.device, warp.grid, shown_pc(gpu, warp, lane))).or_insert((0, thread));
+            let (thread, mut pc) = (gpu.snapshot().thread(warp, lane), shown_pc(gpu, warp, lane));
+            // A thread inside `atomicAdd` or a division routine is, to the user, at the line that called it.
+            if in_intrinsic(warp.id.device, pc) {
+                let mut calls =
+                    gpu.return_addresses(thread.lane).unwrap_or_default().into_iter().map(CodeAddr::previous);
+                pc = calls.find(|call| !in_intrinsic(warp.id.device, *call)).unwrap_or(pc);
+            }
+            let (count, first) = by_pc.entry((warp.id.device, warp.grid, pc)).or_insert((0, thread));
             (*count, *first) = (*count + part.count(), std::cmp::min_by_key(*first, thread, order));
         }
     }
     let mut by_position: HashMap<_, Group> = HashMap::new();
     for ((device, grid, pc), (count, first)) in by_pc {
-        let position = Position::of(gpu, device, pc, None);
+        let position = Position::of(gpu, device, pc);
         let group = by_position.entry((device, grid, position.clone())).or_insert(Group { position, count: 0, first });
         (group.count, group.first) = (group.count + count, std::cmp::min_by_key(group.first, first, order));
     }

@@ -190,6 +190,14 @@ impl Cubin {
         self.word(at).is_some_and(sass::stores_local)
     }
 
+    /// Whether the instruction at `at` does no more than steer the thread or, if `or_copies`, copy registers.
+    pub fn only_steers(&self, at: ImageAddr, or_copies: bool) -> bool {
+        self.word(at).is_some_and(|word| {
+            let jumps = matches!(sass::decode(word, at, self.arch).flow, Flow::Branch(_));
+            jumps || sass::is_idle(word) || or_copies && sass::is_copy(word)
+        })
+    }
+
     fn links(&self) -> &Links {
         self.links.get_or_init(|| Tables::parse(&self.data).map(|tables| read_links(&tables)).unwrap_or_default())
     }

@@ -115,6 +115,16 @@ pub(super) fn may_write(word: u128, number: u32) -> bool {
     (first..first + width).contains(&number)
 }
 
+/// `MOV`, `PLOP3` and `BSSY`, with which the compiler carries variables from one block into the next.
+pub(super) fn is_copy(word: u128) -> bool {
+    matches!(bits(word, 0, 12), 0x202 | 0x802 | 0x81c | 0x945)
+}
+
+/// `BSYNC`, `BREAK` and `NOP`, which compute nothing.
+pub(super) fn is_idle(word: u128) -> bool {
+    matches!(bits(word, 0, 12), 0x941 | 0x942 | 0x918)
+}
+
 pub(super) fn stores_local(word: u128) -> bool {
     bits(word, 0, 12) == STORE_LOCAL
 }

@@ -1,6 +1,6 @@
 //! What each function's code can do: whom it calls, where it loops, and where it waits.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
@@ -16,6 +16,8 @@ struct Summary {
     /// From the target of each backward branch to the branch.
     loops: Vec<RangeInclusive<ImageAddr>>,
     yields: Vec<ImageAddr>,
+    /// The target of each forward branch, and the earliest branch to it.
+    joins: BTreeMap<ImageAddr, ImageAddr>,
 }
 
 /// A summary of each function of a cubin, made when it is first asked for.
@@ -43,6 +45,7 @@ impl Symbols {
                     Flow::Barrier => summary.barriers.push(at),
                     Flow::Yield => summary.yields.push(at),
                     Flow::Branch(to) if to <= at => summary.loops.push(to..=at),
+                    Flow::Branch(to) => _ = summary.joins.entry(to).or_insert(at),
                     Flow::IndirectBranch(targets) if targets.is_empty() || targets.iter().any(|to| *to <= at) => {
                         summary.loops.push(at..=at);
                     }
@@ -106,6 +109,29 @@ impl Symbols {
         let loops =
             functions.into_iter().flat_map(|function| self.summary(function).loops.iter().map(|body| *body.end()));
         loops.chain(recursive.into_iter().map(|function| self.cubin.functions()[function].range.start)).collect()
+    }
+
+    /// Whether `at` only seems to be on its line.
+    ///
+    /// The code where branches meet again, and a function's epilogue, have no row of their own. They fall to the
+    /// last line before them, such as the end of an `else`, which most threads that pass them have not run.
+    pub fn is_join(&self, at: ImageAddr) -> bool {
+        let (Some(row), Some(function), true) =
+            (self.lines().row_at(at), self.function_index(at), self.scopes().describes(at))
+        else {
+            return false;
+        };
+        let steers = |from: ImageAddr, to: ImageAddr, or_copies| {
+            self.cubin.instructions(from..to).all(|(at, _)| self.cubin.only_steers(at, or_copies))
+        };
+        let mut landings = self.summary(function).joins.range(..=at).rev().take_while(|(to, _)| **to > row.start);
+        landings.any(|(&to, &from)| {
+            // A row may also open with the jump into its own first block, as a closing brace or `k++` does.
+            let leaves =
+                || self.cubin.instructions(to..row.end).any(|(_, next)| matches!(next.flow, Flow::Return | Flow::Exit));
+            let opens_row = steers(row.start, to, !leaves()) && !steers(to, row.end, true);
+            from < row.start && !opens_row
+        })
     }
 
     /// The smallest loop around `at`.

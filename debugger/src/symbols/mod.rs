@@ -53,6 +53,38 @@ pub struct Place {
     pub source: Option<SourceLine>,
 }
 
+impl Place {
+    /// Whether it is the compiler's own code, or one of the toolkit's thin wrappers such as `atomicAdd`, rather
+    /// than something that a user would want to step into. Libraries such as CUB have folders of their own.
+    pub fn is_intrinsic(&self) -> bool {
+        const FAMILIES: [&str; 10] = [
+            "cuda_fp",
+            "cuda_bf16",
+            "cuda_runtime",
+            "cuda_device",
+            "sm_",
+            "device_",
+            "vector_",
+            "math_",
+            "surface_",
+            "texture_",
+        ];
+        let Some(path) = self.source.as_ref().map(|source| &source.file.path) else { return true };
+        let (name, folder) = (crate::text::file_name(path), path.parent().unwrap_or(path));
+        let named_so =
+            (name.ends_with(".h") || name.ends_with(".hpp")) && FAMILIES.iter().any(|start| name.starts_with(start));
+        // A project may have an include/math_utils.h of its own, but not these functions beside it.
+        let is_builtin = || {
+            let function = names::unqualified(&self.function);
+            ["__", "atomic", "make_", "tex", "surf", "cuda", "operator", "dim3"]
+                .iter()
+                .any(|start| function.starts_with(start))
+        };
+        let in_toolkit = || folder.join("cuda_runtime.h").exists() || !path.exists() && is_builtin();
+        folder.ends_with("include/crt") || folder.ends_with("include") && named_so && in_toolkit()
+    }
+}
+
 /// The symbols of one cubin.
 pub struct Symbols {
     cubin: Cubin,

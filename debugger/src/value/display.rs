@@ -1,7 +1,5 @@
 //! A value as one line of text.
 
-use std::fmt::Write;
-
 use super::Value;
 use crate::symbols::{Kind, Location, Scalar, Thread, Type, Unavailable};
 
@@ -147,10 +145,14 @@ impl Printer<'_> {
         let text = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
         let mut shown = String::from('"');
         for chunk in text.utf8_chunks() {
-            shown.extend(
-                chunk.valid().chars().map(|c| if c == '\'' { c.to_string() } else { c.escape_debug().to_string() }),
-            );
-            chunk.invalid().iter().for_each(|byte| write!(shown, "\\x{byte:02x}").expect("a string takes any text"));
+            for c in chunk.valid().chars() {
+                match c {
+                    '"' | '\\' | '\n' | '\t' | '\r' => shown.extend(c.escape_default()),
+                    _ if c.is_control() => shown.extend(c.encode_utf8(&mut [0; 4]).bytes().map(escaped)),
+                    _ => shown.push(c),
+                }
+            }
+            shown.extend(chunk.invalid().iter().copied().map(escaped));
         }
         let whole = text.len() < bytes.len() || length == Some(bytes.len() as u64);
         Ok(shown + if whole { "\"" } else { "\"..." })
@@ -161,4 +163,8 @@ impl Printer<'_> {
 fn float(number: impl std::fmt::Debug) -> String {
     let text = format!("{number:?}").replace("NaN", "nan");
     text.strip_suffix(".0").map(String::from).unwrap_or(text)
+}
+
+fn escaped(byte: u8) -> String {
+    format!("\\x{byte:02x}")
 }

@@ -18,7 +18,7 @@ use crate::ids::{BreakpointId, CodeAddr, INSTRUCTION, ImageAddr, ModuleId, WarpI
 use crate::image::Flow;
 use crate::target::live::{self, LiveGpu};
 use crate::target::{Gpu, GpuError, GpuThread, Warp};
-use plan::{Meaning, Origin, Plan, is_intrinsic};
+use plan::{Meaning, Origin, Plan};
 
 /// How long a thread may spin in a loop that gives way to others before they are let run.
 const WAITING: Duration = Duration::from_millis(500);
@@ -98,7 +98,7 @@ impl Step {
         if let Some(depth) = focus.depth.filter(|_| level == 0) {
             if kind == StepKind::Into
                 && !by_instruction
-                && places.get(depth + 1).is_some_and(|callee| !is_intrinsic(callee))
+                && places.get(depth + 1).is_some_and(|callee| !callee.is_intrinsic())
             {
                 return Ok(Err(Focus { thread, depth: Some(depth + 1) }));
             }

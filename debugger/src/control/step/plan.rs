@@ -5,7 +5,6 @@
 //! need be. With a breakpoint at each of them, one resume does the whole step.
 
 use std::collections::HashSet;
-use std::path::Path;
 
 use crate::ids::{CodeAddr, DeviceId, ImageAddr, ModuleId};
 use crate::image::{Callee, Flow};
@@ -64,31 +63,6 @@ pub(super) struct Plan {
     pub barriers: Vec<(CodeAddr, ModuleId)>,
 }
 
-/// Whether a function is one of the toolkit's thin wrappers, such as `atomicAdd` or `__float2half`, which a user
-/// who steps in does not mean. Libraries such as CUB are in folders of their own, and are stepped into.
-pub(super) fn is_intrinsic(place: &Place) -> bool {
-    place.source.as_ref().is_none_or(|source| {
-        let (name, folder) =
-            (crate::text::file_name(&source.file.path), source.file.path.parent().unwrap_or(Path::new("")));
-        let families = [
-            "cuda_fp",
-            "cuda_bf16",
-            "cuda_runtime",
-            "cuda_device",
-            "sm_",
-            "device_",
-            "vector_",
-            "math_",
-            "surface_",
-            "texture_",
-        ];
-        let is_header = name.ends_with(".h") || name.ends_with(".hpp");
-        is_header
-            && (folder.ends_with("include/crt")
-                || folder.ends_with("include") && families.iter().any(|start| name.starts_with(start)))
-    })
-}
-
 /// One call of the thread's stack: where it goes on, and the instruction that tells which line it is in the middle of.
 struct Level {
     resume: Code,
@@ -121,7 +95,7 @@ impl Plan {
     fn enter(&mut self, origin: &Origin, code: &Code, entry: ImageAddr, callers: usize) -> bool {
         let body = if origin.by_instruction { entry } else { code.symbols.body_start(entry) };
         let wanted =
-            origin.by_instruction || code.symbols.places(body).first().is_some_and(|place| !is_intrinsic(place));
+            origin.by_instruction || code.symbols.places(body).first().is_some_and(|place| !place.is_intrinsic());
         if wanted {
             self.add(
                 code,
@@ -176,6 +150,7 @@ impl Plan {
                 Region::Function(places) => {
                     Some(shared(places, &symbols.places(at))).filter(|n| *n < places.len()).map(|n| Some(n.max(1) - 1))
                 }
+                Region::Line(_) if symbols.is_join(at) => None,
                 Region::Line(places) => leaves_line(places, &symbols.places(at), steps_in).map(Some),
             };
             if let Some(shown) = exit {
@@ -236,5 +211,5 @@ fn leaves_line(origin: &[Place], here: &[Place], steps_in: bool) -> Option<usize
     if here[depth].source.is_some() && here[depth].source != origin[depth].source {
         return Some(depth);
     }
-    here.get(depth + 1).filter(|callee| steps_in && !is_intrinsic(callee)).map(|_| depth + 1)
+    here.get(depth + 1).filter(|callee| steps_in && !callee.is_intrinsic()).map(|_| depth + 1)
 }

@@ -1,0 +1,9 @@
+//! Whole debug runs through the real binary. Every message that it sends is held against the protocol's schema.
+//!
+//! A test under `gpu` needs a GPU and is ignored here: scripts/gpu-test runs those. Most have a twin under `replay`
+//! that runs the same script against a recording.
+
+mod live_breakpoints;
+mod live_faults;
+mod live_stepping;
+mod stage;

@@ -1,0 +1,116 @@
+//! Where a CUDA program runs in a test: on the GPU, or against the stand-in driver and a recording.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::OnceLock;
+
+use cudap_test_support::{Client, Frame, paths};
+use serde_json::json;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    Gpu,
+    Replay,
+}
+
+/// Makes a test on each stage of each scenario, and a test on the GPU alone of those that no recording can play.
+macro_rules! scenarios {
+    (both: $($both:ident),*; gpu: $($gpu:ident),*;) => {
+        mod replay {
+            $(#[test] fn $both() { super::$both($crate::stage::Stage::Replay) })*
+        }
+        mod gpu {
+            $(#[test] #[ignore = "needs a GPU"] fn $both() { super::$both($crate::stage::Stage::Gpu) })*
+            $(#[test] #[ignore = "needs a GPU"] fn $gpu() { super::$gpu($crate::stage::Stage::Gpu) })*
+        }
+    };
+}
+pub(crate) use scenarios;
+
+/// A folder with the stand-in under the driver's two names.
+pub fn stand_in() -> &'static PathBuf {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    FOLDER.get_or_init(|| {
+        let (library, folder) = (paths::built("libcudap_stand_in.so"), paths::root().join("target/stand-in"));
+        std::fs::create_dir_all(&folder).unwrap();
+        for name in ["libcuda.so.1", "libcudadebugger.so.1"] {
+            let fresh = folder.join(format!("{name}.{}", std::process::id()));
+            std::fs::copy(&library, &fresh).unwrap();
+            std::fs::rename(fresh, folder.join(name)).unwrap();
+        }
+        folder
+    })
+}
+
+/// `cudap` with no arguments, on a machine whose driver is the stand-in and whose GPU is a recording.
+pub fn replaying(recording: &str) -> Command {
+    let mut command = Command::new(paths::built("cudap"));
+    command.env("LD_LIBRARY_PATH", stand_in());
+    command.env("STAND_IN_RECORDING", paths::root().join(format!("fixtures/recordings/{recording}.json.xz")));
+    command
+}
+
+/// Launches a fixture, as in `faults hang`, under a server made by `command`.
+pub fn launch_with(command: Command, line: &str) -> Client {
+    let (mut client, words): (_, Vec<_>) = (Client::spawn(command).initialize(), line.split(' ').collect());
+    let sources = json!({"/src": paths::source("")});
+    client.request("launch", json!({"program": paths::program(words[0]), "args": words[1..], "sourceMap": sources}));
+    client
+}
+
+impl Stage {
+    pub fn launch(self, line: &str) -> Client {
+        launch_with(if self == Self::Gpu { Client::command() } else { replaying(&line.replace(' ', "-")) }, line)
+    }
+
+    /// Runs a fixture to a breakpoint on a marked line.
+    #[track_caller]
+    pub fn run_to(self, line: &str, file: &str, mark: &str) -> Client {
+        run_to(self.launch(line), file, mark)
+    }
+}
+
+#[track_caller]
+pub fn run_to(mut client: Client, file: &str, mark: &str) -> Client {
+    let set = client.break_at(file, &[mark]).remove(0);
+    assert_eq!(set["verified"], true, "{set}");
+    client.configured();
+    assert_eq!(client.stopped("breakpoint")["hitBreakpointIds"], json!([set["id"]]));
+    assert_eq!(client.stack()[0].1, paths::line(file, mark));
+    client
+}
+
+/// The frame of `function` at a marked line of `file`.
+pub fn at(file: &str, function: &str, mark: &str) -> Frame {
+    (function.into(), paths::line(file, mark))
+}
+
+/// Takes steps, each of which must end at its mark.
+#[track_caller]
+pub fn walk(client: &mut Client, file: &str, steps: &[(&str, &str)]) {
+    for (command, mark) in steps {
+        assert_eq!(client.step(command).1, paths::line(file, mark), "{command} to @{mark}");
+    }
+}
+
+/// Takes a `next` to each of the marks in turn.
+#[track_caller]
+pub fn nexts(client: &mut Client, file: &str, marks: &[&str]) {
+    walk(client, file, &marks.iter().map(|mark| ("next", *mark)).collect::<Vec<_>>());
+}
+
+/// Removes a file's breakpoints, and runs to an end with status 0 and this output.
+#[track_caller]
+pub fn finish(client: &mut Client, file: &str, output: &str) {
+    client.break_at(file, &[]);
+    client.go("continue");
+    assert_eq!(client.ended(), (0, output.into()));
+}
+
+/// Waits until a process has gone, or is only waiting to be reaped.
+#[track_caller]
+pub fn assert_gone(pid: u64) {
+    let alive = || std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
+    let mut tries = (0..3000).inspect(|_| std::thread::sleep(std::time::Duration::from_millis(5)));
+    assert!(tries.any(|_| !alive()), "process {pid} is still there");
+}

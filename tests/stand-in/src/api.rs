@@ -1,0 +1,200 @@
+//! The call table. cudap's bindings are checked against NVIDIA's header, so the slots are taken from them.
+
+#![allow(non_snake_case)]
+
+use std::time::Duration;
+
+use cuda_debugapi_sys::{self as sys, CALLS, Status};
+
+use crate::driver::{Driver, MODULE, RECORDING, await_program, driver, log};
+use crate::recording::Kind;
+use crate::warps::{self, Outcome, Warp};
+
+fn offered() -> [u32; 3] {
+    let text = crate::setting("VERSION").unwrap_or("13.0.163".into());
+    text.split('.').map(|part| part.parse().unwrap()).collect::<Vec<_>>().try_into().unwrap()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cudbgGetAPIVersion(major: &mut u32, minor: &mut u32, revision: &mut u32) -> Status {
+    [*major, *minor, *revision] = offered();
+    Status::SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cudbgGetAPI(major: u32, minor: u32, revision: u32, table: &mut *const *const ()) -> Status {
+    if [major, minor, revision] > offered() {
+        return Status::INCOMPATIBLE_API;
+    }
+    extern "C" fn not_there() {
+        panic!("cudap made a call that this driver does not have");
+    }
+    let mut entries = vec![not_there as *const (); 256];
+    for call in CALLS.iter().filter(|call| call.since <= (major, minor)) {
+        entries[call.slot] = entry(call.name).unwrap_or(not_there as *const ());
+    }
+    *table = entries.leak().as_ptr();
+    Status::SUCCESS
+}
+
+fn injected(call: &str) -> Option<Status> {
+    let setting = crate::setting("FAIL")?;
+    setting.split_once(':').filter(|(name, _)| *name == call).map(|(_, status)| Status(status.parse().unwrap()))
+}
+
+macro_rules! calls {
+    ($($name:ident($($parameter:tt: $ty:ty),*) $body:block)*) => {
+        $(extern "C" fn $name($($parameter: $ty),*) -> Status {
+            #[allow(unused_mut)]
+            let mut serve = || -> Result<(), Status> { $body; Ok(()) };
+            injected(stringify!($name)).or_else(|| serve().err()).unwrap_or(Status::SUCCESS)
+        })*
+
+        fn entry(name: &str) -> Option<*const ()> {
+            match name {
+                $(stringify!($name) => Some($name as *const ()),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+/// Copies an answer to the caller.
+fn give<T: Copy>(to: *mut T, room: impl TryInto<usize>, values: &[T]) -> Result<(), Status> {
+    if room.try_into().is_ok_and(|room| room < values.len()) {
+        return Err(Status::BUFFER_TOO_SMALL);
+    }
+    // SAFETY: the caller has said that there is room.
+    unsafe { to.copy_from(values.as_ptr(), values.len()) };
+    Ok(())
+}
+
+fn find(driver: &Driver, sm: u32, slot: u32) -> Result<usize, Status> {
+    assert!(driver.suspended, "cudap read or stepped a GPU that was running");
+    let resident = |warp: &Warp| (warp.trace.sm, warp.trace.slot) == (sm, slot) && warp.state().valid != 0;
+    driver.warps.iter().position(resident).ok_or(Status::INVALID_WARP)
+}
+
+fn cells(sm: u32, slot: u32, lane: u32, kind: Kind, indexes: impl Iterator<Item = u32>) -> Result<Vec<u64>, Status> {
+    let driver = driver();
+    let warp = &driver.warps[find(&driver, sm, slot)?];
+    indexes.map(|index| warp.cell(lane, kind, index).ok_or(Status::INVALID_MEMORY_ACCESS)).collect()
+}
+
+fn registers(
+    to: *mut u32,
+    (sm, slot, lane): (u32, u32, u32),
+    kind: Kind,
+    first: u32,
+    count: u32,
+) -> Result<(), Status> {
+    give(
+        to,
+        count,
+        &cells(sm, slot, lane, kind, first..first + count)?.iter().map(|word| *word as u32).collect::<Vec<_>>(),
+    )
+}
+
+fn words(to: *mut u8, (sm, slot, lane): (u32, u32, u32), kind: Kind, address: u64, size: u32) -> Result<(), Status> {
+    let addresses = address as u32..(address as u32).saturating_add(size);
+    let words = cells(sm, slot, lane, kind, addresses.clone().map(|at| at & !3))?;
+    give(to, size, &words.iter().zip(addresses).map(|(word, at)| (word >> (at % 4 * 8)) as u8).collect::<Vec<_>>())
+}
+
+fn bytes<'a>(
+    to: *mut u8,
+    mut pieces: impl Iterator<Item = &'a (u64, Vec<u8>)>,
+    address: u64,
+    size: u32,
+) -> Result<(), Status> {
+    let found =
+        pieces.find_map(|(start, bytes)| bytes.get(address.checked_sub(*start)? as usize..)?.get(..size as usize));
+    give(to, size, found.ok_or(Status::INVALID_MEMORY_ACCESS)?)
+}
+
+fn callers(sm: u32, slot: u32, lane: u32) -> Result<Vec<u64>, Status> {
+    cells(sm, slot, lane, Kind::ReturnAddress, 0..cells(sm, slot, lane, Kind::CallDepth, 0..1)?[0] as u32)
+}
+
+calls! {
+    initialize() { await_program() }
+    finalize() {}
+    setNotifyNewEventCallback41(callback: sys::Notify) { driver().notify = Some(callback) }
+    setKernelLaunchNotificationMode(_: u32) {}
+    getNextEvent(queue: u32, event: &mut sys::Event) {
+        *event = (queue == sys::Queue::SYNC.0).then(|| driver().events.pop_front()).flatten().ok_or(Status::NO_EVENT_AVAILABLE)?
+    }
+    acknowledgeSyncEvents() { driver().acknowledge() }
+
+    getNumDevices(count: &mut u32) { *count = 1 }
+    getNumSMs(_: u32, count: &mut u32) { *count = RECORDING.sms }
+    getDeviceName(_: u32, text: *mut u8, room: u32) { give(text, room, format!("{}\0", RECORDING.gpu).as_bytes())? }
+    getSmType(_: u32, text: *mut u8, room: u32) { give(text, room, format!("sm_{}\0", RECORDING.arch).as_bytes())? }
+    getNumRegisters(_: u32, count: &mut u32) { *count = RECORDING.warps[0].banks[0] }
+    getNumPredicates(_: u32, count: &mut u32) { *count = RECORDING.warps[0].banks[1] }
+    getNumUniformRegisters(_: u32, count: &mut u32) { *count = RECORDING.warps[0].banks[2] }
+    getNumUniformPredicates(_: u32, count: &mut u32) { *count = RECORDING.warps[0].banks[3] }
+    getElfImageByHandle(_: u32, _: u64, _: u32, image: *mut u8, room: u64) { give(image, room, &RECORDING.image)? }
+    getLoadedFunctionInfo(_: u32, _: u64, to: *mut sys::LoadedFunction, first: u32, count: u32) {
+        let all = RECORDING.sections.iter().map(|(section, address)| sys::LoadedFunction { sectionIndex: (*section).into(), address: *address });
+        give(to, count, &all.skip(first as usize).take(count as usize).collect::<Vec<_>>())?
+    }
+
+    getAdjustedCodeAddress(_: u32, address: u64, adjusted: &mut u64, _: u32) { *adjusted = address }
+    setBreakpoint(_: u32, address: u64) { driver().breakpoints.insert(address).then_some(()).ok_or(Status::INVALID_ADDRESS)? }
+    unsetBreakpoint(_: u32, address: u64) { driver().breakpoints.remove(&address).then_some(()).ok_or(Status::INVALID_ADDRESS)? }
+    suspendDevice(_: u32) { (!std::mem::replace(&mut driver().suspended, true)).then_some(()).ok_or(Status::SUSPENDED_DEVICE)? }
+    resumeDevice(_: u32) { log("device"); driver().resume() }
+    resumeWarpsUntilPC60(_: u32, sm: u32, mask: u64, until: u64) {
+        let movers = (0..64).filter(|slot| mask >> slot & 1 == 1).map(|slot| find(&driver(), sm, slot));
+        let movers = movers.collect::<Result<Vec<_>, _>>().map_err(|_| Status::INVALID_WARP_MASK)?;
+        if driver().warps[movers[0]].waited {
+            return Err(Status::WARP_RESUME_NOT_POSSIBLE);
+        }
+        log("warps");
+        // Warps that loop keep the call, and see new breakpoints only when the driver looks in on them.
+        while {
+            let driver = &mut *driver();
+            driver.in_run = false;
+            warps::run(&mut driver.warps, &movers, &driver.breakpoints, Some(until)) == Outcome::Looping
+        } {
+            std::thread::sleep(Duration::from_millis(250));
+        }
+    }
+    singleStepWarp(_: u32, sm: u32, slot: u32, _: u32, _: u32, _: u32, stepped: &mut u64) {
+        log("instruction");
+        let index = find(&driver(), sm, slot)?;
+        driver().warps[index].advance();
+        *stepped = 1 << slot
+    }
+
+    getDeviceInfoSizes(_: u32, sizes: &mut sys::DeviceInfoSizes) { *sizes = crate::describe::sizes() }
+    getDeviceInfo(_: u32, kind: u32, to: *mut u8, room: u32, written: &mut u32) {
+        let driver = &mut *driver();
+        let answer = crate::describe::describe(&mut driver.warps, kind, driver.in_run);
+        *written = answer.len() as u32;
+        give(to, room, &answer)?
+    }
+    getGridInfo120(_: u32, _: u64, info: &mut sys::GridInfo) {
+        (info.module, info.functionEntry, info.gridDim, info.blockDim) = (MODULE, RECORDING.entry, RECORDING.grid_dim, RECORDING.block_dim)
+    }
+    readWarpResources(_: u32, _: u32, _: u32, has: &mut sys::WarpResources) {
+        (has.sharedMemSize, has.numRegisters) = (RECORDING.warps[0].shared_size, RECORDING.warps[0].banks[0])
+    }
+    readCallDepth(_: u32, sm: u32, slot: u32, lane: u32, depth: &mut u32) { *depth = callers(sm, slot, lane)?.len() as u32 }
+    readVirtualReturnAddress(_: u32, sm: u32, slot: u32, lane: u32, level: u32, to: &mut u64) { *to = callers(sm, slot, lane)?[level as usize] }
+    readAllVirtualReturnAddresses(_: u32, sm: u32, slot: u32, lane: u32, to: *mut u64, room: u32, _: *mut u32, _: *mut u32) {
+        give(to, room, &callers(sm, slot, lane)?)?
+    }
+    readRegisterRange60(_: u32, sm: u32, slot: u32, lane: u32, first: u32, count: u32, to: *mut u32) {
+        registers(to, (sm, slot, lane), Kind::Register, first, count)?
+    }
+    readPredicates(_: u32, sm: u32, slot: u32, lane: u32, count: u32, to: *mut u32) { registers(to, (sm, slot, lane), Kind::Predicate, 0, count)? }
+    readUniformRegisterRange(_: u32, sm: u32, slot: u32, first: u32, count: u32, to: *mut u32) { registers(to, (sm, slot, 0), Kind::Uniform, first, count)? }
+    readUniformPredicates(_: u32, sm: u32, slot: u32, count: u32, to: *mut u32) { registers(to, (sm, slot, 0), Kind::UniformPredicate, 0, count)? }
+    readLocalMemory(_: u32, sm: u32, slot: u32, lane: u32, at: u64, to: *mut u8, size: u32) { words(to, (sm, slot, lane), Kind::Local, at, size)? }
+    readSharedMemory(_: u32, sm: u32, slot: u32, at: u64, to: *mut u8, size: u32) { words(to, (sm, slot, 0), Kind::Shared, at, size)? }
+    readParamMemory(_: u32, _: u32, _: u32, at: u64, to: *mut u8, size: u32) { bytes(to, [&RECORDING.parameters].into_iter(), at, size)? }
+    readGlobalMemory(at: u64, to: *mut u8, size: u32) { bytes(to, RECORDING.buffers.iter(), at, size)? }
+    readGenericMemory(_: u32, _: u32, _: u32, _: u32, at: u64, to: *mut u8, size: u32) { bytes(to, RECORDING.buffers.iter(), at, size)? }
+}

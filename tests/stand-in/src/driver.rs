@@ -1,0 +1,148 @@
+//! The side in the debugger: the life of one module and its kernel, as events.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::io::{Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{LazyLock, Mutex, MutexGuard};
+
+use cuda_debugapi_sys::{self as sys, Capability, EventKind, Plain};
+
+use crate::program::{cudbgApiClientRevision, cudbgSessionId};
+use crate::recording::Recording;
+use crate::warps::{self, Outcome, Warp};
+
+pub const MODULE: u64 = 0x1000;
+const CONTEXT: u64 = 0x2000;
+
+pub static RECORDING: LazyLock<Recording> = LazyLock::new(crate::load);
+static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(Mutex::default);
+
+pub fn driver() -> MutexGuard<'static, Driver> {
+    DRIVER.lock().unwrap()
+}
+
+/// What the program does when its last event has been acknowledged.
+#[derive(Default, Clone, Copy, PartialEq)]
+enum Next {
+    #[default]
+    Nothing,
+    LoadFunctions,
+    Launch,
+    LoadAgainOrEnd,
+}
+
+#[derive(Default)]
+pub struct Driver {
+    pub notify: Option<sys::Notify>,
+    pub events: VecDeque<sys::Event>,
+    pub warps: Vec<Warp>,
+    pub breakpoints: BTreeSet<u64>,
+    pub suspended: bool,
+    /// Whether the warps last ran with the whole GPU, and not in a step.
+    pub in_run: bool,
+    program: Option<UnixStream>,
+    capabilities: u32,
+    next: Next,
+    rounds: u32,
+}
+
+/// Waits for the program, which comes only if its variables were set, and checks that they agree with ours.
+pub fn await_program() {
+    let listener =
+        UnixListener::bind_addr(&crate::meeting_place(crate::program::cudbgApiClientPid.load(SeqCst))).unwrap();
+    std::thread::spawn(move || {
+        let (mut program, mut words) = (listener.accept().unwrap().0, [0; 12]);
+        program.read_exact(&mut words).unwrap();
+        let [revision, session, capabilities] = [0, 1, 2].map(|n| u32::from_le_bytes(words.as_chunks().0[n]));
+        assert_eq!((revision, session), (cudbgApiClientRevision.load(SeqCst), cudbgSessionId.load(SeqCst)));
+        assert_ne!(capabilities & Capability::LAZY_FUNCTION_LOADING.0, 0);
+        let mut driver = driver();
+        (driver.program, driver.capabilities) = (Some(program), capabilities);
+        driver.rounds = crate::setting("ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
+        driver.post(EventKind::CTX_CREATE, sys::ContextChanged { dev: 0, tid: 0, context: CONTEXT });
+        driver.load_image();
+    });
+}
+
+pub fn log(line: &str) {
+    if let Some(path) = crate::setting("LOG") {
+        writeln!(std::fs::File::options().create(true).append(true).open(path).unwrap(), "{line}").unwrap();
+    }
+}
+
+impl Driver {
+    fn post(&mut self, kind: EventKind, case: impl Plain) {
+        let mut event = sys::Event { kind, ..Default::default() };
+        event.cases[..case.bytes().len()].copy_from_slice(case.bytes());
+        self.events.push_back(event);
+        self.call_back();
+    }
+
+    fn call_back(&self) {
+        // SAFETY: the debugger has given this callback for this use.
+        unsafe { self.notify.unwrap()(std::ptr::null_mut()) };
+    }
+
+    fn load_image(&mut self) {
+        let size = RECORDING.image.len() as u64;
+        self.post(
+            EventKind::ELF_IMAGE_LOADED,
+            sys::ImageLoaded { context: CONTEXT, module: MODULE, size, ..Default::default() },
+        );
+        self.next = Next::LoadFunctions;
+    }
+
+    pub fn acknowledge(&mut self) {
+        if self.events.is_empty() && !self.suspended {
+            self.proceed();
+        }
+    }
+
+    fn proceed(&mut self) {
+        match std::mem::take(&mut self.next) {
+            Next::Nothing => {}
+            Next::LoadFunctions => {
+                let count = RECORDING.sections.len() as u32;
+                self.post(
+                    EventKind::FUNCTIONS_LOADED,
+                    sys::FunctionsLoaded { dev: 0, count, context: CONTEXT, module: MODULE },
+                );
+                self.next = Next::Launch;
+            }
+            Next::Launch => {
+                self.warps = RECORDING.warps.iter().map(Warp::new).collect();
+                self.run();
+            }
+            Next::LoadAgainOrEnd if self.rounds > 0 => self.load_image(),
+            Next::LoadAgainOrEnd => {
+                let ending = RECORDING.ending.as_ref().expect("this recording has no end");
+                serde_json::to_writer(self.program.take().unwrap(), ending).unwrap();
+            }
+        }
+    }
+
+    pub fn resume(&mut self) {
+        self.suspended = false;
+        if self.warps.is_empty() { self.acknowledge() } else { self.run() }
+    }
+
+    fn run(&mut self) {
+        self.in_run = true;
+        let all: Vec<_> = (0..self.warps.len()).collect();
+        if warps::run(&mut self.warps, &all, &self.breakpoints, None) == Outcome::Trapped {
+            self.suspended = true;
+            match self.capabilities & Capability::SUSPEND_EVENTS.0 {
+                0 => self.call_back(),
+                _ => self.post(EventKind::ALL_DEVICES_SUSPENDED, sys::InternalError::default()),
+            }
+        } else if self.warps.iter().all(|warp| warp.state().valid == 0) {
+            self.warps.clear();
+            self.post(
+                EventKind::ELF_IMAGE_UNLOADED,
+                sys::ImageUnloaded { context: CONTEXT, module: MODULE, ..Default::default() },
+            );
+            (self.next, self.rounds) = (Next::LoadAgainOrEnd, self.rounds - 1);
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! A stand-in for `libcuda.so.1` that plays back a recorded GPU run, for tests only.
+//!
+//! Like the real driver it is loaded twice. In the debugged program it checks the handshake, waits in `cuInit` for
+//! the kernel to end, and then prints and exits as the recorded program did. In cudap it serves the Debugger API.
+//! So the tests run all of cudap's live path, from ptrace to the planning of steps.
+//!
+//! | Variable | Meaning |
+//! |---|---|
+//! | `STAND_IN_RECORDING` | The recording to play |
+//! | `STAND_IN_VERSION` | The API version to offer, such as `12.4.142`. A call that is newer aborts |
+//! | `STAND_IN_FAIL` | `call:status` makes that call fail with that status |
+//! | `STAND_IN_ROUNDS` | How often the module is loaded, run and unloaded |
+//! | `STAND_IN_LOG` | A file that gets a line for each resume |
+
+#![allow(missing_docs)]
+
+mod api;
+mod describe;
+mod driver;
+mod program;
+pub mod recording;
+mod warps;
+
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::SocketAddr;
+
+fn setting(name: &str) -> Option<String> {
+    std::env::var(format!("STAND_IN_{name}")).ok()
+}
+
+fn load() -> recording::Recording {
+    let file = std::fs::File::open(setting("RECORDING").expect("STAND_IN_RECORDING is not set")).unwrap();
+    serde_json::from_slice(&liblzma::decode_all(file).unwrap()).unwrap()
+}
+
+/// Where the two sides meet: a name that only a program which was told its debugger's id can know.
+fn meeting_place(debugger: u32) -> SocketAddr {
+    SocketAddr::from_abstract_name(format!("cudap-stand-in-{debugger}")).unwrap()
+}

@@ -1,0 +1,67 @@
+//! The side in the debugged program: just enough of a driver for the CUDA runtime to reach `cuInit`.
+
+#![allow(non_upper_case_globals)]
+
+use std::ffi::{CStr, c_char};
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+const NO_DEVICE: u32 = 100;
+const NOT_SUPPORTED: u32 = 801;
+
+#[unsafe(no_mangle)]
+pub static cudbgApiClientPid: AtomicU32 = AtomicU32::new(0);
+#[unsafe(no_mangle)]
+pub static cudbgApiClientRevision: AtomicU32 = AtomicU32::new(0);
+#[unsafe(no_mangle)]
+pub static cudbgSessionId: AtomicU32 = AtomicU32::new(u32::MAX);
+#[unsafe(no_mangle)]
+pub static cudbgDebuggerCapabilities: AtomicU32 = AtomicU32::new(0);
+#[unsafe(no_mangle)]
+pub static cudbgIpcFlag: AtomicU32 = AtomicU32::new(0);
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn cuInit(_: u32) -> u32 {
+    if cudbgIpcFlag.load(SeqCst) != 1 {
+        return NO_DEVICE;
+    }
+    let mut debugger = UnixStream::connect_addr(&crate::meeting_place(cudbgApiClientPid.load(SeqCst))).unwrap();
+    for variable in [&cudbgApiClientRevision, &cudbgSessionId, &cudbgDebuggerCapabilities] {
+        debugger.write_all(&variable.load(SeqCst).to_le_bytes()).unwrap();
+    }
+    let mut ending = Vec::new();
+    debugger.read_to_end(&mut ending).unwrap();
+    let (printed, status): (String, i32) = serde_json::from_slice(&ending).unwrap();
+    print!("{printed}");
+    std::process::exit(status)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDriverGetVersion(version: &mut i32) -> u32 {
+    *version = 13000;
+    0
+}
+
+extern "C" fn unsupported() -> u32 {
+    NOT_SUPPORTED
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cuGetProcAddress_v2(
+    name: *const c_char,
+    function: &mut *const (),
+    _: i32,
+    _: u64,
+    _: *mut u32,
+) -> u32 {
+    // SAFETY: the runtime passes a C string.
+    *function = match unsafe { CStr::from_ptr(name) }.to_bytes() {
+        b"cuInit" => cuInit as *const (),
+        b"cuDriverGetVersion" => cuDriverGetVersion as *const (),
+        b"cuGetProcAddress" => cuGetProcAddress_v2 as *const (),
+        _ => unsupported as *const (),
+    };
+    0
+}

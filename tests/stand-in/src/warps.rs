@@ -1,0 +1,93 @@
+//! The recorded warps, each somewhere along its trace, under the rules that the real driver was seen to follow.
+
+use std::collections::{BTreeSet, HashMap};
+
+use crate::recording::{Cell, Kind, State, Trace};
+
+/// After so many instructions with no trap, warps are taken to loop for ever.
+const FOR_EVER: usize = 5000;
+
+pub struct Warp {
+    pub trace: &'static Trace,
+    position: usize,
+    cells: HashMap<Cell, u64>,
+    barriers_met: u32,
+    pub broken: bool,
+    /// It stopped on a breakpoint, and runs that instruction without trapping again.
+    hit: bool,
+    /// It waited at a barrier when it last ran.
+    pub waited: bool,
+    /// It has run since it was last described.
+    pub changed: bool,
+}
+
+#[derive(PartialEq)]
+pub enum Outcome {
+    Trapped,
+    /// Each warp has exited, or waits.
+    Idle,
+    Looping,
+}
+
+impl Warp {
+    pub fn new(trace: &'static Trace) -> Self {
+        let cells = trace.states[0].changes.iter().copied().collect();
+        Self { trace, position: 0, cells, barriers_met: 0, broken: false, hit: false, waited: false, changed: true }
+    }
+
+    pub fn state(&self) -> &'static State {
+        &self.trace.states[self.position]
+    }
+
+    pub fn cell(&self, lane: u32, kind: Kind, index: u32) -> Option<u64> {
+        self.cells.get(&(lane, kind, index)).copied()
+    }
+
+    fn pc(&self) -> u64 {
+        self.cell(self.state().active.trailing_zeros(), Kind::Pc, 0).unwrap()
+    }
+
+    /// Runs one instruction, unless the recording ends here.
+    pub fn advance(&mut self) -> bool {
+        let is_last = self.position + 1 == self.trace.states.len();
+        let Some(position) = (if is_last { self.trace.loops_to } else { Some(self.position) }) else { return false };
+        self.position = position + 1;
+        self.cells.extend(self.state().changes.iter().copied());
+        self.barriers_met += u32::from(self.state().past_barrier);
+        (self.hit, self.changed, self.broken) = (false, true, self.state().trapped);
+        true
+    }
+}
+
+fn waits(warps: &[Warp], index: usize) -> bool {
+    warps.iter().any(|other| other.state().valid != 0 && other.barriers_met < warps[index].barriers_met)
+}
+
+/// Runs `movers` side by side until one traps. `until` is a breakpoint that is never stepped over.
+pub fn run(warps: &mut [Warp], movers: &[usize], breakpoints: &BTreeSet<u64>, until: Option<u64>) -> Outcome {
+    warps.iter_mut().for_each(|warp| warp.broken = false);
+    for _ in 0..FOR_EVER {
+        let (mut trapped, mut moved) = (false, false);
+        for &index in movers {
+            let waited = waits(warps, index);
+            let warp = &mut warps[index];
+            (warp.waited, warp.changed) = (waited, true);
+            if waited || warp.state().valid == 0 {
+                continue;
+            }
+            let on_breakpoint = breakpoints.contains(&warp.pc());
+            if !warp.hit && (on_breakpoint || until == Some(warp.pc())) {
+                (warp.broken, warp.hit, trapped) = (true, on_breakpoint, true);
+            } else if warp.advance() {
+                moved = true;
+                trapped |= warp.broken || warp.state().fault.is_some();
+            }
+        }
+        match (trapped, moved) {
+            (true, _) => return Outcome::Trapped,
+            (false, false) => return Outcome::Idle,
+            (false, true) => {}
+        }
+    }
+    Outcome::Looping
+}

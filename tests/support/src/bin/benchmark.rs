@@ -1,0 +1,171 @@
+//! Times cudap beside cuda-gdb on the same work, in one run, and prints the ratios. docs/performance.md has the method.
+//!
+//! Usage: benchmark CUDA_GDB [ROUNDS]
+
+use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::Instant;
+
+use cudap_test_support::{Client, paths};
+use serde_json::json;
+
+const STEPS: usize = 15;
+
+/// What one tool took for one run, in milliseconds, and the memory that it held at its first stop, in MB.
+struct Live {
+    first_stop: f64,
+    steps: Vec<f64>,
+    lines: Vec<u64>,
+    memory: f64,
+}
+
+fn milliseconds<T>(work: impl FnOnce() -> T) -> (T, f64) {
+    let began = Instant::now();
+    (work(), began.elapsed().as_secs_f64() * 1000.0)
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn peak_memory(process: &Child) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    kilobytes.trim().trim_end_matches(" kB").parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+/// cuda-gdb, through the machine interface that editors drive it by.
+struct Gdb(Child, BufReader<ChildStdout>);
+
+impl Gdb {
+    fn start(gdb: &str, program: &[&str]) -> Self {
+        let mut command = Command::new(gdb);
+        command.args(["-q", "-nx", "--interpreter=mi2"]).args(program.first().map(|_| "--args")).args(program);
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let output = BufReader::new(child.stdout.take().unwrap());
+        Self(child, output)
+    }
+
+    /// Sends a command, and gives the first line that starts with `until`.
+    fn ask(&mut self, command: &str, until: &str) -> String {
+        writeln!(self.0.stdin.as_mut().unwrap(), "{command}").unwrap();
+        let mut lines = (&mut self.1).lines().map(Result::unwrap);
+        let line =
+            lines.find(|line| line.starts_with(until) || line.starts_with("^error")).expect("cuda-gdb ended early");
+        assert!(line.starts_with(until), "{command}: {line}");
+        line
+    }
+}
+
+impl Drop for Gdb {
+    fn drop(&mut self) {
+        let _ = writeln!(self.0.stdin.as_mut().unwrap(), "-gdb-exit");
+        let _ = self.0.wait();
+    }
+}
+
+fn line_in(record: &str) -> u64 {
+    record.split("line=\"").nth(1).and_then(|rest| rest.split('"').next()?.parse().ok()).expect(record)
+}
+
+fn gdb_live(gdb: &str, blocks: &str) -> Live {
+    let (program, line) = (paths::program("wide_grid"), paths::line("wide_grid.cu", "call"));
+    let (mut gdb, first_stop) = milliseconds(|| {
+        let mut gdb = Gdb::start(gdb, &[program.to_str().unwrap(), blocks]);
+        gdb.ask(&format!("-break-insert -f wide_grid.cu:{line}"), "^done");
+        assert_eq!(line_in(&gdb.ask("-exec-run", "*stopped")), line);
+        gdb
+    });
+    gdb.ask("-stack-list-variables --all-values", "^done");
+    let memory = peak_memory(&gdb.0);
+    gdb.ask("-break-delete", "^done");
+    let (lines, steps) = (0..STEPS).map(|_| milliseconds(|| line_in(&gdb.ask("-exec-next", "*stopped")))).unzip();
+    Live { first_stop, steps, lines, memory }
+}
+
+fn cudap() -> Client {
+    let mut client = Client::spawn(Client::command());
+    client.validate = false;
+    client.initialize()
+}
+
+fn cudap_live(blocks: &str) -> Live {
+    let (program, line) = (paths::program("wide_grid"), paths::line("wide_grid.cu", "call"));
+    let (mut client, first_stop) = milliseconds(|| {
+        let mut client = cudap();
+        client.request("launch", json!({"program": program, "args": [blocks]}));
+        client.break_on_lines(&paths::source("wide_grid.cu"), &[line]);
+        client.configured();
+        client.stopped("breakpoint");
+        assert_eq!(client.stack()[0].1, line);
+        client
+    });
+    client.threads();
+    client.locals();
+    let memory = peak_memory(&client.server);
+    client.break_at("wide_grid.cu", &[]);
+    let (lines, steps) = (0..STEPS).map(|_| milliseconds(|| client.step("next").1)).unzip();
+    Live { first_stop, steps, lines, memory }
+}
+
+fn gdb_dump(gdb: &str, dump: &Path) -> f64 {
+    let open = || {
+        let mut gdb = Gdb::start(gdb, &[]);
+        gdb.ask(&format!("-target-select cudacore {}", dump.display()), "^connected");
+        assert!(gdb.ask("-stack-list-frames", "^done").contains("values.cu"));
+        gdb
+    };
+    milliseconds(open).1
+}
+
+fn cudap_dump(dump: &Path) -> f64 {
+    let open = || {
+        let mut client = cudap();
+        client.request("launch", json!({"core": dump}));
+        client.configured();
+        client.stopped("exception");
+        assert_eq!(client.stack()[0].1, paths::line("values.cu", "trap"));
+        client
+    };
+    milliseconds(open).1
+}
+
+fn row(work: &str, unit: &str, pairs: impl Iterator<Item = (f64, f64)>) {
+    let (ours, theirs): (Vec<_>, Vec<_>) = pairs.unzip();
+    let (ours, theirs) = (median(ours), median(theirs));
+    println!("| {work} | {ours:.1} {unit} | {theirs:.1} {unit} | {:.2}x |", theirs / ours);
+}
+
+fn main() {
+    let gdb = std::env::args().nth(1).expect("usage: benchmark CUDA_GDB [ROUNDS]");
+    let rounds: usize = std::env::args().nth(2).map_or(3, |rounds| rounds.parse().unwrap());
+    println!("| Work | cudap | cuda-gdb | Ratio |\n|---|---|---|---|");
+    // The first start of CUDA on a machine is slow, and would count against whichever tool came first.
+    Command::new(paths::program("wide_grid")).stdout(Stdio::null()).status().unwrap();
+    for (blocks, name) in [("4", "4 blocks"), ("80000", "80,000 blocks")] {
+        let runs: Vec<_> = (0..rounds).map(|_| (cudap_live(blocks), gdb_live(&gdb, blocks))).collect();
+        runs.iter().for_each(|(ours, theirs)| {
+            assert_eq!(ours.lines, theirs.lines, "the tools stepped through different lines")
+        });
+        let each = |measure: fn(&Live) -> f64| runs.iter().map(move |(ours, theirs)| (measure(ours), measure(theirs)));
+        row(&format!("Start to first stop, {name}"), "ms", each(|run| run.first_stop));
+        row(&format!("`next`, median of {STEPS}, {name}"), "ms", each(|run| median(run.steps.clone())));
+        row(
+            &format!("`next`, slowest of {STEPS}, {name}"),
+            "ms",
+            each(|run| run.steps.iter().copied().fold(0.0, f64::max)),
+        );
+        row(&format!("Peak memory at the first stop, {name}"), "MB", each(|run| run.memory));
+    }
+    // cuda-gdb cannot open xz, so both get the plain file.
+    let mut dump = tempfile::NamedTempFile::new().unwrap();
+    liblzma::copy_decode(std::fs::File::open(paths::dump("values")).unwrap(), &mut dump).unwrap();
+    row(
+        "Core dump to its first stack",
+        "ms",
+        (0..rounds).map(|_| (cudap_dump(dump.path()), gdb_dump(&gdb, dump.path()))),
+    );
+}

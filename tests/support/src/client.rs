@@ -1,0 +1,206 @@
+//! A client that drives the real `cudap` binary. It shares no code with the server.
+
+use std::collections::VecDeque;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+/// Only a hang comes near this. `CUDAP_TEST_PATIENCE` gives other seconds.
+fn patience() -> Duration {
+    Duration::from_secs(std::env::var("CUDAP_TEST_PATIENCE").map_or(30, |seconds| seconds.parse().unwrap()))
+}
+
+pub struct Client {
+    pub server: Child,
+    incoming: Receiver<Value>,
+    /// Events that have come and have not been waited for.
+    pending: VecDeque<Value>,
+    /// Every message that has come.
+    pub log: Vec<Value>,
+    /// Whether to hold each message against the schema. The benchmark does not.
+    pub validate: bool,
+    seq: u64,
+    /// The thread of the last stop.
+    pub thread: Value,
+}
+
+impl Client {
+    pub fn command() -> Command {
+        let mut command = Command::new(crate::paths::built("cudap"));
+        command.arg("dap");
+        command
+    }
+
+    /// A server that has been sent nothing.
+    pub fn spawn(mut command: Command) -> Self {
+        let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let (mut output, (sender, incoming)) = (BufReader::new(server.stdout.take().unwrap()), mpsc::channel());
+        std::thread::spawn(move || {
+            let mut header = String::new();
+            while output.read_line(&mut header).is_ok_and(|read| read > 0) {
+                let length: usize = header.strip_prefix("Content-Length: ").expect(&header).trim_end().parse().unwrap();
+                let mut body = vec![0; length + 2];
+                if output.read_exact(&mut body).is_err() || sender.send(serde_json::from_slice(&body).unwrap()).is_err()
+                {
+                    break;
+                }
+                header.clear();
+            }
+        });
+        Self {
+            server,
+            incoming,
+            pending: VecDeque::new(),
+            log: Vec::new(),
+            validate: true,
+            seq: 0,
+            thread: Value::Null,
+        }
+    }
+
+    pub fn initialize(mut self) -> Self {
+        self.request("initialize", json!({"adapterID": "cudap", "supportsProgressReporting": true}));
+        self.event("initialized");
+        self
+    }
+
+    pub fn start() -> Self {
+        Self::spawn(Self::command()).initialize()
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) {
+        self.server.stdin.as_mut().unwrap().write_all(bytes).unwrap();
+    }
+
+    /// Sends a request without waiting, and gives its number.
+    pub fn send(&mut self, command: &str, arguments: Value) -> u64 {
+        self.seq += 1;
+        let body = json!({"seq": self.seq, "type": "request", "command": command, "arguments": arguments}).to_string();
+        self.write(format!("Content-Length: {}\r\n\r\n{body}", body.len()).as_bytes());
+        self.seq
+    }
+
+    pub fn receive(&mut self) -> Value {
+        let message =
+            self.incoming.recv_timeout(patience()).unwrap_or_else(|why| panic!("nothing came from cudap: {why}"));
+        if self.validate {
+            crate::schema::check(&message);
+        }
+        self.log.push(message.clone());
+        assert_eq!(message["seq"], self.log.len(), "{message}");
+        message
+    }
+
+    pub fn response(&mut self, seq: u64) -> Value {
+        loop {
+            match self.receive() {
+                event if event["type"] == "event" => self.pending.push_back(event),
+                response => {
+                    assert_eq!(response["request_seq"], seq, "{response}");
+                    return response;
+                }
+            }
+        }
+    }
+
+    /// The body of the answer to a request that must succeed.
+    #[track_caller]
+    pub fn request(&mut self, command: &str, arguments: Value) -> Value {
+        let seq = self.send(command, arguments);
+        let mut response = self.response(seq);
+        assert_eq!(response["success"], true, "{response}");
+        response["body"].take()
+    }
+
+    /// The message of the answer to a request that must fail.
+    #[track_caller]
+    pub fn refusal(&mut self, command: &str, arguments: Value) -> String {
+        let seq = self.send(command, arguments);
+        let response = self.response(seq);
+        assert_eq!(response["success"], false, "{response}");
+        response["message"].as_str().unwrap().into()
+    }
+
+    /// The first event that `wanted` takes. A stop or an end that nobody waited for is a failure.
+    #[track_caller]
+    pub fn event_where(&mut self, wanted: impl Fn(&Value) -> bool) -> Value {
+        loop {
+            let mut event = self.pending.pop_front().unwrap_or_else(|| self.receive());
+            if wanted(&event) {
+                return event["body"].take();
+            }
+            assert!(event["event"] != "stopped" && event["event"] != "terminated", "unexpected {event}");
+        }
+    }
+
+    #[track_caller]
+    pub fn event(&mut self, name: &str) -> Value {
+        self.event_where(|event| event["event"] == name)
+    }
+
+    /// Waits until `text` has been printed in any category.
+    #[track_caller]
+    pub fn await_output(&mut self, text: &str) {
+        while !self.output(&["stdout", "stderr", "console", "important"]).contains(text) {
+            self.event("output");
+        }
+    }
+
+    /// Everything printed so far in these categories.
+    pub fn output(&self, categories: &[&str]) -> String {
+        let printed = self.log.iter().filter(|message| message["event"] == "output").map(|message| &message["body"]);
+        printed
+            .filter(|body| categories.iter().any(|c| body["category"] == *c))
+            .map(|body| body["output"].as_str().unwrap())
+            .collect()
+    }
+
+    /// What cudap itself has printed.
+    pub fn remarks(&self) -> String {
+        self.output(&["console", "important"])
+    }
+
+    /// The launched program's process id.
+    pub fn pid(&mut self) -> u64 {
+        self.request("threads", json!({}));
+        self.log.iter().find_map(|message| message["body"]["systemProcessId"].as_u64()).unwrap()
+    }
+
+    /// Closes the server's input, and waits for it to end.
+    pub fn hang_up(&mut self) -> Option<ExitStatus> {
+        drop(self.server.stdin.take());
+        let began = Instant::now();
+        while began.elapsed() < patience() {
+            if let Some(status) = self.server.try_wait().unwrap() {
+                return Some(status);
+            }
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        None
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        let ended = self.hang_up().is_some();
+        if !ended {
+            let _ = self.server.kill();
+            let _ = self.server.wait();
+        }
+        if std::thread::panicking() {
+            let last = self.log.iter().skip(self.log.len().saturating_sub(8));
+            last.for_each(|message| eprintln!("  < {:.600}", message.to_string()));
+            eprintln!("{}", self.remarks());
+        } else {
+            assert!(ended, "cudap went on after its input was closed");
+            assert!(
+                !self.log.iter().any(|message| message.to_string().contains("cudap has a bug")),
+                "{}",
+                self.remarks()
+            );
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! What the tests, the benchmark and the recorder share.
+
+#![allow(missing_docs)]
+
+mod client;
+mod inspect;
+pub mod paths;
+mod schema;
+
+pub use client::Client;
+pub use inspect::{Frame, Variables};

@@ -8,7 +8,7 @@ fi
 if [ -z "${CUDAP_KIT:-}" ]; then
     CUDAP_KIT=target/kit
     scripts/gpu-kit "$CUDAP_KIT"
-    PATH=${CUDAP_TOOLS:-$PWD/target/tools}/cuda/bin:$PATH
+    PATH=${CUDAP_TOOLS:-$PWD/target/tools}/bin:$PATH
 fi
 CUDAP_KIT=$(cd "$CUDAP_KIT" && pwd)
 export CUDAP_TOOLS=$CUDAP_KIT

@@ -19,10 +19,9 @@ type Finding = Result<String, String>;
 
 /// The machine's GPUs that cudap can debug, by name and architecture.
 pub fn gpus() -> Result<Vec<(String, i32)>, String> {
-    // cudarc panics if the driver is missing. SAFETY: this only opens the driver, as any CUDA program does.
-    if Api::load(Path::new(DRIVER)).is_err_and(|error| is_driver_fault(&error.into()))
-        || !unsafe { sys::is_culib_present() }
-    {
+    let is_broken = Api::load(Path::new(DRIVER)).is_err_and(|error| is_driver_fault(&error.into()));
+    // SAFETY: this only opens the driver, as any CUDA program does. Without the check, cudarc would panic below.
+    if is_broken || !unsafe { sys::is_culib_present() } {
         return Err("None can be found without a driver.".into());
     }
     let list = || -> Result<Vec<_>, result::DriverError> {

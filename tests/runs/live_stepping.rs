@@ -8,12 +8,14 @@ use crate::stage::{Stage, at, finish, nexts, scenarios, walk};
 const GRID: &str = "wide_grid.cu";
 const VALUES: &str = "values.cu";
 const CONTROL: &str = "control.cu";
+const TANGLES: &str = "tangles.cu";
 const FAULTS: &str = "faults.cu";
 
 scenarios! {
     both: through_a_call_and_a_loop, off_the_end_of_a_function_and_a_kernel, over_barriers_and_a_divergent_branch,
         in_a_lane_that_takes_the_branch, over_recursion_pointers_and_inlining, into_recursion_pointers_and_inlining,
-        over_barriers_in_a_loop_and_a_callee, by_instruction, a_spin_that_never_ends_can_be_paused,
+        over_barriers_in_a_loop_and_a_callee, by_instruction, past_code_that_only_seems_to_be_on_a_line,
+        over_barriers_that_others_already_wait_at, a_spin_that_never_ends_can_be_paused,
         a_barrier_that_never_opens_can_be_paused;
     gpu: on_a_full_gpu, in_code_that_the_driver_compiled, in_separately_linked_code, in_optimised_code,
         over_a_long_line_with_the_warp_alone, an_endless_line_can_be_cancelled, over_a_wait_for_another_block;
@@ -148,6 +150,26 @@ fn over_barriers_in_a_loop_and_a_callee(stage: Stage) {
     assert_eq!((client.locals().value("total"), client.coordinates()), ("252", (0, 0)));
     assert_eq!(client.remarks(), "");
     finish(&mut client, CONTROL, "cudaSuccess, first 252\n");
+}
+
+fn past_code_that_only_seems_to_be_on_a_line(stage: Stage) {
+    let mut client = stage.run_to("tangles loop", TANGLES, "group");
+    nexts(&mut client, TANGLES, &["start", "zero", "while"]);
+    for x in ["2", "1"] {
+        nexts(&mut client, TANGLES, &["even", "halve", "count"]);
+        assert_eq!(client.locals().value("x"), x);
+        nexts(&mut client, TANGLES, &["while"]);
+    }
+    nexts(&mut client, TANGLES, &["reload", "pair", "result"]);
+    assert_eq!((client.stack().len(), client.locals().value("total")), (1, "5"));
+    finish(&mut client, TANGLES, "cudaSuccess, second set\n");
+}
+
+fn over_barriers_that_others_already_wait_at(stage: Stage) {
+    let mut client = stage.run_to("tangles late", TANGLES, "late");
+    nexts(&mut client, TANGLES, &["first_barrier", "between", "second_barrier", "last"]);
+    assert_eq!((client.coordinates(), client.remarks()), ((0, 40), "".into()));
+    finish(&mut client, TANGLES, "cudaSuccess, second set\n");
 }
 
 fn by_instruction(stage: Stage) {

@@ -3,7 +3,14 @@
 //! A test under `gpu` needs a GPU and is ignored here: scripts/gpu-test runs those. Most have a twin under `replay`
 //! that runs the same script against a recording.
 
+mod commands;
+mod driver;
+mod dumps;
+mod launching;
 mod live_breakpoints;
 mod live_faults;
 mod live_stepping;
+mod other_clients;
+mod protocol;
+mod resolving;
 mod stage;

@@ -1,6 +1,6 @@
 //! What each function's code can do: whom it calls, where it loops, and where it waits.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
@@ -16,8 +16,8 @@ struct Summary {
     /// From the target of each backward branch to the branch.
     loops: Vec<RangeInclusive<ImageAddr>>,
     yields: Vec<ImageAddr>,
-    /// The target of each forward branch, and the earliest branch to it.
-    joins: BTreeMap<ImageAddr, ImageAddr>,
+    /// The target of each branch, and the branches to it.
+    jumps: BTreeMap<ImageAddr, Vec<ImageAddr>>,
 }
 
 /// A summary of each function of a cubin, made when it is first asked for.
@@ -39,13 +39,16 @@ impl Symbols {
         self.calls.0[function].get_or_init(|| {
             let mut summary = Summary::default();
             for (at, instruction) in self.cubin.instructions(self.cubin.functions()[function].range.clone()) {
+                if matches!(instruction.flow, Flow::Branch(_) | Flow::IndirectBranch(_)) {
+                    let targets = instruction.successors(at).into_iter().filter(|to| *to != at.next());
+                    targets.for_each(|to| summary.jumps.entry(to).or_default().push(at));
+                }
                 match instruction.flow {
                     Flow::Call(Callee::Code(callee)) => summary.callees.extend(self.function_index(callee)),
                     Flow::Call(Callee::Unknown) => summary.calls_unknown = true,
                     Flow::Barrier => summary.barriers.push(at),
                     Flow::Yield => summary.yields.push(at),
                     Flow::Branch(to) if to <= at => summary.loops.push(to..=at),
-                    Flow::Branch(to) => _ = summary.joins.entry(to).or_insert(at),
                     Flow::IndirectBranch(targets) if targets.is_empty() || targets.iter().any(|to| *to <= at) => {
                         summary.loops.push(at..=at);
                     }
@@ -124,14 +127,38 @@ impl Symbols {
         let steers = |from: ImageAddr, to: ImageAddr, or_copies| {
             self.cubin.instructions(from..to).all(|(at, _)| self.cubin.only_steers(at, or_copies))
         };
-        let mut landings = self.summary(function).joins.range(..=at).rev().take_while(|(to, _)| **to > row.start);
-        landings.any(|(&to, &from)| {
+        let mut landings = self.summary(function).jumps.range(..=at).rev().take_while(|(to, _)| **to > row.start);
+        landings.any(|(&to, from)| {
             // A row may also open with the jump into its own first block, as a closing brace or `k++` does.
             let leaves =
                 || self.cubin.instructions(to..row.end).any(|(_, next)| matches!(next.flow, Flow::Return | Flow::Exit));
-            let opens_row = steers(row.start, to, !leaves()) && !steers(to, row.end, true);
-            from < row.start && !opens_row
+            let opens_row = self.falls_into(to) && steers(row.start, to, !leaves()) && !steers(to, row.end, true);
+            from[0] < row.start && !opens_row
         })
+    }
+
+    /// Those of `marks` that can be the last one which a thread has passed when it is at `at`.
+    pub(super) fn last_passed(&self, marks: &BTreeSet<ImageAddr>, at: ImageAddr) -> BTreeSet<ImageAddr> {
+        let (mut found, mut seen, mut work) = (BTreeSet::new(), HashSet::new(), vec![at]);
+        let Some(function) = self.function_index(at) else { return found };
+        let jumps = &self.summary(function).jumps;
+        while let Some(at) = work.pop() {
+            // Between one branch target and the next, code runs straight on.
+            let (mark, landing) = (marks.range(..=at).next_back(), jumps.range(..=at).next_back());
+            match landing.filter(|(to, _)| mark.is_none_or(|mark| mark < to)) {
+                None => found.extend(mark),
+                Some((&to, from)) if seen.insert(to) => {
+                    work.extend(from.iter().copied().chain(self.falls_into(to).then(|| to.previous())));
+                }
+                Some(_) => {}
+            }
+        }
+        found
+    }
+
+    /// Whether a thread can come to `at` from the instruction before it.
+    fn falls_into(&self, at: ImageAddr) -> bool {
+        self.cubin.instruction(at.previous()).is_some_and(|last| last.successors(at.previous()).contains(&at))
     }
 
     /// The smallest loop around `at`.

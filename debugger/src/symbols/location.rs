@@ -117,6 +117,14 @@ impl Location {
         }
     }
 
+    /// Why the whole value is nowhere, if it is.
+    pub fn missing(&self) -> Option<&Unavailable> {
+        match &self.0.first()?.slot {
+            Slot::Missing(why) if self.0.iter().all(|piece| matches!(piece.slot, Slot::Missing(_))) => Some(why),
+            _ => None,
+        }
+    }
+
     /// The location of what starts `offset` bytes into this.
     pub fn plus(&self, mut offset: u64) -> Self {
         if let Some(address) = self.address() {

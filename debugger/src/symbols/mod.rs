@@ -143,12 +143,11 @@ impl Symbols {
             places.last_mut().expect("it starts with one").source = call;
             places.push(Place { function, copy, source: None });
         };
-        let mut described = false;
-        for (index, call) in self.scopes().inlined_calls_at(at) {
-            described = true;
-            enter(call.site.clone(), call.function.clone(), index as u64);
+        let scopes = self.scopes().around(at, self.lines());
+        for (index, call) in scopes.iter().filter_map(|(index, scope)| Some((index, scope.inlined.as_ref()?))) {
+            enter(call.site.clone(), call.function.clone(), *index as u64);
         }
-        if !described {
+        if scopes.is_empty() {
             // The line table names inlined calls without numbering them, so the call's line has to do.
             for (site, function) in self.lines().inlined_calls_at(at) {
                 let mut hasher = std::hash::DefaultHasher::new();
@@ -160,7 +159,7 @@ impl Symbols {
         places
     }
 
-    /// The first instruction of each inlined call that the debug information lists, and the function it calls.
+    /// Instructions of each inlined call, with the function that it calls and the line of the call.
     pub fn inlined_calls(&self) -> impl Iterator<Item = (ImageAddr, &str, Option<SourceLine>)> {
         let described = self.scopes().inlined_calls().map(|(at, call)| (at, &*call.function, call.site.clone()));
         described.chain(self.lines().inlined_calls())

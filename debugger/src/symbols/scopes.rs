@@ -20,10 +20,25 @@ pub(super) struct Scope {
     pub ranges: Vec<Range<ImageAddr>>,
     pub inlined: Option<InlinedCall>,
     pub variables: Vec<Die>,
+    /// For a function or an inlined call: the line that the function starts on.
+    declared: Option<SourceLine>,
     children: Vec<usize>,
 }
 
 impl Scope {
+    /// If `line` can be one of this function's: the line that the function starts on.
+    fn claim(&self, line: &SourceLine, caller: Option<&Self>, covers: bool) -> Option<u32> {
+        let precedes =
+            |first: &SourceLine, second: &SourceLine| first.file.path == second.file.path && first.line <= second.line;
+        let declared = self.declared.as_ref().filter(|declared| precedes(declared, line))?;
+        // The lines below a lambda are its enclosing function's again, so only its range can tell.
+        let (site, outer) =
+            (self.inlined.as_ref().and_then(|call| call.site.as_ref()), caller.and_then(|c| c.declared.as_ref()));
+        let is_nested =
+            site.zip(outer).is_some_and(|(site, outer)| precedes(outer, declared) && precedes(declared, site));
+        (!is_nested || covers && site != Some(line)).then_some(declared.line)
+    }
+
     fn covers(&self, at: ImageAddr) -> bool {
         self.ranges.iter().any(|range| range.contains(&at))
     }
@@ -72,17 +87,25 @@ impl Scopes {
             let die = || Die { info: info.clone(), unit: index, offset: entry.offset() };
             parents.push(match (entry.tag(), parent) {
                 (gimli::DW_TAG_compile_unit | gimli::DW_TAG_namespace, _) => Parent::Unit,
-                (gimli::DW_TAG_subprogram, _) => self.add(None, ranges(&die(), entry)?, None),
+                (gimli::DW_TAG_subprogram, _) => {
+                    let ranges = ranges(&die(), entry)?;
+                    let declared = ranges.first().and_then(|range| lines.line_at(range.start));
+                    self.add(None, ranges, None, declared)
+                }
                 (gimli::DW_TAG_lexical_block, Parent::Scope(outer)) => match ranges(&die(), entry)? {
                     ranges if ranges.is_empty() && !entry.has_attr(gimli::DW_AT_low_pc) => parent,
-                    ranges => self.add(Some(outer), ranges, None),
+                    ranges => self.add(Some(outer), ranges, None, None),
                 },
                 (gimli::DW_TAG_inlined_subroutine, Parent::Scope(outer)) => {
-                    let site = call_site(entry, files.as_deref().unwrap_or_default());
-                    let mut ranges = ranges(&die(), entry)?;
-                    ranges.iter_mut().for_each(|range| self.widen(range, outer, &site, lines));
+                    let line = |file, line| source_line(&die(), file, line, files.as_deref().unwrap_or_default());
                     let function = die().linkage_name().unwrap_or_else(|| "??".into()).into();
-                    self.add(Some(outer), ranges, Some(InlinedCall { function, site }))
+                    let call = InlinedCall { function, site: line(gimli::DW_AT_call_file, gimli::DW_AT_call_line) };
+                    self.add(
+                        Some(outer),
+                        ranges(&die(), entry)?,
+                        Some(call),
+                        line(gimli::DW_AT_decl_file, gimli::DW_AT_decl_line),
+                    )
                 }
                 (gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter, Parent::Scope(scope)) => {
                     self.all[scope].variables.push(die());
@@ -98,55 +121,71 @@ impl Scopes {
         Ok(())
     }
 
-    fn add(&mut self, outer: Option<usize>, ranges: Vec<Range<ImageAddr>>, inlined: Option<InlinedCall>) -> Parent {
+    fn add(
+        &mut self,
+        outer: Option<usize>,
+        ranges: Vec<Range<ImageAddr>>,
+        inlined: Option<InlinedCall>,
+        declared: Option<SourceLine>,
+    ) -> Parent {
         let index = self.all.len();
         match outer {
             _ if ranges.is_empty() => return Parent::Nothing,
             Some(outer) => self.all[outer].children.push(index),
             None => self.functions.extend(ranges.iter().map(|range| (range.start, index))),
         }
-        self.all.push(Scope { ranges, inlined, variables: Vec::new(), children: Vec::new() });
+        self.all.push(Scope { ranges, inlined, declared, variables: Vec::new(), children: Vec::new() });
         Parent::Scope(index)
     }
 
-    /// An inlined call's range can miss the first or last instructions of a row that is the callee's. They would
-    /// show the callee's line in the caller's frame, so the range takes them in, unless an earlier call has them.
-    fn widen(&self, range: &mut Range<ImageAddr>, outer: usize, site: &Option<SourceLine>, lines: &LineTable) {
-        let callee_row = |at| lines.row_at(at).filter(|_| lines.line_at(at) != *site);
-        let taken = |at| self.all[outer].children.last().is_some_and(|sibling| self.all[*sibling].covers(at));
-        if let Some(row) = callee_row(range.start).filter(|row| !taken(row.start)) {
-            range.start = row.start;
-        }
-        if let Some(row) = callee_row(range.end.previous()).filter(|row| row.start >= range.start) {
-            range.end = row.end;
-        }
+    /// The scopes whose ranges cover `at`, outermost first.
+    fn covering(&self, at: ImageAddr) -> impl Iterator<Item = usize> {
+        let covers = move |index: &usize| self.all[*index].covers(at);
+        let function = self.functions.range(..=at).next_back().map(|(_, index)| *index).filter(covers);
+        // Where two siblings overlap, the later one has started and so the earlier one has ended.
+        std::iter::successors(function, move |outer| self.all[*outer].children.iter().copied().rfind(covers))
     }
 
     /// The scopes around `at` with their numbers, outermost first.
-    pub fn around(&self, at: ImageAddr) -> impl Iterator<Item = (usize, &Scope)> {
-        let covering = move |index: &usize| self.all[*index].covers(at);
-        let function = self.functions.range(..=at).next_back().map(|(_, index)| *index).filter(covering);
-        // Where two siblings overlap, the later one has started and so the earlier one has ended.
-        let inner = move |outer: &usize| self.all[*outer].children.iter().copied().rfind(covering);
-        std::iter::successors(function, inner).map(|index| (index, &self.all[index]))
+    ///
+    /// An inlined call's range is only roughly right: it can start a few instructions late, or take in the caller's
+    /// line before it. The line table is exact, so it decides: of the functions whose ranges cover or touch the
+    /// row, the instruction belongs to the one that is declared nearest above the row's line.
+    pub fn around(&self, at: ImageAddr, lines: &LineTable) -> Vec<(usize, &Scope)> {
+        let mut best: Vec<_> = self.covering(at).collect();
+        if let (Some(&function), Some(row), Some(line)) = (best.first(), lines.row_at(at), lines.line_at(at)) {
+            let touching = [row.end, row.start.previous()].map(|near| self.covering(near).collect::<Vec<_>>());
+            let chains = [best.clone()].into_iter().chain(touching).filter(|chain| chain.first() == Some(&function));
+            let mut nearest = None;
+            for (number, chain) in chains.enumerate() {
+                let calls: Vec<_> = chain.chunk_by(|_, inner| self.all[*inner].inlined.is_none()).collect();
+                for depth in (0..calls.len()).rev() {
+                    let (scope, caller) =
+                        (&self.all[calls[depth][0]], depth.checked_sub(1).map(|up| &self.all[calls[up][0]]));
+                    let claim = scope.claim(&line, caller, number == 0);
+                    if claim > nearest {
+                        (nearest, best) = (claim, calls[..=depth].concat());
+                    }
+                }
+            }
+        }
+        best.into_iter().map(|index| (index, &self.all[index])).collect()
     }
 
     pub fn describes(&self, at: ImageAddr) -> bool {
-        self.around(at).next().is_some()
+        self.covering(at).next().is_some()
     }
 
     /// Where the first block of the function at `entry` starts.
     pub fn first_block(&self, entry: ImageAddr) -> Option<ImageAddr> {
-        let blocks = self.around(entry).next()?.1.children.iter().flat_map(|child| &self.all[*child].ranges);
+        let blocks = self.all[self.covering(entry).next()?].children.iter().flat_map(|child| &self.all[*child].ranges);
         blocks.map(|range| range.start).min()
     }
 
-    pub fn inlined_calls_at(&self, at: ImageAddr) -> impl Iterator<Item = (usize, &InlinedCall)> {
-        self.around(at).filter_map(|(index, scope)| Some((index, scope.inlined.as_ref()?)))
-    }
-
+    /// Each inlined call, with its first and its last instruction, since either may turn out to be the caller's.
     pub fn inlined_calls(&self) -> impl Iterator<Item = (ImageAddr, &InlinedCall)> {
-        self.all.iter().filter_map(|scope| Some((scope.ranges.first()?.start, scope.inlined.as_ref()?)))
+        let calls = self.all.iter().filter_map(|scope| Some((scope.ranges.first()?, scope.inlined.as_ref()?)));
+        calls.flat_map(|(range, call)| [(range.start, call), (range.end.previous(), call)])
     }
 }
 
@@ -161,8 +200,7 @@ fn ranges(die: &Die, entry: &Entry) -> gimli::Result<Vec<Range<ImageAddr>>> {
     Ok(found)
 }
 
-fn call_site(entry: &Entry, files: &[Arc<SourceFile>]) -> Option<SourceLine> {
-    let AttributeValue::FileIndex(file) = entry.attr_value(gimli::DW_AT_call_file)? else { return None };
-    let line = entry.attr(gimli::DW_AT_call_line)?.udata_value()? as u32;
-    Some(SourceLine { file: files.get(file as usize)?.clone(), line })
+fn source_line(die: &Die, file: gimli::DwAt, line: gimli::DwAt, files: &[Arc<SourceFile>]) -> Option<SourceLine> {
+    let AttributeValue::FileIndex(file) = die.attribute(file)?.value() else { return None };
+    Some(SourceLine { file: files.get(file as usize)?.clone(), line: die.number(line)? as u32 })
 }

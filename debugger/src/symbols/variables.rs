@@ -1,5 +1,7 @@
 //! The variables that a frame can see, and where each one is.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::dwarf::{Die, Reader};
@@ -7,6 +9,8 @@ use super::expression::Subject;
 use super::scopes::Scope;
 use super::{Activation, Kind, Location, Slot, Symbols, Thread, Type, Unavailable, names};
 use crate::ids::{ImageAddr, Space};
+
+const EVERYWHERE: Range<ImageAddr> = ImageAddr(0)..ImageAddr(u64::MAX);
 
 /// How long a variable lives, and who shares it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,42 +68,79 @@ impl Variable {
         })
     }
 
-    /// The expression that says where it is when the thread is at `at`.
-    fn expression(&self, at: ImageAddr) -> Result<Reader, Unavailable> {
+    /// Its one location expression, or each entry of its list with the range that the entry claims.
+    fn expressions(&self) -> Result<Vec<(Range<ImageAddr>, Reader)>, Unavailable> {
         let attribute = self.die.attribute(gimli::DW_AT_location).ok_or(Unavailable::OptimisedOut)?;
         if let Some(expression) = attribute.exprloc_value() {
-            return Ok(expression.0);
+            return Ok(vec![(EVERYWHERE, expression.0)]);
         }
         // DWARF 2 has no form for a section offset, so the offset of a list comes as a plain number.
         let offset = attribute.offset_value().or(attribute.udata_value().map(|offset| offset as usize));
         let mut list =
-            self.die.unit().locations(gimli::LocationListsOffset(offset.ok_or(Unavailable::OptimisedOut)?))?;
-        let mut why = Unavailable::NotAssigned;
+            self.die.unit().raw_locations(gimli::LocationListsOffset(offset.ok_or(Unavailable::OptimisedOut)?))?;
+        let mut entries = Vec::new();
         while let Some(entry) = list.next()? {
-            if (entry.range.begin..entry.range.end).contains(&at.0) {
-                return Ok(entry.data.0);
-            }
-            if entry.range.begin <= at.0 {
-                why = Unavailable::OptimisedOut;
+            if let gimli::RawLocListEntry::AddressOrOffsetPair { begin, end, data } = entry {
+                entries.push((ImageAddr(begin)..ImageAddr(end), data.0));
             }
         }
-        Err(why)
+        Ok(entries)
     }
 
     /// Where it is in `call`, a frame of `thread`.
     pub fn locate(&self, call: &Activation, thread: &dyn Thread) -> Location {
-        let located = || {
-            if self.undeclared {
-                return Err(Unavailable::NotAssigned);
+        match self.die.constant() {
+            _ if self.undeclared => Slot::Missing(Unavailable::NotAssigned).into(),
+            Some(bytes) => Slot::Known(bytes.into()).into(),
+            None => self.evaluate(call, thread).unwrap_or_else(|why| Slot::Missing(why).into()),
+        }
+    }
+
+    fn evaluate(&self, call: &Activation, thread: &dyn Thread) -> Result<Location, Unavailable> {
+        let subject =
+            Subject { call, thread, encoding: self.die.unit().encoding(), space: self.die.space(), size: self.ty.size };
+        let entries = self.expressions()?;
+        if let [(EVERYWHERE, only)] = &entries[..] {
+            return subject.evaluate(only.clone());
+        }
+        // An entry whose label the assembler dropped starts at 0. It is taken to start nowhere in particular.
+        let starts: BTreeSet<_> = entries.iter().map(|(range, _)| range.start).filter(|at| at.section() != 0).collect();
+        let listed = |at| entries.iter().find(|(range, _)| range.contains(&at)).map(|entry| (at, entry));
+        let assigned = starts.first().is_some_and(|first| *first <= call.at);
+        let (at, (range, by_address)) = listed(call.reached).or(listed(call.at)).ok_or(if assigned {
+            Unavailable::OptimisedOut
+        } else {
+            Unavailable::NotAssigned
+        })?;
+
+        // A list runs in address order from one assignment to the next, whichever branch each is in. So in the code
+        // after an `else`, it names the value that the `else` gave. The flow of control tells which assignment was last.
+        let passed = call.symbols.last_passed(&starts, at);
+        let mut by_flow =
+            entries.iter().filter(|(range, _)| passed.contains(&range.start)).map(|(_, expression)| expression);
+        let agreed = by_flow
+            .next()
+            .filter(|first| range.start.section() != 0 && by_flow.all(|other| other.bytes() == first.bytes()));
+        // The list's own choice is sound too if no way here avoids its assignments, as after a loop.
+        let entry = call.symbols.cubin().function_at(at).map_or(at, |function| function.range.start);
+        let same =
+            entries.iter().filter(|(_, other)| other.bytes() == by_address.bytes()).map(|(range, _)| range.start);
+        let unavoidable = same.clone().any(|start| start <= entry)
+            || !call.symbols.last_passed(&same.chain([entry]).collect(), at).contains(&entry);
+        let candidates = agreed
+            .into_iter()
+            .chain(unavoidable.then_some(by_address))
+            .map(|expression| subject.evaluate(expression.clone()));
+        let mut why = Unavailable::OptimisedOut;
+        for location in candidates {
+            let location = location?;
+            match location.missing() {
+                None => return Ok(location),
+                Some(Unavailable::NotAssigned) if assigned => {}
+                Some(other) => why = other.clone(),
             }
-            if let Some(bytes) = self.die.constant() {
-                return Ok(Slot::Known(bytes.into()).into());
-            }
-            let expression = self.expression(call.reached).or_else(|_| self.expression(call.at))?;
-            let encoding = self.die.unit().encoding();
-            Subject { call, thread, encoding, space: self.die.space(), size: self.ty.size }.evaluate(expression)
-        };
-        located().unwrap_or_else(|why| Slot::Missing(why).into())
+        }
+        Err(why)
     }
 
     /// For a pointer or reference that the compiler has replaced by the object it points at: that object's type.
@@ -115,7 +156,7 @@ impl Variable {
 impl Symbols {
     /// The variables of one frame at `at`, innermost block last. `depth` counts inlined calls: 0 is the real function.
     pub fn frame_variables(&self, at: ImageAddr, depth: usize) -> Vec<Variable> {
-        let scopes: Vec<&Scope> = self.scopes().around(at).map(|(_, scope)| scope).collect();
+        let scopes: Vec<&Scope> = self.scopes().around(at, self.lines()).into_iter().map(|(_, scope)| scope).collect();
         let mut frames = scopes.chunk_by(|_, inner| inner.inlined.is_none());
         let Some(frame) = frames.nth(depth) else { return Vec::new() };
         let line = self.places(at).get(depth).and_then(|place| Some(place.source.as_ref()?.line));
@@ -165,10 +206,11 @@ fn aliases_target(variable: &Variable, at: ImageAddr, scopes: &[&Scope]) -> bool
     if !is_pointer || variable.storage != Storage::Parameter || variable.die.space().is_none() {
         return false;
     }
-    let Ok(own) = variable.expression(at) else { return false };
+    let place = |variable: &Variable| {
+        let (_, expression) = variable.expressions().ok()?.into_iter().find(|(range, _)| range.contains(&at))?;
+        Some((variable.die.space(), expression.bytes().to_vec()))
+    };
     let others = scopes.iter().flat_map(|scope| &scope.variables).filter(|die| die.offset != variable.die.offset);
-    others.filter_map(|die| Variable::read(die, true)).any(|other| {
-        other.die.space() == variable.die.space()
-            && other.expression(at).is_ok_and(|theirs| theirs.bytes() == own.bytes())
-    })
+    place(variable)
+        .is_some_and(|own| others.filter_map(|die| place(&Variable::read(die, true)?)).any(|theirs| theirs == own))
 }

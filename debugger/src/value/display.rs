@@ -41,7 +41,7 @@ fn sign_extended((bits, width): (u128, u32)) -> i128 {
 
 impl Printer<'_> {
     fn value(&mut self, value: &Value) -> Result<String, Unavailable> {
-        if let Some(why) = value.missing() {
+        if let Some(why) = value.location.missing() {
             return Err(why.clone());
         }
         if !matches!(value.ty.kind, Kind::Record(_) | Kind::Array(..)) || value.ty.size <= 1 {

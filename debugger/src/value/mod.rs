@@ -104,21 +104,11 @@ impl Value {
         Some(Self::new(element.clone(), self.location.plus(index.wrapping_mul(element.size))))
     }
 
-    /// Why the whole value is nowhere, if it is.
-    fn missing(&self) -> Option<&Unavailable> {
-        match &self.location.0.first()?.slot {
-            Slot::Missing(why) if self.location.0.iter().all(|piece| matches!(piece.slot, Slot::Missing(_))) => {
-                Some(why)
-            }
-            _ => None,
-        }
-    }
-
     /// What can be opened under it. A pointer to a record opens as the record.
     pub fn parts(&self, thread: &dyn Thread) -> Parts {
         let is_aggregate = |value: &Self| matches!(value.ty.kind, Kind::Record(_) | Kind::Array(..));
         match &self.ty.kind {
-            _ if self.missing().is_some() => Parts::None,
+            _ if self.location.missing().is_some() => Parts::None,
             Kind::Record(members) if !members.is_empty() => {
                 let name =
                     |member: &Member| if member.name.is_empty() { member.ty.name.clone() } else { member.name.clone() };

@@ -54,7 +54,7 @@ impl Warp {
         self.position = position + 1;
         self.cells.extend(self.state().changes.iter().copied());
         self.barriers_met += u32::from(self.state().past_barrier);
-        (self.hit, self.changed, self.broken) = (false, true, self.state().trapped);
+        (self.hit, self.waited, self.changed, self.broken) = (false, false, true, self.state().trapped);
         true
     }
 }

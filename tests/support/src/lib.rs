@@ -5,7 +5,7 @@
 mod client;
 mod inspect;
 pub mod paths;
-mod schema;
+pub mod schema;
 
 pub use client::Client;
 pub use inspect::{Frame, Variables};

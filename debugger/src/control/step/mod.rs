@@ -1,12 +1,10 @@
 //! Taking a step: one resume at a time, so that the user can always pause between two.
-//!
-//! Only the focused warp moves. Its block joins in where there is a barrier, and the whole program only if the
-//! thread turns out to wait for something beyond that.
 
+mod crew;
 mod plan;
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 pub use plan::StepKind;
 
@@ -14,29 +12,12 @@ use super::fault::Fault;
 use super::stack::shown_pc;
 use super::stop::{Focus, Reason, Stop};
 use crate::breakpoints::Breakpoints;
-use crate::ids::{BreakpointId, CodeAddr, INSTRUCTION, ImageAddr, ModuleId, WarpId};
+use crate::ids::{BreakpointId, CodeAddr, INSTRUCTION, ImageAddr, LaneId, WarpId};
 use crate::image::Flow;
 use crate::target::live::{self, LiveGpu};
 use crate::target::{Gpu, GpuError, GpuThread, Warp};
+use crew::{Crew, Scene};
 use plan::{Meaning, Origin, Plan};
-
-/// How long a thread may spin in a loop that gives way to others before they are let run.
-const WAITING: Duration = Duration::from_millis(500);
-/// The same for any other code, which may be waiting in a way that cannot be seen.
-const COMPUTING: Duration = Duration::from_secs(10);
-
-/// Who moves.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Reach {
-    /// The focused warp.
-    Warp,
-    /// The rest of its block, up to the barrier at which the focused warp stands.
-    Gather(CodeAddr, ModuleId),
-    /// The whole block.
-    Block,
-    /// Everything, the host too.
-    Program,
-}
 
 /// How a step stands.
 pub(super) enum Progress {
@@ -58,7 +39,7 @@ pub(super) struct Step {
     pub passed: BTreeSet<BreakpointId>,
     origin: Origin,
     plan: Plan,
-    reach: Reach,
+    crew: Crew,
     /// A breakpoint under the thread that it has yet to trap on. That trap is not an arrival.
     owed: Option<CodeAddr>,
     moved: Vec<WarpId>,
@@ -110,21 +91,12 @@ impl Step {
         let origin = Origin { kind, by_instruction, callers, places, pc: shown };
         let plan = Plan::new(view, device, &origin, &stack);
         let (began, owed) = (Instant::now(), owed_trap(gpu, &thread));
-        Ok(Ok(Self {
-            thread,
-            began,
-            passed: BTreeSet::new(),
-            origin,
-            plan,
-            reach: Reach::Warp,
-            owed,
-            moved: Vec::new(),
-        }))
+        Ok(Ok(Self { thread, began, passed: BTreeSet::new(), origin, plan, crew: Crew::Warp, owed, moved: Vec::new() }))
     }
 
     /// Whether everything has been let run for it.
     pub fn moves_everyone(&self) -> bool {
-        self.reach == Reach::Program
+        self.crew == Crew::Program
     }
 
     /// The instructions to stop at while the focused warp runs: the user's and the plan's.
@@ -141,111 +113,66 @@ impl Step {
             return Ok(Progress::ThreadEnds);
         };
         self.thread = thread;
-        let is_active = warp.active.contains(thread.lane.lane);
-        if is_active && self.reached(view, warp)? == Some(Meaning::Look) {
-            return self.look(gpu, breakpoints);
+        if warp.active.contains(thread.lane.lane) && self.reached(view, warp)? == Some(Meaning::Look) {
+            return self.run_instruction(gpu, breakpoints, thread.lane);
         }
-        self.reach = self.next_reach(view, warp);
-        let movers = self.movers(view, warp);
+        let scene = Scene { gpu: view, warp, plan: &self.plan };
+        let movers;
+        (self.crew, movers) = scene.next(self.crew, &self.moved, self.began.elapsed());
         let (device, mut sites) = (warp.id.device, self.sites(breakpoints));
-        let likeliest = match self.reach {
-            Reach::Program => return Ok(Progress::NeedsEveryone),
-            _ if movers.is_empty() => {
-                self.reach = Reach::Program;
-                return Ok(Progress::NeedsEveryone);
-            }
-            Reach::Gather(barrier, module) => {
+        let barriers = self.plan.barriers.iter().map(|(pc, module)| ((device, *pc), *module));
+        let likeliest = match self.crew {
+            Crew::Program => return Ok(Progress::NeedsEveryone),
+            Crew::Stragglers(barrier) => {
                 // A sibling reports a breakpoint once, so that it can be mentioned, and then runs freely.
-                sites = breakpoints.sites();
-                sites.retain(|(device, pc), _| {
-                    breakpoints.at(*device, *pc).is_some_and(|hit| !hit.ids.iter().all(|id| self.passed.contains(id)))
-                });
-                sites.insert((device, barrier), module);
+                let unreported = |pc| {
+                    breakpoints.at(device, pc).is_some_and(|hit| !hit.ids.iter().all(|id| self.passed.contains(id)))
+                };
+                sites.retain(|(_, pc), _| unreported(*pc));
+                sites.extend(barriers.filter(|((_, pc), _)| *pc == barrier));
                 barrier
             }
-            Reach::Warp if view.snapshot().block_of(warp).count() > 1 && !self.plan.barriers.is_empty() => {
-                sites.extend(self.plan.barriers.iter().map(|(pc, module)| ((device, *pc), *module)));
+            Crew::Warp if scene.has_barrier() => {
+                sites.extend(barriers);
                 self.plan.barriers[0].0
             }
-            Reach::Warp | Reach::Block => self.plan.goals[0].pc,
+            Crew::Warp | Crew::Block(_) => self.plan.goals[0].pc,
         };
-
-        // Lanes that stand on the target would trap there for ever, and the driver takes lanes that stand just past
-        // it to have hit it. A planted breakpoint has neither fault, so it then serves, and the target is a dummy.
-        let lanes = movers
-            .iter()
-            .flat_map(|id| view.snapshot().warps.get(id))
-            .flat_map(|warp| warp.valid.iter().map(|lane| warp.pc(lane)));
-        let crowded = lanes.into_iter().any(|pc| pc == likeliest || pc == likeliest.next());
-        let until = if crowded { padding(view, warp, likeliest).unwrap_or(likeliest) } else { likeliest };
+        let until = target(view, &movers, likeliest);
         if breakpoints.at(device, until).is_none() {
             sites.remove(&(device, until));
         }
+        // A warp that was let through a barrier while it stood still counts as waiting until it has run.
+        let first = &view.snapshot().warps[&movers[0]];
+        let can_be_freed = first.released && view.flow_at(device, first.active_pc()) == Some(Flow::Next);
+        let first = LaneId { warp: first.id, lane: first.leader() };
+
         if let Some((_, error)) =
             gpu.plant(&sites).into_iter().find(|((_, pc), _)| breakpoints.at(device, *pc).is_none())
         {
             return Err(error);
         }
-        if !gpu.run_warps(&movers, until)? {
-            self.reach = Reach::Program;
-            return Ok(Progress::NeedsEveryone);
+        if gpu.run_warps(&movers, until)? {
+            self.moved = movers;
+            self.judge(gpu, breakpoints)
+        } else if can_be_freed {
+            self.run_instruction(gpu, breakpoints, first)
+        } else {
+            self.crew = Crew::Program;
+            Ok(Progress::NeedsEveryone)
         }
-        self.moved = movers;
-        self.judge(gpu, breakpoints)
     }
 
-    /// Runs a jump through a register, and plans again from where it led.
-    fn look(&mut self, gpu: &mut LiveGpu, breakpoints: &Breakpoints) -> Result<Progress, GpuError> {
+    fn run_instruction(
+        &mut self,
+        gpu: &mut LiveGpu,
+        breakpoints: &Breakpoints,
+        thread: LaneId,
+    ) -> Result<Progress, GpuError> {
         gpu.plant(&live::Breakpoints::new());
-        gpu.step_instruction(self.thread.lane)?;
-        if let Some((warp, thread)) = gpu.snapshot().find(&self.thread) {
-            self.plan = Plan::new(gpu, warp.id.device, &self.origin, &call_stack(gpu, warp, &thread)?);
-        }
-        (self.moved, self.owed) = (vec![self.thread.lane.warp], None);
+        gpu.step_instruction(thread)?;
+        self.moved = vec![thread.warp];
         self.judge(gpu, breakpoints)
-    }
-
-    fn next_reach(&self, gpu: &dyn Gpu, warp: &Warp) -> Reach {
-        let spins = |warp: &Warp| {
-            let callers =
-                gpu.return_addresses(crate::ids::LaneId { warp: warp.id, lane: warp.leader() }).unwrap_or_default();
-            let mut pcs = warp.valid.iter().map(|lane| warp.pc(lane)).chain(callers);
-            pcs.any(|pc| gpu.code_at(warp.id.device, pc).is_some_and(|code| code.symbols.in_waiting_loop(code.at)))
-        };
-        let elapsed = self.began.elapsed();
-        if elapsed > COMPUTING
-            || elapsed > WAITING && self.moved.iter().flat_map(|id| gpu.snapshot().warps.get(id)).any(spins)
-        {
-            return Reach::Program;
-        }
-        let block = || gpu.snapshot().block_of(warp);
-        let barrier = self.plan.barriers.iter().find(|(pc, _)| *pc == warp.active_pc());
-        let in_step = || block().all(|other| other.valid.iter().all(|lane| other.pc(lane) == warp.active_pc()));
-        let reach = match (self.reach, barrier) {
-            (Reach::Warp, _) if gpu.waits_at_barrier(warp, warp.leader()) => Reach::Program,
-            (Reach::Warp, _) if !self.plan.barriers.is_empty() && block().count() > 1 && in_step() => Reach::Block,
-            (Reach::Warp, Some((pc, module))) if block().count() > 1 => Reach::Gather(*pc, *module),
-            (reach, _) => reach,
-        };
-        match reach {
-            Reach::Gather(barrier, _) if stragglers(gpu, warp, barrier).next().is_none() => Reach::Block,
-            reach => reach,
-        }
-    }
-
-    fn movers(&self, gpu: &dyn Gpu, warp: &Warp) -> Vec<WarpId> {
-        match self.reach {
-            Reach::Warp | Reach::Program => vec![warp.id],
-            Reach::Gather(barrier, _) => stragglers(gpu, warp, barrier).map(|other| other.id).collect(),
-            Reach::Block => {
-                let waits = |other: &&Warp| gpu.waits_at_barrier(other, other.leader());
-                let through =
-                    |other: &Warp| !waits(&other) && self.plan.goals.iter().any(|goal| goal.pc == other.active_pc());
-                let wanted = gpu.snapshot().block_of(warp).filter(|other| other.id == warp.id || !through(other));
-                // The driver refuses a set whose first warp waits. That one has arrived, so the others can pass.
-                wanted.skip_while(|other| other.id != warp.id && waits(other)).map(|other| other.id).collect()
-            }
-        }
     }
 
     /// What it means that the thread is where it is, if it is at a goal.
@@ -280,7 +207,13 @@ impl Step {
 
         let was_owed = self.owed.take_if(|owed| trapped || *owed != pc) == Some(pc);
         let hit = breakpoints.at(warp.id.device, pc).filter(|_| trapped && !was_owed);
-        let stop = match (hit, self.reached(view, warp)?) {
+        let mut meaning = if hit.is_none() { self.reached(view, warp)? } else { None };
+        if hit.is_none() && meaning.is_none() && !matches!(self.crew, Crew::Stragglers(_)) {
+            // Goals that the thread has left behind would only catch other lanes, once for each turn of their loop.
+            self.plan = Plan::new(view, warp.id.device, &self.origin, &call_stack(view, warp, &thread)?);
+            meaning = self.reached(view, warp)?;
+        }
+        let stop = match (hit, meaning) {
             (Some(hit), _) => Stop::new(
                 Reason::Breakpoint(hit.ids.clone()),
                 Some(Focus { thread, depth: Some(hit.depth) }),
@@ -289,28 +222,25 @@ impl Step {
             (None, Some(Meaning::Done(depth))) => Stop::new(Reason::Step, Some(Focus { thread, depth }), "Step"),
             (None, _) => return Ok(Progress::Going),
         };
-        if self.reach == Reach::Block {
-            let is_past =
-                |other: &&Warp| self.plan.barriers.iter().any(|(barrier, _)| barrier.next() == other.active_pc());
-            let released: Vec<_> = view.snapshot().block_of(warp).filter(is_past).map(|other| other.id).collect();
-            gpu.mark_released(if hit.is_none() { &released } else { &[] });
+        if let (Crew::Block(barrier), Some(_)) = (self.crew, self.reached(view, warp)?) {
+            let past = view.snapshot().block_of(warp).filter(|other| other.active_pc() == barrier.next());
+            gpu.mark_released(&past.map(|other| other.id).collect::<Vec<_>>());
         }
         Ok(Progress::Stopped(stop.into()))
     }
 }
 
-/// The other warps of `warp`'s block that are neither at `barrier` nor waiting.
-fn stragglers<'a>(gpu: &'a dyn Gpu, warp: &'a Warp, barrier: CodeAddr) -> impl Iterator<Item = &'a Warp> {
-    let behind = move |other: &&Warp| other.active_pc() != barrier && !gpu.waits_at_barrier(other, other.leader());
-    gpu.snapshot().block_of(warp).filter(behind)
-}
-
-/// An instruction that no thread runs: the last of the section that `near` is in, which is padding.
-fn padding(gpu: &dyn Gpu, warp: &Warp, near: CodeAddr) -> Option<CodeAddr> {
-    let code = gpu.code_at(warp.id.device, near)?;
-    let size = code.symbols.cubin().code(code.at.section()).len() as u64;
-    let last = ImageAddr::new(code.at.section(), size.checked_sub(INSTRUCTION)?);
-    code.module
-        .address(last)
-        .filter(|_| code.symbols.cubin().instruction(last).is_some_and(|last| last.flow != Flow::Return))
+/// The instruction to resume `movers` until, when they are likeliest to stop at `likeliest`.
+///
+/// Lanes that stand on the target would trap there for ever, and the driver takes lanes that stand just past it to
+/// have hit it. A planted breakpoint has neither fault. It then serves, and the target is the section's padding.
+fn target(gpu: &dyn Gpu, movers: &[WarpId], likeliest: CodeAddr) -> CodeAddr {
+    let warps = movers.iter().filter_map(|id| gpu.snapshot().warps.get(id));
+    let mut pcs = warps.flat_map(|warp| warp.valid.iter().map(|lane| warp.pc(lane)));
+    let padding = || {
+        let code = gpu.code_at(movers.first()?.device, likeliest)?;
+        let size = code.symbols.cubin().code(code.at.section()).len() as u64;
+        code.module.address(ImageAddr::new(code.at.section(), size.checked_sub(INSTRUCTION)?))
+    };
+    pcs.any(|pc| pc == likeliest || pc == likeliest.next()).then(padding).flatten().unwrap_or(likeliest)
 }

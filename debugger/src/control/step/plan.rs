@@ -86,6 +86,10 @@ impl Plan {
         plan
     }
 
+    pub fn has_goal(&self, pc: CodeAddr) -> bool {
+        self.goals.iter().any(|goal| goal.pc == pc)
+    }
+
     fn add(&mut self, code: &Code, at: ImageAddr, callers: usize, meaning: Meaning, rank: (u8, u64)) {
         let goal = code.module.address(at).map(|pc| Goal { pc, module: code.module.id, callers, meaning, rank });
         self.goals.extend(goal);

@@ -135,6 +135,7 @@ impl DriverWatch {
                 return Ok(Some(Sighting::Starting(gpu)));
             }
             Self::Starting(starter, caller) if (thread, at) == (starter, caller) => {
+                tracing::debug!("cuInit has returned");
                 *self = Self::Started;
                 process.clear_trap(caller)?;
                 return Ok(Some(process.result(thread)? as u32).filter(|code| *code != 0).map(Sighting::Failed));
@@ -182,7 +183,10 @@ fn connect(process: &Process, library: &Library) -> Result<LiveGpu, ConnectError
     let api = Api::load(&library.path)?;
     let version = api.version();
     tracing::info!("Debugger API {version} from {}", library.path.display());
-    let gpu = LiveGpu::new(Driver::initialize(api)?, process.memory().clone())?;
+    let driver = Driver::initialize(api)?;
+    tracing::debug!("initialised");
+    let gpu = LiveGpu::new(driver, process.memory().clone())?;
+    tracing::debug!("the API is ready");
     // The flag goes last: until it is set the program runs as if nobody were here.
     let rest = [(symbol::CAPABILITIES, capabilities(version)), (symbol::IPC_FLAG, 1)];
     for (name, value) in version.identity().into_iter().chain(rest) {

@@ -73,6 +73,7 @@ fn line_in(record: &str) -> u64 {
 
 fn gdb_live(gdb: &str, blocks: &str) -> Live {
     let (program, line) = (paths::program("wide_grid"), paths::line("wide_grid.cu", "call"));
+    settle();
     let (mut gdb, first_stop) = milliseconds(|| {
         let mut gdb = Gdb::start(gdb, &[program.to_str().unwrap(), blocks]);
         gdb.ask(&format!("-break-insert -f wide_grid.cu:{line}"), "^done");
@@ -86,6 +87,11 @@ fn gdb_live(gdb: &str, blocks: &str) -> Live {
     Live { first_stop, steps, lines, memory }
 }
 
+/// The driver takes a while to clean up after a program, and the next start is quicker or slower for it.
+fn settle() {
+    std::thread::sleep(std::time::Duration::from_millis(700));
+}
+
 fn cudap() -> Client {
     let mut client = Client::spawn(Client::command());
     client.validate = false;
@@ -94,6 +100,7 @@ fn cudap() -> Client {
 
 fn cudap_live(blocks: &str) -> Live {
     let (program, line) = (paths::program("wide_grid"), paths::line("wide_grid.cu", "call"));
+    settle();
     let (mut client, first_stop) = milliseconds(|| {
         let mut client = cudap();
         client.request("launch", json!({"program": program, "args": [blocks]}));

@@ -161,6 +161,22 @@ impl Tracer {
                     assert!(gpu.run_warps(&[self.id], warp.active_pc().next()).unwrap());
                     *routine == *"__assertfail"
                 }
+                // A single step through one lane's exit would let the warp's other lanes run on unseen.
+                Some(Flow::Exit) if warp.active != warp.valid => {
+                    let module = gpu.snapshot().grid(&warp).unwrap().module;
+                    let others: Vec<_> =
+                        warp.valid.iter().map(|lane| warp.pc(lane)).filter(|pc| *pc != warp.active_pc()).collect();
+                    gpu.plant(
+                        &others[1..]
+                            .iter()
+                            .filter(|pc| **pc != others[0])
+                            .map(|pc| ((self.id.device, *pc), module))
+                            .collect(),
+                    );
+                    assert!(gpu.run_warps(&[self.id], others[0]).unwrap());
+                    gpu.plant(&Breakpoints::new());
+                    false
+                }
                 flow => {
                     // A single step can leave the warp where it was, on the instruction at which its lanes meet.
                     let stands = |gpu: &LiveGpu| {

@@ -1,0 +1,134 @@
+//! Who moves in a step.
+//!
+//! Only the focused warp does, as long as it can. The rest of its block joins in to pass a barrier, and the whole
+//! program only if the thread turns out to wait for something beyond that.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::plan::Plan;
+use crate::ids::{CodeAddr, LaneId, WarpId};
+use crate::image::Flow;
+use crate::target::{Gpu, Warp};
+
+/// How long a thread may spin in a loop that gives way to others before they are let run.
+const WAITING: Duration = Duration::from_millis(500);
+/// The same for any other code, which may be waiting in a way that cannot be seen.
+const COMPUTING: Duration = Duration::from_secs(10);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Crew {
+    /// The focused warp.
+    Warp,
+    /// Those warps of its block that would stop at a goal on their way to this barrier, and only up to it.
+    Stragglers(CodeAddr),
+    /// The whole block, through this barrier and any that follow.
+    Block(CodeAddr),
+    /// Everything, the host too.
+    Program,
+}
+
+/// What a lane can come to before it comes to a barrier.
+#[derive(Default)]
+struct Ahead {
+    barriers: HashSet<CodeAddr>,
+    /// A goal of the step, or code that cannot be followed from here and may have one.
+    goal: bool,
+    /// The thread's end, or a call with a barrier in it.
+    other_end: bool,
+}
+
+/// One look at the focused warp and its block.
+pub(super) struct Scene<'a> {
+    pub gpu: &'a dyn Gpu,
+    pub warp: &'a Warp,
+    pub plan: &'a Plan,
+}
+
+impl Scene<'_> {
+    fn waits(&self, warp: &Warp) -> bool {
+        self.gpu.waits_at_barrier(warp, warp.leader())
+    }
+
+    fn siblings(&self) -> impl Iterator<Item = &Warp> {
+        self.gpu.snapshot().block_of(self.warp).filter(|other| other.id != self.warp.id)
+    }
+
+    /// Whether the focused warp needs others to pass a barrier on its way.
+    pub fn has_barrier(&self) -> bool {
+        !self.plan.barriers.is_empty() && self.siblings().next().is_some()
+    }
+
+    fn ahead(&self, warp: &Warp) -> Ahead {
+        let mut ahead = Ahead::default();
+        for pc in warp.valid.iter().map(|lane| warp.pc(lane)).collect::<HashSet<_>>() {
+            let Some(code) = self.gpu.code_at(warp.id.device, pc) else { return Ahead { goal: true, ..ahead } };
+            let (mut seen, mut work) = (HashSet::new(), vec![code.at]);
+            while let Some(at) = work.pop() {
+                let found = code.symbols.cubin().instruction(at).zip(code.module.address(at));
+                let Some((instruction, pc)) = found.filter(|_| seen.insert(at)) else { continue };
+                match &instruction.flow {
+                    _ if self.plan.has_goal(pc) => return Ahead { goal: true, ..ahead },
+                    Flow::Return => return Ahead { goal: true, ..ahead },
+                    Flow::Barrier if !instruction.conditional => ahead.barriers.extend([pc]),
+                    Flow::Call(callee) if !code.symbols.barriers_below(callee).is_empty() => ahead.other_end = true,
+                    flow => {
+                        ahead.other_end |= *flow == Flow::Exit;
+                        work.extend(instruction.successors(at));
+                    }
+                }
+            }
+        }
+        ahead
+    }
+
+    /// The barrier that the focused warp is sure to come to before its step can end.
+    fn certain_barrier(&self) -> Option<CodeAddr> {
+        let here = self.plan.barriers.iter().map(|(pc, _)| *pc).find(|pc| *pc == self.warp.active_pc());
+        here.or_else(|| {
+            let ahead = self.ahead(self.warp);
+            ahead
+                .barriers
+                .iter()
+                .copied()
+                .next()
+                .filter(|_| ahead.barriers.len() == 1 && !ahead.goal && !ahead.other_end)
+        })
+    }
+
+    fn stragglers(&self, barrier: CodeAddr) -> Vec<WarpId> {
+        let behind = |other: &&Warp| other.active_pc() != barrier && !self.waits(other) && self.ahead(other).goal;
+        self.siblings().filter(behind).map(|other| other.id).collect()
+    }
+
+    fn spins(&self, warp: &Warp) -> bool {
+        let callers = self.gpu.return_addresses(LaneId { warp: warp.id, lane: warp.leader() }).unwrap_or_default();
+        let mut pcs = warp.valid.iter().map(|lane| warp.pc(lane)).chain(callers);
+        pcs.any(|pc| self.gpu.code_at(warp.id.device, pc).is_some_and(|code| code.symbols.in_waiting_loop(code.at)))
+    }
+
+    /// Who moves next, and their warps, given who last did and how long the step has taken.
+    pub fn next(&self, crew: Crew, moved: &[WarpId], elapsed: Duration) -> (Crew, Vec<WarpId>) {
+        let spinning = || moved.iter().filter_map(|id| self.gpu.snapshot().warps.get(id)).any(|warp| self.spins(warp));
+        let barrier = match crew {
+            _ if elapsed > COMPUTING || elapsed > WAITING && spinning() => return (Crew::Program, Vec::new()),
+            Crew::Program => return (Crew::Program, Vec::new()),
+            Crew::Warp if self.waits(self.warp) => return (Crew::Program, Vec::new()),
+            Crew::Warp => match self.has_barrier().then(|| self.certain_barrier()).flatten() {
+                Some(barrier) => barrier,
+                None => return (Crew::Warp, vec![self.warp.id]),
+            },
+            Crew::Stragglers(barrier) | Crew::Block(barrier) => barrier,
+        };
+        let stragglers = if crew == Crew::Block(barrier) { Vec::new() } else { self.stragglers(barrier) };
+        if !stragglers.is_empty() {
+            return (Crew::Stragglers(barrier), stragglers);
+        }
+        let is_through = |other: &Warp| !self.waits(other) && self.plan.has_goal(other.active_pc());
+        let wanted =
+            self.gpu.snapshot().block_of(self.warp).filter(|other| other.id == self.warp.id || !is_through(other));
+        // The driver refuses a set whose first warp waits. That one has arrived, so the others can pass without it.
+        let movers = wanted.skip_while(|other| other.id != self.warp.id && self.waits(other));
+        (Crew::Block(barrier), movers.map(|other| other.id).collect())
+    }
+}

@@ -1,0 +1,45 @@
+//! The host layer, live: traps under threads, signals and fork, and calls into the program.
+
+use cudap_debugger::target::host::{Command, Exit, HostEvent, Process};
+
+#[test]
+fn no_hit_is_lost_and_a_call_leaves_no_trace() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = folder.path().join("threads");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/host/threads.cpp");
+    assert!(
+        std::process::Command::new("g++")
+            .args(["-O1", "-pthread", source, "-o"])
+            .arg(&program)
+            .status()
+            .unwrap()
+            .success()
+    );
+
+    let mut process = Process::launch(&Command { program, ..Command::default() }).unwrap();
+    let own = process.libraries().into_iter().find(|library| library.is_named("threads")).unwrap();
+    let (counted, sum) = (own.symbol("counted").unwrap(), own.symbol("sum").unwrap());
+    process.set_trap(counted).unwrap();
+    process.resume().unwrap();
+    let (mut hits, mut forks) = (0, 0);
+    let exit = loop {
+        match process.next_event().unwrap() {
+            Some(HostEvent::Exited(exit)) => break exit,
+            Some(HostEvent::Executed(thread)) => process.release(thread).unwrap(),
+            Some(HostEvent::Forked) => forks += 1,
+            Some(HostEvent::Trapped(thread, at)) => {
+                assert_eq!(at, counted);
+                hits += 1;
+                if hits % 500 == 0 {
+                    let buffer = process.allocate(thread, 16).unwrap();
+                    process.memory().write(buffer, &[40u64.to_le_bytes(), u64::to_le_bytes(hits)].concat()).unwrap();
+                    assert_eq!(process.call(thread, sum, [buffer.0, 2, 0, 0, 0, 0]).unwrap(), 40 + hits);
+                    assert!(process.call(thread, sum, [8, 1, 0, 0, 0, 0]).is_err());
+                }
+                process.release(thread).unwrap();
+            }
+            None => std::thread::yield_now(),
+        }
+    };
+    assert_eq!((hits, forks, exit), (4000, 1, Exit::Code(0)));
+}

@@ -1,0 +1,152 @@
+//! The handshake with drivers of every age and state, and what the live path asks of the driver.
+
+use std::process::Command;
+
+use cudap_test_support::{Client, paths};
+use serde_json::json;
+
+use crate::stage::{assert_gone, finish, launch_with, nexts, replaying, run_to, stand_in};
+
+const GRID: &str = "wide_grid.cu";
+
+fn with(recording: &str, setting: &str, value: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = replaying(recording);
+    command.env(setting, value);
+    command
+}
+
+/// Runs wide_grid where its GPU cannot be debugged, and gives what cudap said of that.
+fn undebugged(command: Command) -> String {
+    let mut client = launch_with(command, "wide_grid");
+    client.break_at(GRID, &["call"]);
+    client.configured();
+    let (status, printed) = client.ended();
+    assert!(status == 1 && printed.starts_with("cudaError"), "{status} {printed}");
+    assert!(client.remarks().contains("never hit"), "{}", client.remarks());
+    client.remarks()
+}
+
+#[test]
+fn older_and_newer_drivers_are_never_called_past_their_version() {
+    for version in ["12.4.142", "12.9.156", "14.1.300"] {
+        let mut client =
+            run_to(launch_with(with("wide_grid", "STAND_IN_VERSION", version), "wide_grid"), GRID, "weigh");
+        assert_eq!((client.stack().len(), client.scope(1, "Locals").value("n")), (2, "1024"));
+        assert_eq!(client.scope(0, "Registers").value("P0"), "false");
+        client.step("stepOut");
+        finish(&mut client, GRID, "cudaSuccess, 0 wrong\n");
+    }
+}
+
+#[test]
+fn a_driver_that_cannot_debug_is_named_and_the_program_runs_on() {
+    assert!(
+        undebugged(with("wide_grid", "STAND_IN_VERSION", "12.2.135"))
+            .contains("Install a driver for CUDA 12.4 or later")
+    );
+    assert!(undebugged(with("wide_grid", "STAND_IN_FAIL", "initialize:39")).contains("finds no GPU"));
+    assert!(undebugged(with("wide_grid", "STAND_IN_FAIL", "initialize:20")).contains("INITIALIZATION_FAILURE"));
+
+    // The rest can be seen only where no real driver stands in for what is missing.
+    if Command::new("nvidia-smi").output().is_err() {
+        let folder = tempfile::tempdir().unwrap();
+        assert!(
+            undebugged(with("wide_grid", "LD_LIBRARY_PATH", folder.path())).contains("never loaded the NVIDIA driver")
+        );
+        std::fs::copy(stand_in().join("libcuda.so.1"), folder.path().join("libcuda.so.1")).unwrap();
+        assert!(
+            undebugged(with("wide_grid", "LD_LIBRARY_PATH", folder.path())).contains("debugger library is missing")
+        );
+    }
+}
+
+#[test]
+fn a_failed_call_is_reported_and_leaves_nothing_behind() {
+    for call in ["getNextEvent", "acknowledgeSyncEvents", "getLoadedFunctionInfo", "getDeviceInfo", "getGridInfo120"] {
+        let mut client = launch_with(with("wide_grid", "STAND_IN_FAIL", format!("{call}:10")), "wide_grid");
+        client.break_at(GRID, &["call"]);
+        let pid = client.pid();
+        client.configured();
+        assert_eq!(client.ended().0, 137);
+        assert!(client.remarks().contains(&format!("CUDBG_ERROR_INTERNAL to {call}")), "{}", client.remarks());
+        assert_gone(pid);
+    }
+    for call in ["setBreakpoint", "getElfImageByHandle"] {
+        let mut client = launch_with(with("wide_grid", "STAND_IN_FAIL", format!("{call}:10")), "wide_grid");
+        client.break_at(GRID, &["call"]);
+        client.configured();
+        assert!(client.event("breakpoint")["breakpoint"]["message"].as_str().unwrap().contains(call));
+        assert_eq!(client.ended().0, 0);
+    }
+}
+
+#[test]
+fn a_failed_read_or_step_costs_only_itself() {
+    let failing = |setting| run_to(launch_with(with("wide_grid", "STAND_IN_FAIL", setting), "wide_grid"), GRID, "call");
+    let locals = failing("readParamMemory:10").locals();
+    assert_eq!(
+        (locals.value("n"), locals.value("i")),
+        ("<the driver answered CUDBG_ERROR_INTERNAL to readParamMemory>", "0")
+    );
+
+    let mut client = failing("resumeWarpsUntilPC60:10");
+    client.go("next");
+    client.stopped("pause");
+    assert!(client.remarks().contains("The step was cut short"));
+
+    // A driver that will not run single warps still steps, with the whole GPU.
+    assert_eq!(failing("resumeWarpsUntilPC60:41").step("next").1, paths::line(GRID, "call") + 1);
+}
+
+#[test]
+fn a_module_that_is_loaded_again_gets_its_breakpoints_again() {
+    let mut client = run_to(launch_with(with("wide_grid", "STAND_IN_ROUNDS", "2"), "wide_grid"), GRID, "call");
+    client.go("continue");
+    client.stopped("breakpoint");
+    finish(&mut client, GRID, "cudaSuccess, 0 wrong\n");
+    assert_eq!(client.remarks(), "");
+}
+
+#[test]
+fn no_code_for_this_gpu_is_named() {
+    let mut client = launch_with(replaying("control-calls"), "wide_grid_sm_80");
+    client.request("setExceptionBreakpoints", json!({"filters": []}));
+    crate::live_breakpoints::check_no_code_for_this_gpu(client);
+}
+
+#[test]
+fn a_script_that_execs_is_followed_and_one_that_forks_is_explained() {
+    let launch = |script: &str| {
+        let mut client = Client::spawn(replaying("wide_grid")).initialize();
+        client.request("launch", json!({"program": "sh", "args": ["-c", script, paths::program("wide_grid")]}));
+        client.break_in(&["scale"]);
+        client.configured();
+        client
+    };
+    launch("exec \"$0\"").stopped("function breakpoint");
+    let mut client = launch("(\"$0\"); exit 0");
+    assert_eq!(client.ended().0, 0);
+    assert!(client.remarks().contains("does not follow its children"), "{}", client.remarks());
+}
+
+/// How many resumes each of the `next` steps to these marks takes.
+fn resumes(command: &str, file: &str, from: &str, marks: &[&str]) -> Vec<usize> {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let mut client =
+        run_to(launch_with(with(&command.replace(' ', "-"), "STAND_IN_LOG", log.path()), command), file, from);
+    let mut count = |mark: &&str| {
+        std::fs::write(log.path(), "").unwrap();
+        nexts(&mut client, file, &[mark]);
+        std::fs::read_to_string(log.path()).unwrap().lines().inspect(|line| assert_eq!(*line, "warps")).count()
+    };
+    marks.iter().map(&mut count).collect()
+}
+
+#[test]
+fn a_line_takes_one_resume() {
+    assert_eq!(
+        resumes("control calls", "control.cu", "enter", &["factorial", "both", "pointer", "inline", "switch", "case0"]),
+        [1; 6]
+    );
+    assert_eq!(resumes("control barriers", "control.cu", "publish", &["meet", "fetch", "leave", "add"]), [1; 4]);
+}

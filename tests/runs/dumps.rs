@@ -1,0 +1,224 @@
+//! Real core dumps from an H100. fixtures/README.md has the right answers.
+
+use std::io::Write;
+use std::path::Path;
+
+use cudap_test_support::{Client, paths};
+use serde_json::json;
+
+use crate::stage::at;
+
+const FAULTS: &str = "faults.cu";
+const VALUES: &str = "values.cu";
+
+pub fn open_file(path: &Path, reason: &str) -> Client {
+    let mut client = Client::start();
+    client.request("launch", json!({"core": path, "sourceMap": {"/src": paths::source("")}}));
+    client.configured();
+    client.stopped(reason);
+    client
+}
+
+pub fn open(name: &str) -> Client {
+    open_file(&paths::dump(name), if ["hang", "past_end_sanitizer"].contains(&name) { "pause" } else { "exception" })
+}
+
+fn plain(name: &str) -> Vec<u8> {
+    liblzma::decode_all(std::fs::File::open(paths::dump(name)).unwrap()).unwrap()
+}
+
+fn file_with(bytes: &[u8]) -> tempfile::NamedTempFile {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(bytes).unwrap();
+    file
+}
+
+#[test]
+fn every_dump_opens_at_its_kernel_and_line() {
+    let in_faults = |function, mark| vec![at(FAULTS, function, mark)];
+    let nested = [("physics::Ring<int, 3>::at", "trap"), ("physics::pick", "inlined"), ("survey<float>", "diverge")];
+    // The dump, its exception, its stack, and the block and a thread of the warp to show.
+    let expected = [
+        ("assert", Some("assert"), in_faults("checked", "assert"), Some((3, 9))),
+        ("far", Some("illegal-address"), in_faults("write_at", "write"), Some((3, 9))),
+        ("far_nomemory", Some("illegal-address"), in_faults("write_at", "write"), Some((3, 9))),
+        ("hang", None, in_faults("hang", "spin"), Some((2, 70))),
+        ("load", Some("illegal-address"), in_faults("gather", "load"), Some((1, 77))),
+        ("load_lineinfo", Some("illegal-address"), in_faults("gather", "load"), Some((1, 77))),
+        ("load_nodebug", Some("illegal-address"), vec![("gather".into(), 0)], Some((1, 77))),
+        ("misaligned", Some("misaligned-address"), in_faults("misaligned", "misaligned"), Some((0, 9))),
+        ("null", Some("illegal-address"), in_faults("write_at", "write"), None),
+        ("past_end_sanitizer", None, in_faults("write_at", "write"), Some((3, 9))),
+        ("shared", Some("out-of-bounds"), in_faults("shared_overrun", "shared"), Some((0, 40))),
+        ("values", Some("trap"), nested.map(|(function, mark)| at(VALUES, function, mark)).into(), Some((1, 5))),
+    ];
+    assert_eq!(std::fs::read_dir(paths::root().join("fixtures/cores")).unwrap().count(), expected.len());
+    for (name, kind, stack, place) in expected {
+        let mut client = open(name);
+        assert_eq!(client.stack(), stack, "{name}");
+        let (block, thread) = client.coordinates();
+        assert!(place.is_none_or(|place| (block, thread / 32) == (place.0, place.1 / 32)), "{name}: {block} {thread}");
+        match kind {
+            Some(kind) => assert_eq!(client.request("exceptionInfo", json!({"threadId": 1}))["exceptionId"], kind),
+            None => {
+                assert!(client.refusal("exceptionInfo", json!({"threadId": 1})).contains("not stop on an exception"))
+            }
+        }
+    }
+}
+
+#[test]
+fn variables_are_right_in_every_frame() {
+    let mut client = open("values");
+    assert_eq!(client.frames()[0]["source"]["path"], json!(paths::source(VALUES)));
+    let (inner, inlined, kernel) = (client.scope(0, "Locals"), client.scope(1, "Locals"), client.scope(2, "Locals"));
+    assert_eq!([inner.value("slot"), inner.value("index")], ["2", "14"]);
+    assert_eq!(client.open(inner.get("this")).value("items"), "{109, 1090, 10900}");
+    assert_eq!([inlined.value("trap"), inlined.value("ring")], ["true", "{items = {109, 1090, 10900}}"]);
+    assert_eq!(
+        ["id", "copy", "local", "half", "brain"].map(|name| kernel.value(name)),
+        ["109", "109", "13", "54.5", "218"]
+    );
+
+    let mine = client.open(kernel.get("mine"));
+    assert_eq!(["phase", "charge", "alive"].map(|name| mine.value(name)), ["Phase::Gas", "5", "1"]);
+    assert_eq!(mine.value("Body"), "{position = {x = 109, y = 2, z = 3}, mass = 27.25}");
+    assert!(mine.value("label").ends_with(" \"argon\""));
+
+    let shared = client.scope(0, "Shared");
+    assert_eq!(
+        (&shared.get("tile")["type"], &shared.get("scratch")["type"]),
+        (&json!("int[4][8]"), &json!("float[32]"))
+    );
+    let rows = client.open(shared.get("tile"));
+    assert_eq!(client.open(rows.get("[0]")).value("[0]"), "96");
+    let page = json!({"variablesReference": shared.get("scratch")["variablesReference"], "start": 3, "count": 1});
+    assert_eq!(
+        client.request("variables", page)["variables"],
+        json!([{"name": "[3]", "value": "7", "type": "float", "variablesReference": 0}])
+    );
+    assert_eq!(client.scope(0, "GPU").value("gridDim"), "{x = 2, y = 2, z = 1}");
+}
+
+#[test]
+fn what_cannot_be_read_says_why() {
+    assert_eq!(open("assert").locals().value("i"), "<its register is in use by the driver>");
+    assert!(open("load_nodebug").locals().value("(no variables)").contains("nvcc -G"));
+    let mut client = open("far_nomemory");
+    let data = client.locals().get("data").clone();
+    assert!(client.open(&data).value("*").ends_with("is not in this dump>"));
+    assert_eq!(open("values").scope(2, "Registers").value("R4"), "<its register is in use by a called function>");
+}
+
+#[test]
+fn threads_are_grouped_by_place_and_a_group_can_be_picked() {
+    let mut client = open("hang");
+    let threads = client.threads();
+    let names: Vec<_> = threads.iter().map(|(_, name)| &**name).collect();
+    assert_eq!(names, ["GPU block (2,0,0) thread (70,0,0)", "hang faults.cu:41 ×127", "hang faults.cu:39 ×1"]);
+    client.thread = threads[1].0.clone();
+    assert_eq!((client.stack(), client.coordinates()), (vec![at(FAULTS, "hang", "barrier")], (2, 0)));
+    assert_eq!(client.threads()[0].1, "GPU block (2,0,0) thread (0,0,0)");
+    // These are inside the toolkit's atomicAdd.
+    assert_eq!(open("values").threads()[1].1, "survey<float> values.cu:49 ×96");
+}
+
+#[test]
+fn a_dump_does_not_run() {
+    let mut client = Client::start();
+    client.request("attach", json!({"core": paths::dump("far")}));
+    assert!(client.break_at(FAULTS, &["write"])[0]["message"].as_str().unwrap().contains("does not run"));
+    client.configured();
+    client.stopped("exception");
+    for command in ["continue", "next", "stepIn", "stepOut"] {
+        assert!(client.refusal(command, json!({"threadId": 1})).contains("core dump"));
+    }
+    assert_eq!(client.stack(), [at(FAULTS, "write_at", "write")]);
+    client.request("terminate", json!({}));
+    client.event("terminated");
+}
+
+#[test]
+fn any_compression_is_told_by_its_content() {
+    let bytes = plain("misaligned");
+    let (first, second) = bytes.split_at(bytes.len() / 2);
+    let gzip = |part: &[u8]| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(part).unwrap();
+        encoder.finish().unwrap()
+    };
+    let zstd = |part: &[u8]| ruzstd::encoding::compress_to_vec(part, ruzstd::encoding::CompressionLevel::Fastest);
+    let skippable = vec![0x50, 0x2a, 0x4d, 0x18, 1, 0, 0, 0, 7];
+    for packed in [bytes.clone(), [gzip(first), gzip(second)].concat(), [skippable, zstd(first), zstd(second)].concat()]
+    {
+        assert_eq!(open_file(file_with(&packed).path(), "exception").stack(), [at(FAULTS, "misaligned", "misaligned")]);
+    }
+}
+
+#[test]
+fn a_bad_file_is_named_and_a_good_one_opens_after_it() {
+    let (bytes, packed) = (plain("misaligned"), std::fs::read(paths::dump("misaligned")).unwrap());
+    let mut host_core = bytes.clone();
+    host_core[18] = 62;
+    let cubin = std::fs::read(paths::program("wide_grid.cubin")).unwrap();
+    let mut client = Client::start();
+    for (content, cause) in [
+        (&[][..], "it is empty"),
+        (&bytes[..20], "truncated"),
+        (&bytes[..bytes.len() / 2], "truncated"),
+        (&packed[..packed.len() / 2], "xz data is damaged or cut short"),
+        (&host_core, "a core dump of a host process"),
+        (&cubin, "a cubin"),
+        (b"hello", "not a GPU core dump"),
+    ] {
+        let file = file_with(content);
+        let message = client.refusal("launch", json!({"core": file.path()}));
+        assert!(message.contains(cause), "{message}");
+    }
+    for (path, cause) in [("/no/such/dump", "No such file"), ("/", "a directory"), ("/dev/zero", "not a regular file")]
+    {
+        assert!(client.refusal("launch", json!({"core": path})).contains(cause));
+    }
+    client.request("launch", json!({"core": paths::dump("far")}));
+}
+
+/// Seeded damage to a real dump: whatever opens must answer every request, with a value or an error.
+#[test]
+fn damage_never_panics() {
+    let (original, mut seed) = (plain("misaligned"), 1u64);
+    let mut random = |below: usize| {
+        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (seed >> 33) as usize % below
+    };
+    // Most of a dump is memory that nothing parses, so the damage goes where the bytes are not zero.
+    let busy: Vec<_> = (0..original.len()).filter(|at| original[*at] != 0).collect();
+    let mut opened = 0;
+    for round in 0..40 {
+        let mut bytes = original.clone();
+        (0..50 << (round % 5)).for_each(|_| bytes[busy[random(busy.len())]] = [0, 0xff, random(256) as u8][random(3)]);
+        let (mut client, file) = (Client::start(), file_with(&bytes));
+        let mut ask = |command: &str, arguments| {
+            let seq = client.send(command, arguments);
+            client.response(seq)["success"] == true
+        };
+        opened += u32::from(ask("launch", json!({"core": file.path()})));
+        for command in ["configurationDone", "threads", "stackTrace", "exceptionInfo", "scopes"] {
+            ask(command, json!({"threadId": 1, "frameId": 1}));
+        }
+        (1..12).for_each(|reference| _ = ask("variables", json!({"variablesReference": reference})));
+    }
+    assert!(opened > 20);
+}
+
+#[test]
+fn a_long_unpacking_shows_progress_and_can_be_cancelled() {
+    let stream = |bytes: &[u8]| liblzma::encode_all(bytes, 0).unwrap();
+    let endless = [stream(&plain("misaligned")), stream(&vec![0; 16 << 20]).repeat(2000)].concat();
+    let (mut client, file) = (Client::start(), file_with(&endless));
+    let launch = client.send("launch", json!({"core": file.path()}));
+    assert_eq!(client.event("progressStart")["requestId"], launch);
+    let cancel = client.send("cancel", json!({"requestId": launch}));
+    assert_eq!(client.response(launch)["message"], "cancelled");
+    assert_eq!(client.response(cancel)["success"], true);
+    client.event("progressEnd");
+}

@@ -1,0 +1,85 @@
+//! Messages that are malformed, unknown, stale or out of turn.
+
+use cudap_test_support::Client;
+use serde_json::json;
+
+use crate::dumps;
+
+#[test]
+fn a_bad_message_costs_only_itself() {
+    let framed = |body: &str| format!("Content-Length: {}\r\n\r\n{body}", body.len());
+    for (input, cause) in [
+        (framed("{not json"), "not valid JSON"),
+        (framed(&"[".repeat(100_000)), "not valid JSON"),
+        (framed("[1]"), "not a request"),
+        (framed(r#"{"seq": "one", "type": "request", "command": "threads"}"#), "not a request"),
+        ("Content-Length: lots\r\n\r\n{}".into(), "no valid Content-Length"),
+        ("{\"seq\": 1}\n".into(), "no valid Content-Length"),
+        ("Content-Length: 99999999999999\r\n\r\n".into(), "over the limit of 16 MiB"),
+        (framed(&" ".repeat(17 << 20)), "over the limit of 16 MiB"),
+    ] {
+        let mut client = Client::start();
+        client.write(input.as_bytes());
+        assert_eq!(client.request("threads", json!({})), json!({"threads": []}));
+        assert!(client.remarks().contains(cause), "{}", client.remarks());
+    }
+}
+
+#[test]
+fn a_request_out_of_turn_says_what_comes_first() {
+    let mut client = Client::spawn(Client::command());
+    assert_eq!(client.refusal("launch", json!({"program": "true"})), "Send `initialize` first.");
+    let mut client = client.initialize();
+    assert!(client.refusal("initialize", json!({})).contains("only once"));
+    let arguments = json!({"threadId": 1, "frameId": 1, "variablesReference": 1});
+    for command in ["continue", "next", "pause", "stackTrace", "scopes", "variables", "exceptionInfo"] {
+        assert!(client.refusal(command, arguments.clone()).contains("Send `launch`"), "{command}");
+    }
+    client.request("launch", json!({"program": "sleep", "args": ["600"]}));
+    assert!(client.refusal("launch", json!({"program": "true"})).contains("already"));
+    client.configured();
+    assert!(client.refusal("configurationDone", json!({})).contains("only once"));
+    for command in ["continue", "next", "stackTrace", "scopes", "variables"] {
+        assert!(client.refusal(command, arguments.clone()).contains("Pause it first"), "{command}");
+    }
+}
+
+#[test]
+fn unknown_requests_arguments_and_ids_are_refused() {
+    let mut client = dumps::open("far");
+    assert!(client.refusal("stepBack", json!({})).contains("does not support the request `stepBack`"));
+    assert!(client.refusal("stackTrace", json!({})).contains("missing field `threadId`"));
+    assert!(client.refusal("scopes", json!({"frameId": "top"})).contains("not valid"));
+    for id in [0, -1, 999, i64::MAX, i64::MIN] {
+        assert!(client.refusal("stackTrace", json!({"threadId": id})).contains("no thread"));
+        assert!(client.refusal("scopes", json!({"frameId": id})).contains("no frame"));
+        assert!(client.refusal("variables", json!({"variablesReference": id})).contains("no variable"));
+    }
+    assert_eq!(
+        client.request("stackTrace", json!({"threadId": 1, "startFrame": 5})),
+        json!({"stackFrames": [], "totalFrames": 1})
+    );
+}
+
+#[test]
+fn an_id_from_an_earlier_stop_is_refused() {
+    let mut client = crate::stage::Stage::Replay.run_to("wide_grid", "wide_grid.cu", "call");
+    let (frame, pointer) = (client.frames()[0]["id"].clone(), client.locals().get("in").clone());
+    client.step("next");
+    client.locals();
+    assert!(client.refusal("scopes", json!({"frameId": frame})).contains("no frame"));
+    assert!(
+        client
+            .refusal("variables", json!({"variablesReference": pointer["variablesReference"]}))
+            .contains("no variable")
+    );
+}
+
+#[test]
+fn a_flood_is_answered_in_order() {
+    let mut client = dumps::open("far");
+    let sent: Vec<_> = (0..3000).map(|_| client.send("stackTrace", json!({"threadId": 1}))).collect();
+    assert!(sent.into_iter().all(|seq| client.response(seq)["success"] == true));
+    client.request("disconnect", json!({}));
+    assert!(client.server.wait().unwrap().success());
+}

@@ -61,8 +61,8 @@ pub fn shown_pc(gpu: &dyn Gpu, warp: &Warp, lane: Lane) -> CodeAddr {
     match Cause::of(gpu, warp, lane) {
         Some(cause) if cause.is_deliberate() => warp.pc(lane).previous(),
         Some(_) => warp.error_pc.unwrap_or(warp.pc(lane)),
-        None if warp.in_driver.contains(lane) || gpu.waits_at_barrier(warp, lane) => warp.pc(lane).previous(),
-        None => warp.pc(lane),
+        None if warp.in_driver.contains(lane) => warp.pc(lane).previous(),
+        None => gpu.awaited_barrier(warp, lane).unwrap_or(warp.pc(lane)),
     }
 }
 

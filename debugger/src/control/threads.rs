@@ -112,7 +112,7 @@ pub(super) fn most_telling(gpu: &dyn Gpu) -> Option<GpuThread> {
     let (warp, lane) = lanes.min_by_key(|(warp, lane)| {
         let code = gpu.code_at(warp.id.device, warp.pc(*lane));
         let spins = code.is_some_and(|code| code.symbols.in_waiting_loop(code.at));
-        (!spins, gpu.waits_at_barrier(warp, *lane), !warp.active.contains(*lane), warp.order())
+        (!spins, gpu.awaited_barrier(warp, *lane).is_some(), !warp.active.contains(*lane), warp.order())
     })?;
     Some(gpu.snapshot().thread(warp, lane))
 }

@@ -198,6 +198,15 @@ impl Cubin {
         })
     }
 
+    /// The block barrier that a warp which stands at `at` may be waiting at. A barrier does not hold a warp at
+    /// once, but at its first instruction that is more than arithmetic.
+    pub fn barrier_before(&self, at: ImageAddr) -> Option<ImageAddr> {
+        let is_arithmetic = |at: &ImageAddr| self.word(*at).is_some_and(sass::is_arithmetic);
+        let mut earlier = std::iter::successors(Some(at.previous()), |at| Some(at.previous())).take(256);
+        let last = earlier.find(|at| !is_arithmetic(at)).filter(|last| last.next() == at || !is_arithmetic(&at))?;
+        (self.instruction(last)?.flow == Flow::Barrier).then_some(last)
+    }
+
     fn links(&self) -> &Links {
         self.links.get_or_init(|| Tables::parse(&self.data).map(|tables| read_links(&tables)).unwrap_or_default())
     }

@@ -105,12 +105,12 @@ impl dyn Gpu + '_ {
         Some(self.code_at(device, pc)?.instruction()?.flow)
     }
 
-    /// Whether a lane waits at a block barrier. The hardware reports it at the instruction after the barrier.
-    pub fn waits_at_barrier(&self, warp: &Warp, lane: Lane) -> bool {
-        let runs_next = warp.active.contains(lane) && warp.exception.is_none();
-        runs_next
-            && !warp.broken
-            && !warp.released
-            && self.flow_at(warp.id.device, warp.pc(lane).previous()) == Some(Flow::Barrier)
+    /// The block barrier that a lane waits at. The hardware reports the lane somewhat past it.
+    pub fn awaited_barrier(&self, warp: &Warp, lane: Lane) -> Option<CodeAddr> {
+        if !warp.active.contains(lane) || warp.exception.is_some() || warp.broken || warp.released {
+            return None;
+        }
+        let code = self.code_at(warp.id.device, warp.pc(lane))?;
+        code.module.address(code.symbols.cubin().barrier_before(code.at)?)
     }
 }

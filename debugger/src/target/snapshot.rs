@@ -53,7 +53,7 @@ pub struct Warp {
     pub broken: bool,
     /// Whether it was cudap that stopped them there, and so not a trap of the program's own.
     pub at_breakpoint: bool,
-    /// Whether it is known not to wait, though it stands just past a barrier, where a waiting warp is reported too.
+    /// Whether it is known not to wait, though it stands where one that waits at a barrier would.
     pub released: bool,
     /// The exception that the active lanes raised.
     pub exception: Option<Exception>,

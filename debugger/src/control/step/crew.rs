@@ -47,7 +47,7 @@ pub(super) struct Scene<'a> {
 
 impl Scene<'_> {
     fn waits(&self, warp: &Warp) -> bool {
-        self.gpu.waits_at_barrier(warp, warp.leader())
+        self.gpu.awaited_barrier(warp, warp.leader()).is_some()
     }
 
     fn siblings(&self) -> impl Iterator<Item = &Warp> {

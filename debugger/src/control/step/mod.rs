@@ -142,25 +142,28 @@ impl Step {
         if breakpoints.at(device, until).is_none() {
             sites.remove(&(device, until));
         }
-        // A warp that was let through a barrier while it stood still counts as waiting until it has run.
-        let first = &view.snapshot().warps[&movers[0]];
-        let can_be_freed = first.released && view.flow_at(device, first.active_pc()) == Some(Flow::Next);
-        let first = LaneId { warp: first.id, lane: first.leader() };
-
         if let Some((_, error)) =
             gpu.plant(&sites).into_iter().find(|((_, pc), _)| breakpoints.at(device, *pc).is_none())
         {
             return Err(error);
         }
-        if gpu.run_warps(&movers, until)? {
-            self.moved = movers;
-            self.judge(gpu, breakpoints)
-        } else if can_be_freed {
-            self.run_instruction(gpu, breakpoints, first)
-        } else {
-            self.crew = Crew::Program;
-            Ok(Progress::NeedsEveryone)
+        // The driver refuses a set whose first warp waits at a barrier. The others can pass without that one.
+        for first in 0..movers.len() {
+            if gpu.run_warps(&movers[first..], until)? {
+                self.moved = movers[first..].into();
+                return self.judge(gpu, breakpoints);
+            }
+            // A warp that was let through a barrier while it stood still counts as waiting until it has run.
+            let refused = &gpu.snapshot().warps[&movers[first]];
+            if refused.released && (gpu as &dyn Gpu).flow_at(device, refused.active_pc()) == Some(Flow::Next) {
+                return self.run_instruction(gpu, breakpoints, LaneId { warp: refused.id, lane: refused.leader() });
+            }
+            if refused.id == thread.lane.warp {
+                break;
+            }
         }
+        self.crew = Crew::Program;
+        Ok(Progress::NeedsEveryone)
     }
 
     fn run_instruction(
@@ -179,15 +182,32 @@ impl Step {
     fn reached(&self, gpu: &dyn Gpu, warp: &Warp) -> Result<Option<Meaning>, GpuError> {
         let lane = self.thread.lane.lane;
         let mut here = self.plan.goals.iter().filter(|goal| goal.pc == warp.pc(lane)).peekable();
-        if here.peek().is_none() || gpu.waits_at_barrier(warp, lane) || warp.in_driver.contains(lane) {
+        if here.peek().is_none() || gpu.awaited_barrier(warp, lane).is_some() || warp.in_driver.contains(lane) {
             return Ok(None);
         }
         let callers = gpu.return_addresses(self.thread.lane)?.len();
         Ok(here.find(|goal| goal.callers == callers).map(|goal| goal.meaning))
     }
 
+    /// The first warp to reach a goal stops them all. It has passed the barrier, so those that stand just past the
+    /// barrier no longer wait, though they look the same.
+    fn note_release(&self, gpu: &mut LiveGpu) {
+        let (Crew::Block(barrier), Some((warp, _))) = (self.crew, gpu.snapshot().find(&self.thread)) else { return };
+        let block = || gpu.snapshot().block_of(warp);
+        if block()
+            .any(|other| self.moved.contains(&other.id) && other.at_breakpoint && self.plan.has_goal(other.active_pc()))
+        {
+            let past: Vec<_> = block()
+                .filter(|other| (gpu as &dyn Gpu).awaited_barrier(other, other.leader()) == Some(barrier))
+                .map(|other| other.id)
+                .collect();
+            gpu.mark_released(&past);
+        }
+    }
+
     /// Looks at the GPU after it has run for this step.
     pub fn judge(&mut self, gpu: &mut LiveGpu, breakpoints: &Breakpoints) -> Result<Progress, GpuError> {
+        self.note_release(gpu);
         let view: &dyn Gpu = gpu;
         let everyone = self.moves_everyone();
         let ran = || view.snapshot().warps.values().filter(|warp| everyone || self.moved.contains(&warp.id));
@@ -222,10 +242,6 @@ impl Step {
             (None, Some(Meaning::Done(depth))) => Stop::new(Reason::Step, Some(Focus { thread, depth }), "Step"),
             (None, _) => return Ok(Progress::Going),
         };
-        if let (Crew::Block(barrier), Some(_)) = (self.crew, self.reached(view, warp)?) {
-            let past = view.snapshot().block_of(warp).filter(|other| other.active_pc() == barrier.next());
-            gpu.mark_released(&past.map(|other| other.id).collect::<Vec<_>>());
-        }
         Ok(Progress::Stopped(stop.into()))
     }
 }

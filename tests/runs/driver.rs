@@ -62,7 +62,14 @@ fn a_driver_that_cannot_debug_is_named_and_the_program_runs_on() {
 
 #[test]
 fn a_failed_call_is_reported_and_leaves_nothing_behind() {
-    for call in ["getNextEvent", "acknowledgeSyncEvents", "getLoadedFunctionInfo", "getDeviceInfo", "getGridInfo120"] {
+    for call in [
+        "getNumDevices",
+        "getNextEvent",
+        "acknowledgeSyncEvents",
+        "getLoadedFunctionInfo",
+        "getDeviceInfo",
+        "getGridInfo120",
+    ] {
         let mut client = launch_with(with("wide_grid", "STAND_IN_FAIL", format!("{call}:10")), "wide_grid");
         client.break_at(GRID, &["call"]);
         let pid = client.pid();

@@ -14,6 +14,8 @@ pub(super) enum News {
     Connected,
     /// It has started CUDA, or tried to, and the GPU cannot be debugged.
     NoGpu(String),
+    /// It has started CUDA, and cannot go on.
+    Stranded(String),
     Exited(Exit),
 }
 
@@ -62,16 +64,23 @@ impl Program {
                 return Ok(news);
             }
         }
-        Ok(None)
+        let sighting = self.watch.as_mut().and_then(|watch| watch.poll(&self.process));
+        Ok(sighting.and_then(|sighting| self.take_sighting(sighting)))
+    }
+
+    /// Whether there may soon be news that no notifier announces.
+    pub fn needs_polling(&self) -> bool {
+        self.watch.as_ref().is_some_and(DriverWatch::needs_polling)
     }
 
     fn take_sighting(&mut self, sighting: Sighting) -> Option<News> {
         let why = match sighting {
-            Sighting::Starting(Ok(gpu)) => {
+            Sighting::Connected(gpu) => {
                 self.gpu = Some(gpu);
                 return Some(News::Connected);
             }
-            Sighting::Starting(Err(error)) => error.to_string(),
+            Sighting::Stranded(error) => return Some(News::Stranded(error.to_string())),
+            Sighting::Refused(error) => error.to_string(),
             Sighting::Failed(100) => "CUDA found no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES.".into(),
             Sighting::Failed(code) => format!("CUDA did not start: cuInit returned error {code}. Run `cudap doctor`."),
         };
@@ -81,7 +90,7 @@ impl Program {
     /// Why no GPU code at all ran in a program that has ended, if none did.
     pub fn why_no_gpu(&self) -> Option<&'static str> {
         match self.watch.as_ref()? {
-            DriverWatch::Started | DriverWatch::Starting(..) => None,
+            DriverWatch::Started | DriverWatch::Starting { .. } => None,
             _ if self.forked => Some(
                 "This process never started CUDA, and cudap does not follow its children. Set `program` to the CUDA program itself, or have the script `exec` it.",
             ),

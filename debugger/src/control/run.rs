@@ -139,6 +139,7 @@ impl Debugger {
         };
         let timeout = match self.phase {
             _ if program.process.has_events() => return,
+            _ if program.needs_polling() => 1u8.into(),
             Phase::Stepping(_) if program.gpu.as_ref().is_some_and(|gpu| !gpu.is_running()) => return,
             Phase::Stepping(_) => HEARTBEAT_MS.into(),
             _ => PollTimeout::NONE,
@@ -185,6 +186,13 @@ impl Debugger {
                 News::NoGpu(why) => {
                     self.events.push_back(Event::Warning(format!("GPU code cannot be debugged in this run. {why}")));
                     self.breakpoints.set_obstacle(why);
+                }
+                News::Stranded(why) => {
+                    self.events.push_back(Event::Warning(format!(
+                        "The program waited for its debugger, and was ended. {why}"
+                    )));
+                    self.kill();
+                    return Ok(());
                 }
                 News::Exited(exit) => {
                     self.explain_end(exit);

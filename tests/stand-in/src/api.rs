@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cuda_debugapi_sys::{self as sys, CALLS, Status};
 
-use crate::driver::{Driver, MODULE, RECORDING, await_program, driver, log};
+use crate::driver::{Driver, MODULE, RECORDING, call_program, driver, log};
 use crate::recording::Kind;
 use crate::warps::{self, Outcome, Warp};
 
@@ -117,8 +117,8 @@ fn callers(sm: u32, slot: u32, lane: u32) -> Result<Vec<u64>, Status> {
 }
 
 calls! {
-    initialize() { await_program() }
-    finalize() {}
+    initialize() { call_program() }
+    finalize() { driver().finalized += 1 }
     setNotifyNewEventCallback41(callback: sys::Notify) { driver().notify = Some(callback) }
     setKernelLaunchNotificationMode(_: u32) {}
     getNextEvent(queue: u32, event: &mut sys::Event) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io::{Read, Write};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
@@ -45,14 +45,23 @@ pub struct Driver {
     capabilities: u32,
     next: Next,
     rounds: u32,
+    /// How often the API has been shut down.
+    pub finalized: u32,
 }
 
-/// Waits for the program, which comes only if its variables were set, and checks that they agree with ours.
-pub fn await_program() {
-    let listener =
-        UnixListener::bind_addr(&crate::meeting_place(crate::program::cudbgApiClientPid.load(SeqCst))).unwrap();
+/// Calls the program twice a second. It answers only if its variables were set, and they must agree with ours.
+pub fn call_program() {
+    let (place, finalized) = (crate::meeting_place(crate::program::cudbgApiClientPid.load(SeqCst)), driver().finalized);
+    let mut answer = UnixStream::connect_addr(&place);
     std::thread::spawn(move || {
-        let (mut program, mut words) = (listener.accept().unwrap().0, [0; 12]);
+        while answer.is_err() {
+            std::thread::sleep(std::time::Duration::from_millis(500));
+            if driver().finalized != finalized {
+                return;
+            }
+            answer = UnixStream::connect_addr(&place);
+        }
+        let (mut program, mut words) = (answer.unwrap(), [0; 12]);
         program.read_exact(&mut words).unwrap();
         let [revision, session, capabilities] = [0, 1, 2].map(|n| u32::from_le_bytes(words.as_chunks().0[n]));
         assert_eq!((revision, session), (cudbgApiClientRevision.load(SeqCst), cudbgSessionId.load(SeqCst)));

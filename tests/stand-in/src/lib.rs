@@ -35,5 +35,5 @@ fn load() -> recording::Recording {
 
 /// Where the two sides meet: a name that only a program which was told its debugger's id can know.
 fn meeting_place(debugger: u32) -> SocketAddr {
-    SocketAddr::from_abstract_name(format!("cudap-stand-in-{debugger}")).unwrap()
+    SocketAddr::from_abstract_name(format!("stand_in_process_{debugger}_0")).unwrap()
 }

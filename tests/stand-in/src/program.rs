@@ -4,7 +4,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::io::{Read, Write};
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::UnixListener;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 const NO_DEVICE: u32 = 100;
@@ -27,7 +27,8 @@ extern "C" fn cuInit(_: u32) -> u32 {
     if cudbgIpcFlag.load(SeqCst) != 1 {
         return NO_DEVICE;
     }
-    let mut debugger = UnixStream::connect_addr(&crate::meeting_place(cudbgApiClientPid.load(SeqCst))).unwrap();
+    let listener = UnixListener::bind_addr(&crate::meeting_place(cudbgApiClientPid.load(SeqCst))).unwrap();
+    let mut debugger = listener.accept().unwrap().0;
     for variable in [&cudbgApiClientRevision, &cudbgSessionId, &cudbgDebuggerCapabilities] {
         debugger.write_all(&variable.load(SeqCst).to_le_bytes()).unwrap();
     }

@@ -2,8 +2,12 @@
 //!
 //! The dynamic loader is watched until the driver is mapped, and then the driver's `cuInit`. With the calling thread
 //! held there, the same library is opened in this process, and both copies are told who the debugger is.
+//!
+//! The program's copy then listens on a socket, and ours calls it: once when the API is initialised, and after that
+//! only twice a second. So the API is initialised when the socket is there, which saves half a second.
 
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use cuda_debugapi_sys::{Api, Capability, LoadError, Status, Version, symbol};
 
@@ -12,6 +16,9 @@ use super::driver::Driver;
 use crate::ids::{HostAddr, HostThreadId};
 use crate::target::GpuError;
 use crate::target::host::{HostError, Library, Process};
+
+/// How long the program's socket is waited for. A driver that meets its debugger in another way loses no more.
+const SOCKET_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Why the GPU cannot be debugged. Each message ends with the cure.
 #[derive(Debug, thiserror::Error)]
@@ -76,8 +83,12 @@ impl From<GpuError> for ConnectError {
 
 /// What the watch has seen.
 pub enum Sighting {
-    /// The program is starting CUDA: its GPU, or why it runs on without a debugger.
-    Starting(Result<Box<LiveGpu>, ConnectError>),
+    /// The program is starting CUDA, and this is its GPU.
+    Connected(Box<LiveGpu>),
+    /// The program is starting CUDA, and runs on without a debugger.
+    Refused(ConnectError),
+    /// The program is starting CUDA, and waits for a debugger that cannot come.
+    Stranded(ConnectError),
     /// `cuInit` returned this error.
     Failed(u32),
 }
@@ -99,8 +110,15 @@ pub enum DriverWatch {
         /// The driver.
         driver: Library,
     },
-    /// This thread is inside `cuInit`, and returns to this address.
-    Starting(HostThreadId, HostAddr),
+    /// A thread is inside `cuInit`.
+    Starting {
+        /// The thread.
+        thread: HostThreadId,
+        /// The address that it returns to.
+        caller: HostAddr,
+        /// The API while it is not initialised, and when the program was told to expect it.
+        expected: Option<(Api, Instant)>,
+    },
     /// The program has started CUDA, or tried to.
     Started,
 }
@@ -126,23 +144,39 @@ impl DriverWatch {
                 self.libraries_changed(process, loader)?
             }
             Self::Mapped { loader, init, ref driver } if at == init => {
-                let gpu = connect(process, driver).map(Box::new);
+                let api = introduce(process, driver);
                 let caller = process.return_address(thread)?;
                 process.clear_trap(loader)?;
                 process.clear_trap(init)?;
                 process.set_trap(caller)?;
-                *self = Self::Starting(thread, caller);
-                return Ok(Some(Sighting::Starting(gpu)));
+                let expected = api.as_ref().ok().map(|api| (*api, Instant::now()));
+                *self = Self::Starting { thread, caller, expected };
+                return Ok(api.err().map(Sighting::Refused));
             }
-            Self::Starting(starter, caller) if (thread, at) == (starter, caller) => {
+            Self::Starting { thread: starter, caller, expected } if (thread, at) == (starter, caller) => {
                 tracing::debug!("cuInit has returned");
                 *self = Self::Started;
                 process.clear_trap(caller)?;
-                return Ok(Some(process.result(thread)? as u32).filter(|code| *code != 0).map(Sighting::Failed));
+                return Ok(match process.result(thread)? as u32 {
+                    0 => expected.map(|(api, _)| connect(api, process)),
+                    code => Some(Sighting::Failed(code)),
+                });
             }
             _ => {}
         }
         Ok(None)
+    }
+
+    /// Whether [`DriverWatch::poll`] has to be called again soon.
+    pub fn needs_polling(&self) -> bool {
+        matches!(self, Self::Starting { expected: Some(_), .. })
+    }
+
+    /// Connects, if the program has become ready for that.
+    pub fn poll(&mut self, process: &Process) -> Option<Sighting> {
+        let Self::Starting { expected, .. } = self else { return None };
+        let (api, _) = expected.take_if(|(_, since)| since.elapsed() > SOCKET_PATIENCE || program_listens())?;
+        Some(connect(api, process))
     }
 
     fn libraries_changed(&mut self, process: &mut Process, loader: HostAddr) -> Result<(), HostError> {
@@ -179,21 +213,34 @@ fn capabilities(version: Version) -> u32 {
     since.iter().filter(|(release, _)| *release <= version.release).fold(0, |bits, (_, capability)| bits | capability.0)
 }
 
-fn connect(process: &Process, library: &Library) -> Result<LiveGpu, ConnectError> {
+fn program_listens() -> bool {
+    let name = format!("_process_{}_0", std::process::id());
+    let sockets = std::fs::read("/proc/net/unix").unwrap_or_default();
+    // The fourth column has the flag of a socket that accepts calls.
+    let listens = |line: &str| line.ends_with(&name) && line.split(' ').nth(3) == Some("00010000");
+    String::from_utf8_lossy(&sockets).lines().any(listens)
+}
+
+fn connect(api: Api, process: &Process) -> Sighting {
+    tracing::debug!("connecting");
+    let gpu = Driver::initialize(api).and_then(|driver| LiveGpu::new(driver, process.memory().clone()));
+    gpu.map_or_else(|error| Sighting::Stranded(error.into()), |gpu| Sighting::Connected(gpu.into()))
+}
+
+/// Tells the program to expect a debugger, after a trial has shown that the API works here.
+fn introduce(process: &Process, library: &Library) -> Result<Api, ConnectError> {
     let api = Api::load(&library.path)?;
     let version = api.version();
     tracing::info!("Debugger API {version} from {}", library.path.display());
-    let driver = Driver::initialize(api)?;
-    tracing::debug!("initialised");
-    let gpu = LiveGpu::new(driver, process.memory().clone())?;
-    tracing::debug!("the API is ready");
+    drop(Driver::initialize(api)?);
+    tracing::debug!("the API works");
     // The flag goes last: until it is set the program runs as if nobody were here.
     let rest = [(symbol::CAPABILITIES, capabilities(version)), (symbol::IPC_FLAG, 1)];
     for (name, value) in version.identity().into_iter().chain(rest) {
         let address = library.symbol(name).ok_or_else(|| ConnectError::NotADriver(library.path.clone(), name))?;
         process.memory().write(address, &value.to_le_bytes())?;
     }
-    Ok(gpu)
+    Ok(api)
 }
 
 impl LiveGpu {

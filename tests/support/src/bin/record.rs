@@ -44,12 +44,13 @@ impl Run {
                     self.process.release(thread).unwrap();
                 }
                 Some(HostEvent::Trapped(thread, at)) => {
-                    if let Some(Sighting::Starting(gpu)) = self.watch.trapped(&mut self.process, thread, at).unwrap() {
-                        self.gpu = Some(gpu.unwrap());
-                    }
+                    assert!(self.watch.trapped(&mut self.process, thread, at).unwrap().is_none(), "run `cudap doctor`");
                     self.process.release(thread).unwrap();
                 }
                 _ => std::thread::sleep(Duration::from_millis(1)),
+            }
+            if let Some(Sighting::Connected(gpu)) = self.watch.poll(&self.process) {
+                self.gpu = Some(gpu);
             }
             let Some(gpu) = &mut self.gpu else { continue };
             let event = gpu.take_events().unwrap();

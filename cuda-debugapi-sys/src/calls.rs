@@ -3,7 +3,7 @@
 use std::ffi::c_char;
 
 use crate::abi::{Buffer, Call, Parameter};
-use crate::{Api, DeviceInfoSizes, Event, GridInfo, LoadedFunction, Notify, Status, WarpResources};
+use crate::{Api, DeviceInfoSizes, Event, GridInfo, LoadedFunction, MemoryRegion, Notify, Status, WarpResources};
 
 macro_rules! calls {
     ($($slot:literal $since:tt $name:ident($($arg:ident: $ty:ty),*);)*) => {
@@ -35,7 +35,6 @@ calls! {
     1 (3, 0) finalize();
     2 (3, 0) suspendDevice(dev: u32);
     3 (3, 0) resumeDevice(dev: u32);
-    14 (3, 0) readCodeMemory(dev: u32, address: u64, buffer: Buffer, size: u32);
     17 (3, 0) readParamMemory(dev: u32, sm: u32, warp: u32, address: u64, buffer: Buffer, size: u32);
     18 (3, 0) readSharedMemory(dev: u32, sm: u32, warp: u32, address: u64, buffer: Buffer, size: u32);
     19 (3, 0) readLocalMemory(dev: u32, sm: u32, warp: u32, lane: u32, address: u64, buffer: Buffer, size: u32);
@@ -64,6 +63,7 @@ calls! {
     100 (6, 0) writeGenericMemory(dev: u32, sm: u32, warp: u32, lane: u32, address: u64, buffer: Buffer, size: u32);
     101 (6, 0) readGlobalMemory(address: u64, buffer: Buffer, size: u32);
     102 (6, 0) writeGlobalMemory(address: u64, buffer: Buffer, size: u32);
+    103 (6, 0) getManagedMemoryRegionInfo(first: u64, regions: *mut MemoryRegion, room: u32, count: *mut u32);
     106 (6, 5) readPredicates(dev: u32, sm: u32, warp: u32, lane: u32, count: u32, values: *mut u32);
     107 (6, 5) writePredicates(dev: u32, sm: u32, warp: u32, lane: u32, count: u32, values: *mut u32);
     108 (6, 5) getNumPredicates(dev: u32, count: *mut u32);
@@ -78,6 +78,7 @@ calls! {
     126 (12, 3) getLoadedFunctionInfo(dev: u32, handle: u64, info: *mut LoadedFunction, first: u32, count: u32);
     129 (12, 4) getDeviceInfoSizes(dev: u32, sizes: *mut DeviceInfoSizes);
     130 (12, 4) getDeviceInfo(dev: u32, kind: u32, buffer: Buffer, size: u32, written: *mut u32);
+    131 (12, 4) getConstBankAddress(dev: u32, grid: u64, bank: u32, address: *mut u64, size: *mut u32);
     132 (12, 4) singleStepWarp(dev: u32, sm: u32, warp: u32, lane: u32, steps: u32, flags: u32, stepped: *mut u64);
     133 (12, 5) readAllVirtualReturnAddresses(dev: u32, sm: u32, warp: u32, lane: u32, addresses: *mut u64, room: u32, depth: *mut u32, in_driver: *mut u32);
     135 (12, 5) readSmException(dev: u32, sm: u32, code: *mut u32, pc: *mut u64, pc_valid: *mut bool);

@@ -82,6 +82,7 @@ codes! {
     EventKind "CUDBG_EVENT_" {
         INVALID = 0,
         ELF_IMAGE_LOADED = 1,
+        KERNEL_READY = 2,
         INTERNAL_ERROR = 4,
         CTX_CREATE = 7,
         CTX_DESTROY = 8,

@@ -61,6 +61,11 @@ structs! {
     FunctionsLoaded = "decltype(CUDBGEvent().cases.functionsLoaded)" {
         dev: u32, count: u32, context: u64, module: u64,
     }
+    /// A kernel is about to be launched.
+    KernelReady = "decltype(CUDBGEvent().cases.kernelReady)" {
+        dev: u32, tid: u32, gridId: u64, context: u64, module: u64, function: u64, functionEntry: u64,
+        gridDim: [u32; 3], blockDim: [u32; 3], r#type: u32, parentGridId: u64, origin: u32,
+    }
     /// A context was created or destroyed.
     ContextChanged = "decltype(CUDBGEvent().cases.contextCreate)" {
         dev: u32, tid: u32, context: u64,
@@ -77,6 +82,10 @@ structs! {
     /// Where a lazily loaded section of code lies.
     LoadedFunction = "CUDBGLoadedFunctionInfo" {
         sectionIndex: u64, address: u64,
+    }
+    /// A range of managed memory.
+    MemoryRegion = "CUDBGMemoryInfo" {
+        startAddress: u64, size: u64,
     }
     /// What a warp has been given.
     WarpResources = "CUDBGWarpResources" {

@@ -1,10 +1,11 @@
 //! `cudap doctor`: can this machine debug CUDA, and if not, what to change.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use cuda_debugapi_sys::Api;
+use cudap_debugger::image::nvdisasm::{CURE, find_tool};
 use cudap_debugger::target::host::{Command, Process};
 use cudap_debugger::target::live::{ConnectError, LiveGpu};
 use cudap_debugger::text::printable;
@@ -73,27 +74,13 @@ fn ptrace() -> Finding {
         .map_err(|error| error.to_string())
 }
 
-/// A program of the CUDA toolkit, on the search path or where toolkits are installed.
-pub fn find_tool(name: &str) -> Option<PathBuf> {
-    let homes = ["CUDA_HOME", "CUDA_PATH"]
-        .into_iter()
-        .filter_map(std::env::var_os)
-        .map(PathBuf::from)
-        .chain(["/usr/local/cuda".into()]);
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path)
-        .chain(homes.map(|home| home.join("bin")))
-        .map(|folder| folder.join(name))
-        .find(|file| file.is_file())
-}
-
 pub fn run() -> io::Result<ExitCode> {
     // The process that starts the Debugger API does not start CUDA before it.
     let (driver, library) = driver();
     let gpus =
         gpus().map(|gpus| gpus.iter().map(|(name, arch)| format!("{name} (sm_{arch})")).collect::<Vec<_>>().join(", "));
     let nvdisasm = find_tool("nvdisasm").map(|path| path.display().to_string());
-    let nvdisasm = nvdisasm.ok_or("Not found. Only disassembly needs it. Put the CUDA toolkit's bin folder on PATH, or run `pip install nvidia-cuda-nvdisasm` and add its folder.".into());
+    let nvdisasm = nvdisasm.ok_or(format!("Not found. Only disassembly needs it. {CURE}"));
     let checks = [
         ("driver", driver, true),
         ("debugger library", library, true),

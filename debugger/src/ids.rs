@@ -147,6 +147,11 @@ impl Dim3 {
         (u64::from(self.x) * u64::from(self.y)).saturating_mul(self.z.into())
     }
 
+    /// Whether this index is inside a shape of size `shape`.
+    pub fn is_within(self, shape: Self) -> bool {
+        self.x < shape.x && self.y < shape.y && self.z < shape.z
+    }
+
     /// The position of this index in a shape of size `shape`.
     pub fn linear(self, shape: Self) -> u64 {
         let row = u64::from(self.z) * u64::from(shape.y) + u64::from(self.y);
@@ -187,8 +192,10 @@ impl fmt::Display for Dim3 {
 pub enum Space {
     /// What a plain pointer holds: global memory, with windows on shared and local memory.
     Generic,
-    /// Device, managed and mapped memory.
+    /// Device memory, and host memory that the GPU maps.
     Global,
+    /// The part of global memory that moves between the host and the GPU.
+    Managed,
     /// `__constant__` data, by its global address.
     Constant,
     /// The block's shared memory.
@@ -200,11 +207,24 @@ pub enum Space {
 }
 
 impl Space {
+    /// The space that has this [name](Space::name).
+    pub fn named(name: &str) -> Option<Self> {
+        let all =
+            [Self::Generic, Self::Global, Self::Managed, Self::Constant, Self::Shared, Self::Local, Self::Parameter];
+        all.into_iter().find(|space| space.name() == name)
+    }
+
+    /// Whether its addresses are those that a plain pointer holds.
+    pub fn is_flat(self) -> bool {
+        !matches!(self, Self::Shared | Self::Local | Self::Parameter)
+    }
+
     /// The word that users know it by.
     pub fn name(self) -> &'static str {
         match self {
             Self::Generic => "generic",
             Self::Global => "global",
+            Self::Managed => "managed",
             Self::Constant => "constant",
             Self::Shared => "shared",
             Self::Local => "local",
@@ -249,6 +269,26 @@ pub enum Register {
     Uniform(u32),
     /// `UP0` to `UP6`, shared by the warp.
     UniformPredicate(u32),
+}
+
+impl Register {
+    /// The register that a name such as `R5` or `up0` stands for.
+    pub fn named(name: &str) -> Option<Self> {
+        let (bank, number) = name.split_at(name.find(|c: char| c.is_ascii_digit())?);
+        let number = number.parse().ok()?;
+        match &*bank.to_ascii_uppercase() {
+            "R" => Some(Self::General(number)),
+            "P" => Some(Self::Predicate(number)),
+            "UR" => Some(Self::Uniform(number)),
+            "UP" => Some(Self::UniformPredicate(number)),
+            _ => None,
+        }
+    }
+
+    /// Whether it holds one bit.
+    pub fn is_predicate(self) -> bool {
+        matches!(self, Self::Predicate(_) | Self::UniformPredicate(_))
+    }
 }
 
 impl fmt::Display for Register {

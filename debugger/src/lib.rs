@@ -1,12 +1,14 @@
 //! The engine of cudap. It knows nothing of the Debug Adapter Protocol.
 //!
 //! Each module uses only those before it: [`ids`], [`task`] and [`text`]; [`image`]; [`symbols`]; [`value`];
-//! [`target`]; [`breakpoints`]; [`control`]. Start at [`control::Debugger`].
+//! [`expr`]; [`target`]; [`breakpoints`]; [`control`]; [`inspect`]. Start at [`control::Debugger`].
 
 pub mod breakpoints;
 pub mod control;
+pub mod expr;
 pub mod ids;
 pub mod image;
+pub mod inspect;
 pub mod symbols;
 pub mod target;
 pub mod task;

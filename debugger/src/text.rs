@@ -29,3 +29,10 @@ pub fn printable(text: &str) -> String {
         |c: char| if c.is_control() && c != '\n' && c != '\t' { c.escape_default().collect() } else { String::from(c) };
     text.chars().map(spelt).collect()
 }
+
+/// The one of `known` that `typed` is most likely a slip for.
+pub fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = Some(typed.to_lowercase()).filter(|typed| typed.len() < 100)?;
+    let distances = known.map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name));
+    distances.filter(|(distance, _)| *distance <= (typed.len() / 3).min(2)).min().map(|(_, name)| name)
+}

@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::stage::at;
 
 const FAULTS: &str = "faults.cu";
+const TYPES: &str = "types.cu";
 const VALUES: &str = "values.cu";
 
 pub fn open_file(path: &Path, reason: &str) -> Client {
@@ -50,6 +51,7 @@ fn every_dump_opens_at_its_kernel_and_line() {
         ("null", Some("illegal-address"), in_faults("write_at", "write"), None),
         ("past_end_sanitizer", None, in_faults("write_at", "write"), Some((3, 9))),
         ("shared", Some("out-of-bounds"), in_faults("shared_overrun", "shared"), Some((0, 40))),
+        ("types", Some("trap"), vec![at(TYPES, "crowded", "trap"), at(TYPES, "show", "ready")], Some((0, 37))),
         ("values", Some("trap"), nested.map(|(function, mark)| at(VALUES, function, mark)).into(), Some((1, 5))),
     ];
     assert_eq!(std::fs::read_dir(paths::root().join("fixtures/cores")).unwrap().count(), expected.len());
@@ -93,10 +95,9 @@ fn variables_are_right_in_every_frame() {
     let rows = client.open(shared.get("tile"));
     assert_eq!(client.open(rows.get("[0]")).value("[0]"), "96");
     let page = json!({"variablesReference": shared.get("scratch")["variablesReference"], "start": 3, "count": 1});
-    assert_eq!(
-        client.request("variables", page)["variables"],
-        json!([{"name": "[3]", "value": "7", "type": "float", "variablesReference": 0}])
-    );
+    let page = client.request("variables", page)["variables"].take();
+    assert_eq!(page.as_array().unwrap().len(), 1);
+    assert_eq!(["name", "value", "type", "evaluateName"].map(|key| &page[0][key]), ["[3]", "7", "float", "scratch[3]"]);
     assert_eq!(client.scope(0, "GPU").value("gridDim"), "{x = 2, y = 2, z = 1}");
 }
 
@@ -115,10 +116,13 @@ fn threads_are_grouped_by_place_and_a_group_can_be_picked() {
     let mut client = open("hang");
     let threads = client.threads();
     let names: Vec<_> = threads.iter().map(|(_, name)| &**name).collect();
-    assert_eq!(names, ["GPU block (2,0,0) thread (70,0,0)", "hang faults.cu:41 ×127", "hang faults.cu:39 ×1"]);
+    assert_eq!(
+        names,
+        ["GPU block (2,0,0) thread (70,0,0), divergent", "hang faults.cu:41 ×127", "hang faults.cu:39 ×1"]
+    );
     client.thread = threads[1].0.clone();
     assert_eq!((client.stack(), client.coordinates()), (vec![at(FAULTS, "hang", "barrier")], (2, 0)));
-    assert_eq!(client.threads()[0].1, "GPU block (2,0,0) thread (0,0,0)");
+    assert_eq!(client.threads()[0].1, "GPU block (2,0,0) thread (0,0,0), waiting");
     // These are inside the toolkit's atomicAdd.
     assert_eq!(open("values").threads()[1].1, "survey<float> values.cu:49 ×96");
 }

@@ -3,12 +3,15 @@
 use cudap_debugger::breakpoints::{Group, Outlook, Request, Status};
 use cudap_debugger::symbols::names::Pattern;
 
+use super::code::code_address;
 use super::{Adapter, Error};
-use crate::protocol::arguments::{self, Ignored, SetFunctionBreakpointsArguments, SourceBreakpoint};
+use crate::protocol::arguments::{
+    self, Ignored, SetFunctionBreakpointsArguments, SetInstructionBreakpointsArguments, SourceBreakpoint,
+};
 use crate::protocol::events::Category;
 use crate::protocol::{responses, types};
 
-/// The most breakpoints in one file, or on functions.
+/// The most breakpoints in one file, on functions, or on instructions.
 const MAX_BREAKPOINTS: usize = 10_000;
 
 impl Adapter {
@@ -42,6 +45,18 @@ impl Adapter {
         self.replace(&Group::Functions, requests.collect())
     }
 
+    pub(super) fn set_instruction_breakpoints(
+        &mut self,
+        arguments: SetInstructionBreakpointsArguments,
+    ) -> Result<responses::Breakpoints, Error> {
+        self.warn_of_conditions(
+            arguments.breakpoints.iter().flat_map(|wanted| [&wanted.condition, &wanted.hit_condition]),
+        );
+        let addresses =
+            arguments.breakpoints.iter().map(|wanted| code_address(&wanted.instruction_reference, wanted.offset));
+        self.replace(&Group::Instructions, addresses.map(|pc| pc.map(Request::Instruction)).collect::<Result<_, _>>()?)
+    }
+
     /// cudap has no filters, since every GPU exception stops; but some clients send this regardless.
     pub(super) fn set_exception_breakpoints(&mut self, _: Ignored) -> Result<responses::Breakpoints, Error> {
         Ok(responses::Breakpoints { breakpoints: Vec::new() })
@@ -71,6 +86,10 @@ impl Adapter {
             id: status.id.0,
             verified: status.outlook == Outlook::Bound,
             message: status.message,
+            instruction_reference: match self.debugger.breakpoints().request(status.id) {
+                Some(Request::Instruction(pc)) => Some(pc.to_string()),
+                _ => None,
+            },
             source: status.position.as_ref().map(|(path, _)| self.client.source(path)),
             line: status.position.map(|(_, line)| self.client.line_out(line)),
             reason: match status.outlook {

@@ -21,11 +21,13 @@ pub struct Client {
     pub first_column: u32,
     uses_uris: bool,
     pub shows_progress: bool,
+    /// Whether it can be told to fetch again what it shows.
+    pub refreshes: bool,
 }
 
 impl Client {
     pub fn new(outgoing: mpsc::Sender<Outgoing>) -> Self {
-        Self { outgoing, line_shift: 0, first_column: 1, uses_uris: false, shows_progress: false }
+        Self { outgoing, line_shift: 0, first_column: 1, uses_uris: false, shows_progress: false, refreshes: false }
     }
 
     pub fn introduce(&mut self, arguments: &arguments::Initialize) {
@@ -33,6 +35,7 @@ impl Client {
         self.first_column = (arguments.columns_start_at1 != Some(false)).into();
         self.uses_uris = arguments.path_format.as_deref() == Some("uri");
         self.shows_progress = arguments.supports_progress_reporting == Some(true);
+        self.refreshes = arguments.supports_invalidated_event == Some(true);
     }
 
     /// Waits while the client is slow to read. If it has gone, the server is shutting down anyway.

@@ -23,6 +23,8 @@ pub enum Error {
     Stale(&'static str, i64, &'static str),
     #[error("{0}")]
     NotPossible(String),
+    #[error("{0}")]
+    Expression(String),
     #[error(transparent)]
     Debugger(control::Error),
     /// Clients know this very word.
@@ -68,6 +70,7 @@ impl Error {
             Self::Debugger(_) => 1007,
             Self::Cancelled => 1008,
             Self::Bug(_) => 1009,
+            Self::Expression(_) => 1010,
         }
     }
 

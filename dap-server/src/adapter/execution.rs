@@ -1,5 +1,6 @@
 //! Requests that run and stop the program, and the events that follow from them.
 
+use cudap_debugger::breakpoints::Request;
 use cudap_debugger::control::{self, Reason, StepKind, Stop};
 use cudap_debugger::target::host::Stream;
 use dap::types::SteppingGranularity;
@@ -82,13 +83,14 @@ impl Adapter {
         let (reason, hit_breakpoint_ids) = match &stop.reason {
             Reason::Entry => ("entry", Vec::new()),
             Reason::Breakpoint(ids) => {
-                let on_function = |id| {
-                    matches!(
-                        self.debugger.breakpoints().request(id),
-                        Some(cudap_debugger::breakpoints::Request::Function(_))
-                    )
+                let requests = || ids.iter().filter_map(|id| self.debugger.breakpoints().request(*id));
+                let reason = match () {
+                    () if requests().all(|request| matches!(request, Request::Function(_))) => "function breakpoint",
+                    () if requests().all(|request| matches!(request, Request::Instruction(_))) => {
+                        "instruction breakpoint"
+                    }
+                    () => "breakpoint",
                 };
-                let reason = if ids.iter().copied().all(on_function) { "function breakpoint" } else { "breakpoint" };
                 (reason, ids.iter().map(|id| id.0).collect())
             }
             Reason::Step => ("step", Vec::new()),

@@ -21,6 +21,10 @@ impl<T> Handles<T> {
         self.items.get(usize::try_from(id.checked_sub(self.first)?).ok()?)
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.items.iter_mut()
+    }
+
     pub fn expire(&mut self) {
         self.first += self.items.len() as i64;
         self.items.clear();

@@ -35,6 +35,17 @@ impl Adapter {
             supports_delayed_stack_trace_loading: true,
             supports_value_formatting_options: true,
             supports_stepping_granularity: true,
+            supports_evaluate_for_hovers: true,
+            supports_set_variable: true,
+            supports_set_expression: true,
+            supports_completions_request: true,
+            supports_read_memory_request: true,
+            supports_write_memory_request: true,
+            supports_disassemble_request: true,
+            supports_instruction_breakpoints: true,
+            supports_modules_request: true,
+            supports_loaded_sources_request: true,
+            completion_trigger_characters: &[".", ">", "$", "@"],
         })
     }
 

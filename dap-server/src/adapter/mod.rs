@@ -2,21 +2,28 @@
 
 mod breakpoints;
 mod client;
+mod code;
 mod configuration;
+mod console;
 mod error;
+mod evaluate;
 mod execution;
 mod handles;
+mod items;
 mod lifecycle;
+mod memory;
 mod progress;
 mod scopes;
 mod stack;
 mod variables;
+mod writes;
 
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use cudap_debugger::control::{Debugger, StepKind};
+use cudap_debugger::inspect::Disassembler;
 use nix::sys::eventfd::EventFd;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -48,6 +55,7 @@ struct Adapter {
     debugger: Debugger,
     setup: lifecycle::Setup,
     view: stack::View,
+    disassembler: Disassembler,
     /// The request being served, as work that can be cancelled.
     job: Job,
     /// The same for a step that is under way.
@@ -66,6 +74,7 @@ pub fn run(mut inbox: Inbox, outgoing: mpsc::Sender<Outgoing>) {
         debugger: Debugger::default(),
         setup: Default::default(),
         view: Default::default(),
+        disassembler: Disassembler::default(),
         step: None,
         after_response: Vec::new(),
     };
@@ -133,6 +142,7 @@ impl Adapter {
             "cancel" => self.call(request, Self::cancel),
             "setBreakpoints" => self.call(request, Self::set_breakpoints),
             "setFunctionBreakpoints" => self.call(request, Self::set_function_breakpoints),
+            "setInstructionBreakpoints" => self.call(request, Self::set_instruction_breakpoints),
             "setExceptionBreakpoints" => self.call(request, Self::set_exception_breakpoints),
             "continue" => self.call(request, Self::resume),
             "pause" => self.call(request, Self::pause),
@@ -145,6 +155,15 @@ impl Adapter {
             "source" => self.call(request, Self::source),
             "scopes" => self.call(request, Self::scopes),
             "variables" => self.call(request, Self::variables),
+            "evaluate" => self.call(request, Self::evaluate),
+            "completions" => self.call(request, Self::completions),
+            "setVariable" => self.call(request, Self::set_variable),
+            "setExpression" => self.call(request, Self::set_expression),
+            "readMemory" => self.call(request, Self::read_memory),
+            "writeMemory" => self.call(request, Self::write_memory),
+            "disassemble" => self.call(request, Self::disassemble),
+            "modules" => self.call(request, Self::modules),
+            "loadedSources" => self.call(request, Self::loaded_sources),
             _ => Err(Error::UnknownRequest(request.command.chars().take(80).collect())),
         }
     }

@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 
-use cudap_debugger::control::Frame;
-use cudap_debugger::symbols::{Scalar, Storage, Type, Variable};
+use cudap_debugger::control::{Frame, State};
+use cudap_debugger::inspect::{raw_parameters, register_value};
+use cudap_debugger::symbols::{Storage, Variable};
 use cudap_debugger::target::{Bank, Gpu, GpuThread, ThreadView};
 use cudap_debugger::value::{Radix, Value};
 
+use super::items::{Container, Contents, Item, Shown};
 use super::stack::{FrameRef, Who};
-use super::variables::{Container, Item};
 use super::{Adapter, Error};
 use crate::protocol::arguments::ScopesArguments;
 use crate::protocol::{responses, types};
@@ -19,6 +20,7 @@ pub enum Scope {
     Shared,
     Gpu,
     Registers,
+    Globals,
 }
 
 impl Adapter {
@@ -32,26 +34,38 @@ impl Adapter {
             (Scope::Shared, "Shared", None),
             (Scope::Gpu, "GPU", None),
             (Scope::Registers, "Registers", Some("registers")),
+            (Scope::Globals, "Globals", None),
         ];
         let scopes = all.map(|(scope, name, presentation_hint)| types::Scope {
             name,
             presentation_hint,
-            variables_reference: self.view.containers.add(Container::Scope(thread, frame.clone(), scope)),
-            expensive: scope == Scope::Registers,
+            variables_reference: self
+                .view
+                .containers
+                .add(Container { frame: frame.clone(), contents: Contents::Scope(scope) }),
+            expensive: matches!(scope, Scope::Registers | Scope::Globals),
         });
         Ok(responses::Scopes { scopes: scopes.into() })
     }
 }
 
 impl Scope {
-    pub fn items(self, gpu: &dyn Gpu, thread: GpuThread, at: &FrameRef) -> Vec<(String, Item)> {
-        let frame = &at.stack[at.index];
+    pub fn items(self, gpu: &dyn Gpu, at: &FrameRef) -> Vec<(String, Item)> {
+        let (Who::Gpu(thread), Some(frame)) = (at.who, at.stack.get(at.index)) else { return Vec::new() };
+        let globals = frame.code.iter().flat_map(|code| code.symbols.global_variables()).map(|v| (frame, v.clone()));
         match self {
             Self::Locals => match frame.variables() {
-                Ok(variables) => {
-                    named(gpu, variables.into_iter().filter(|v| v.storage != Storage::Shared).map(|v| (frame, v)))
+                Ok(variables) => named(
+                    gpu,
+                    thread,
+                    variables.into_iter().filter(|v| v.storage != Storage::Shared).map(|v| (frame, v)),
+                ),
+                Err(why) => {
+                    let raw =
+                        (at.index + 1 == at.stack.len()).then(|| raw_parameters(gpu, &thread)).into_iter().flatten();
+                    let raw = raw.map(|(name, value)| (name.clone(), Item::Value(Shown::named(name, value, thread))));
+                    raw.chain([("(no variables)".into(), Item::Text(format!("<{why}>")))]).collect()
                 }
-                Err(why) => vec![("(no variables)".into(), Item::Text(format!("<{why}>")))],
             },
             // A block's shared memory is there for all of a thread's calls, whichever of them declared it.
             Self::Shared => {
@@ -59,18 +73,22 @@ impl Scope {
                 let callers = at.stack[at.index..].iter().rev().filter(|caller| seen.insert((caller.pc, caller.depth)));
                 let own = callers
                     .flat_map(|caller| caller.variables().unwrap_or_default().into_iter().map(move |v| (caller, v)));
-                let global = frame.code.iter().flat_map(|code| code.symbols.global_variables()).map(|v| (frame, v));
-                named(gpu, global.chain(own).filter(|(_, variable)| variable.storage == Storage::Shared))
+                named(gpu, thread, globals.chain(own).filter(|(_, variable)| variable.storage == Storage::Shared))
             }
+            Self::Globals => named(gpu, thread, globals.filter(|(_, variable)| variable.storage != Storage::Shared)),
             Self::Gpu => coordinates(gpu, thread, at),
-            Self::Registers => registers(gpu, frame),
+            Self::Registers => registers(gpu, thread, frame),
         }
     }
 }
 
-/// Variables by name. One that a later one hides is told apart by its line.
-fn named<'a>(gpu: &dyn Gpu, variables: impl Iterator<Item = (&'a Frame, Variable)>) -> Vec<(String, Item)> {
-    let variables: Vec<_> = variables.collect();
+/// Variables by name. One that a later one hides is told apart by its line, and no expression reaches it.
+fn named<'a>(
+    gpu: &dyn Gpu,
+    thread: GpuThread,
+    variables: impl Iterator<Item = (&'a Frame, Variable)>,
+) -> Vec<(String, Item)> {
+    let (variables, view): (Vec<_>, _) = (variables.collect(), ThreadView { gpu, lane: thread.lane });
     let mut items = Vec::new();
     for (index, (frame, variable)) in variables.iter().enumerate() {
         let same = |others: &[(&Frame, Variable)], test: &dyn Fn(&Variable) -> bool| {
@@ -79,20 +97,25 @@ fn named<'a>(gpu: &dyn Gpu, variables: impl Iterator<Item = (&'a Frame, Variable
         let hidden = same(&variables[index + 1..], &|later| !later.undeclared || variable.undeclared)
             || variable.undeclared && same(&variables[..index], &|earlier| !earlier.undeclared);
         let name = if hidden { format!("{} (line {})", variable.name, variable.line) } else { variable.name.clone() };
-        items.extend(frame.value(gpu, variable).map(|value| (name, Item::Value(value, None))));
+        let path = (!hidden).then(|| name.clone());
+        items.extend(
+            frame
+                .value(gpu, &view, variable)
+                .map(|value| (name, Item::Value(Shown { value, thread, path, radix: None }))),
+        );
     }
     items
 }
 
 fn coordinates(gpu: &dyn Gpu, thread: GpuThread, at: &FrameRef) -> Vec<(String, Item)> {
     let (warp, snapshot) = (thread.lane.warp, gpu.snapshot());
-    let value = |value| Item::Value(value, None);
-    let mut items =
-        vec![("threadIdx", value(Value::dim3(thread.thread))), ("blockIdx", value(Value::dim3(thread.block)))];
-    if let Some(grid) = snapshot.grids.get(&(warp.device, thread.grid)) {
-        items
-            .extend([("blockDim", value(Value::dim3(grid.block_dim))), ("gridDim", value(Value::dim3(grid.grid_dim)))]);
+    let dim = |name, dim| (name, Item::Value(Shown::named(name, Value::dim3(dim), thread)));
+    let mut items = vec![dim("threadIdx", thread.thread), dim("blockIdx", thread.block)];
+    if let Some(grid) = snapshot.grid_of(&thread) {
+        items.extend([dim("blockDim", grid.block_dim), dim("gridDim", grid.grid_dim)]);
     }
+    let state = snapshot.warps.get(&warp).map(|warp| State::of(gpu, warp, thread.lane.lane));
+    items.extend(state.map(|state| ("state", Item::Text(state.name().into()))));
     let device = gpu.devices().iter().find(|device| device.id == warp.device);
     items.extend(at.stack.last().map(|kernel| ("kernel", Item::Text(kernel.name.clone()))));
     items.push(("grid", Item::Text(thread.grid.to_string())));
@@ -100,23 +123,27 @@ fn coordinates(gpu: &dyn Gpu, thread: GpuThread, at: &FrameRef) -> Vec<(String, 
         device.map(|device| ("device", Item::Text(format!("{} ({}, sm_{})", device.id, device.name, device.arch)))),
     );
     let numbers = [("sm", warp.sm.0), ("warp", warp.slot.0), ("lane", thread.lane.lane.0)];
-    items.extend(numbers.map(|(name, number)| (name, value(Value::unsigned(number)))));
+    items.extend(
+        numbers.map(|(name, number)| {
+            (name, Item::Value(Shown::named(format!("${name}"), Value::unsigned(number), thread)))
+        }),
+    );
     items.into_iter().map(|(name, item)| (name.into(), item)).collect()
 }
 
-/// The registers as this frame has them: in a caller, those that its callees have kept.
-fn registers(gpu: &dyn Gpu, frame: &Frame) -> Vec<(String, Item)> {
-    let view = ThreadView { gpu, lane: frame.thread };
-    let (word, flag) = (Value::unsigned(0).ty, Type::scalar("bool", 1, Scalar::Bool));
+fn registers(gpu: &dyn Gpu, thread: GpuThread, frame: &Frame) -> Vec<(String, Item)> {
+    let view = ThreadView { gpu, lane: thread.lane };
     let mut items = vec![("pc".into(), Item::Text(frame.pc.to_string()))];
     for bank in Bank::ALL {
-        let ty = if matches!(bank, Bank::General | Bank::Uniform) { &word } else { &flag };
-        let count = gpu.registers(frame.thread, bank).map_or(0, |values| values.len() as u32);
+        let count = gpu.registers(thread.lane, bank).map_or(0, |values| values.len() as u32);
         for register in (0..count).map(|number| bank.register(number)) {
-            let slot = frame.call.as_ref().map(|call| call.slot(register, &view));
-            items.extend(slot.map(|slot| {
-                (register.to_string(), Item::Value(Value::new(ty.clone(), slot), Some(Radix::Hexadecimal)))
-            }));
+            let shown = |value| Shown {
+                radix: Some(Radix::Hexadecimal),
+                ..Shown::named(format!("${register}"), value, thread)
+            };
+            items.extend(
+                register_value(frame, &view, register).map(|value| (register.to_string(), Item::Value(shown(value)))),
+            );
         }
     }
     items

@@ -7,13 +7,14 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-use cudap_debugger::control::{self, Cause, Frame, Reason};
+use cudap_debugger::control::{self, Cause, Frame, Reason, State};
 use cudap_debugger::ids::HostThreadId;
-use cudap_debugger::target::GpuThread;
+use cudap_debugger::inspect::Scope;
+use cudap_debugger::target::{Gpu, GpuThread};
 use cudap_debugger::text::{counted, grouped};
 
 use super::handles::Handles;
-use super::variables::Container;
+use super::items::Container;
 use super::{Adapter, Error};
 use crate::protocol::arguments::{self, ExceptionInfoArguments, Ignored};
 use crate::protocol::{responses, types};
@@ -24,6 +25,8 @@ pub const FOCUS: i64 = 1;
 const FIRST_GROUP: i64 = 1 << 23;
 /// The most groups that are listed. The rest share one last entry.
 const MAX_GROUPS: usize = 32;
+
+pub const NO_FOCUS: &str = "No GPU thread is in focus. Stop in a kernel first.";
 
 /// Whom a thread id stands for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -37,18 +40,39 @@ pub enum Who {
 /// What a frame id stands for.
 #[derive(Clone)]
 pub struct FrameRef {
+    /// The id of the thread that it was asked for under.
+    pub thread_id: i64,
     pub who: Who,
     /// The whole stack, and this frame's place in it. A host thread's is empty.
     pub stack: Rc<[Frame]>,
     pub index: usize,
+    /// Whether the client named no frame, so that a name may be any frame's.
+    pub is_implied: bool,
 }
+
+impl FrameRef {
+    /// The frame as expressions see it.
+    pub fn scope<'a>(&self, gpu: &'a dyn Gpu) -> Result<Scope<'a>, Error> {
+        match self.who {
+            Who::Gpu(thread) if !self.stack.is_empty() => {
+                let scope = Scope::new(gpu, thread, self.stack.clone(), self.index);
+                Ok(if self.is_implied { scope.visit(thread, false) } else { scope })
+            }
+            Who::Host(_) => Err(Error::NotPossible("cudap reads GPU threads only. Pick a frame of one.".into())),
+            _ => Err(Error::NotPossible(NO_FOCUS.into())),
+        }
+    }
+}
+
+/// A thread's frames, and the id of the first.
+type Stack = (Rc<[Frame]>, i64);
 
 /// What the client has been shown at this stop.
 pub struct View {
     groups: Handles<GpuThread>,
     listed: Option<Vec<(i64, String)>>,
-    /// Each stack that was asked for, and the id of its first frame.
-    stacks: HashMap<Who, (Rc<[Frame]>, i64)>,
+    /// Each stack that was asked for, by its thread id and whom that stood for.
+    stacks: HashMap<(i64, Who), Stack>,
     frames: Handles<FrameRef>,
     pub containers: Handles<Container>,
 }
@@ -91,12 +115,49 @@ impl Adapter {
         self.view.frames.get(id).cloned().ok_or(Error::Stale("frame", id, "stackTrace"))
     }
 
+    /// The frame that a request names, or else the innermost of the focused thread.
+    pub(super) fn frame_or_focus(&mut self, id: Option<i64>) -> Result<FrameRef, Error> {
+        self.debugger.stop()?;
+        // Some clients send 0 or -1 for none.
+        match (id.filter(|id| *id > 0), self.debugger.focus()) {
+            (Some(id), _) => self.frame(id),
+            (None, Some(focus)) => {
+                let (_, first) = self.stack_of(FOCUS, Who::Gpu(focus.thread))?;
+                Ok(FrameRef { is_implied: true, ..self.frame(first)? })
+            }
+            (None, None) => Err(Error::NotPossible(NO_FOCUS.into())),
+        }
+    }
+
+    /// Moves the focus. The frames that the client holds for it, and for the thread `also`, go along: it may use one
+    /// before it has heard.
+    pub(super) fn refocus(&mut self, thread: GpuThread, also: Option<i64>) -> Result<(), Error> {
+        self.debugger.set_focus(thread);
+        let is_moved = |id| id == FOCUS || Some(id) == also;
+        self.view.stacks.retain(|(id, _), _| !is_moved(*id));
+        let stack: Rc<[Frame]> = self.debugger.stack(thread)?.into();
+        for frame in self.view.frames.iter_mut().filter(|frame| is_moved(frame.thread_id)) {
+            let function = frame.stack.get(frame.index).filter(|_| frame.index > 0).map(|old| &old.name);
+            let index = stack.iter().position(|new| Some(&new.name) == function).unwrap_or(0);
+            *frame = FrameRef { thread_id: FOCUS, who: Who::Gpu(thread), stack: stack.clone(), index, ..*frame };
+        }
+        Ok(())
+    }
+
+    fn focus_name(&self, thread: GpuThread) -> String {
+        let gpu = self.debugger.gpu().ok();
+        match gpu.and_then(|gpu| Some(State::of(gpu, gpu.snapshot().find(&thread)?.0, thread.lane.lane))) {
+            Some(state @ (State::Divergent | State::Waiting)) => format!("GPU {thread}, {}", state.name()),
+            _ => format!("GPU {thread}"),
+        }
+    }
+
     pub(super) fn threads(&mut self, _: Ignored) -> Result<responses::Threads, Error> {
         let mut threads = Vec::new();
         if self.has_focus_entry() {
             threads.push((
                 FOCUS,
-                self.debugger.focus().map_or("GPU (no thread is left)".into(), |focus| format!("GPU {}", focus.thread)),
+                self.debugger.focus().map_or("GPU (no thread is left)".into(), |focus| self.focus_name(focus.thread)),
             ));
         }
         if let Ok(gpu) = self.debugger.gpu() {
@@ -118,8 +179,8 @@ impl Adapter {
         Ok(responses::Threads { threads: threads.into_iter().map(|(id, name)| types::Thread { id, name }).collect() })
     }
 
-    fn stack_of(&mut self, who: Who) -> Result<(Rc<[Frame]>, i64), Error> {
-        let room = match self.view.stacks.entry(who) {
+    fn stack_of(&mut self, thread_id: i64, who: Who) -> Result<Stack, Error> {
+        let room = match self.view.stacks.entry((thread_id, who)) {
             Entry::Occupied(known) => return Ok(known.get().clone()),
             Entry::Vacant(room) => room,
         };
@@ -128,14 +189,15 @@ impl Adapter {
             Who::Nobody => self.debugger.lost_frames().into(),
             Who::Host(_) => [].into(),
         };
-        let first = self.view.frames.add(FrameRef { who, stack: stack.clone(), index: 0 });
-        (1..stack.len()).for_each(|index| _ = self.view.frames.add(FrameRef { who, stack: stack.clone(), index }));
+        let frame = |index| FrameRef { thread_id, who, stack: stack.clone(), index, is_implied: false };
+        let first = self.view.frames.add(frame(0));
+        (1..stack.len()).for_each(|index| _ = self.view.frames.add(frame(index)));
         Ok(room.insert((stack, first)).clone())
     }
 
     pub(super) fn stack_trace(&mut self, arguments: arguments::StackTrace) -> Result<responses::StackTrace, Error> {
         let who = self.who(arguments.thread_id)?;
-        let (stack, first) = self.stack_of(who)?;
+        let (stack, first) = self.stack_of(arguments.thread_id, who)?;
         let bare = |id, name, pc: u64| types::StackFrame {
             id,
             name,
@@ -177,7 +239,7 @@ impl Adapter {
             None => format!("{} at {}\n", frame.name, frame.pc),
         };
         let stack_trace =
-            self.stack_of(fault.thread.map_or(Who::Nobody, Who::Gpu))?.0.iter().take(64).map(line).collect();
+            self.stack_of(FOCUS, fault.thread.map_or(Who::Nobody, Who::Gpu))?.0.iter().take(64).map(line).collect();
         let type_name = match fault.cause {
             Cause::Exception(exception) => exception.to_string(),
             Cause::Trap => "BPT.TRAP".into(),

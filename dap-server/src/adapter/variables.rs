@@ -1,115 +1,130 @@
-//! Opening scopes, records and arrays.
+//! Opening scopes, records, arrays and lists of threads.
 
 use std::ops::Range;
 
-use cudap_debugger::target::{GpuThread, ThreadView};
-use cudap_debugger::value::{Parts, Radix, Value, display};
+use cudap_debugger::target::Gpu;
 use dap::types::VariablesArgumentsFilter as Filter;
 
-use super::handles::Handles;
-use super::scopes::Scope;
-use super::stack::FrameRef;
+use super::items::{Across, Container, Contents, Item, Shown, radix_of};
 use super::{Adapter, Error};
 use crate::protocol::arguments::VariablesArguments;
 use crate::protocol::{responses, types};
 
-/// The most elements in one answer. A client that asks for more gets ranges to open.
-const PAGE: u64 = 1000;
-
-/// What a `variablesReference` stands for.
-#[derive(Clone)]
-pub enum Container {
-    Scope(GpuThread, FrameRef, Scope),
-    Members(GpuThread, Vec<(String, Value)>),
-    Elements(GpuThread, Value, Range<u64>),
-}
-
-/// One line of a container.
-pub enum Item {
-    /// A value, with its radix if that is not the client's to choose.
-    Value(Value, Option<Radix>),
-    Text(String),
-    Range(Value, Range<u64>),
-}
+/// The most elements in one answer: all the threads of the largest block. A client that asks for more gets ranges.
+const PAGE: u64 = 1024;
+/// Each of those ranges has a power of this many elements.
+const RANGE: u64 = 1000;
 
 impl Adapter {
-    pub(super) fn variables(&mut self, arguments: VariablesArguments) -> Result<responses::Variables, Error> {
+    pub(super) fn container(&self, id: i64) -> Result<Container, Error> {
         self.debugger.stop()?;
-        let id = arguments.variables_reference;
-        let container = self.view.containers.get(id).cloned().ok_or(Error::Stale("variable", id, "scopes"))?;
-        let gpu = self.debugger.gpu()?;
+        self.view.containers.get(id).cloned().ok_or(Error::Stale("variable", id, "scopes"))
+    }
+
+    pub(super) fn variables(&mut self, arguments: VariablesArguments) -> Result<responses::Variables, Error> {
+        let (container, gpu) = (self.container(arguments.variables_reference)?, self.debugger.gpu()?);
         let start = arguments.start.unwrap_or(0).max(0) as u64;
         let count = arguments.count.filter(|count| *count > 0).map_or(u64::MAX, |count| count as u64);
-        let page = |items: Vec<_>| items.into_iter().skip(start as usize).take(count as usize).collect();
-        let (thread, items) = match (container, arguments.filter) {
-            (Container::Elements(..), Some(Filter::Named))
-            | (Container::Scope(..) | Container::Members(..), Some(Filter::Indexed)) => {
-                return Ok(responses::Variables { variables: Vec::new() });
-            }
-            (Container::Scope(thread, frame, scope), _) => (thread, page(scope.items(gpu, thread, &frame))),
-            (Container::Members(thread, members), _) => {
-                (thread, page(members.into_iter().map(|(name, value)| (name, Item::Value(value, None))).collect()))
-            }
-            (Container::Elements(thread, array, range), _) => {
-                let first = range.start.saturating_add(start).min(range.end);
-                (thread, elements(&array, first..first.saturating_add(count).min(range.end)))
-            }
+        let is_indexed = matches!(container.contents, Contents::Elements(..) | Contents::Threads(..));
+        let items = match arguments.filter {
+            Some(filter) if matches!(filter, Filter::Indexed) != is_indexed => Vec::new(),
+            _ => container.items(gpu, start, count)?,
         };
-        let radix = if arguments.format.is_some_and(|format| format.hex == Some(true)) {
-            Radix::Hexadecimal
-        } else {
-            Radix::Decimal
-        };
-        let view = ThreadView { gpu, lane: thread.lane };
-        let variables = items
-            .into_iter()
-            .map(|(name, item)| variable(name, item, (thread, &view), radix, &mut self.view.containers));
+        let radix = radix_of(arguments.format);
+        let variables = items.into_iter().map(|(name, item)| {
+            let evaluate_name = if let Item::Value(shown) = &item { shown.path.clone() } else { None };
+            let (value, details) = item.present(gpu, &container.frame, radix, &mut self.view.containers);
+            types::Variable { name, value, evaluate_name, details }
+        });
         Ok(responses::Variables { variables: variables.collect() })
     }
 }
 
-fn elements(array: &Value, range: Range<u64>) -> Vec<(String, Item)> {
-    let length = range.end - range.start;
-    if length <= PAGE {
-        return range
-            .filter_map(|index| Some((format!("[{index}]"), Item::Value(array.element(index)?, None))))
-            .collect();
-    }
-    let step = PAGE.pow((length - 1).ilog(PAGE));
-    let parts = range.clone().step_by(step as usize).map(|first| first..first.saturating_add(step).min(range.end));
-    parts.map(|part| (format!("[{}..{}]", part.start, part.end - 1), Item::Range(array.clone(), part))).collect()
+/// A range that is too long for one answer, in parts.
+fn split(range: Range<u64>, part: impl Fn(Range<u64>) -> (String, Contents)) -> Vec<(String, Item)> {
+    let step = RANGE.pow((range.end - range.start - 1).ilog(RANGE));
+    let parts =
+        range.clone().step_by(step as usize).map(|first| part(first..first.saturating_add(step).min(range.end)));
+    parts.map(|(name, contents)| (name, Item::Range(contents))).collect()
 }
 
-fn variable(
-    name: String,
-    item: Item,
-    (thread, view): (GpuThread, &ThreadView),
-    radix: Radix,
-    containers: &mut Handles<Container>,
-) -> types::Variable {
-    let (value, ty, container) = match item {
-        Item::Text(text) => (text, None, None),
-        Item::Range(array, range) => (String::new(), None, Some(Container::Elements(thread, array, range))),
-        Item::Value(value, fixed) => {
-            let container = match value.parts(view) {
-                Parts::None => None,
-                Parts::Named(members) => Some(Container::Members(thread, members)),
-                Parts::Indexed(array, length) => Some(Container::Elements(thread, array, 0..length)),
+impl Container {
+    /// At most `count` of its lines, from `start` on.
+    fn items(&self, gpu: &dyn Gpu, start: u64, count: u64) -> Result<Vec<(String, Item)>, Error> {
+        let page = |items: Vec<_>| items.into_iter().skip(start as usize).take(count as usize).collect();
+        let within = |range: &Range<u64>| {
+            let first = range.start.saturating_add(start).min(range.end);
+            first..first.saturating_add(count).min(range.end)
+        };
+        Ok(match &self.contents {
+            Contents::Scope(scope) => page(scope.items(gpu, &self.frame)),
+            Contents::Members(members) => {
+                page(members.iter().map(|(name, shown)| (name.clone(), Item::Value(shown.clone()))).collect())
+            }
+            Contents::Threads(across, range) => self.threads(gpu, across, within(range))?,
+            Contents::Elements(array, range) => match within(range) {
+                range if range.end - range.start > PAGE => split(range, |part| {
+                    (format!("[{}..{}]", part.start, part.end - 1), Contents::Elements(array.clone(), part))
+                }),
+                range => {
+                    range.filter_map(|index| Some((format!("[{index}]"), Item::Value(array.element(index)?)))).collect()
+                }
+            },
+        })
+    }
+
+    fn threads(&self, gpu: &dyn Gpu, across: &Across, range: Range<u64>) -> Result<Vec<(String, Item)>, Error> {
+        let scope = self.frame.scope(gpu)?;
+        let crowd = scope.crowd(across.extent);
+        if range.end - range.start > PAGE {
+            let name = |index| crowd.name(&crowd.threads[index as usize]);
+            return Ok(split(range, |part| {
+                (format!("{} to {}", name(part.start), name(part.end - 1)), Contents::Threads(across.clone(), part))
+            }));
+        }
+        let query = scope.parse(&across.expression).map_err(|error| Error::Expression(error.message))?;
+        let items = crowd.threads[range.start as usize..range.end as usize].iter().map(|thread| {
+            let bare = |dim: cudap_debugger::ids::Dim3| format!("{},{},{}", dim.x, dim.y, dim.z);
+            let path = Some(format!("@at({}; {}) {}", bare(thread.block), bare(thread.thread), across.expression));
+            let item = match query.evaluate(&scope.visit(*thread, true)) {
+                Ok(operand) => Item::Value(Shown {
+                    value: operand.value,
+                    thread: operand.scope.thread(),
+                    path,
+                    radix: across.radix,
+                }),
+                Err(error) => Item::Text(format!("<{}>", error.message.trim_end_matches('.'))),
             };
-            (display(&value, view, fixed.unwrap_or(radix)), Some(value.ty.name.clone()), container)
-        }
-    };
-    let indexed_variables = match &container {
-        Some(Container::Elements(_, _, range)) => {
-            Some(range.end - range.start).filter(|length| *length <= i32::MAX as u64)
-        }
-        _ => None,
-    };
-    types::Variable {
-        name,
-        value,
-        ty,
-        indexed_variables,
-        variables_reference: container.map_or(0, |container| containers.add(container)),
+            (crowd.name(thread), item)
+        });
+        Ok(items.collect())
+    }
+
+    /// The line called `name`.
+    pub fn item(&self, gpu: &dyn Gpu, name: &str) -> Result<Option<Item>, Error> {
+        let index = match &self.contents {
+            Contents::Scope(_) | Contents::Members(_) => {
+                return Ok(self
+                    .items(gpu, 0, u64::MAX)?
+                    .into_iter()
+                    .find(|(other, _)| other == name)
+                    .map(|(_, item)| item));
+            }
+            Contents::Elements(_, range) => {
+                name.trim_matches(['[', ']']).parse::<u64>().ok().and_then(|index| index.checked_sub(range.start))
+            }
+            Contents::Threads(across, range) => {
+                let crowd = self.frame.scope(gpu)?.crowd(across.extent);
+                crowd.threads[range.start as usize..]
+                    .iter()
+                    .position(|thread| crowd.name(thread) == name)
+                    .map(|index| index as u64)
+            }
+        };
+        Ok(index
+            .map(|index| self.items(gpu, index, 1))
+            .transpose()?
+            .and_then(|mut items| items.pop())
+            .map(|(_, item)| item))
     }
 }

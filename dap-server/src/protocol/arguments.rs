@@ -1,8 +1,10 @@
 //! The arguments of requests.
 
 pub use dap::requests::{
-    CancelArguments, ContinueArguments, ExceptionInfoArguments, NextArguments, ScopesArguments,
-    SetFunctionBreakpointsArguments, VariablesArguments,
+    CancelArguments, CompletionsArguments, ContinueArguments, DisassembleArguments, EvaluateArguments,
+    ExceptionInfoArguments, ModulesArguments, NextArguments, ReadMemoryArguments, ScopesArguments,
+    SetExpressionArguments, SetFunctionBreakpointsArguments, SetInstructionBreakpointsArguments, SetVariableArguments,
+    VariablesArguments, WriteMemoryArguments,
 };
 use serde::Deserialize;
 
@@ -16,6 +18,7 @@ pub struct Initialize {
     pub columns_start_at1: Option<bool>,
     pub path_format: Option<String>,
     pub supports_progress_reporting: Option<bool>,
+    pub supports_invalidated_event: Option<bool>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -34,6 +34,13 @@ pub enum Event {
         #[serde(skip_serializing_if = "Vec::is_empty")]
         hit_breakpoint_ids: Vec<u32>,
     },
+    Continued {
+        thread_id: i64,
+        all_threads_continued: bool,
+    },
+    Invalidated {
+        areas: &'static [&'static str],
+    },
     Output {
         category: Category,
         output: String,

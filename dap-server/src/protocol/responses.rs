@@ -15,6 +15,17 @@ pub struct Capabilities {
     pub supports_delayed_stack_trace_loading: bool,
     pub supports_value_formatting_options: bool,
     pub supports_stepping_granularity: bool,
+    pub supports_evaluate_for_hovers: bool,
+    pub supports_set_variable: bool,
+    pub supports_set_expression: bool,
+    pub supports_completions_request: bool,
+    pub supports_read_memory_request: bool,
+    pub supports_write_memory_request: bool,
+    pub supports_disassemble_request: bool,
+    pub supports_instruction_breakpoints: bool,
+    pub supports_modules_request: bool,
+    pub supports_loaded_sources_request: bool,
+    pub completion_trigger_characters: &'static [&'static str],
 }
 
 #[derive(Debug, Serialize)]
@@ -65,6 +76,58 @@ pub struct ExceptionDetails {
     pub message: String,
     pub type_name: String,
     pub stack_trace: String,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Evaluate {
+    pub result: String,
+    #[serde(flatten)]
+    pub details: types::Details,
+}
+
+/// The answer to `setVariable` and `setExpression`.
+#[derive(Debug, Serialize)]
+pub struct NewValue {
+    pub value: String,
+    #[serde(flatten)]
+    pub details: types::Details,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Completions {
+    pub targets: Vec<types::CompletionItem>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReadMemory {
+    pub address: String,
+    pub data: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unreadable_bytes: Option<usize>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WriteMemory {
+    pub bytes_written: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Disassemble {
+    pub instructions: Vec<types::Instruction>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Modules {
+    pub modules: Vec<types::Module>,
+    pub total_modules: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LoadedSources {
+    pub sources: Vec<types::Source>,
 }
 
 #[derive(Debug, Serialize)]

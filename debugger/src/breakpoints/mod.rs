@@ -36,6 +36,8 @@ pub enum Request {
     },
     /// The start of each function that has this name.
     Function(Pattern),
+    /// One instruction, by where it is in this run.
+    Instruction(CodeAddr),
 }
 
 impl std::fmt::Display for Request {
@@ -43,6 +45,7 @@ impl std::fmt::Display for Request {
         match self {
             Self::Line { path, line } => write!(f, "{}:{line}", file_name(path)),
             Self::Function(pattern) => f.write_str(pattern.text()),
+            Self::Instruction(pc) => pc.fmt(f),
         }
     }
 }
@@ -54,6 +57,8 @@ pub enum Group {
     File(PathBuf),
     /// Those on functions.
     Functions,
+    /// Those on instructions.
+    Instructions,
 }
 
 struct Breakpoint {
@@ -167,6 +172,11 @@ impl Breakpoints {
         for breakpoint in &mut self.all {
             breakpoint.answers.retain(|module, _| gpu.modules().contains_key(module));
             for module in gpu.modules().values().filter(|module| !module.is_driver) {
+                // An address means something only once its function has loaded, so no answer to it lasts.
+                if let Request::Instruction(pc) = breakpoint.request {
+                    breakpoint.answers.insert(module.id, resolve::instruction(module.find(gpu, pc)));
+                    breakpoint.last_binding = None;
+                }
                 breakpoint.answers.entry(module.id).or_insert_with(|| match module.symbols(gpu) {
                     Ok(symbols) => {
                         self.loaded_without_lines |= symbols.debug_level() == DebugLevel::None;

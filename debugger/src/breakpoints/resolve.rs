@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use super::Request;
 use super::sources::{self, SourceMap};
-use crate::ids::ImageAddr;
+use crate::ids::{INSTRUCTION, ImageAddr};
 use crate::image::Flow;
 use crate::image::ptx::Outline;
 use crate::symbols::names::Pattern;
 use crate::symbols::{DebugLevel, Place, SourceFile, SourceLine, Symbols};
+use crate::target::Code;
 
 /// An instruction to stop at.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,7 +62,17 @@ pub(super) fn in_cubin(request: &Request, symbols: &Symbols, sources: &SourceMap
     match request {
         Request::Line { path, line } => line_in_cubin(path, *line, symbols, sources),
         Request::Function(pattern) => function_in_cubin(pattern, symbols),
+        Request::Instruction(_) => Answer::Absent,
     }
+}
+
+pub(super) fn instruction(code: Option<Code>) -> Answer {
+    let Some(Code { symbols, at, .. }) = code.filter(|code| code.at.offset().is_multiple_of(INSTRUCTION)) else {
+        return Answer::Absent;
+    };
+    let site = Site { at, depth: symbols.places(at).len().saturating_sub(1) };
+    // It stops where it was asked to in any build, so there is nothing to warn of.
+    Answer::Bound(Binding { source: source_of(&symbols, site), sites: vec![site], level: DebugLevel::Full })
 }
 
 fn line_in_cubin(path: &Path, line: u32, symbols: &Symbols, sources: &SourceMap) -> Answer {
@@ -178,6 +189,7 @@ pub(super) fn in_ptx(request: &Request, ptx: &Outline, level: DebugLevel, source
     };
     let bound = |source| Answer::Bound(Binding { source, sites: Vec::new(), level });
     match request {
+        Request::Instruction(_) => Answer::Absent,
         Request::Function(pattern) => ptx
             .functions
             .iter()

@@ -53,7 +53,7 @@ impl Breakpoint {
     pub(super) fn status(&self, known: &Circumstances) -> Status {
         let asked = match &self.request {
             Request::Line { path, line } => Some((path.clone(), *line)),
-            Request::Function(_) => None,
+            Request::Function(_) | Request::Instruction(_) => None,
         };
         let unbound =
             |outlook, message| Status { id: self.id, outlook, position: asked.clone(), message: Some(message) };
@@ -112,6 +112,10 @@ impl Breakpoint {
         let lacks_lines = forecast.some_code_lacks_lines || known.loaded_without_lines && !forecast.has_gpu_code;
         let (path, line) = match &self.request {
             Request::Line { path, line } => (path, line),
+            Request::Instruction(pc) => {
+                let cure = "Addresses change from run to run: take one from the disassembly.";
+                return (Outlook::Pending, format!("No GPU instruction that is loaded starts at {pc}. {cure}"));
+            }
             Request::Function(pattern) => {
                 let wanted = pattern.text();
                 return match forecast.host {

@@ -4,6 +4,7 @@
 //! [`Debugger::advance`], and sleeps in [`Debugger::wait`] when neither has anything to do.
 
 mod fault;
+mod passing;
 mod program;
 mod run;
 mod stack;
@@ -15,10 +16,10 @@ use std::collections::VecDeque;
 use std::path::Path;
 
 pub use fault::{Cause, Fault};
-pub use stack::{Frame, shown_pc, stack};
-pub use step::StepKind;
+pub use stack::{Frame, shown_pc, stack, stack_above};
+pub use step::{StepKind, StepUnit};
 pub use stop::{Focus, Reason, Stop};
-pub use threads::{Group, Position, groups};
+pub use threads::{Group, Locator, Position, State, groups};
 
 use crate::breakpoints::{self, Breakpoints, SourceMap, Status};
 use crate::ids::{CodeAddr, HostAddr, HostThreadId};
@@ -28,6 +29,7 @@ use crate::target::host::{Command, HostError, LaunchError, Stream};
 use crate::target::live::LiveGpu;
 use crate::target::{Gpu, GpuError, GpuThread};
 use crate::task::Task;
+use passing::Passing;
 use program::Program;
 use step::Step;
 
@@ -107,6 +109,9 @@ pub struct Debugger {
     phase: Phase,
     breakpoints: Breakpoints,
     focus: Option<Focus>,
+    step_unit: StepUnit,
+    /// The launch that the program has been told to run past.
+    passing: Option<Passing>,
     events: VecDeque<Event>,
 }
 
@@ -117,6 +122,8 @@ impl Default for Debugger {
             phase: Phase::Loaded,
             breakpoints: Breakpoints::default(),
             focus: None,
+            step_unit: StepUnit::Warp,
+            passing: None,
             events: VecDeque::new(),
         }
     }
@@ -211,6 +218,21 @@ impl Debugger {
     pub fn gpu(&self) -> Result<&dyn Gpu, Error> {
         self.stop()?;
         Ok(self.target.gpu().ok_or(GpuError::NoThread)?)
+    }
+
+    /// The GPU, for a look at its code alone, which can be had while it runs.
+    pub fn code(&self) -> Option<&dyn Gpu> {
+        self.target.gpu().filter(|_| !matches!(self.phase, Phase::Ended))
+    }
+
+    /// Who moves in a step.
+    pub fn step_unit(&self) -> StepUnit {
+        self.step_unit
+    }
+
+    /// Chooses who moves in the steps from now on.
+    pub fn set_step_unit(&mut self, unit: StepUnit) {
+        self.step_unit = unit;
     }
 
     /// The GPU thread that the user is looking at, or was when the program last stood still.

@@ -4,13 +4,14 @@ use std::os::fd::BorrowedFd;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use super::passing::Passing;
 use super::program::News;
 use super::step::{Progress, Step, owed_trap};
 use super::threads::most_telling;
 use super::{Debugger, Error, Event, Fault, Focus, Phase, Reason, StepKind, Stop, Target};
 use crate::breakpoints::Outlook;
 use crate::target::host::Exit;
-use crate::target::{Gpu, GpuError};
+use crate::target::{Gpu, GpuError, Warp};
 use crate::task::Task;
 
 /// How often a step that has let the whole program run comes back to say that it is still going.
@@ -66,6 +67,20 @@ impl Debugger {
         Ok(())
     }
 
+    /// Lets the program run on, past every breakpoint in the focused thread's launch.
+    pub fn resume_past_launch(&mut self) -> Result<(), Error> {
+        self.standing_fault()?;
+        let (gpu, focus) = self.target.live().zip(self.focus).ok_or(GpuError::NoThread)?;
+        self.passing = Passing::new(gpu, &focus.thread);
+        let resident = gpu.snapshot().of_grid(focus.thread.lane.warp.device, focus.thread.grid).count() as u64;
+        let is_large = gpu.snapshot().grid_of(&focus.thread).is_some_and(|grid| grid.threads() > 10 * 32 * resident);
+        if is_large && self.passing.as_ref().is_some_and(|passing| passing.is_slow(gpu)) {
+            let note = "Another launch may follow this one at any moment, so its blocks are watched as they start, which is slow. For full speed, pause and remove the breakpoints.";
+            self.events.push_back(Event::Note(note.into()));
+        }
+        self.resume()
+    }
+
     fn warn_of_passed_fault(&mut self) {
         if let Ok(Some(_)) = self.standing_fault() {
             let text = "Going on past it. Without a debugger the kernel would end here and the program would get an error; now it gets none.";
@@ -79,7 +94,7 @@ impl Debugger {
             return Err(Error::Faulted);
         }
         let (gpu, focus) = self.target.live().zip(self.focus).ok_or(GpuError::NoThread)?;
-        match Step::begin(gpu, focus, kind, by_instruction)? {
+        match Step::begin(gpu, focus, kind, by_instruction, self.step_unit)? {
             Ok(step) => {
                 self.warn_of_passed_fault();
                 self.phase = Phase::Stepping(step.into());
@@ -213,6 +228,10 @@ impl Debugger {
             self.plant();
             self.report_breakpoints();
         }
+        // The launch waits for the acknowledgement, so it cannot slip past breakpoints that are lifted.
+        if event.launched && self.passing.is_some() && self.sites_are_due() && !self.suspend_and_judge()? {
+            self.resume_gpu()?;
+        }
         let Some(gpu) = self.target.live() else { return Ok(()) };
         gpu.acknowledge()?;
         if event.stopped && gpu.is_running() && !self.suspend_and_judge()? {
@@ -221,11 +240,17 @@ impl Debugger {
         Ok(())
     }
 
+    fn sites_are_due(&mut self) -> bool {
+        let both = self.target.live().zip(self.passing.as_ref());
+        both.is_some_and(|(gpu, passing)| passing.sites(gpu, self.breakpoints.sites()) != *gpu.planted())
+    }
+
     /// Brings the breakpoints in the code up to date with the user's and the step's.
     fn plant(&mut self) {
         let Some(gpu) = self.target.live() else { return };
         let sites = match &self.phase {
             Phase::Stepping(step) if step.moves_everyone() => step.sites(&self.breakpoints),
+            _ if let Some(passing) = &self.passing => passing.sites(gpu, self.breakpoints.sites()),
             _ => self.breakpoints.sites(),
         };
         gpu.plant(&sites).iter().for_each(|(site, error)| self.breakpoints.refused(*site, error));
@@ -265,7 +290,9 @@ impl Debugger {
                     .take_if(|owed| trapped != Some(false) || Some(*owed) != pc)
                     .is_some_and(|owed| Some(owed) == pc);
                 let fault = Fault::find(gpu, gpu.snapshot().warps.values()).map(|fault| Stop::for_fault(gpu, fault));
-                fault.or_else(|| Stop::for_breakpoints(gpu, &self.breakpoints, previous, excused))
+                self.passing = self.passing.take().and_then(|passing| passing.review(gpu));
+                let passed = |warp: &Warp| self.passing.as_ref().is_some_and(|passing| passing.has(warp));
+                fault.or_else(|| Stop::for_breakpoints(gpu, &self.breakpoints, previous, excused, &passed))
             }
             _ => None,
         };
@@ -328,6 +355,7 @@ impl Debugger {
 
     fn change_phase(&mut self, phase: Phase) {
         let Phase::Stepping(step) = std::mem::replace(&mut self.phase, phase) else { return };
+        self.events.extend(step.left_behind().map(Event::Note));
         for request in step.passed.iter().filter_map(|id| self.breakpoints.request(*id)) {
             let note = format!(
                 "Other threads ran through the breakpoint at {request} during the step, which keeps to its own thread."
@@ -339,7 +367,8 @@ impl Debugger {
     fn halt(&mut self, stop: Stop) -> Result<(), Error> {
         self.target.program().map(|program| program.process.hold()).transpose()?;
         self.take_output();
-        self.focus = stop.focus;
+        self.target.live().map(|gpu| gpu.watch_launches()).transpose()?;
+        (self.focus, self.passing) = (stop.focus, None);
         self.change_phase(Phase::Stopped(stop.clone()));
         self.plant();
         self.events.push_back(Event::Stopped(stop));

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use super::fault::Cause;
 use crate::ids::{Address, CodeAddr, Lane, LaneId, Space};
 use crate::image::{Callee, Flow};
-use crate::symbols::{Activation, DebugLevel, Kind, SourceLine, Type, Variable, names};
-use crate::target::{Code, Gpu, GpuError, ThreadView, Warp};
+use crate::symbols::{Activation, DebugLevel, Kind, Place, SourceLine, Thread, Type, Variable, names};
+use crate::target::{Code, Gpu, GpuError, Warp};
 use crate::value::Value;
 
 /// One frame of a GPU thread.
@@ -26,6 +26,8 @@ pub struct Frame {
     pub call: Option<Rc<Activation>>,
     /// How many inlined calls deep it is: 0 for a real function.
     pub depth: usize,
+    /// Whether its call is the innermost that is shown, and so has the hardware's registers.
+    pub is_top: bool,
 }
 
 impl Frame {
@@ -41,15 +43,21 @@ impl Frame {
         }
     }
 
-    /// The value of one of its variables, or of a global.
-    pub fn value(&self, gpu: &dyn Gpu, variable: &Variable) -> Option<Value> {
-        let mut value = Value::of(variable, self.call.as_deref()?, &ThreadView { gpu, lane: self.thread });
+    /// Whether it is the compiler's or the toolkit's, and not the user's.
+    pub fn is_intrinsic(&self) -> bool {
+        self.code
+            .as_ref()
+            .is_none_or(|code| code.symbols.places(code.at).get(self.depth).is_none_or(Place::is_intrinsic))
+    }
+
+    /// The value of one of its variables, or of a global. Finding it may take reads, which go to `thread`.
+    pub fn value(&self, gpu: &dyn Gpu, thread: &dyn Thread, variable: &Variable) -> Option<Value> {
+        let mut value = Value::of(variable, self.call.as_deref()?, thread);
         // An `extern __shared__` array takes what the launch gave beyond the static shared memory.
         if let (Kind::Array(element, None), Some(Address { space: Space::Shared, offset })) =
             (&value.ty.kind, value.location.address())
         {
-            let length =
-                gpu.shared_size(self.thread.warp).and_then(|size| size.checked_sub(offset)?.checked_div(element.size));
+            let length = gpu.dynamic_shared_size(self.thread, offset).and_then(|size| size.checked_div(element.size));
             value.ty = Type::array(element.clone(), length);
         }
         Some(value)
@@ -69,7 +77,16 @@ pub fn shown_pc(gpu: &dyn Gpu, warp: &Warp, lane: Lane) -> CodeAddr {
 /// The frames of one instruction, innermost first.
 pub(super) fn frames_at(thread: LaneId, pc: CodeAddr, code: Option<Code>, call: Option<Rc<Activation>>) -> Vec<Frame> {
     let places = code.as_ref().map(|code| code.symbols.places(code.at)).unwrap_or_default();
-    let frame = |depth, name, source| Frame { thread, name, source, pc, code: code.clone(), call: call.clone(), depth };
+    let frame = |depth, name, source| Frame {
+        thread,
+        name,
+        source,
+        pc,
+        code: code.clone(),
+        call: call.clone(),
+        depth,
+        is_top: false,
+    };
     if places.is_empty() {
         return vec![frame(0, pc.to_string(), None)];
     }
@@ -89,8 +106,14 @@ pub fn stack(gpu: &dyn Gpu, thread: LaneId, depth: Option<usize>) -> Result<Vec<
         .get(&thread.warp)
         .filter(|warp| warp.valid.contains(thread.lane))
         .ok_or(GpuError::NoThread)?;
-    let (shown, cause) = (shown_pc(gpu, warp, thread.lane), Cause::of(gpu, warp, thread.lane));
-    let callers = gpu.return_addresses(thread)?.into_iter().map(CodeAddr::previous);
+    Ok(stack_above(gpu, warp, thread.lane, depth, &gpu.return_addresses(thread)?))
+}
+
+/// The same, given where the thread's calls return to.
+pub fn stack_above(gpu: &dyn Gpu, warp: &Warp, lane: Lane, depth: Option<usize>, returns: &[CodeAddr]) -> Vec<Frame> {
+    let thread = LaneId { warp: warp.id, lane };
+    let (shown, cause) = (shown_pc(gpu, warp, lane), Cause::of(gpu, warp, lane));
+    let callers = returns.iter().copied().map(CodeAddr::previous);
     let calls: Vec<_> =
         [warp.pc(thread.lane)].into_iter().chain(callers).map(|pc| (pc, gpu.code_at(thread.warp.device, pc))).collect();
 
@@ -128,5 +151,7 @@ pub fn stack(gpu: &dyn Gpu, thread: LaneId, depth: Option<usize>) -> Result<Vec<
     let own_line =
         frames.iter().position(|frame| frame.source.is_some()).filter(|_| cause.is_some_and(Cause::is_deliberate));
     frames.drain(..unentered.max(own_line.unwrap_or(0)));
-    Ok(frames)
+    let top = frames.iter().position(|frame| frame.depth == 0).unwrap_or(0);
+    frames.iter_mut().take(top + 1).for_each(|frame| frame.is_top = true);
+    frames
 }

@@ -5,7 +5,7 @@ use super::stack::stack;
 use super::threads::Position;
 use crate::breakpoints::Breakpoints;
 use crate::ids::{BreakpointId, Lane};
-use crate::target::{Gpu, GpuThread};
+use crate::target::{Gpu, GpuThread, Warp};
 use crate::text::{counted, file_name};
 
 /// Why the program stands still.
@@ -81,19 +81,22 @@ impl Stop {
     }
 
     /// The stop for the warps that are at the user's breakpoints, if any are. The thread that had the focus keeps
-    /// it if it is among them. `excused` is a thread that stands where the user has already seen it.
+    /// it if it is among them. `excused` is a thread that stands where the user has already seen it, and
+    /// `passed` picks the warps that are not to stop at all.
     pub(super) fn for_breakpoints(
         gpu: &dyn Gpu,
         breakpoints: &Breakpoints,
         previous: Option<GpuThread>,
         excused: bool,
+        passed: &dyn Fn(&Warp) -> bool,
     ) -> Option<Self> {
         let snapshot = gpu.snapshot();
         let previous = previous
             .and_then(|thread| snapshot.find(&thread))
             .filter(|(warp, thread)| warp.active.contains(thread.lane.lane));
-        let is_previous = |warp: &crate::target::Warp| previous.is_some_and(|(theirs, _)| theirs.id == warp.id);
-        let stopped = snapshot.warps.values().filter(|warp| warp.broken && !(excused && is_previous(warp)));
+        let is_previous = |warp: &Warp| previous.is_some_and(|(theirs, _)| theirs.id == warp.id);
+        let stopped =
+            snapshot.warps.values().filter(|warp| warp.broken && !passed(warp) && !(excused && is_previous(warp)));
         let hits: Vec<_> =
             stopped.filter_map(|warp| Some((warp, breakpoints.at(warp.id.device, warp.active_pc())?))).collect();
         let (warp, hit) = hits.iter().min_by_key(|(warp, _)| (!is_previous(warp), warp.order()))?;

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 
+use super::fault::Cause;
 use super::stack::shown_pc;
-use crate::ids::{CodeAddr, DeviceId, GridId, Lane, LaneMask};
+use crate::ids::{CodeAddr, DeviceId, GridId, Lane, LaneId};
 use crate::symbols::{DebugLevel, Place, names};
 use crate::target::{Gpu, GpuThread, Warp};
 use crate::text::file_name;
@@ -58,39 +60,90 @@ pub struct Group {
     pub first: GpuThread,
 }
 
-/// A warp's lanes, divided so that those of each part are at one instruction and in one state.
-fn parts(warp: &Warp) -> impl Iterator<Item = (Lane, LaneMask)> {
-    let mut rest = warp.valid;
-    std::iter::from_fn(move || {
-        let first = rest.iter().next()?;
-        let state = |lane| (warp.pc(lane), warp.active.contains(lane), warp.in_driver.contains(lane));
-        let part =
-            LaneMask(rest.iter().filter(|lane| state(*lane) == state(first)).fold(0, |mask, lane| mask | 1 << lane.0));
-        rest.0 &= !part.0;
-        Some((first, part))
-    })
+/// What a thread is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum State {
+    /// It runs when its warp next does.
+    Active,
+    /// Other lanes of its warp have taken another way, and run first.
+    Divergent,
+    /// It waits for others of its block at a barrier.
+    Waiting,
+    /// It ran the instruction that raised an exception.
+    Faulted,
+    /// It has ended.
+    Exited,
+}
+
+impl State {
+    /// The state of one lane.
+    pub fn of(gpu: &dyn Gpu, warp: &Warp, lane: Lane) -> Self {
+        match () {
+            () if !warp.valid.contains(lane) => Self::Exited,
+            () if Cause::of(gpu, warp, lane).is_some() => Self::Faulted,
+            () if !warp.active.contains(lane) => Self::Divergent,
+            () if gpu.awaited_barrier(warp, lane).is_some() => Self::Waiting,
+            () => Self::Active,
+        }
+    }
+
+    /// The word for it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Active => "active",
+            Self::Divergent => "divergent",
+            Self::Waiting => "waiting",
+            Self::Faulted => "faulted",
+            Self::Exited => "exited",
+        }
+    }
+}
+
+/// Finds where lanes are in the user's code. It remembers what it has learnt of each instruction.
+pub struct Locator<'a> {
+    gpu: &'a dyn Gpu,
+    intrinsic: HashMap<(DeviceId, CodeAddr), bool>,
+    positions: HashMap<(DeviceId, CodeAddr), Rc<Position>>,
+}
+
+impl<'a> Locator<'a> {
+    /// One that knows nothing yet.
+    pub fn new(gpu: &'a dyn Gpu) -> Self {
+        Self { gpu, intrinsic: HashMap::new(), positions: HashMap::new() }
+    }
+
+    fn is_intrinsic(&mut self, device: DeviceId, pc: CodeAddr) -> bool {
+        *self.intrinsic.entry((device, pc)).or_insert_with(|| {
+            let code = self.gpu.code_at(device, pc).filter(|code| code.symbols.debug_level() == DebugLevel::Full);
+            code.is_some_and(|code| code.symbols.places(code.at).first().is_some_and(Place::is_intrinsic))
+        })
+    }
+
+    /// A thread inside `atomicAdd` or a division routine is, to the user, at the line that called it.
+    fn user_pc(&mut self, warp: &Warp, lane: Lane) -> CodeAddr {
+        let (device, pc) = (warp.id.device, shown_pc(self.gpu, warp, lane));
+        if !self.is_intrinsic(device, pc) {
+            return pc;
+        }
+        let returns = self.gpu.return_addresses(LaneId { warp: warp.id, lane }).unwrap_or_default();
+        returns.into_iter().map(CodeAddr::previous).find(|call| !self.is_intrinsic(device, *call)).unwrap_or(pc)
+    }
+
+    /// Where a lane is.
+    pub fn position(&mut self, warp: &Warp, lane: Lane) -> Rc<Position> {
+        let (device, pc) = (warp.id.device, self.user_pc(warp, lane));
+        self.positions.entry((device, pc)).or_insert_with(|| Position::of(self.gpu, device, pc).into()).clone()
+    }
 }
 
 /// Every resident thread, grouped by launch and position, largest group first.
 pub fn groups(gpu: &dyn Gpu) -> Vec<Group> {
     let order = |thread: &GpuThread| (thread.lane.warp.device, thread.grid, thread.block, thread.thread);
     let mut by_pc: HashMap<(DeviceId, GridId, CodeAddr), (u64, GpuThread)> = HashMap::new();
-    let mut verdicts = HashMap::new();
-    let mut in_intrinsic = |device, pc| {
-        *verdicts.entry((device, pc)).or_insert_with(|| {
-            let code = gpu.code_at(device, pc).filter(|code| code.symbols.debug_level() == DebugLevel::Full);
-            code.is_some_and(|code| code.symbols.places(code.at).first().is_some_and(Place::is_intrinsic))
-        })
-    };
+    let mut locator = Locator::new(gpu);
     for warp in gpu.snapshot().warps.values() {
-        for (lane, part) in parts(warp) {
-            let (thread, mut pc) = (gpu.snapshot().thread(warp, lane), shown_pc(gpu, warp, lane));
-            // A thread inside `atomicAdd` or a division routine is, to the user, at the line that called it.
-            if in_intrinsic(warp.id.device, pc) {
-                let mut calls =
-                    gpu.return_addresses(thread.lane).unwrap_or_default().into_iter().map(CodeAddr::previous);
-                pc = calls.find(|call| !in_intrinsic(warp.id.device, *call)).unwrap_or(pc);
-            }
+        for (lane, part) in warp.parts() {
+            let (thread, pc) = (gpu.snapshot().thread(warp, lane), locator.user_pc(warp, lane));
             let (count, first) = by_pc.entry((warp.id.device, warp.grid, pc)).or_insert((0, thread));
             (*count, *first) = (*count + part.count(), std::cmp::min_by_key(*first, thread, order));
         }
@@ -108,7 +161,7 @@ pub fn groups(gpu: &dyn Gpu) -> Vec<Group> {
 
 /// The thread to show when nothing singles one out: one that the others may be waiting for.
 pub(super) fn most_telling(gpu: &dyn Gpu) -> Option<GpuThread> {
-    let lanes = gpu.snapshot().warps.values().flat_map(|warp| parts(warp).map(move |(lane, _)| (warp, lane)));
+    let lanes = gpu.snapshot().warps.values().flat_map(|warp| warp.parts().map(move |(lane, _)| (warp, lane)));
     let (warp, lane) = lanes.min_by_key(|(warp, lane)| {
         let code = gpu.code_at(warp.id.device, warp.pc(*lane));
         let spins = code.is_some_and(|code| code.symbols.in_waiting_loop(code.at));

@@ -3,25 +3,21 @@
 //! Everything here speaks in [`ImageAddr`], whether the image is the compiler's or the driver's relocated copy. So
 //! a module's symbols are the same before and after its functions load, and are parsed once.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use gimli::Reader;
 use object::read::elf::{FileHeader, SectionHeader as _, SectionTable, Sym, SymbolTable};
 use object::{LittleEndian as LE, elf};
 
+use super::links::{self, Links, Parameter, Patch};
 use super::relocate::{self, Target};
-use super::{Callee, Elf, Flow, ImageError, Instruction, cursor, sass};
+use super::{Callee, Elf, Flow, ImageError, Instruction, sass};
 use crate::ids::{CodeAddr, INSTRUCTION, ImageAddr};
 
 /// The bit of `st_other` that marks a kernel.
 const KERNEL: u8 = 0x10;
-/// The type of the `.nv.info` sections.
-const NV_INFO: u32 = 0x7000_0000;
-/// The `.nv.info` attribute that lists where each indirect branch can go.
-const INDIRECT_BRANCH_TARGETS: u8 = 0x34;
 
 /// A function, as the symbol table has it.
 #[derive(Debug, Clone)]
@@ -37,13 +33,6 @@ pub struct FunctionSymbol {
 struct CodeSection {
     bytes: Bytes,
     loaded_at: Option<CodeAddr>,
-}
-
-/// What instructions leave to the tables beside them.
-#[derive(Default)]
-struct Links {
-    callees: HashMap<ImageAddr, Callee>,
-    branch_targets: HashMap<ImageAddr, Vec<ImageAddr>>,
 }
 
 /// A parsed cubin.
@@ -207,45 +196,22 @@ impl Cubin {
         (self.instruction(last)?.flow == Flow::Barrier).then_some(last)
     }
 
+    /// What the loader fills into the instruction at `at`.
+    pub fn patch(&self, at: ImageAddr) -> Option<&Patch> {
+        self.links().patches.get(&at)
+    }
+
+    /// The parameters of the kernel whose code is in `section`, in order. Every build has these.
+    pub fn parameters(&self, section: u32) -> &[Parameter] {
+        self.links().parameters.get(&section).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a `__constant__` variable lies at this global address. Only the driver's copy can tell.
+    pub fn has_constant_at(&self, address: u64) -> bool {
+        self.links().constants.iter().any(|range| range.contains(&address))
+    }
+
     fn links(&self) -> &Links {
-        self.links.get_or_init(|| Tables::parse(&self.data).map(|tables| read_links(&tables)).unwrap_or_default())
+        self.links.get_or_init(|| Tables::parse(&self.data).map(|tables| links::read(&tables)).unwrap_or_default())
     }
-}
-
-fn read_links(tables: &Tables) -> Links {
-    let mut links = Links::default();
-    for (_, section) in tables.sections.enumerate() {
-        let subject = section.sh_info(LE);
-        if !tables.sections.section(object::SectionIndex(subject as usize)).is_ok_and(relocate::is_code) {
-            continue;
-        }
-        for relocation in relocate::entries(tables, section) {
-            let callee = match relocate::target(tables, relocation.symbol) {
-                Some(Target::Code { at, .. }) => Callee::Code(at.plus(relocation.addend.unwrap_or(0))),
-                Some(Target::Undefined(name)) => Callee::Driver(String::from_utf8_lossy(name).into()),
-                _ => continue,
-            };
-            links.callees.insert(ImageAddr::new(subject, relocation.offset), callee);
-        }
-        if section.sh_type(LE).0 == NV_INFO {
-            // A damaged table only costs the targets after the damage.
-            let _ = read_branch_targets(section.data(LE, tables.data).unwrap_or_default(), subject, &mut links);
-        }
-    }
-    links
-}
-
-/// `.nv.info` is a run of records: a format, an attribute, and a `u16` that for format 4 is the length of a payload.
-fn read_branch_targets(info: &[u8], section: u32, links: &mut Links) -> gimli::Result<()> {
-    let mut info = cursor(info);
-    while !info.is_empty() {
-        let (format, attribute, value) = (info.read_u8()?, info.read_u8()?, info.read_u16()?);
-        let mut payload = info.split(if format == 4 { value.into() } else { 0 })?;
-        while attribute == INDIRECT_BRANCH_TARGETS && !payload.is_empty() {
-            let (branch, _, count) = (payload.read_u32()?, payload.read_u32()?, payload.read_u32()?);
-            let targets = (0..count).map(|_| Ok(ImageAddr::new(section, payload.read_u32()?.into())));
-            links.branch_targets.insert(ImageAddr::new(section, branch.into()), targets.collect::<gimli::Result<_>>()?);
-        }
-    }
-    Ok(())
 }

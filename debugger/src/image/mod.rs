@@ -3,6 +3,8 @@
 mod cubin;
 pub mod fatbin;
 mod host;
+mod links;
+pub mod nvdisasm;
 pub mod ptx;
 mod relocate;
 mod sass;
@@ -15,6 +17,7 @@ use bytes::Bytes;
 
 pub use cubin::{Cubin, FunctionSymbol};
 pub use host::HostImage;
+pub use links::{Parameter, Patch};
 pub use sass::{Callee, Flow, Instruction};
 pub use unpack::{UnpackError, unpack};
 

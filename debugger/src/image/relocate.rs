@@ -13,7 +13,7 @@ use crate::ids::ImageAddr;
 pub(super) struct Relocation {
     pub offset: u64,
     pub symbol: SymbolIndex,
-    kind: u32,
+    pub kind: u32,
     /// `None` where the addend is the value in place.
     pub addend: Option<u64>,
 }

@@ -48,6 +48,8 @@ pub trait Thread {
     fn register(&self, register: Register) -> Result<u32, Unavailable>;
     /// Fills `buffer` from memory.
     fn read(&self, address: Address, buffer: &mut [u8]) -> Result<(), Unavailable>;
+    /// The same place as an address in the memory that it really is in, which is never the generic one.
+    fn resolve(&self, address: Address) -> Address;
 }
 
 /// Where a run of bytes is.
@@ -55,6 +57,8 @@ pub trait Thread {
 pub enum Slot {
     /// In a register of the thread, from this byte of it up.
     Register(Register, u8),
+    /// In each of these, of which the first is read.
+    Copies(Arc<[Slot]>),
     /// In memory.
     Memory(Address),
     /// Nowhere: these are the bytes.
@@ -77,10 +81,21 @@ impl Slot {
                 copy(&thread.register(*register)?.to_le_bytes(), offset + u64::from(*byte))
             }
             Self::Known(bytes) => copy(bytes, offset),
+            Self::Copies(copies) => copies[0].read(thread, offset, buffer)?,
             Self::Memory(address) => thread.read(address.plus(offset), buffer)?,
             Self::Missing(why) => return Err(why.clone()),
         }
         Ok(())
+    }
+
+    fn plus(&self, bytes: u64) -> Self {
+        match self {
+            Self::Register(register, byte) => Self::Register(*register, byte.saturating_add(bytes as u8)),
+            Self::Copies(copies) => Self::Copies(copies.iter().map(|copy| copy.plus(bytes)).collect()),
+            Self::Memory(address) => Self::Memory(address.plus(bytes)),
+            Self::Known(known) => Self::Known(known.get(bytes as usize..).unwrap_or_default().into()),
+            Self::Missing(_) => self.clone(),
+        }
     }
 
     fn word(&self, thread: &dyn Thread) -> Result<u32, Unavailable> {
@@ -133,14 +148,7 @@ impl Location {
         let rest = self.0.iter().filter_map(|piece| {
             let skipped = offset.min(piece.size);
             offset -= skipped;
-            let slot = match &piece.slot {
-                _ if skipped == piece.size => return None,
-                Slot::Register(register, byte) => Slot::Register(*register, byte.saturating_add(skipped as u8)),
-                Slot::Memory(address) => Slot::Memory(address.plus(skipped)),
-                Slot::Known(bytes) => Slot::Known(bytes.get(skipped as usize..).unwrap_or_default().into()),
-                missing @ Slot::Missing(_) => missing.clone(),
-            };
-            Some(Piece { slot, size: piece.size - skipped })
+            (skipped < piece.size).then(|| Piece { slot: piece.slot.plus(skipped), size: piece.size - skipped })
         });
         Self(rest.collect())
     }
@@ -231,9 +239,7 @@ impl Activation {
 
     fn home_slot(&self, home: Home, thread: &dyn Thread) -> Slot {
         match home {
-            Home::Register(register, byte) => {
-                Location::from(self.slot(register, thread)).plus(byte.into()).0.remove(0).slot
-            }
+            Home::Register(register, byte) => self.slot(register, thread).plus(byte.into()),
             Home::Stack(None, offset) => stack(offset),
             Home::Stack(Some(base), offset) => {
                 let base = self.register(Register::General(base), thread);
@@ -255,17 +261,16 @@ impl Activation {
         let (entry, stays) = (function.range.start, self.symbols.register_map().stays(&function.name, name));
         let piece = |piece| {
             let held = stays.iter().filter(|stay| stay.piece == piece && self.holds(stay, entry));
-            let slots: Vec<_> = held.map(|stay| self.home_slot(stay.home, thread)).collect();
+            let (mut lost, mut slots): (Vec<_>, Vec<_>) =
+                held.map(|stay| self.home_slot(stay.home, thread)).partition(|slot| matches!(slot, Slot::Missing(_)));
             let assigned = stays.is_empty() || stays.iter().any(|stay| entry.plus(stay.start) < self.at);
-            let missing = Slot::Missing(if assigned { Unavailable::OptimisedOut } else { Unavailable::NotAssigned });
-            word(
-                slots
-                    .iter()
-                    .find(|slot| !matches!(slot, Slot::Missing(_)))
-                    .or(slots.first())
-                    .cloned()
-                    .unwrap_or(missing),
-            )
+            lost.push(Slot::Missing(if assigned { Unavailable::OptimisedOut } else { Unavailable::NotAssigned }));
+            slots.dedup();
+            word(match slots.len() {
+                0 => lost.remove(0),
+                1 => slots.remove(0),
+                _ => Slot::Copies(slots.into()),
+            })
         };
         Location(words.map(piece).collect())
     }

@@ -6,6 +6,7 @@ mod call_frames;
 mod call_graph;
 mod dwarf;
 mod expression;
+mod globals;
 mod lines;
 mod location;
 pub mod names;
@@ -22,7 +23,7 @@ use bytes::Bytes;
 pub use call_graph::CallGraph;
 pub use lines::{LineTable, SourceFile, SourceLine, normalize};
 pub use location::{Activation, Location, Piece, Slot, Thread, Unavailable};
-pub use types::{Kind, Member, Pointee, Scalar, Type};
+pub use types::{Kind, Member, Narrow, Pointee, Scalar, Type};
 pub use variables::{Storage, Variable};
 
 use crate::ids::ImageAddr;
@@ -92,6 +93,7 @@ pub struct Symbols {
     scopes: OnceLock<Scopes>,
     registers: OnceLock<RegisterMap>,
     frames: OnceLock<CallFrames>,
+    globals: OnceLock<globals::Globals>,
     calls: CallGraph,
 }
 
@@ -100,8 +102,8 @@ impl Symbols {
     pub fn parse(image: Bytes) -> Result<Self, ImageError> {
         let cubin = Cubin::parse(image)?;
         let calls = CallGraph::new(&cubin);
-        let (lines, scopes, registers, frames) = Default::default();
-        Ok(Self { cubin, lines, scopes, registers, frames, calls })
+        let (lines, scopes, registers, frames, globals) = Default::default();
+        Ok(Self { cubin, lines, scopes, registers, frames, globals, calls })
     }
 
     /// The image.

@@ -45,6 +45,33 @@ fn scopes(name: &str) -> Vec<&str> {
     parts
 }
 
+/// Whether `typed` is `name`, or its end from one of its scopes on. Spaces and the suffixes of numbers do not count.
+pub fn ends_with(name: &str, typed: &str) -> bool {
+    let (name, typed) = (comparable(name), comparable(typed));
+    let rooted = typed.strip_prefix("::");
+    rooted.map_or_else(|| scopes(&name).ends_with(&scopes(&typed)), |whole| whole == name)
+}
+
+fn comparable(name: &str) -> String {
+    let bare = |word: &'_ str| match word.starts_with(|c: char| c.is_ascii_digit()) {
+        true => word.replace(['u', 'U', 'l', 'L'], ""),
+        false => word.into(),
+    };
+    canonical(name).split_inclusive(|c: char| !c.is_alphanumeric() && c != '_').map(bare).collect()
+}
+
+/// The types of a function's parameters, where its mangled name has them.
+pub fn parameter_types(mangled: &str) -> Vec<String> {
+    let full = demangle(mangled, DemangleOptions::new().no_return_type());
+    let list = split_parameters(&full).1.map_or("", |list| &list[1..list.len() - 1]);
+    let mut depth = 0;
+    let parts = list.split_terminator(|c| {
+        depth += i32::from(matches!(c, '<' | '(')) - i32::from(matches!(c, '>' | ')'));
+        depth == 0 && c == ','
+    });
+    parts.map(|part| part.trim().into()).collect()
+}
+
 /// Spells a name one way: no spaces, and no `const`, which people put on either side of a type.
 fn canonical(name: &str) -> String {
     let is_word = |c: char| c.is_alphanumeric() || c == '_';

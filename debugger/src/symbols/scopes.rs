@@ -51,6 +51,8 @@ pub(super) struct Scopes {
     functions: BTreeMap<ImageAddr, usize>,
     /// Variables outside any function.
     pub globals: Vec<Die>,
+    /// The types that may have a name.
+    pub types: Vec<Die>,
 }
 
 /// What the entries below an entry belong to.
@@ -113,6 +115,17 @@ impl Scopes {
                 }
                 (gimli::DW_TAG_variable, Parent::Unit) => {
                     self.globals.push(die());
+                    Parent::Nothing
+                }
+                (
+                    gimli::DW_TAG_structure_type
+                    | gimli::DW_TAG_class_type
+                    | gimli::DW_TAG_union_type
+                    | gimli::DW_TAG_enumeration_type
+                    | gimli::DW_TAG_typedef,
+                    _,
+                ) => {
+                    self.types.push(die());
                     Parent::Nothing
                 }
                 _ => Parent::Nothing,

@@ -36,10 +36,37 @@ pub enum Scalar {
     },
     /// `float` or `double`, by its size.
     Float,
+    /// A floating-point number of 16 bits or fewer.
+    Narrow(Narrow),
+}
+
+/// The floating-point formats below `float`. To the compiler they are structs around an integer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Narrow {
     /// `__half`.
     Half,
     /// `__nv_bfloat16`.
     BFloat16,
+    /// `__nv_fp8_e4m3`.
+    E4M3,
+    /// `__nv_fp8_e5m2`.
+    E5M2,
+    /// `__nv_fp8_e8m0`.
+    E8M0,
+}
+
+impl Narrow {
+    /// The format and the size of the type that CUDA, PyTorch or CUTLASS calls `name`.
+    pub fn named(name: &str) -> Option<(Self, u64)> {
+        Some(match name {
+            "__half" | "__half_raw" | "Half" | "half_t" => (Self::Half, 2),
+            "__nv_bfloat16" | "__nv_bfloat16_raw" | "BFloat16" | "bfloat16_t" => (Self::BFloat16, 2),
+            "__nv_fp8_e4m3" | "Float8_e4m3fn" | "float_e4m3_t" => (Self::E4M3, 1),
+            "__nv_fp8_e5m2" | "Float8_e5m2" | "float_e5m2_t" => (Self::E5M2, 1),
+            "__nv_fp8_e8m0" => (Self::E8M0, 1),
+            _ => return None,
+        })
+    }
 }
 
 /// The families of types.
@@ -103,6 +130,43 @@ impl Type {
         Arc::new(Self { name: name.into(), size, kind: Kind::Scalar(scalar) })
     }
 
+    /// How many bits a number of this type has.
+    pub fn width(&self) -> u32 {
+        self.size.clamp(1, 16) as u32 * 8
+    }
+
+    /// A pointer to a `target` in `space`.
+    pub fn pointer(target: Arc<Self>, space: Space) -> Arc<Self> {
+        let name = derived_name(&target.name, "*");
+        Arc::new(Self { name, size: 8, kind: Kind::Pointer(Pointee::new(target, space)) })
+    }
+
+    /// A type of which only the name is known, such as `void`.
+    pub fn opaque(name: &str) -> Arc<Self> {
+        Arc::new(Self { name: name.into(), size: 0, kind: Kind::Opaque })
+    }
+
+    /// The member called `name`, be it in a base class or an anonymous union, with its offset in this type.
+    pub fn member(&self, name: &str) -> Option<Member> {
+        let Kind::Record(members) = &self.kind else { return None };
+        let below = |outer: &Member| {
+            let inner = outer.ty.member(name)?;
+            Some(Member { offset: outer.offset.wrapping_add(inner.offset), ..inner })
+        };
+        let own = members.iter().find(|member| member.name == name).cloned();
+        own.or_else(|| members.iter().filter(|member| member.is_base || member.name.is_empty()).find_map(below))
+    }
+
+    /// The names that [`Type::member`] finds, but for those of base classes.
+    pub fn member_names(&self) -> Vec<String> {
+        let Kind::Record(members) = &self.kind else { return Vec::new() };
+        let names = |member: &Member| match member.is_base || member.name.is_empty() {
+            true => member.ty.member_names(),
+            false => vec![member.name.clone()],
+        };
+        members.iter().flat_map(names).collect()
+    }
+
     /// An array of `element`.
     pub fn array(element: Arc<Self>, length: Option<u64>) -> Arc<Self> {
         let bounds = length.map_or("[]".into(), |length| format!("[{length}]"));
@@ -123,7 +187,7 @@ type Seen = std::collections::HashMap<(usize, usize), Arc<Type>>;
 
 fn read(entry: Option<&Die>, depth: u32, seen: &mut Seen) -> Arc<Type> {
     let Some(die) = entry.filter(|_| depth < MAX_DEPTH) else {
-        return Arc::new(Type { name: "void".into(), size: 0, kind: Kind::Opaque });
+        return Type::opaque("void");
     };
     let key = (die.unit, die.offset.0);
     if let Some(known) = seen.get(&key) {
@@ -150,10 +214,8 @@ fn read(entry: Option<&Die>, depth: u32, seen: &mut Seen) -> Arc<Type> {
         }
         gimli::DW_TAG_enumeration_type => (size.unwrap_or(4), enumeration(die, size.unwrap_or(4), &inner(die))),
         gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type => match (&*name, size) {
-            // To the compiler these are structs around an integer.
-            ("__half", Some(2)) => (2, Kind::Scalar(Scalar::Half)),
-            ("__nv_bfloat16", Some(2)) => (2, Kind::Scalar(Scalar::BFloat16)),
             (_, None) => (0, Kind::Opaque),
+            (name, Some(size)) if let Some(kind) = narrow_kind(name, size) => (size, kind),
             (_, Some(size)) => {
                 (size, Kind::Record(die.children().iter().filter_map(|m| member(m, &mut inner)).collect()))
             }
@@ -163,6 +225,32 @@ fn read(entry: Option<&Die>, depth: u32, seen: &mut Seen) -> Arc<Type> {
     seen.entry(key).or_insert(Arc::new(Type { name, size, kind })).clone()
 }
 
+/// A narrow number, or two or four fp8 numbers that are packed into one integer.
+fn narrow_kind(name: &str, size: u64) -> Option<Kind> {
+    let single = name.replacen(&format!("__nv_fp8x{size}_"), "__nv_fp8_", 1);
+    match Narrow::named(&single)? {
+        (format, 1) if single != name => {
+            Some(Kind::Array(Type::scalar(&single, 1, Scalar::Narrow(format)), Some(size)))
+        }
+        (format, own) => (own == size).then_some(Kind::Scalar(Scalar::Narrow(format))),
+    }
+}
+
+/// nvcc numbers the structs and unions that have no name: `__C10`.
+fn own_name(die: &Die) -> Option<String> {
+    die.name().filter(|name| name.strip_prefix("__C").is_none_or(|number| number.parse::<u32>().is_err()))
+}
+
+/// The name of a pointer or a reference to the type called `target`.
+fn derived_name(target: &str, sign: &str) -> String {
+    match target.find(['[', '(']).filter(|at| *at > 0 && target.ends_with([']', ')']) && !target[..*at].contains('<')) {
+        Some(at) if target[at..].starts_with("(*") => format!("{}(*{sign}{}", &target[..at], &target[at + 2..]),
+        Some(at) => format!("{} ({sign}){}", target[..at].trim_end(), &target[at..]),
+        None if target.ends_with('*') => format!("{target}{sign}"),
+        None => format!("{target} {sign}"),
+    }
+}
+
 fn name_of(entry: Option<&Die>, depth: u32) -> String {
     let Some(die) = entry.filter(|_| depth < MAX_DEPTH) else { return "void".into() };
     let inner = || name_of(die.type_entry().as_ref(), depth + 1);
@@ -170,10 +258,7 @@ fn name_of(entry: Option<&Die>, depth: u32) -> String {
         pointer if pointer.ends_with('*') => format!("{pointer}{word}"),
         other => format!("{word} {other}"),
     };
-    let derived = |sign: &str| match inner() {
-        pointer if pointer.ends_with('*') => format!("{pointer}{sign}"),
-        other => format!("{other} {sign}"),
-    };
+    let derived = |sign: &str| derived_name(&inner(), sign);
     match die.tag() {
         gimli::DW_TAG_pointer_type => derived("*"),
         gimli::DW_TAG_reference_type => derived("&"),
@@ -183,11 +268,10 @@ fn name_of(entry: Option<&Die>, depth: u32) -> String {
         gimli::DW_TAG_restrict_type => inner(),
         gimli::DW_TAG_subroutine_type => format!("{} ()", inner()),
         gimli::DW_TAG_array_type => {
-            let element = Arc::new(Type { name: inner(), size: 0, kind: Kind::Opaque });
-            lengths(die).into_iter().rev().fold(element, Type::array).name.clone()
+            lengths(die).into_iter().rev().fold(Type::opaque(&inner()), Type::array).name.clone()
         }
         // nvcc describes a class a second time, under this prefix, for its use as a base.
-        _ => die.name().map_or("(anonymous)".into(), |name| match name.strip_prefix("__SO__") {
+        _ => own_name(die).map_or("(anonymous)".into(), |name| match name.strip_prefix("__SO__") {
             Some(base) => names::qualified(&format!("_Z{base}")),
             None => names::qualified(&name),
         }),
@@ -203,7 +287,7 @@ fn base_kind(die: &Die) -> Kind {
     match (encoding, die.number(gimli::DW_AT_byte_size).unwrap_or(0)) {
         (_, 0 | 17..) => Kind::Opaque,
         (gimli::DW_ATE_boolean, _) => Kind::Scalar(Scalar::Bool),
-        (gimli::DW_ATE_float, 2) => Kind::Scalar(Scalar::Half),
+        (gimli::DW_ATE_float, 2) => Kind::Scalar(Scalar::Narrow(Narrow::Half)),
         (gimli::DW_ATE_float, 4 | 8) => Kind::Scalar(Scalar::Float),
         (gimli::DW_ATE_signed, _) => integer(true, false),
         (gimli::DW_ATE_unsigned | gimli::DW_ATE_UTF, _) => integer(false, false),
@@ -236,7 +320,7 @@ fn member(die: &Die, type_of: &mut impl FnMut(&Die) -> Arc<Type>) -> Option<Memb
     if is_static || !matches!(die.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance) {
         return None;
     }
-    let (ty, name) = (type_of(die), die.name().unwrap_or_default());
+    let (ty, name) = (type_of(die), own_name(die).unwrap_or_default());
     let mut offset = match die.attribute(gimli::DW_AT_data_member_location) {
         None => 0,
         Some(location) => match location.exprloc_value() {

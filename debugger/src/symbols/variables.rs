@@ -44,7 +44,7 @@ pub struct Variable {
 }
 
 impl Variable {
-    fn read(die: &Die, in_function: bool) -> Option<Self> {
+    pub(super) fn read(die: &Die, in_function: bool) -> Option<Self> {
         let name = die.name().filter(|name| !name.is_empty())?;
         let storage = match die.space() {
             _ if die.tag() == gimli::DW_TAG_formal_parameter => Storage::Parameter,
@@ -162,7 +162,10 @@ impl Symbols {
         let line = self.places(at).get(depth).and_then(|place| Some(place.source.as_ref()?.line));
         let mut variables = Vec::new();
         for scope in frame {
-            for mut variable in scope.variables.iter().filter_map(|die| Variable::read(die, true)) {
+            let mut own: Vec<_> = scope.variables.iter().filter_map(|die| Variable::read(die, true)).collect();
+            // nvcc lists those on the stack first.
+            own.sort_by_key(|variable| (variable.storage != Storage::Parameter).then_some(variable.line));
+            for mut variable in own {
                 let ahead = |line| line < variable.line || line == variable.line && self.starts_line(scope, at, depth);
                 variable.undeclared = variable.storage == Storage::Local && line.is_some_and(ahead);
                 variable.aliases_target = depth > 0 && aliases_target(&variable, at, &scopes);
@@ -189,13 +192,6 @@ impl Symbols {
         let row_before =
             |at: &ImageAddr| self.lines().row_at(at.previous()).map(|row| row.start).filter(|_| *at > start);
         std::iter::successors(row_before(&at), row_before).all(|earlier| line(earlier) != here)
-    }
-
-    /// The variables outside any function.
-    pub fn global_variables(&self) -> Vec<Variable> {
-        let globals =
-            self.scopes().globals.iter().filter(|die| !die.linkage_name().is_some_and(|name| name.starts_with("_ZZ")));
-        globals.filter_map(|die| Variable::read(die, false)).collect()
     }
 }
 

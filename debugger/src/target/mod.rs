@@ -14,8 +14,12 @@ use cuda_debugapi_sys::Status;
 pub use modules::{Code, Module, Modules};
 pub use snapshot::{DeviceInfo, GpuThread, Grid, SmFault, Snapshot, Warp};
 
-use crate::ids::{Address, CodeAddr, LaneId, ModuleId, Register, WarpId};
+use crate::ids::{Address, CodeAddr, DeviceId, GridId, LaneId, ModuleId, Register, Space, WarpId};
 use crate::symbols::{Thread, Unavailable};
+use crate::value::Writer;
+
+/// How far the windows on shared and local memory reach into the generic address space. They are aligned to it.
+const WINDOW: u64 = 16 << 20;
 
 /// Why the GPU, or a dump of it, did not answer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -26,6 +30,12 @@ pub enum GpuError {
     /// The dump was made without this.
     #[error("{0} is not in this dump")]
     NotInDump(String),
+    /// There is no memory at this address that can be written.
+    #[error("cannot write memory at {0}")]
+    Unwritable(Address),
+    /// A dump cannot be changed.
+    #[error("a core dump cannot be changed. Launch the program itself to change its values")]
+    ReadOnly,
     /// The thread has no such register.
     #[error("this thread has no register {0}")]
     NoRegister(Register),
@@ -96,14 +106,47 @@ pub trait Gpu {
     fn return_addresses(&self, thread: LaneId) -> Result<Vec<CodeAddr>, GpuError>;
     /// Fills `buffer` from memory, as a thread sees it.
     fn read(&self, thread: LaneId, address: Address, buffer: &mut [u8]) -> Result<(), GpuError>;
-
-    /// How many bytes of shared memory a warp's block has, the reserved ones at its start included.
+    /// Writes `bytes` to memory, as a thread sees it.
+    fn write(&self, thread: LaneId, address: Address, bytes: &[u8]) -> Result<(), GpuError>;
+    /// Changes one register.
+    fn set_register(&self, thread: LaneId, register: Register, value: u32) -> Result<(), GpuError>;
+    /// The address in shared or local memory that a generic address stands for, if it does.
+    fn through_window(&self, thread: LaneId, generic: u64) -> Option<Address>;
+    /// Whether a global address is in managed memory.
+    fn is_managed(&self, address: u64) -> bool;
+    /// How many bytes of shared memory a warp's block was given: rounded up, and with reserved ones at the start.
     fn shared_size(&self, warp: WarpId) -> Option<u64>;
+    /// The global address of constant bank 0 of a launch.
+    fn launch_constants(&self, device: DeviceId, grid: GridId) -> Option<u64>;
+
+    /// Fills `values` from the general register `first` on. That costs no more than reading one.
+    fn register_range(&self, thread: LaneId, first: u32, values: &mut [u32]) -> Result<(), GpuError> {
+        let all = self.registers(thread, Bank::General)?;
+        let found = all.get(first as usize..).and_then(|rest| rest.get(..values.len()));
+        values.copy_from_slice(found.ok_or(GpuError::NoRegister(Register::General(first)))?);
+        Ok(())
+    }
 
     /// One register.
     fn register(&self, thread: LaneId, register: Register) -> Result<u32, GpuError> {
         let (bank, number) = Bank::of(register);
         self.registers(thread, bank)?.get(number as usize).copied().ok_or(GpuError::NoRegister(register))
+    }
+}
+
+impl dyn Gpu + '_ {
+    /// How many bytes long the `extern __shared__` array at `offset` is.
+    pub fn dynamic_shared_size(&self, thread: LaneId, offset: u64) -> Option<u64> {
+        let (room, device) = (self.shared_size(thread.warp)?.checked_sub(offset)?, thread.warp.device);
+        // Up to sm_90 the size that the launch asked for has a fixed place among its constants.
+        let asked = || {
+            self.devices().iter().find(|info| info.id == device && info.arch <= 90)?;
+            let bank = self.launch_constants(device, self.snapshot().warps.get(&thread.warp)?.grid)?;
+            let mut bytes = [0; 4];
+            self.read(thread, Address { space: Space::Constant, offset: bank }.plus(0x2c), &mut bytes).ok()?;
+            Some(u32::from_le_bytes(bytes).into())
+        };
+        Some(asked().unwrap_or(room).min(room))
     }
 }
 
@@ -129,5 +172,30 @@ impl Thread for ThreadView<'_> {
 
     fn read(&self, address: Address, buffer: &mut [u8]) -> Result<(), Unavailable> {
         Ok(self.gpu.read(self.lane, address, buffer)?)
+    }
+
+    fn resolve(&self, address: Address) -> Address {
+        let Address { space: Space::Generic | Space::Global, offset } = address else { return address };
+        let is_constant = || {
+            let grid = self.gpu.snapshot().grid(self.gpu.snapshot().warps.get(&self.lane.warp)?)?;
+            Some(self.gpu.modules().get(&grid.module)?.symbols(self.gpu).ok()?.cubin().has_constant_at(offset))
+        };
+        let space = match self.gpu.through_window(self.lane, offset) {
+            Some(inside) if address.space == Space::Generic => return inside,
+            _ if self.gpu.is_managed(offset) => Space::Managed,
+            _ if is_constant() == Some(true) => Space::Constant,
+            _ => Space::Global,
+        };
+        Address { space, offset }
+    }
+}
+
+impl Writer for ThreadView<'_> {
+    fn set_register(&self, register: Register, value: u32) -> Result<(), Unavailable> {
+        Ok(self.gpu.set_register(self.lane, register, value)?)
+    }
+
+    fn write(&self, address: Address, bytes: &[u8]) -> Result<(), Unavailable> {
+        Ok(self.gpu.write(self.lane, address, bytes)?)
     }
 }

@@ -59,7 +59,8 @@ impl Module {
         self.starts.borrow().clone()
     }
 
-    fn find(self: &Rc<Self>, gpu: &dyn Gpu, pc: CodeAddr) -> Option<Code> {
+    /// The instruction at `pc`, if it is one of this module's.
+    pub fn find(self: &Rc<Self>, gpu: &dyn Gpu, pc: CodeAddr) -> Option<Code> {
         let symbols = self.symbols(gpu).ok()?;
         let (start, section) =
             self.sections.borrow().range(..=pc).next_back().map(|(start, section)| (*start, *section))?;

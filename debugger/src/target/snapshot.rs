@@ -32,6 +32,13 @@ pub struct Grid {
     pub block_dim: Dim3,
 }
 
+impl Grid {
+    /// How many threads were launched.
+    pub fn threads(&self) -> u64 {
+        self.grid_dim.volume().saturating_mul(self.block_dim.volume())
+    }
+}
+
 /// One resident warp.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Warp {
@@ -77,6 +84,19 @@ impl Warp {
     /// The next instruction that the warp runs.
     pub fn active_pc(&self) -> CodeAddr {
         self.pc(self.leader())
+    }
+
+    /// Its lanes, divided so that those of each part are at one instruction and in one state.
+    pub fn parts(&self) -> impl Iterator<Item = (Lane, LaneMask)> {
+        let mut rest = self.valid;
+        std::iter::from_fn(move || {
+            let first = rest.iter().next()?;
+            let state = |lane| (self.pc(lane), self.active.contains(lane), self.in_driver.contains(lane));
+            let alike = rest.iter().filter(|lane| state(*lane) == state(first));
+            let part = LaneMask(alike.fold(0, |mask, lane| mask | 1 << lane.0));
+            rest.0 &= !part.0;
+            Some((first, part))
+        })
     }
 
     /// A key that orders warps as the program numbers them, wherever they happen to run.
@@ -134,6 +154,11 @@ impl Snapshot {
         self.grids.get(&(warp.id.device, warp.grid))
     }
 
+    /// A thread's launch.
+    pub fn grid_of(&self, thread: &GpuThread) -> Option<&Grid> {
+        self.grids.get(&(thread.lane.warp.device, thread.grid))
+    }
+
     /// The thread in one lane of a warp.
     pub fn thread(&self, warp: &Warp, lane: Lane) -> GpuThread {
         let shape = self.grid(warp).map_or(Dim3 { x: u32::MAX, y: 1, z: 1 }, |grid| grid.block_dim);
@@ -150,6 +175,18 @@ impl Snapshot {
         };
         let warp = self.warps.get(&thread.lane.warp).filter(holds).or_else(|| self.warps.values().find(holds))?;
         warp.valid.contains(lane).then(|| (warp, self.thread(warp, lane)))
+    }
+
+    /// The resident threads of `warps`, as the program numbers them.
+    pub fn threads<'a>(&'a self, warps: impl Iterator<Item = &'a Warp>) -> impl Iterator<Item = (&'a Warp, GpuThread)> {
+        let mut warps: Vec<_> = warps.collect();
+        warps.sort_by_key(|warp| warp.order());
+        warps.into_iter().flat_map(move |warp| warp.valid.iter().map(move |lane| (warp, self.thread(warp, lane))))
+    }
+
+    /// The resident warps of one launch.
+    pub fn of_grid(&self, device: DeviceId, grid: GridId) -> impl Iterator<Item = &Warp> {
+        self.warps.values().filter(move |warp| (warp.id.device, warp.grid) == (device, grid))
     }
 
     /// The warps on one SM.

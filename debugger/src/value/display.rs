@@ -1,6 +1,7 @@
 //! A value as one line of text.
 
-use super::Value;
+use super::{Number, Value};
+use crate::ids::{Address, Space};
 use crate::symbols::{Kind, Location, Scalar, Thread, Type, Unavailable};
 
 /// How many scalars the line of a record or an array shows before `...`.
@@ -16,12 +17,18 @@ pub enum Radix {
     Decimal,
     /// `0x2a`.
     Hexadecimal,
+    /// `0b101010`.
+    Binary,
 }
 
 /// One line for `value`. What cannot be read says why, in angle brackets.
 pub fn display(value: &Value, thread: &dyn Thread, radix: Radix) -> String {
-    let mut printer = Printer { thread, radix, budget: PREVIEW };
-    printer.value(value).unwrap_or_else(|why| format!("<{why}>"))
+    try_display(value, thread, radix).unwrap_or_else(|why| format!("<{why}>"))
+}
+
+/// The same, or why no part of it can be read.
+pub fn try_display(value: &Value, thread: &dyn Thread, radix: Radix) -> Result<String, Unavailable> {
+    Printer { thread, radix, budget: PREVIEW }.value(value)
 }
 
 struct Printer<'a> {
@@ -33,10 +40,6 @@ struct Printer<'a> {
 fn is_character(ty: &Type) -> bool {
     // Unsigned bytes are data far more often than text.
     matches!(ty.kind, Kind::Scalar(Scalar::Integer { signed: true, character: true }))
-}
-
-fn sign_extended((bits, width): (u128, u32)) -> i128 {
-    (bits << (128 - width)) as i128 >> (128 - width)
 }
 
 impl Printer<'_> {
@@ -52,7 +55,8 @@ impl Printer<'_> {
             Kind::Scalar(scalar) => self.scalar(*scalar, value.raw(self.thread)?),
             Kind::Enum(signed, names) => {
                 let raw = value.raw(self.thread)?;
-                match names.iter().find(|(_, bits)| u128::from(*bits) == raw.0) {
+                match names.iter().find(|(_, bits)| u128::from(*bits) == raw.0).filter(|_| self.radix != Radix::Binary)
+                {
                     Some((name, _)) => name.clone(),
                     None => self.integer(raw, *signed),
                 }
@@ -60,12 +64,10 @@ impl Printer<'_> {
             Kind::Pointer(_) => {
                 let target = value.target(self.thread).expect("it is a pointer")?;
                 let address = target.location.address().expect("a pointer's target is in memory");
-                match is_character(&target.ty) && !target.is_null() {
-                    true => format!(
-                        "{address} {}",
-                        self.string(&target.location, None).unwrap_or_else(|why| format!("<{why}>"))
-                    ),
-                    false => address.to_string(),
+                let text = is_character(&target.ty).then(|| self.string(&target.location, None).ok()).flatten();
+                match target.is_null() || target.ty.name.ends_with("()") {
+                    true => address.to_string(),
+                    false => self.address(address) + &text.map(|text| format!(" {text}")).unwrap_or_default(),
                 }
             }
             Kind::Reference(_) if self.budget == 0 => "...".into(),
@@ -76,7 +78,12 @@ impl Printer<'_> {
             Kind::Array(_, Some(length)) => {
                 self.list((0..*length).filter_map(|index| Some((None, value.element(index)?))))?
             }
-            Kind::Array(_, None) => value.location.address().map_or("{...}".into(), |address| address.to_string()),
+            Kind::Array(_, None) => value.location.address().map_or("{...}".into(), |address| self.address(address)),
+            _ if let Some(array) = value.as_array(self.thread) => self.value(&array?)?,
+            _ if let Some((real, imaginary)) = value.as_complex() => {
+                let (real, imaginary) = (self.value(&real)?, self.value(&imaginary)?);
+                imaginary.strip_prefix('-').map_or(format!("{real} + {imaginary}i"), |size| format!("{real} - {size}i"))
+            }
             Kind::Record(members) => {
                 let label = |name| Some(name).filter(|name: &&str| !name.is_empty());
                 self.list(
@@ -86,6 +93,13 @@ impl Printer<'_> {
                 )?
             }
         })
+    }
+
+    /// An address, with the memory that it is in: `0x7f4d00000418 (shared)`.
+    fn address(&self, address: Address) -> String {
+        let space = self.thread.resolve(address).space;
+        let is_wild = space == Space::Global && self.thread.read(address, &mut [0]).is_err();
+        format!("{:#x} ({}{})", address.offset, space.name(), if is_wild { ", unreadable" } else { "" })
     }
 
     /// `{a = 1, b = 2}`, or the one reason why none of it can be read.
@@ -108,7 +122,10 @@ impl Printer<'_> {
     fn integer(&self, raw: (u128, u32), signed: bool) -> String {
         match self.radix {
             Radix::Hexadecimal => format!("{:#x}", raw.0),
-            Radix::Decimal if signed => sign_extended(raw).to_string(),
+            Radix::Binary => format!("{:#b}", raw.0),
+            Radix::Decimal if signed => {
+                Number::decode(Scalar::Integer { signed, character: false }, raw).integer().to_string()
+            }
             Radix::Decimal => raw.0.to_string(),
         }
     }
@@ -121,9 +138,7 @@ impl Printer<'_> {
             }
             Scalar::Integer { signed, .. } => self.integer(raw, signed),
             Scalar::Float if raw.1 == 64 => float(f64::from_bits(raw.0 as u64)),
-            Scalar::Float => float(f32::from_bits(raw.0 as u32)),
-            Scalar::Half => float(half::f16::from_bits(raw.0 as u16).to_f32()),
-            Scalar::BFloat16 => float(half::bf16::from_bits(raw.0 as u16).to_f32()),
+            Scalar::Float | Scalar::Narrow(_) => float(Number::decode(scalar, raw).float() as f32),
         }
     }
 

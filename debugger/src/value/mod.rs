@@ -3,13 +3,21 @@
 //! A [`Value`] is a type and a location. Nothing is read until it is shown, so an array of any length is free.
 
 mod display;
+mod library;
+mod number;
+mod write;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-pub use display::{Radix, display};
+pub use display::{Radix, display, try_display};
+pub use number::{Number, scalar_of};
+pub use write::Writer;
 
 use crate::ids::{Address, Dim3};
 use crate::symbols::{Activation, Kind, Location, Member, Pointee, Scalar, Slot, Thread, Type, Unavailable, Variable};
+
+static UNSIGNED: LazyLock<Arc<Type>> =
+    LazyLock::new(|| Type::scalar("unsigned int", 4, Scalar::Integer { signed: false, character: false }));
 
 /// A value of the program, as one thread sees it.
 #[derive(Debug, Clone)]
@@ -20,6 +28,8 @@ pub struct Value {
     pub location: Location,
     /// For a bit field: its lowest bit and its width.
     pub bits: Option<(u32, u32)>,
+    /// Whether it is a member or an element, which may share a register with its neighbours.
+    is_part: bool,
 }
 
 /// What can be opened under a value.
@@ -36,7 +46,7 @@ pub enum Parts {
 impl Value {
     /// The value of type `ty` at `location`.
     pub fn new(ty: Arc<Type>, location: impl Into<Location>) -> Self {
-        Self { ty, location: location.into(), bits: None }
+        Self { ty, location: location.into(), bits: None, is_part: false }
     }
 
     /// A value that is nowhere in the program: these are its bits.
@@ -44,23 +54,32 @@ impl Value {
         Self::new(ty, Slot::Known(bits.to_le_bytes().into()))
     }
 
+    /// A number, converted to `ty`.
+    pub fn number(ty: Arc<Type>, number: Number) -> Self {
+        let bits = scalar_of(&ty).map_or(0, |scalar| number.encode(scalar, ty.width()));
+        Self::known(ty, bits)
+    }
+
     /// An `unsigned int`.
     pub fn unsigned(number: u32) -> Self {
-        Self::known(unsigned_int(), number.into())
+        Self::known(UNSIGNED.clone(), number.into())
     }
 
     /// A `dim3`.
     pub fn dim3(dim: Dim3) -> Self {
-        let member = |(name, offset): (&str, u64)| Member {
-            name: name.into(),
-            ty: unsigned_int(),
-            offset,
-            bits: None,
-            is_base: false,
-        };
-        let kind = Kind::Record([("x", 0), ("y", 4), ("z", 8)].map(member).into());
+        static DIM3: LazyLock<Arc<Type>> = LazyLock::new(|| {
+            let member = |(name, offset): (&str, u64)| Member {
+                name: name.into(),
+                ty: UNSIGNED.clone(),
+                offset,
+                bits: None,
+                is_base: false,
+            };
+            let kind = Kind::Record([("x", 0), ("y", 4), ("z", 8)].map(member).into());
+            Arc::new(Type { name: "dim3".into(), size: 12, kind })
+        });
         let bits = u128::from(dim.x) | u128::from(dim.y) << 32 | u128::from(dim.z) << 64;
-        Self::known(Arc::new(Type { name: "dim3".into(), size: 12, kind }), bits)
+        Self::known(DIM3.clone(), bits)
     }
 
     /// The value of `variable` in `call`, a frame of `thread`.
@@ -80,7 +99,7 @@ impl Value {
 
     /// The bits of a scalar, an enumeration or a pointer, and how many there are.
     pub fn raw(&self, thread: &dyn Thread) -> Result<(u128, u32), Unavailable> {
-        let (lowest, width) = self.bits.unwrap_or((0, self.ty.size.clamp(1, 16) as u32 * 8));
+        let (lowest, width) = self.bits.unwrap_or((0, self.ty.width()));
         let mut bytes = [0; 16];
         self.location.read(thread, &mut bytes[..(lowest + width).div_ceil(8) as usize])?;
         Ok((u128::from_le_bytes(bytes) >> lowest & u128::MAX >> (128 - width), width))
@@ -95,13 +114,14 @@ impl Value {
 
     /// One of a record's members.
     pub fn member(&self, member: &Member) -> Self {
-        Self { ty: member.ty.clone(), location: self.location.plus(member.offset), bits: member.bits }
+        Self { ty: member.ty.clone(), location: self.location.plus(member.offset), bits: member.bits, is_part: true }
     }
 
     /// One of an array's elements. The index is not checked.
     pub fn element(&self, index: u64) -> Option<Self> {
         let Kind::Array(element, _) = &self.ty.kind else { return None };
-        Some(Self::new(element.clone(), self.location.plus(index.wrapping_mul(element.size))))
+        let location = self.location.plus(index.wrapping_mul(element.size));
+        Some(Self { is_part: true, ..Self::new(element.clone(), location) })
     }
 
     /// What can be opened under it. A pointer to a record opens as the record.
@@ -109,12 +129,13 @@ impl Value {
         let is_aggregate = |value: &Self| matches!(value.ty.kind, Kind::Record(_) | Kind::Array(..));
         match &self.ty.kind {
             _ if self.location.missing().is_some() => Parts::None,
+            _ if let Some(Ok(array)) = self.as_array(thread) => array.parts(thread),
             Kind::Record(members) if !members.is_empty() => {
                 let name =
                     |member: &Member| if member.name.is_empty() { member.ty.name.clone() } else { member.name.clone() };
                 Parts::Named(members.iter().map(|member| (name(member), self.member(member))).collect())
             }
-            Kind::Array(_, Some(length)) => Parts::Indexed(self.clone(), *length),
+            Kind::Array(_, Some(length @ 1..)) => Parts::Indexed(self.clone(), *length),
             Kind::Pointer(_) | Kind::Reference(_) => match self.target(thread) {
                 Some(Ok(target)) if target.is_null() || matches!(target.ty.kind, Kind::Opaque) => Parts::None,
                 Some(Ok(target)) if is_aggregate(&target) => target.parts(thread),
@@ -132,8 +153,4 @@ impl Value {
     fn is_null(&self) -> bool {
         self.location.address() == Some(Address { space: crate::ids::Space::Generic, offset: 0 })
     }
-}
-
-fn unsigned_int() -> Arc<Type> {
-    Type::scalar("unsigned int", 4, Scalar::Integer { signed: false, character: false })
 }

@@ -112,6 +112,29 @@ fn bytes<'a>(
     give(to, size, found.ok_or(Status::INVALID_MEMORY_ACCESS)?)
 }
 
+/// Copies what the caller has given.
+fn take<T: Copy>(from: *const T, count: u32) -> Vec<T> {
+    // SAFETY: the caller has said that there are so many.
+    unsafe { std::slice::from_raw_parts(from, count as usize) }.into()
+}
+
+/// A write can be read back, but the recorded run goes on as if it had not been made.
+fn change((sm, slot, lane): (u32, u32, u32), kind: Kind, first: u32, words: &[u32]) -> Result<(), Status> {
+    let mut driver = driver();
+    let index = find(&driver, sm, slot)?;
+    (first..).zip(words).for_each(|(at, word)| driver.warps[index].set_cell((lane, kind, at), (*word).into()));
+    Ok(())
+}
+
+fn patch((sm, slot, lane): (u32, u32, u32), kind: Kind, address: u64, bytes: &[u8]) -> Result<(), Status> {
+    for (at, byte) in (address as u32..).zip(bytes) {
+        let mut word = (cells(sm, slot, lane, kind, [at & !3].into_iter())?[0] as u32).to_le_bytes();
+        word[at as usize % 4] = *byte;
+        change((sm, slot, lane), kind, at & !3, &[u32::from_le_bytes(word)])?;
+    }
+    Ok(())
+}
+
 fn callers(sm: u32, slot: u32, lane: u32) -> Result<Vec<u64>, Status> {
     cells(sm, slot, lane, Kind::ReturnAddress, 0..cells(sm, slot, lane, Kind::CallDepth, 0..1)?[0] as u32)
 }
@@ -120,7 +143,7 @@ calls! {
     initialize() { call_program() }
     finalize() { driver().finalized += 1 }
     setNotifyNewEventCallback41(callback: sys::Notify) { driver().notify = Some(callback) }
-    setKernelLaunchNotificationMode(_: u32) {}
+    setKernelLaunchNotificationMode(mode: u32) { driver().announces = mode == sys::LaunchNotify::EVENT.0 }
     getNextEvent(queue: u32, event: &mut sys::Event) {
         *event = (queue == sys::Queue::SYNC.0).then(|| driver().events.pop_front()).flatten().ok_or(Status::NO_EVENT_AVAILABLE)?
     }
@@ -171,7 +194,7 @@ calls! {
     getDeviceInfoSizes(_: u32, sizes: &mut sys::DeviceInfoSizes) { *sizes = crate::describe::sizes() }
     getDeviceInfo(_: u32, kind: u32, to: *mut u8, room: u32, written: &mut u32) {
         let driver = &mut *driver();
-        let answer = crate::describe::describe(&mut driver.warps, kind, driver.in_run);
+        let answer = crate::describe::describe(&mut driver.warps, driver.grid, kind, driver.in_run);
         *written = answer.len() as u32;
         give(to, room, &answer)?
     }
@@ -196,5 +219,13 @@ calls! {
     readSharedMemory(_: u32, sm: u32, slot: u32, at: u64, to: *mut u8, size: u32) { words(to, (sm, slot, 0), Kind::Shared, at, size)? }
     readParamMemory(_: u32, _: u32, _: u32, at: u64, to: *mut u8, size: u32) { bytes(to, [&RECORDING.parameters].into_iter(), at, size)? }
     readGlobalMemory(at: u64, to: *mut u8, size: u32) { bytes(to, RECORDING.buffers.iter(), at, size)? }
+    getManagedMemoryRegionInfo(_: u64, _: *mut sys::MemoryRegion, _: u32, count: &mut u32) { *count = 0 }
+    getConstBankAddress(_: u32, _: u64, _: u32, _: *mut u64, _: *mut u32) { Err(Status::INVALID_ARGS)? }
+
+    writeRegister(_: u32, sm: u32, slot: u32, lane: u32, index: u32, value: u32) { change((sm, slot, lane), Kind::Register, index, &[value])? }
+    writeUniformRegister(_: u32, sm: u32, slot: u32, index: u32, value: u32) { change((sm, slot, 0), Kind::Uniform, index, &[value])? }
+    writePredicates(_: u32, sm: u32, slot: u32, lane: u32, count: u32, from: *const u32) { change((sm, slot, lane), Kind::Predicate, 0, &take(from, count))? }
+    writeLocalMemory(_: u32, sm: u32, slot: u32, lane: u32, at: u64, from: *const u8, size: u32) { patch((sm, slot, lane), Kind::Local, at, &take(from, size))? }
+    writeSharedMemory(_: u32, sm: u32, slot: u32, at: u64, from: *const u8, size: u32) { patch((sm, slot, 0), Kind::Shared, at, &take(from, size))? }
     readGenericMemory(_: u32, _: u32, _: u32, _: u32, at: u64, to: *mut u8, size: u32) { bytes(to, RECORDING.buffers.iter(), at, size)? }
 }

@@ -23,7 +23,7 @@ pub fn sizes() -> sys::DeviceInfoSizes {
 }
 
 /// A recording has warps of one block, and so of one SM. `in_run` is whether they ran with the whole GPU.
-pub fn describe(warps: &mut [Warp], kind: u32, in_run: bool) -> Vec<u8> {
+pub fn describe(warps: &mut [Warp], grid: u64, kind: u32, in_run: bool) -> Vec<u8> {
     warps.sort_by_key(|warp| warp.trace.slot);
     let listed = |warp: &Warp| kind == sys::Response::FULL.0 || warp.changed;
     let resident = || warps.iter().filter(|warp| warp.state().valid != 0);
@@ -54,7 +54,7 @@ pub fn describe(warps: &mut [Warp], kind: u32, in_run: bool) -> Vec<u8> {
             (WarpAttribute::IN_SYSCALL_LANES, Some(state.in_driver.to_le_bytes().to_vec())),
         ];
         let info = sys::WarpInfo {
-            gridId: 1,
+            gridId: grid,
             blockIdx: warp.trace.block,
             baseThreadIdx: warp.trace.first_thread,
             validLanes: state.valid,

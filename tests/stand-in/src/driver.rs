@@ -28,6 +28,7 @@ enum Next {
     #[default]
     Nothing,
     LoadFunctions,
+    Announce,
     Launch,
     LoadAgainOrEnd,
 }
@@ -41,6 +42,10 @@ pub struct Driver {
     pub suspended: bool,
     /// Whether the warps last ran with the whole GPU, and not in a step.
     pub in_run: bool,
+    /// Whether each launch is an event.
+    pub announces: bool,
+    /// The id of the newest launch.
+    pub grid: u64,
     program: Option<UnixStream>,
     capabilities: u32,
     next: Next,
@@ -117,7 +122,13 @@ impl Driver {
                     EventKind::FUNCTIONS_LOADED,
                     sys::FunctionsLoaded { dev: 0, count, context: CONTEXT, module: MODULE },
                 );
-                self.next = Next::Launch;
+                self.next = Next::Announce;
+            }
+            Next::Announce => {
+                (self.next, self.grid) = (Next::Launch, self.grid + 1);
+                let launch =
+                    sys::KernelReady { gridId: self.grid, functionEntry: RECORDING.entry, ..Default::default() };
+                if self.announces { self.post(EventKind::KERNEL_READY, launch) } else { self.proceed() }
             }
             Next::Launch => {
                 self.warps = RECORDING.warps.iter().map(Warp::new).collect();
@@ -147,6 +158,10 @@ impl Driver {
             }
         } else if self.warps.iter().all(|warp| warp.state().valid == 0) {
             self.warps.clear();
+            if crate::setting("LAUNCHES").is_some_and(|launches| self.grid < launches.parse().unwrap()) {
+                self.next = Next::Announce;
+                return self.proceed();
+            }
             self.post(
                 EventKind::ELF_IMAGE_UNLOADED,
                 sys::ImageUnloaded { context: CONTEXT, module: MODULE, ..Default::default() },

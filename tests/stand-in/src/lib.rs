@@ -10,6 +10,7 @@
 //! | `STAND_IN_VERSION` | The API version to offer, such as `12.4.142`. A call that is newer aborts |
 //! | `STAND_IN_FAIL` | `call:status` makes that call fail with that status |
 //! | `STAND_IN_ROUNDS` | How often the module is loaded, run and unloaded |
+//! | `STAND_IN_LAUNCHES` | How often the kernel is launched before the module is first unloaded |
 //! | `STAND_IN_LOG` | A file that gets a line for each resume |
 
 #![allow(missing_docs)]

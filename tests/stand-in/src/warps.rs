@@ -43,6 +43,10 @@ impl Warp {
         self.cells.get(&(lane, kind, index)).copied()
     }
 
+    pub fn set_cell(&mut self, cell: Cell, word: u64) {
+        self.cells.insert(cell, word);
+    }
+
     fn pc(&self) -> u64 {
         self.cell(self.state().active.trailing_zeros(), Kind::Pc, 0).unwrap()
     }

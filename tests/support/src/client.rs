@@ -62,7 +62,10 @@ impl Client {
     }
 
     pub fn initialize(mut self) -> Self {
-        self.request("initialize", json!({"adapterID": "cudap", "supportsProgressReporting": true}));
+        self.request(
+            "initialize",
+            json!({"adapterID": "cudap", "supportsProgressReporting": true, "supportsInvalidatedEvent": true}),
+        );
         self.event("initialized");
         self
     }

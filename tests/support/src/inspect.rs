@@ -118,6 +118,45 @@ impl Client {
         self.scope(0, "Locals")
     }
 
+    /// The answer to an expression in a watch on one frame.
+    #[track_caller]
+    pub fn watch(&mut self, frame: usize, expression: &str) -> Value {
+        let id = self.frames()[frame]["id"].clone();
+        self.request("evaluate", json!({"expression": expression, "frameId": id, "context": "watch"}))
+    }
+
+    /// The text of an expression's value in one frame.
+    #[track_caller]
+    pub fn value(&mut self, frame: usize, expression: &str) -> String {
+        self.watch(frame, expression)["result"].as_str().unwrap().into()
+    }
+
+    fn console_line(&mut self, line: &str) -> Value {
+        json!({"expression": line, "frameId": self.frames()[0]["id"], "context": "repl"})
+    }
+
+    /// What the console answers to a line, in the innermost frame.
+    #[track_caller]
+    pub fn console(&mut self, line: &str) -> String {
+        let arguments = self.console_line(line);
+        self.request("evaluate", arguments)["result"].as_str().unwrap().into()
+    }
+
+    /// Types a line that must be refused for a cause that has `cause` in it.
+    #[track_caller]
+    pub fn console_refuses(&mut self, line: &str, cause: &str) {
+        let arguments = self.console_line(line);
+        let message = self.refusal("evaluate", arguments);
+        assert!(message.contains(cause), "{line:.80}: {message}");
+    }
+
+    /// The rows of an `info cuda` table, without its heading, and with single spaces.
+    #[track_caller]
+    pub fn table(&mut self, name: &str) -> Vec<String> {
+        let text = self.console(&format!("info cuda {name}"));
+        text.lines().skip(1).map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+    }
+
     /// `blockIdx.x` and `threadIdx.x` of the thread of the last stop.
     #[track_caller]
     pub fn coordinates(&mut self) -> (u64, u64) {

@@ -43,6 +43,8 @@ pub(super) struct Scene<'a> {
     pub gpu: &'a dyn Gpu,
     pub warp: &'a Warp,
     pub plan: &'a Plan,
+    /// The step's first instruction, if coming to that is as good as coming to a goal.
+    pub start: Option<CodeAddr>,
 }
 
 impl Scene<'_> {
@@ -68,7 +70,7 @@ impl Scene<'_> {
                 let found = code.symbols.cubin().instruction(at).zip(code.module.address(at));
                 let Some((instruction, pc)) = found.filter(|_| seen.insert(at)) else { continue };
                 match &instruction.flow {
-                    _ if self.plan.has_goal(pc) => return Ahead { goal: true, ..ahead },
+                    _ if self.plan.has_goal(pc) || self.start == Some(pc) => return Ahead { goal: true, ..ahead },
                     Flow::Return => return Ahead { goal: true, ..ahead },
                     Flow::Barrier if !instruction.conditional => ahead.barriers.extend([pc]),
                     Flow::Call(callee) if !code.symbols.barriers_below(callee).is_empty() => ahead.other_end = true,
@@ -99,6 +101,13 @@ impl Scene<'_> {
     fn stragglers(&self, barrier: CodeAddr) -> Vec<WarpId> {
         let behind = |other: &&Warp| other.active_pc() != barrier && !self.waits(other) && self.ahead(other).goal;
         self.siblings().filter(behind).map(|other| other.id).collect()
+    }
+
+    /// The other warps of the block that are not at a goal, and can come to one by themselves.
+    pub fn followers(&self) -> Vec<WarpId> {
+        let can_follow =
+            |other: &&Warp| !self.plan.has_goal(other.active_pc()) && !self.waits(other) && self.ahead(other).goal;
+        self.siblings().filter(can_follow).map(|other| other.id).collect()
     }
 
     fn spins(&self, warp: &Warp) -> bool {

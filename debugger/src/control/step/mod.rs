@@ -1,6 +1,7 @@
 //! Taking a step: one resume at a time, so that the user can always pause between two.
 
 mod crew;
+mod gather;
 mod plan;
 
 use std::collections::BTreeSet;
@@ -17,7 +18,17 @@ use crate::image::Flow;
 use crate::target::live::{self, LiveGpu};
 use crate::target::{Gpu, GpuError, GpuThread, Warp};
 use crew::{Crew, Scene};
+use gather::Gather;
 use plan::{Meaning, Origin, Plan};
+
+/// Who moves in a step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum StepUnit {
+    /// The focused warp, and others only as far as a barrier needs.
+    Warp,
+    /// The focused warp, and then the rest of its block.
+    Block,
+}
 
 /// How a step stands.
 pub(super) enum Progress {
@@ -43,6 +54,8 @@ pub(super) struct Step {
     /// A breakpoint under the thread that it has yet to trap on. That trap is not an arrival.
     owed: Option<CodeAddr>,
     moved: Vec<WarpId>,
+    /// For a step of the whole block.
+    gather: Option<Gather>,
 }
 
 /// The instruction on which a thread will trap as soon as it runs, if a breakpoint is there.
@@ -63,6 +76,7 @@ impl Step {
         focus: Focus,
         kind: StepKind,
         by_instruction: bool,
+        unit: StepUnit,
     ) -> Result<Result<Self, Focus>, GpuError> {
         let view: &dyn Gpu = gpu;
         let (warp, thread) = view.snapshot().find(&focus.thread).ok_or(GpuError::NoThread)?;
@@ -91,7 +105,9 @@ impl Step {
         let origin = Origin { kind, by_instruction, callers, places, pc: shown };
         let plan = Plan::new(view, device, &origin, &stack);
         let (began, owed) = (Instant::now(), owed_trap(gpu, &thread));
-        Ok(Ok(Self { thread, began, passed: BTreeSet::new(), origin, plan, crew: Crew::Warp, owed, moved: Vec::new() }))
+        let gather = (unit == StepUnit::Block).then(|| Gather::new(plan.clone(), origin.pc));
+        let (passed, moved) = Default::default();
+        Ok(Ok(Self { thread, began, passed, origin, plan, crew: Crew::Warp, owed, moved, gather }))
     }
 
     /// Whether everything has been let run for it.
@@ -108,6 +124,9 @@ impl Step {
 
     /// Runs one resume, of at most a third of a second.
     pub fn advance(&mut self, gpu: &mut LiveGpu, breakpoints: &Breakpoints) -> Result<Progress, GpuError> {
+        if self.gather.as_ref().is_some_and(Gather::has_begun) {
+            return self.gather_block(gpu, breakpoints);
+        }
         let view: &dyn Gpu = gpu;
         let Some((warp, thread)) = view.snapshot().find(&self.thread).filter(|_| !self.plan.goals.is_empty()) else {
             return Ok(Progress::ThreadEnds);
@@ -116,7 +135,7 @@ impl Step {
         if warp.active.contains(thread.lane.lane) && self.reached(view, warp)? == Some(Meaning::Look) {
             return self.run_instruction(gpu, breakpoints, thread.lane);
         }
-        let scene = Scene { gpu: view, warp, plan: &self.plan };
+        let scene = Scene { gpu: view, warp, plan: &self.plan, start: None };
         let movers;
         (self.crew, movers) = scene.next(self.crew, &self.moved, self.began.elapsed());
         let (device, mut sites) = (warp.id.device, self.sites(breakpoints));
@@ -124,11 +143,7 @@ impl Step {
         let likeliest = match self.crew {
             Crew::Program => return Ok(Progress::NeedsEveryone),
             Crew::Stragglers(barrier) => {
-                // A sibling reports a breakpoint once, so that it can be mentioned, and then runs freely.
-                let unreported = |pc| {
-                    breakpoints.at(device, pc).is_some_and(|hit| !hit.ids.iter().all(|id| self.passed.contains(id)))
-                };
-                sites.retain(|(_, pc), _| unreported(*pc));
+                sites = self.unreported(breakpoints);
                 sites.extend(barriers.filter(|((_, pc), _)| *pc == barrier));
                 barrier
             }
@@ -164,6 +179,14 @@ impl Step {
         }
         self.crew = Crew::Program;
         Ok(Progress::NeedsEveryone)
+    }
+
+    /// The user's breakpoints for the rest of the block. It reports each once, to be mentioned, and then runs freely.
+    fn unreported(&self, breakpoints: &Breakpoints) -> live::Breakpoints {
+        let mut sites = breakpoints.sites();
+        let is_new = |ids: &[BreakpointId]| !ids.iter().all(|id| self.passed.contains(id));
+        sites.retain(|(device, pc), _| breakpoints.at(*device, *pc).is_some_and(|hit| is_new(&hit.ids)));
+        sites
     }
 
     fn run_instruction(
@@ -242,7 +265,10 @@ impl Step {
             (None, Some(Meaning::Done(depth))) => Stop::new(Reason::Step, Some(Focus { thread, depth }), "Step"),
             (None, _) => return Ok(Progress::Going),
         };
-        Ok(Progress::Stopped(stop.into()))
+        Ok(match self.gather.as_mut().filter(|_| !everyone) {
+            Some(gather) => gather.begin(stop),
+            None => Progress::Stopped(stop.into()),
+        })
     }
 }
 

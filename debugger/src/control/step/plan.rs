@@ -55,7 +55,7 @@ pub(super) struct Goal {
     rank: (u8, u64),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Plan {
     /// Likeliest first.
     pub goals: Vec<Goal>,

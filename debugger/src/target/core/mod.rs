@@ -11,14 +11,11 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use super::{Bank, DeviceInfo, Gpu, GpuError, Modules, Snapshot};
-use crate::ids::{Address, CodeAddr, DeviceId, GridId, LaneId, ModuleId, Space, WarpId};
+use super::{Bank, DeviceInfo, Gpu, GpuError, Modules, Snapshot, WINDOW};
+use crate::ids::{Address, CodeAddr, DeviceId, GridId, LaneId, ModuleId, Register, Space, WarpId};
 use crate::image::{self, UnpackError};
 use crate::task::Task;
 use sections::{Kind, Row, Sections};
-
-/// How far the windows on shared and local memory reach into the generic address space.
-const WINDOW: u64 = 16 << 20;
 
 /// Why a file could not be opened as a dump.
 #[derive(Debug, thiserror::Error)]
@@ -91,6 +88,10 @@ impl CoreDump {
         self.warps.get(&thread.warp).ok_or(GpuError::NoThread)
     }
 
+    fn grid_rows(&self, thread: LaneId) -> Option<&GridRows> {
+        self.grids.get(&(thread.warp.device, self.snapshot.warps.get(&thread.warp)?.grid))
+    }
+
     fn lane_row(&self, thread: LaneId) -> Result<Row, GpuError> {
         let mut lanes = self.sections.rows(Kind::LANES, self.warp_rows(thread)?.warp);
         lanes.find(|lane| tables::lane_number(lane) == thread.lane).map(|lane| lane.row).ok_or(GpuError::NoThread)
@@ -98,7 +99,7 @@ impl CoreDump {
 
     fn read_global(&self, mut address: u64, mut buffer: &mut [u8]) -> Option<()> {
         while !buffer.is_empty() {
-            let held = self.sections.global_memory(address)?;
+            let (held, _) = self.sections.global_memory(address)?;
             let (part, rest) = buffer.split_at_mut(held.len().min(buffer.len()));
             part.copy_from_slice(&held[..part.len()]);
             (address, buffer) = (address.checked_add(part.len() as u64)?, rest);
@@ -143,25 +144,49 @@ impl Gpu for CoreDump {
         self.warps.get(&warp).map(|rows| rows.shared_size).filter(|size| *size != 0)
     }
 
+    fn launch_constants(&self, device: DeviceId, grid: GridId) -> Option<u64> {
+        let mut banks = self.sections.rows(Kind::CONSTANT_BANKS, self.grids.get(&(device, grid))?.grid);
+        banks.find(|bank| bank.u32(12) == 0).map(|bank| bank.u64(0))
+    }
+
+    fn through_window(&self, thread: LaneId, generic: u64) -> Option<Address> {
+        let grid = self.grid_rows(thread)?;
+        [(Space::Shared, grid.shared_window), (Space::Local, grid.local_window)].into_iter().find_map(
+            |(space, base)| {
+                Some(Address {
+                    space,
+                    offset: generic.checked_sub(base).filter(|offset| base != 0 && *offset < WINDOW)?,
+                })
+            },
+        )
+    }
+
+    fn is_managed(&self, address: u64) -> bool {
+        self.sections.global_memory(address).is_some_and(|(_, kind)| kind == Kind::MANAGED_MEMORY)
+    }
+
+    fn write(&self, _: LaneId, _: Address, _: &[u8]) -> Result<(), GpuError> {
+        Err(GpuError::ReadOnly)
+    }
+
+    fn set_register(&self, _: LaneId, _: Register, _: u32) -> Result<(), GpuError> {
+        Err(GpuError::ReadOnly)
+    }
+
     fn return_addresses(&self, thread: LaneId) -> Result<Vec<CodeAddr>, GpuError> {
         let callers = self.sections.rows(Kind::BACKTRACE, self.lane_row(thread)?);
         Ok(callers.map(|caller| CodeAddr(caller.u64(8))).collect())
     }
 
     fn read(&self, thread: LaneId, address: Address, buffer: &mut [u8]) -> Result<(), GpuError> {
-        let grid = self.snapshot.warps.get(&thread.warp).and_then(|warp| self.grids.get(&(warp.id.device, warp.grid)));
-        let grid = grid.ok_or(GpuError::NoThread)?;
-        let within = |window: u64| address.offset.checked_sub(window).filter(|offset| window != 0 && *offset < WINDOW);
-        let (space, offset) = match (address.space, within(grid.shared_window), within(grid.local_window)) {
-            (Space::Generic, Some(offset), _) => (Space::Shared, offset),
-            (Space::Generic, _, Some(offset)) => (Space::Local, offset),
-            (space, ..) => (space, address.offset),
-        };
+        let grid = self.grid_rows(thread).ok_or(GpuError::NoThread)?;
+        let inside = self.through_window(thread, address.offset).filter(|_| address.space == Space::Generic);
+        let Address { space, offset } = inside.unwrap_or(address);
         let (section, start) = match space {
             Space::Shared => (self.sections.child(Kind::SHARED_MEMORY, self.warp_rows(thread)?.block), None),
             Space::Local => (self.sections.child(Kind::LOCAL_MEMORY, self.lane_row(thread)?), None),
             Space::Parameter => (self.sections.child(Kind::PARAMETERS, grid.grid), Some(grid.first_parameter)),
-            Space::Generic | Space::Global | Space::Constant => {
+            Space::Generic | Space::Global | Space::Managed | Space::Constant => {
                 return self
                     .read_global(offset, buffer)
                     .ok_or_else(|| GpuError::NotInDump(format!("memory at {address}")));

@@ -15,7 +15,7 @@ use crate::text::grouped;
 pub(super) struct Kind(u32);
 
 impl Kind {
-    const MANAGED_MEMORY: Self = Self(1);
+    pub const MANAGED_MEMORY: Self = Self(1);
     const GLOBAL_MEMORY: Self = Self(2);
     pub const LOCAL_MEMORY: Self = Self(3);
     pub const SHARED_MEMORY: Self = Self(4);
@@ -34,6 +34,7 @@ impl Kind {
     pub const PARAMETERS: Self = Self(18);
     pub const UNIFORM_REGISTERS: Self = Self(19);
     pub const UNIFORM_PREDICATES: Self = Self(20);
+    pub const CONSTANT_BANKS: Self = Self(21);
 }
 
 /// One row of one table. The default is the root, under which the device table hangs.
@@ -76,8 +77,8 @@ pub(super) struct Sections {
     strings: Bytes,
     /// Sorted: each section's parent and kind, and its index.
     children: Vec<(Row, Kind, u32)>,
-    /// Sorted: where each piece of global memory starts, and its section.
-    global: Vec<(u64, u32)>,
+    /// Sorted: where each piece of global memory starts, its section and its kind.
+    global: Vec<(u64, u32, Kind)>,
 }
 
 impl Sections {
@@ -102,7 +103,7 @@ impl Sections {
         let names = header.shstrndx(LE, &*file).unwrap_or(0);
         for (index, section) in (0..).zip(headers) {
             match Kind(section.sh_type(LE).0.wrapping_sub(0x8000_0000)) {
-                Kind::GLOBAL_MEMORY | Kind::MANAGED_MEMORY => global.push((section.sh_addr(LE), index)),
+                kind @ (Kind::GLOBAL_MEMORY | Kind::MANAGED_MEMORY) => global.push((section.sh_addr(LE), index, kind)),
                 Kind::DEVICES => children.push((Row::default(), Kind::DEVICES, index)),
                 _ if section.sh_type(LE) == elf::SHT_STRTAB && index != names => {
                     strings = file.slice_ref(section.data(LE, &*file).unwrap_or_default());
@@ -140,12 +141,13 @@ impl Sections {
         })
     }
 
-    /// The bytes of global memory from `address` to the end of the piece that has it.
-    pub fn global_memory(&self, address: u64) -> Option<&[u8]> {
+    /// The bytes of global memory from `address` to the end of the piece that has it, and the piece's kind.
+    pub fn global_memory(&self, address: u64) -> Option<(&[u8], Kind)> {
         // A small piece, such as a constant bank, can lie inside a large one.
-        let before = &self.global[..self.global.partition_point(|(start, _)| *start <= address)];
-        before.iter().rev().take(64).find_map(|(start, index)| {
-            self.section(*index)?.data.get((address - start) as usize..).filter(|bytes| !bytes.is_empty())
+        let before = &self.global[..self.global.partition_point(|(start, ..)| *start <= address)];
+        before.iter().rev().take(64).find_map(|(start, index, kind)| {
+            let bytes = self.section(*index)?.data.get((address - start) as usize..)?;
+            (!bytes.is_empty()).then_some((bytes, *kind))
         })
     }
 

@@ -69,10 +69,12 @@ impl Driver {
         NOTIFIED.as_ref().map_err(|_| GpuError::Driver { call: "initialize", status: Status::OS_RESOURCES })?;
         call!(driver, setNotifyNewEventCallback41(notify))?;
         call!(driver, initialize())?;
-        let driver = std::mem::ManuallyDrop::into_inner(driver);
-        // An event for each launch would double its cost, and the running kernels can be asked for at a stop.
-        call!(driver, setKernelLaunchNotificationMode(sys::LaunchNotify::DEFER.0))?;
-        Ok(driver)
+        Ok(std::mem::ManuallyDrop::into_inner(driver))
+    }
+
+    pub fn announce_launches(&self, announce: bool) -> Result<()> {
+        let mode = if announce { sys::LaunchNotify::EVENT } else { sys::LaunchNotify::DEFER };
+        call!(self, setKernelLaunchNotificationMode(mode.0))
     }
 
     pub fn version(&self) -> sys::Version {
@@ -237,11 +239,46 @@ impl Driver {
         let (at, size, buffer) = (address.offset, buffer.len() as u32, Buffer::from(buffer));
         match address.space {
             Space::Generic => call!(self, readGenericMemory(device, sm, warp, lane, at, buffer, size)),
-            Space::Global | Space::Constant => call!(self, readGlobalMemory(at, buffer, size)),
+            Space::Global | Space::Managed | Space::Constant => call!(self, readGlobalMemory(at, buffer, size)),
             Space::Shared => call!(self, readSharedMemory(device, sm, warp, at, buffer, size)),
             Space::Local => call!(self, readLocalMemory(device, sm, warp, lane, at, buffer, size)),
             Space::Parameter => call!(self, readParamMemory(device, sm, warp, at, buffer, size)),
         }
+    }
+
+    pub fn write(&self, thread: LaneId, address: Address, bytes: &[u8]) -> Result<()> {
+        let ((device, sm, warp, lane), mut copy) = (coordinates(thread), bytes.to_vec());
+        let (at, size, buffer) = (address.offset, bytes.len() as u32, Buffer::from(&mut *copy));
+        match address.space {
+            Space::Generic => call!(self, writeGenericMemory(device, sm, warp, lane, at, buffer, size)),
+            Space::Global | Space::Managed | Space::Constant => call!(self, writeGlobalMemory(at, buffer, size)),
+            Space::Shared => call!(self, writeSharedMemory(device, sm, warp, at, buffer, size)),
+            Space::Local => call!(self, writeLocalMemory(device, sm, warp, lane, at, buffer, size)),
+            Space::Parameter => call!(self, writeParamMemory(device, sm, warp, at, buffer, size)),
+        }
+    }
+
+    /// Sets the registers from `first` on. Only predicates come several at a time, and they always start at 0.
+    pub fn set_registers(&self, thread: LaneId, bank: Bank, first: u32, values: &mut [u32]) -> Result<()> {
+        let (device, sm, warp, lane) = coordinates(thread);
+        let count = values.len() as u32;
+        match bank {
+            Bank::General => call!(self, writeRegister(device, sm, warp, lane, first, values[0])),
+            Bank::Predicate => call!(self, writePredicates(device, sm, warp, lane, count, values.as_mut_ptr())),
+            Bank::Uniform => call!(self, writeUniformRegister(device, sm, warp, first, values[0])),
+            Bank::UniformPredicate => call!(self, writeUniformPredicates(device, sm, warp, count, values.as_mut_ptr())),
+        }
+    }
+
+    /// The range of managed memory that `address` is in, or else the next one.
+    pub fn managed_region(&self, address: u64) -> Result<sys::MemoryRegion> {
+        let (mut region, mut count) = (sys::MemoryRegion::default(), 0);
+        call!(self, getManagedMemoryRegionInfo(address, &mut region, 1, &mut count)).map(|()| region)
+    }
+
+    pub fn constant_bank(&self, device: DeviceId, grid: GridId, bank: u32) -> Result<u64> {
+        let (mut address, mut size) = (0, 0);
+        call!(self, getConstBankAddress(device.0, grid.0, bank, &mut address, &mut size)).map(|()| address)
     }
 
     /// Where the program's own process has memory that the GPU only maps.

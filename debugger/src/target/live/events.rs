@@ -1,11 +1,11 @@
-//! The driver's events: contexts, modules, lazily loaded functions and stops.
+//! The driver's events: contexts, modules, lazily loaded functions, launches and stops.
 
 use std::os::fd::BorrowedFd;
 
 use cuda_debugapi_sys::{self as sys, EventKind, Plain, Queue, Status};
 
 use super::{ImageHandle, LiveGpu};
-use crate::ids::{CodeAddr, DeviceId, ModuleId};
+use crate::ids::{CodeAddr, DeviceId, GridId, ModuleId};
 use crate::target::{GpuError, Module};
 
 /// The first release that is asked to say so when it suspends the GPU. Older ones only call back.
@@ -16,6 +16,8 @@ pub(super) const ANNOUNCES_STOPS: (u32, u32) = (12, 9);
 pub struct GpuEvent {
     /// Code was loaded or unloaded, so breakpoints have to be placed again.
     pub code_changed: bool,
+    /// A kernel is about to be launched.
+    pub launched: bool,
     /// The GPU may have stopped, on a breakpoint or an exception.
     pub stopped: bool,
 }
@@ -80,6 +82,12 @@ impl LiveGpu {
             EventKind::FUNCTIONS_LOADED => {
                 self.functions_loaded(case(event))?;
                 summary.code_changed = true;
+            }
+            EventKind::KERNEL_READY => {
+                let launch: sys::KernelReady = case(event);
+                let kernel = (DeviceId(launch.dev), CodeAddr(launch.functionEntry));
+                self.launches.note(&self.driver, kernel, GridId(launch.gridId))?;
+                summary.launched = true;
             }
             EventKind::ALL_DEVICES_SUSPENDED => summary.stopped = true,
             EventKind::INTERNAL_ERROR => {

@@ -4,6 +4,7 @@ mod device_info;
 mod driver;
 mod events;
 mod handshake;
+mod launches;
 mod run;
 mod state;
 mod tripwire;
@@ -17,9 +18,9 @@ pub use events::GpuEvent;
 pub use handshake::{ConnectError, DriverWatch, Sighting};
 pub use run::Breakpoints;
 
-use super::host::Memory;
-use super::{Bank, DeviceInfo, Gpu, GpuError, Modules, Snapshot};
-use crate::ids::{Address, CodeAddr, DeviceId, HostAddr, LaneId, ModuleId, Register, WarpId};
+use super::host::{HostError, Memory};
+use super::{Bank, DeviceInfo, Gpu, GpuError, Modules, Snapshot, WINDOW};
+use crate::ids::{Address, CodeAddr, DeviceId, GridId, HostAddr, LaneId, ModuleId, Register, Space, WarpId};
 use driver::Driver;
 
 /// What the driver needs to hear to hand over a module's image or its newly loaded functions.
@@ -44,6 +45,7 @@ pub struct LiveGpu {
     planted: Breakpoints,
     /// The warps that stopped on a planted breakpoint. The driver takes these past it when they next run.
     trapped: BTreeSet<WarpId>,
+    launches: launches::Launches,
     running: bool,
     unacknowledged: bool,
 }
@@ -58,6 +60,7 @@ impl LiveGpu {
         let devices = (0..driver.device_count()?).map(DeviceId).map(describe).collect::<Result<_, GpuError>>()?;
         let (contexts, modules, images, snapshot, readers, planted, trapped) = Default::default();
         let (running, unacknowledged) = (true, false);
+        let launches = launches::Launches::new(&driver)?;
         Ok(Self {
             driver,
             host_memory,
@@ -69,9 +72,35 @@ impl LiveGpu {
             readers,
             planted,
             trapped,
+            launches,
             running,
             unacknowledged,
         })
+    }
+
+    /// Finishes an access to memory that the driver may have left to the program's own process, or refused.
+    fn or_on_host(
+        &self,
+        done: Result<(), GpuError>,
+        thread: LaneId,
+        address: Address,
+        refusal: fn(Address) -> GpuError,
+        on_host: impl FnOnce(HostAddr) -> Result<(), HostError>,
+    ) -> Result<(), GpuError> {
+        let Err(GpuError::Driver { status, .. }) = done else { return done };
+        match status {
+            Status::ADDRESS_NOT_IN_DEVICE_MEM => {
+                let host = self.driver.host_address(thread.warp.device, address.offset).unwrap_or(address.offset);
+                on_host(HostAddr(host)).map_err(|_| refusal(address))
+            }
+            Status::INVALID_MEMORY_ACCESS
+            | Status::INVALID_MEMORY_SEGMENT
+            | Status::INVALID_ADDRESS
+            | Status::MEMORY_MAPPING_FAILED => Err(refusal(address)),
+            // This is the driver's answer for an address below the stack.
+            Status::INTERNAL if matches!(address.space, Space::Generic | Space::Local) => Err(refusal(address)),
+            _ => done,
+        }
     }
 
     fn devices_in_use(&self) -> BTreeSet<DeviceId> {
@@ -103,6 +132,10 @@ impl Gpu for LiveGpu {
         self.driver.registers(thread, bank, 0, &mut values).map(|()| values)
     }
 
+    fn register_range(&self, thread: LaneId, first: u32, values: &mut [u32]) -> Result<(), GpuError> {
+        self.driver.registers(thread, Bank::General, first, values)
+    }
+
     fn register(&self, thread: LaneId, register: Register) -> Result<u32, GpuError> {
         let mut value = [0];
         match Bank::of(register) {
@@ -124,20 +157,42 @@ impl Gpu for LiveGpu {
     }
 
     fn read(&self, thread: LaneId, address: Address, buffer: &mut [u8]) -> Result<(), GpuError> {
-        match self.driver.read(thread, address, buffer) {
-            Err(GpuError::Driver { status: Status::ADDRESS_NOT_IN_DEVICE_MEM, .. }) => {
-                let host = self.driver.host_address(thread.warp.device, address.offset).unwrap_or(address.offset);
-                self.host_memory.read(HostAddr(host), buffer).map_err(|_| GpuError::BadAddress(address))
-            }
-            Err(GpuError::Driver {
-                status:
-                    Status::INVALID_MEMORY_ACCESS
-                    | Status::INVALID_MEMORY_SEGMENT
-                    | Status::INVALID_ADDRESS
-                    | Status::MEMORY_MAPPING_FAILED,
-                ..
-            }) => Err(GpuError::BadAddress(address)),
-            other => other,
+        let done = self.driver.read(thread, address, buffer);
+        self.or_on_host(done, thread, address, GpuError::BadAddress, |host| self.host_memory.read(host, buffer))
+    }
+
+    fn write(&self, thread: LaneId, address: Address, bytes: &[u8]) -> Result<(), GpuError> {
+        let done = self.driver.write(thread, address, bytes);
+        self.or_on_host(done, thread, address, GpuError::Unwritable, |host| self.host_memory.write(host, bytes))
+    }
+
+    fn set_register(&self, thread: LaneId, register: Register, value: u32) -> Result<(), GpuError> {
+        let (bank, number) = Bank::of(register);
+        let mut all = self.registers(thread, bank)?;
+        *all.get_mut(number as usize).ok_or(GpuError::NoRegister(register))? = (value != 0).into();
+        match register.is_predicate() {
+            true => self.driver.set_registers(thread, bank, 0, &mut all),
+            false => self.driver.set_registers(thread, bank, number, &mut [value]),
         }
+    }
+
+    /// The API does not say where the windows are, but only generic reads can see into them. Shared memory lies at
+    /// the bottom of its window and the stack at the top of its own.
+    fn through_window(&self, thread: LaneId, generic: u64) -> Option<Address> {
+        let reads = |space, offset| self.driver.read(thread, Address { space, offset }, &mut [0]).is_ok();
+        let is_inside = |at| !reads(Space::Global, at) && reads(Space::Generic, at);
+        let offset = generic % WINDOW;
+        match offset < WINDOW / 2 {
+            true => is_inside(generic - offset).then_some(Address { space: Space::Shared, offset }),
+            false => is_inside(generic).then_some(Address { space: Space::Local, offset }),
+        }
+    }
+
+    fn is_managed(&self, address: u64) -> bool {
+        self.driver.managed_region(address).is_ok_and(|region| address.wrapping_sub(region.startAddress) < region.size)
+    }
+
+    fn launch_constants(&self, device: DeviceId, grid: GridId) -> Option<u64> {
+        self.driver.constant_bank(device, grid, 0).ok()
     }
 }

@@ -1,0 +1,106 @@
+//! The commands of the console.
+
+use cudap_debugger::control::StepUnit;
+use cudap_debugger::expr::Scope as _;
+use cudap_debugger::inspect::{Command, HELP, describe_focus};
+use cudap_debugger::target::{Gpu, GpuThread};
+use cudap_debugger::text::printable;
+use cudap_debugger::value::Radix;
+
+use super::evaluate::Typed;
+use super::stack::{FOCUS, FrameRef, NO_FOCUS, Who};
+use super::{Adapter, Error};
+use crate::protocol::{Event, responses};
+
+impl Adapter {
+    pub(super) fn console(
+        &mut self,
+        line: &str,
+        frame: Option<i64>,
+        radix: Radix,
+    ) -> Result<responses::Evaluate, Error> {
+        // Some commands need no frame, and work while the program runs.
+        let frame = self.frame_or_focus(frame);
+        let scope = || frame.as_ref().ok()?.scope(self.debugger.gpu().ok()?).ok();
+        let command = Command::parse(line, &|name| scope().is_some_and(|scope| scope.lookup(name).is_ok()));
+        let seen =
+            frame.as_ref().ok().and_then(|frame| if let Who::Gpu(thread) = frame.who { Some(thread) } else { None });
+        let current = seen.or(self.debugger.focus().map(|focus| focus.thread));
+        let text = match command.map_err(Error::Expression)? {
+            Command::Evaluate("") => String::new(),
+            Command::Evaluate(text) => return self.expression(Typed { text, in_console: true }, &frame?, radix),
+            Command::Help => HELP.into(),
+            Command::Why => self.debugger.stop()?.description.clone(),
+            Command::Info(table, selector) => table.print(self.standing_gpu()?, selector, current),
+            Command::Focus(selector) if selector.is_empty() => {
+                describe_focus(self.standing_gpu()?, &current.ok_or_else(|| Error::NotPossible(NO_FOCUS.into()))?)
+            }
+            Command::Focus(selector) => {
+                let thread = selector.select(self.standing_gpu()?, current).map_err(Error::NotPossible)?;
+                self.turn_to(thread, frame.ok())?
+            }
+            Command::Find(text) => self.find(Typed { text, in_console: true }, frame?)?,
+            Command::Step(unit) => {
+                unit.into_iter().for_each(|unit| self.debugger.set_step_unit(unit));
+                match self.debugger.step_unit() {
+                    StepUnit::Warp => {
+                        "Each step moves the focused warp, and others only as far as a barrier needs.".into()
+                    }
+                    StepUnit::Block => "Each step moves the whole block of the focused thread.".into(),
+                }
+            }
+            Command::ContinueLaunch => {
+                current.into_iter().for_each(|thread| self.debugger.set_focus(thread));
+                self.debugger.resume_past_launch()?;
+                self.view.expire();
+                self.after_response.push(Event::Continued { thread_id: FOCUS, all_threads_continued: true });
+                "Running past the breakpoints of this launch.".into()
+            }
+        };
+        Ok(responses::Evaluate { result: printable(&text), ..Default::default() })
+    }
+
+    fn standing_gpu(&self) -> Result<&dyn Gpu, Error> {
+        self.debugger.stop()?;
+        self.debugger
+            .code()
+            .ok_or_else(|| Error::NotPossible("The program has not started CUDA yet. Stop in a kernel first.".into()))
+    }
+
+    fn find(&mut self, typed: Typed, frame: FrameRef) -> Result<String, Error> {
+        let matches = {
+            let scope = frame.scope(self.debugger.gpu()?)?;
+            let query = scope.parse(typed.text).map_err(|error| typed.fault(error))?;
+            if query.is_assignment() {
+                return Err(Error::Expression("`cuda find` takes a condition. To compare, write `==`.".into()));
+            }
+            scope.find(&query, &self.job).map_err(|error| typed.fault(error))?
+        };
+        let turned = matches.first.map(|thread| self.turn_to(thread, Some(frame))).transpose()?;
+        Ok([matches.text].into_iter().chain(turned).collect::<Vec<_>>().join("\n"))
+    }
+
+    /// Moves the focus from the frame that the user is in, and has the client follow.
+    fn turn_to(&mut self, thread: GpuThread, from: Option<FrameRef>) -> Result<String, Error> {
+        let listed_as = from.as_ref().filter(|frame| matches!(frame.who, Who::Gpu(_))).map(|frame| frame.thread_id);
+        if listed_as != Some(FOCUS)
+            || from.is_some_and(|frame| frame.who != Who::Gpu(thread))
+            || self.debugger.focus().is_none_or(|focus| focus.thread != thread)
+        {
+            self.refocus(thread, listed_as)?;
+            // Only a stop makes a client turn to another entry of its thread list.
+            self.after_response.push(match self.client.refreshes && listed_as == Some(FOCUS) {
+                true => Event::Invalidated { areas: &["threads", "stacks", "variables"] },
+                false => Event::Stopped {
+                    reason: "focus",
+                    description: format!("Focus on {thread}"),
+                    thread_id: FOCUS,
+                    all_threads_stopped: true,
+                    text: None,
+                    hit_breakpoint_ids: Vec::new(),
+                },
+            });
+        }
+        Ok(format!("Focus on {}", describe_focus(self.debugger.gpu()?, &thread)))
+    }
+}

@@ -1,0 +1,56 @@
+//! Requests that read and write bytes.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use cudap_debugger::inspect::{MAX_TRANSFER, MemoryRef};
+use cudap_debugger::target::GpuError;
+
+use super::{Adapter, Error};
+use crate::protocol::arguments::{ReadMemoryArguments, WriteMemoryArguments};
+use crate::protocol::responses;
+
+pub fn place(reference: &str, offset: Option<i64>) -> Result<MemoryRef, Error> {
+    let unknown = || {
+        Error::NotPossible(format!(
+            "`{reference:.80}` is not a memory reference. Write an address such as `0x7f10` or `shared:0x400`."
+        ))
+    };
+    Ok(MemoryRef::parse(reference).ok_or_else(unknown)?.plus(offset.unwrap_or(0)))
+}
+
+fn within_limit(count: i64) -> Result<usize, Error> {
+    let refusal = || {
+        Error::NotPossible(format!(
+            "One request takes from 0 bytes to the limit of {} MiB. Split it up.",
+            MAX_TRANSFER >> 20
+        ))
+    };
+    Ok(u64::try_from(count).ok().filter(|count| *count <= MAX_TRANSFER).ok_or_else(refusal)? as usize)
+}
+
+impl Adapter {
+    pub(super) fn read_memory(&mut self, arguments: ReadMemoryArguments) -> Result<responses::ReadMemory, Error> {
+        let (place, count) = (place(&arguments.memory_reference, arguments.offset)?, within_limit(arguments.count)?);
+        let bytes = match place.read(self.debugger.gpu()?, self.debugger.focus().map(|focus| focus.thread), count) {
+            Err(GpuError::BadAddress(_)) => Vec::new(),
+            other => other?,
+        };
+        Ok(responses::ReadMemory {
+            address: format!("{:#x}", place.address.offset),
+            data: BASE64_STANDARD.encode(&bytes),
+            unreadable_bytes: Some(count - bytes.len()).filter(|missing| *missing > 0),
+        })
+    }
+
+    pub(super) fn write_memory(&mut self, arguments: WriteMemoryArguments) -> Result<responses::WriteMemory, Error> {
+        let place = place(&arguments.memory_reference, arguments.offset)?;
+        let bytes = BASE64_STANDARD
+            .decode(&arguments.data)
+            .map_err(|why| Error::NotPossible(format!("`data` must be base64: {why}")))?;
+        within_limit(bytes.len() as i64)?;
+        let focus = self.debugger.focus().map(|focus| focus.thread);
+        let bytes_written = place.write(self.debugger.gpu()?, focus, &bytes, arguments.allow_partial == Some(true))?;
+        self.after_response.extend(self.values_changed());
+        Ok(responses::WriteMemory { bytes_written })
+    }
+}

@@ -1,0 +1,126 @@
+//! Requests that change a value.
+
+use cudap_debugger::expr::Operand;
+use cudap_debugger::ids::{Register, Space};
+use cudap_debugger::symbols::Slot;
+use cudap_debugger::value::{Radix, Value};
+
+use super::evaluate::Typed;
+use super::items::{Item, Shown, radix_of};
+use super::scopes::Scope;
+use super::stack::{FrameRef, Who};
+use super::{Adapter, Error};
+use crate::protocol::arguments::{SetExpressionArguments, SetVariableArguments};
+use crate::protocol::events::Category;
+use crate::protocol::{Event, responses};
+
+/// An editor starts the user off with the text that it shows, so `98 'a'` and `0x10 (global)` come back.
+fn undecorated(text: &str) -> &str {
+    let is_decoration = |rest: &str| {
+        let space = rest.strip_prefix('(').and_then(|rest| rest.split([')', ',']).next()).and_then(Space::named);
+        rest.starts_with('\'') || space.is_some()
+    };
+    let parts = text
+        .trim()
+        .split_once(' ')
+        .filter(|(number, rest)| number.starts_with(|c: char| c.is_ascii_digit()) && is_decoration(rest));
+    parts.map_or(text, |(number, _)| number)
+}
+
+fn first_slot(value: &Value) -> Option<&Slot> {
+    match &value.location.0.first()?.slot {
+        Slot::Copies(copies) => copies.first(),
+        slot => Some(slot),
+    }
+}
+
+impl Adapter {
+    pub(super) fn set_variable(&mut self, arguments: SetVariableArguments) -> Result<responses::NewValue, Error> {
+        let (container, name) = (self.container(arguments.variables_reference)?, arguments.name);
+        match container.item(self.debugger.gpu()?, &name)? {
+            Some(Item::Value(shown)) => {
+                self.assign(&container.frame, shown, &arguments.value, radix_of(arguments.format))
+            }
+            Some(_) => {
+                Err(Error::NotPossible(format!("`{name}` is not a value of the program, and cannot be changed.")))
+            }
+            None => Err(Error::NotPossible(format!(
+                "There is no `{name:.80}` here. Use a name that `variables` has listed."
+            ))),
+        }
+    }
+
+    pub(super) fn set_expression(&mut self, arguments: SetExpressionArguments) -> Result<responses::NewValue, Error> {
+        let (frame, typed) =
+            (self.frame_or_focus(arguments.frame_id)?, Typed { text: &arguments.expression, in_console: false });
+        let shown = {
+            let scope = frame.scope(self.debugger.gpu()?)?;
+            let query = scope.parse(typed.text).map_err(|error| typed.fault(error))?;
+            if query.extent.is_some() {
+                return Err(Error::Expression(
+                    "A summary cannot be changed. Open it, and change one thread's value.".into(),
+                ));
+            }
+            let target = query.evaluate(&scope).map_err(|error| typed.fault(error))?;
+            Shown { radix: query.radix, ..Shown::named(query.bare(typed.text), target.value, target.scope.thread()) }
+        };
+        self.assign(&frame, shown, &arguments.value, radix_of(arguments.format))
+    }
+
+    fn assign(
+        &mut self,
+        frame: &FrameRef,
+        target: Shown,
+        text: &str,
+        radix: Radix,
+    ) -> Result<responses::NewValue, Error> {
+        let (gpu, typed) = (self.debugger.gpu()?, Typed { text: undecorated(text), in_console: false });
+        let scope = frame.scope(gpu)?;
+        let query = scope.parse(typed.text).map_err(|error| typed.fault(error))?;
+        if query.extent.is_some() || query.is_assignment() {
+            return Err(Error::Expression("The new value must be a plain expression, such as `5` or `x + 1`.".into()));
+        }
+        let operand = Operand { value: target.value.clone(), scope: scope.visit(target.thread, false) };
+        query.assign_to(&operand, &scope).map_err(|error| typed.fault(error))?;
+        self.after_response.extend(self.news_of_write(frame, &target));
+        let (value, details) = Item::Value(target).present(gpu, frame, radix, &mut self.view.containers);
+        Ok(responses::NewValue { value, details })
+    }
+
+    /// Tells a client that can hear it that any value may have changed.
+    pub(super) fn values_changed(&self) -> Option<Event> {
+        self.client.refreshes.then_some(Event::Invalidated { areas: &["variables"] })
+    }
+
+    /// The events that follow a write. One that reaches further than it seems to says so.
+    pub(super) fn news_of_write(&self, frame: &FrameRef, written: &Shown) -> Vec<Event> {
+        let namesakes = |slot| {
+            let locals = self
+                .debugger
+                .gpu()
+                .ok()
+                .filter(|_| frame.who == Who::Gpu(written.thread))
+                .map(|gpu| Scope::Locals.items(gpu, frame));
+            let shares = |item: &Item| matches!(item, Item::Value(other) if first_slot(&other.value) == Some(slot));
+            let names: Vec<_> = locals
+                .into_iter()
+                .flatten()
+                .filter(|(_, item)| shares(item))
+                .map(|(name, _)| format!("`{name}`"))
+                .collect();
+            (names.len() > 1).then(|| format!("{} are in one register here, so each has changed.", names.join(" and ")))
+        };
+        let note = match first_slot(&written.value) {
+            Some(Slot::Register(Register::Uniform(_) | Register::UniformPredicate(_), _)) => {
+                Some("That is a uniform register, so it has changed for the whole warp.".into())
+            }
+            Some(Slot::Memory(address)) if address.space == Space::Parameter => {
+                Some("That is a kernel parameter, so it has changed for the whole launch. Threads may hold copies of the old value.".into())
+            }
+            Some(slot @ Slot::Register(..)) => namesakes(slot),
+            _ => None,
+        };
+        let note = note.map(|note: String| Event::Output { category: Category::Console, output: note + "\n" });
+        note.into_iter().chain(self.values_changed()).collect()
+    }
+}

@@ -1,0 +1,56 @@
+//! Running past the breakpoints of one launch, without losing those of any other.
+//!
+//! Stopping for each hit and going on would cost a stop for every wave of blocks. So the breakpoints of the kernel's
+//! module are lifted, and the first instruction of each of its kernels gets one instead, to tell when they are needed
+//! again. The passed kernel's own is left out for as long as it is certain that it has not been launched again.
+
+use crate::ids::{DeviceId, GridId};
+use crate::target::live::{self, LiveGpu};
+use crate::target::{Gpu, GpuThread, Grid, Warp};
+
+pub(super) struct Passing {
+    device: DeviceId,
+    id: GridId,
+    grid: Grid,
+    /// Whether no other launch has run the same module's code.
+    alone: bool,
+}
+
+impl Passing {
+    /// Starts to pass the launch of `thread`.
+    pub fn new(gpu: &dyn Gpu, thread: &GpuThread) -> Option<Self> {
+        let grid = *gpu.snapshot().grid_of(thread)?;
+        Self { device: thread.lane.warp.device, id: thread.grid, grid, alone: true }.review(gpu)
+    }
+
+    /// Looks at a GPU that stands still. None once the launch has ended.
+    pub fn review(mut self, gpu: &dyn Gpu) -> Option<Self> {
+        let others = gpu.snapshot().grids.iter().filter(|(key, _)| **key != (self.device, self.id));
+        self.alone &= others.into_iter().all(|(_, grid)| grid.module != self.grid.module);
+        gpu.snapshot().of_grid(self.device, self.id).next().map(|_| self)
+    }
+
+    pub fn has(&self, warp: &Warp) -> bool {
+        (warp.id.device, warp.grid) == (self.device, self.id)
+    }
+
+    /// Whether each wave of the launch's blocks has to be stopped, since another launch may be among them.
+    pub fn is_slow(&self, gpu: &LiveGpu) -> bool {
+        !self.alone || !gpu.is_newest_launch(self.device, self.grid.entry, self.id)
+    }
+
+    /// The instructions to stop at in place of the user's `sites`.
+    pub fn sites(&self, gpu: &LiveGpu, mut sites: live::Breakpoints) -> live::Breakpoints {
+        let module = gpu.modules().get(&self.grid.module).filter(|_| self.alone);
+        let Some((module, symbols)) = module.and_then(|module| Some((module, module.symbols(gpu).ok()?))) else {
+            return sites;
+        };
+        if sites.extract_if(.., |_, owner| *owner == module.id).count() > 0 {
+            let kernels = symbols.cubin().functions().iter().filter(|function| function.is_kernel);
+            let entries = kernels.filter_map(|kernel| module.address(kernel.range.start));
+            let wanted = entries.filter(|entry| *entry != self.grid.entry || self.is_slow(gpu));
+            sites.extend(wanted.map(|entry| ((self.device, entry), module.id)));
+        }
+        sites
+    }
+}

@@ -1,0 +1,93 @@
+//! The second half of a step of the whole block: the other warps follow the focused one.
+//!
+//! Each runs to one of the places where the step could have ended. One that is past them all stays where it is.
+
+use std::time::{Duration, Instant};
+
+use super::crew::Scene;
+use super::plan::Plan;
+use super::{Progress, Step, target};
+use crate::breakpoints::Breakpoints;
+use crate::control::{Fault, Stop};
+use crate::ids::{CodeAddr, LaneId, WarpId};
+use crate::image::Flow;
+use crate::target::live::LiveGpu;
+use crate::target::{Gpu, GpuError};
+use crate::text::counted;
+
+/// How long the other warps get beyond the time that the focused one took. One may wait for something unseen.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub(super) struct Gather {
+    /// The step's plan as it was at the start.
+    plan: Plan,
+    start: CodeAddr,
+    /// Once the focused warp has arrived: its stop, and since when.
+    arrived: Option<(Stop, Instant)>,
+    /// The warps that did not arrive in time, or that the driver would not run.
+    stuck: Vec<WarpId>,
+}
+
+impl Gather {
+    pub fn new(plan: Plan, start: CodeAddr) -> Self {
+        Self { plan, start, arrived: None, stuck: Vec::new() }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.arrived.is_some()
+    }
+
+    pub fn begin(&mut self, stop: Stop) -> Progress {
+        self.arrived = Some((stop, Instant::now()));
+        Progress::Going
+    }
+}
+
+impl Step {
+    /// What the user should hear of warps that did not follow.
+    pub fn left_behind(&self) -> Option<String> {
+        let stuck = self.gather.as_ref().map(|gather| gather.stuck.len() as u64).filter(|count| *count > 0)?;
+        Some(format!("{} of the block did not finish the step. `info cuda warps` shows where.", counted(stuck, "warp")))
+    }
+
+    /// Runs one resume for the warps that have yet to follow.
+    pub(super) fn gather_block(&mut self, gpu: &mut LiveGpu, breakpoints: &Breakpoints) -> Result<Progress, GpuError> {
+        let (view, mut sites): (&dyn Gpu, _) = (gpu, self.unreported(breakpoints));
+        let gather = self.gather.as_mut().expect("it has begun");
+        let (stop, since) = gather.arrived.as_ref().expect("it has begun");
+        let (warp, _) = view.snapshot().find(&self.thread).ok_or(GpuError::NoThread)?;
+        let (device, landing) = (warp.id.device, warp.active_pc());
+        let mut movers = Scene { gpu: view, warp, plan: &gather.plan, start: Some(gather.start) }.followers();
+        movers.retain(|id| !gather.stuck.contains(id) && view.snapshot().warps[id].active_pc() != landing);
+        if movers.is_empty() || since.elapsed() > PATIENCE + since.duration_since(self.began) {
+            gather.stuck.extend(movers);
+            return Ok(Progress::Stopped(stop.clone().into()));
+        }
+
+        sites.extend(gather.plan.goals.iter().map(|goal| ((device, goal.pc), goal.module)));
+        sites.extend(view.code_at(device, landing).map(|code| ((device, landing), code.module.id)));
+        let until = target(view, &movers, landing);
+        if breakpoints.at(device, until).is_none() {
+            sites.remove(&(device, until));
+        }
+        gpu.plant(&sites);
+        if !gpu.run_warps(&movers, until)? {
+            let refused = &gpu.snapshot().warps[&movers[0]];
+            if refused.released && (gpu as &dyn Gpu).flow_at(device, refused.active_pc()) == Some(Flow::Next) {
+                let thread = LaneId { warp: refused.id, lane: refused.leader() };
+                gpu.plant(&Default::default());
+                gpu.step_instruction(thread)?;
+            } else {
+                gather.stuck.push(refused.id);
+            }
+        }
+
+        let moved = || movers.iter().filter_map(|id| gpu.snapshot().warps.get(id));
+        let on_the_way = moved()
+            .filter(|warp| warp.broken && warp.active_pc() != landing && !gather.plan.has_goal(warp.active_pc()));
+        let hits = on_the_way.filter_map(|warp| breakpoints.at(device, warp.active_pc()));
+        self.passed.extend(hits.flat_map(|hit| hit.ids.clone()));
+        Ok(Fault::find(gpu, moved())
+            .map_or(Progress::Going, |fault| Progress::Stopped(Stop::for_fault(gpu, fault).into())))
+    }
+}

@@ -1,0 +1,72 @@
+//! Giving a value to what an expression names.
+
+use super::{Evaluator, Operand, Outcome, unreadable};
+use crate::expr::syntax::Node;
+use crate::expr::{Error, Query, Scope, Span};
+use crate::ids::Address;
+use crate::symbols::Kind;
+use crate::value::{Number, scalar_of};
+
+/// The largest record or array that one assignment copies, in bytes.
+const MAX_COPY: u64 = 1 << 20;
+
+impl Query {
+    /// Carries out an assignment, and gives its left side. Any other expression is only evaluated.
+    pub fn run<S: Scope>(&self, scope: &S) -> Outcome<Operand<S>> {
+        let (evaluator, target) = (Evaluator { scope, reads: true }, self.evaluate(scope)?);
+        if let Some((operator, source)) = &self.assigned {
+            evaluator.assign((&target, &self.node.span), operator, source)?;
+        }
+        Ok(target)
+    }
+
+    /// Gives `target` the value that this expression has in `scope`.
+    pub fn assign_to<S: Scope>(&self, target: &Operand<S>, scope: &S) -> Outcome<()> {
+        let evaluator = Evaluator { scope, reads: true };
+        match target.value.ty.kind {
+            Kind::Reference(_) => self.assign_to(&evaluator.follow(target.clone(), &self.span)?, scope),
+            _ => evaluator.assign((target, &self.span), "", &self.node),
+        }
+    }
+}
+
+impl<S: Scope> Evaluator<'_, S> {
+    fn assign(&self, (target, span): (&Operand<S>, &Span), operator: &str, node: &Node) -> Outcome<()> {
+        let (mut source, ty) = (self.operand(node)?, &target.value.ty);
+        if !operator.is_empty() {
+            source = self.binary(operator, (target.clone(), span), (source, &node.span))?;
+        }
+        let stored = if scalar_of(ty).is_some() {
+            let typed = self.read(&source, &node.span)?;
+            let number = match (&ty.kind, &typed.ty.kind) {
+                (Kind::Pointer(to), Kind::Pointer(from))
+                    if to.space != from.space && !(to.space.is_flat() && from.space.is_flat()) =>
+                {
+                    let address =
+                        source.scope.resolve(Address { space: from.space, offset: typed.number.integer() as u64 });
+                    if address.space != to.space {
+                        let space = address.space.name();
+                        return Err(Error::new(
+                            &node.span,
+                            format!(
+                                "This pointer cannot hold an offset into {space} memory. Add to a pointer that is there already."
+                            ),
+                        ));
+                    }
+                    Number::Unsigned(address.offset.into())
+                }
+                _ => typed.number,
+            };
+            target.value.store_number(&target.scope, number)
+        } else {
+            let source = self.cast(ty, source, &node.span)?;
+            if ty.size > MAX_COPY {
+                return Err(Error::new(span, "That is more than the limit of 1 MiB for one assignment."));
+            }
+            let mut bytes = vec![0; ty.size as usize];
+            source.value.location.read(&source.scope, &mut bytes).map_err(|why| unreadable(&node.span, why))?;
+            target.value.store(&target.scope, &bytes)
+        };
+        stored.map_err(|why| Error::new(span, format!("The value was not changed: {why}.")))
+    }
+}

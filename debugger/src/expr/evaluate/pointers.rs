@@ -1,0 +1,168 @@
+//! Pointers, arrays and casts.
+
+use std::sync::Arc;
+
+use super::{Evaluator, Operand, Outcome, unreadable};
+use crate::expr::builtin::integer;
+use crate::expr::operators::{self, Typed};
+use crate::expr::{Error, Scope, Span};
+use crate::ids::{Address, Space};
+use crate::symbols::{Kind, Pointee, Slot, Type};
+use crate::value::{Number, Value, scalar_of};
+
+/// The largest array that an expression may make, in bytes. No GPU has more memory.
+const MAX_ARRAY: i128 = 1 << 40;
+
+fn pointer_to(ty: &Arc<Type>, object: &Value, span: &Span) -> Outcome<Value> {
+    let address = object.location.address().filter(|_| object.bits.is_none());
+    let address = address.ok_or_else(|| {
+        match (object.location.missing(), object.location.0.first().map(|piece| &piece.slot)) {
+            (Some(why), _) => unreadable(span, why.clone()),
+            (_, Some(Slot::Register(register, _))) => {
+                Error::new(span, format!("This is in register {register}, and has no address."))
+            }
+            _ => Error::new(span, "This is not in memory, and has no address."),
+        }
+    })?;
+    Ok(Value::number(Type::pointer(ty.clone(), address.space), Number::Unsigned(address.offset.into())))
+}
+
+/// An array as a pointer to its first element. Anything else stays as it is.
+pub(super) fn decayed(value: &Value, span: &Span) -> Outcome<Value> {
+    match (&value.ty.kind, value.location.missing()) {
+        (Kind::Array(element, _), _) => pointer_to(element, value, span),
+        (Kind::Reference(_), Some(why)) => Err(unreadable(span, why.clone())),
+        _ => Ok(value.clone()),
+    }
+}
+
+pub(super) fn address_of<S>(object: Operand<S>, span: &Span) -> Outcome<Operand<S>> {
+    Ok(Operand { value: pointer_to(&object.value.ty, &object.value, span)?, scope: object.scope })
+}
+
+/// The array of `length` elements that starts with `first`.
+pub(super) fn repeat<S>(first: Operand<S>, length: i128, span: &Span) -> Outcome<Operand<S>> {
+    let Operand { value, scope } = first;
+    if value.location.address().is_none() || value.bits.is_some() {
+        return Err(Error::new(span, "Only a value in memory can start an array. For a pointer, write `*p@n`."));
+    }
+    if length < 1 || length.saturating_mul(value.ty.size.max(1).into()) > MAX_ARRAY {
+        let message = format!("An array cannot have {length} elements: it needs at least one, and the limit is 1 TiB.");
+        return Err(Error::new(span, message));
+    }
+    Ok(Operand { value: Value::new(Type::array(value.ty, Some(length as u64)), value.location), scope })
+}
+
+fn pointee(typed: &Typed) -> Option<&Pointee> {
+    if let Kind::Pointer(target) = &typed.ty.kind { Some(target) } else { None }
+}
+
+/// An operator of which at least one operand is a pointer.
+pub(super) fn binary<S: Scope>(operator: &str, left: (Typed, S), right: (Typed, S)) -> Result<Operand<S>, String> {
+    let stride = |target: &Pointee| i128::from(target.ty().size.max(1));
+    let (mut a, mut b) = (left.0.number.integer(), right.0.number.integer());
+    let (one, other) = (pointee(&left.0), pointee(&right.0));
+    if let Some((one, other)) = one.zip(other).filter(|(one, other)| one.space != other.space) {
+        // A plain pointer and `&tile[0]` can be the same place under two numbers.
+        let one = left.1.resolve(Address { space: one.space, offset: a as u64 });
+        let other = right.1.resolve(Address { space: other.space, offset: b as u64 });
+        (a, b) = (one.offset.into(), other.offset.into());
+        if one.space != other.space && !(one.space.is_flat() && other.space.is_flat()) {
+            let spaces = (one.space.name(), other.space.name());
+            let apart =
+                || format!("One of these points into {} memory, and the other into {} memory.", spaces.0, spaces.1);
+            let equality = operators::compare(operator, None).filter(|_| matches!(operator, "==" | "!="));
+            return Ok(Operand { value: Typed::truth(equality.ok_or_else(apart)?).into_value(), scope: left.1 });
+        }
+    }
+    let moved = |pointer: &Typed, address: i128| Typed::new(pointer.ty.clone(), Number::Signed(address));
+    let (result, scope) = match (operator, one, other) {
+        _ if left.0.is_float() || right.0.is_float() => {
+            return Err("A pointer and a fraction do not go together.".into());
+        }
+        _ if let Some(holds) = operators::compare(operator, Some(a.cmp(&b))) => (Typed::truth(holds), left.1),
+        ("+", Some(target), None) => (moved(&left.0, a.wrapping_add(b.wrapping_mul(stride(target)))), left.1),
+        ("+", None, Some(target)) => (moved(&right.0, b.wrapping_add(a.wrapping_mul(stride(target)))), right.1),
+        ("-", Some(target), None) => (moved(&left.0, a.wrapping_sub(b.wrapping_mul(stride(target)))), left.1),
+        ("-", Some(target), Some(_)) => {
+            (Typed::new(integer(8, true), Number::Signed((a - b) / stride(target))), left.1)
+        }
+        _ => {
+            return Err(format!(
+                "`{operator}` does not take these pointers. Cast to `size_t` to compute with an address."
+            ));
+        }
+    };
+    Ok(Operand { value: result.into_value(), scope })
+}
+
+impl<S: Scope> Evaluator<'_, S> {
+    /// What a pointer or a reference points at.
+    pub(super) fn follow(&self, pointer: Operand<S>, span: &Span) -> Outcome<Operand<S>> {
+        let value = if self.reads { pointer.value } else { Value::known(pointer.value.ty, 1) };
+        let no_pointer = || Error::new(span, format!("`{}` is neither a pointer nor an array.", value.ty.name));
+        let target = value.target(&pointer.scope).ok_or_else(no_pointer)?.map_err(|why| unreadable(span, why))?;
+        match target.ty.kind {
+            Kind::Opaque => Err(Error::new(
+                span,
+                format!("A `{}` cannot be read. Cast the pointer to another type.", target.ty.name),
+            )),
+            _ => Ok(Operand { value: target, scope: pointer.scope }),
+        }
+    }
+
+    /// `operand[index]`. As in C, an index may reach past an array in memory.
+    pub(super) fn element(&self, operand: Operand<S>, index: i128, span: &Span) -> Outcome<Operand<S>> {
+        let view = operand.value.as_array(&operand.scope).transpose().map_err(|why| unreadable(span, why))?;
+        let array = view.as_ref().unwrap_or(&operand.value);
+        let value = match array.ty.kind {
+            Kind::Array(_, Some(length))
+                if array.location.address().is_none() && self.reads && !(0..length.into()).contains(&index) =>
+            {
+                return Err(Error::new(span, format!("Index {index} is outside this array of {length} elements.")));
+            }
+            Kind::Array(..) => array.element(index as u64).expect("it is an array"),
+            _ => {
+                let first = self.follow(operand.clone(), span)?.value;
+                Value::new(first.ty.clone(), first.location.plus((index as u64).wrapping_mul(first.ty.size)))
+            }
+        };
+        Ok(Operand { value, scope: operand.scope })
+    }
+
+    pub(super) fn cast(&self, ty: &Arc<Type>, operand: Operand<S>, span: &Span) -> Outcome<Operand<S>> {
+        if scalar_of(ty).is_none() {
+            let from = &operand.value;
+            let same = (from.ty.member_names() == ty.member_names()
+                && from.ty.size == ty.size
+                && scalar_of(&from.ty).is_none())
+            .then(|| from.clone());
+            let base = from.ty.member(&ty.name).filter(|member| member.is_base).map(|base| from.member(&base));
+            let refusal = || {
+                Error::new(
+                    span,
+                    format!("`{}` cannot be converted to `{}`. Cast a pointer to it instead.", from.ty.name, ty.name),
+                )
+            };
+            return Ok(Operand { value: base.or(same).ok_or_else(refusal)?, scope: operand.scope });
+        }
+        let typed = self.read(&operand, span)?;
+        let value = match (&ty.kind, pointee(&typed)) {
+            (Kind::Pointer(_), _) if typed.is_float() => {
+                return Err(Error::new(span, "A fraction cannot be a pointer."));
+            }
+            (Kind::Pointer(to), Some(from)) => {
+                let mut address = Address { space: from.space, offset: typed.number.integer() as u64 };
+                if to.space != Space::Generic {
+                    address = Address { space: to.space, ..operand.scope.resolve(address) };
+                }
+                // A base class need not lie at the start of the object.
+                let base = from.ty().member(&to.ty().name).filter(|member| member.is_base && address.offset != 0);
+                let address = address.plus(base.map_or(0, |base| base.offset));
+                Value::number(Type::pointer(to.ty().clone(), address.space), Number::Unsigned(address.offset.into()))
+            }
+            _ => Value::number(ty.clone(), typed.number),
+        };
+        Ok(Operand { value, scope: operand.scope })
+    }
+}

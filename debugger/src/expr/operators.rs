@@ -1,0 +1,155 @@
+//! C++'s arithmetic, on numbers with their types. Signed overflow wraps round, as it does on the GPU.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use super::builtin::{BOOL, DOUBLE, FLOAT, integer};
+use crate::symbols::{Scalar, Type};
+use crate::value::{Number, Value, scalar_of};
+
+/// A number that has been read.
+#[derive(Clone)]
+pub(super) struct Typed {
+    pub ty: Arc<Type>,
+    pub number: Number,
+}
+
+impl Typed {
+    pub fn new(ty: Arc<Type>, number: Number) -> Self {
+        Self { number: number.converted(&ty), ty }
+    }
+
+    pub fn truth(holds: bool) -> Self {
+        Self { ty: BOOL.clone(), number: Number::Unsigned(holds.into()) }
+    }
+
+    pub fn is_float(&self) -> bool {
+        matches!(self.number, Number::Float(_))
+    }
+
+    pub fn into_value(self) -> Value {
+        Value::number(self.ty, self.number)
+    }
+}
+
+/// The type that arithmetic on one operand of this type is done in.
+fn promoted(ty: &Type) -> Arc<Type> {
+    match scalar_of(ty) {
+        Some(Scalar::Float) if ty.size == 8 => DOUBLE.clone(),
+        Some(Scalar::Float | Scalar::Narrow(_)) => FLOAT.clone(),
+        Some(Scalar::Integer { signed, .. }) if ty.size >= 4 => integer(ty.size, signed),
+        _ => integer(4, true),
+    }
+}
+
+/// The same for two operands: the usual arithmetic conversions.
+pub(super) fn common(one: &Type, other: &Type) -> Arc<Type> {
+    let rank = |ty: &Arc<Type>| match scalar_of(ty) {
+        Some(Scalar::Integer { signed, .. }) => (false, ty.size, !signed),
+        _ => (true, ty.size, false),
+    };
+    std::cmp::max_by_key(promoted(one), promoted(other), rank)
+}
+
+pub(super) fn unary(operator: &str, operand: Typed) -> Result<Typed, String> {
+    let ty = promoted(&operand.ty);
+    let number = match (operator, operand.number) {
+        ("!", number) => return Ok(Typed::truth(!number.is_true())),
+        ("~", Number::Float(_)) => return Err("`~` needs an integer.".into()),
+        ("~", number) => Number::Signed(!number.integer()),
+        ("-", Number::Float(number)) => Number::Float(-number),
+        ("-", number) => Number::Signed(number.integer().wrapping_neg()),
+        (_, number) => number,
+    };
+    Ok(Typed::new(ty, number))
+}
+
+/// Whether a comparison holds, or `None` for any other operator.
+pub(super) fn compare(operator: &str, order: Option<Ordering>) -> Option<bool> {
+    let test = match operator {
+        "!=" => return Some(order != Some(Ordering::Equal)),
+        "==" => Ordering::is_eq,
+        "<" => Ordering::is_lt,
+        ">" => Ordering::is_gt,
+        "<=" => Ordering::is_le,
+        ">=" => Ordering::is_ge,
+        _ => return None,
+    };
+    Some(order.is_some_and(test))
+}
+
+pub(super) fn binary(operator: &str, left: Typed, right: Typed) -> Result<Typed, String> {
+    let is_shift = matches!(operator, "<<" | ">>");
+    let ty = if is_shift && !right.is_float() { promoted(&left.ty) } else { common(&left.ty, &right.ty) };
+    let (one, other) = (left.number.converted(&ty), right.number.converted(&ty));
+    if let Some(holds) = compare(operator, one.compare(other)) {
+        return Ok(Typed::truth(holds));
+    }
+    let (a, b) = (one.integer(), other.integer());
+    let number = match (operator, one, other) {
+        ("+", Number::Float(a), Number::Float(b)) => Number::Float(a + b),
+        ("-", Number::Float(a), Number::Float(b)) => Number::Float(a - b),
+        ("*", Number::Float(a), Number::Float(b)) => Number::Float(a * b),
+        ("/", Number::Float(a), Number::Float(b)) => Number::Float(a / b),
+        (_, Number::Float(_), _) => return Err(format!("`{operator}` needs integers.")),
+        _ if is_shift && !(0..ty.width().into()).contains(&right.number.integer()) => {
+            return Err(format!("C++ leaves a shift of `{}` by {} bits undefined.", ty.name, right.number.integer()));
+        }
+        ("/" | "%", ..) if b == 0 => return Err("Division by zero.".into()),
+        ("/", Number::Unsigned(a), Number::Unsigned(b)) => Number::Unsigned(a / b),
+        ("%", Number::Unsigned(a), Number::Unsigned(b)) => Number::Unsigned(a % b),
+        (">>", Number::Unsigned(a), _) => Number::Unsigned(a >> b),
+        _ => Number::Signed(match operator {
+            "+" => a.wrapping_add(b),
+            "-" => a.wrapping_sub(b),
+            "*" => a.wrapping_mul(b),
+            "/" => a.wrapping_div(b),
+            "%" => a.wrapping_rem(b),
+            "<<" => a << b,
+            ">>" => a >> b,
+            "&" => a & b,
+            "|" => a | b,
+            _ => a ^ b,
+        }),
+    };
+    Ok(Typed::new(ty, number))
+}
+
+/// Calls one of [`super::FUNCTIONS`].
+pub(super) fn call(name: &str, arguments: &[Typed]) -> Result<Typed, String> {
+    let real = |x: &Typed| match name {
+        "fabsf" | "sqrtf" | "fminf" | "fmaxf" => FLOAT.clone(),
+        "fabs" | "sqrt" | "fmin" | "fmax" if !x.is_float() => DOUBLE.clone(),
+        _ => promoted(&x.ty),
+    };
+    let read = |x: &Typed| x.number.converted(&real(x));
+    let recast = |x: &Typed, from: &Type, to: Arc<Type>| {
+        let bits = |ty| scalar_of(ty).expect("both types are numbers");
+        Typed { number: Number::decode(bits(&to), (x.number.encode(bits(from), 32), 32)), ty: to.clone() }
+    };
+    let is_choice = name.contains("min") || name.contains("max");
+    Ok(match (name, arguments) {
+        (_, [a, b]) if is_choice => {
+            let ty = common(&real(a), &real(b));
+            let (a, b) = (read(a).converted(&ty), read(b).converted(&ty));
+            let better = if name.contains("min") { Ordering::Less } else { Ordering::Greater };
+            Typed::new(ty, if a.float().is_nan() || b.compare(a) == Some(better) { b } else { a })
+        }
+        _ if is_choice => return Err(format!("`{name}` takes two arguments.")),
+        ("isnan", [x]) => Typed::truth(x.number.float().is_nan()),
+        ("isinf", [x]) => Typed::truth(x.number.float().is_infinite()),
+        ("isfinite", [x]) => Typed::truth(x.number.float().is_finite()),
+        ("sqrt" | "sqrtf", [x]) => Typed::new(real(x), Number::Float(read(x).float().sqrt())),
+        ("__float_as_int" | "__float_as_uint", [x]) => recast(x, &FLOAT, integer(4, name == "__float_as_int")),
+        ("__int_as_float" | "__uint_as_float", [x]) => recast(x, &integer(4, false), FLOAT.clone()),
+        (_, [x]) => Typed::new(
+            real(x),
+            match read(x) {
+                Number::Signed(number) => Number::Signed(number.wrapping_abs()),
+                Number::Float(number) => Number::Float(number.abs()),
+                unsigned => unsigned,
+            },
+        ),
+        _ => return Err(format!("`{name}` takes one argument.")),
+    })
+}

@@ -1,0 +1,308 @@
+//! From tokens to a tree.
+
+use std::sync::Arc;
+
+use super::builtin::integer;
+use super::lexer::{Token, tokens};
+use super::syntax::{Extent, Form, Node, Query};
+use super::{Error, Span};
+use crate::symbols::Type;
+use crate::value::{Number, Radix, Value};
+
+/// How deep an expression may nest, counting each operator of a chain.
+const MAX_DEPTH: u32 = 256;
+
+/// The binary operators, loosest first. `@` has the place that gdb gives it.
+const LEVELS: &[&[&str]] = &[
+    &["||"],
+    &["&&"],
+    &["|"],
+    &["^"],
+    &["&"],
+    &["==", "!="],
+    &["<", ">", "<=", ">="],
+    &["<<", ">>"],
+    &["@"],
+    &["+", "-"],
+    &["*", "/", "%"],
+];
+
+pub(super) struct Parser<'a> {
+    pub text: &'a str,
+    pub tokens: Vec<(Token<'a>, Span)>,
+    pub position: usize,
+    pub types: &'a dyn Fn(&str) -> Option<Arc<Type>>,
+    depth: u32,
+}
+
+type Parsed = Result<Node, Error>;
+
+impl Query {
+    /// Parses `text`. Casts need to know which names are types.
+    pub fn parse(text: &str, types: &dyn Fn(&str) -> Option<Arc<Type>>) -> Result<Self, Error> {
+        let mut parser = Parser::new(text, types)?;
+        let extent = parser.extent();
+        let mut node = parser.expression()?;
+        let assigned = match *parser.peek(0) {
+            Token::Mark(mark) if let Some(operator) = mark.strip_suffix('=') => {
+                parser.position += 1;
+                Some((operator, parser.expression()?))
+            }
+            _ => None,
+        };
+        let mut radix = None;
+        while parser.eat(",") {
+            let span = parser.span();
+            match parser.peek(0).clone() {
+                Token::Word("x" | "X" | "h") => radix = Some(Radix::Hexadecimal),
+                Token::Word("b") => radix = Some(Radix::Binary),
+                Token::Word("d") => radix = Some(Radix::Decimal),
+                Token::Literal(length) => {
+                    let length = Node { form: Form::Literal(length), span: span.clone(), height: 1 };
+                    parser.position += 1;
+                    node = parser.node(node.span.start, Form::Elements([node, length].into()))?;
+                    continue;
+                }
+                _ => {
+                    return Err(Error::new(
+                        &span,
+                        "After a comma comes `x`, `b`, `d` or a number. For a computed length, write `*p@n`.",
+                    ));
+                }
+            }
+            parser.position += 1;
+        }
+        // People paste whole statements.
+        parser.eat(";");
+        match parser.peek(0) {
+            Token::End => Ok(Self { extent, radix, span: node.span.clone(), node, assigned }),
+            _ => Err(parser.unexpected("an operator or the end")),
+        }
+    }
+
+    /// Whether it changes a value.
+    pub fn is_assignment(&self) -> bool {
+        self.assigned.is_some()
+    }
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(text: &'a str, types: &'a dyn Fn(&str) -> Option<Arc<Type>>) -> Result<Self, Error> {
+        Ok(Self { text, tokens: tokens(text)?, position: 0, types, depth: 0 })
+    }
+
+    pub fn peek(&self, ahead: usize) -> &Token<'a> {
+        &self.tokens[(self.position + ahead).min(self.tokens.len() - 1)].0
+    }
+
+    pub fn span(&self) -> Span {
+        self.tokens[self.position].1.clone()
+    }
+
+    pub fn eat(&mut self, mark: &str) -> bool {
+        let found = matches!(self.peek(0), Token::Mark(next) if *next == mark);
+        self.position += usize::from(found);
+        found
+    }
+
+    fn expect(&mut self, mark: &str) -> Result<(), Error> {
+        if self.eat(mark) { Ok(()) } else { Err(self.unexpected(&format!("`{mark}`"))) }
+    }
+
+    fn unexpected(&self, wanted: &str) -> Error {
+        let message = match self.peek(0) {
+            Token::End => format!("The expression ends where {wanted} should be."),
+            Token::Mark("++" | "--") => "`++` and `--` are not supported. In the console, write `x += 1`.".into(),
+            Token::Mark("=") => "An assignment cannot be part of an expression. To compare, write `==`.".into(),
+            _ => format!("Expected {wanted}, and found `{:.40}`.", &self.text[self.span()]),
+        };
+        Error::new(&self.span(), message)
+    }
+
+    fn too_deep(&self) -> Error {
+        Error::new(&self.span(), format!("The expression nests deeper than the limit of {MAX_DEPTH}. Split it up."))
+    }
+
+    /// A node that starts at `start` and ends with the last token.
+    fn node(&self, start: usize, form: Form) -> Parsed {
+        let (height, end) = (form.height(), self.tokens[self.position - 1].1.end);
+        if height > MAX_DEPTH { Err(self.too_deep()) } else { Ok(Node { form, span: start..end, height }) }
+    }
+
+    fn deeper(&mut self, parse: fn(&mut Self) -> Parsed) -> Parsed {
+        self.depth += 1;
+        let parsed = if self.depth > MAX_DEPTH { Err(self.too_deep()) } else { parse(self) };
+        self.depth -= 1;
+        parsed
+    }
+
+    fn extent(&mut self) -> Option<Extent> {
+        let (Token::Mark("@"), Token::Word(word)) = (self.peek(0), self.peek(1)) else { return None };
+        Extent::named(word).inspect(|_| self.position += 2)
+    }
+
+    fn expression(&mut self) -> Parsed {
+        self.deeper(|parser| {
+            let condition = parser.binary(0)?;
+            if !parser.eat("?") {
+                return Ok(condition);
+            }
+            let then = parser.expression()?;
+            parser.expect(":")?;
+            let otherwise = parser.expression()?;
+            parser.node(condition.span.start, Form::Conditional([condition, then, otherwise].into()))
+        })
+    }
+
+    fn binary(&mut self, loosest: usize) -> Parsed {
+        let mut left = self.unary()?;
+        while let Token::Mark(mark) = *self.peek(0)
+            && let Some(level) = LEVELS.iter().position(|level| level.contains(&mark)).filter(|level| *level >= loosest)
+        {
+            self.position += 1;
+            let (start, both) = (left.span.start, [left, self.binary(level + 1)?].into());
+            left = self.node(start, if mark == "@" { Form::Repeat(both) } else { Form::Binary(mark, both) })?;
+        }
+        Ok(left)
+    }
+
+    /// A type in parentheses, if that is what comes next.
+    fn cast(&mut self) -> Option<Arc<Type>> {
+        let before = self.position;
+        let ty = self.eat("(").then(|| self.type_name()).flatten().filter(|_| self.eat(")"));
+        if ty.is_none() {
+            self.position = before;
+        }
+        ty
+    }
+
+    fn unary(&mut self) -> Parsed {
+        let start = self.span().start;
+        let form = match *self.peek(0) {
+            Token::Mark(mark @ ("+" | "-" | "!" | "~" | "*" | "&")) => {
+                self.position += 1;
+                Form::Unary(mark, self.deeper(Self::unary)?.into())
+            }
+            Token::Mark("@") => self.at()?,
+            Token::Word("sizeof") => {
+                self.position += 1;
+                match self.cast() {
+                    Some(ty) => Form::Literal(Value::number(integer(8, false), Number::Unsigned(ty.size.into()))),
+                    None => Form::SizeOf(self.deeper(Self::unary)?.into()),
+                }
+            }
+            _ => match self.cast() {
+                Some(ty) => Form::Cast(ty, self.deeper(Self::unary)?.into()),
+                None => return self.postfix(),
+            },
+        };
+        self.node(start, form)
+    }
+
+    /// `@at(3; 9) E`, in which E reaches as far as it can.
+    fn at(&mut self) -> Result<Form, Error> {
+        if !matches!(self.peek(1), Token::Word("at")) {
+            let message =
+                "`@warp`, `@block` or `@grid` can start an expression, and `@at(block; thread)` any part of one.";
+            return Err(Error::new(&self.span(), message));
+        }
+        self.position += 2;
+        self.expect("(")?;
+        let (block, thread) = (self.list(";")?, self.list(")")?);
+        match block.get(3).or(thread.get(3)) {
+            Some(fourth) => Err(Error::new(&fourth.span, "A block or a thread has at most three coordinates.")),
+            None => Ok(Form::At(block, thread, self.expression()?.into())),
+        }
+    }
+
+    fn list(&mut self, end: &str) -> Result<Vec<Node>, Error> {
+        let mut items = vec![self.expression()?];
+        while self.eat(",") {
+            items.push(self.expression()?);
+        }
+        self.expect(end).map(|()| items)
+    }
+
+    fn postfix(&mut self) -> Parsed {
+        let (start, mut node) = (self.span().start, self.primary()?);
+        loop {
+            let form = if self.eat("[") {
+                let index = self.expression()?;
+                self.expect("]")?;
+                Form::Index([node, index].into())
+            } else if self.eat(".") || self.eat("->") {
+                let Token::Word(name) = *self.peek(0) else { return Err(self.unexpected("a member's name")) };
+                self.position += 1;
+                match self.eat("(") {
+                    true if self.eat(")") => Form::Method(node.into(), name.into()),
+                    true => return Err(Error::new(&self.span(), "cudap cannot call the program's functions.")),
+                    false => Form::Member(node.into(), name.into()),
+                }
+            } else {
+                return Ok(node);
+            };
+            node = self.node(start, form)?;
+        }
+    }
+
+    /// A name with its scopes, such as `physics::limit`.
+    pub fn name(&mut self) -> Option<String> {
+        let mut name = String::from(if self.eat("::") { "::" } else { "" });
+        loop {
+            let Token::Word(word) = self.peek(0) else { return None };
+            name += word;
+            self.position += 1;
+            if !self.eat("::") {
+                return Some(name);
+            }
+            name += "::";
+        }
+    }
+
+    fn primary(&mut self) -> Parsed {
+        let start = self.span().start;
+        let form = match self.peek(0).clone() {
+            Token::Literal(value) => {
+                self.position += 1;
+                Form::Literal(value)
+            }
+            Token::Mark("(") => {
+                self.position += 1;
+                if let (Token::Word(name), Token::Mark("*"), Token::Mark(")"))
+                | (Token::Word(name), Token::Mark(")"), Token::Word(_) | Token::Literal(_)) =
+                    (self.peek(0), self.peek(1), self.peek(2))
+                {
+                    return Err(Error::new(
+                        &self.span(),
+                        format!("`{name}` is not a type that this module's GPU code uses."),
+                    ));
+                }
+                let inner = self.expression()?;
+                self.expect(")")?;
+                inner.form
+            }
+            Token::Word("static_cast" | "reinterpret_cast" | "const_cast") => {
+                self.position += 1;
+                self.expect("<")?;
+                let ty = self.type_name().ok_or_else(|| self.unexpected("a type that the program uses"))?;
+                self.expect(">")?;
+                self.expect("(")?;
+                let operand = self.expression()?;
+                self.expect(")")?;
+                Form::Cast(ty, operand.into())
+            }
+            _ => {
+                let name = self.name().ok_or_else(|| self.unexpected("a value"))?;
+                if !self.eat("(") {
+                    return self.node(start, Form::Name(name));
+                }
+                let mut arguments = if self.eat(")") { Vec::new() } else { self.list(")")? };
+                match self.named_type(&name).filter(|_| arguments.len() == 1) {
+                    Some(ty) => Form::Cast(ty, arguments.remove(0).into()),
+                    None => Form::Call(name, arguments),
+                }
+            }
+        };
+        self.node(start, form)
+    }
+}

@@ -1,0 +1,100 @@
+//! A parsed expression.
+
+use std::sync::Arc;
+
+use super::Span;
+use crate::symbols::Type;
+use crate::value::{Radix, Value};
+
+/// Which threads an expression is evaluated in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    /// `@warp`.
+    Warp,
+    /// `@block`.
+    Block,
+    /// `@grid`.
+    Grid,
+}
+
+impl Extent {
+    pub(super) fn named(word: &str) -> Option<Self> {
+        [("warp", Self::Warp), ("block", Self::Block), ("grid", Self::Grid)]
+            .into_iter()
+            .find_map(|(name, extent)| (name == word).then_some(extent))
+    }
+}
+
+/// All that a user can type where an expression goes.
+#[derive(Debug)]
+pub struct Query {
+    /// The threads to evaluate it in, if more than one.
+    pub extent: Option<Extent>,
+    /// The format that a suffix asks for.
+    pub radix: Option<Radix>,
+    /// Where the expression is in the text, without its extent and its format.
+    pub span: Span,
+    pub(super) node: Node,
+    /// For an assignment: its operator, without the `=`, and its right side. `node` is the left.
+    pub(super) assigned: Option<(&'static str, Node)>,
+}
+
+impl Query {
+    /// The expression in `text` with no extent and no suffix, so that it can be part of another.
+    pub fn bare(&self, text: &str) -> String {
+        match &self.node.form {
+            Form::Elements(both) => format!("*({})@{}", &text[both[0].span.clone()], &text[both[1].span.clone()]),
+            _ => text[self.span.clone()].into(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Node {
+    pub form: Form,
+    pub span: Span,
+    /// How many nodes lie on the longest way down from here.
+    pub height: u32,
+}
+
+#[derive(Debug)]
+pub(super) enum Form {
+    Literal(Value),
+    Name(String),
+    Unary(&'static str, Box<Node>),
+    Binary(&'static str, Box<[Node; 2]>),
+    Conditional(Box<[Node; 3]>),
+    Index(Box<[Node; 2]>),
+    /// `.` and `->`, which are not told apart.
+    Member(Box<Node>, String),
+    Method(Box<Node>, String),
+    Call(String, Vec<Node>),
+    Cast(Arc<Type>, Box<Node>),
+    SizeOf(Box<Node>),
+    /// `first@length`.
+    Repeat(Box<[Node; 2]>),
+    /// `pointer,length`.
+    Elements(Box<[Node; 2]>),
+    /// `@at(block; thread) expression`.
+    At(Vec<Node>, Vec<Node>, Box<Node>),
+}
+
+impl Form {
+    pub fn height(&self) -> u32 {
+        let tallest = |nodes: &[Node]| nodes.iter().map(|node| node.height).max().unwrap_or(0);
+        1 + match self {
+            Self::Literal(_) | Self::Name(_) => 0,
+            Self::Unary(_, node)
+            | Self::Member(node, _)
+            | Self::Method(node, _)
+            | Self::Cast(_, node)
+            | Self::SizeOf(node) => node.height,
+            Self::Binary(_, nodes) | Self::Index(nodes) | Self::Repeat(nodes) | Self::Elements(nodes) => {
+                tallest(&**nodes)
+            }
+            Self::Conditional(nodes) => tallest(&**nodes),
+            Self::Call(_, nodes) => tallest(nodes),
+            Self::At(block, thread, node) => tallest(block).max(tallest(thread)).max(node.height),
+        }
+    }
+}

@@ -1,0 +1,105 @@
+//! Types as they are written in a cast.
+
+use std::sync::Arc;
+
+use super::builtin::{builtin_type, is_type_word};
+use super::lexer::Token;
+use super::parser::Parser;
+use crate::ids::Space;
+use crate::symbols::Type;
+
+/// The most `*` and `[n]` in one type, and the most tokens in its template arguments.
+const MAX_PARTS: usize = 64;
+
+/// The type that `text` spells, such as `float const*`. `types` finds those that the program defines.
+pub fn parse_type(text: &str, types: &dyn Fn(&str) -> Option<Arc<Type>>) -> Option<Arc<Type>> {
+    let mut parser = Parser::new(text, types).ok()?;
+    parser.type_name().filter(|_| matches!(parser.peek(0), Token::End))
+}
+
+impl Parser<'_> {
+    pub fn named_type(&self, name: &str) -> Option<Arc<Type>> {
+        if is_type_word(name) { builtin_type(name) } else { (self.types)(name) }
+    }
+
+    /// Passes over the words that change nothing here.
+    fn qualifiers(&mut self) {
+        while let Token::Word("const" | "volatile" | "__restrict__" | "struct" | "class" | "union" | "enum") =
+            self.peek(0)
+        {
+            self.position += 1;
+        }
+    }
+
+    /// The text of the template arguments that come next, if any do.
+    fn template_arguments(&mut self) -> Option<&str> {
+        let (start, mut depth) = (self.span().start, 0);
+        for _ in 0..MAX_PARTS {
+            depth += match self.peek(0) {
+                Token::Mark("<") => 1,
+                _ if depth == 0 => return Some(&self.text[start..self.span().start]),
+                Token::Mark(">") => -1,
+                Token::Mark(">>") => -2,
+                Token::End => return None,
+                _ => 0,
+            };
+            self.position += 1;
+        }
+        None
+    }
+
+    fn base_type(&mut self) -> Option<Arc<Type>> {
+        let mut words = Vec::new();
+        self.qualifiers();
+        while let Token::Word(word) = *self.peek(0)
+            && is_type_word(word)
+        {
+            words.push(word);
+            self.position += 1;
+            self.qualifiers();
+        }
+        if !words.is_empty() {
+            return builtin_type(&words.join(" "));
+        }
+        let name = self.name()? + self.template_arguments()?.trim_end();
+        self.qualifiers();
+        self.named_type(&name)
+    }
+
+    fn pointers(&mut self, mut ty: Arc<Type>, mut space: Space) -> Option<Arc<Type>> {
+        for _ in 0..MAX_PARTS {
+            if !self.eat("*") {
+                return Some(ty);
+            }
+            ty = Type::pointer(ty, std::mem::replace(&mut space, Space::Generic));
+            self.qualifiers();
+        }
+        None
+    }
+
+    fn arrays(&mut self, element: Arc<Type>) -> Option<Arc<Type>> {
+        let mut lengths = Vec::new();
+        while lengths.len() < MAX_PARTS && self.eat("[") {
+            lengths.push(Some(self.text[self.span()].parse().ok()?));
+            self.position += 1;
+            self.eat("]").then_some(())?;
+        }
+        Some(lengths.into_iter().rev().fold(element, Type::array))
+    }
+
+    /// A type, with cuda-gdb's mark for the memory that its first pointer points into: `@shared int *`.
+    pub fn type_name(&mut self) -> Option<Arc<Type>> {
+        let mut space = Space::Generic;
+        if let (Token::Mark("@"), Token::Word(word)) = (self.peek(0), self.peek(1)) {
+            space = Space::named(word)?;
+            self.position += 2;
+        }
+        let base = self.base_type()?;
+        let ty = self.pointers(base, space)?;
+        if let (Token::Mark("("), Token::Mark("*"), Token::Mark(")")) = (self.peek(0), self.peek(1), self.peek(2)) {
+            self.position += 3;
+            return Some(Type::pointer(self.arrays(ty)?, space));
+        }
+        self.arrays(ty)
+    }
+}

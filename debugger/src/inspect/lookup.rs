@@ -1,0 +1,232 @@
+//! What a name stands for, seen from one frame.
+
+use std::rc::Rc;
+
+use super::parameters::raw_parameters;
+use crate::control::Frame;
+use crate::expr::builtin_type;
+use crate::ids::{LANES, Register, Space};
+use crate::symbols::{Kind, Scalar, Slot, Storage, Thread, Type, Variable};
+use crate::target::{Bank, Gpu, GpuError, GpuThread, ThreadView};
+use crate::text::nearest;
+use crate::value::Value;
+
+/// The names that need no debug information, but for the numbered registers.
+pub(super) const BUILT_IN: &[&str] =
+    &["threadIdx", "blockIdx", "blockDim", "gridDim", "warpSize", "$pc", "$sm", "$warp", "$lane"];
+
+/// Which frame of another thread stands for one of the viewpoint's.
+#[derive(Clone)]
+pub(super) enum Owner {
+    /// A call of this function, with this many more of them above it.
+    Call(String, usize),
+    /// The innermost that has the name.
+    Any,
+}
+
+/// How to find a name's value in any thread of the launch.
+#[derive(Clone)]
+pub(super) enum Meaning {
+    /// It is in the same place for all of them.
+    Fixed(Result<Value, String>),
+    /// It follows from which thread it is.
+    Coordinate(fn(&GpuThread) -> Value),
+    /// It is in one of the thread's frames.
+    InFrame(Owner),
+}
+
+/// The frame that the user is looking at.
+pub(super) struct Viewpoint<'a> {
+    pub gpu: &'a dyn Gpu,
+    pub thread: GpuThread,
+    pub stack: Rc<[Frame]>,
+    pub index: usize,
+}
+
+/// A register as `frame` has it: in a caller, as its callees have kept it.
+pub fn register_value(frame: &Frame, thread: &dyn Thread, register: Register) -> Option<Value> {
+    let ty = if register.is_predicate() { Type::scalar("bool", 1, Scalar::Bool) } else { Value::unsigned(0).ty };
+    let slot = if frame.is_top { Slot::Register(register, 0) } else { frame.call.as_ref()?.slot(register, thread) };
+    Some(Value::new(ty, slot))
+}
+
+fn register(gpu: &dyn Gpu, frame: &Frame, thread: &dyn Thread, name: &str) -> Result<Value, String> {
+    if name == "pc" {
+        return Ok(Value::known(Type::pointer(Type::opaque("void ()"), Space::Generic), frame.pc.0.into()));
+    }
+    let unknown = || format!("There is no `${name}`. Try $R0, $P0, $UR0, $UP0, $pc, $sm, $warp or $lane.");
+    let register = Register::named(name).ok_or_else(unknown)?;
+    let (bank, number) = Bank::of(register);
+    let count =
+        gpu.registers(frame.thread, bank).map_err(|why| format!("{register} cannot be read: {why}."))?.len() as u32;
+    if number >= count {
+        let last = bank.register(count.saturating_sub(1));
+        return Err(format!("There is no `${name}`: {}, and the last is {last}.", GpuError::NoRegister(register)));
+    }
+    register_value(frame, thread, register).ok_or_else(|| "The thread has since returned from this function.".into())
+}
+
+/// The variable that `name` means among those of one frame: the innermost that has been declared.
+fn pick<'v>(variables: &'v [Variable], name: &str) -> Option<&'v Variable> {
+    let named = || variables.iter().rev().filter(|variable| variable.name == name);
+    named().find(|variable| !variable.undeclared).or(named().next())
+}
+
+fn this_type(variables: &[Variable]) -> Option<&Type> {
+    if let Kind::Pointer(target) = &pick(variables, "this")?.ty.kind { Some(target.ty()) } else { None }
+}
+
+/// The value of a register, a variable or a member of `this` in one frame, if the frame has one of that name.
+pub(super) fn in_frame(gpu: &dyn Gpu, frame: &Frame, thread: &dyn Thread, name: &str) -> Option<Result<Value, String>> {
+    if let Some(name) = name.strip_prefix('$') {
+        return Some(register(gpu, frame, thread, name));
+    }
+    let variables = frame.variables().ok()?;
+    if let Some(variable) = pick(&variables, name) {
+        return frame.value(gpu, thread, variable).map(Ok);
+    }
+    let member = this_type(&variables)?.member(name)?;
+    let object = frame.value(gpu, thread, pick(&variables, "this")?)?.target(thread)?;
+    Some(Ok(
+        object.map_or_else(|why| Value::new(member.ty.clone(), Slot::Missing(why)), |object| object.member(&member))
+    ))
+}
+
+impl Owner {
+    /// The value of `name` in the frame of `stack` that this picks.
+    pub fn find(
+        &self,
+        gpu: &dyn Gpu,
+        stack: &[Frame],
+        thread: &dyn Thread,
+        name: &str,
+    ) -> Option<Result<Value, String>> {
+        match self {
+            Self::Any => stack.iter().find_map(|frame| in_frame(gpu, frame, thread, name)),
+            Self::Call(function, above) => {
+                let frame = stack.iter().filter(|frame| frame.name == *function).nth(*above)?;
+                Some(in_frame(gpu, frame, thread, name).unwrap_or_else(|| Err(format!("`{name}` is not in scope."))))
+            }
+        }
+    }
+}
+
+impl Viewpoint<'_> {
+    pub fn frame(&self) -> &Frame {
+        &self.stack[self.index]
+    }
+
+    pub fn view(&self) -> ThreadView<'_> {
+        ThreadView { gpu: self.gpu, lane: self.thread.lane }
+    }
+
+    fn owner(&self, index: usize) -> Owner {
+        let function = &self.stack[index].name;
+        Owner::Call(function.clone(), self.stack[..index].iter().filter(|frame| frame.name == *function).count())
+    }
+
+    /// What `name` means if the frame at `index` has it.
+    fn of_frame(&self, index: usize, name: &str) -> Option<Meaning> {
+        let (frame, variables) = (&self.stack[index], self.stack[index].variables().ok()?);
+        match pick(&variables, name) {
+            Some(variable) if matches!(variable.storage, Storage::Shared | Storage::Static) => {
+                frame.value(self.gpu, &self.view(), variable).map(|value| Meaning::Fixed(Ok(value)))
+            }
+            Some(_) => Some(Meaning::InFrame(self.owner(index))),
+            None => this_type(&variables)?.member(name).map(|_| Meaning::InFrame(self.owner(index))),
+        }
+    }
+
+    fn built_in(&self, name: &str) -> Option<Meaning> {
+        let grid = || self.gpu.snapshot().grid_of(&self.thread);
+        let fixed = |value| Meaning::Fixed(Ok(value));
+        Some(match name {
+            "threadIdx" => Meaning::Coordinate(|thread| Value::dim3(thread.thread)),
+            "blockIdx" => Meaning::Coordinate(|thread| Value::dim3(thread.block)),
+            "$sm" => Meaning::Coordinate(|thread| Value::unsigned(thread.lane.warp.sm.0)),
+            "$warp" => Meaning::Coordinate(|thread| Value::unsigned(thread.lane.warp.slot.0)),
+            "$lane" => Meaning::Coordinate(|thread| Value::unsigned(thread.lane.lane.0)),
+            "blockDim" => fixed(Value::dim3(grid()?.block_dim)),
+            "gridDim" => fixed(Value::dim3(grid()?.grid_dim)),
+            "warpSize" => fixed(Value::known(builtin_type("int")?, LANES as u128)),
+            _ if !name.starts_with('$') => return None,
+            _ if self.frame().is_top => Meaning::InFrame(Owner::Any),
+            _ => Meaning::InFrame(self.owner(self.index)),
+        })
+    }
+
+    fn global(&self, name: &str) -> Option<Result<Value, String>> {
+        // A frame of the driver's has no globals of the user's, so the first frame that has a line counts.
+        let frame = self.stack[self.index..].iter().find(|frame| frame.source.is_some() && frame.call.is_some())?;
+        let symbols = &frame.code.as_ref()?.symbols;
+        match symbols.globals_named(name)[..] {
+            [] => symbols.enumerator(name).map(|(ty, bits)| Ok(Value::known(ty, bits.into()))),
+            [only] => frame.value(self.gpu, &self.view(), only).map(Ok),
+            [one, other, ..] if one.name == other.name => {
+                Some(Err(format!("Several files have a `{name}` of their own. Open the Globals scope.")))
+            }
+            [one, other, ..] => {
+                Some(Err(format!("`{name}` can be `{}` or `{}`. Write its scope.", one.name, other.name)))
+            }
+        }
+    }
+
+    /// The frames that called this one. Of a deep recursion, each place counts once.
+    fn callers(&self) -> impl Iterator<Item = usize> {
+        let mut seen = std::collections::HashSet::new();
+        (self.index + 1..self.stack.len())
+            .filter(move |index| seen.insert((self.stack[*index].pc, self.stack[*index].depth)))
+    }
+
+    /// What `name` means as C++ has it, or else what it can only mean: something of a caller's, or of other threads.
+    pub fn meaning(&self, name: &str) -> Meaning {
+        let raw = || {
+            raw_parameters(self.gpu, &self.thread).into_iter().find(|(raw, _)| raw == name).map(|(_, value)| Ok(value))
+        };
+        (self.of_frame(self.index, name).or_else(|| self.built_in(name)))
+            .or_else(|| self.global(name).or_else(raw).map(Meaning::Fixed))
+            .or_else(|| self.callers().find_map(|index| self.of_frame(index, name)))
+            .unwrap_or(Meaning::InFrame(Owner::Any))
+    }
+
+    /// The frame itself and, if it is inside something like `atomicAdd`, its callers up to the user's own.
+    pub fn own_frames(&self) -> &[Frame] {
+        let frames = &self.stack[self.index..];
+        &frames[..=frames.iter().position(|frame| !frame.is_intrinsic()).unwrap_or(0)]
+    }
+
+    /// Whether `name` is a variable here, and so not a type.
+    pub fn has_variable(&self, name: &str) -> bool {
+        !matches!(self.meaning(name), Meaning::InFrame(Owner::Any))
+    }
+
+    /// Every name that can be used here.
+    pub fn names(&self) -> Vec<String> {
+        let own = self.frame().variables();
+        let mut names: Vec<_> = own.iter().flatten().rev().map(|variable| variable.name.clone()).collect();
+        match &own {
+            Ok(variables) => names.extend(this_type(variables).into_iter().flat_map(Type::member_names)),
+            Err(_) => names.extend(raw_parameters(self.gpu, &self.thread).into_iter().map(|(name, _)| name)),
+        }
+        let outer = self.callers().flat_map(|index| self.stack[index].variables().unwrap_or_default());
+        names.extend(outer.filter(|variable| variable.storage == Storage::Shared).map(|variable| variable.name));
+        names.extend(BUILT_IN.iter().map(|name| name.to_string()));
+        if let Some(code) = &self.frame().code {
+            names.extend(code.symbols.global_variables().iter().map(|variable| variable.name.clone()));
+            names.extend(code.symbols.enumerators().map(String::from));
+        }
+        names
+    }
+
+    /// Why there is no `name` here.
+    pub fn why_unknown(&self, name: &str, owner: &Owner) -> String {
+        let hint = match (owner, self.frame().variables()) {
+            (Owner::Call(function, _), _) => format!(" Its caller `{function}` has one: pick that frame."),
+            (_, Err(why)) => format!(" It has no variables: {why}."),
+            _ => nearest(name, self.names().iter().map(String::as_str))
+                .map(|near| format!(" Did you mean `{near}`?"))
+                .unwrap_or_default(),
+        };
+        format!("There is no `{name:.80}` in `{}`.{hint}", self.frame().name)
+    }
+}

@@ -1,0 +1,118 @@
+//! Places in memory that can be handed out as text, and read or written later.
+
+use std::fmt;
+
+use crate::ids::{Address, DeviceId, Dim3, GridId, Space};
+use crate::target::{Gpu, GpuError, GpuThread};
+
+/// The most bytes that one request reads or writes.
+pub const MAX_TRANSFER: u64 = 8 << 20;
+
+/// A thread, by what the program calls it, which lasts from stop to stop.
+type Owner = (DeviceId, GridId, Dim3, Dim3);
+
+/// An address, and for memory that is a block's or a thread's own, whose it is.
+///
+/// As text it is `0x7f10`, `shared:0x400` for the focused thread, or `shared:0x400:DEVICE:GRID:(BLOCK):(THREAD)`.
+#[derive(Debug, Clone, Copy)]
+pub struct MemoryRef {
+    /// The address.
+    pub address: Address,
+    owner: Option<Owner>,
+}
+
+fn owner_of(thread: &GpuThread) -> Owner {
+    (thread.lane.warp.device, thread.grid, thread.block, thread.thread)
+}
+
+impl fmt::Display for MemoryRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.owner {
+            Some((device, grid, block, thread)) => {
+                write!(f, "{}:{:#x}:{device}:{grid}:{block}:{thread}", self.address.space.name(), self.address.offset)
+            }
+            None => write!(f, "{:#x}", self.address.offset),
+        }
+    }
+}
+
+impl MemoryRef {
+    /// `address` as `thread` sees it.
+    pub fn new(gpu: &dyn Gpu, thread: &GpuThread, address: Address) -> Self {
+        let inside = (address.space == Space::Generic).then(|| gpu.through_window(thread.lane, address.offset));
+        let address = inside.flatten().unwrap_or(address);
+        Self { address, owner: (!address.space.is_flat()).then(|| owner_of(thread)) }
+    }
+
+    /// Reads the text form.
+    pub fn parse(text: &str) -> Option<Self> {
+        let dim = |text: &str| {
+            let parts =
+                text.trim_matches(['(', ')']).split(',').map(|part| part.parse().ok()).collect::<Option<Vec<u32>>>()?;
+            <[u32; 3]>::try_from(parts).ok().map(Dim3::from)
+        };
+        let (space, offset, owner) = match text.split(':').map(str::trim).collect::<Vec<_>>()[..] {
+            [offset] => (Space::Generic, offset, None),
+            [space, offset] => (Space::named(space)?, offset, None),
+            [space, offset, device, grid, block, thread] => {
+                let owner = (DeviceId(device.parse().ok()?), GridId(grid.parse().ok()?), dim(block)?, dim(thread)?);
+                (Space::named(space)?, offset, Some(owner))
+            }
+            _ => return None,
+        };
+        let offset =
+            offset.to_lowercase().strip_prefix("0x").map_or(offset.parse(), |digits| u64::from_str_radix(digits, 16));
+        Some(Self { address: Address { space, offset: offset.ok()? }, owner })
+    }
+
+    /// The place `bytes` further on, or back.
+    pub fn plus(self, bytes: i64) -> Self {
+        Self { address: self.address.plus(bytes as u64), ..self }
+    }
+
+    /// The thread to go through. Any of the block's will do for shared memory.
+    fn thread(&self, gpu: &dyn Gpu, focus: Option<GpuThread>) -> Result<GpuThread, GpuError> {
+        let Some((device, grid, block, thread)) = self.owner else { return focus.ok_or(GpuError::NoThread) };
+        let mut threads =
+            gpu.snapshot().threads(gpu.snapshot().of_grid(device, grid).filter(|warp| warp.block == block));
+        let found = threads.find(|(_, other)| self.address.space != Space::Local || other.thread == thread);
+        found.map(|(_, thread)| thread).ok_or(GpuError::NoThread)
+    }
+
+    /// As many of `count` bytes as can be read from here on. It is an error only if not one can.
+    pub fn read(&self, gpu: &dyn Gpu, focus: Option<GpuThread>, count: usize) -> Result<Vec<u8>, GpuError> {
+        let (lane, mut bytes) = (self.thread(gpu, focus)?.lane, vec![0; count]);
+        let (mut done, mut step) = (0, count);
+        while done < count {
+            let end = count.min(done + step);
+            match gpu.read(lane, self.address.plus(done as u64), &mut bytes[done..end]) {
+                Ok(()) => done = end,
+                Err(_) if step > 1 => step /= 2,
+                Err(why) if done == 0 => return Err(why),
+                Err(_) => break,
+            }
+        }
+        bytes.truncate(done);
+        Ok(bytes)
+    }
+
+    /// Writes as many of `bytes` as there is memory for if `partly`, and else all or none. Says how many it wrote.
+    pub fn write(
+        &self,
+        gpu: &dyn Gpu,
+        focus: Option<GpuThread>,
+        bytes: &[u8],
+        partly: bool,
+    ) -> Result<usize, GpuError> {
+        let lane = self.thread(gpu, focus)?.lane;
+        let room = match self.read(gpu, focus, bytes.len()) {
+            Ok(old) if partly || old.len() == bytes.len() => old.len(),
+            Ok(old) => return Err(GpuError::Unwritable(self.address.plus(old.len() as u64))),
+            Err(_) => bytes.len(),
+        };
+        if room > 0 {
+            gpu.write(lane, self.address, &bytes[..room])?;
+        }
+        Ok(room)
+    }
+}

@@ -1,0 +1,42 @@
+//! Looking at a GPU that stands still: names and values in one thread or across many, who is running, and the code.
+
+mod command;
+mod completions;
+mod disassembly;
+mod lookup;
+mod memory;
+mod modules;
+mod parameters;
+mod pattern;
+mod reads;
+mod scope;
+mod select;
+mod summary;
+mod survey;
+mod tables;
+
+pub use command::{Command, HELP};
+pub use completions::{Completion, CompletionKind, complete};
+pub use disassembly::{Disassembler, Line};
+pub use lookup::register_value;
+pub use memory::{MAX_TRANSFER, MemoryRef};
+pub use modules::{ModuleInfo, source_files};
+pub use parameters::raw_parameters;
+pub use scope::Scope;
+pub use select::{Selector, describe_focus};
+pub use survey::{Crowd, Matches, Summary};
+pub use tables::Table;
+
+use crate::expr;
+use crate::task::Cancelled;
+
+/// Why an expression has no value across threads.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// It has none in any of them.
+    #[error(transparent)]
+    Expression(#[from] expr::Error),
+    /// It is no longer wanted.
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+}

@@ -1,0 +1,54 @@
+//! What is loaded on the GPU, for lists.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use crate::symbols::{DebugLevel, names};
+use crate::target::{Gpu, Module};
+use crate::task::{Cancelled, Task};
+use crate::text::file_name;
+
+/// One module, in words.
+pub struct ModuleInfo {
+    /// Its source file or else its first kernel, with its architecture. A module has no name of its own.
+    pub name: String,
+    /// How much debug information it has, or why it cannot be read.
+    pub symbols: Result<DebugLevel, String>,
+    /// Whether it is the program's, and not the driver's. A dump does not always tell.
+    pub is_user_code: Option<bool>,
+}
+
+impl ModuleInfo {
+    /// Reads a module's image, if that has not been done.
+    pub fn of(gpu: &dyn Gpu, module: &Module) -> Self {
+        let symbols = module.symbols(gpu);
+        let kernel = symbols.ok().and_then(|symbols| {
+            Some((symbols, symbols.cubin().functions().iter().find(|function| function.is_kernel)?))
+        });
+        let name = kernel.map(|(symbols, kernel)| {
+            let source = symbols.places(kernel.range.start).into_iter().next().and_then(|place| place.source);
+            source.map_or_else(|| names::qualified(&kernel.name), |source| file_name(&source.file.path).into())
+        });
+        let name = name.unwrap_or_else(|| if module.is_driver { "driver".into() } else { "device functions".into() });
+        let arch = symbols.map_or(String::new(), |symbols| format!("sm_{}, ", symbols.cubin().arch()));
+        let is_running = gpu.snapshot().grids.values().any(|grid| grid.module == module.id);
+        let has_lines = symbols.is_ok_and(|symbols| symbols.debug_level() > DebugLevel::None);
+        Self {
+            name: format!("{name} ({arch}device {})", module.device),
+            symbols: symbols.map(|symbols| symbols.debug_level()).map_err(String::from),
+            is_user_code: (module.is_driver || is_running || has_lines).then_some(!module.is_driver),
+        }
+    }
+}
+
+/// The source files that loaded code comes from, as the compiler saw them.
+pub fn source_files(gpu: &dyn Gpu, task: &dyn Task) -> Result<BTreeSet<PathBuf>, Cancelled> {
+    let mut files = BTreeSet::new();
+    for (index, module) in gpu.modules().values().enumerate().filter(|(_, module)| !module.is_driver) {
+        task.progress("Reading modules", index as u64, gpu.modules().len() as u64)?;
+        files.extend(
+            module.symbols(gpu).into_iter().flat_map(|symbols| symbols.lines().files()).map(|file| file.path.clone()),
+        );
+    }
+    Ok(files)
+}

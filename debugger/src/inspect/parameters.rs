@@ -1,0 +1,39 @@
+//! A kernel's parameters where there is no debug information. Every cubin has their sizes, and a mangled name has
+//! their types.
+
+use std::sync::Arc;
+
+use crate::expr::{builtin_type, parse_type};
+use crate::ids::{Address, Space};
+use crate::symbols::{Slot, Type, names};
+use crate::target::{Gpu, GpuThread};
+use crate::value::Value;
+
+fn guess(spelt: Option<&String>, size: u64) -> Arc<Type> {
+    let known = spelt.and_then(|spelt| match parse_type(spelt, &builtin_type) {
+        None => spelt.strip_suffix('*').map(|target| Type::pointer(Type::opaque(target), Space::Generic)),
+        found => found,
+    });
+    let word = |name| builtin_type(name).expect("it is one of C++'s own");
+    known.filter(|ty| ty.size == size).unwrap_or_else(|| match size {
+        4 => word("unsigned int"),
+        8 => word("unsigned long"),
+        _ if size.is_multiple_of(4) => Type::array(word("unsigned int"), Some(size / 4)),
+        _ => Type::array(word("unsigned char"), Some(size)),
+    })
+}
+
+/// The parameters of a thread's kernel, named `param0` and up. One of an unknown type is shown as unsigned words.
+pub fn raw_parameters(gpu: &dyn Gpu, thread: &GpuThread) -> Vec<(String, Value)> {
+    let kernel = gpu.snapshot().grid_of(thread).and_then(|grid| gpu.code_at(thread.lane.warp.device, grid.entry));
+    let Some(kernel) = kernel else { return Vec::new() };
+    let cubin = kernel.symbols.cubin();
+    let parameters = cubin.parameters(kernel.at.section());
+    let types = cubin.function_at(kernel.at).map(|function| names::parameter_types(&function.name));
+    let types = types.filter(|types| types.len() == parameters.len()).unwrap_or_default();
+    let named = parameters.iter().enumerate().map(|(index, parameter)| {
+        let at = Slot::Memory(Address { space: Space::Parameter, offset: parameter.offset });
+        (format!("param{index}"), Value::new(guess(types.get(index), parameter.size), at))
+    });
+    named.collect()
+}

@@ -1,0 +1,271 @@
+//! A thread as an expression sees it: the one that the user is looking at, or any other of its launch.
+//!
+//! Finding where a variable is takes far longer than reading it. So what was found for one thread is kept with the
+//! reads that led to it, and serves each thread that stands at the same instruction and answers those reads alike.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::lookup::{Meaning, Owner, Viewpoint, in_frame};
+use super::reads::{Bulk, Window};
+use super::select::why_absent;
+use crate::control::{Cause, Frame, stack_above};
+use crate::expr::{self, Query, builtin_type};
+use crate::ids::{Address, CodeAddr, Dim3, LANES, Lane, Register, WarpId};
+use crate::symbols::{Thread, Type, Unavailable};
+use crate::target::{Gpu, GpuError, GpuThread, ThreadView, Warp};
+use crate::value::{Value, Writer};
+
+/// How many findings are kept for one name at one instruction.
+const KEPT: usize = 16;
+
+/// A read, and its answer.
+enum Probe {
+    Register(Register, Result<u32, Unavailable>),
+    Memory(Address, Vec<u8>, bool),
+    Callers(Result<Vec<CodeAddr>, GpuError>),
+}
+
+/// A name's value in the threads that answer these reads so.
+type Finding = (Vec<Probe>, Result<Value, String>);
+
+/// All of a lane's state that its frames depend on, but for its callers.
+#[derive(PartialEq, Eq, Hash)]
+struct Stance {
+    pc: CodeAddr,
+    error_pc: Option<CodeAddr>,
+    exception: Option<u32>,
+    flags: [bool; 6],
+}
+
+impl Stance {
+    fn of(warp: &Warp, lane: Lane) -> Self {
+        let (active, in_driver) = (warp.active.contains(lane), warp.in_driver.contains(lane));
+        let flags =
+            [active, active || lane == warp.leader(), in_driver, warp.broken, warp.at_breakpoint, warp.released];
+        Self { pc: warp.pc(lane), error_pc: warp.error_pc, exception: warp.exception.map(|code| code.0), flags }
+    }
+}
+
+/// What is known of one name.
+struct Name {
+    meaning: Meaning,
+    findings: RefCell<HashMap<Stance, Vec<Finding>>>,
+}
+
+/// What the scopes of one evaluation share.
+struct Launch<'a> {
+    viewpoint: Viewpoint<'a>,
+    names: RefCell<HashMap<String, Rc<Name>>>,
+    /// Each block's resident warps, by their number in the block.
+    blocks: OnceCell<HashMap<Dim3, Vec<(u64, WarpId)>>>,
+    bulk: Bulk,
+}
+
+struct Inner<'a> {
+    launch: Rc<Launch<'a>>,
+    thread: GpuThread,
+    /// Whether it is the viewpoint itself, which sees no caller's variables.
+    is_viewpoint: bool,
+    /// For one of many threads that are only read: its registers so far.
+    window: Option<RefCell<Window>>,
+    callers: OnceCell<Result<Vec<CodeAddr>, GpuError>>,
+}
+
+/// One frame of one thread, in which expressions can be evaluated.
+#[derive(Clone)]
+pub struct Scope<'a>(Rc<Inner<'a>>);
+
+impl<'a> Scope<'a> {
+    /// The frame at `index` of `stack`, which must be `thread`'s.
+    pub fn new(gpu: &'a dyn Gpu, thread: GpuThread, stack: Rc<[Frame]>, index: usize) -> Self {
+        let (names, blocks, bulk, callers) = Default::default();
+        let launch = Rc::new(Launch { viewpoint: Viewpoint { gpu, thread, stack, index }, names, blocks, bulk });
+        Self(Rc::new(Inner { launch, thread, is_viewpoint: true, window: None, callers }))
+    }
+
+    /// The same frame in another thread of the launch. `one_of_many` makes reads cheap, and is not for writing.
+    pub fn visit(&self, thread: GpuThread, one_of_many: bool) -> Self {
+        let (launch, window) = (self.0.launch.clone(), one_of_many.then(RefCell::default));
+        Self(Rc::new(Inner { launch, thread, is_viewpoint: false, window, callers: OnceCell::new() }))
+    }
+
+    /// Its thread.
+    pub fn thread(&self) -> GpuThread {
+        self.0.thread
+    }
+
+    /// Its GPU.
+    pub fn gpu(&self) -> &'a dyn Gpu {
+        self.viewpoint().gpu
+    }
+
+    /// Parses an expression that is to be evaluated here.
+    pub fn parse(&self, text: &str) -> Result<Query, expr::Error> {
+        Query::parse(text, &|name| expr::Scope::type_named(self, name))
+    }
+
+    pub(super) fn viewpoint(&self) -> &Viewpoint<'a> {
+        &self.0.launch.viewpoint
+    }
+
+    fn view(&self) -> ThreadView<'a> {
+        ThreadView { gpu: self.gpu(), lane: self.0.thread.lane }
+    }
+
+    fn callers(&self) -> &Result<Vec<CodeAddr>, GpuError> {
+        self.0.callers.get_or_init(|| self.gpu().return_addresses(self.0.thread.lane))
+    }
+
+    fn name(&self, name: &str) -> Rc<Name> {
+        let mut names = self.0.launch.names.borrow_mut();
+        names.get(name).cloned().unwrap_or_else(|| {
+            let known = Rc::new(Name { meaning: self.viewpoint().meaning(name), findings: RefCell::default() });
+            names.insert(name.into(), known.clone());
+            known
+        })
+    }
+
+    fn answers_alike(&self, probe: &Probe) -> bool {
+        match probe {
+            Probe::Register(register, answer) => self.register(*register) == *answer,
+            Probe::Callers(answer) => self.callers() == answer,
+            Probe::Memory(address, answer, was_read) => {
+                let mut bytes = vec![0; answer.len()];
+                self.read(*address, &mut bytes).is_ok() == *was_read && (!was_read || bytes == *answer)
+            }
+        }
+    }
+
+    /// Looks for `name` in this thread's frames. Callers cost two more reads, so the innermost call is tried alone.
+    fn search(&self, warp: &Warp, name: &str, owner: &Owner) -> Finding {
+        let (gpu, lane, recorder) = (self.gpu(), self.0.thread.lane.lane, Recorder(self, RefCell::default()));
+        let find =
+            |returns: &[CodeAddr]| owner.find(gpu, &stack_above(gpu, warp, lane, None, returns), &recorder, name);
+        // After a fault only the callers tell which call the faulting instruction is in.
+        let found = Cause::of(gpu, warp, lane).is_none().then(|| find(&[])).flatten().or_else(|| {
+            recorder.1.borrow_mut().push(Probe::Callers(self.callers().clone()));
+            self.callers()
+                .as_ref()
+                .map_or_else(|why| Some(Err(format!("The stack cannot be read: {why}."))), |returns| find(returns))
+        });
+        let absent = || match owner {
+            Owner::Call(function, _) => Err(format!("The thread is not in this call of `{function}`.")),
+            Owner::Any => Err(self.viewpoint().why_unknown(name, owner)),
+        };
+        (recorder.1.take(), found.unwrap_or_else(absent))
+    }
+}
+
+/// Passes reads on, and notes them.
+struct Recorder<'s>(&'s dyn Thread, RefCell<Vec<Probe>>);
+
+impl Thread for Recorder<'_> {
+    fn register(&self, register: Register) -> Result<u32, Unavailable> {
+        let answer = self.0.register(register);
+        self.1.borrow_mut().push(Probe::Register(register, answer.clone()));
+        answer
+    }
+
+    fn read(&self, address: Address, buffer: &mut [u8]) -> Result<(), Unavailable> {
+        let answer = self.0.read(address, buffer);
+        self.1.borrow_mut().push(Probe::Memory(address, buffer.into(), answer.is_ok()));
+        answer
+    }
+
+    fn resolve(&self, address: Address) -> Address {
+        self.0.resolve(address)
+    }
+}
+
+impl Thread for Scope<'_> {
+    fn register(&self, register: Register) -> Result<u32, Unavailable> {
+        let fetched = match (register, &self.0.window) {
+            (Register::General(number), Some(window)) => {
+                self.0.launch.bulk.register(self.gpu(), &self.0.thread, &mut window.borrow_mut(), number)
+            }
+            _ => None,
+        };
+        fetched.map_or_else(|| self.view().register(register), Ok)
+    }
+
+    fn read(&self, address: Address, buffer: &mut [u8]) -> Result<(), Unavailable> {
+        let fetched =
+            self.0.window.as_ref().and_then(|_| self.0.launch.bulk.read(self.gpu(), &self.0.thread, address, buffer));
+        fetched.map_or_else(|| self.view().read(address, buffer), Ok)
+    }
+
+    fn resolve(&self, address: Address) -> Address {
+        self.view().resolve(address)
+    }
+}
+
+impl Writer for Scope<'_> {
+    fn set_register(&self, register: Register, value: u32) -> Result<(), Unavailable> {
+        self.view().set_register(register, value)
+    }
+
+    fn write(&self, address: Address, bytes: &[u8]) -> Result<(), Unavailable> {
+        self.view().write(address, bytes)
+    }
+}
+
+impl expr::Scope for Scope<'_> {
+    fn lookup(&self, name: &str) -> Result<Value, String> {
+        let (known, viewpoint) = (self.name(name), self.viewpoint());
+        let owner = match &known.meaning {
+            Meaning::Fixed(value) => return value.clone(),
+            Meaning::Coordinate(of) => return Ok(of(&self.0.thread)),
+            Meaning::InFrame(owner) => owner,
+        };
+        if self.0.is_viewpoint {
+            let found = viewpoint.own_frames().iter().find_map(|frame| in_frame(self.gpu(), frame, self, name));
+            return found.unwrap_or_else(|| Err(viewpoint.why_unknown(name, owner)));
+        }
+        let warp = self.gpu().snapshot().warps.get(&self.0.thread.lane.warp).ok_or("The thread has exited.")?;
+        let mut findings = known.findings.borrow_mut();
+        let findings = findings.entry(Stance::of(warp, self.0.thread.lane.lane)).or_default();
+        if let Some((_, value)) =
+            findings.iter().find(|(probes, _)| probes.iter().all(|probe| self.answers_alike(probe)))
+        {
+            return value.clone();
+        }
+        let (probes, value) = self.search(warp, name, owner);
+        findings.truncate(KEPT - 1);
+        findings.insert(0, (probes, value.clone()));
+        value
+    }
+
+    fn type_named(&self, name: &str) -> Option<Arc<Type>> {
+        let viewpoint = self.viewpoint();
+        let defined = viewpoint.frame().code.as_ref().and_then(|code| code.symbols.type_named(name));
+        builtin_type(name).or(defined).filter(|_| !viewpoint.has_variable(name))
+    }
+
+    fn in_thread(&self, block: Dim3, thread: Dim3) -> Result<Self, String> {
+        let (snapshot, own) = (self.gpu().snapshot(), self.0.thread);
+        let grid = snapshot.grid_of(&own).ok_or("The launch is not known.")?;
+        let blocks = self.0.launch.blocks.get_or_init(|| {
+            let mut blocks: HashMap<_, Vec<_>> = HashMap::new();
+            for warp in snapshot.of_grid(own.lane.warp.device, own.grid) {
+                blocks
+                    .entry(warp.block)
+                    .or_default()
+                    .push((warp.first_thread.linear(grid.block_dim) / LANES as u64, warp.id));
+            }
+            blocks
+        });
+        let (warps, position) = (blocks.get(&block), thread.linear(grid.block_dim));
+        let warp = warps.into_iter().flatten().find(|(number, _)| *number == position / LANES as u64);
+        let lane = Lane((position % LANES as u64) as u32);
+        match warp
+            .map(|(_, id)| &snapshot.warps[id])
+            .filter(|warp| thread.is_within(grid.block_dim) && warp.valid.contains(lane))
+        {
+            Some(warp) => Ok(self.visit(snapshot.thread(warp, lane), self.0.window.is_some())),
+            None => Err(why_absent(grid, block, Some(thread), warps.is_some())),
+        }
+    }
+}

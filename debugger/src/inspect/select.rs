@@ -1,0 +1,220 @@
+//! Picking a thread by any of its coordinates, in cuda-gdb's words.
+
+use crate::control::{Locator, State};
+use crate::ids::{DeviceId, Dim3, GridId, LANES, Lane, SmId, WarpSlot};
+use crate::target::{Gpu, GpuThread, Grid, Snapshot, Warp};
+
+/// The words that a selector is made of.
+pub(super) const COORDINATES: &[&str] = &["block", "thread", "kernel", "grid", "device", "sm", "warp", "lane"];
+
+/// Some of a thread's coordinates.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Selector {
+    pub(super) device: Option<DeviceId>,
+    /// A launch, by its place among those that are running.
+    pub(super) kernel: Option<usize>,
+    pub(super) grid: Option<GridId>,
+    pub(super) block: Option<Dim3>,
+    pub(super) thread: Option<Dim3>,
+    pub(super) sm: Option<SmId>,
+    pub(super) warp: Option<WarpSlot>,
+    pub(super) lane: Option<Lane>,
+}
+
+/// The number that `cuda kernel` knows a launch by.
+pub(super) fn kernel_number(snapshot: &Snapshot, device: DeviceId, grid: GridId) -> usize {
+    snapshot.grids.range(..(device, grid)).count()
+}
+
+/// Why a launch has no such block or thread on the GPU.
+pub(super) fn why_absent(grid: &Grid, block: Dim3, thread: Option<Dim3>, block_is_resident: bool) -> String {
+    match thread {
+        _ if !block.is_within(grid.grid_dim) => {
+            format!("Block {block} is outside the grid, whose size is {}.", grid.grid_dim)
+        }
+        Some(thread) if !thread.is_within(grid.block_dim) => {
+            format!(
+                "Thread {thread} is outside the block, and so outside the grid. A block's size is {}.",
+                grid.block_dim
+            )
+        }
+        Some(thread) if block_is_resident => {
+            format!("Thread {thread} of block {block} has exited, so it is not resident.")
+        }
+        _ => format!(
+            "Block {block} is not resident: it has finished or has not started. `info cuda blocks` lists those that are."
+        ),
+    }
+}
+
+/// A thread's coordinates, what it is doing, and where.
+pub fn describe_focus(gpu: &dyn Gpu, thread: &GpuThread) -> String {
+    let (id, lane) = (thread.lane.warp, thread.lane.lane);
+    let kernel = kernel_number(gpu.snapshot(), id.device, thread.grid);
+    let doing =
+        gpu.snapshot().warps.get(&id).map(|warp| {
+            format!(": {} in {}", State::of(gpu, warp, lane).name(), Locator::new(gpu).position(warp, lane))
+        });
+    let hardware = format!("device {} sm {} warp {} lane {lane}", id.device, id.sm, id.slot);
+    format!("kernel {kernel} grid {} {thread}, {hardware}{}", thread.grid, doing.unwrap_or_default())
+}
+
+fn number<T: TryFrom<u64>>(word: &str) -> Option<T> {
+    word.strip_prefix("0x").map_or(word.parse(), |digits| u64::from_str_radix(digits, 16)).ok()?.try_into().ok()
+}
+
+impl Selector {
+    /// Reads words such as `block (1,1,0) thread 5`. A word with no number after it selects nothing.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (mut selector, text) = (Self::default(), text.to_lowercase());
+        let mut words =
+            text.split(|c: char| c.is_whitespace() || "(),=".contains(c)).filter(|word| !word.is_empty()).peekable();
+        while let Some(word) = words.next() {
+            let values: Vec<_> =
+                std::iter::from_fn(|| words.next_if(|next| !next.starts_with(char::is_alphabetic))).collect();
+            let word = word.strip_suffix("idx").unwrap_or(word);
+            let single = || if let [only] = values[..] { number::<u64>(only) } else { None };
+            let small = || single()?.try_into().ok();
+            let triple = || {
+                let parts: Vec<u32> = values.iter().map(|value| number(value)).collect::<Option<_>>()?;
+                (parts.len() <= 3)
+                    .then(|| Dim3::from(std::array::from_fn(|axis| parts.get(axis).copied().unwrap_or(0))))
+            };
+            let is_read = match word {
+                _ if !COORDINATES.contains(&word) => {
+                    return Err(format!(
+                        "`{word:.40}` is not a coordinate. Use {}, or type `help`.",
+                        COORDINATES.join(", ")
+                    ));
+                }
+                _ if values.is_empty() => true,
+                "block" => set(&mut selector.block, triple()),
+                "thread" => set(&mut selector.thread, triple()),
+                "kernel" => set(&mut selector.kernel, single().map(|number| number as usize)),
+                "grid" => set(&mut selector.grid, single().map(GridId)),
+                "device" => set(&mut selector.device, small().map(DeviceId)),
+                "sm" => set(&mut selector.sm, small().map(SmId)),
+                "warp" => set(&mut selector.warp, small().map(WarpSlot)),
+                _ => set(&mut selector.lane, small().map(Lane)),
+            };
+            if !is_read {
+                let form = if matches!(word, "block" | "thread") {
+                    "one to three numbers, as in `3` or `(1,1,0)`"
+                } else {
+                    "one number"
+                };
+                return Err(format!("`{word}` takes {form}, from 0 to {}.", u32::MAX));
+            }
+        }
+        Ok(selector)
+    }
+
+    /// Whether it selects every thread.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(super) fn has_launch(&self, snapshot: &Snapshot, device: DeviceId, grid: GridId) -> bool {
+        allows(self.device, device)
+            && allows(self.grid, grid)
+            && self.kernel.is_none_or(|kernel| kernel == kernel_number(snapshot, device, grid))
+    }
+
+    pub(super) fn has_warp(&self, snapshot: &Snapshot, warp: &Warp) -> bool {
+        allows(self.block, warp.block)
+            && allows(self.sm, warp.id.sm)
+            && allows(self.warp, warp.id.slot)
+            && self.has_launch(snapshot, warp.id.device, warp.grid)
+    }
+
+    pub(super) fn has_lane(&self, thread: &GpuThread) -> bool {
+        allows(self.thread, thread.thread) && allows(self.lane, thread.lane.lane)
+    }
+
+    /// Fills in from `focus` what lies above the coordinates that were given: `thread 9` is in the focused block.
+    fn anchored(mut self, focus: &GpuThread) -> Self {
+        let (here, logical) = (focus.lane.warp, self.block.is_some() || self.thread.is_some());
+        if self.kernel.is_some()
+            || *self.device.get_or_insert(here.device) != here.device
+            || self.grid.is_some()
+            || self.sm.is_some()
+        {
+            return self;
+        }
+        if logical {
+            (self.grid, self.block) = (Some(focus.grid), self.block.or(Some(focus.block)));
+        } else if self.warp.is_some() || self.lane.is_some() {
+            (self.sm, self.warp) = (Some(here.sm), self.warp.or(Some(here.slot)));
+        }
+        self
+    }
+
+    /// The thread that it picks. Of several, the one most like `focus` is taken, and else the first.
+    pub fn select(self, gpu: &dyn Gpu, focus: Option<GpuThread>) -> Result<GpuThread, String> {
+        let (snapshot, wanted) = (gpu.snapshot(), focus.map_or(self, |focus| self.anchored(&focus)));
+        let warps = snapshot.warps.values().filter(|warp| wanted.has_warp(snapshot, warp));
+        let threads = snapshot.threads(warps).map(|(_, thread)| thread).filter(|thread| wanted.has_lane(thread));
+        let unlikeness = |thread: &GpuThread| {
+            let by_hardware = self.sm.is_some() || self.warp.is_some();
+            focus.map(|focus| match by_hardware {
+                true => [
+                    *thread != focus,
+                    thread.lane.warp.slot != focus.lane.warp.slot,
+                    thread.lane.lane != focus.lane.lane,
+                ],
+                false => [*thread != focus, thread.block != focus.block, thread.thread != focus.thread],
+            })
+        };
+        threads.min_by_key(unlikeness).ok_or_else(|| wanted.why_none(gpu))
+    }
+
+    fn why_none(&self, gpu: &dyn Gpu) -> String {
+        let snapshot = gpu.snapshot();
+        let device = gpu.devices().iter().find(|device| allows(self.device, device.id));
+        let launch = snapshot.grids.iter().find(|((device, grid), _)| self.has_launch(snapshot, *device, *grid));
+        let any_warp = |selector: Self| snapshot.warps.values().any(|warp| selector.has_warp(snapshot, warp));
+        let is_logical = self.sm.is_none() && self.warp.is_none() && self.lane.is_none();
+        match (device, launch, self.block) {
+            (None, ..) => {
+                format!("There is no device {}. `info cuda devices` lists them.", self.device.unwrap_or_default())
+            }
+            (_, None, _) if self.kernel.is_some() || self.grid.is_some() => {
+                "No such kernel is running. `info cuda kernels` lists those that are.".into()
+            }
+            (Some(device), None, _) => format!("No kernel is running on device {}.", device.id),
+            (Some(device), ..) if let Some(sm) = self.sm.filter(|sm| sm.0 >= device.sms) => {
+                format!("There is no SM {sm}: device {} has {}, counted from 0.", device.id, device.sms)
+            }
+            _ if let Some(lane) = self.lane.filter(|lane| lane.0 as usize >= LANES) => {
+                format!("There is no lane {lane}: a warp has lanes 0 to 31.")
+            }
+            (_, Some((_, grid)), Some(block)) if is_logical => why_absent(grid, block, self.thread, any_warp(*self)),
+            (_, Some((_, grid)), None)
+                if let Some(thread) = self.thread.filter(|thread| !thread.is_within(grid.block_dim)) =>
+            {
+                why_absent(grid, Dim3::default(), Some(thread), true)
+            }
+            _ if let Some(sm) =
+                self.sm.filter(|_| !any_warp(Self { device: self.device, sm: self.sm, ..Self::default() })) =>
+            {
+                format!("No warp is resident on SM {sm}. `info cuda sms` lists those that have some.")
+            }
+            _ if self.warp.is_some() && !any_warp(*self) => {
+                "That warp is not resident. `info cuda warps` lists those that are.".into()
+            }
+            _ if let (Some(lane), Some(_), None) = (self.lane, self.warp, self.thread) => {
+                format!("Lane {lane} of that warp has exited, or never had a thread. `info cuda lanes` lists them.")
+            }
+            _ => "No resident thread has all of these coordinates. `info cuda threads` lists them.".into(),
+        }
+    }
+}
+
+fn set<T>(field: &mut Option<T>, value: Option<T>) -> bool {
+    *field = value;
+    field.is_some()
+}
+
+fn allows<T: PartialEq>(wanted: Option<T>, actual: T) -> bool {
+    wanted.is_none_or(|wanted| wanted == actual)
+}

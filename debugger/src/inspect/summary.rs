@@ -1,0 +1,160 @@
+//! Many threads' values in one line that points at the odd ones.
+
+use std::collections::HashMap;
+
+use super::Crowd;
+use super::pattern::{Pattern, Point};
+use crate::expr::Extent;
+use crate::target::GpuThread;
+use crate::text::{counted, grouped};
+use crate::value::Number;
+
+/// How many odd threads, different values or reasons are spelt out.
+const SHOWN: usize = 3;
+/// A rule may be broken by one thread in so many.
+const RULE: usize = 4;
+/// With no rule, a value is odd when it lies this many times the middle half's width outside the middle half.
+const FENCE: f64 = 10.0;
+
+/// Names the threads of one extent.
+pub(super) struct Names(pub Extent);
+
+impl Names {
+    pub fn of(&self, thread: &GpuThread) -> String {
+        if self.0 == Extent::Grid { thread.to_string() } else { format!("thread {}", thread.thread) }
+    }
+}
+
+/// The first few of `count` things, and how many more there are.
+fn some(items: impl Iterator<Item = String>, count: usize) -> String {
+    let shown = items.take(SHOWN).collect::<Vec<_>>().join(", ");
+    if count > SHOWN { format!("{shown} and {} more", grouped((count - SHOWN) as u64)) } else { shown }
+}
+
+/// The threads that have no value: for each reason, the first of them and how many they are.
+#[derive(Default)]
+pub(super) struct Failures(HashMap<String, (usize, u64)>);
+
+impl Failures {
+    pub fn add(&mut self, index: usize, why: String) {
+        self.0.entry(why).or_insert((index, 0)).1 += 1;
+    }
+
+    pub fn describe(&self, crowd: &Crowd) -> Vec<String> {
+        let mut reasons: Vec<_> = self.0.iter().collect();
+        reasons.sort_by_key(|(_, (first, count))| (std::cmp::Reverse(*count), *first));
+        let describe = |(why, (first, count)): &(&String, &(usize, u64))| {
+            let why = why.trim_start_matches("This value is not available: ").trim_end_matches('.');
+            let who = if *count == 1 { crowd.name(&crowd.threads[*first]) } else { counted(*count, "thread") };
+            format!("<{why}> in {who}")
+        };
+        let rest: u64 = reasons.iter().skip(SHOWN).map(|(_, (_, count))| count).sum();
+        let others = (rest > 0).then(|| format!("no value in {} more", grouped(rest)));
+        reasons.iter().take(SHOWN).map(describe).chain(others).collect()
+    }
+}
+
+/// One value for each of some of a crowd's threads.
+pub(super) struct Column<'a> {
+    pub crowd: &'a Crowd,
+    /// Each thread's place in the crowd, and its value.
+    pub values: &'a [(usize, Number)],
+    pub show: &'a dyn Fn(Number) -> String,
+    /// Whether the values have a size, and are not just equal or different.
+    pub is_quantity: bool,
+    pub in_hex: bool,
+}
+
+type Sample = (usize, Number);
+
+fn identity(number: Number) -> i128 {
+    if let Number::Float(number) = number { number.to_bits().into() } else { number.integer() }
+}
+
+impl Column<'_> {
+    fn name(&self, sample: &Sample) -> String {
+        self.crowd.name(&self.crowd.threads[sample.0])
+    }
+
+    fn list(&self, odd: &[&Sample]) -> String {
+        some(odd.iter().map(|sample| format!("{} = {}", self.name(sample), (self.show)(sample.1))), odd.len())
+    }
+
+    fn point(&self, (index, number): &Sample) -> Point {
+        let GpuThread { block, thread, .. } = self.crowd.threads[*index];
+        // An integer that a `double` cannot hold follows no rule.
+        let is_exact = matches!(number, Number::Float(_)) || number.float().abs() < 2f64.powi(53);
+        Point {
+            at: [block.z, block.y, block.x, thread.z, thread.y, thread.x],
+            value: if is_exact { number.float() } else { f64::NAN },
+        }
+    }
+
+    /// The parts of the summary.
+    pub fn describe(&self) -> Vec<String> {
+        let finite: Vec<_> = self.values.iter().filter(|(_, number)| number.float().is_finite()).collect();
+        let mut counts: HashMap<i128, (usize, &Sample)> = HashMap::new();
+        finite.iter().for_each(|sample| counts.entry(identity(sample.1)).or_insert((0, sample)).0 += 1);
+        let mut counts: Vec<_> = counts.into_values().collect();
+        counts.sort_by_key(|(count, first)| (std::cmp::Reverse(*count), first.0));
+
+        let mut parts = Vec::from_iter((!counts.is_empty()).then(|| self.rule(&finite, &counts)));
+        for (name, test) in [("NaN", f64::is_nan as fn(f64) -> bool), ("inf", f64::is_infinite)] {
+            let found: Vec<_> = self.values.iter().filter(|(_, number)| test(number.float())).collect();
+            let who = some(found.iter().map(|sample| self.name(sample)), found.len());
+            parts.extend((!found.is_empty()).then(|| format!("{name} in {who}")));
+        }
+        if self.is_quantity && counts.len() > 1 {
+            let numbers = || finite.iter().map(|sample| sample.1);
+            let order = |one: &Number, other: &Number| one.compare(*other).unwrap_or(std::cmp::Ordering::Equal);
+            let range = numbers().min_by(order).zip(numbers().max_by(order));
+            parts.extend(range.map(|(least, most)| format!("min {}, max {}", (self.show)(least), (self.show)(most))));
+        }
+        parts
+    }
+
+    /// What most of the values are, and which are not. `counts` has each different value, commonest first.
+    fn rule(&self, samples: &[&Sample], counts: &[(usize, &Sample)]) -> String {
+        let commonest = counts[0].1.1;
+        let mut odd: Vec<_> =
+            samples.iter().copied().filter(|sample| identity(sample.1) != identity(commonest)).collect();
+        let mut rule = (self.show)(commonest);
+        if self.is_quantity && !odd.is_empty() {
+            let points: Vec<_> = samples.iter().map(|sample| self.point(sample)).collect();
+            if let Some(pattern) = Pattern::fit(&points, !matches!(commonest, Number::Float(_))) {
+                let broken = samples.iter().zip(&points).filter(|(_, point)| !pattern.holds(point));
+                let broken: Vec<_> = broken.map(|(sample, _)| *sample).collect();
+                if broken.len() < odd.len() {
+                    (rule, odd) = (pattern.spell(self.in_hex), broken);
+                }
+            }
+        }
+        if odd.is_empty() {
+            return rule;
+        }
+        if odd.len() * RULE <= samples.len() {
+            return format!("{rule}, except {}", self.list(&odd));
+        }
+        if counts.len() <= SHOWN + 1 {
+            let each = counts.iter().map(|(count, first)| match count {
+                1 => format!("{} in {}", (self.show)(first.1), self.name(first)),
+                _ => format!("{} ×{}", (self.show)(first.1), grouped(*count as u64)),
+            });
+            return each.collect::<Vec<_>>().join(", ");
+        }
+        let far = if self.is_quantity { far_out(samples) } else { Vec::new() };
+        let far = (!far.is_empty()).then(|| format!(", far out: {}", self.list(&far)));
+        format!("{} different values{}", grouped(counts.len() as u64), far.unwrap_or_default())
+    }
+}
+
+/// The few values that lie far from the others, farthest first.
+fn far_out<'a>(samples: &[&'a Sample]) -> Vec<&'a Sample> {
+    let mut sorted: Vec<_> = samples.iter().map(|sample| sample.1.float()).collect();
+    sorted.sort_by(f64::total_cmp);
+    let (low, high) = (sorted[sorted.len() / 4], sorted[sorted.len() * 3 / 4]);
+    let distance = |sample: &Sample| (low - sample.1.float()).max(sample.1.float() - high);
+    let mut far: Vec<_> = samples.iter().copied().filter(|sample| distance(sample) > FENCE * (high - low)).collect();
+    far.sort_by(|one, other| distance(other).total_cmp(&distance(one)));
+    if far.len() * 2 * RULE <= samples.len() { far } else { Vec::new() }
+}

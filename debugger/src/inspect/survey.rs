@@ -1,0 +1,195 @@
+//! One expression in every resident thread of a warp, a block or a launch.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::summary::{Column, Failures, Names};
+use super::{Error, Scope};
+use crate::expr::{self, Extent, Query};
+use crate::ids::LANES;
+use crate::symbols::{Kind, Scalar, Type};
+use crate::target::GpuThread;
+use crate::task::{Cancelled, Task};
+use crate::text::{counted, grouped};
+use crate::value::{Number, Radix, Value, display, scalar_of, try_display};
+
+/// How many matches are listed.
+const LISTED: usize = 20;
+
+/// The resident threads of a warp, a block or a launch.
+pub struct Crowd {
+    /// Which of the three.
+    pub extent: Extent,
+    /// The threads, as the program numbers them.
+    pub threads: Vec<GpuThread>,
+    /// How many there were to begin with, or will be.
+    pub total: u64,
+}
+
+/// What one expression is across a crowd.
+pub struct Summary {
+    /// One line: the rule that the values follow, the threads that break it, their range, and how many were seen.
+    pub text: String,
+    /// The name of the expression's type.
+    pub type_name: Option<String>,
+    /// How many threads were seen.
+    pub threads: u64,
+}
+
+/// The threads in which a condition holds.
+pub struct Matches {
+    /// The first of them.
+    pub first: Option<GpuThread>,
+    /// How many they are, of how many, and a list of the first.
+    pub text: String,
+}
+
+impl Crowd {
+    /// What tells `thread` from the others.
+    pub fn name(&self, thread: &GpuThread) -> String {
+        Names(self.extent).of(thread)
+    }
+
+    fn coverage(&self) -> String {
+        format!("{} of {}", grouped(self.threads.len() as u64), counted(self.total, "thread"))
+    }
+
+    fn visit<'a>(
+        &self,
+        scope: &Scope<'a>,
+        task: &dyn Task,
+        mut work: impl FnMut(usize, Scope<'a>),
+    ) -> Result<(), Cancelled> {
+        let what = format!("Reading {}", counted(self.threads.len() as u64, "thread"));
+        for (index, thread) in self.threads.iter().enumerate() {
+            if index % LANES == 0 {
+                task.progress(&what, index as u64, self.threads.len() as u64)?;
+            }
+            work(index, scope.visit(*thread, true));
+        }
+        Ok(())
+    }
+}
+
+/// The values met so far. One that is no number gets a number for its text, so that equal ones can be counted.
+#[derive(Default)]
+struct Samples {
+    ty: Option<Arc<Type>>,
+    numbers: Vec<(usize, Number)>,
+    texts: HashMap<String, u128>,
+}
+
+impl Samples {
+    fn add(&mut self, index: usize, value: &Value, scope: &Scope, radix: Radix) -> Result<(), String> {
+        if let Some(why) = value.location.missing() {
+            return Err(why.to_string());
+        }
+        let ty = self.ty.get_or_insert_with(|| value.ty.clone());
+        if !Arc::ptr_eq(ty, &value.ty) && (scalar_of(ty), ty.size) != (scalar_of(&value.ty), value.ty.size) {
+            return Err(format!("it is a `{}` there", value.ty.name));
+        }
+        let number = match scalar_of(ty) {
+            Some(scalar) => value.raw(scope).map(|raw| Number::decode(scalar, raw)),
+            None => try_display(value, scope, radix).map(|text| {
+                let next = self.texts.len() as u128;
+                Number::Unsigned(*self.texts.entry(text).or_insert(next))
+            }),
+        };
+        self.numbers.push((index, number.map_err(|why| why.to_string())?));
+        Ok(())
+    }
+}
+
+impl Scope<'_> {
+    /// The threads around this one.
+    pub fn crowd(&self, extent: Extent) -> Crowd {
+        let (snapshot, own) = (self.gpu().snapshot(), self.thread());
+        let warps = snapshot.of_grid(own.lane.warp.device, own.grid).filter(|warp| match extent {
+            Extent::Warp => warp.id == own.lane.warp,
+            Extent::Block => warp.block == own.block,
+            Extent::Grid => true,
+        });
+        let threads: Vec<_> = snapshot.threads(warps).map(|(_, thread)| thread).collect();
+        let total = snapshot.grid_of(&own).map_or(threads.len() as u64, |grid| match extent {
+            Extent::Warp => {
+                let first = own.thread.linear(grid.block_dim).saturating_sub(own.lane.lane.0.into());
+                grid.block_dim.volume().saturating_sub(first).min(LANES as u64)
+            }
+            Extent::Block => grid.block_dim.volume(),
+            Extent::Grid => grid.threads(),
+        });
+        Crowd { extent, threads, total }
+    }
+
+    /// Evaluates `query` across `extent`. It is an error only if it is one in every thread.
+    pub fn summarize(&self, query: &Query, extent: Extent, radix: Radix, task: &dyn Task) -> Result<Summary, Error> {
+        let (crowd, mut samples, mut failures) = (self.crowd(extent), Samples::default(), Failures::default());
+        let (mut first_error, mut evaluated): (Option<expr::Error>, _) = (None, false);
+        crowd.visit(self, task, |index, scope| {
+            let sampled = match query.evaluate(&scope) {
+                Ok(operand) => {
+                    evaluated = true;
+                    samples.add(index, &operand.value, &operand.scope, radix)
+                }
+                Err(error) => {
+                    let why = error.message.clone();
+                    first_error.get_or_insert(error);
+                    Err(why)
+                }
+            };
+            sampled.unwrap_or_else(|why| failures.add(index, why));
+        })?;
+        if let Some(error) = first_error.filter(|_| !evaluated) {
+            return Err(error.into());
+        }
+
+        let mut parts = Vec::new();
+        if let Some(ty) = &samples.ty {
+            let texts: HashMap<_, _> = samples.texts.iter().map(|(text, number)| (*number as i128, text)).collect();
+            let is_address = matches!(ty.kind, Kind::Pointer(_));
+            let show = |number: Number| match texts.get(&number.integer()) {
+                Some(text) => text.to_string(),
+                None if is_address => format!("{:#x}", number.integer()),
+                None => display(&Value::number(ty.clone(), number), self, radix),
+            };
+            let is_quantity = is_address || matches!(ty.kind, Kind::Scalar(scalar) if scalar != Scalar::Bool);
+            let in_hex = is_address || radix == Radix::Hexadecimal;
+            parts = Column { crowd: &crowd, values: &samples.numbers, show: &show, is_quantity, in_hex }.describe();
+        }
+        parts.extend(failures.describe(&crowd));
+        parts.push(crowd.coverage());
+        let type_name = samples.ty.map(|ty| ty.name.clone());
+        Ok(Summary { text: parts.join("; "), type_name, threads: crowd.threads.len() as u64 })
+    }
+
+    /// Finds the threads of the launch in which `query` is true, or those of the extent that it names.
+    pub fn find(&self, query: &Query, task: &dyn Task) -> Result<Matches, Error> {
+        let crowd = self.crowd(query.extent.unwrap_or(Extent::Grid));
+        let (mut found, mut failures, mut first_error, mut evaluated) = (Vec::new(), Failures::default(), None, false);
+        crowd.visit(self, task, |index, scope| match query.holds(&scope) {
+            Ok(holds) => {
+                evaluated = true;
+                found.extend(holds.then_some(index));
+            }
+            Err(error) => {
+                failures.add(index, error.message.clone());
+                first_error.get_or_insert(error);
+            }
+        })?;
+        if let Some(error) = first_error.filter(|_| !evaluated) {
+            return Err(error.into());
+        }
+        let count = match found.len() {
+            0 => "No thread matches".into(),
+            1 => "1 thread matches".into(),
+            count => format!("{} threads match", grouped(count as u64)),
+        };
+        let unseen =
+            if (crowd.threads.len() as u64) < crowd.total { "; the rest have exited or not started" } else { "" };
+        let mut lines = vec![format!("{count} (saw {}{unseen}).", crowd.coverage())];
+        lines.extend(found.iter().take(LISTED).map(|index| format!("  {}", crowd.threads[*index])));
+        lines.extend((found.len() > LISTED).then(|| format!("  and {} more", grouped((found.len() - LISTED) as u64))));
+        lines.extend(failures.describe(&crowd).into_iter().map(|failure| format!("Not tested: {failure}.")));
+        Ok(Matches { first: found.first().map(|index| crowd.threads[*index]), text: lines.join("\n") })
+    }
+}

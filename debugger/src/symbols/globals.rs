@@ -1,0 +1,86 @@
+//! The names that every function of a module can see: variables, types and enumerators.
+
+use std::sync::Arc;
+
+use super::dwarf::Die;
+use super::{Kind, Storage, Symbols, Type, Variable, names};
+
+#[derive(Default)]
+pub(super) struct Globals {
+    variables: Vec<Variable>,
+    types: Vec<(String, Die)>,
+    /// Each enumerator's name, its enumeration and its bits.
+    enumerators: Vec<(String, Arc<Type>, u64)>,
+}
+
+impl Symbols {
+    fn globals(&self) -> &Globals {
+        self.globals.get_or_init(|| {
+            // `_ZZ` marks a function's own variables, and `_ZT` the compiler's tables.
+            let is_global =
+                |die: &&Die| !die.linkage_name().is_some_and(|n| n.starts_with("_ZZ") || n.starts_with("_ZT"));
+            let variables = self.scopes().globals.iter().filter(is_global).filter_map(|die| Variable::read(die, false));
+            let mut globals = Globals { variables: variables.collect(), ..Globals::default() };
+            // The standard library has dozens of objects with nothing in them.
+            globals.variables.retain(
+                |variable| !matches!(&variable.ty.kind, Kind::Record(_) if variable.ty.member_names().is_empty()),
+            );
+            for die in &self.scopes().types {
+                let is_defined = die.tag() == gimli::DW_TAG_typedef || die.number(gimli::DW_AT_byte_size).is_some();
+                globals
+                    .types
+                    .extend(die.name().filter(|_| is_defined).map(|name| (names::qualified(&name), die.clone())));
+                let enumeration = (die.tag() == gimli::DW_TAG_enumeration_type).then(|| Type::read(Some(die)));
+                if let Some((ty, Kind::Enum(_, members))) = enumeration.as_ref().map(|ty| (ty, &ty.kind)) {
+                    globals.enumerators.extend(members.iter().map(|(name, bits)| (name.clone(), ty.clone(), *bits)));
+                }
+            }
+            globals
+        })
+    }
+
+    /// The variables outside any function.
+    pub fn global_variables(&self) -> &[Variable] {
+        &self.globals().variables
+    }
+
+    /// Those that `typed` can mean: the ones of just that name, or else those in any namespace.
+    pub fn globals_named(&self, typed: &str) -> Vec<&Variable> {
+        let mut found: Vec<_> = self.global_variables().iter().filter(|v| names::ends_with(&v.name, typed)).collect();
+        if found.iter().any(|variable| variable.name == typed) {
+            found.retain(|variable| variable.name == typed);
+        }
+        // Each file that declares an `extern __shared__` array describes it anew.
+        found.dedup_by(|one, other| one.storage == Storage::Shared && one.name == other.name);
+        found
+    }
+
+    /// The type called `typed`. nvcc records no scope for a type, so any is accepted, and a name that stands for
+    /// types of different shapes finds none.
+    pub fn type_named(&self, typed: &str) -> Option<Arc<Type>> {
+        let named = self.globals().types.iter().filter(|(name, _)| names::ends_with(typed, name));
+        let mut types = named.map(|(_, die)| Type::read(Some(die)));
+        let shape = |ty: &Type| match ty.kind {
+            Kind::Scalar(scalar) => (ty.size, Some(scalar), Vec::new()),
+            Kind::Pointer(ref target) => (ty.size, None, vec![target.ty().name.clone()]),
+            _ => (ty.size, None, ty.member_names()),
+        };
+        types.next().filter(|first| types.all(|other| shape(&other) == shape(first)))
+    }
+
+    /// The enumeration and the bits of the enumerator called `typed`, if only one is.
+    pub fn enumerator(&self, typed: &str) -> Option<(Arc<Type>, u64)> {
+        let is_meant = |name: &str, ty: &Type| {
+            names::ends_with(name, typed)
+                || names::ends_with(typed, &format!("{}::{}", ty.name, names::unqualified(name)))
+        };
+        let mut found = self.globals().enumerators.iter().filter(|(name, ty, _)| is_meant(name, ty));
+        let (_, ty, bits) = found.next().filter(|first| found.all(|other| other.2 == first.2))?;
+        Some((ty.clone(), *bits))
+    }
+
+    /// The name of each enumerator.
+    pub fn enumerators(&self) -> impl Iterator<Item = &str> {
+        self.globals().enumerators.iter().map(|(name, ..)| &**name)
+    }
+}

@@ -1,0 +1,60 @@
+//! Knowing whether a kernel has been launched again.
+//!
+//! A launch that waits in a stream cannot be asked for, so it has to be announced. That doubles its cost. So only
+//! the first launches after each stop are announced, and after those nothing is known until the next stop.
+
+use std::collections::HashMap;
+
+use super::LiveGpu;
+use super::driver::Driver;
+use super::events::ANNOUNCES_STOPS;
+use crate::ids::{CodeAddr, DeviceId, GridId};
+use crate::target::GpuError;
+
+/// How many launches are announced after each stop. They cost about 15 ms in all.
+const ANNOUNCED: u32 = 256;
+
+#[derive(Default)]
+pub(super) struct Launches {
+    /// The newest launch of each kernel, by its first instruction, for as long as none has been missed.
+    newest: HashMap<(DeviceId, CodeAddr), GridId>,
+    left: u32,
+}
+
+impl Launches {
+    pub fn new(driver: &Driver) -> Result<Self, GpuError> {
+        let mut launches = Self::default();
+        driver.announce_launches(false)?;
+        launches.renew(driver).map(|()| launches)
+    }
+
+    fn renew(&mut self, driver: &Driver) -> Result<(), GpuError> {
+        // With an older driver every event costs a look at the whole GPU.
+        if driver.version().release >= ANNOUNCES_STOPS && std::mem::replace(&mut self.left, ANNOUNCED) == 0 {
+            driver.announce_launches(true)?;
+        }
+        Ok(())
+    }
+
+    pub fn note(&mut self, driver: &Driver, kernel: (DeviceId, CodeAddr), grid: GridId) -> Result<(), GpuError> {
+        self.left = self.left.saturating_sub(1);
+        if self.left > 0 {
+            self.newest.insert(kernel, grid);
+            return Ok(());
+        }
+        self.newest.clear();
+        driver.announce_launches(false)
+    }
+}
+
+impl LiveGpu {
+    /// Has the next launches announced, since the user may ask to run past one.
+    pub fn watch_launches(&mut self) -> Result<(), GpuError> {
+        self.launches.renew(&self.driver)
+    }
+
+    /// Whether it is certain that no launch of the kernel at `entry` has come after `grid`.
+    pub fn is_newest_launch(&self, device: DeviceId, entry: CodeAddr, grid: GridId) -> bool {
+        self.launches.newest.get(&(device, entry)) == Some(&grid)
+    }
+}

@@ -1,0 +1,46 @@
+//! Library types that stand for something simpler: arrays, spans and complex numbers.
+//!
+//! A typedef hides a type's name, so they are known by their members wherever those are telling enough.
+
+use super::Value;
+use crate::symbols::{Kind, Member, Thread, Type, Unavailable};
+
+impl Value {
+    fn members(&self) -> &[Member] {
+        if let Kind::Record(members) = &self.ty.kind { members } else { &[] }
+    }
+
+    /// For a `cuda::std::array` or a `span`: its elements, as a plain array.
+    pub fn as_array(&self, thread: &dyn Thread) -> Option<Result<Self, Unavailable>> {
+        let (data, length) = match self.members() {
+            [only] if matches!(&*only.name, "__elems_" | "_M_elems") && matches!(only.ty.kind, Kind::Array(..)) => {
+                return Some(Ok(self.member(only)));
+            }
+            [data, size] if (&*data.name, &*size.name) == ("__data_", "__size_") => {
+                (data, self.member(size).raw(thread).map(|(length, _)| length as u64))
+            }
+            [data] if data.name == "__data_" && self.ty.name.contains("span<") => {
+                (data, Ok(self.ty.name.rsplit(',').next()?.trim_matches([' ', 'U', 'L', '>']).parse().ok()?))
+            }
+            _ => return None,
+        };
+        let first = self.member(data).target(thread)?;
+        Some(first.and_then(|first| Ok(Self::new(Type::array(first.ty, Some(length?)), first.location))))
+    }
+
+    /// For a complex number: its real and its imaginary part.
+    pub fn as_complex(&self) -> Option<(Self, Self)> {
+        let name = self.ty.name.trim_start_matches("const ");
+        let is_named =
+            name.starts_with("complex<") || matches!(name, "cuComplex" | "cuFloatComplex" | "cuDoubleComplex");
+        let pair = |outer: &Self| match outer.members() {
+            [real, imaginary] if is_named || real.name == "__re_" => {
+                Some((outer.member(real), outer.member(imaginary)))
+            }
+            _ => None,
+        };
+        let parts =
+            if let [only] = self.members() { pair(&self.member(only)).filter(|_| is_named) } else { pair(self) };
+        parts.filter(|(real, _)| matches!(real.ty.kind, Kind::Scalar(_)))
+    }
+}

@@ -3,14 +3,21 @@
 //! A test under `gpu` needs a GPU and is ignored here: scripts/gpu-test runs those. Most have a twin under `replay`
 //! that runs the same script against a recording.
 
+mod across;
+mod code;
 mod commands;
 mod driver;
 mod dumps;
+mod expressions;
+mod focus;
 mod launching;
 mod live_breakpoints;
 mod live_faults;
+mod live_focus;
 mod live_stepping;
+mod live_values;
 mod other_clients;
 mod protocol;
 mod resolving;
 mod stage;
+mod values;

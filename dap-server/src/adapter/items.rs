@@ -89,21 +89,25 @@ impl Shown {
 
     fn contents(&self, view: &ThreadView) -> Option<Contents> {
         let pointee = if let Kind::Pointer(target) = &self.value.ty.kind { Some(target.ty()) } else { None };
+        let record = self.value.target(view).and_then(Result::ok).map_or(self.value.ty.clone(), |target| target.ty);
         let object = |path: &str| if pointee.is_some() { format!("*{}", operand(path)) } else { path.into() };
-        let member = |(name, value): (String, Value)| {
-            let (is_base, ty) = (name == value.ty.name, value.ty.clone());
+        let members = |(name, value): (String, Value)| {
+            let (is_unnamed, ty) = (name == value.ty.name, value.ty.clone());
+            // The members of an anonymous union are the record's own.
+            if is_unnamed && record.member(&name).is_none() {
+                let inner = self.child(value, object).contents(view);
+                return if let Some(Contents::Members(members)) = inner { members } else { Vec::new() };
+            }
             let shown = self.child(value, |path| match &*name {
                 "*" => format!("*{}", operand(path)),
-                // The members of an anonymous union are the record's own.
-                _ if is_base && pointee.unwrap_or(&self.value.ty).member(&name).is_none() => object(path),
-                _ if is_base => format!("({}){}", ty.name, operand(&object(path))),
+                _ if is_unnamed => format!("({}){}", ty.name, operand(&object(path))),
                 _ => format!("{}{}{name}", operand(path), if pointee.is_some() { "->" } else { "." }),
             });
-            (name, shown)
+            vec![(name, shown)]
         };
         match self.value.parts(view) {
             Parts::None => None,
-            Parts::Named(members) => Some(Contents::Members(members.into_iter().map(member).collect())),
+            Parts::Named(named) => Some(Contents::Members(named.into_iter().flat_map(members).collect())),
             Parts::Indexed(array, length) => Some(Contents::Elements(self.child(array, object), 0..length)),
         }
     }

@@ -11,6 +11,8 @@ use cudap_test_support::{Client, paths};
 use serde_json::json;
 
 const STEPS: usize = 15;
+/// The threads in a block of wide_grid.
+const BLOCK: usize = 256;
 
 /// What one tool took for one run, in milliseconds, and the memory that it held at its first stop, in MB.
 struct Live {
@@ -18,6 +20,10 @@ struct Live {
     steps: Vec<f64>,
     lines: Vec<u64>,
     memory: f64,
+    /// Listing the threads.
+    threads: f64,
+    /// One variable in each thread of a block. cuda-gdb is asked only on the small grid.
+    block: f64,
 }
 
 fn milliseconds<T>(work: impl FnOnce() -> T) -> (T, f64) {
@@ -52,6 +58,18 @@ impl Gdb {
     /// Sends a command, and gives the first line that starts with `until`.
     fn ask(&mut self, command: &str, until: &str) -> String {
         writeln!(self.0.stdin.as_mut().unwrap(), "{command}").unwrap();
+        self.answer(command, until)
+    }
+
+    /// `i` in each thread of the focused block. All commands are sent at once, so that none waits for an answer.
+    fn across_block(&mut self) {
+        let each =
+            |thread| format!("-interpreter-exec console \"cuda thread {thread}\"\n-data-evaluate-expression i\n");
+        self.0.stdin.as_mut().unwrap().write_all((0..BLOCK).map(each).collect::<String>().as_bytes()).unwrap();
+        (0..BLOCK).for_each(|_| _ = self.answer("a thread's value", "^done,value="));
+    }
+
+    fn answer(&mut self, command: &str, until: &str) -> String {
         let mut lines = (&mut self.1).lines().map(Result::unwrap);
         let line =
             lines.find(|line| line.starts_with(until) || line.starts_with("^error")).expect("cuda-gdb ended early");
@@ -80,11 +98,13 @@ fn gdb_live(gdb: &str, blocks: &str) -> Live {
         assert_eq!(line_in(&gdb.ask("-exec-run", "*stopped")), line);
         gdb
     });
+    let threads = milliseconds(|| gdb.ask("-interpreter-exec console \"info cuda threads\"", "^done")).1;
     gdb.ask("-stack-list-variables --all-values", "^done");
     let memory = peak_memory(&gdb.0);
     gdb.ask("-break-delete", "^done");
     let (lines, steps) = (0..STEPS).map(|_| milliseconds(|| line_in(&gdb.ask("-exec-next", "*stopped")))).unzip();
-    Live { first_stop, steps, lines, memory }
+    let block = if blocks == "4" { milliseconds(|| gdb.across_block()).1 } else { f64::NAN };
+    Live { first_stop, steps, lines, memory, threads, block }
 }
 
 /// The driver takes a while to clean up after a program, and the next start is quicker or slower for it.
@@ -98,24 +118,53 @@ fn cudap() -> Client {
     client.initialize()
 }
 
+fn cudap_at_call(blocks: &str) -> Client {
+    let (mut client, line) = (cudap(), paths::line("wide_grid.cu", "call"));
+    client.request("launch", json!({"program": paths::program("wide_grid"), "args": [blocks]}));
+    client.break_on_lines(&paths::source("wide_grid.cu"), &[line]);
+    client.configured();
+    client.stopped("breakpoint");
+    assert_eq!(client.stack()[0].1, line);
+    client
+}
+
 fn cudap_live(blocks: &str) -> Live {
-    let (program, line) = (paths::program("wide_grid"), paths::line("wide_grid.cu", "call"));
     settle();
-    let (mut client, first_stop) = milliseconds(|| {
-        let mut client = cudap();
-        client.request("launch", json!({"program": program, "args": [blocks]}));
-        client.break_on_lines(&paths::source("wide_grid.cu"), &[line]);
-        client.configured();
-        client.stopped("breakpoint");
-        assert_eq!(client.stack()[0].1, line);
-        client
-    });
-    client.threads();
+    let (mut client, first_stop) = milliseconds(|| cudap_at_call(blocks));
+    let threads = milliseconds(|| client.threads()).1;
     client.locals();
     let memory = peak_memory(&client.server);
     client.break_at("wide_grid.cu", &[]);
     let (lines, steps) = (0..STEPS).map(|_| milliseconds(|| client.step("next").1)).unzip();
-    Live { first_stop, steps, lines, memory }
+    let (values, block) = milliseconds(|| {
+        let summary = client.watch(0, "@block i");
+        client.open(&summary)
+    });
+    assert_eq!(values.0.len(), BLOCK);
+    Live { first_stop, steps, lines, memory, threads, block }
+}
+
+/// Microseconds for each value of `@grid i` on a full GPU. A thread that has yet to set `i` is not counted.
+fn cudap_grid() -> f64 {
+    settle();
+    let mut client = cudap_at_call("80000");
+    let (summary, time) = milliseconds(|| client.value(0, "@grid i"));
+    eprintln!("@grid i took {time:.0} ms, with a peak of {:.0} MB: {summary}", peak_memory(&client.server));
+    let count = |text: &str| text.split(' ').next().unwrap().replace(',', "").parse::<f64>().unwrap();
+    let without: f64 = summary.split("> in ").skip(1).map(count).sum();
+    time * 1000.0 / (count(summary.rsplit("; ").next().unwrap()) - without)
+}
+
+/// Microseconds for each call of the driver that reads one thread's register, at the same stop.
+fn bare_reads() -> f64 {
+    settle();
+    let mut command = Command::new(paths::built("bare_reads"));
+    command.arg(paths::source("wide_grid.cu")).arg(paths::line("wide_grid.cu", "call").to_string());
+    let output = command.arg(paths::program("wide_grid")).arg("80000").stderr(Stdio::inherit()).output().unwrap();
+    let numbers: Vec<f64> =
+        String::from_utf8(output.stdout).unwrap().split_whitespace().map(|word| word.parse().unwrap()).collect();
+    eprintln!("{} bare reads took {:.0} ms", numbers[0], numbers[1]);
+    numbers[1] * 1000.0 / numbers[0]
 }
 
 fn gdb_dump(gdb: &str, dump: &Path) -> f64 {
@@ -166,6 +215,10 @@ fn main() {
             each(|run| run.steps.iter().copied().fold(0.0, f64::max)),
         );
         row(&format!("Peak memory at the first stop, {name}"), "MB", each(|run| run.memory));
+        match blocks {
+            "4" => row(&format!("One variable in {BLOCK} threads, {name}"), "ms", each(|run| run.block)),
+            _ => row(&format!("`threads` and `info cuda threads`, {name}"), "ms", each(|run| run.threads)),
+        }
     }
     // cuda-gdb cannot open xz, so both get the plain file.
     let mut dump = tempfile::NamedTempFile::new().unwrap();
@@ -175,4 +228,7 @@ fn main() {
         "ms",
         (0..rounds).map(|_| (cudap_dump(dump.path()), gdb_dump(&gdb, dump.path()))),
     );
+    let (ours, bare): (Vec<_>, Vec<_>) = (0..rounds).map(|_| (cudap_grid(), bare_reads())).unzip();
+    let (ours, bare) = (median(ours), median(bare));
+    println!("\n`@grid` on a full GPU: {ours:.1} µs a thread, {:.2}x the {bare:.1} µs of a bare read.", ours / bare);
 }

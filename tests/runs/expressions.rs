@@ -1,0 +1,150 @@
+//! Expressions in watches, hovers and the console. against_compiler.rs has the arithmetic.
+
+use cudap_test_support::Client;
+use serde_json::json;
+
+use crate::dumps::open;
+
+#[test]
+fn names_members_built_ins_and_suffixes() {
+    let mut client = open("values");
+    let pc = client.frames()[0]["instructionPointerReference"].as_str().unwrap().to_string();
+    let r2 = client.scope(0, "Registers").value("R2").to_string();
+    for (frame, expression, text) in [
+        (0, "items[slot]", "10900"),
+        (0, "this->items[index % 3 - 1]", "1090"),
+        (0, "tile[threadIdx.y][threadIdx.x] == 109 && $lane == 13", "true"),
+        (0, "(blockIdx.y * gridDim.x + blockIdx.x) * warpSize + blockDim.x", "104"),
+        (0, "$pc", &pc),
+        (0, "$r2,x", &r2),
+        (0, "$P0 || !$P0", "true"),
+        (1, "ring.items[0] + shifted", "123"),
+        (2, "mine.phase == Phase::Gas", "true"),
+        (2, "(Phase)1", "Phase::Liquid"),
+        (2, "sizeof(Particle) + sizeof mine.position", "52"),
+        (2, "half * 2 + brain", "327"),
+        (2, "mine.label[1]", "114 'r'"),
+        (2, "id,x", "0x6d"),
+        (2, "id,b", "0b1101101"),
+        (2, "ring,x", "{items = {0x6d, 0x442, 0x2a94}}"),
+        (2, "tile[1][2]@3", "{106, 107, 108}"),
+        (2, "*scratch@(local - 11)", "{1, 3}"),
+        (2, "&tile[3][6],2", "{126, 127}"),
+        (2, "@at(0,1; 3,2) id", "83"),
+        (2, "id - (@at(1,1,0; 4,1,0) id)", "1"),
+        (2, "isinf(@at(1,1; 4) ratio) && !isnan(ratio)", "true"),
+    ] {
+        assert_eq!(client.value(frame, expression), text, "{expression}");
+    }
+    let in_hex = json!({"expression": "slot + 14", "context": "hover", "format": {"hex": true}});
+    assert_eq!(client.request("evaluate", in_hex)["result"], "0x10");
+    // With no frame named, any frame will do.
+    assert_eq!(client.request("evaluate", json!({"expression": "id"}))["result"], "109");
+}
+
+#[test]
+fn the_console_takes_what_gdb_users_type() {
+    let mut client = open("values");
+    for line in ["slot", "p slot", "print slot;", "  `print  slot ", "-exec p slot", "p -slot + 4"] {
+        assert_eq!(client.console(line), "2", "{line}");
+    }
+    assert!(client.console("help").contains("cuda find CONDITION"));
+    assert!(client.console("cuda why").starts_with("Trap in physics::Ring"));
+    client.console_refuses("cuda blok 3", "Did you mean `block`?");
+    client.console_refuses("info cuda thraeds", "Did you mean `threads`?");
+    client.console_refuses("info registers", "Type `help`");
+    client.console_refuses("cuda continue launch", "core dump");
+}
+
+#[test]
+fn an_error_points_at_its_place() {
+    let mut client = open("values");
+    client.console_refuses("index + sloot * 2", "Did you mean `slot`? (column 9)\nindex + sloot * 2\n        ^^^^^");
+    client.console_refuses("1 + index / (slot - 2)", "Division by zero. (column 5)");
+    client.console_refuses("this->itemz", "Did you mean `items`? (column 7)");
+    client.console_refuses("(slot + 1", "ends where `)` should be. (column 10)");
+    client.console_refuses("id", "Its caller `survey<float>` has one");
+    client.console_refuses("$R250", "the last is R37");
+    client.console_refuses("@at(9; 0) slot", "outside the grid");
+    let assignment = json!({"expression": "slot = 2", "context": "watch"});
+    assert!(client.refusal("evaluate", assignment).contains("To compare, write `==`"));
+}
+
+#[test]
+fn bad_input_is_an_error_on_that_one_value() {
+    let mut client = open("values");
+    for (line, cause) in [
+        ("*(int *)16".into(), "0x10 is not in this dump"),
+        ("*(@shared int *)0x7fffff".into(), "cannot read memory at shared"),
+        ("slot % 0".into(), "by zero"),
+        ("*items@1152921504606846976".into(), "the limit is 1 TiB"),
+        ("items,1152921504606846976".into(), "the limit is 1 TiB"),
+        ("*items@-1".into(), "at least one"),
+        (format!("{}1{}", "(".repeat(10_000), ")".repeat(10_000)), "limit of 256"),
+        (format!("{}1", "-!".repeat(10_000)), "limit of 256"),
+        (format!("1{}", "+1".repeat(10_000)), "limit of 256"),
+        (format!("items{}", "[0]".repeat(10_000)), "limit of 256"),
+        ("1+".repeat(1 << 20), "limit"),
+        ("\u{1b}[2J é".into(), "column 1"),
+    ] {
+        client.console_refuses(&line, cause);
+    }
+    assert!(
+        !client
+            .log
+            .iter()
+            .any(|message| message["message"].as_str().is_some_and(|text| text.len() > 500 || text.contains('\u{1b}')))
+    );
+    assert_eq!(client.console("slot"), "2");
+}
+
+/// Seeded strings of the language's own words: each gets a value or an error, and none a panic.
+#[test]
+fn any_text_gets_an_answer() {
+    let words: Vec<_> = "mine ring tile particles id half . -> [ ] ( ) * & @ , ; ? : 0 1 -1 1e308 0xffffffffffffffff << / % + - x = \
+         sizeof int (char*) (Particle*) mass label items $R1 $pc @at( @warp @grid cuda block find info é ' \" :: min( abs(".split_whitespace().collect();
+    let (mut client, mut seed) = (open("values"), 7u64);
+    let mut random = |below: usize| {
+        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (seed >> 33) as usize % below
+    };
+    let (frame, mut values) = (client.frames()[2]["id"].clone(), 0);
+    for _ in 0..1500 {
+        let text: String =
+            (0..=random(5)).map(|_| words[random(words.len())].to_string() + ["", " "][random(2)]).collect();
+        let seq = client.send("evaluate", json!({"expression": text, "frameId": frame, "context": "repl"}));
+        values += u32::from(client.response(seq)["success"] == true);
+        client.request("completions", json!({"text": text, "column": random(12), "frameId": frame}));
+    }
+    assert!(values > 50, "{values}");
+}
+
+fn completions(client: &mut Client, frame: usize, text: &str) -> Vec<String> {
+    let (id, column) = (client.frames()[frame]["id"].clone(), text.find('|').unwrap() + 1);
+    let found = client.request("completions", json!({"text": text.replace('|', ""), "column": column, "frameId": id}));
+    found["targets"].as_array().unwrap().iter().map(|target| target["label"].as_str().unwrap().into()).collect()
+}
+
+#[test]
+fn completions_know_names_members_and_commands() {
+    let mut client = open("values");
+    for (frame, text, expected) in [
+        (0, "sl|", &["slot"][..]),
+        (0, "1 + ite| + 2", &["items"]),
+        (0, "til|", &["tile"]),
+        (0, "kw|", &["kWeights"]),
+        (0, "isn|", &["isnan"]),
+        (0, "$la|", &["$lane"]),
+        (0, "threadIdx.|", &["x", "y", "z"]),
+        (2, "2 * mine.p|", &["position", "phase"]),
+        (2, "abs(particles[id - 1].position.|", &["x", "y", "z"]),
+        (2, "particles->ma|", &["mass"]),
+        (2, "@bl|", &["block"]),
+        (2, "@block loc|", &["local"]),
+        (2, "cuda find cop|", &["copy"]),
+        (0, "cuda st|", &["step"]),
+        (0, "info cuda l|", &["lanes"]),
+    ] {
+        assert_eq!(completions(&mut client, frame, text), expected, "{text}");
+    }
+}

@@ -1,0 +1,163 @@
+//! Choosing who moves and where to stop: steps of a block, launches, streams and instructions.
+
+use cudap_test_support::{Client, paths};
+use serde_json::json;
+
+use crate::code::disassemble;
+use crate::stage::{Stage, at, finish, launch_with, nexts, replaying, run_to, scenarios};
+
+const GRID: &str = "wide_grid.cu";
+const CONTROL: &str = "control.cu";
+const LAUNCHES: &str = "launches.cu";
+
+scenarios! {
+    both: a_step_moves_a_warp_or_its_block, a_block_steps_over_barriers, a_step_follows_the_chosen_thread,
+        a_launch_can_be_run_past, an_instruction_breakpoint_stops_there;
+    gpu: the_next_launch_stops_again, a_large_launch_is_run_past, two_kernels_on_two_streams_both_appear;
+}
+
+/// The lines that the warps of the focused block are at, the focused one's first.
+fn lines_of_block(client: &mut Client) -> Vec<u64> {
+    let block = client.coordinates().0;
+    let mut rows = client.table(&format!("warps block {block}"));
+    rows.sort_by_key(|row| !row.starts_with('*'));
+    rows.iter().map(|row| row.rsplit(':').next().unwrap().parse().unwrap()).collect()
+}
+
+#[track_caller]
+fn assert_together(client: &mut Client, file: &str, mark: &str) {
+    let lines = lines_of_block(client);
+    assert!(lines.len() > 1 && lines.iter().all(|line| *line == paths::line(file, mark)), "{lines:?} at @{mark}");
+}
+
+fn a_step_moves_a_warp_or_its_block(stage: Stage) {
+    let mut client = stage.run_to("wide_grid", GRID, "call");
+    client.break_at(GRID, &[]);
+    assert!(client.console("cuda step block").contains("whole block"));
+    client.step("stepIn");
+    nexts(&mut client, GRID, &["weigh"]);
+    assert_together(&mut client, GRID, "weigh");
+    client.step("stepOut");
+    assert_together(&mut client, GRID, "call");
+    while client.step("next").1 != paths::line(GRID, "loop") {}
+    assert_together(&mut client, GRID, "loop");
+    assert!(client.console("@block scaled - in[i] * (1 + (i & 3)) + k").starts_with("0; "));
+    assert!(!client.console("@block scaled").contains('<'));
+
+    client.console("cuda step warp");
+    client.step("next");
+    let lines = lines_of_block(&mut client);
+    assert_eq!((lines[0] + 1, lines[1]), (paths::line(GRID, "loop"), paths::line(GRID, "loop")));
+    finish(&mut client, GRID, "cudaSuccess, 0 wrong\n");
+}
+
+fn a_block_steps_over_barriers(stage: Stage) {
+    let mut client = stage.run_to("control barriers", CONTROL, "seed");
+    client.console("cuda step block");
+    let round = ["rounds", "publish", "meet", "fetch", "leave", "add"];
+    for mark in round.iter().chain(&round).chain(&["rounds", "callee", "total"]) {
+        nexts(&mut client, CONTROL, &[mark]);
+        assert_together(&mut client, CONTROL, mark);
+    }
+    assert_eq!(client.remarks(), "");
+    finish(&mut client, CONTROL, "cudaSuccess, first 252\n");
+}
+
+fn a_step_follows_the_chosen_thread(stage: Stage) {
+    let mut client = stage.run_to("values", "values.cu", "diverge");
+    client.break_at("values.cu", &[]);
+    client.console("cuda thread 3,1");
+    assert_eq!(client.step("stepIn").0, "physics::pick");
+    assert_eq!((client.value(0, "index"), client.value(0, "threadIdx.y")), ("11".into(), "1".into()));
+    let lanes = client.table("lanes");
+    assert!(
+        lanes[10].contains(" divergent ") && lanes[11].starts_with('*') && lanes[11].contains(" active "),
+        "{lanes:?}"
+    );
+    finish(&mut client, "values.cu", "hello from thread 0\ncudaSuccess\n");
+}
+
+fn pass_launch(client: &mut Client) {
+    client.console("cuda continue launch");
+    client.event("continued");
+}
+
+fn a_launch_can_be_run_past(stage: Stage) {
+    let mut client = stage.run_to("wide_grid", GRID, "loop");
+    pass_launch(&mut client);
+    assert_eq!(client.ended(), (0, "cudaSuccess, 0 wrong\n".into()));
+}
+
+#[test]
+fn each_launch_stops_once_with_any_driver() {
+    for version in ["12.4.142", "13.0.163"] {
+        let mut command = replaying("wide_grid");
+        command.env("STAND_IN_LAUNCHES", "2").env("STAND_IN_ROUNDS", "2").env("STAND_IN_VERSION", version);
+        let mut client = run_to(launch_with(command, "wide_grid"), GRID, "loop");
+        for grid in ["2", "3"] {
+            pass_launch(&mut client);
+            client.stopped("breakpoint");
+            assert_eq!((client.scope(0, "GPU").value("grid"), client.locals().value("k")), (grid, "0"));
+        }
+        pass_launch(&mut client);
+        assert_eq!(client.ended().0, 0);
+    }
+}
+
+fn each_round_stops_once(stage: Stage, command: &str) {
+    let mut client = stage.run_to(command, LAUNCHES, "round");
+    for round in ["2", "3"] {
+        pass_launch(&mut client);
+        client.stopped("breakpoint");
+        assert_eq!((client.locals().value("round"), client.locals().value("k")), (round, "0"), "{command}");
+    }
+    pass_launch(&mut client);
+    assert_eq!(client.ended(), (0, "cudaSuccess, total 24\n".into()));
+}
+
+fn the_next_launch_stops_again(stage: Stage) {
+    each_round_stops_once(stage, "launches queued");
+    each_round_stops_once(stage, "launches awaited");
+}
+
+fn a_large_launch_is_run_past(stage: Stage) {
+    each_round_stops_once(stage, "launches awaited 80000");
+    each_round_stops_once(stage, "launches queued 2000");
+}
+
+fn two_kernels_on_two_streams_both_appear(stage: Stage) {
+    let mut client = stage.run_to("launches streams", LAUNCHES, "left");
+    let kernels = client.table("kernels");
+    assert!(
+        kernels.len() == 2 && kernels[0].ends_with("32 of 32 left") && kernels[1].ends_with(" of 128 right"),
+        "{kernels:?}"
+    );
+    assert!(client.threads().iter().any(|(_, name)| name.starts_with("right launches.cu:")));
+    client.console("cuda kernel 1");
+    assert_eq!(client.stack().pop().unwrap().0, "right");
+    assert!(client.console("@grid mine").starts_with("threadIdx.x + 200;"));
+    client.console("cuda kernel 0 thread 5");
+    assert_eq!((client.stack(), client.locals().value("mine")), (vec![at(LAUNCHES, "left", "left")], "105"));
+    finish(&mut client, LAUNCHES, "cudaSuccess, total 0\n");
+}
+
+fn an_instruction_breakpoint_stops_there(stage: Stage) {
+    let mut client = stage.run_to("wide_grid", GRID, "call");
+    client.break_at(GRID, &[]);
+    let code = disassemble(&mut client, 0, 0, 200);
+    assert!(code.iter().any(|line| line["instruction"] == "CALL.ABS.NOINC weigh"), "{code:?}");
+    let product = code.iter().find(|line| line["instruction"].as_str().unwrap().starts_with("FMUL")).unwrap();
+    let at = |offset| json!({"instructionReference": product["address"], "offset": offset});
+    let set = client.request("setInstructionBreakpoints", json!({"breakpoints": [at(0), at(4), at(1i64 << 40)]}))["breakpoints"].take();
+    assert_eq!([&set[0]["verified"], &set[1]["verified"], &set[2]["verified"]], [true, false, false]);
+    assert!(set[1]["message"].as_str().unwrap().contains("No GPU instruction"));
+    client.go("continue");
+    assert_eq!(client.stopped("instruction breakpoint")["hitBreakpointIds"], json!([set[0]["id"]]));
+    let frame = client.frames().remove(0);
+    assert_eq!(
+        (&frame["instructionPointerReference"], &frame["line"]),
+        (&product["address"], &json!(paths::line(GRID, "loop")))
+    );
+    client.request("setInstructionBreakpoints", json!({"breakpoints": []}));
+    finish(&mut client, GRID, "cudaSuccess, 0 wrong\n");
+}

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::lookup::{Meaning, Owner, Viewpoint, in_frame};
-use super::reads::{Bulk, Window};
+use super::reads::Bulk;
 use super::select::why_absent;
 use crate::control::{Cause, Frame, stack_above};
 use crate::expr::{self, Query, builtin_type};
@@ -69,8 +69,8 @@ struct Inner<'a> {
     thread: GpuThread,
     /// Whether it is the viewpoint itself, which sees no caller's variables.
     is_viewpoint: bool,
-    /// For one of many threads that are only read: its registers so far.
-    window: Option<RefCell<Window>>,
+    /// Whether it is one of many threads that are only read.
+    one_of_many: bool,
     callers: OnceCell<Result<Vec<CodeAddr>, GpuError>>,
 }
 
@@ -83,13 +83,13 @@ impl<'a> Scope<'a> {
     pub fn new(gpu: &'a dyn Gpu, thread: GpuThread, stack: Rc<[Frame]>, index: usize) -> Self {
         let (names, blocks, bulk, callers) = Default::default();
         let launch = Rc::new(Launch { viewpoint: Viewpoint { gpu, thread, stack, index }, names, blocks, bulk });
-        Self(Rc::new(Inner { launch, thread, is_viewpoint: true, window: None, callers }))
+        Self(Rc::new(Inner { launch, thread, is_viewpoint: true, one_of_many: false, callers }))
     }
 
     /// The same frame in another thread of the launch. `one_of_many` makes reads cheap, and is not for writing.
     pub fn visit(&self, thread: GpuThread, one_of_many: bool) -> Self {
-        let (launch, window) = (self.0.launch.clone(), one_of_many.then(RefCell::default));
-        Self(Rc::new(Inner { launch, thread, is_viewpoint: false, window, callers: OnceCell::new() }))
+        let launch = self.0.launch.clone();
+        Self(Rc::new(Inner { launch, thread, is_viewpoint: false, one_of_many, callers: OnceCell::new() }))
     }
 
     /// Its thread.
@@ -182,19 +182,12 @@ impl Thread for Recorder<'_> {
 
 impl Thread for Scope<'_> {
     fn register(&self, register: Register) -> Result<u32, Unavailable> {
-        let fetched = match (register, &self.0.window) {
-            (Register::General(number), Some(window)) => {
-                self.0.launch.bulk.register(self.gpu(), &self.0.thread, &mut window.borrow_mut(), number)
-            }
-            _ => None,
-        };
-        fetched.map_or_else(|| self.view().register(register), Ok)
+        self.view().register(register)
     }
 
     fn read(&self, address: Address, buffer: &mut [u8]) -> Result<(), Unavailable> {
-        let fetched =
-            self.0.window.as_ref().and_then(|_| self.0.launch.bulk.read(self.gpu(), &self.0.thread, address, buffer));
-        fetched.map_or_else(|| self.view().read(address, buffer), Ok)
+        let fetched = self.0.one_of_many.then(|| self.0.launch.bulk.read(self.gpu(), &self.0.thread, address, buffer));
+        fetched.flatten().map_or_else(|| self.view().read(address, buffer), Ok)
     }
 
     fn resolve(&self, address: Address) -> Address {
@@ -264,7 +257,7 @@ impl expr::Scope for Scope<'_> {
             .map(|(_, id)| &snapshot.warps[id])
             .filter(|warp| thread.is_within(grid.block_dim) && warp.valid.contains(lane))
         {
-            Some(warp) => Ok(self.visit(snapshot.thread(warp, lane), self.0.window.is_some())),
+            Some(warp) => Ok(self.visit(snapshot.thread(warp, lane), self.0.one_of_many)),
             None => Err(why_absent(grid, block, Some(thread), warps.is_some())),
         }
     }

@@ -119,14 +119,6 @@ pub trait Gpu {
     /// The global address of constant bank 0 of a launch.
     fn launch_constants(&self, device: DeviceId, grid: GridId) -> Option<u64>;
 
-    /// Fills `values` from the general register `first` on. That costs no more than reading one.
-    fn register_range(&self, thread: LaneId, first: u32, values: &mut [u32]) -> Result<(), GpuError> {
-        let all = self.registers(thread, Bank::General)?;
-        let found = all.get(first as usize..).and_then(|rest| rest.get(..values.len()));
-        values.copy_from_slice(found.ok_or(GpuError::NoRegister(Register::General(first)))?);
-        Ok(())
-    }
-
     /// One register.
     fn register(&self, thread: LaneId, register: Register) -> Result<u32, GpuError> {
         let (bank, number) = Bank::of(register);

@@ -1,5 +1,6 @@
 //! The live GPU, through NVIDIA's Debugger API. Its state is global, so a process can debug one program.
 
+mod cache;
 mod device_info;
 mod driver;
 mod events;
@@ -23,6 +24,9 @@ use super::{Bank, DeviceInfo, Gpu, GpuError, Modules, Snapshot, WINDOW};
 use crate::ids::{Address, CodeAddr, DeviceId, GridId, HostAddr, LaneId, ModuleId, Register, Space, WarpId};
 use driver::Driver;
 
+/// The size of a constant bank, such as the one that has the parameters.
+const CONSTANT_BANK: u64 = 64 << 10;
+
 /// What the driver needs to hear to hand over a module's image or its newly loaded functions.
 struct ImageHandle {
     handle: u64,
@@ -41,6 +45,7 @@ pub struct LiveGpu {
     modules: Modules,
     images: HashMap<ModuleId, ImageHandle>,
     snapshot: Snapshot,
+    cache: cache::Cache,
     readers: BTreeMap<DeviceId, state::Reader>,
     planted: Breakpoints,
     /// The warps that stopped on a planted breakpoint. The driver takes these past it when they next run.
@@ -69,6 +74,7 @@ impl LiveGpu {
             modules,
             images,
             snapshot,
+            cache: Default::default(),
             readers,
             planted,
             trapped,
@@ -103,6 +109,19 @@ impl LiveGpu {
         }
     }
 
+    /// Whether an access runs past the end of a thread's own memory. The driver makes up bytes for what lies there.
+    fn overruns(&self, thread: LaneId, address: Address, length: usize) -> bool {
+        let inside = (address.space == Space::Generic).then(|| self.through_window(thread, address.offset));
+        let Address { space, offset } = inside.flatten().unwrap_or(address);
+        let size = match space {
+            Space::Shared => self.shared_size(thread.warp).unwrap_or(WINDOW),
+            Space::Local => WINDOW,
+            Space::Parameter => CONSTANT_BANK,
+            _ => return false,
+        };
+        offset.saturating_add(length as u64) > size
+    }
+
     fn devices_in_use(&self) -> BTreeSet<DeviceId> {
         self.contexts.values().copied().collect()
     }
@@ -132,13 +151,10 @@ impl Gpu for LiveGpu {
         self.driver.registers(thread, bank, 0, &mut values).map(|()| values)
     }
 
-    fn register_range(&self, thread: LaneId, first: u32, values: &mut [u32]) -> Result<(), GpuError> {
-        self.driver.registers(thread, Bank::General, first, values)
-    }
-
     fn register(&self, thread: LaneId, register: Register) -> Result<u32, GpuError> {
         let mut value = [0];
         match Bank::of(register) {
+            (Bank::General, number) if let Some(value) = self.cache.register(&self.driver, thread, number) => Ok(value),
             (bank @ (Bank::General | Bank::Uniform), number) => {
                 self.driver.registers(thread, bank, number, &mut value).map(|()| value[0])
             }
@@ -149,7 +165,7 @@ impl Gpu for LiveGpu {
     }
 
     fn shared_size(&self, warp: WarpId) -> Option<u64> {
-        Some(self.driver.resources(warp).ok()??.sharedMemSize.into())
+        Some(self.cache.resources(&self.driver, warp)?.sharedMemSize.into())
     }
 
     fn return_addresses(&self, thread: LaneId) -> Result<Vec<CodeAddr>, GpuError> {
@@ -157,16 +173,29 @@ impl Gpu for LiveGpu {
     }
 
     fn read(&self, thread: LaneId, address: Address, buffer: &mut [u8]) -> Result<(), GpuError> {
+        // Most plain pointers are global ones, and those need no check.
+        if address.space == Space::Generic
+            && self.driver.read(thread, Address { space: Space::Global, ..address }, buffer).is_ok()
+        {
+            return Ok(());
+        }
+        if self.overruns(thread, address, buffer.len()) {
+            return Err(GpuError::BadAddress(address));
+        }
         let done = self.driver.read(thread, address, buffer);
         self.or_on_host(done, thread, address, GpuError::BadAddress, |host| self.host_memory.read(host, buffer))
     }
 
     fn write(&self, thread: LaneId, address: Address, bytes: &[u8]) -> Result<(), GpuError> {
+        if self.overruns(thread, address, bytes.len()) {
+            return Err(GpuError::Unwritable(address));
+        }
         let done = self.driver.write(thread, address, bytes);
         self.or_on_host(done, thread, address, GpuError::Unwritable, |host| self.host_memory.write(host, bytes))
     }
 
     fn set_register(&self, thread: LaneId, register: Register, value: u32) -> Result<(), GpuError> {
+        self.cache.forget(thread.warp);
         let (bank, number) = Bank::of(register);
         let mut all = self.registers(thread, bank)?;
         *all.get_mut(number as usize).ok_or(GpuError::NoRegister(register))? = (value != 0).into();

@@ -61,6 +61,7 @@ impl LiveGpu {
     }
 
     fn read_device(&mut self, device: DeviceId, kind: Response) -> Result<(), GpuError> {
+        self.cache = Default::default();
         let reader = match self.readers.entry(device) {
             Entry::Occupied(reader) => reader.into_mut(),
             Entry::Vacant(room) => {

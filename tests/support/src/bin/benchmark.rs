@@ -136,8 +136,9 @@ fn cudap_live(blocks: &str) -> Live {
     let memory = peak_memory(&client.server);
     client.break_at("wide_grid.cu", &[]);
     let (lines, steps) = (0..STEPS).map(|_| milliseconds(|| client.step("next").1)).unzip();
+    let watch = json!({"expression": "@block i", "frameId": client.frames()[0]["id"], "context": "watch"});
     let (values, block) = milliseconds(|| {
-        let summary = client.watch(0, "@block i");
+        let summary = client.request("evaluate", watch);
         client.open(&summary)
     });
     assert_eq!(values.0.len(), BLOCK);

@@ -33,6 +33,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
 
     let (gpu, began, mut count) = (debugger.gpu()?, Instant::now(), 0);
+    let quick = gpu.expect_many_reads();
     for warp in gpu.snapshot().warps.values() {
         for lane in warp.valid.iter() {
             gpu.register(LaneId { warp: warp.id, lane }, Register::General(2))?;
@@ -40,6 +41,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
     }
     println!("{count} {}", began.elapsed().as_secs_f64() * 1000.0);
+    drop(quick);
     debugger.kill();
     Ok(())
 }

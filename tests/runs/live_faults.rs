@@ -9,7 +9,7 @@ const FAULTS: &str = "faults.cu";
 
 scenarios! {
     both: a_bad_address_stops_at_its_line, a_failed_assert_can_be_passed;
-    gpu: each_kind_has_its_name, a_trap_stops_in_its_caller, a_fault_ends_a_step;
+    gpu: each_kind_has_its_name, a_trap_stops_in_its_caller, a_fault_ends_a_step, endless_recursion_is_a_stack_overflow;
 }
 
 fn exception(stage: Stage, command: &str, kind: &str) -> Client {
@@ -59,6 +59,11 @@ fn a_trap_stops_in_its_caller(stage: Stage) {
     assert_eq!((kernel.value("id"), kernel.value("ring")), ("109", "{items = {109, 1090, 10900}}"));
     assert!(kernel.value("mine").ends_with("\"argon\"}"));
     assert_eq!(client.scope(1, "Locals").value("trap"), "true");
+}
+
+fn endless_recursion_is_a_stack_overflow(stage: Stage) {
+    let stack = exception(stage, "objects overflow", "stack-overflow").stack();
+    assert!(stack.len() > 5 && stack[1] == at("objects.cu", "descend", "descend"), "{stack:?}");
 }
 
 fn a_fault_ends_a_step(stage: Stage) {

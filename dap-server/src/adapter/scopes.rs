@@ -97,7 +97,7 @@ fn named<'a>(
         let hidden = same(&variables[index + 1..], &|later| !later.undeclared || variable.undeclared)
             || variable.undeclared && same(&variables[..index], &|earlier| !earlier.undeclared);
         let name = if hidden { format!("{} (line {})", variable.name, variable.line) } else { variable.name.clone() };
-        let path = (!hidden).then(|| name.clone());
+        let path = (!hidden).then(|| name.replace("(anonymous namespace)::", ""));
         items.extend(
             frame
                 .value(gpu, &view, variable)

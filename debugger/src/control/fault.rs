@@ -49,6 +49,14 @@ const EXCEPTIONS: &[(Exception, &str, &str)] = &[
     (Exception::WARP_API_STACK_ERROR, "api-stack-error", "Stack error in a driver routine"),
     (Exception::WARP_BLOCK_NOT_PRESENT, "block-not-present", "Access to a block that is not running"),
     (Exception::WARP_USER_STACK_OVERFLOW, "stack-overflow", "Stack overflow"),
+    // Newer headers call these reserved, but drivers up to 13.0 at least still raise the second.
+    (Exception(1), "illegal-address", "Illegal address"),
+    (Exception(2), "stack-overflow", "Stack overflow"),
+    (Exception(3), "stack-overflow", "Hardware stack overflow"),
+    (Exception(11), "misaligned-address", "Misaligned address"),
+    (Exception(13), "driver-routine-error", "Error in a driver routine"),
+    (Exception(15), "invalid-atomic", "System-wide atomic on memory that cannot migrate"),
+    (Exception(16), "invalid-atomic", "Invalid system-wide atomic"),
 ];
 
 impl Cause {

@@ -61,6 +61,7 @@ impl Crowd {
         mut work: impl FnMut(usize, Scope<'a>),
     ) -> Result<(), Cancelled> {
         let what = format!("Reading {}", counted(self.threads.len() as u64, "thread"));
+        let _quick = scope.gpu().expect_many_reads();
         for (index, thread) in self.threads.iter().enumerate() {
             if index % LANES == 0 {
                 task.progress(&what, index as u64, self.threads.len() as u64)?;

@@ -6,12 +6,14 @@ pub mod core;
 pub mod host;
 pub mod live;
 mod modules;
+mod one_core;
 mod snapshot;
 
 use bytes::Bytes;
 use cuda_debugapi_sys::Status;
 
 pub use modules::{Code, Module, Modules};
+pub use one_core::OneCore;
 pub use snapshot::{DeviceInfo, GpuThread, Grid, SmFault, Snapshot, Warp};
 
 use crate::ids::{Address, CodeAddr, DeviceId, GridId, LaneId, ModuleId, Register, Space, WarpId};
@@ -118,6 +120,11 @@ pub trait Gpu {
     fn shared_size(&self, warp: WarpId) -> Option<u64>;
     /// The global address of constant bank 0 of a launch.
     fn launch_constants(&self, device: DeviceId, grid: GridId) -> Option<u64>;
+
+    /// Makes small reads cheaper for as long as the result is held, where that can be done.
+    fn expect_many_reads(&self) -> Option<OneCore> {
+        None
+    }
 
     /// One register.
     fn register(&self, thread: LaneId, register: Register) -> Result<u32, GpuError> {

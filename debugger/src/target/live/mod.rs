@@ -20,7 +20,7 @@ pub use handshake::{ConnectError, DriverWatch, Sighting};
 pub use run::Breakpoints;
 
 use super::host::{HostError, Memory};
-use super::{Bank, DeviceInfo, Gpu, GpuError, Modules, Snapshot, WINDOW};
+use super::{Bank, DeviceInfo, Gpu, GpuError, Modules, OneCore, Snapshot, WINDOW};
 use crate::ids::{Address, CodeAddr, DeviceId, GridId, HostAddr, LaneId, ModuleId, Register, Space, WarpId};
 use driver::Driver;
 
@@ -162,6 +162,10 @@ impl Gpu for LiveGpu {
                 self.registers(thread, bank)?.get(number as usize).copied().ok_or(GpuError::NoRegister(register))
             }
         }
+    }
+
+    fn expect_many_reads(&self) -> Option<OneCore> {
+        OneCore::gather()
     }
 
     fn shared_size(&self, warp: WarpId) -> Option<u64> {

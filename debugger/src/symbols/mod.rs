@@ -94,6 +94,7 @@ pub struct Symbols {
     registers: OnceLock<RegisterMap>,
     frames: OnceLock<CallFrames>,
     globals: OnceLock<globals::Globals>,
+    recent: variables::Recent,
     calls: CallGraph,
 }
 
@@ -102,8 +103,8 @@ impl Symbols {
     pub fn parse(image: Bytes) -> Result<Self, ImageError> {
         let cubin = Cubin::parse(image)?;
         let calls = CallGraph::new(&cubin);
-        let (lines, scopes, registers, frames, globals) = Default::default();
-        Ok(Self { cubin, lines, scopes, registers, frames, globals, calls })
+        let (lines, scopes, registers, frames, globals, recent) = Default::default();
+        Ok(Self { cubin, lines, scopes, registers, frames, globals, recent, calls })
     }
 
     /// The image.

@@ -1,8 +1,8 @@
 //! The variables that a frame can see, and where each one is.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::dwarf::{Die, Reader};
 use super::expression::Subject;
@@ -11,6 +11,13 @@ use super::{Activation, Kind, Location, Slot, Symbols, Thread, Type, Unavailable
 use crate::ids::{ImageAddr, Space};
 
 const EVERYWHERE: Range<ImageAddr> = ImageAddr(0)..ImageAddr(u64::MAX);
+
+/// How many frames' variables are kept.
+const KEPT: usize = 256;
+
+/// The variables of the frames that were last asked about, by instruction and depth. Every name in an expression
+/// needs them, and reading their types is slow.
+pub(super) type Recent = Mutex<HashMap<(ImageAddr, usize), Vec<Variable>>>;
 
 /// How long a variable lives, and who shares it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -156,6 +163,14 @@ impl Variable {
 impl Symbols {
     /// The variables of one frame at `at`, innermost block last. `depth` counts inlined calls: 0 is the real function.
     pub fn frame_variables(&self, at: ImageAddr, depth: usize) -> Vec<Variable> {
+        let mut recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
+        if recent.len() > KEPT {
+            recent.clear();
+        }
+        recent.entry((at, depth)).or_insert_with(|| self.read_variables(at, depth)).clone()
+    }
+
+    fn read_variables(&self, at: ImageAddr, depth: usize) -> Vec<Variable> {
         let scopes: Vec<&Scope> = self.scopes().around(at, self.lines()).into_iter().map(|(_, scope)| scope).collect();
         let mut frames = scopes.chunk_by(|_, inner| inner.inlined.is_none());
         let Some(frame) = frames.nth(depth) else { return Vec::new() };

@@ -4,6 +4,7 @@
 //! that runs the same script against a recording.
 
 mod across;
+mod against_compiler;
 mod code;
 mod commands;
 mod driver;

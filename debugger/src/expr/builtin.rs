@@ -86,6 +86,11 @@ fn named_type(name: &str) -> Option<Arc<Type>> {
         "double" => DOUBLE.clone(),
         "size_t" | "uintptr_t" => integer(8, false),
         "ptrdiff_t" | "intptr_t" => integer(8, true),
+        "char8_t" => character(name, false),
+        "char16_t" | "char32_t" | "wchar_t" => {
+            let scalar = Scalar::Integer { signed: name == "wchar_t", character: false };
+            Type::scalar(name, if name == "char16_t" { 2 } else { 4 }, scalar)
+        }
         "uint" => integer(4, false),
         "half" => return named_type("__half"),
         _ if let Some((format, size)) = Narrow::named(name).filter(|_| name.starts_with("__")) => {

@@ -1,6 +1,8 @@
 //! From text to tokens.
 
-use super::builtin::{self, integer};
+use std::sync::Arc;
+
+use super::builtin::{self, builtin_type, integer};
 use super::{Error, Span};
 use crate::value::{Number, Value};
 
@@ -13,6 +15,22 @@ const MARKS: &[&str] = &[
     "&=", "|=", "^=", "+", "-", "*", "/", "%", "&", "|", "^", "~", "!", "<", ">", "=", "?", ":", "(", ")", "[", "]",
     ".", ",", ";", "@", "{", "}",
 ];
+
+/// The operators that can be spelt as words.
+const SPELT: &[(&str, &str)] = &[
+    ("and", "&&"),
+    ("or", "||"),
+    ("not", "!"),
+    ("not_eq", "!="),
+    ("bitand", "&"),
+    ("bitor", "|"),
+    ("xor", "^"),
+    ("compl", "~"),
+];
+
+/// How a character literal starts, and its type.
+const QUOTES: &[(&str, &str)] =
+    &[("'", "char"), ("u8'", "char8_t"), ("u'", "char16_t"), ("U'", "char32_t"), ("L'", "wchar_t")];
 
 #[derive(Debug, Clone)]
 pub(super) enum Token<'a> {
@@ -39,14 +57,14 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Span)>, Error> {
             let literal = &rest[..number_length(rest)];
             let problem = || wrong(literal.len(), "This is not a number that C++ can read.".into());
             (Token::Literal(number(literal).ok_or_else(problem)?), literal.len())
+        } else if let Some((quote, ty)) = QUOTES.iter().find(|(quote, _)| rest.starts_with(quote)) {
+            let problem = || wrong(quote.len(), "Write a character as 'a' or '\\n'.".into());
+            let (value, length) = character(&rest[quote.len()..], ty).ok_or_else(problem)?;
+            (Token::Literal(value), quote.len() + length)
         } else if is_word(first) {
             let word = &rest[..rest.find(|c| !is_word(c)).unwrap_or(rest.len())];
-            let mark = [("and", "&&"), ("or", "||"), ("not", "!")].into_iter().find(|(spelt, _)| *spelt == word);
+            let mark = SPELT.iter().find(|(spelt, _)| *spelt == word);
             (mark.map_or(Token::Word(word), |(_, mark)| Token::Mark(mark)), word.len())
-        } else if first == '\'' {
-            let (code, length) =
-                character(rest).ok_or_else(|| wrong(1, "Write a character as 'a' or '\\n'.".into()))?;
-            (Token::Literal(Value::number(builtin::CHAR.clone(), Number::Unsigned(code.into()))), length)
         } else if let Some(mark) = MARKS.iter().find(|mark| rest.starts_with(**mark)) {
             (Token::Mark(mark), mark.len())
         } else if first == '"' {
@@ -64,7 +82,7 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Span)>, Error> {
 fn number_length(text: &str) -> usize {
     let is_hex = text.starts_with("0x") || text.starts_with("0X");
     let ends = |(at, c): &(usize, char)| match c {
-        '+' | '-' => is_hex || !text[..*at].ends_with(['e', 'E']),
+        '+' | '-' => !text[..*at].ends_with(if is_hex { ['p', 'P'] } else { ['e', 'E'] }),
         _ => !(c.is_ascii_alphanumeric() || matches!(c, '.' | '\'' | '_')),
     };
     text.char_indices().find(ends).map_or(text.len(), |(at, _)| at)
@@ -74,22 +92,26 @@ fn number(literal: &str) -> Option<Value> {
     let text = literal.replace('\'', "").to_ascii_lowercase();
     let prefixed =
         [("0x", 16), ("0b", 2)].into_iter().find_map(|(mark, radix)| Some((text.strip_prefix(mark)?, radix)));
-    if prefixed.is_none() && text.contains(['.', 'e']) {
-        return Some(match text.strip_suffix('f') {
-            Some(digits) => Value::number(builtin::FLOAT.clone(), Number::Float(digits.parse::<f32>().ok()?.into())),
-            None => Value::number(
-                builtin::DOUBLE.clone(),
-                Number::Float(text.strip_suffix('l').unwrap_or(&text).parse().ok()?),
-            ),
-        });
+    let hexadecimal = text.strip_prefix("0x").filter(|body| body.contains('p'));
+    if hexadecimal.is_some() || prefixed.is_none() && text.contains(['.', 'e']) {
+        let (body, is_single) = (hexadecimal.unwrap_or(&text), text.ends_with('f'));
+        // On the GPU, a `long double` is a `double`.
+        let digits = body.strip_suffix(['f', 'l']).unwrap_or(body);
+        let number = match hexadecimal {
+            Some(_) => hexadecimal_fraction(digits, is_single)?,
+            None if is_single => digits.parse::<f32>().ok()?.into(),
+            None => digits.parse().ok()?,
+        };
+        let ty = if is_single { &builtin::FLOAT } else { &builtin::DOUBLE };
+        return Some(Value::number(Arc::clone(ty), Number::Float(number)));
     }
     let (body, radix) = prefixed.unwrap_or((&text, if text.starts_with('0') { 8 } else { 10 }));
-    let (digits, suffix) = body.split_at(body.find(['u', 'l']).unwrap_or(body.len()));
-    let suffix = ["", "u", "l", "ll", "ul", "lu", "ull", "llu"].contains(&suffix).then_some(suffix)?;
+    let (digits, suffix) = body.split_at(body.find(['u', 'l', 'z']).unwrap_or(body.len()));
+    let suffix = ["", "u", "l", "ll", "ul", "lu", "ull", "llu", "z", "uz", "zu"].contains(&suffix).then_some(suffix)?;
     let number = u128::from_str_radix(digits, radix).ok()?;
     // The first type that the suffix allows and that holds it. Only a decimal number never turns unsigned.
     let allowed = |(size, signed): &(u64, bool)| {
-        (*size > 4 || !suffix.contains('l'))
+        (*size > 4 || !suffix.contains(['l', 'z']))
             && if *signed { !suffix.contains('u') } else { radix != 10 || suffix.contains('u') }
     };
     let holds = |(size, signed): &(u64, bool)| 128 - number.leading_zeros() <= *size as u32 * 8 - u32::from(*signed);
@@ -98,18 +120,34 @@ fn number(literal: &str) -> Option<Value> {
     Some(Value::number(integer(size, signed), Number::Unsigned(number)))
 }
 
-/// The code of the character literal that `text` starts with, and the literal's length.
-fn character(text: &str) -> Option<(u8, usize)> {
-    let end = text.get(if text.starts_with("'\\") { 3 } else { 2 }..)?.find('\'')?
-        + if text.starts_with("'\\") { 3 } else { 2 };
-    let code = match &text.as_bytes()[1..end] {
-        [plain] => *plain,
-        [b'\\', b'x', ..] => u8::from_str_radix(&text[3..end], 16).ok()?,
-        [b'\\', b'0'..=b'7', ..] => u8::from_str_radix(&text[2..end], 8).ok()?,
+/// The value of a text such as `1.8p3`, rounded once to a `float` or a `double`.
+fn hexadecimal_fraction(text: &str, is_single: bool) -> Option<f64> {
+    let (digits, exponent) = text.split_once('p')?;
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let significand = u128::from_str_radix(&format!("{whole}{fraction}"), 16).ok()?;
+    let exponent = i32::from(exponent.parse::<i16>().ok()?) - 4 * fraction.len() as i32;
+    let (precision, least) = if is_single { (24, -149) } else { (53, -1074) };
+    // The bits that the type has no room for. A tie goes to the even number.
+    let excess = (128 - significand.leading_zeros() as i32 - precision).max(least - exponent).max(0) as u32;
+    let kept = significand.unbounded_shr(excess);
+    let lost = significand - kept.unbounded_shl(excess);
+    let rounds_up = (1..=128).contains(&excess) && (lost, kept & 1) > (1 << (excess - 1), 0);
+    // In two steps, since the whole power may be out of range where the product is not.
+    let scale = (exponent + excess as i32).min(2000);
+    Some((kept + u128::from(rounds_up)) as f64 * 2f64.powi(scale / 2) * 2f64.powi(scale - scale / 2))
+}
+
+/// The character literal that `text` has the rest of, after the opening quote, and the length of that rest.
+fn character(text: &str, ty: &str) -> Option<(Value, usize)> {
+    let (end, _) = text.char_indices().skip(if text.starts_with('\\') { 2 } else { 1 }).find(|(_, c)| *c == '\'')?;
+    let (body, ty) = (&text[..end], builtin_type(ty)?);
+    let code = match body.as_bytes() {
+        [b'\\', b'x' | b'u' | b'U', ..] => u32::from_str_radix(&body[2..], 16).ok()?,
+        [b'\\', b'0'..=b'7', ..] => u32::from_str_radix(&body[1..], 8).ok()?,
         [b'\\', letter] => {
-            b"\x07\x08\t\n\x0b\x0c\r\\'\"?"[b"abtnvfr\\'\"?".iter().position(|known| known == letter)?]
+            b"\x07\x08\t\n\x0b\x0c\r\\'\"?"[b"abtnvfr\\'\"?".iter().position(|known| known == letter)?].into()
         }
-        _ => return None,
+        _ => body.parse::<char>().ok().filter(|c| c.is_ascii() || ty.size > 1)?.into(),
     };
-    Some((code, end + 1))
+    (u64::from(code) >> ty.width() == 0).then(|| (Value::number(ty, Number::Unsigned(code.into())), end + 1))
 }

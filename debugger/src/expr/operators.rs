@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use super::builtin::{BOOL, DOUBLE, FLOAT, integer};
-use crate::symbols::{Scalar, Type};
+use crate::symbols::{Kind, Scalar, Type};
 use crate::value::{Number, Value, scalar_of};
 
 /// A number that has been read.
@@ -25,6 +25,15 @@ impl Typed {
 
     pub fn is_float(&self) -> bool {
         matches!(self.number, Number::Float(_))
+    }
+
+    pub fn is_pointer(&self) -> bool {
+        matches!(self.ty.kind, Kind::Pointer(_))
+    }
+
+    /// Whether it is neither zero nor null. An object can lie at offset 0 of shared memory.
+    pub fn is_true(&self) -> bool {
+        self.number.is_true() || matches!(&self.ty.kind, Kind::Pointer(target) if !target.space.is_flat())
     }
 
     pub fn into_value(self) -> Value {
@@ -51,10 +60,25 @@ pub(super) fn common(one: &Type, other: &Type) -> Arc<Type> {
     std::cmp::max_by_key(promoted(one), promoted(other), rank)
 }
 
+/// Whether two number types are one, as far as a value or its size can show.
+pub(super) fn same(one: &Type, other: &Type) -> bool {
+    let [first, second] = [one, other].map(|ty| ty.name.trim_start_matches("const ").trim_start_matches("volatile "));
+    // These differ from the integer types that have just their bits.
+    let stands_apart = |name| matches!(name, "char" | "char8_t" | "char16_t");
+    match (&one.kind, &other.kind) {
+        (Kind::Enum(_, names), Kind::Enum(_, others)) => names == others && one.size == other.size,
+        (Kind::Scalar(a), Kind::Scalar(b)) => {
+            (a, one.size) == (b, other.size) && stands_apart(first) == stands_apart(second)
+        }
+        _ => false,
+    }
+}
+
 pub(super) fn unary(operator: &str, operand: Typed) -> Result<Typed, String> {
     let ty = promoted(&operand.ty);
     let number = match (operator, operand.number) {
-        ("!", number) => return Ok(Typed::truth(!number.is_true())),
+        ("!", _) => return Ok(Typed::truth(!operand.is_true())),
+        ("+", _) if operand.is_pointer() => return Ok(operand),
         ("~", Number::Float(_)) => return Err("`~` needs an integer.".into()),
         ("~", number) => Number::Signed(!number.integer()),
         ("-", Number::Float(number)) => Number::Float(-number),

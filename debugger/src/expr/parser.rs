@@ -277,7 +277,12 @@ impl<'a> Parser<'a> {
                         format!("`{name}` is not a type that this module's GPU code uses."),
                     ));
                 }
-                let inner = self.expression()?;
+                let mut inner = self.expression()?;
+                // Only here is a comma C++'s operator. Outside parentheses it starts a format or a length.
+                while self.eat(",") {
+                    let both = [inner, self.expression()?].into();
+                    inner = self.node(start, Form::Binary(",", both))?;
+                }
                 self.expect(")")?;
                 inner.form
             }

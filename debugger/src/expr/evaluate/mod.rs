@@ -7,8 +7,8 @@ use super::builtin::{self, integer};
 use super::operators::{self, Typed};
 use super::syntax::{Form, Node, Query};
 use super::{Error, FUNCTIONS, Scope, Span};
-use crate::ids::Dim3;
-use crate::symbols::{Kind, Unavailable};
+use crate::ids::{Dim3, Space};
+use crate::symbols::{Kind, Member, Scalar, Type, Unavailable};
 use crate::text::nearest;
 use crate::value::{Number, Value, scalar_of};
 
@@ -32,6 +32,20 @@ type Outcome<T> = Result<T, Error>;
 
 fn unreadable(span: &Span, why: Unavailable) -> Error {
     Error::new(span, format!("This value is not available: {why}."))
+}
+
+/// Whether it is a struct that is shown as one narrow number, or as the several that are packed in it.
+fn is_narrow(ty: &Type) -> bool {
+    match &ty.kind {
+        Kind::Array(element, _) => is_narrow(element) && !ty.name.ends_with(']'),
+        kind => matches!(kind, Kind::Scalar(Scalar::Narrow(_))),
+    }
+}
+
+/// The integer member of such a struct, under the name that CUDA, PyTorch or CUTLASS gives it.
+fn storage(ty: &Type, name: &str) -> Option<Member> {
+    let member = || Member { name: name.into(), ty: integer(ty.size, false), offset: 0, bits: None, is_base: false };
+    (is_narrow(ty) && matches!(name, "__x" | "x" | "storage")).then(member)
 }
 
 impl Query {
@@ -78,13 +92,17 @@ impl<S: Scope> Evaluator<'_, S> {
     }
 
     fn is_true(&self, node: &Node) -> Outcome<bool> {
-        Ok(self.number(node)?.number.is_true())
+        Ok(self.number(node)?.is_true())
     }
 
     fn whole_number(&self, node: &Node) -> Outcome<i128> {
-        match self.number(node)? {
-            typed if typed.is_float() || matches!(typed.ty.kind, Kind::Pointer(_)) => {
-                Err(Error::new(&node.span, format!("An integer is needed here, and this is a `{}`.", typed.ty.name)))
+        self.whole(&self.operand(node)?, &node.span)
+    }
+
+    fn whole(&self, operand: &Operand<S>, span: &Span) -> Outcome<i128> {
+        match self.read(operand, span)? {
+            typed if typed.is_float() || typed.is_pointer() => {
+                Err(Error::new(span, format!("An integer is needed here, and this is a `{}`.", typed.ty.name)))
             }
             typed => Ok(typed.number.integer()),
         }
@@ -128,13 +146,21 @@ impl<S: Scope> Evaluator<'_, S> {
                 let first = self.is_true(&both[0])?;
                 computed(Ok(Typed::truth(if first == (*operator == "||") { first } else { self.is_true(&both[1])? })))
             }
+            Form::Binary(",", both) => self.operand(&both[0]).and_then(|_| self.operand(&both[1])),
             Form::Binary(operator, both) => self.binary(
                 operator,
                 (self.operand(&both[0])?, &both[0].span),
                 (self.operand(&both[1])?, &both[1].span),
             ),
             Form::Conditional(parts) => self.conditional(parts),
-            Form::Index(both) => self.element(self.operand(&both[0])?, self.whole_number(&both[1])?, span),
+            Form::Index(both) => {
+                let (outer, inner) = (self.operand(&both[0])?, self.operand(&both[1])?);
+                // `2[p]` is `p[2]`.
+                match pointers::is_address(&inner.value.ty) && !pointers::is_address(&outer.value.ty) {
+                    true => self.element(inner, self.whole(&outer, &both[0].span)?, span),
+                    false => self.element(outer, self.whole(&inner, &both[1].span)?, span),
+                }
+            }
             Form::Member(record, name) => self.member(record, name, span),
             Form::Method(record, name) => self.method(record, name, span),
             Form::Call(name, arguments) => {
@@ -172,7 +198,9 @@ impl<S: Scope> Evaluator<'_, S> {
     fn binary(&self, operator: &str, left: (Operand<S>, &Span), right: (Operand<S>, &Span)) -> Outcome<Operand<S>> {
         let (one, other) = (self.read(&left.0, left.1)?, self.read(&right.0, right.1)?);
         let span = left.1.start.min(right.1.start)..right.1.end.max(left.1.end);
-        if [&one, &other].iter().any(|typed| matches!(typed.ty.kind, Kind::Pointer(_))) {
+        if one.is_pointer() || other.is_pointer() {
+            // Unread pointers are in no particular memory.
+            let other = if !self.reads && one.is_pointer() && other.is_pointer() { one.clone() } else { other };
             return pointers::binary(operator, (one, left.0.scope), (other, right.0.scope))
                 .map_err(|why| Error::new(&span, why));
         }
@@ -184,31 +212,38 @@ impl<S: Scope> Evaluator<'_, S> {
 
     fn conditional(&self, [condition, then, otherwise]: &[Node; 3]) -> Outcome<Operand<S>> {
         let (taken, left) = if self.is_true(condition)? { (then, otherwise) } else { (otherwise, then) };
-        let (operand, other) = (self.operand(taken)?, self.dry().operand(left)?.value.ty);
-        let ty = &operand.value.ty;
-        match (&ty.kind, &other.kind) {
-            (Kind::Scalar(one), Kind::Scalar(two)) if (one, ty.size) == (two, other.size) => Ok(operand),
-            (Kind::Enum(..), Kind::Enum(..)) => Ok(operand),
+        let (operand, other) = (self.operand(taken)?, self.dry().operand(left)?);
+        let (ty, other_ty) = (&operand.value.ty, &other.value.ty);
+        match (&ty.kind, &other_ty.kind) {
+            _ if operators::same(ty, other_ty) && operand.value.bits.or(other.value.bits).is_none() => Ok(operand),
             (Kind::Scalar(_) | Kind::Enum(..), Kind::Scalar(_) | Kind::Enum(..)) => {
-                self.cast(&operators::common(ty, &other), operand, &taken.span)
+                let (one, two) = (self.dry().read(&operand, &taken.span)?, self.dry().read(&other, &left.span)?);
+                let ty = if operators::same(ty, other_ty) { ty.clone() } else { operators::common(&one.ty, &two.ty) };
+                self.cast(&ty, operand, &taken.span)
+            }
+            (Kind::Array(..), Kind::Array(..)) if ty.size == other_ty.size => Ok(operand),
+            (Kind::Array(..), _) => Ok(Operand { value: pointers::decayed(&operand.value, &taken.span)?, ..operand }),
+            // A null pointer that is written as 0.
+            (Kind::Scalar(_), Kind::Pointer(_) | Kind::Array(..)) => {
+                let target = self.dry().element(other, 0, &left.span).map_or(Type::opaque("void"), |to| to.value.ty);
+                self.cast(&Type::pointer(target, Space::Generic), operand, &taken.span)
             }
             _ => Ok(operand),
         }
     }
 
-    /// The record that a node is, or points at.
-    fn record(&self, node: &Node) -> Outcome<Operand<S>> {
-        let operand = self.operand(node)?;
+    /// The record that an operand is, or points at.
+    fn record(&self, operand: Operand<S>, span: &Span) -> Outcome<Operand<S>> {
         match operand.value.ty.kind {
-            Kind::Pointer(_) | Kind::Reference(_) => self.follow(operand, &node.span),
-            Kind::Array(..) => self.element(operand, 0, &node.span),
+            Kind::Pointer(_) | Kind::Reference(_) => self.follow(operand, span),
+            Kind::Array(..) if !is_narrow(&operand.value.ty) => self.element(operand, 0, span),
             _ => Ok(operand),
         }
     }
 
     fn member(&self, record: &Node, name: &str, span: &Span) -> Outcome<Operand<S>> {
-        let Operand { value, scope } = self.record(record)?;
-        let member = value.ty.member(name).ok_or_else(|| {
+        let Operand { value, scope } = self.record(self.operand(record)?, &record.span)?;
+        let member = value.ty.member(name).or_else(|| storage(&value.ty, name)).ok_or_else(|| {
             let names = value.ty.member_names();
             let hint = nearest(name, names.iter().map(String::as_str)).map(|near| format!(" Did you mean `{near}`?"));
             let message = format!("`{}` has no member `{name}`.{}", value.ty.name, hint.unwrap_or_default());
@@ -219,7 +254,7 @@ impl<S: Scope> Evaluator<'_, S> {
 
     /// The few methods of library types whose answer can be read off.
     fn method(&self, record: &Node, name: &str, span: &Span) -> Outcome<Operand<S>> {
-        let Operand { value, scope } = self.record(record)?;
+        let Operand { value, scope } = self.record(self.operand(record)?, &record.span)?;
         let array = value.as_array(&scope).transpose().map_err(|why| unreadable(span, why))?;
         let value = match (name, array, value.as_complex()) {
             ("real", _, Some((part, _))) | ("imag", _, Some((_, part))) => part,

@@ -7,7 +7,7 @@ use crate::expr::builtin::integer;
 use crate::expr::operators::{self, Typed};
 use crate::expr::{Error, Scope, Span};
 use crate::ids::{Address, Space};
-use crate::symbols::{Kind, Pointee, Slot, Type};
+use crate::symbols::{Kind, Pointee, Scalar, Slot, Type};
 use crate::value::{Number, Value, scalar_of};
 
 /// The largest array that an expression may make, in bytes. No GPU has more memory.
@@ -25,6 +25,10 @@ fn pointer_to(ty: &Arc<Type>, object: &Value, span: &Span) -> Outcome<Value> {
         }
     })?;
     Ok(Value::number(Type::pointer(ty.clone(), address.space), Number::Unsigned(address.offset.into())))
+}
+
+pub(super) fn is_address(ty: &Type) -> bool {
+    matches!(ty.kind, Kind::Pointer(_) | Kind::Array(..))
 }
 
 /// An array as a pointer to its first element. Anything else stays as it is.
@@ -74,6 +78,10 @@ pub(super) fn binary<S: Scope>(operator: &str, left: (Typed, S), right: (Typed, 
             let equality = operators::compare(operator, None).filter(|_| matches!(operator, "==" | "!="));
             return Ok(Operand { value: Typed::truth(equality.ok_or_else(apart)?).into_value(), scope: left.1 });
         }
+    }
+    // Offset 0 of shared memory is not null.
+    if one.is_some() != other.is_some() && (a, b) == (0, 0) && matches!(operator, "==" | "!=") {
+        (a, b) = (left.0.is_true().into(), right.0.is_true().into());
     }
     let moved = |pointer: &Typed, address: i128| Typed::new(pointer.ty.clone(), Number::Signed(address));
     let (result, scope) = match (operator, one, other) {
@@ -161,6 +169,7 @@ impl<S: Scope> Evaluator<'_, S> {
                 let address = address.plus(base.map_or(0, |base| base.offset));
                 Value::number(Type::pointer(to.ty().clone(), address.space), Number::Unsigned(address.offset.into()))
             }
+            (Kind::Scalar(Scalar::Bool), _) => Value::known(ty.clone(), typed.is_true().into()),
             _ => Value::number(ty.clone(), typed.number),
         };
         Ok(Operand { value, scope: operand.scope })

@@ -5,6 +5,7 @@
 
 mod across;
 mod against_compiler;
+mod against_cuda_gdb;
 mod code;
 mod commands;
 mod driver;

@@ -3,6 +3,7 @@
 #![allow(missing_docs)]
 
 mod client;
+pub mod gdb;
 mod inspect;
 pub mod paths;
 pub mod schema;

@@ -1,0 +1,130 @@
+//! Every dump, as cudap and as cuda-gdb show it: the frames of a spread of threads, and every scalar in each frame.
+
+mod listed;
+mod views;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cudap_test_support::gdb::{self, Gdb, Thread};
+use cudap_test_support::{Client, paths};
+
+use crate::dumps::open;
+use listed::{Difference, LISTED, Proof};
+use views::{Pair, Scalars, is_shown, same};
+
+/// About how many threads of a dump are taken at even steps.
+const STEPS: usize = 20;
+/// The fewest scalars that both must show alike.
+const FLOOR: usize = 21_000;
+
+#[derive(Default)]
+struct Tally {
+    threads: usize,
+    frames: usize,
+    alike: usize,
+    proven: usize,
+    /// Each dump and path that differs.
+    differing: BTreeSet<(String, String)>,
+    /// One example for each of those that has no proof.
+    unproven: BTreeMap<(String, String), String>,
+}
+
+impl Tally {
+    /// Notes a difference in the frame at `index`, and tries its proof.
+    fn differs(&mut self, client: &mut Client, index: usize, difference: &Difference) {
+        let has = |list: &str, word| list == "*" || list.split(' ').any(|listed| listed == word);
+        let entry = LISTED.iter().find(|(dumps, paths, _)| has(dumps, difference.dump) && has(paths, difference.path));
+        let key = (difference.dump.to_string(), difference.path.to_string());
+        self.differing.insert(key.clone());
+        match entry.map(|(.., proof)| proof) {
+            Some(Proof::Shown(holds)) if holds(difference) => self.proven += 1,
+            Some(Proof::Holds(condition)) if client.value(index, condition) == "true" => self.proven += 1,
+            _ => _ = self.unproven.entry(key).or_insert_with(|| format!("{difference:?}")),
+        }
+    }
+}
+
+/// The threads at fault, the first, a middle and the last at each instruction, one at each place, and some between.
+fn spread(client: &mut Client, gdb: &mut Gdb) -> BTreeSet<Thread> {
+    let (all, mut chosen) = (gdb.threads(), BTreeSet::from([gdb.focus()]));
+    let count = |row: &String| row.rsplit_once(") ").unwrap().1.split(' ').next().unwrap().parse::<usize>().unwrap();
+    let resident = client.table("threads").iter().filter(|row| !row.ends_with("exited")).map(count).sum::<usize>();
+    assert_eq!(resident, all.len());
+
+    let mut by_pc: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    all.iter().for_each(|(thread, pc)| by_pc.entry(pc).or_default().push(*thread));
+    chosen.extend(by_pc.values().flat_map(|group| [0, group.len() / 2, group.len() - 1].map(|index| group[index])));
+    // An odd step comes to different lanes.
+    chosen.extend(all.iter().step_by((all.len() / STEPS) | 1).map(|(thread, _)| *thread));
+    let focus = client.thread.clone();
+    for (id, _) in client.threads() {
+        client.thread = id;
+        chosen.insert(gdb::triples(&client.console("cuda"))[..2].try_into().unwrap());
+    }
+    client.thread = focus;
+    chosen
+}
+
+fn compare(dump: &str, tally: &mut Tally) {
+    let (mut client, mut gdb) = (open(dump), Gdb::open(dump));
+    let globals = gdb.globals();
+    for thread @ [[a, b, c], [x, y, z]] in spread(&mut client, &mut gdb) {
+        let command = format!("cuda block ({a},{b},{c}) thread ({x},{y},{z})");
+        client.console(&command);
+        gdb.ask(&command);
+        assert_eq!(gdb.focus(), thread);
+        let (ours, theirs, frames) = (client.stack(), gdb.stack(), client.frames());
+        let extra = theirs.len().checked_sub(ours.len()).unwrap_or_else(|| panic!("{dump}: {ours:?}, {theirs:?}"));
+        let pair = |ours: &dyn ToString, theirs: &dyn ToString| Pair {
+            ours: ours.to_string(),
+            theirs: theirs.to_string(),
+            ty: String::new(),
+        };
+        let mut scalars = Scalars::new();
+        for (index, (function, line)) in ours.iter().enumerate().rev() {
+            scalars = views::frame((&mut client, &frames[index]["id"]), (&mut gdb, index + extra), &globals, &scalars);
+            let other = &theirs[index + extra];
+            let mut place = vec![("(function)", pair(function, &other.0)), ("(line)", pair(line, &other.1))];
+            place.extend(theirs[..extra].iter().filter(|_| index == 0).map(|(name, _)| ("(callee)", pair(&"", name))));
+            let mut differing: Vec<_> =
+                place.iter().map(|(path, pair)| (*path, pair)).filter(|(_, pair)| pair.ours != pair.theirs).collect();
+            for (path, pair) in &scalars {
+                match (is_shown(&pair.ours), is_shown(&pair.theirs)) {
+                    (false, false) => {}
+                    (true, true) if same(&pair.ty, &pair.ours, &pair.theirs) => tally.alike += 1,
+                    _ => differing.push((path, pair)),
+                }
+            }
+            for (path, pair) in differing {
+                tally.differs(&mut client, index, &Difference { dump, thread, function, path, pair });
+            }
+            tally.frames += 1;
+        }
+        tally.threads += 1;
+    }
+}
+
+#[test]
+fn every_dump_reads_as_in_cuda_gdb_or_provably_better() {
+    let files = std::fs::read_dir(paths::root().join("fixtures/cores")).unwrap();
+    let dumps: Vec<_> =
+        files.map(|file| file.unwrap().file_name().to_str().unwrap().replace(".nvcudmp.xz", "")).collect();
+    let mut tally = Tally::default();
+    dumps.iter().for_each(|dump| compare(dump, &mut tally));
+    let Tally { threads, frames, alike, proven, differing, unproven } = tally;
+    println!("{threads} threads, {frames} frames: {alike} scalars alike, {proven} differences proven");
+
+    assert!(
+        unproven.is_empty(),
+        "not listed, or not as listed:\n{}",
+        Vec::from_iter(unproven.into_values()).join("\n")
+    );
+    for (listed, paths, _) in LISTED {
+        for dump in listed.replace('*', &dumps.join(" ")).split(' ') {
+            for path in paths.split(' ') {
+                assert!(differing.contains(&(dump.into(), path.into())), "`{path}` no longer differs in {dump}");
+            }
+        }
+    }
+    assert!(alike >= FLOOR, "only {alike} scalars were compared");
+}

@@ -1,0 +1,160 @@
+//! cuda-gdb on a core dump, as a second opinion.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, PipeReader, Write};
+use std::process::{Child, Command, Stdio};
+
+use crate::{Frame, paths};
+
+const PROMPT: &str = "<ready>";
+
+/// A block, and a thread in it.
+pub type Thread = [[u32; 3]; 2];
+
+pub struct Gdb {
+    child: Child,
+    output: BufReader<PipeReader>,
+    _dump: tempfile::NamedTempFile,
+}
+
+/// Each `(x,y,z)` in `text`.
+pub fn triples(text: &str) -> Vec<[u32; 3]> {
+    let triple = |rest: &str| {
+        let numbers = rest.split_once(')')?.0.split(',').map(|number| number.parse().ok());
+        numbers.collect::<Option<Vec<u32>>>()?.try_into().ok()
+    };
+    text.split('(').filter_map(triple).collect()
+}
+
+impl Gdb {
+    pub fn open(name: &str) -> Self {
+        let mut dump = tempfile::NamedTempFile::new().unwrap();
+        liblzma::copy_decode(std::fs::File::open(paths::dump(name)).unwrap(), &mut dump).unwrap();
+        let (output, writer) = std::io::pipe().unwrap();
+        let child = Command::new(paths::tools().join("cuda-gdb-13.2/bin/cuda-gdb"))
+            .args(["-nx", "-q", "-ex", &format!("set prompt {PROMPT}\\n")])
+            .stdin(Stdio::piped())
+            .stdout(writer.try_clone().unwrap())
+            .stderr(writer)
+            .spawn()
+            .expect("scripts/install-tools installs cuda-gdb");
+        let target = format!("target cudacore {}", dump.path().display());
+        let mut gdb = Self { child, output: BufReader::new(output), _dump: dump };
+        gdb.answer();
+        let print = ["elements unlimited", "repeats unlimited", "frame-arguments none"];
+        let settings = ["width 0", "height 0"].map(String::from);
+        for setting in settings.into_iter().chain(print.map(|setting| format!("print {setting}"))) {
+            assert_eq!(gdb.ask(&format!("set {setting}")), "");
+        }
+        let opened = gdb.ask(&target);
+        assert!(opened.contains("Current focus"), "{opened}");
+        gdb
+    }
+
+    fn answer(&mut self) -> String {
+        let mut text = String::new();
+        loop {
+            assert_ne!(self.output.read_line(&mut text).unwrap(), 0, "cuda-gdb has ended: {text}");
+            if let Some(answer) = text.trim_end().strip_suffix(PROMPT) {
+                return answer.trim().into();
+            }
+        }
+    }
+
+    /// All that a command prints, errors included.
+    pub fn ask(&mut self, command: &str) -> String {
+        self.child.stdin.as_mut().unwrap().write_all(format!("{command}\n").as_bytes()).unwrap();
+        self.answer()
+    }
+
+    pub fn focus(&mut self) -> Thread {
+        triples(&self.ask("cuda block thread")).try_into().unwrap()
+    }
+
+    /// Every resident thread, with its program counter.
+    pub fn threads(&mut self) -> Vec<(Thread, String)> {
+        let row = |row: &str| {
+            Some((triples(row).try_into().ok()?, row.split(' ').find(|word| word.starts_with("0x"))?.into()))
+        };
+        self.ask("set cuda coalescing off");
+        self.ask("info cuda threads").lines().filter_map(row).collect()
+    }
+
+    /// The frames of the focused thread. One with no line has line 0.
+    pub fn stack(&mut self) -> Vec<Frame> {
+        let frame = |row: &str| {
+            let row = row.strip_prefix('#')?.split_once(' ')?.1.trim_start();
+            let row = if row.starts_with("0x") { row.split_once(" in ")?.1 } else { row };
+            let function = &row[..[row.find('('), row.find("<<<")].into_iter().flatten().min()?];
+            let line = row.rsplit_once(':').and_then(|(_, line)| line.parse().ok());
+            Some((function.trim_end().into(), line.unwrap_or(0)))
+        };
+        self.ask("backtrace").lines().filter_map(frame).collect()
+    }
+
+    /// The names of the variables outside functions that it can print. It lists some that it cannot.
+    pub fn globals(&mut self) -> Vec<String> {
+        let name = |row: &str| Some(row.strip_suffix(';')?.rsplit([' ', '*']).next()?.split('[').next()?.into());
+        let mut names: Vec<String> = self.ask("info variables -n").lines().filter_map(name).collect();
+        names.retain(|name| !self.value(name).contains("has unknown type"));
+        names
+    }
+
+    /// The parameters and locals of a frame, which it selects.
+    pub fn variables(&mut self, frame: usize) -> BTreeMap<String, String> {
+        self.ask(&format!("frame {frame}"));
+        let text = self.ask("info args") + "\n" + &self.ask("info locals");
+        text.lines().filter_map(|row| row.split_once(" = ")).map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
+    /// The text of a value. An error is in angle brackets.
+    pub fn value(&mut self, expression: &str) -> String {
+        let text = self.ask(&format!("print {expression}"));
+        match text.strip_prefix('$').and_then(|text| text.split_once(" = ")) {
+            Some((_, value)) if !value.contains("Cannot access memory") || value.contains('<') => value.into(),
+            _ => format!("<{text}>"),
+        }
+    }
+}
+
+impl Drop for Gdb {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}
+
+/// The scalars in the printed `value` of `path`, each with its own path. An array that is printed as a string has none.
+pub fn leaves(path: &str, value: &str) -> Vec<(String, String)> {
+    // A reference is its address, then its target. A pointer may have its type in front.
+    let value = value.split_once(") ").filter(|_| value.starts_with('(')).map_or(value, |(_, rest)| rest);
+    let value = value.split_once(": ").filter(|_| value.starts_with('@')).map_or(value, |(_, rest)| rest);
+    let Some(list) = value.strip_prefix('{').and_then(|list| list.strip_suffix('}')) else {
+        return if value.starts_with('"') { Vec::new() } else { vec![(path.into(), value.into())] };
+    };
+    let item = |(index, item): (usize, &str)| match item.split_once(" = ") {
+        Some((name, value)) if !name.contains(['{', '<', '"']) => leaves(&format!("{path}.{name}"), value),
+        // An anonymous union, among members that have names.
+        _ if !list.starts_with('{') && item.starts_with('{') => leaves(path, item),
+        _ => leaves(&format!("{path}[{index}]"), item),
+    };
+    items(list).into_iter().enumerate().flat_map(item).collect()
+}
+
+/// Splits at the commas that are outside all brackets and quotes.
+fn items(list: &str) -> Vec<&str> {
+    let (mut depth, mut quote, mut escaped) = (0, None, false);
+    let splits = |c| {
+        match (quote, c) {
+            _ if std::mem::take(&mut escaped) => {}
+            (Some(_), '\\') => escaped = true,
+            (Some(open), _) if open == c => quote = None,
+            (None, '"' | '\'') => quote = Some(c),
+            (None, '{' | '<' | '(') => depth += 1,
+            (None, '}' | '>' | ')') => depth -= 1,
+            _ => {}
+        }
+        c == ',' && depth == 0 && quote.is_none()
+    };
+    list.split(splits).map(str::trim).collect()
+}

@@ -55,6 +55,7 @@ fn live(folder: &Path, gpu: &str) -> io::Result<()> {
         editor.request(step, json!({"threadId": thread}))?;
         editor.show_stop()?;
     }
+    editor.show_console(&["@block i", "cuda find i == 777", "value"])?;
     say!("\n> remove the breakpoint, and continue");
     editor.request("setBreakpoints", json!({"source": source, "breakpoints": []}))?;
     editor.request("continue", json!({"threadId": thread}))?;
@@ -78,6 +79,7 @@ fn dump(folder: &Path, why: &str) -> io::Result<()> {
         .last()
         .map(|kernel| editor.show_variables(kernel, &["Locals", "Shared"]))
         .transpose()?;
+    editor.show_console(&["@block id", "@block ratio", "cuda find isinf(ratio)", "id"])?;
     editor.request("disconnect", json!({})).map(drop)
 }
 
@@ -175,6 +177,14 @@ impl Editor {
             for variable in items(&variables["variables"]) {
                 say!("      {} = {}", text(&variable["name"]), text(&variable["value"]));
             }
+        }
+        Ok(())
+    }
+
+    fn show_console(&mut self, lines: &[&str]) -> io::Result<()> {
+        for line in lines {
+            say!("\n> {line}");
+            say!("{}", text(&self.request("evaluate", json!({"expression": line, "context": "repl"}))?["result"]));
         }
         Ok(())
     }

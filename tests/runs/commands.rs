@@ -13,7 +13,9 @@ fn printed(command: &mut Command) -> (i32, String) {
 fn the_demo_opens_its_dump_where_it_cannot_run_live() {
     let (status, text) = printed(replaying("wide_grid").arg("demo").current_dir("/"));
     assert_eq!(status, 0);
-    for expected in ["not a live run", "physics::pick at values.cu:26    return ring.at(shifted, trap);", "id = 109"] {
+    for expected in
+        ["not a live run", "physics::pick at values.cu:26    return ring.at(shifted, trap);", "id = 109", "> id\n100\n"]
+    {
         assert!(text.contains(expected), "{text}");
     }
 }

@@ -46,6 +46,9 @@ fn promoted(ty: &Type) -> Arc<Type> {
     match scalar_of(ty) {
         Some(Scalar::Float) if ty.size == 8 => DOUBLE.clone(),
         Some(Scalar::Float | Scalar::Narrow(_)) => FLOAT.clone(),
+        _ if matches!(&ty.kind, Kind::Enum(_, names) if ty.size == 4 && names.iter().all(|(_, bits)| *bits < 1 << 31)) => {
+            integer(4, true)
+        }
         Some(Scalar::Integer { signed, .. }) if ty.size >= 4 => integer(ty.size, signed),
         _ => integer(4, true),
     }

@@ -6,7 +6,8 @@ use super::builtin::integer;
 use super::lexer::{Token, tokens};
 use super::syntax::{Extent, Form, Node, Query};
 use super::{Error, Span};
-use crate::symbols::Type;
+use crate::ids::Space;
+use crate::symbols::{Kind, Type};
 use crate::value::{Number, Radix, Value};
 
 /// How deep an expression may nest, counting each operator of a chain.
@@ -286,14 +287,19 @@ impl<'a> Parser<'a> {
                 self.expect(")")?;
                 inner.form
             }
-            Token::Word("static_cast" | "reinterpret_cast" | "const_cast") => {
+            Token::Word(word @ ("static_cast" | "reinterpret_cast" | "const_cast")) => {
                 self.position += 1;
                 self.expect("<")?;
                 let ty = self.type_name().ok_or_else(|| self.unexpected("a type that the program uses"))?;
                 self.expect(">")?;
                 self.expect("(")?;
-                let operand = self.expression()?;
+                let mut operand = self.expression()?;
                 self.expect(")")?;
+                // By way of `void *`, a pointer keeps its address even between a class and its base.
+                if word == "reinterpret_cast" && matches!(ty.kind, Kind::Pointer(_)) {
+                    let bare = Type::pointer(Type::opaque("void"), Space::Generic);
+                    operand = self.node(operand.span.start, Form::Cast(bare, operand.into()))?;
+                }
                 Form::Cast(ty, operand.into())
             }
             _ => {

@@ -341,7 +341,7 @@ fn member(die: &Die, type_of: &mut impl FnMut(&Die) -> Arc<Type>) -> Option<Memb
         offset = offset.wrapping_add(lowest / 8);
         bits = Some(((lowest % 8) as u32, width.clamp(1, 64) as u32));
     }
-    // nvcc writes a base class as a member.
-    let is_base = die.tag() == gimli::DW_TAG_inheritance || name.starts_with("__b_");
+    // nvcc writes a base class as a member, and a virtual one under another prefix.
+    let is_base = die.tag() == gimli::DW_TAG_inheritance || name.starts_with("__b_") || name.starts_with("__v_");
     Some(Member { name: if is_base { ty.name.clone() } else { name }, ty, offset, bits, is_base })
 }

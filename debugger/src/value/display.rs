@@ -58,7 +58,9 @@ impl Printer<'_> {
                 match names.iter().find(|(_, bits)| u128::from(*bits) == raw.0).filter(|_| self.radix != Radix::Binary)
                 {
                     Some((name, _)) => name.clone(),
-                    None => self.integer(raw, *signed),
+                    None => flags(names, raw.0)
+                        .filter(|_| self.radix == Radix::Decimal)
+                        .unwrap_or_else(|| self.integer(raw, *signed)),
                 }
             }
             Kind::Pointer(_) => {
@@ -172,6 +174,15 @@ impl Printer<'_> {
         let whole = text.len() < bytes.len() || length == Some(bytes.len() as u64);
         Ok(shown + if whole { "\"" } else { "\"..." })
     }
+}
+
+/// `Read | Run`, for an enumeration in which each name has a bit of its own.
+fn flags(names: &[(String, u64)], bits: u128) -> Option<String> {
+    let set: Vec<_> = names.iter().filter(|(_, bit)| bits & u128::from(*bit) != 0).collect();
+    let is_exact = bits != 0 && set.iter().map(|(_, bit)| u128::from(*bit)).sum::<u128>() == bits;
+    // 0, 1 and 2 are far more often a count than flags.
+    let are_flags = names.iter().all(|(_, bit)| bit.count_ones() <= 1) && names.iter().any(|(_, bit)| *bit > 2);
+    (are_flags && is_exact).then(|| set.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(" | "))
 }
 
 /// The shortest text that reads back as the same number.

@@ -165,8 +165,12 @@ impl<S: Scope> Evaluator<'_, S> {
                     address = Address { space: to.space, ..operand.scope.resolve(address) };
                 }
                 // A base class need not lie at the start of the object.
-                let base = from.ty().member(&to.ty().name).filter(|member| member.is_base && address.offset != 0);
-                let address = address.plus(base.map_or(0, |base| base.offset));
+                let offset_of = |base: &Type, class: &Type| {
+                    class.member(&base.name).filter(|member| member.is_base).map(|base| base.offset)
+                };
+                let shift =
+                    offset_of(to.ty(), from.ty()).or_else(|| offset_of(from.ty(), to.ty()).map(u64::wrapping_neg));
+                let address = address.plus(shift.filter(|_| typed.is_true()).unwrap_or(0));
                 Value::number(Type::pointer(to.ty().clone(), address.space), Number::Unsigned(address.offset.into()))
             }
             (Kind::Scalar(Scalar::Bool), _) => Value::known(ty.clone(), typed.is_true().into()),

@@ -38,6 +38,9 @@ fn file_with(bytes: &[u8]) -> tempfile::NamedTempFile {
 fn every_dump_opens_at_its_kernel_and_line() {
     let in_faults = |function, mark| vec![at(FAULTS, function, mark)];
     let nested = [("physics::Ring<int, 3>::at", "trap"), ("physics::pick", "inlined"), ("survey<float>", "diverge")];
+    let lambda = "objects(Settings, int*, int, bool)::{lambda(int)#1}::operator()";
+    let recursive =
+        [("descend", "trap"), ("descend", "descend"), ("descend", "descend"), (lambda, "lambda"), ("objects", "turn")];
     // The dump, its exception, its stack, and the block and a thread of the warp to show.
     let expected = [
         ("assert", Some("assert"), in_faults("checked", "assert"), Some((3, 9))),
@@ -49,6 +52,12 @@ fn every_dump_opens_at_its_kernel_and_line() {
         ("load_nodebug", Some("illegal-address"), vec![("gather".into(), 0)], Some((1, 77))),
         ("misaligned", Some("misaligned-address"), in_faults("misaligned", "misaligned"), Some((0, 9))),
         ("null", Some("illegal-address"), in_faults("write_at", "write"), None),
+        (
+            "objects",
+            Some("trap"),
+            recursive.map(|(function, mark)| at("objects.cu", function, mark)).into(),
+            Some((0, 5)),
+        ),
         ("past_end_sanitizer", None, in_faults("write_at", "write"), Some((3, 9))),
         ("shared", Some("out-of-bounds"), in_faults("shared_overrun", "shared"), Some((0, 40))),
         ("types", Some("trap"), vec![at(TYPES, "crowded", "trap"), at(TYPES, "show", "ready")], Some((0, 37))),

@@ -148,6 +148,29 @@ fn the_answers_of_the_dumps_hold() {
 }
 
 #[test]
+fn classes_and_scopes_follow_the_rules_of_the_language() {
+    let mut client = open("objects");
+    for (frame, expression, text) in [
+        (4, "leaf.root", "5"),
+        (4, "((Both *)part)->own", "3"),
+        (4, "static_cast<Right *>(&both)->right", "47"),
+        (4, "reinterpret_cast<Both *>(part)->left", "47"),
+        (4, "(Right *)(Both *)0", "0x0"),
+        (4, "access", "Read | Run"),
+        (4, "rank + hidden + south::pole + calls", "16"),
+        (4, "settings.tag", "\"abc\""),
+        // Of several calls of one function, other threads are asked for the same one.
+        (1, "@warp levels", "1; 32 of 32 threads"),
+        (2, "@warp here", "threadIdx.x + 20; min 20, max 27; 32 of 32 threads"),
+    ] {
+        assert_eq!(client.value(frame, expression), text, "{expression}");
+    }
+    let locals = client.scope(4, "Locals");
+    assert_eq!(locals.value(locals.0.keys().find(|name| name.starts_with("rank (line ")).unwrap()), "45");
+    client.console_refuses("pole", "can be `north::pole` or `south::pole`");
+}
+
+#[test]
 fn a_million_elements_open_a_page_at_a_time() {
     let mut client = open("types");
     for expression in ["all", "*large@1048576", "large,1048576"] {
@@ -182,7 +205,9 @@ fn names_lead_back(client: &mut Client, frame: usize, parent: &Value, depth: u32
 
 #[test]
 fn each_line_of_the_tree_has_an_expression_for_it() {
-    for (dump, frame, extra) in [("types", 1, "@warp square"), ("values", 2, "particles,2"), ("values", 0, "*this")] {
+    for (dump, frame, extra) in
+        [("types", 1, "@warp square"), ("values", 2, "particles,2"), ("values", 0, "*this"), ("objects", 4, "&both")]
+    {
         let mut client = open(dump);
         let id = client.frames()[frame]["id"].clone();
         let mut roots = client.request("scopes", json!({"frameId": id}))["scopes"].as_array().unwrap().clone();

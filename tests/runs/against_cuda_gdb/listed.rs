@@ -26,6 +26,12 @@ impl Difference<'_> {
         i64::from(self.thread[0][0]) * 256 + self.t()
     }
 
+    /// The outer `rank` of objects.cu.
+    fn rank(&self) -> u32 {
+        let [x, y, z] = self.thread[1];
+        (z * 4 + y) * 8 + x
+    }
+
     /// Whether cudap shows `value`.
     fn is(&self, value: impl ToString) -> bool {
         same(&self.pair.ty, &self.pair.ours, &value.to_string())
@@ -55,7 +61,7 @@ pub const LISTED: &[(&str, &str, Proof)] = &[
     ("hang", "(line)", Shown(|d| d.t() != 70 && d.is_at("barrier"))),
     // cudap starts the stack in the user's code, and leaves the compiler's namespace off a name.
     ("assert", "(callee)", Shown(|d| d.pair.theirs == "__assert_fail")),
-    ("types values", "(callee)", Shown(|d| d.pair.theirs == "__trap")),
+    ("objects types values", "(callee)", Shown(|d| d.pair.theirs == "__trap")),
     ("values", "(function)", Shown(|d| d.is("atomicAdd") && d.pair.theirs.starts_with("_INTERNAL_"))),
     // These threads return before `index` is declared. cuda-gdb shows what its register happens to hold.
     ("far far_nomemory null", "index", Shown(|d| d.i() >= 1000 && d.pair.ours == "<not yet assigned>")),
@@ -76,6 +82,9 @@ pub const LISTED: &[(&str, &str, Proof)] = &[
     ("types", "tuning::kSteps[0]", Shown(|d| d.is(10))),
     ("types", "tuning::kSteps[1] (*in_constant)", Shown(|d| d.is(20))),
     ("types", "tuning::kSteps[2]", Shown(|d| d.is(30))),
+    ("objects", "hidden", Shown(|d| d.is(4))),
+    ("objects", "north::pole", Shown(|d| d.is(1))),
+    ("objects", "south::pole", Shown(|d| d.is(2))),
     ("types", "e5", Shown(|d| d.is(-0.375))),
     ("types", "pair[0]", Shown(|d| d.is(2))),
     ("types", "pair[1]", Shown(|d| d.is(448))),
@@ -96,6 +105,27 @@ pub const LISTED: &[(&str, &str, Proof)] = &[
     ("types", "(*in_shared)", Holds("*in_shared == board[1][0][0] && in_shared[1] == 109")),
     ("types", "in_managed", Holds("in_managed == &tally")),
     ("types", "in_constant", Holds("in_constant == tuning::kSteps + 1")),
+    (
+        "objects",
+        "carried",
+        Holds(
+            "carried == 16 * threadIdx.z + 4 * threadIdx.y + 0.5 * threadIdx.x + 8 + (levels < 2) * 2 + (levels < 1)",
+        ),
+    ),
+    ("objects", "row &(*row)[0]", Holds("row == &rows[1]")),
+    ("objects", "(*row)[0]", Shown(|d| d.is(4))),
+    ("objects", "(*row)[1]", Shown(|d| d.is(5))),
+    ("objects", "(*row)[2]", Shown(|d| d.is(d.rank()))),
+    // The call that gives this its value has not returned.
+    ("objects", "below", Shown(|d| !is_shown(&d.pair.ours))),
+    // It spells these in other ways: a lambda, flags, references in a record, and two variables of one name.
+    ("objects", "(function)", Shown(|d| d.pair.ours.ends_with("{lambda(int)#1}::operator()"))),
+    ("objects", "access", Shown(|d| d.pair.theirs == format!("({})", d.pair.ours))),
+    ("objects", "step.guilty", Shown(|d| d.is(d.rank() == 45))),
+    ("objects", "step.levels", Shown(|d| d.is(2))),
+    ("objects", "step.turn", Shown(|d| d.is(1))),
+    ("objects", "step.rank rank", Shown(|d| d.is(7))),
+    ("objects", "rank(line30)", Shown(|d| d.is(d.rank()))),
     // It gives this one up for optimised out while it is still there.
     ("types", "s23", Shown(|d| d.is(d.t() * 100 + 23))),
 ];

@@ -96,7 +96,8 @@ pub fn frame(
     for name in ["Shared", "Globals", "GPU", "Locals"] {
         let scope = scopes.as_array().unwrap().iter().find(|scope| scope["name"] == name).unwrap();
         for variable in children(client, scope) {
-            let path = variable["name"].as_str().unwrap();
+            let path =
+                &variable["name"].as_str().unwrap().replace("(anonymous namespace)::", "").replace(" (line ", "(line");
             if path != "(no variables)" && (name != "GPU" || variable["type"] == "dim3") {
                 walk(client, path, &variable, false, &mut pairs);
             }
@@ -117,7 +118,11 @@ pub fn frame(
     }
     for (path, theirs) in leaves {
         // cuda-gdb takes a base class for a member, and shows an array of no known length as its address.
-        let path = path.split('.').filter(|part| !part.starts_with("__b_")).collect::<Vec<_>>().join(".");
+        let path = path
+            .split('.')
+            .filter(|part| !part.starts_with("__b_") && !part.starts_with("__v_"))
+            .collect::<Vec<_>>()
+            .join(".");
         let path = if pairs.contains_key(&format!("{path}[0]")) { format!("&{path}[0]") } else { path };
         pairs.entry(path).or_insert_with_key(|path| ask_cudap(client, id, path)).theirs = theirs;
     }

@@ -27,11 +27,14 @@ fn a_summary_gives_the_pattern_and_the_threads_that_break_it() {
                 ),
                 (
                     "@block id == 100 ? 1e9 : id * id",
-                    "32 different values, far out: thread (4,0,0) = 1000000000; min 9216, max 1000000000; 32 of 32 threads",
+                    "32 different values, far out: thread (4,0,0) = 1000000000; min 9216 in thread (0,0,0), max 1000000000 in thread (4,0,0); 32 of 32 threads",
                 ),
                 ("@block 0 / (id - 100)", "0; <Division by zero> in thread (4,0,0); 32 of 32 threads"),
                 ("@block id - (@at(0; threadIdx.x, threadIdx.y) id)", "96; 32 of 32 threads"),
-                ("@warp &tile[0][threadIdx.x]", "4*threadIdx.x + 0x400; min 0x400, max 0x41c; 32 of 32 threads"),
+                (
+                    "@warp (size_t)&tile[0][threadIdx.x] % 4096",
+                    "4*threadIdx.x + 1024; min 1024, max 1052; 32 of 32 threads",
+                ),
             ][..],
         ),
         (
@@ -52,6 +55,16 @@ fn a_summary_gives_the_pattern_and_the_threads_that_break_it() {
             "types",
             &[
                 ("@block odd", "0.25*threadIdx.x; NaN in thread (21,0,0); min 0, max 15.75; 63 of 64 threads"),
+                (
+                    "@block t == 5 ? 7 : t * 0.1f",
+                    "about 0.1*threadIdx.x, except thread (5,0,0) = 7; min 0, max 7; 63 of 64 threads",
+                ),
+                ("@block t == 3 ? -INFINITY : 1", "1; -inf in thread (3,0,0); 63 of 64 threads"),
+                (
+                    "@block t == 5 ? 77 : t / 4",
+                    "17 different values; min 0 in thread (0,0,0), max 77 in thread (5,0,0); 63 of 64 threads",
+                ),
+                ("@block t == 3 ? in_shared : &board[1][0][0]", "0x7f4d00000418; 63 of 64 threads"),
                 ("@block *in_local", "-threadIdx.x; min -63, max 0; 63 of 64 threads"),
                 ("@block extra[t] - large[1048575 - t]", "0.5; 63 of 64 threads"),
                 (
@@ -66,6 +79,8 @@ fn a_summary_gives_the_pattern_and_the_threads_that_break_it() {
             assert_eq!(client.value(0, expression), *summary, "{expression} in {dump}");
         }
     }
+    // These arrays differ only past what is shown of them.
+    assert!(open("types").value(1, "@block *(large + (t == 9 ? 1048492 : 0))@21").contains("except thread (9,0,0)"));
     assert!(open("values").value(0, "@block ratio").contains("; inf in thread (4,0,0);"));
 }
 
@@ -127,6 +142,7 @@ fn find_lists_the_matches_and_focuses_the_first() {
         found.starts_with("1 thread matches") && found.contains("Not tested: ") && found.contains("in 112 threads"),
         "{found}"
     );
+    client.console_refuses("cuda find id > 999 && nothing", "There is no `nothing`");
     client.console_refuses("cuda find nothing", "There is no `nothing`");
     client.console_refuses("cuda find id = 3", "write `==`");
     client.console_refuses("@block id = 3", "one thread");

@@ -23,6 +23,10 @@ fn names_members_built_ins_and_suffixes() {
         (2, "(Phase)1", "Phase::Liquid"),
         (2, "sizeof(Particle) + sizeof mine.position", "52"),
         (2, "half * 2 + brain", "327"),
+        (2, "half * half", "2970"),
+        (2, "isinf(half * half * half)", "true"),
+        (2, "sizeof(*scratch@10) + scratch.size()", "72"),
+        (2, "&ring.items[3] - ring.items", "3"),
         (2, "mine.label[1]", "114 'r'"),
         (2, "id,x", "0x6d"),
         (2, "id,b", "0b1101101"),
@@ -64,6 +68,9 @@ fn an_error_points_at_its_place() {
     client.console_refuses("this->itemz", "Did you mean `items`? (column 7)");
     client.console_refuses("(slot + 1", "ends where `)` should be. (column 10)");
     client.console_refuses("id", "Its caller `survey<float>` has one");
+    client.console_refuses("items[3]", "Index 3 is outside this array of 3 elements");
+    client.console_refuses("0 && sloot", "There is no `sloot`");
+    client.console_refuses("p/x slot", "write `value,x`");
     client.console_refuses("$R250", "the last is R37");
     client.console_refuses("@at(9; 0) slot", "outside the grid");
     let assignment = json!({"expression": "slot = 2", "context": "watch"});

@@ -42,6 +42,7 @@ fn a_thread_that_cannot_be_had_says_why() {
         ("sm 0", "No warp is resident on SM 0"),
         ("warp 63", "That warp is not resident"),
         ("lane 32", "lanes 0 to 31"),
+        ("thread (,2)", "missing before a comma"),
         ("block -1", "one to three numbers"),
         ("block 1,2,3,4", "one to three numbers"),
         ("sm 99999999999", "one number"),
@@ -110,8 +111,9 @@ fn the_tables_show_each_state() {
     let mut client = open("hang");
     assert_eq!(
         client.table("threads")[0],
-        format!("0 (2,0,0) (0,0,0) (2,0,0) (63,0,0) 64 waiting hang faults.cu:{}", paths::line("faults.cu", "barrier"))
+        format!("0 (2,0,0) (0,0,0) (2,0,0) (69,0,0) 70 waiting hang faults.cu:{}", paths::line("faults.cu", "barrier"))
     );
+    assert_eq!(client.table("threads").iter().filter(|row| !row.contains(" waiting ")).count(), 1);
     client.console("cuda thread 0");
     assert_eq!(client.scope(0, "GPU").value("state"), "waiting");
 }

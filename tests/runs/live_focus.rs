@@ -12,7 +12,7 @@ const LAUNCHES: &str = "launches.cu";
 
 scenarios! {
     both: a_step_moves_a_warp_or_its_block, a_block_steps_over_barriers, a_step_follows_the_chosen_thread,
-        a_launch_can_be_run_past, an_instruction_breakpoint_stops_there;
+        a_launch_can_be_run_past, breakpoints_that_hit_together_each_stop, a_step_is_of_the_thread_that_the_client_shows, an_instruction_breakpoint_stops_there;
     gpu: the_next_launch_stops_again, a_large_launch_is_run_past, two_kernels_on_two_streams_both_appear;
 }
 
@@ -77,6 +77,48 @@ fn a_step_follows_the_chosen_thread(stage: Stage) {
     finish(&mut client, "values.cu", "hello from thread 0\ncudaSuccess\n");
 }
 
+fn a_step_is_of_the_thread_that_the_client_shows(stage: Stage) {
+    let mut client = stage.run_to("wide_grid", GRID, "call");
+    client.step("next");
+    let behind = format!(":{} ", paths::line(GRID, "call"));
+    let (own, group) =
+        (client.coordinates(), client.threads().into_iter().find(|(_, name)| name.contains(&behind)).unwrap().0);
+    let theirs = client.request("stackTrace", json!({"threadId": group}))["stackFrames"][0]["id"].take();
+    client.request("scopes", json!({"frameId": theirs}));
+    client.event("invalidated");
+    // The user clicks back, and the client shows what it has kept.
+    client.go("next");
+    client.event_where(|event| event["body"] == json!({"reason": "exited", "threadId": group}));
+    let started = client.event_where(|event| event["body"]["reason"] == "started")["threadId"].take();
+    client.stopped("step");
+    assert_eq!(client.coordinates(), own);
+    client.request("stackTrace", json!({"threadId": started}));
+}
+
+fn breakpoints_that_hit_together_each_stop(stage: Stage) {
+    let mut client = stage.run_to("control barriers", CONTROL, "seed");
+    client.break_at(CONTROL, &[]);
+    let next = |client: &mut Client| json!({"instructionReference": client.frames()[0]["instructionPointerReference"], "offset": 16});
+    client.console("cuda step block");
+    nexts(&mut client, CONTROL, &["rounds", "publish"]);
+    let behind = next(&mut client);
+    client.console("cuda step warp");
+    for _ in 0..3 {
+        client.request("next", json!({"threadId": client.thread, "granularity": "instruction"}));
+        client.stopped("step");
+    }
+    let ahead = next(&mut client);
+    let set =
+        client.request("setInstructionBreakpoints", json!({"breakpoints": [ahead, behind]}))["breakpoints"].take();
+    let stops = [0, 1].map(|_| {
+        client.go("continue");
+        (client.stopped("instruction breakpoint")["hitBreakpointIds"][0].take(), client.coordinates().1)
+    });
+    assert!(stops.contains(&(set[0]["id"].clone(), 0)) && stops.contains(&(set[1]["id"].clone(), 32)), "{stops:?}");
+    client.request("setInstructionBreakpoints", json!({"breakpoints": []}));
+    finish(&mut client, CONTROL, "cudaSuccess, first 252\n");
+}
+
 fn pass_launch(client: &mut Client) {
     client.console("cuda continue launch");
     client.event("continued");
@@ -118,6 +160,7 @@ fn each_round_stops_once(stage: Stage, command: &str) {
 fn the_next_launch_stops_again(stage: Stage) {
     each_round_stops_once(stage, "launches queued");
     each_round_stops_once(stage, "launches awaited");
+    each_round_stops_once(stage, "launches graph");
 }
 
 fn a_large_launch_is_run_past(stage: Stage) {

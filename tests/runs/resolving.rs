@@ -50,6 +50,8 @@ fn a_line_never_moves_into_another_function() {
     let set = client.break_at(CONTROL, &["unused", "host"]);
     assert_says(&set[0], false, "a template that nothing instantiates");
     assert_says(&set[1], false, "is host code");
+    let brace = paths::line(CONTROL, "negate") + 1;
+    assert_says(&client.break_on_lines(&paths::source(CONTROL), &[brace])[0], false, "closing brace");
     assert_says(&client.break_on_lines(&paths::source(CONTROL), &[4_000_000])[0], false, "in no kernel");
 }
 

@@ -51,9 +51,16 @@ pub fn check_types(client: &mut Client, frame: usize) {
     assert_eq!(client.scope(frame, "Shared").get("extra")["type"], "double[64]");
     let globals = client.scope(frame, "Globals");
     assert_eq!([globals.value("tally"), globals.value("tuning::kSteps")], ["11", "{10, 20, 30}"]);
-    for (expression, text) in
-        [("extra[63]", "63.5"), ("board[1][1][1]", "101"), ("in_shared[5]", "101"), ("square.sides", "4")]
-    {
+    for (expression, text) in [
+        ("extra[63]", "63.5"),
+        ("board[1][1][1]", "101"),
+        ("in_shared[5]", "101"),
+        ("square.sides", "4"),
+        ("(long)in_shared == (long)&board[1][0][0]", "true"),
+        ("(long)in_local - (long)&quad", "4"),
+        ("((float4 *)large)[262143].z", "1"),
+        ("(unsigned &)word.real", "1065353216"),
+    ] {
         assert_eq!(client.value(frame, expression), text, "{expression}");
     }
 }
@@ -161,12 +168,20 @@ fn classes_and_scopes_follow_the_rules_of_the_language() {
         (4, "settings.tag", "\"abc\""),
         // Of several calls of one function, other threads are asked for the same one.
         (1, "@warp levels", "1; 32 of 32 threads"),
+        (2, "@block levels", "2; 64 of 64 threads"),
         (2, "@warp here", "threadIdx.x + 20; min 20, max 27; 32 of 32 threads"),
     ] {
         assert_eq!(client.value(frame, expression), text, "{expression}");
     }
     let locals = client.scope(4, "Locals");
     assert_eq!(locals.value(locals.0.keys().find(|name| name.starts_with("rank (line ")).unwrap()), "45");
+    // The frames that a client holds follow the focus call by call.
+    let held = client.frames();
+    client.console("cuda thread 4,1,1");
+    for (levels, frame) in held.iter().enumerate().take(3) {
+        let watch = json!({"expression": "levels", "frameId": frame["id"], "context": "watch"});
+        assert_eq!(client.request("evaluate", watch)["result"], levels.to_string());
+    }
     client.console_refuses("pole", "can be `north::pole` or `south::pole`");
 }
 

@@ -1,6 +1,6 @@
 //! The commands of the console.
 
-use cudap_debugger::control::StepUnit;
+use cudap_debugger::control::{self, StepUnit};
 use cudap_debugger::expr::Scope as _;
 use cudap_debugger::inspect::{Command, HELP, describe_focus};
 use cudap_debugger::target::{Gpu, GpuThread};
@@ -8,7 +8,8 @@ use cudap_debugger::text::printable;
 use cudap_debugger::value::Radix;
 
 use super::evaluate::Typed;
-use super::stack::{FOCUS, FrameRef, NO_FOCUS, Who};
+use super::stack::FrameRef;
+use super::threads::{FOCUS, Who};
 use super::{Adapter, Error};
 use crate::protocol::{Event, responses};
 
@@ -33,7 +34,7 @@ impl Adapter {
             Command::Why => self.debugger.stop()?.description.clone(),
             Command::Info(table, selector) => table.print(self.standing_gpu()?, selector, current),
             Command::Focus(selector) if selector.is_empty() => {
-                describe_focus(self.standing_gpu()?, &current.ok_or_else(|| Error::NotPossible(NO_FOCUS.into()))?)
+                describe_focus(self.standing_gpu()?, &current.ok_or(control::Error::NoFocus)?)
             }
             Command::Focus(selector) => {
                 let thread = selector.select(self.standing_gpu()?, current).map_err(Error::NotPossible)?;
@@ -89,7 +90,12 @@ impl Adapter {
         {
             self.refocus(thread, listed_as)?;
             // Only a stop makes a client turn to another entry of its thread list.
-            self.after_response.push(match self.client.refreshes && listed_as == Some(FOCUS) {
+            let stays = self.client.refreshes && listed_as == Some(FOCUS);
+            if !stays {
+                self.view.threads.expire();
+                self.after_response.extend(self.view.threads.news(true));
+            }
+            self.after_response.push(match stays {
                 true => Event::Invalidated { areas: &["threads", "stacks", "variables"] },
                 false => Event::Stopped {
                     reason: "focus",

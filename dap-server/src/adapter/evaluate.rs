@@ -61,6 +61,7 @@ impl Adapter {
                 Item::Summary(summary.map_err(|error| typed.fault(error))?, across)
             }
             None => {
+                scope.check_names(&query, &[]).map_err(|error| typed.fault(error))?;
                 let operand = query.run(&scope).map_err(|error| typed.fault(error))?;
                 let shown = Shown {
                     radix: query.radix,

@@ -5,7 +5,7 @@ use cudap_debugger::control::{self, Reason, StepKind, Stop};
 use cudap_debugger::target::host::Stream;
 use dap::types::SteppingGranularity;
 
-use super::stack::{FOCUS, Who};
+use super::threads::{FOCUS, Who};
 use super::{Adapter, Error, Job};
 use crate::protocol::arguments::{CancelArguments, ContinueArguments, Ignored, NextArguments};
 use crate::protocol::events::Category;
@@ -29,7 +29,8 @@ impl Adapter {
                 "cudap steps GPU threads only. Pick one, or continue to a breakpoint in a kernel.".into(),
             ));
         };
-        self.debugger.set_focus(thread);
+        self.debugger
+            .set_focus(self.view.threads.seen_focus.filter(|_| arguments.thread_id == FOCUS).unwrap_or(thread));
         self.debugger.step(kind, matches!(arguments.granularity, Some(SteppingGranularity::Instruction)))?;
         self.view.expire();
         self.step = Some(Job::new(&self.client, &self.cancellations, None));
@@ -80,6 +81,7 @@ impl Adapter {
 
     fn report_stop(&mut self, stop: Stop) {
         self.view.expire();
+        self.view.threads.news(stop.focus.is_some()).into_iter().for_each(|event| self.client.event(event));
         let (reason, hit_breakpoint_ids) = match &stop.reason {
             Reason::Entry => ("entry", Vec::new()),
             Reason::Breakpoint(ids) => {

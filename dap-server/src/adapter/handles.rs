@@ -17,6 +17,11 @@ impl<T> Handles<T> {
         self.first + self.items.len() as i64 - 1
     }
 
+    /// The number that the next item will get.
+    pub fn next(&self) -> i64 {
+        self.first + self.items.len() as i64
+    }
+
     pub fn get(&self, id: i64) -> Option<&T> {
         self.items.get(usize::try_from(id.checked_sub(self.first)?).ok()?)
     }

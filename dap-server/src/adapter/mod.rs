@@ -15,6 +15,7 @@ mod memory;
 mod progress;
 mod scopes;
 mod stack;
+mod threads;
 mod variables;
 mod writes;
 

@@ -9,10 +9,11 @@ use cudap_debugger::target::{Bank, Gpu, GpuThread, ThreadView};
 use cudap_debugger::value::{Radix, Value};
 
 use super::items::{Container, Contents, Item, Shown};
-use super::stack::{FrameRef, Who};
+use super::stack::FrameRef;
+use super::threads::Who;
 use super::{Adapter, Error};
 use crate::protocol::arguments::ScopesArguments;
-use crate::protocol::{responses, types};
+use crate::protocol::{Event, responses, types};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
@@ -28,7 +29,10 @@ impl Adapter {
         let frame = self.frame(arguments.frame_id)?;
         let Who::Gpu(thread) = frame.who else { return Ok(responses::Scopes { scopes: Vec::new() }) };
         // Clients fetch every thread's stack unasked, but scopes only for the frame that the user has picked.
-        self.debugger.set_focus(thread);
+        if self.debugger.focus().is_none_or(|focus| focus.thread != thread) {
+            self.debugger.set_focus(thread);
+            self.after_response.extend(self.client.refreshes.then_some(Event::Invalidated { areas: &["threads"] }));
+        }
         let all = [
             (Scope::Locals, "Locals", Some("locals")),
             (Scope::Shared, "Shared", None),

@@ -1,41 +1,19 @@
-//! Threads and their stacks.
-//!
-//! A GPU has too many threads to list. The list has the focused one, then one entry for each group of threads that
-//! are at the same place, then the host's threads.
+//! Stacks, and the ids of their frames.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-use cudap_debugger::control::{self, Cause, Frame, Reason, State};
-use cudap_debugger::ids::HostThreadId;
+use cudap_debugger::control::{self, Cause, Frame, Reason};
 use cudap_debugger::inspect::Scope;
 use cudap_debugger::target::{Gpu, GpuThread};
-use cudap_debugger::text::{counted, grouped};
 
 use super::handles::Handles;
 use super::items::Container;
+use super::threads::{FOCUS, Listing, Who};
 use super::{Adapter, Error};
-use crate::protocol::arguments::{self, ExceptionInfoArguments, Ignored};
+use crate::protocol::arguments::{self, ExceptionInfoArguments};
 use crate::protocol::{responses, types};
-
-/// The id of the focused GPU thread, whichever that is. No launched program has a thread with this id.
-pub const FOCUS: i64 = 1;
-/// Groups are numbered from here, above every id that Linux gives a thread.
-const FIRST_GROUP: i64 = 1 << 23;
-/// The most groups that are listed. The rest share one last entry.
-const MAX_GROUPS: usize = 32;
-
-pub const NO_FOCUS: &str = "No GPU thread is in focus. Stop in a kernel first.";
-
-/// Whom a thread id stands for.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Who {
-    Gpu(GpuThread),
-    /// The GPU, where it has no thread left to show.
-    Nobody,
-    Host(HostThreadId),
-}
 
 /// What a frame id stands for.
 #[derive(Clone)]
@@ -59,7 +37,7 @@ impl FrameRef {
                 Ok(if self.is_implied { scope.visit(thread, false) } else { scope })
             }
             Who::Host(_) => Err(Error::NotPossible("cudap reads GPU threads only. Pick a frame of one.".into())),
-            _ => Err(Error::NotPossible(NO_FOCUS.into())),
+            _ => Err(control::Error::NoFocus.into()),
         }
     }
 }
@@ -69,8 +47,7 @@ type Stack = (Rc<[Frame]>, i64);
 
 /// What the client has been shown at this stop.
 pub struct View {
-    groups: Handles<GpuThread>,
-    listed: Option<Vec<(i64, String)>>,
+    pub threads: Listing,
     /// Each stack that was asked for, by its thread id and whom that stood for.
     stacks: HashMap<(i64, Who), Stack>,
     frames: Handles<FrameRef>,
@@ -80,36 +57,20 @@ pub struct View {
 impl Default for View {
     fn default() -> Self {
         let (frames, containers) = (Handles::starting_at(1), Handles::starting_at(1));
-        Self { groups: Handles::starting_at(FIRST_GROUP), listed: None, stacks: HashMap::new(), frames, containers }
+        Self { threads: Listing::default(), stacks: HashMap::new(), frames, containers }
     }
 }
 
 impl View {
     pub fn expire(&mut self) {
-        self.groups.expire();
+        self.threads.expire();
         self.frames.expire();
         self.containers.expire();
         self.stacks.clear();
-        self.listed = None;
     }
 }
 
 impl Adapter {
-    /// Whether the list starts with the GPU's entry.
-    pub(super) fn has_focus_entry(&self) -> bool {
-        let about_gpu = self.debugger.stop().is_ok_and(|stop| matches!(stop.reason, Reason::Fault(_) | Reason::Dump));
-        about_gpu || self.debugger.focus().is_some()
-    }
-
-    pub(super) fn who(&self, id: i64) -> Result<Who, Error> {
-        self.debugger.stop()?;
-        let focus = || self.debugger.focus().map_or(Who::Nobody, |focus| Who::Gpu(focus.thread));
-        let host = || self.debugger.host_threads().into_iter().find(|(thread, _)| i64::from(thread.0) == id);
-        let found =
-            (id == FOCUS && self.has_focus_entry()).then(focus).or(self.view.groups.get(id).copied().map(Who::Gpu));
-        found.or_else(|| host().map(|(thread, _)| Who::Host(thread))).ok_or(Error::Stale("thread", id, "threads"))
-    }
-
     pub(super) fn frame(&self, id: i64) -> Result<FrameRef, Error> {
         self.debugger.stop()?;
         self.view.frames.get(id).cloned().ok_or(Error::Stale("frame", id, "stackTrace"))
@@ -125,7 +86,7 @@ impl Adapter {
                 let (_, first) = self.stack_of(FOCUS, Who::Gpu(focus.thread))?;
                 Ok(FrameRef { is_implied: true, ..self.frame(first)? })
             }
-            (None, None) => Err(Error::NotPossible(NO_FOCUS.into())),
+            (None, None) => Err(control::Error::NoFocus.into()),
         }
     }
 
@@ -133,50 +94,20 @@ impl Adapter {
     /// before it has heard.
     pub(super) fn refocus(&mut self, thread: GpuThread, also: Option<i64>) -> Result<(), Error> {
         self.debugger.set_focus(thread);
+        self.view.threads.seen_focus = None;
         let is_moved = |id| id == FOCUS || Some(id) == also;
         self.view.stacks.retain(|(id, _), _| !is_moved(*id));
         let stack: Rc<[Frame]> = self.debugger.stack(thread)?.into();
         for frame in self.view.frames.iter_mut().filter(|frame| is_moved(frame.thread_id)) {
-            let function = frame.stack.get(frame.index).filter(|_| frame.index > 0).map(|old| &old.name);
-            let index = stack.iter().position(|new| Some(&new.name) == function).unwrap_or(0);
+            // A caller becomes the same call of the same function, counted from the kernel.
+            let (name, outer) =
+                (frame.stack.get(frame.index).map(|old| &old.name), frame.stack.iter().skip(frame.index + 1));
+            let mut same = (0..stack.len()).rev().filter(|index| Some(&stack[*index].name) == name);
+            let index =
+                same.nth(outer.filter(|old| Some(&old.name) == name).count()).filter(|_| frame.index > 0).unwrap_or(0);
             *frame = FrameRef { thread_id: FOCUS, who: Who::Gpu(thread), stack: stack.clone(), index, ..*frame };
         }
         Ok(())
-    }
-
-    fn focus_name(&self, thread: GpuThread) -> String {
-        let gpu = self.debugger.gpu().ok();
-        match gpu.and_then(|gpu| Some(State::of(gpu, gpu.snapshot().find(&thread)?.0, thread.lane.lane))) {
-            Some(state @ (State::Divergent | State::Waiting)) => format!("GPU {thread}, {}", state.name()),
-            _ => format!("GPU {thread}"),
-        }
-    }
-
-    pub(super) fn threads(&mut self, _: Ignored) -> Result<responses::Threads, Error> {
-        let mut threads = Vec::new();
-        if self.has_focus_entry() {
-            threads.push((
-                FOCUS,
-                self.debugger.focus().map_or("GPU (no thread is left)".into(), |focus| self.focus_name(focus.thread)),
-            ));
-        }
-        if let Ok(gpu) = self.debugger.gpu() {
-            threads.extend_from_slice(self.view.listed.get_or_insert_with(|| {
-                let mut groups = control::groups(gpu);
-                let rest = groups.split_off(if groups.len() > MAX_GROUPS { MAX_GROUPS - 1 } else { groups.len() });
-                let listed =
-                    groups.iter().map(|group| (group.first, format!("{} ×{}", group.position, grouped(group.count))));
-                let total = grouped(rest.iter().map(|group| group.count).sum());
-                let others = rest
-                    .first()
-                    .map(|group| (group.first, format!("{} ×{total}", counted(rest.len() as u64, "other place"))));
-                listed.chain(others).map(|(first, name)| (self.view.groups.add(first), name)).collect()
-            }));
-        }
-        threads.extend(
-            self.debugger.host_threads().into_iter().map(|(id, name)| (id.0.into(), format!("Host {name} ({id})"))),
-        );
-        Ok(responses::Threads { threads: threads.into_iter().map(|(id, name)| types::Thread { id, name }).collect() })
     }
 
     fn stack_of(&mut self, thread_id: i64, who: Who) -> Result<Stack, Error> {
@@ -197,6 +128,9 @@ impl Adapter {
 
     pub(super) fn stack_trace(&mut self, arguments: arguments::StackTrace) -> Result<responses::StackTrace, Error> {
         let who = self.who(arguments.thread_id)?;
+        if let (FOCUS, Who::Gpu(thread)) = (arguments.thread_id, who) {
+            self.view.threads.seen_focus = Some(thread);
+        }
         let (stack, first) = self.stack_of(arguments.thread_id, who)?;
         let bare = |id, name, pc: u64| types::StackFrame {
             id,

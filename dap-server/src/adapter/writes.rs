@@ -8,7 +8,8 @@ use cudap_debugger::value::{Radix, Value};
 use super::evaluate::Typed;
 use super::items::{Item, Shown, radix_of};
 use super::scopes::Scope;
-use super::stack::{FrameRef, Who};
+use super::stack::FrameRef;
+use super::threads::Who;
 use super::{Adapter, Error};
 use crate::protocol::arguments::{SetExpressionArguments, SetVariableArguments};
 use crate::protocol::events::Category;
@@ -16,14 +17,15 @@ use crate::protocol::{Event, responses};
 
 /// An editor starts the user off with the text that it shows, so `98 'a'` and `0x10 (global)` come back.
 fn undecorated(text: &str) -> &str {
-    let is_decoration = |rest: &str| {
+    let is_decoration = |number: &str, rest: &str| {
         let space = rest.strip_prefix('(').and_then(|rest| rest.split([')', ',']).next()).and_then(Space::named);
-        rest.starts_with('\'') || space.is_some()
+        // A short number is an offset into its memory, and would be a wild pointer without that.
+        rest.starts_with('\'') || space.is_some_and(|space| space.is_flat() || number.len() > "0xffffff".len())
     };
     let parts = text
         .trim()
         .split_once(' ')
-        .filter(|(number, rest)| number.starts_with(|c: char| c.is_ascii_digit()) && is_decoration(rest));
+        .filter(|(number, rest)| number.starts_with(|c: char| c.is_ascii_digit()) && is_decoration(number, rest));
     parts.map_or(text, |(number, _)| number)
 }
 

@@ -34,6 +34,10 @@ pub enum Event {
         #[serde(skip_serializing_if = "Vec::is_empty")]
         hit_breakpoint_ids: Vec<u32>,
     },
+    Thread {
+        reason: &'static str,
+        thread_id: i64,
+    },
     Continued {
         thread_id: i64,
         all_threads_continued: bool,

@@ -10,6 +10,7 @@ mod status;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 pub use sources::SourceMap;
 pub use status::{Outlook, Status};
@@ -17,7 +18,7 @@ pub use status::{Outlook, Status};
 use crate::ids::{BreakpointId, CodeAddr, DeviceId, ModuleId};
 use crate::symbols::DebugLevel;
 use crate::symbols::names::Pattern;
-use crate::target::{Gpu, GpuError, live};
+use crate::target::{Gpu, GpuError, Modules, live};
 use crate::task::Task;
 use crate::text::file_name;
 use catalog::{Catalog, Forecast};
@@ -107,6 +108,8 @@ pub struct Breakpoints {
     gpus: Vec<u32>,
     obstacle: Option<String>,
     loaded_without_lines: bool,
+    /// The modules that the answers are for.
+    modules: Modules,
     placed: BTreeMap<(DeviceId, CodeAddr), Hit>,
 }
 
@@ -169,8 +172,12 @@ impl Breakpoints {
     /// Resolves each breakpoint in each module that is new to it, and works out where all of them are now.
     pub fn place(&mut self, gpu: &dyn Gpu) {
         self.placed.clear();
+        // A module that loads may get the id of one that has just gone.
+        let known = std::mem::replace(&mut self.modules, gpu.modules().clone());
+        let is_same =
+            |id: &ModuleId| known.get(id).zip(gpu.modules().get(id)).is_some_and(|(old, new)| Rc::ptr_eq(old, new));
         for breakpoint in &mut self.all {
-            breakpoint.answers.retain(|module, _| gpu.modules().contains_key(module));
+            breakpoint.answers.retain(|module, _| is_same(module));
             for module in gpu.modules().values().filter(|module| !module.is_driver) {
                 // An address means something only once its function has loaded, so no answer to it lasts.
                 if let Request::Instruction(pc) = breakpoint.request {

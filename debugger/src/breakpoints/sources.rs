@@ -86,3 +86,10 @@ pub(super) fn next_declaration(local: &Path, line: u32) -> Option<u32> {
         .find(|(number, text)| *number >= line && !is_filler(text))
         .map(|found| found.0)
 }
+
+/// Whether a line starts with `}`.
+pub(super) fn is_closing_brace(local: &Path, line: u32) -> bool {
+    let text = crate::image::open(local).and_then(|file| crate::image::map(&file)).unwrap_or_default();
+    let found = line.checked_sub(1).and_then(|index| text.split(|byte| *byte == b'\n').nth(index as usize));
+    found.is_some_and(|text| text.trim_ascii().starts_with(b"}"))
+}

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::catalog::{Forecast, Host};
 use super::resolve::{Answer, Binding};
-use super::sources::is_stale;
+use super::sources::{is_closing_brace, is_stale};
 use super::{Breakpoint, Request, SourceMap};
 use crate::ids::BreakpointId;
 use crate::image::fatbin::{Entry, Kind};
@@ -143,6 +143,9 @@ impl Breakpoint {
             (Some(file), ..) if let Some(note) = stale_note(path, file, Some(program)) => {
                 format!("Line {line} has no GPU code. {note}")
             }
+            (Some(_), ..) if is_closing_brace(path, *line) => format!(
+                "Line {line} is a closing brace, which has no GPU code. In a device function, put the breakpoint on the line before it."
+            ),
             (Some(_), _, Host::Code) => format!("Line {line} is host code. {HOST_CODE}"),
             (Some(_), ..) => format!(
                 "Line {line} is in no kernel or device function that was compiled. A function that nothing calls, or a template that nothing instantiates, has no code. {HOST_CODE}"

@@ -68,6 +68,10 @@ impl Cause {
         known.map_or(("unknown-exception", "Unknown GPU exception"), |(_, kind, text)| (kind, text))
     }
 
+    fn is_known(self) -> bool {
+        EXCEPTIONS.iter().any(|(code, ..)| Self::Exception(*code) == self)
+    }
+
     /// Its name for scripts, such as `illegal-address`.
     pub fn kind(self) -> &'static str {
         self.words().0
@@ -94,7 +98,9 @@ impl Cause {
             Flow::Call(Callee::Driver(routine)) if *routine == *ASSERT_ROUTINE => Some(Self::ASSERT),
             _ => None,
         };
-        warp.exception.map(Self::Exception).or_else(|| (warp.broken && !warp.at_breakpoint).then(stopped_past)?)
+        // A lane inside the driver cannot have come to a breakpoint, even if one is at its return address.
+        let by_itself = warp.broken && (!warp.at_breakpoint || warp.in_driver.contains(lane));
+        warp.exception.map(Self::Exception).or_else(|| by_itself.then(stopped_past)?)
     }
 }
 
@@ -114,21 +120,23 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// The first fault among `warps`, or else one whose warp has exited.
+    /// The first fault among `warps`, or one whose warp has exited. An assert or a trap must not hide a real one.
     pub fn find<'a>(gpu: &'a dyn Gpu, warps: impl Iterator<Item = &'a Warp>) -> Option<Self> {
         let faulted = warps.filter_map(|warp| Some((warp, Cause::of(gpu, warp, warp.leader())?)));
-        match faulted.min_by_key(|(warp, _)| (warp.exception.is_none(), warp.order())) {
-            Some((warp, cause)) => {
+        let resident =
+            faulted.min_by_key(|(warp, cause)| (cause.is_deliberate(), warp.order())).map(|(warp, cause)| {
                 let thread = Some(gpu.snapshot().thread(warp, warp.leader()));
-                Some(Self { cause, device: warp.id.device, thread, lanes: warp.active, pc: warp.error_pc })
-            }
-            None => gpu.snapshot().sm_faults.first().map(|fault| Self {
-                cause: Cause::Exception(fault.exception),
-                device: fault.device,
-                thread: None,
-                lanes: LaneMask(0),
-                pc: fault.error_pc,
-            }),
-        }
+                Self { cause, device: warp.id.device, thread, lanes: warp.active, pc: warp.error_pc }
+            });
+        let exited = gpu.snapshot().sm_faults.first().map(|fault| Self {
+            cause: Cause::Exception(fault.exception),
+            device: fault.device,
+            thread: None,
+            lanes: LaneMask(0),
+            pc: fault.error_pc,
+        });
+        // An exception that is not known may be only the SM's record of that same trap.
+        let is_mild = |fault: &Self| fault.cause.is_deliberate() || fault.thread.is_none() && !fault.cause.is_known();
+        resident.into_iter().chain(exited).min_by_key(is_mild)
     }
 }

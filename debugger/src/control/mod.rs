@@ -3,6 +3,7 @@
 //! A [`Debugger`] belongs to one thread. That thread alternates between its own user's requests and
 //! [`Debugger::advance`], and sleeps in [`Debugger::wait`] when neither has anything to do.
 
+mod arrivals;
 mod fault;
 mod passing;
 mod program;
@@ -29,6 +30,7 @@ use crate::target::host::{Command, HostError, LaunchError, Stream};
 use crate::target::live::LiveGpu;
 use crate::target::{Gpu, GpuError, GpuThread};
 use crate::task::Task;
+use arrivals::Arrival;
 use passing::Passing;
 use program::Program;
 use step::Step;
@@ -48,6 +50,9 @@ pub enum Error {
     /// The program has ended.
     #[error("The program has ended. Start it again.")]
     Ended,
+    /// The request needs a GPU thread.
+    #[error("No GPU thread is in focus. Stop in a kernel first.")]
+    NoFocus,
     /// A dump cannot run.
     #[error("This is a core dump, which cannot run. Launch the program itself to step or continue.")]
     Dump,
@@ -112,6 +117,8 @@ pub struct Debugger {
     step_unit: StepUnit,
     /// The launch that the program has been told to run past.
     passing: Option<Passing>,
+    /// The breakpoints that were hit along with the one that was reported, each still owed a stop.
+    arrivals: VecDeque<Arrival>,
     events: VecDeque<Event>,
 }
 
@@ -124,6 +131,7 @@ impl Default for Debugger {
             focus: None,
             step_unit: StepUnit::Warp,
             passing: None,
+            arrivals: VecDeque::new(),
             events: VecDeque::new(),
         }
     }
@@ -217,7 +225,7 @@ impl Debugger {
     /// The GPU, while the program stands still and has one.
     pub fn gpu(&self) -> Result<&dyn Gpu, Error> {
         self.stop()?;
-        Ok(self.target.gpu().ok_or(GpuError::NoThread)?)
+        self.target.gpu().ok_or(Error::NoFocus)
     }
 
     /// The GPU, for a look at its code alone, which can be had while it runs.

@@ -4,6 +4,7 @@ use std::os::fd::BorrowedFd;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use super::arrivals::Arrival;
 use super::passing::Passing;
 use super::program::News;
 use super::step::{Progress, Step, owed_trap};
@@ -11,11 +12,15 @@ use super::threads::most_telling;
 use super::{Debugger, Error, Event, Fault, Focus, Phase, Reason, StepKind, Stop, Target};
 use crate::breakpoints::Outlook;
 use crate::target::host::Exit;
-use crate::target::{Gpu, GpuError, Warp};
+use crate::target::{Gpu, GpuThread, Warp};
 use crate::task::Task;
 
 /// How often a step that has let the whole program run comes back to say that it is still going.
 const HEARTBEAT_MS: u16 = 250;
+
+fn kernel_ends(thread: GpuThread) -> Event {
+    Event::Note(format!("The kernel ends here for {thread}. The program runs on."))
+}
 
 impl Debugger {
     /// Lets a launched program run, or stops it before its first instruction. A dump reports its stop.
@@ -70,8 +75,10 @@ impl Debugger {
     /// Lets the program run on, past every breakpoint in the focused thread's launch.
     pub fn resume_past_launch(&mut self) -> Result<(), Error> {
         self.standing_fault()?;
-        let (gpu, focus) = self.target.live().zip(self.focus).ok_or(GpuError::NoThread)?;
+        let (gpu, focus) = self.target.live().zip(self.focus).ok_or(Error::NoFocus)?;
         self.passing = Passing::new(gpu, &focus.thread);
+        let launch = |thread: &GpuThread| (thread.lane.warp.device, thread.grid);
+        self.arrivals.retain(|arrival| launch(&arrival.focus.thread) != launch(&focus.thread));
         let resident = gpu.snapshot().of_grid(focus.thread.lane.warp.device, focus.thread.grid).count() as u64;
         let is_large = gpu.snapshot().grid_of(&focus.thread).is_some_and(|grid| grid.threads() > 10 * 32 * resident);
         if is_large && self.passing.as_ref().is_some_and(|passing| passing.is_slow(gpu)) {
@@ -93,7 +100,7 @@ impl Debugger {
         if self.standing_fault()?.is_some_and(|fault| !fault.cause.is_deliberate()) {
             return Err(Error::Faulted);
         }
-        let (gpu, focus) = self.target.live().zip(self.focus).ok_or(GpuError::NoThread)?;
+        let (gpu, focus) = self.target.live().zip(self.focus).ok_or(Error::NoFocus)?;
         match Step::begin(gpu, focus, kind, by_instruction, self.step_unit)? {
             Ok(step) => {
                 self.warn_of_passed_fault();
@@ -273,30 +280,42 @@ impl Debugger {
     fn suspend_and_judge(&mut self) -> Result<bool, Error> {
         let Some(gpu) = self.target.live().filter(|gpu| gpu.is_running()) else { return Ok(false) };
         gpu.suspend()?;
-        let stop = match &mut self.phase {
-            Phase::Stepping(step) => match step.judge(gpu, &self.breakpoints)? {
-                Progress::Stopped(stop) => Some(*stop),
-                _ => None,
-            },
-            Phase::Running { owed } => {
-                let previous = self.focus.map(|focus| focus.thread);
-                let now = previous.and_then(|thread| gpu.snapshot().find(&thread));
-                let (pc, trapped) = now
-                    .map(|(warp, thread)| {
-                        (warp.pc(thread.lane.lane), warp.broken && warp.active.contains(thread.lane.lane))
-                    })
-                    .unzip();
-                let excused = owed
-                    .take_if(|owed| trapped != Some(false) || Some(*owed) != pc)
-                    .is_some_and(|owed| Some(owed) == pc);
-                let fault = Fault::find(gpu, gpu.snapshot().warps.values()).map(|fault| Stop::for_fault(gpu, fault));
-                self.passing = self.passing.take().and_then(|passing| passing.review(gpu));
-                let passed = |warp: &Warp| self.passing.as_ref().is_some_and(|passing| passing.has(warp));
-                fault.or_else(|| Stop::for_breakpoints(gpu, &self.breakpoints, previous, excused, &passed))
+        if let Phase::Stepping(step) = &mut self.phase {
+            match step.judge(gpu, &self.breakpoints)? {
+                Progress::Stopped(stop) => return self.halt(*stop).map(|()| true),
+                // Whatever has stopped the GPU is then no part of the step.
+                Progress::ThreadEnds => {
+                    self.events.push_back(kernel_ends(step.thread));
+                    self.change_phase(Phase::Running { owed: None });
+                }
+                _ => {}
             }
-            _ => None,
+        }
+        self.judge_run().map(|stop| self.halt(stop)).transpose().map(|halted| halted.is_some())
+    }
+
+    /// Why a program that ran freely should stop, now that its GPU is suspended.
+    fn judge_run(&mut self) -> Option<Stop> {
+        let (Phase::Running { owed }, Some(gpu)) = (&mut self.phase, self.target.gpu()) else { return None };
+        let previous = self.focus.and_then(|focus| gpu.snapshot().find(&focus.thread));
+        let standing = previous
+            .map(|(warp, thread)| (warp.pc(thread.lane.lane), warp.broken && warp.active.contains(thread.lane.lane)));
+        let (pc, trapped) = standing.unzip();
+        let excused =
+            owed.take_if(|owed| trapped != Some(false) || Some(*owed) != pc).is_some_and(|owed| Some(owed) == pc);
+        self.passing = self.passing.take().and_then(|passing| passing.review(gpu));
+        let counts = |warp: &&Warp| {
+            let is_excused = excused && previous.is_some_and(|(theirs, _)| theirs.id == warp.id);
+            !is_excused && self.passing.as_ref().is_none_or(|passing| !passing.has(warp))
         };
-        stop.map(|stop| self.halt(stop)).transpose().map(|halted| halted.is_some())
+        let (warps, previous) = (gpu.snapshot().warps.values(), previous.map(|(_, thread)| thread));
+        self.arrivals = Arrival::find(gpu, &self.breakpoints, warps.clone().filter(counts), previous).into();
+        Fault::find(gpu, warps).map(|fault| Stop::for_fault(gpu, fault)).or_else(|| self.next_arrival())
+    }
+
+    fn next_arrival(&mut self) -> Option<Stop> {
+        let gpu = self.target.gpu()?;
+        std::iter::from_fn(|| self.arrivals.pop_front()).find_map(|arrival| arrival.stop(gpu, &self.breakpoints))
     }
 
     /// Undoes a suspension that led to no stop. A step does that itself, since it may have other plans.
@@ -327,11 +346,12 @@ impl Debugger {
                 self.let_everything_run()
             }
             Ok(Progress::ThreadEnds) => {
-                self.events.push_back(Event::Note(format!("The kernel ends here for {thread}. The program runs on.")));
+                self.events.push_back(kernel_ends(thread));
                 self.run()
             }
             Err(error) if !self.target.program().is_some_and(|program| program.process.is_dying()) => {
                 self.events.push_back(Event::Warning(format!("The step was cut short: {error}.")));
+                self.target.live().map(|gpu| gpu.read_again()).transpose()?;
                 self.pause_now()
             }
             Err(error) => Err(error.into()),
@@ -339,6 +359,9 @@ impl Debugger {
     }
 
     fn run(&mut self) -> Result<(), Error> {
+        if let Some(stop) = self.next_arrival() {
+            return self.halt(stop);
+        }
         let owed = self.target.live().zip(self.focus).and_then(|(gpu, focus)| owed_trap(gpu, &focus.thread));
         let planted =
             |pc: &_| self.focus.is_some_and(|focus| self.breakpoints.at(focus.thread.lane.warp.device, *pc).is_some());
@@ -347,6 +370,9 @@ impl Debugger {
     }
 
     fn let_everything_run(&mut self) -> Result<(), Error> {
+        if let Phase::Stepping(step) = &mut self.phase {
+            step.passed.extend(self.arrivals.drain(..).flat_map(|arrival| arrival.ids));
+        }
         self.plant();
         self.target.live().map(|gpu| gpu.resume()).transpose()?;
         self.target.program().map(|program| program.process.resume()).transpose()?;

@@ -3,9 +3,8 @@
 use super::fault::Fault;
 use super::stack::stack;
 use super::threads::Position;
-use crate::breakpoints::Breakpoints;
-use crate::ids::{BreakpointId, Lane};
-use crate::target::{Gpu, GpuThread, Warp};
+use crate::ids::BreakpointId;
+use crate::target::{Gpu, GpuThread};
 use crate::text::{counted, file_name};
 
 /// Why the program stands still.
@@ -78,37 +77,5 @@ impl Stop {
         };
         let description = format!("{}{place}, by {who}", fault.cause.title());
         Self { focus: fault.thread.map(Focus::from), reason: Reason::Fault(fault), description }
-    }
-
-    /// The stop for the warps that are at the user's breakpoints, if any are. The thread that had the focus keeps
-    /// it if it is among them. `excused` is a thread that stands where the user has already seen it, and
-    /// `passed` picks the warps that are not to stop at all.
-    pub(super) fn for_breakpoints(
-        gpu: &dyn Gpu,
-        breakpoints: &Breakpoints,
-        previous: Option<GpuThread>,
-        excused: bool,
-        passed: &dyn Fn(&Warp) -> bool,
-    ) -> Option<Self> {
-        let snapshot = gpu.snapshot();
-        let previous = previous
-            .and_then(|thread| snapshot.find(&thread))
-            .filter(|(warp, thread)| warp.active.contains(thread.lane.lane));
-        let is_previous = |warp: &Warp| previous.is_some_and(|(theirs, _)| theirs.id == warp.id);
-        let stopped =
-            snapshot.warps.values().filter(|warp| warp.broken && !passed(warp) && !(excused && is_previous(warp)));
-        let hits: Vec<_> =
-            stopped.filter_map(|warp| Some((warp, breakpoints.at(warp.id.device, warp.active_pc())?))).collect();
-        let (warp, hit) = hits.iter().min_by_key(|(warp, _)| (!is_previous(warp), warp.order()))?;
-        let lane: Lane = previous.filter(|_| is_previous(warp)).map_or(warp.leader(), |(_, thread)| thread.lane.lane);
-
-        let focus = Focus { thread: snapshot.thread(warp, lane), depth: Some(hit.depth) };
-        let mut stop = Self::new(Reason::Breakpoint(hit.ids.clone()), Some(focus), "Breakpoint");
-        let here: u64 =
-            hits.iter().filter(|(_, other)| other.ids == hit.ids).map(|(warp, _)| warp.active.count()).sum();
-        if here > 1 {
-            stop.description += &format!(", and {}", counted(here - 1, "other thread"));
-        }
-        Some(stop)
     }
 }

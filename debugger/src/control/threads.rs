@@ -81,6 +81,7 @@ impl State {
         match () {
             () if !warp.valid.contains(lane) => Self::Exited,
             () if Cause::of(gpu, warp, lane).is_some() => Self::Faulted,
+            () if awaits_own_lanes(gpu, warp, lane) => Self::Waiting,
             () if !warp.active.contains(lane) => Self::Divergent,
             () if gpu.awaited_barrier(warp, lane).is_some() => Self::Waiting,
             () => Self::Active,
@@ -97,6 +98,15 @@ impl State {
             Self::Exited => "exited",
         }
     }
+}
+
+/// Whether a lane is held just before a barrier, where its warp gathers, by lanes that are elsewhere.
+fn awaits_own_lanes(gpu: &dyn Gpu, warp: &Warp, lane: Lane) -> bool {
+    let (pc, has_trapped) = (warp.pc(lane), warp.broken && warp.active.contains(lane));
+    let is_split = warp.valid.iter().any(|other| warp.pc(other) != pc);
+    is_split
+        && !has_trapped
+        && gpu.code_at(warp.id.device, pc).is_some_and(|code| code.symbols.cubin().gathers_for_barrier(code.at))
 }
 
 /// Finds where lanes are in the user's code. It remembers what it has learnt of each instruction.

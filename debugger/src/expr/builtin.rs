@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use crate::symbols::{Narrow, Scalar, Type};
+use crate::symbols::{Kind, Member, Narrow, Scalar, Type};
 use crate::value::{Number, Value};
 
 type Builtin = LazyLock<Arc<Type>>;
@@ -78,6 +78,30 @@ pub fn builtin_type(name: &str) -> Option<Arc<Type>> {
     Some(integer(size, signs != ["unsigned"]))
 }
 
+/// One of CUDA's vector types, such as `float4`. A program need not use one for it to be handy in a cast.
+fn vector_type(name: &str) -> Option<Arc<Type>> {
+    let count = name.chars().last()?.to_digit(10).filter(|count| (1..=4).contains(count))?;
+    let element = match &name[..name.len() - 1] {
+        "half" | "__half" if count == 2 => named_type("__half")?,
+        "nv_bfloat16" | "__nv_bfloat16" if count == 2 => named_type("__nv_bfloat16")?,
+        word @ ("float" | "double") => named_type(word)?,
+        word => {
+            let sizes = [("char", 1), ("short", 2), ("int", 4), ("long", 8), ("longlong", 8)];
+            let (_, size) = sizes.into_iter().find(|(known, _)| *known == word.strip_prefix('u').unwrap_or(word))?;
+            integer(size, !word.starts_with('u'))
+        }
+    };
+    let member = |(index, name): (u64, &str)| Member {
+        name: name.into(),
+        ty: element.clone(),
+        offset: index * element.size,
+        bits: None,
+        is_base: false,
+    };
+    let kind = Kind::Record((0..count.into()).zip(["x", "y", "z", "w"]).map(member).collect());
+    Some(Arc::new(Type { name: name.into(), size: element.size * u64::from(count), kind }))
+}
+
 fn named_type(name: &str) -> Option<Arc<Type>> {
     Some(match name {
         "void" => Type::opaque("void"),
@@ -93,6 +117,7 @@ fn named_type(name: &str) -> Option<Arc<Type>> {
         }
         "uint" => integer(4, false),
         "half" => return named_type("__half"),
+        _ if let Some(vector) = vector_type(name) => vector,
         _ if let Some((format, size)) = Narrow::named(name).filter(|_| name.starts_with("__")) => {
             Type::scalar(name, size, Scalar::Narrow(format))
         }

@@ -77,6 +77,11 @@ pub(super) fn same(one: &Type, other: &Type) -> bool {
     }
 }
 
+/// Whether it is one of the 16-bit types, which have arithmetic of their own.
+fn is_half(ty: &Type) -> bool {
+    matches!(ty.kind, Kind::Scalar(Scalar::Narrow(_))) && ty.size == 2
+}
+
 pub(super) fn unary(operator: &str, operand: Typed) -> Result<Typed, String> {
     let ty = promoted(&operand.ty);
     let number = match (operator, operand.number) {
@@ -84,6 +89,9 @@ pub(super) fn unary(operator: &str, operand: Typed) -> Result<Typed, String> {
         ("+", _) if operand.is_pointer() => return Ok(operand),
         ("~", Number::Float(_)) => return Err("`~` needs an integer.".into()),
         ("~", number) => Number::Signed(!number.integer()),
+        ("-", Number::Float(number)) if is_half(&operand.ty) => {
+            return Ok(Typed::new(operand.ty, Number::Float(-number)));
+        }
         ("-", Number::Float(number)) => Number::Float(-number),
         ("-", number) => Number::Signed(number.integer().wrapping_neg()),
         (_, number) => number,
@@ -139,7 +147,7 @@ pub(super) fn binary(operator: &str, left: Typed, right: Typed) -> Result<Typed,
             _ => a ^ b,
         }),
     };
-    Ok(Typed::new(ty, number))
+    Ok(Typed::new(if is_half(&left.ty) && same(&left.ty, &right.ty) { left.ty } else { ty }, number))
 }
 
 /// Calls one of [`super::FUNCTIONS`].

@@ -40,6 +40,11 @@ pub struct Query {
 }
 
 impl Query {
+    /// The names that it looks up, with their places. Evaluating it may pass over some.
+    pub fn names(&self) -> Vec<(&str, &Span)> {
+        self.node.names()
+    }
+
     /// The expression in `text` with no extent and no suffix, so that it can be part of another.
     pub fn bare(&self, text: &str) -> String {
         match &self.node.form {
@@ -80,21 +85,37 @@ pub(super) enum Form {
 }
 
 impl Form {
-    pub fn height(&self) -> u32 {
-        let tallest = |nodes: &[Node]| nodes.iter().map(|node| node.height).max().unwrap_or(0);
-        1 + match self {
-            Self::Literal(_) | Self::Name(_) => 0,
+    fn children(&self) -> impl Iterator<Item = &Node> {
+        let none = &[][..];
+        let lists: [&[Node]; 3] = match self {
+            Self::Literal(_) | Self::Name(_) => [none; 3],
             Self::Unary(_, node)
             | Self::Member(node, _)
             | Self::Method(node, _)
             | Self::Cast(_, node)
-            | Self::SizeOf(node) => node.height,
+            | Self::SizeOf(node) => [std::slice::from_ref(node), none, none],
             Self::Binary(_, nodes) | Self::Index(nodes) | Self::Repeat(nodes) | Self::Elements(nodes) => {
-                tallest(&**nodes)
+                [&**nodes, none, none]
             }
-            Self::Conditional(nodes) => tallest(&**nodes),
-            Self::Call(_, nodes) => tallest(nodes),
-            Self::At(block, thread, node) => tallest(block).max(tallest(thread)).max(node.height),
+            Self::Conditional(nodes) => [&**nodes, none, none],
+            Self::Call(_, nodes) => [nodes, none, none],
+            Self::At(block, thread, node) => [block, thread, std::slice::from_ref(node)],
+        };
+        lists.into_iter().flatten()
+    }
+
+    pub fn height(&self) -> u32 {
+        1 + self.children().map(|node| node.height).max().unwrap_or(0)
+    }
+}
+
+impl Node {
+    /// The names in it that are this thread's to answer for: not constants, and not those under an `@at`.
+    pub fn names(&self) -> Vec<(&str, &Span)> {
+        match &self.form {
+            Form::Name(name) if super::builtin::constant(name).is_none() => vec![(name, &self.span)],
+            Form::At(block, thread, _) => block.iter().chain(thread).flat_map(Self::names).collect(),
+            form => form.children().flat_map(Self::names).collect(),
         }
     }
 }

@@ -6,7 +6,7 @@ use super::builtin::{builtin_type, is_type_word};
 use super::lexer::Token;
 use super::parser::Parser;
 use crate::ids::Space;
-use crate::symbols::Type;
+use crate::symbols::{Kind, Pointee, Type};
 
 /// The most `*` and `[n]` in one type, and the most tokens in its template arguments.
 const MAX_PARTS: usize = 64;
@@ -96,6 +96,10 @@ impl Parser<'_> {
         }
         let base = self.base_type()?;
         let ty = self.pointers(base, space)?;
+        if self.eat("&") {
+            let kind = Kind::Reference(Pointee::new(ty.clone(), space));
+            return Some(Arc::new(Type { name: format!("{} &", ty.name), size: ty.size, kind }));
+        }
         if let (Token::Mark("("), Token::Mark("*"), Token::Mark(")")) = (self.peek(0), self.peek(1), self.peek(2)) {
             self.position += 3;
             return Some(Type::pointer(self.arrays(ty)?, space));

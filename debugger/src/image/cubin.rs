@@ -196,6 +196,13 @@ impl Cubin {
         (self.instruction(last)?.flow == Flow::Barrier).then_some(last)
     }
 
+    /// Whether the instruction at `at` waits for the lanes of its warp, and a block barrier comes straight after.
+    pub fn gathers_for_barrier(&self, at: ImageAddr) -> bool {
+        let mut later = std::iter::successors(Some(at.next()), |at| Some(at.next())).take(4);
+        let next = later.find(|at| !self.word(*at).is_some_and(sass::is_idle)).and_then(|at| self.instruction(at));
+        self.word(at).is_some_and(sass::gathers_warp) && next.is_some_and(|next| next.flow == Flow::Barrier)
+    }
+
     /// What the loader fills into the instruction at `at`.
     pub fn patch(&self, at: ImageAddr) -> Option<&Patch> {
         self.links().patches.get(&at)

@@ -125,6 +125,11 @@ pub(super) fn is_idle(word: u128) -> bool {
     matches!(bits(word, 0, 12), 0x941 | 0x942 | 0x918)
 }
 
+/// `WARPSYNC`.
+pub(super) fn gathers_warp(word: u128) -> bool {
+    matches!(bits(word, 0, 12), 0x948 | 0x348)
+}
+
 /// Whether it is plain arithmetic on registers, which a warp goes on with while it waits at a barrier.
 pub(super) fn is_arithmetic(word: u128) -> bool {
     bits(word, 0, 9) < 0x100

@@ -12,7 +12,7 @@ Expressions are C++, with threadIdx, blockIdx, blockDim, gridDim, warpSize, $R5,
   *p@n   p,100                an array
   x,x   x,b                   in hexadecimal, in binary
   @warp x   @block x   @grid x   x in every resident thread of the group, with the odd ones pointed out
-  @at(3; 9) x                 x in block 3, thread 9; also @at(1,1,0; 5,1,0)
+  @at(3; 9) x                 x in block 3, thread 9; also @at(1,1,0; 5,1,0). It takes all that follows: (@at(3; 9) x) - x
 Commands
   cuda                        show the focus
   cuda block 3 thread 9       move it; also cuda block (1,1,0) thread (5,1,0)
@@ -102,6 +102,9 @@ impl<'a> Command<'a> {
             }
             ("info", word) if !word.is_empty() => {
                 Err("The only `info` command is `info cuda`. Type `help` to see them all.".into())
+            }
+            ("p" | "print", _) if rest.starts_with('/') && rest.chars().nth(2) == Some(' ') && !is_variable(first) => {
+                Err("A format goes after the expression: write `value,x` or `value,b`.".into())
             }
             ("set", "var" | "variable") if !operand.is_empty() => Ok(Self::Evaluate(operand)),
             // `p *q` is a product if there is a `p`, and else gdb's way to print `*q`.

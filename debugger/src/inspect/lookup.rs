@@ -18,8 +18,8 @@ pub(super) const BUILT_IN: &[&str] =
 /// Which frame of another thread stands for one of the viewpoint's.
 #[derive(Clone)]
 pub(super) enum Owner {
-    /// A call of this function, with this many more of them above it.
-    Call(String, usize),
+    /// A call of this function, with this many more of them between it and the kernel; and whether there can be any.
+    Call(String, usize, bool),
     /// The innermost that has the name.
     Any,
 }
@@ -103,8 +103,8 @@ impl Owner {
     ) -> Option<Result<Value, String>> {
         match self {
             Self::Any => stack.iter().find_map(|frame| in_frame(gpu, frame, thread, name)),
-            Self::Call(function, above) => {
-                let frame = stack.iter().filter(|frame| frame.name == *function).nth(*above)?;
+            Self::Call(function, outer, _) => {
+                let frame = stack.iter().rev().filter(|frame| frame.name == *function).nth(*outer)?;
                 Some(in_frame(gpu, frame, thread, name).unwrap_or_else(|| Err(format!("`{name}` is not in scope."))))
             }
         }
@@ -121,8 +121,13 @@ impl Viewpoint<'_> {
     }
 
     fn owner(&self, index: usize) -> Owner {
-        let function = &self.stack[index].name;
-        Owner::Call(function.clone(), self.stack[..index].iter().filter(|frame| frame.name == *function).count())
+        let Frame { name, code, .. } = &self.stack[index];
+        let outer = self.stack[index + 1..].iter().filter(|frame| frame.name == *name).count();
+        Owner::Call(
+            name.clone(),
+            outer,
+            outer > 0 || code.as_ref().is_some_and(|code| code.symbols.may_recurse(code.at)),
+        )
     }
 
     /// What `name` means if the frame at `index` has it.
@@ -221,7 +226,7 @@ impl Viewpoint<'_> {
     /// Why there is no `name` here.
     pub fn why_unknown(&self, name: &str, owner: &Owner) -> String {
         let hint = match (owner, self.frame().variables()) {
-            (Owner::Call(function, _), _) => format!(" Its caller `{function}` has one: pick that frame."),
+            (Owner::Call(function, ..), _) => format!(" Its caller `{function}` has one: pick that frame."),
             (_, Err(why)) => format!(" It has no variables: {why}."),
             _ => nearest(name, self.names().iter().map(String::as_str))
                 .map(|near| format!(" Did you mean `{near}`?"))

@@ -40,8 +40,7 @@ impl MemoryRef {
     /// `address` as `thread` sees it.
     pub fn new(gpu: &dyn Gpu, thread: &GpuThread, address: Address) -> Self {
         let inside = (address.space == Space::Generic).then(|| gpu.through_window(thread.lane, address.offset));
-        let address = inside.flatten().unwrap_or(address);
-        Self { address, owner: (!address.space.is_flat()).then(|| owner_of(thread)) }
+        Self { address, owner: (!address.space.is_flat() || inside.flatten().is_some()).then(|| owner_of(thread)) }
     }
 
     /// Reads the text form.
@@ -75,7 +74,7 @@ impl MemoryRef {
         let Some((device, grid, block, thread)) = self.owner else { return focus.ok_or(GpuError::NoThread) };
         let mut threads =
             gpu.snapshot().threads(gpu.snapshot().of_grid(device, grid).filter(|warp| warp.block == block));
-        let found = threads.find(|(_, other)| self.address.space != Space::Local || other.thread == thread);
+        let found = threads.find(|(_, other)| self.address.space == Space::Shared || other.thread == thread);
         found.map(|(_, thread)| thread).ok_or(GpuError::NoThread)
     }
 

@@ -16,6 +16,8 @@ pub(super) struct Pattern {
     constant: f64,
     /// A modulus, and what is added to the remainder.
     wrap: Option<(f64, f64)>,
+    /// Whether it holds only up to the rounding of a `float`.
+    is_rounded: bool,
 }
 
 /// The different finite numbers among `values`, commonest first.
@@ -27,10 +29,18 @@ fn commonest(values: impl Iterator<Item = f64>) -> Vec<f64> {
     runs.into_iter().map(|run| run[0]).collect()
 }
 
-/// How much the value most often grows with each step along one axis.
-fn slope(points: &[Point], axis: usize) -> f64 {
+/// The middle one of the finite `values`, to so many significant digits.
+fn median(values: &[f64], digits: usize) -> f64 {
+    let mut values: Vec<_> = values.iter().copied().filter(|value| value.is_finite()).collect();
+    let middle = values.len() / 2;
+    let found = (!values.is_empty()).then(|| *values.select_nth_unstable_by(middle, f64::total_cmp).1);
+    found.and_then(|found| format!("{found:.*e}", digits - 1).parse().ok()).unwrap_or(0.0)
+}
+
+/// How much the value grows with each step along one axis, for each pair of neighbours.
+fn slopes(points: &[Point], axis: usize) -> Vec<f64> {
     if points.iter().all(|point| point.at[axis] == points[0].at[axis]) {
-        return 0.0;
+        return Vec::new();
     }
     let line = |point: &Point| std::array::from_fn::<_, 6, _>(|other| if other == axis { 0 } else { point.at[other] });
     let mut sorted: Vec<_> = points.iter().collect();
@@ -38,21 +48,52 @@ fn slope(points: &[Point], axis: usize) -> f64 {
     let neighbours = sorted.windows(2).filter(|pair| line(pair[0]) == line(pair[1]));
     let slopes =
         neighbours.map(|pair| (pair[1].value - pair[0].value) / f64::from(pair[1].at[axis] - pair[0].at[axis]));
-    commonest(slopes).first().copied().unwrap_or(0.0)
+    slopes.collect()
 }
 
 impl Pattern {
     /// The rule that fits most of `points`, unless it would be a constant or prove nothing. `whole` is for integers.
     pub fn fit(points: &[Point], whole: bool) -> Option<Self> {
-        let mut line = Self { slopes: std::array::from_fn(|axis| slope(points, axis)), constant: 0.0, wrap: None };
-        let terms = line.slopes.iter().filter(|slope| **slope != 0.0).count();
-        if terms == 0 || whole && line.slopes.iter().any(|slope| slope.fract() != 0.0) {
+        let slopes: [_; 6] = std::array::from_fn(|axis| slopes(points, axis));
+        let exact = Self::exact(
+            points,
+            slopes.each_ref().map(|all| commonest(all.iter().copied()).first().copied().unwrap_or(0.0)),
+            whole,
+        );
+        let is_settled = whole || exact.is_some_and(|exact| exact.hits(points) == points.len());
+        let rounded = (1..=6).filter(|_| !is_settled).map(|digits| {
+            let line = Self {
+                slopes: slopes.each_ref().map(|all| median(all, digits)),
+                constant: 0.0,
+                wrap: None,
+                is_rounded: true,
+            };
+            let rests: Vec<_> = points.iter().map(|point| point.value - line.sum(point)).collect();
+            let lines = [0.0, median(&rests, 3), median(&rests, 6)].map(|constant| Self { constant, ..line });
+            lines.into_iter().filter(|line| line.terms() > 0)
+        });
+        // Of those that fit alike, the first is the simplest.
+        let fits = exact.into_iter().chain(rounded.flatten()).map(|pattern| (pattern.hits(points), pattern));
+        let (hits, best) = fits.min_by_key(|(hits, _)| std::cmp::Reverse(*hits))?;
+        (hits > best.terms() + 2).then_some(best)
+    }
+
+    fn terms(&self) -> usize {
+        self.slopes.iter().filter(|slope| **slope != 0.0).count()
+    }
+
+    fn hits(&self, points: &[Point]) -> usize {
+        points.iter().filter(|point| self.holds(point)).count()
+    }
+
+    fn exact(points: &[Point], slopes: [f64; 6], whole: bool) -> Option<Self> {
+        let mut line = Self { slopes, constant: 0.0, wrap: None, is_rounded: false };
+        if line.terms() == 0 || whole && line.slopes.iter().any(|slope| slope.fract() != 0.0) {
             return None;
         }
         let rests: Vec<_> = points.iter().map(|point| point.value - line.sum(point)).collect();
         line.constant = *commonest(rests.iter().copied()).first()?;
-        let hits = |pattern: &Self| points.iter().filter(|point| pattern.holds(point)).count();
-        let mut best = (hits(&line), line);
+        let mut best = (line.hits(points), line);
 
         let jumps = commonest(rests.windows(2).map(|pair| (pair[1] - pair[0]).abs()).filter(|jump| *jump > 1.0));
         let least = points.iter().map(|point| point.value).fold(f64::INFINITY, f64::min);
@@ -60,12 +101,12 @@ impl Pattern {
             for base in [0.0, least] {
                 let (slopes, constant) =
                     (line.slopes.map(|slope| slope.rem_euclid(modulus)), (line.constant - base).rem_euclid(modulus));
-                let wrapped = Self { slopes, constant, wrap: Some((modulus, base)) };
+                let wrapped = Self { slopes, constant, wrap: Some((modulus, base)), ..line };
                 // A remainder can be found to excuse any one thread, so it has to explain more than that.
-                best = Some((hits(&wrapped), wrapped)).filter(|(hits, _)| *hits > best.0 + 1).unwrap_or(best);
+                best = Some((wrapped.hits(points), wrapped)).filter(|(hits, _)| *hits > best.0 + 1).unwrap_or(best);
             }
         }
-        (best.0 > terms + 2).then_some(best.1)
+        Some(best.1)
     }
 
     fn sum(&self, point: &Point) -> f64 {
@@ -73,6 +114,10 @@ impl Pattern {
     }
 
     pub fn holds(&self, point: &Point) -> bool {
+        if self.is_rounded {
+            let size = self.sum(point).abs().max(self.constant.abs());
+            return (point.value - self.sum(point)).abs() <= 4.0 * f64::from(f32::EPSILON) * size;
+        }
         point.value == self.wrap.map_or(self.sum(point), |(modulus, base)| self.sum(point) % modulus + base)
     }
 
@@ -98,6 +143,6 @@ impl Pattern {
             text = format!("{} % {}", if text.contains(' ') { format!("({text})") } else { text }, number(modulus));
             add(&mut text, base, None);
         }
-        text
+        if self.is_rounded { format!("about {text}") } else { text }
     }
 }

@@ -107,6 +107,29 @@ impl<'a> Scope<'a> {
         Query::parse(text, &|name| expr::Scope::type_named(self, name))
     }
 
+    /// Refuses a name that means nothing here nor in any of `threads`, even in a part that `&&` would pass over.
+    pub fn check_names(&self, query: &Query, threads: &[GpuThread]) -> Result<(), expr::Error> {
+        for (name, span) in query.names() {
+            let is_known = |scope: &Self| expr::Scope::lookup(scope, name).is_ok();
+            if matches!(self.name(name).meaning, Meaning::InFrame(Owner::Any))
+                && let Err(message) = expr::Scope::lookup(self, name)
+                && !self.one_of_each_place(threads).any(|thread| is_known(&self.visit(thread, true)))
+            {
+                return Err(expr::Error { message, span: span.clone() });
+            }
+        }
+        Ok(())
+    }
+
+    /// The first of `threads` at each instruction.
+    fn one_of_each_place(&self, threads: &[GpuThread]) -> impl Iterator<Item = GpuThread> {
+        let (warps, mut seen) = (&self.gpu().snapshot().warps, std::collections::HashSet::new());
+        threads
+            .iter()
+            .copied()
+            .filter(move |thread| seen.insert(warps.get(&thread.lane.warp).map(|warp| warp.pc(thread.lane.lane))))
+    }
+
     pub(super) fn viewpoint(&self) -> &Viewpoint<'a> {
         &self.0.launch.viewpoint
     }
@@ -145,14 +168,15 @@ impl<'a> Scope<'a> {
         let find =
             |returns: &[CodeAddr]| owner.find(gpu, &stack_above(gpu, warp, lane, None, returns), &recorder, name);
         // After a fault only the callers tell which call the faulting instruction is in.
-        let found = Cause::of(gpu, warp, lane).is_none().then(|| find(&[])).flatten().or_else(|| {
+        let needs_callers = Cause::of(gpu, warp, lane).is_some() || matches!(owner, Owner::Call(.., true));
+        let found = (!needs_callers).then(|| find(&[])).flatten().or_else(|| {
             recorder.1.borrow_mut().push(Probe::Callers(self.callers().clone()));
             self.callers()
                 .as_ref()
                 .map_or_else(|why| Some(Err(format!("The stack cannot be read: {why}."))), |returns| find(returns))
         });
         let absent = || match owner {
-            Owner::Call(function, _) => Err(format!("The thread is not in this call of `{function}`.")),
+            Owner::Call(function, ..) => Err(format!("The thread is not in this call of `{function}`.")),
             Owner::Any => Err(self.viewpoint().why_unknown(name, owner)),
         };
         (recorder.1.take(), found.unwrap_or_else(absent))
@@ -178,6 +202,10 @@ impl Thread for Recorder<'_> {
     fn resolve(&self, address: Address) -> Address {
         self.0.resolve(address)
     }
+
+    fn plain_pointer(&self, address: Address) -> Option<u64> {
+        self.0.plain_pointer(address)
+    }
 }
 
 impl Thread for Scope<'_> {
@@ -192,6 +220,10 @@ impl Thread for Scope<'_> {
 
     fn resolve(&self, address: Address) -> Address {
         self.view().resolve(address)
+    }
+
+    fn plain_pointer(&self, address: Address) -> Option<u64> {
+        self.view().plain_pointer(address)
     }
 }
 

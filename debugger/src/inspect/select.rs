@@ -67,6 +67,9 @@ impl Selector {
     /// Reads words such as `block (1,1,0) thread 5`. A word with no number after it selects nothing.
     pub fn parse(text: &str) -> Result<Self, String> {
         let (mut selector, text) = (Self::default(), text.to_lowercase());
+        if ["(,", ",,"].iter().any(|gap| text.replace(char::is_whitespace, "").contains(gap)) {
+            return Err("A coordinate is missing before a comma. Write each one, as in `(5,2,0)`.".into());
+        }
         let mut words =
             text.split(|c: char| c.is_whitespace() || "(),=".contains(c)).filter(|word| !word.is_empty()).peekable();
         while let Some(word) = words.next() {

@@ -98,23 +98,30 @@ impl Column<'_> {
         let mut counts: Vec<_> = counts.into_values().collect();
         counts.sort_by_key(|(count, first)| (std::cmp::Reverse(*count), first.0));
 
-        let mut parts = Vec::from_iter((!counts.is_empty()).then(|| self.rule(&finite, &counts)));
-        for (name, test) in [("NaN", f64::is_nan as fn(f64) -> bool), ("inf", f64::is_infinite)] {
+        let (rule, is_rule) = (!counts.is_empty()).then(|| self.rule(&finite, &counts)).unzip();
+        let mut parts = Vec::from_iter(rule);
+        let tests: [fn(f64) -> bool; 3] =
+            [f64::is_nan, |number| number == f64::INFINITY, |number| number == f64::NEG_INFINITY];
+        for (name, test) in ["NaN", "inf", "-inf"].into_iter().zip(tests) {
             let found: Vec<_> = self.values.iter().filter(|(_, number)| test(number.float())).collect();
             let who = some(found.iter().map(|sample| self.name(sample)), found.len());
             parts.extend((!found.is_empty()).then(|| format!("{name} in {who}")));
         }
         if self.is_quantity && counts.len() > 1 {
-            let numbers = || finite.iter().map(|sample| sample.1);
-            let order = |one: &Number, other: &Number| one.compare(*other).unwrap_or(std::cmp::Ordering::Equal);
-            let range = numbers().min_by(order).zip(numbers().max_by(order));
-            parts.extend(range.map(|(least, most)| format!("min {}, max {}", (self.show)(least), (self.show)(most))));
+            let order = |one: &&&Sample, other: &&&Sample| one.1.compare(other.1).unwrap_or(std::cmp::Ordering::Equal);
+            // With no rule to break, the threads at the two ends are the likeliest to be odd.
+            let end = |sample: &Sample| match is_rule {
+                Some(true) => (self.show)(sample.1),
+                _ => format!("{} in {}", (self.show)(sample.1), self.name(sample)),
+            };
+            let range = finite.iter().min_by(order).zip(finite.iter().rev().max_by(order));
+            parts.extend(range.map(|(least, most)| format!("min {}, max {}", end(least), end(most))));
         }
         parts
     }
 
-    /// What most of the values are, and which are not. `counts` has each different value, commonest first.
-    fn rule(&self, samples: &[&Sample], counts: &[(usize, &Sample)]) -> String {
+    /// What most of the values are, which are not, and whether that accounts for all. `counts` has each different value, commonest first.
+    fn rule(&self, samples: &[&Sample], counts: &[(usize, &Sample)]) -> (String, bool) {
         let commonest = counts[0].1.1;
         let mut odd: Vec<_> =
             samples.iter().copied().filter(|sample| identity(sample.1) != identity(commonest)).collect();
@@ -130,21 +137,21 @@ impl Column<'_> {
             }
         }
         if odd.is_empty() {
-            return rule;
+            return (rule, true);
         }
         if odd.len() * RULE <= samples.len() {
-            return format!("{rule}, except {}", self.list(&odd));
+            return (format!("{rule}, except {}", self.list(&odd)), true);
         }
         if counts.len() <= SHOWN + 1 {
             let each = counts.iter().map(|(count, first)| match count {
                 1 => format!("{} in {}", (self.show)(first.1), self.name(first)),
                 _ => format!("{} ×{}", (self.show)(first.1), grouped(*count as u64)),
             });
-            return each.collect::<Vec<_>>().join(", ");
+            return (each.collect::<Vec<_>>().join(", "), true);
         }
         let far = if self.is_quantity { far_out(samples) } else { Vec::new() };
         let far = (!far.is_empty()).then(|| format!(", far out: {}", self.list(&far)));
-        format!("{} different values{}", grouped(counts.len() as u64), far.unwrap_or_default())
+        (format!("{} different values{}", grouped(counts.len() as u64), far.unwrap_or_default()), false)
     }
 }
 

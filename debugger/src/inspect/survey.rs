@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::summary::{Column, Failures, Names};
 use super::{Error, Scope};
 use crate::expr::{self, Extent, Query};
-use crate::ids::LANES;
-use crate::symbols::{Kind, Scalar, Type};
+use crate::ids::{Address, LANES};
+use crate::symbols::{Kind, Scalar, Thread, Type};
 use crate::target::GpuThread;
 use crate::task::{Cancelled, Task};
 use crate::text::{counted, grouped};
@@ -77,7 +77,8 @@ impl Crowd {
 struct Samples {
     ty: Option<Arc<Type>>,
     numbers: Vec<(usize, Number)>,
-    texts: HashMap<String, u128>,
+    /// By the text, and a hash of what a text that is cut short leaves out.
+    texts: HashMap<(String, Option<u64>), u128>,
 }
 
 impl Samples {
@@ -90,10 +91,15 @@ impl Samples {
             return Err(format!("it is a `{}` there", value.ty.name));
         }
         let number = match scalar_of(ty) {
+            _ if let Kind::Pointer(to) = &value.ty.kind => value.raw(scope).map(|(offset, _)| {
+                Number::Unsigned(
+                    scope.plain_pointer(Address { space: to.space, offset: offset as u64 }).map_or(offset, u128::from),
+                )
+            }),
             Some(scalar) => value.raw(scope).map(|raw| Number::decode(scalar, raw)),
-            None => try_display(value, scope, radix).map(|text| {
-                let next = self.texts.len() as u128;
-                Number::Unsigned(*self.texts.entry(text).or_insert(next))
+            None => try_display(value, scope, radix).and_then(|text| {
+                let (next, whole) = (self.texts.len() as u128, text.contains("...").then(|| value.fingerprint(scope)));
+                Ok(Number::Unsigned(*self.texts.entry((text, whole.transpose()?)).or_insert(next)))
             }),
         };
         self.numbers.push((index, number.map_err(|why| why.to_string())?));
@@ -126,6 +132,7 @@ impl Scope<'_> {
     pub fn summarize(&self, query: &Query, extent: Extent, radix: Radix, task: &dyn Task) -> Result<Summary, Error> {
         let (crowd, mut samples, mut failures) = (self.crowd(extent), Samples::default(), Failures::default());
         let (mut first_error, mut evaluated): (Option<expr::Error>, _) = (None, false);
+        self.check_names(query, &crowd.threads)?;
         crowd.visit(self, task, |index, scope| {
             let sampled = match query.evaluate(&scope) {
                 Ok(operand) => {
@@ -146,7 +153,8 @@ impl Scope<'_> {
 
         let mut parts = Vec::new();
         if let Some(ty) = &samples.ty {
-            let texts: HashMap<_, _> = samples.texts.iter().map(|(text, number)| (*number as i128, text)).collect();
+            let texts: HashMap<_, _> =
+                samples.texts.iter().map(|((text, _), number)| (*number as i128, text)).collect();
             let is_address = matches!(ty.kind, Kind::Pointer(_));
             let show = |number: Number| match texts.get(&number.integer()) {
                 Some(text) => text.to_string(),
@@ -167,6 +175,7 @@ impl Scope<'_> {
     pub fn find(&self, query: &Query, task: &dyn Task) -> Result<Matches, Error> {
         let crowd = self.crowd(query.extent.unwrap_or(Extent::Grid));
         let (mut found, mut failures, mut first_error, mut evaluated) = (Vec::new(), Failures::default(), None, false);
+        self.check_names(query, &crowd.threads)?;
         crowd.visit(self, task, |index, scope| match query.holds(&scope) {
             Ok(holds) => {
                 evaluated = true;

@@ -105,6 +105,11 @@ impl Symbols {
         self.reachable(roots).0.into_iter().flat_map(|function| self.summary(function).barriers.clone()).collect()
     }
 
+    /// Whether the function that has `at` can be called again before it returns.
+    pub fn may_recurse(&self, at: ImageAddr) -> bool {
+        self.function_index(at).is_some_and(|function| self.reachable(vec![function]).1.contains(&function))
+    }
+
     /// Instructions of which a thread of the kernel at `entry` must pass one again and again if it runs for long:
     /// the branch that closes each loop, and the start of each function that may recurse.
     pub fn tripwires(&self, entry: ImageAddr) -> Vec<ImageAddr> {

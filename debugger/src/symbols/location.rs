@@ -50,6 +50,8 @@ pub trait Thread {
     fn read(&self, address: Address, buffer: &mut [u8]) -> Result<(), Unavailable>;
     /// The same place as an address in the memory that it really is in, which is never the generic one.
     fn resolve(&self, address: Address) -> Address;
+    /// What a plain pointer to that place holds, where that is known.
+    fn plain_pointer(&self, address: Address) -> Option<u64>;
 }
 
 /// Where a run of bytes is.

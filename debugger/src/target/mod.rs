@@ -114,6 +114,8 @@ pub trait Gpu {
     fn set_register(&self, thread: LaneId, register: Register, value: u32) -> Result<(), GpuError>;
     /// The address in shared or local memory that a generic address stands for, if it does.
     fn through_window(&self, thread: LaneId, generic: u64) -> Option<Address>;
+    /// The generic address at which the window on shared or on local memory starts, where that is known.
+    fn window(&self, thread: LaneId, space: Space) -> Option<u64>;
     /// Whether a global address is in managed memory.
     fn is_managed(&self, address: u64) -> bool;
     /// How many bytes of shared memory a warp's block was given: rounded up, and with reserved ones at the start.
@@ -134,18 +136,19 @@ pub trait Gpu {
 }
 
 impl dyn Gpu + '_ {
+    /// Reads from the constants of a thread's launch. Up to sm_90 these have fixed places: the windows at 0x18 and
+    /// 0x20, and the size of dynamic shared memory at 0x2c.
+    fn launch_constant(&self, thread: LaneId, offset: u64, buffer: &mut [u8]) -> Option<()> {
+        self.devices().iter().find(|info| info.id == thread.warp.device && info.arch <= 90)?;
+        let bank = self.launch_constants(thread.warp.device, self.snapshot().warps.get(&thread.warp)?.grid)?;
+        self.read(thread, Address { space: Space::Constant, offset: bank }.plus(offset), buffer).ok()
+    }
+
     /// How many bytes long the `extern __shared__` array at `offset` is.
     pub fn dynamic_shared_size(&self, thread: LaneId, offset: u64) -> Option<u64> {
-        let (room, device) = (self.shared_size(thread.warp)?.checked_sub(offset)?, thread.warp.device);
-        // Up to sm_90 the size that the launch asked for has a fixed place among its constants.
-        let asked = || {
-            self.devices().iter().find(|info| info.id == device && info.arch <= 90)?;
-            let bank = self.launch_constants(device, self.snapshot().warps.get(&thread.warp)?.grid)?;
-            let mut bytes = [0; 4];
-            self.read(thread, Address { space: Space::Constant, offset: bank }.plus(0x2c), &mut bytes).ok()?;
-            Some(u32::from_le_bytes(bytes).into())
-        };
-        Some(asked().unwrap_or(room).min(room))
+        let (room, mut bytes) = (self.shared_size(thread.warp)?.checked_sub(offset)?, [0; 4]);
+        let asked = self.launch_constant(thread, 0x2c, &mut bytes).map(|()| u32::from_le_bytes(bytes).into());
+        Some(asked.unwrap_or(room).min(room))
     }
 }
 
@@ -186,6 +189,26 @@ impl Thread for ThreadView<'_> {
             _ => Space::Global,
         };
         Address { space, offset }
+    }
+
+    fn plain_pointer(&self, address: Address) -> Option<u64> {
+        // In a cluster each block has a part of the window of its own.
+        let is_alone = || {
+            self.gpu
+                .snapshot()
+                .warps
+                .get(&self.lane.warp)
+                .and_then(|warp| self.gpu.snapshot().grid(warp))
+                .is_some_and(|grid| grid.cluster_dim.volume() <= 1)
+        };
+        let base = match address.space {
+            Space::Parameter => None,
+            Space::Shared if !is_alone() => None,
+            Space::Shared | Space::Local => self.gpu.window(self.lane, address.space),
+            _ => return Some(address.offset),
+        };
+        base.filter(|base| *base != 0 && base.is_multiple_of(WINDOW) && address.offset < WINDOW)?
+            .checked_add(address.offset)
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Grid {
     pub grid_dim: Dim3,
     /// `blockDim`.
     pub block_dim: Dim3,
+    /// How many blocks are in each cluster. It is all 0 in a launch with no clusters.
+    pub cluster_dim: Dim3,
 }
 
 impl Grid {

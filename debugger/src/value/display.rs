@@ -101,7 +101,12 @@ impl Printer<'_> {
     fn address(&self, address: Address) -> String {
         let space = self.thread.resolve(address).space;
         let is_wild = space == Space::Global && self.thread.read(address, &mut [0]).is_err();
-        format!("{:#x} ({}{})", address.offset, space.name(), if is_wild { ", unreadable" } else { "" })
+        format!(
+            "{:#x} ({}{})",
+            self.thread.plain_pointer(address).unwrap_or(address.offset),
+            space.name(),
+            if is_wild { ", unreadable" } else { "" }
+        )
     }
 
     /// `{a = 1, b = 2}`, or the one reason why none of it can be read.

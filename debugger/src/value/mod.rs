@@ -3,6 +3,7 @@
 //! A [`Value`] is a type and a location. Nothing is read until it is shown, so an array of any length is free.
 
 mod display;
+mod fingerprint;
 mod library;
 mod number;
 mod write;

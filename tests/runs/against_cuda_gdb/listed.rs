@@ -37,6 +37,11 @@ impl Difference<'_> {
         same(&self.pair.ty, &self.pair.ours, &value.to_string())
     }
 
+    /// Whether cudap shows an address in a window of 16 MiB, and cuda-gdb the offset into it.
+    fn has_offset(&self) -> bool {
+        self.pair.ours.ends_with(&format!("{:0>6} (shared)", &self.pair.theirs[2..]))
+    }
+
     fn is_at(&self, mark: &str) -> bool {
         self.is(paths::line("faults.cu", mark))
     }
@@ -118,6 +123,9 @@ pub const LISTED: &[(&str, &str, Proof)] = &[
     ("objects", "(*row)[2]", Shown(|d| d.is(d.rank()))),
     // The call that gives this its value has not returned.
     ("objects", "below", Shown(|d| !is_shown(&d.pair.ours))),
+    // It shows an offset into shared memory, where cudap shows what a pointer to that holds.
+    ("types", "&extra[0]", Shown(|d| d.has_offset())),
+    ("values", "&scratch[0]", Shown(|d| d.has_offset())),
     // It spells these in other ways: a lambda, flags, references in a record, and two variables of one name.
     ("objects", "(function)", Shown(|d| d.pair.ours.ends_with("{lambda(int)#1}::operator()"))),
     ("objects", "access", Shown(|d| d.pair.theirs == format!("({})", d.pair.ours))),

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::plan::Plan;
 use crate::ids::{CodeAddr, LaneId, WarpId};
-use crate::image::Flow;
+use crate::image::{Callee, Flow};
 use crate::target::{Gpu, Warp};
 
 /// How long a thread may spin in a loop that gives way to others before they are let run.
@@ -116,12 +116,22 @@ impl Scene<'_> {
         pcs.any(|pc| self.gpu.code_at(warp.id.device, pc).is_some_and(|code| code.symbols.in_waiting_loop(code.at)))
     }
 
+    /// Whether another warp stands inside `malloc` or `free`. It may hold a lock, and a wait in the driver's code
+    /// could not be interrupted.
+    fn heap_is_busy(&self) -> bool {
+        let others = self.gpu.snapshot().warps.values().filter(|other| other.id != self.warp.id);
+        let mut calls = others
+            .filter_map(|other| self.gpu.flow_at(other.id.device, other.pc(other.in_driver.iter().next()?).previous()));
+        calls.any(|call| matches!(call, Flow::Call(Callee::Driver(routine)) if routine.contains("malloc") || &*routine == "free"))
+    }
+
     /// Who moves next, and their warps, given who last did and how long the step has taken.
     pub fn next(&self, crew: Crew, moved: &[WarpId], elapsed: Duration) -> (Crew, Vec<WarpId>) {
         let spinning = || moved.iter().filter_map(|id| self.gpu.snapshot().warps.get(id)).any(|warp| self.spins(warp));
         let barrier = match crew {
             _ if elapsed > COMPUTING || elapsed > WAITING && spinning() => return (Crew::Program, Vec::new()),
             Crew::Program => return (Crew::Program, Vec::new()),
+            _ if self.plan.calls && self.heap_is_busy() => return (Crew::Program, Vec::new()),
             Crew::Warp if self.waits(self.warp) => return (Crew::Program, Vec::new()),
             Crew::Warp => match self.has_barrier().then(|| self.certain_barrier()).flatten() {
                 Some(barrier) => barrier,

@@ -48,6 +48,8 @@ pub(super) struct Step {
     pub began: Instant,
     /// The user's breakpoints that other threads have run through meanwhile.
     pub passed: BTreeSet<BreakpointId>,
+    /// When the thread was last seen to return from a recursive call, or else when the step began.
+    last_headway: Instant,
     origin: Origin,
     plan: Plan,
     crew: Crew,
@@ -107,7 +109,7 @@ impl Step {
         let (began, owed) = (Instant::now(), owed_trap(gpu, &thread));
         let gather = (unit == StepUnit::Block).then(|| Gather::new(plan.clone(), origin.pc));
         let (passed, moved) = Default::default();
-        Ok(Ok(Self { thread, began, passed, origin, plan, crew: Crew::Warp, owed, moved, gather }))
+        Ok(Ok(Self { thread, began, last_headway: began, passed, origin, plan, crew: Crew::Warp, owed, moved, gather }))
     }
 
     /// Whether everything has been let run for it.
@@ -137,7 +139,7 @@ impl Step {
         }
         let scene = Scene { gpu: view, warp, plan: &self.plan, start: None };
         let movers;
-        (self.crew, movers) = scene.next(self.crew, &self.moved, self.began.elapsed());
+        (self.crew, movers) = scene.next(self.crew, &self.moved, self.last_headway.elapsed());
         let (device, mut sites) = (warp.id.device, self.sites(breakpoints));
         let barriers = self.plan.barriers.iter().map(|(pc, module)| ((device, *pc), *module));
         let likeliest = match self.crew {
@@ -251,7 +253,10 @@ impl Step {
         let was_owed = self.owed.take_if(|owed| trapped || *owed != pc) == Some(pc);
         let hit = breakpoints.at(warp.id.device, pc).filter(|_| trapped && !was_owed);
         let mut meaning = if hit.is_none() { self.reached(view, warp)? } else { None };
-        if hit.is_none() && meaning.is_none() && !matches!(self.crew, Crew::Stragglers(_)) {
+        let in_deeper_call = trapped && !was_owed && self.plan.has_goal(pc) && self.origin.kind != StepKind::Into;
+        if hit.is_none() && meaning.is_none() && in_deeper_call {
+            self.last_headway = Instant::now();
+        } else if hit.is_none() && meaning.is_none() && !matches!(self.crew, Crew::Stragglers(_)) {
             // Goals that the thread has left behind would only catch other lanes, once for each turn of their loop.
             self.plan = Plan::new(view, warp.id.device, &self.origin, &call_stack(view, warp, &thread)?);
             meaning = self.reached(view, warp)?;

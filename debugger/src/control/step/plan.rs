@@ -61,6 +61,8 @@ pub(super) struct Plan {
     pub goals: Vec<Goal>,
     /// The block barriers on the way.
     pub barriers: Vec<(CodeAddr, ModuleId)>,
+    /// Whether there is a call on the way.
+    pub calls: bool,
 }
 
 /// One call of the thread's stack: where it goes on, and the instruction that tells which line it is in the middle of.
@@ -183,6 +185,7 @@ impl Plan {
             };
             self.barriers
                 .extend(barriers.into_iter().filter_map(|at| Some((code.module.address(at)?, code.module.id))));
+            self.calls |= matches!(instruction.flow, Flow::Call(_));
             returns |= instruction.flow == Flow::Return;
             work.extend(instruction.successors(at));
         }

@@ -3,7 +3,7 @@
 use super::{Evaluator, Operand, Outcome, unreadable};
 use crate::expr::syntax::Node;
 use crate::expr::{Error, Query, Scope, Span};
-use crate::ids::Address;
+use crate::ids::{Address, Space};
 use crate::symbols::Kind;
 use crate::value::{Number, scalar_of};
 
@@ -42,18 +42,16 @@ impl<S: Scope> Evaluator<'_, S> {
                 (Kind::Pointer(to), Kind::Pointer(from))
                     if to.space != from.space && !(to.space.is_flat() && from.space.is_flat()) =>
                 {
-                    let address =
-                        source.scope.resolve(Address { space: from.space, offset: typed.number.integer() as u64 });
-                    if address.space != to.space {
-                        let space = address.space.name();
-                        return Err(Error::new(
-                            &node.span,
-                            format!(
-                                "This pointer cannot hold an offset into {space} memory. Add to a pointer that is there already."
-                            ),
-                        ));
-                    }
-                    Number::Unsigned(address.offset.into())
+                    let address = Address { space: from.space, offset: typed.number.integer() as u64 };
+                    let converted = match source.scope.resolve(address) {
+                        _ if to.space == Space::Generic => source.scope.plain_pointer(address),
+                        resolved => (resolved.space == to.space).then_some(resolved.offset),
+                    };
+                    let refusal = || {
+                        let space = source.scope.resolve(address).space.name();
+                        Error::new(&node.span, format!("This pointer cannot be given that address in {space} memory."))
+                    };
+                    Number::Unsigned(converted.ok_or_else(refusal)?.into())
                 }
                 _ => typed.number,
             };

@@ -99,6 +99,11 @@ impl<S: Scope> Evaluator<'_, S> {
         self.whole(&self.operand(node)?, &node.span)
     }
 
+    /// An array's length is part of its type, so it is read even where only the type counts.
+    fn length(&self, node: &Node) -> Outcome<i128> {
+        Self { scope: self.scope, reads: true }.whole_number(node)
+    }
+
     fn whole(&self, operand: &Operand<S>, span: &Span) -> Outcome<i128> {
         match self.read(operand, span)? {
             typed if typed.is_float() || typed.is_pointer() => {
@@ -140,6 +145,13 @@ impl<S: Scope> Evaluator<'_, S> {
                 found.map(|value| self.own(value)).map_err(|why| Error::new(span, why))
             }
             Form::Unary("*", pointer) => self.element(self.operand(pointer)?, 0, span),
+            // The address just past an array is a fine one.
+            Form::Unary("&", object)
+                if let Form::Index(both) = &object.form
+                    && matches!(self.dry().operand(&both[0])?.value.ty.kind, Kind::Array(..)) =>
+            {
+                self.binary("+", (self.operand(&both[0])?, &both[0].span), (self.operand(&both[1])?, &both[1].span))
+            }
             Form::Unary("&", object) => pointers::address_of(self.operand(object)?, span),
             Form::Unary(operator, operand) => computed(operators::unary(operator, self.number(operand)?)),
             Form::Binary(operator @ ("&&" | "||"), both) => {
@@ -182,9 +194,9 @@ impl<S: Scope> Evaluator<'_, S> {
                 let size = self.dry().operand(operand)?.value.ty.size;
                 computed(Ok(Typed::new(integer(8, false), Number::Unsigned(size.into()))))
             }
-            Form::Repeat(both) => pointers::repeat(self.operand(&both[0])?, self.whole_number(&both[1])?, span),
+            Form::Repeat(both) => pointers::repeat(self.operand(&both[0])?, self.length(&both[1])?, span),
             Form::Elements(both) => {
-                pointers::repeat(self.element(self.operand(&both[0])?, 0, span)?, self.whole_number(&both[1])?, span)
+                pointers::repeat(self.element(self.operand(&both[0])?, 0, span)?, self.length(&both[1])?, span)
             }
             Form::At(_, _, inner) if !self.reads => self.operand(inner),
             Form::At(block, thread, inner) => {
@@ -254,8 +266,10 @@ impl<S: Scope> Evaluator<'_, S> {
 
     /// The few methods of library types whose answer can be read off.
     fn method(&self, record: &Node, name: &str, span: &Span) -> Outcome<Operand<S>> {
-        let Operand { value, scope } = self.record(self.operand(record)?, &record.span)?;
-        let array = value.as_array(&scope).transpose().map_err(|why| unreadable(span, why))?;
+        let operand = self.operand(record)?;
+        let plain = matches!(operand.value.ty.kind, Kind::Array(..)).then(|| operand.value.clone());
+        let Operand { value, scope } = self.record(operand, &record.span)?;
+        let array = plain.or(value.as_array(&scope).transpose().map_err(|why| unreadable(span, why))?);
         let value = match (name, array, value.as_complex()) {
             ("real", _, Some((part, _))) | ("imag", _, Some((_, part))) => part,
             ("data", Some(array), _) => pointers::decayed(&array, span)?,

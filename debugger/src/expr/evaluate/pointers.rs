@@ -119,13 +119,16 @@ impl<S: Scope> Evaluator<'_, S> {
         }
     }
 
-    /// `operand[index]`. As in C, an index may reach past an array in memory.
+    /// `operand[index]`. An index must be inside an array whose length is known, but for the old idiom of a
+    /// last member with one element.
     pub(super) fn element(&self, operand: Operand<S>, index: i128, span: &Span) -> Outcome<Operand<S>> {
         let view = operand.value.as_array(&operand.scope).transpose().map_err(|why| unreadable(span, why))?;
         let array = view.as_ref().unwrap_or(&operand.value);
         let value = match array.ty.kind {
             Kind::Array(_, Some(length))
-                if array.location.address().is_none() && self.reads && !(0..length.into()).contains(&index) =>
+                if (length > 1 || array.location.address().is_none())
+                    && self.reads
+                    && !(0..length.into()).contains(&index) =>
             {
                 return Err(Error::new(span, format!("Index {index} is outside this array of {length} elements.")));
             }
@@ -139,6 +142,11 @@ impl<S: Scope> Evaluator<'_, S> {
     }
 
     pub(super) fn cast(&self, ty: &Arc<Type>, operand: Operand<S>, span: &Span) -> Outcome<Operand<S>> {
+        if let Kind::Reference(to) = &ty.kind {
+            let base = operand.value.ty.member(&to.ty().name).filter(|member| member.is_base);
+            let location = operand.value.location.plus(base.map_or(0, |base| base.offset));
+            return Ok(Operand { value: Value::new(to.ty().clone(), location), scope: operand.scope });
+        }
         if scalar_of(ty).is_none() {
             let from = &operand.value;
             let same = (from.ty.member_names() == ty.member_names()
@@ -174,6 +182,11 @@ impl<S: Scope> Evaluator<'_, S> {
                 Value::number(Type::pointer(to.ty().clone(), address.space), Number::Unsigned(address.offset.into()))
             }
             (Kind::Scalar(Scalar::Bool), _) => Value::known(ty.clone(), typed.is_true().into()),
+            (_, Some(from)) => {
+                let plain =
+                    operand.scope.plain_pointer(Address { space: from.space, offset: typed.number.integer() as u64 });
+                Value::number(ty.clone(), plain.map_or(typed.number, |plain| Number::Unsigned(plain.into())))
+            }
             _ => Value::number(ty.clone(), typed.number),
         };
         Ok(Operand { value, scope: operand.scope })

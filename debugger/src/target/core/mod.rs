@@ -161,6 +161,10 @@ impl Gpu for CoreDump {
         )
     }
 
+    fn window(&self, thread: LaneId, space: Space) -> Option<u64> {
+        self.grid_rows(thread).map(|grid| if space == Space::Shared { grid.shared_window } else { grid.local_window })
+    }
+
     fn is_managed(&self, address: u64) -> bool {
         self.sections.global_memory(address).is_some_and(|(_, kind)| kind == Kind::MANAGED_MEMORY)
     }

@@ -39,7 +39,10 @@ pub(super) fn read(sections: Sections) -> CoreDump {
             let (shared_window, local_window) = windows.get(&grid.u64(8)).copied().unwrap_or_default();
             grids.insert(key, GridRows { grid: grid.row, first_parameter: grid.u64(48), shared_window, local_window });
             let (module, entry) = (ModuleId(grid.u64(32)), CodeAddr(grid.u64(24)));
-            snapshot.grids.insert(key, Grid { module, entry, grid_dim: grid.dim3(72), block_dim: grid.dim3(84) });
+            snapshot.grids.insert(
+                key,
+                Grid { module, entry, grid_dim: grid.dim3(72), block_dim: grid.dim3(84), cluster_dim: grid.dim3(104) },
+            );
         }
         for sm_row in sections.rows(Kind::SMS, row.row) {
             let sm = SmId(sm_row.u32(0));

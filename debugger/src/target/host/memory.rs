@@ -1,25 +1,36 @@
 //! A process's memory, through `/proc`. That works while it runs, and on read-only code.
 
 use std::fs::File;
+use std::io::IoSliceMut;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+
+use nix::errno::Errno;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
 
 use super::HostError;
 use crate::ids::{HostAddr, HostThreadId};
 
 /// The memory of a traced process, until it executes another program.
 #[derive(Clone)]
-pub struct Memory(Arc<File>);
+pub struct Memory(Arc<File>, HostThreadId);
 
 impl Memory {
     pub(super) fn open(pid: HostThreadId) -> Result<Self, HostError> {
         let file = File::options().read(true).write(true).open(format!("/proc/{pid}/mem"));
-        file.map(|file| Self(file.into())).map_err(|error| HostError::Memory(HostAddr(0), error))
+        file.map(|file| Self(file.into(), pid)).map_err(|error| HostError::Memory(HostAddr(0), error))
     }
 
     /// Fills `buffer` from `address`.
     pub fn read(&self, address: HostAddr, buffer: &mut [u8]) -> Result<(), HostError> {
         self.0.read_exact_at(buffer, address.0).map_err(|error| HostError::Memory(address, error))
+    }
+
+    /// Whether the process itself could read `address`. Through `/proc`, pages that it has only reserved read as zeros.
+    pub fn is_readable(&self, address: HostAddr) -> bool {
+        let there = RemoteIoVec { base: address.0 as usize, len: 1 };
+        process_vm_readv(Pid::from_raw(self.1.0), &mut [IoSliceMut::new(&mut [0])], &[there]) != Err(Errno::EFAULT)
     }
 
     /// Writes `bytes` at `address`.

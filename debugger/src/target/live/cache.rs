@@ -9,8 +9,11 @@ use std::collections::HashMap;
 use cuda_debugapi_sys::WarpResources;
 
 use super::driver::Driver;
-use crate::ids::{LANES, LaneId, LaneMask, WarpId};
+use crate::ids::{DeviceId, GridId, LANES, LaneId, LaneMask, WarpId};
 use crate::target::Bank;
+
+/// Where the windows on shared and on local memory start.
+type Windows = [u64; 2];
 
 #[derive(Default)]
 struct Known {
@@ -22,12 +25,15 @@ struct Known {
 }
 
 #[derive(Default)]
-pub(super) struct Cache(RefCell<HashMap<WarpId, Known>>);
+pub(super) struct Cache {
+    warps: RefCell<HashMap<WarpId, Known>>,
+    windows: RefCell<HashMap<(DeviceId, GridId), Option<Windows>>>,
+}
 
 impl Cache {
     fn with<T>(&self, driver: &Driver, warp: WarpId, look: impl FnOnce(&mut Known) -> T) -> T {
         let fresh = || Known { resources: driver.resources(warp).ok().flatten(), ..Known::default() };
-        look(self.0.borrow_mut().entry(warp).or_insert_with(fresh))
+        look(self.warps.borrow_mut().entry(warp).or_insert_with(fresh))
     }
 
     /// What a warp has been given, on drivers that tell.
@@ -49,7 +55,12 @@ impl Cache {
         })
     }
 
+    /// A launch's windows, which `read` is asked for once.
+    pub fn windows(&self, launch: (DeviceId, GridId), read: impl FnOnce() -> Option<Windows>) -> Option<Windows> {
+        *self.windows.borrow_mut().entry(launch).or_insert_with(read)
+    }
+
     pub fn forget(&self, warp: WarpId) {
-        self.0.borrow_mut().remove(&warp);
+        self.warps.borrow_mut().remove(&warp);
     }
 }

@@ -97,7 +97,8 @@ impl LiveGpu {
         match status {
             Status::ADDRESS_NOT_IN_DEVICE_MEM => {
                 let host = self.driver.host_address(thread.warp.device, address.offset).unwrap_or(address.offset);
-                on_host(HostAddr(host)).map_err(|_| refusal(address))
+                let is_there = self.host_memory.is_readable(HostAddr(host)) || self.is_managed(address.offset);
+                is_there.then(|| on_host(HostAddr(host)).ok()).flatten().ok_or(refusal(address))
             }
             Status::INVALID_MEMORY_ACCESS
             | Status::INVALID_MEMORY_SEGMENT
@@ -219,6 +220,17 @@ impl Gpu for LiveGpu {
             true => is_inside(generic - offset).then_some(Address { space: Space::Shared, offset }),
             false => is_inside(generic).then_some(Address { space: Space::Local, offset }),
         }
+    }
+
+    fn window(&self, thread: LaneId, space: Space) -> Option<u64> {
+        let read = || {
+            let mut bytes = [0; 16];
+            (self as &dyn Gpu).launch_constant(thread, 0x18, &mut bytes)?;
+            Some([0, 1].map(|index| u64::from_le_bytes(bytes.as_chunks().0[index])))
+        };
+        let [shared, local] =
+            self.cache.windows((thread.warp.device, self.snapshot.warps.get(&thread.warp)?.grid), read)?;
+        Some(if space == Space::Shared { shared } else { local })
     }
 
     fn is_managed(&self, address: u64) -> bool {

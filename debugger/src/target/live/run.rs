@@ -7,7 +7,7 @@ use cuda_debugapi_sys::Status;
 use super::driver::unless;
 use super::{LiveGpu, tripwire};
 use crate::ids::{CodeAddr, DeviceId, LaneId, ModuleId, WarpId};
-use crate::target::{Gpu, GpuError};
+use crate::target::{Gpu, GpuError, Warp};
 
 /// Instructions to stop at, each with the module that it is in.
 pub type Breakpoints = BTreeMap<(DeviceId, CodeAddr), ModuleId>;
@@ -26,6 +26,16 @@ impl LiveGpu {
         self.devices_in_use().into_iter().try_for_each(|device| self.driver.suspend(device))?;
         self.running = false;
         self.read_all()
+    }
+
+    /// Reads where the threads are after a call that failed, and may have moved some.
+    pub fn read_again(&mut self) -> Result<(), GpuError> {
+        let before: Vec<_> =
+            self.snapshot.warps.values().filter(|warp| self.trapped.contains(&warp.id)).cloned().collect();
+        self.read_all()?;
+        let unmoved = |old: &&Warp| self.snapshot.warps.get(&old.id).is_some_and(|new| new.pcs == old.pcs);
+        self.trapped.extend(before.iter().filter(unmoved).map(|warp| warp.id));
+        Ok(())
     }
 
     /// Lets every GPU run.

@@ -92,7 +92,13 @@ impl LiveGpu {
                 if let Entry::Vacant(room) = snapshot.grids.entry((device, grid)) {
                     let info = self.driver.grid(device, grid)?;
                     let (module, entry) = (ModuleId(info.module), CodeAddr(info.functionEntry));
-                    room.insert(Grid { module, entry, grid_dim: info.gridDim.into(), block_dim: info.blockDim.into() });
+                    room.insert(Grid {
+                        module,
+                        entry,
+                        grid_dim: info.gridDim.into(),
+                        block_dim: info.blockDim.into(),
+                        cluster_dim: info.clusterDim.into(),
+                    });
                 }
             }
         }

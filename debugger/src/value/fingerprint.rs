@@ -1,0 +1,50 @@
+//! Telling whether two records or arrays are equal, without keeping either.
+
+use std::hash::{DefaultHasher, Hasher};
+
+use super::Value;
+use crate::symbols::{Kind, Thread, Type, Unavailable};
+
+/// The largest value that is compared, in bytes.
+const MAX_COMPARED: u64 = 64 << 10;
+
+/// Sets each bit of `mask` that is part of a `ty`, and so is not padding.
+fn mark(ty: &Type, mask: &mut [u8]) {
+    let size = (ty.size as usize).min(mask.len());
+    match &ty.kind {
+        Kind::Array(element, _) => {
+            mask[..size].chunks_mut(element.size.max(1) as usize).for_each(|part| mark(element, part))
+        }
+        Kind::Record(members) => {
+            for member in members.iter() {
+                let Some(part) = mask.get_mut(member.offset as usize..size) else { continue };
+                match member.bits {
+                    Some((lowest, width)) => {
+                        let bits = (u128::MAX >> (128 - width) << lowest).to_le_bytes();
+                        part.iter_mut().zip(bits).for_each(|(byte, bits)| *byte |= bits);
+                    }
+                    None => mark(&member.ty, part),
+                }
+            }
+        }
+        _ => mask[..size].fill(0xff),
+    }
+}
+
+impl Value {
+    /// A hash of all of its members or elements.
+    pub fn fingerprint(&self, thread: &dyn Thread) -> Result<u64, Unavailable> {
+        let value = self.as_array(thread).unwrap_or_else(|| Ok(self.clone()))?;
+        if value.ty.size > MAX_COMPARED {
+            return Err(Unavailable::Unreadable(
+                "it is past the limit of 64 KiB for comparing; pick a part of it".into(),
+            ));
+        }
+        let (mut bytes, mut mask) = (vec![0; value.ty.size as usize], vec![0; value.ty.size as usize]);
+        value.location.read(thread, &mut bytes)?;
+        mark(&value.ty, &mut mask);
+        let mut hasher = DefaultHasher::new();
+        bytes.iter().zip(mask).for_each(|(byte, mask)| hasher.write_u8(byte & mask));
+        Ok(hasher.finish())
+    }
+}

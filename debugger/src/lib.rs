@@ -1,9 +1,11 @@
 //! The engine of cudap. It knows nothing of the Debug Adapter Protocol.
 //!
 //! Each module uses only those before it: [`ids`], [`task`] and [`text`]; [`image`]; [`symbols`]; [`value`];
-//! [`expr`]; [`target`]; [`breakpoints`]; [`control`]; [`inspect`]. Start at [`control::Debugger`].
+//! [`expr`]; [`target`]; [`threads`]; [`inspect`]; [`breakpoints`]; [`control`]; [`console`].
+//! Start at [`control::Debugger`].
 
 pub mod breakpoints;
+pub mod console;
 pub mod control;
 pub mod expr;
 pub mod ids;
@@ -13,4 +15,5 @@ pub mod symbols;
 pub mod target;
 pub mod task;
 pub mod text;
+pub mod threads;
 pub mod value;

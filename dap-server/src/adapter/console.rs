@@ -1,8 +1,9 @@
 //! The commands of the console.
 
+use cudap_debugger::console::{Command, HELP};
 use cudap_debugger::control::{self, StepUnit};
 use cudap_debugger::expr::Scope as _;
-use cudap_debugger::inspect::{Command, HELP, describe_focus};
+use cudap_debugger::inspect::describe_focus;
 use cudap_debugger::target::{Gpu, GpuThread};
 use cudap_debugger::text::printable;
 use cudap_debugger::value::Radix;

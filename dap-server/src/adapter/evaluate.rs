@@ -1,6 +1,7 @@
 //! Expressions in watches, hovers and the console.
 
-use cudap_debugger::inspect::{self, CompletionKind};
+use cudap_debugger::console::{CompletionKind, complete};
+use cudap_debugger::inspect;
 use cudap_debugger::symbols::Unavailable;
 use cudap_debugger::value::Radix;
 use dap::types::EvaluateArgumentsContext as Context;
@@ -88,7 +89,7 @@ impl Adapter {
         let typed = String::from_utf16_lossy(&line.encode_utf16().take(column).collect::<Vec<_>>());
         let frame = self.frame_or_focus(arguments.frame_id).ok();
         let scope = frame.zip(self.debugger.gpu().ok()).and_then(|(frame, gpu)| frame.scope(gpu).ok());
-        let (begun, found) = inspect::complete(scope.as_ref(), &typed);
+        let (begun, found) = complete(scope.as_ref(), &typed);
         let targets = found.into_iter().map(|completion| types::CompletionItem {
             label: completion.text,
             length: begun.encode_utf16().count(),

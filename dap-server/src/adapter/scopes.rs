@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use cudap_debugger::control::{Frame, State};
 use cudap_debugger::inspect::{raw_parameters, register_value};
 use cudap_debugger::symbols::{Storage, Variable};
 use cudap_debugger::target::{Bank, Gpu, GpuThread, ThreadView};
+use cudap_debugger::threads::{Frame, State};
 use cudap_debugger::value::{Radix, Value};
 
 use super::items::{Container, Contents, Item, Shown};

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-use cudap_debugger::control::{self, Cause, Frame, Reason};
+use cudap_debugger::control::{self, Reason};
 use cudap_debugger::inspect::Scope;
 use cudap_debugger::target::{Gpu, GpuThread};
+use cudap_debugger::threads::{Cause, Frame};
 
 use super::handles::Handles;
 use super::items::Container;

@@ -3,10 +3,11 @@
 //! A GPU has too many threads to list. The list has the focused one, then one entry for each group of threads that
 //! are at the same place, then the host's threads.
 
-use cudap_debugger::control::{self, Reason, State};
+use cudap_debugger::control::Reason;
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::target::{Gpu, GpuThread};
 use cudap_debugger::text::{counted, grouped};
+use cudap_debugger::threads::{State, groups};
 
 use super::handles::Handles;
 use super::{Adapter, Error};
@@ -61,7 +62,7 @@ impl Listing {
 
     fn list(&mut self, gpu: &dyn Gpu) -> &[(i64, String)] {
         self.listed.get_or_insert_with(|| {
-            let mut groups = control::groups(gpu);
+            let mut groups = groups(gpu);
             let rest = groups.split_off(if groups.len() > MAX_GROUPS { MAX_GROUPS - 1 } else { groups.len() });
             let listed =
                 groups.iter().map(|group| (group.first, format!("{} ×{}", group.position, grouped(group.count))));

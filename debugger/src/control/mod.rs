@@ -4,23 +4,17 @@
 //! [`Debugger::advance`], and sleeps in [`Debugger::wait`] when neither has anything to do.
 
 mod arrivals;
-mod fault;
 mod passing;
 mod program;
 mod run;
-mod stack;
 mod step;
 mod stop;
-mod threads;
 
 use std::collections::VecDeque;
 use std::path::Path;
 
-pub use fault::{Cause, Fault};
-pub use stack::{Frame, shown_pc, stack, stack_above};
 pub use step::{StepKind, StepUnit};
 pub use stop::{Focus, Reason, Stop};
-pub use threads::{Group, Locator, Position, State, groups};
 
 use crate::breakpoints::{self, Breakpoints, SourceMap, Status};
 use crate::ids::{CodeAddr, HostAddr, HostThreadId};
@@ -30,6 +24,7 @@ use crate::target::host::{Command, HostError, LaunchError, Stream};
 use crate::target::live::LiveGpu;
 use crate::target::{Gpu, GpuError, GpuThread};
 use crate::task::Task;
+use crate::threads::{Fault, Frame, frames_at, stack};
 use arrivals::Arrival;
 use passing::Passing;
 use program::Program;
@@ -263,7 +258,7 @@ impl Debugger {
     pub fn lost_frames(&self) -> Vec<Frame> {
         match (self.stop().map(|stop| &stop.reason), self.target.gpu()) {
             (Ok(&Reason::Fault(Fault { thread: None, pc: Some(pc), device, .. })), Some(gpu)) => {
-                stack::frames_at(Default::default(), pc, gpu.code_at(device, pc), None)
+                frames_at(Default::default(), pc, gpu.code_at(device, pc), None)
             }
             _ => Vec::new(),
         }

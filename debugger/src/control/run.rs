@@ -8,12 +8,12 @@ use super::arrivals::Arrival;
 use super::passing::Passing;
 use super::program::News;
 use super::step::{Progress, Step, owed_trap};
-use super::threads::most_telling;
-use super::{Debugger, Error, Event, Fault, Focus, Phase, Reason, StepKind, Stop, Target};
+use super::{Debugger, Error, Event, Focus, Phase, Reason, StepKind, Stop, Target};
 use crate::breakpoints::Outlook;
 use crate::target::host::Exit;
 use crate::target::{Gpu, GpuThread, Warp};
 use crate::task::Task;
+use crate::threads::{Fault, most_telling};
 
 /// How often a step that has let the whole program run comes back to say that it is still going.
 const HEARTBEAT_MS: u16 = 250;

@@ -1,11 +1,11 @@
 //! Why the program stands still, and which thread to show for it.
 
-use super::fault::Fault;
-use super::stack::stack;
-use super::threads::Position;
 use crate::ids::BreakpointId;
 use crate::target::{Gpu, GpuThread};
 use crate::text::{counted, file_name};
+use crate::threads::Fault;
+use crate::threads::Position;
+use crate::threads::stack;
 
 /// Why the program stands still.
 #[derive(Debug, Clone)]

@@ -3,12 +3,12 @@
 use std::rc::Rc;
 
 use super::parameters::raw_parameters;
-use crate::control::Frame;
 use crate::expr::builtin_type;
 use crate::ids::{LANES, Register, Space};
 use crate::symbols::{Kind, Scalar, Slot, Storage, Thread, Type, Variable};
 use crate::target::{Bank, Gpu, GpuError, GpuThread, ThreadView};
 use crate::text::nearest;
+use crate::threads::Frame;
 use crate::value::Value;
 
 /// The names that need no debug information, but for the numbered registers.

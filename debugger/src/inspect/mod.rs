@@ -1,7 +1,5 @@
 //! Looking at a GPU that stands still: names and values in one thread or across many, who is running, and the code.
 
-mod command;
-mod completions;
 mod disassembly;
 mod lookup;
 mod memory;
@@ -15,14 +13,13 @@ mod summary;
 mod survey;
 mod tables;
 
-pub use command::{Command, HELP};
-pub use completions::{Completion, CompletionKind, complete};
 pub use disassembly::{Disassembler, Line};
 pub use lookup::register_value;
 pub use memory::{MAX_TRANSFER, MemoryRef};
 pub use modules::{ModuleInfo, source_files};
 pub use parameters::raw_parameters;
 pub use scope::Scope;
+pub(crate) use select::COORDINATES;
 pub use select::{Selector, describe_focus};
 pub use survey::{Crowd, Matches, Summary};
 pub use tables::Table;

@@ -11,11 +11,11 @@ use std::sync::Arc;
 use super::lookup::{Meaning, Owner, Viewpoint, in_frame};
 use super::reads::Bulk;
 use super::select::why_absent;
-use crate::control::{Cause, Frame, stack_above};
 use crate::expr::{self, Query, builtin_type};
 use crate::ids::{Address, CodeAddr, Dim3, LANES, Lane, Register, WarpId};
 use crate::symbols::{Thread, Type, Unavailable};
 use crate::target::{Gpu, GpuError, GpuThread, ThreadView, Warp};
+use crate::threads::{Cause, Frame, stack_above};
 use crate::value::{Value, Writer};
 
 /// How many findings are kept for one name at one instruction.
@@ -107,6 +107,11 @@ impl<'a> Scope<'a> {
         Query::parse(text, &|name| expr::Scope::type_named(self, name))
     }
 
+    /// Every name that can be used here.
+    pub fn names(&self) -> Vec<String> {
+        self.viewpoint().names()
+    }
+
     /// Refuses a name that means nothing here nor in any of `threads`, even in a part that `&&` would pass over.
     pub fn check_names(&self, query: &Query, threads: &[GpuThread]) -> Result<(), expr::Error> {
         for (name, span) in query.names() {
@@ -130,7 +135,7 @@ impl<'a> Scope<'a> {
             .filter(move |thread| seen.insert(warps.get(&thread.lane.warp).map(|warp| warp.pc(thread.lane.lane))))
     }
 
-    pub(super) fn viewpoint(&self) -> &Viewpoint<'a> {
+    fn viewpoint(&self) -> &Viewpoint<'a> {
         &self.0.launch.viewpoint
     }
 

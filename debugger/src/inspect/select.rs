@@ -1,11 +1,11 @@
 //! Picking a thread by any of its coordinates, in cuda-gdb's words.
 
-use crate::control::{Locator, State};
 use crate::ids::{DeviceId, Dim3, GridId, LANES, Lane, SmId, WarpSlot};
 use crate::target::{Gpu, GpuThread, Grid, Snapshot, Warp};
+use crate::threads::{Locator, State};
 
 /// The words that a selector is made of.
-pub(super) const COORDINATES: &[&str] = &["block", "thread", "kernel", "grid", "device", "sm", "warp", "lane"];
+pub(crate) const COORDINATES: &[&str] = &["block", "thread", "kernel", "grid", "device", "sm", "warp", "lane"];
 
 /// Some of a thread's coordinates.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

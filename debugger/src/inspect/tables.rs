@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use super::Selector;
 use super::select::kernel_number;
-use crate::control::{Locator, Position, State, shown_pc};
 use crate::ids::{Dim3, LANES, Lane, LaneMask};
 use crate::symbols::names;
 use crate::target::{Gpu, GpuThread, Warp};
 use crate::text::{counted, grouped};
+use crate::threads::{Locator, Position, State, shown_pc};
 
 /// The most rows that are printed.
 const MAX_ROWS: usize = 200;

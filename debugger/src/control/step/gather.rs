@@ -8,12 +8,13 @@ use super::crew::Scene;
 use super::plan::Plan;
 use super::{Progress, Step, target};
 use crate::breakpoints::Breakpoints;
-use crate::control::{Fault, Stop};
+use crate::control::Stop;
 use crate::ids::{CodeAddr, LaneId, WarpId};
 use crate::image::Flow;
 use crate::target::live::LiveGpu;
 use crate::target::{Gpu, GpuError};
 use crate::text::counted;
+use crate::threads::Fault;
 
 /// How long the other warps get beyond the time that the focused one took. One may wait for something unseen.
 const PATIENCE: Duration = Duration::from_secs(3);

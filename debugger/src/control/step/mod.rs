@@ -9,14 +9,14 @@ use std::time::Instant;
 
 pub use plan::StepKind;
 
-use super::fault::Fault;
-use super::stack::shown_pc;
 use super::stop::{Focus, Reason, Stop};
 use crate::breakpoints::Breakpoints;
 use crate::ids::{BreakpointId, CodeAddr, INSTRUCTION, ImageAddr, LaneId, WarpId};
 use crate::image::Flow;
 use crate::target::live::{self, LiveGpu};
 use crate::target::{Gpu, GpuError, GpuThread, Warp};
+use crate::threads::Fault;
+use crate::threads::shown_pc;
 use crew::{Crew, Scene};
 use gather::Gather;
 use plan::{Meaning, Origin, Plan};

@@ -170,7 +170,7 @@ pub fn groups(gpu: &dyn Gpu) -> Vec<Group> {
 }
 
 /// The thread to show when nothing singles one out: one that the others may be waiting for.
-pub(super) fn most_telling(gpu: &dyn Gpu) -> Option<GpuThread> {
+pub(crate) fn most_telling(gpu: &dyn Gpu) -> Option<GpuThread> {
     let lanes = gpu.snapshot().warps.values().flat_map(|warp| warp.parts().map(move |(lane, _)| (warp, lane)));
     let (warp, lane) = lanes.min_by_key(|(warp, lane)| {
         let code = gpu.code_at(warp.id.device, warp.pc(*lane));

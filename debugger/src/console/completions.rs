@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 
 use super::command::VERBS;
-use super::select::COORDINATES;
-use super::{Scope, Table};
 use crate::expr::FUNCTIONS;
+use crate::inspect::{COORDINATES, Scope, Table};
 use crate::symbols::Kind;
 use crate::target::Bank;
 
@@ -86,7 +85,7 @@ pub fn complete<'t>(scope: Option<&Scope>, typed: &'t str) -> (&'t str, Vec<Comp
                 .collect()
         }
         ref words => {
-            let mut names = scope.map(|scope| scope.viewpoint().names()).unwrap_or_default();
+            let mut names = scope.map(|scope| scope.names()).unwrap_or_default();
             names.extend(scope.filter(|_| begun.starts_with('$')).map(registers).unwrap_or_default());
             let functions = of_kind(FUNCTIONS.iter().map(|name| name.to_string()).collect(), CompletionKind::Function);
             let commands = keywords(if words.is_empty() { &["cuda", "info", "help", "sizeof"] } else { &["sizeof"] });

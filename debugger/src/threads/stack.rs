@@ -75,7 +75,7 @@ pub fn shown_pc(gpu: &dyn Gpu, warp: &Warp, lane: Lane) -> CodeAddr {
 }
 
 /// The frames of one instruction, innermost first.
-pub(super) fn frames_at(thread: LaneId, pc: CodeAddr, code: Option<Code>, call: Option<Rc<Activation>>) -> Vec<Frame> {
+pub(crate) fn frames_at(thread: LaneId, pc: CodeAddr, code: Option<Code>, call: Option<Rc<Activation>>) -> Vec<Frame> {
     let places = code.as_ref().map(|code| code.symbols.places(code.at)).unwrap_or_default();
     let frame = |depth, name, source| Frame {
         thread,

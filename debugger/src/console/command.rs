@@ -1,8 +1,7 @@
 //! What can be typed in the console.
 
-use super::select::COORDINATES;
-use super::{Selector, Table};
 use crate::control::StepUnit;
+use crate::inspect::{COORDINATES, Selector, Table};
 use crate::text::nearest;
 
 /// What `help` prints.

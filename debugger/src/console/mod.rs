@@ -1,0 +1,7 @@
+//! The debug console's own language, around expressions.
+
+mod command;
+mod completions;
+
+pub use command::{Command, HELP};
+pub use completions::{Completion, CompletionKind, complete};

@@ -1,0 +1,11 @@
+//! What each thread of a GPU that stands still is doing: its place, its state, its stack and its fault.
+
+mod fault;
+mod places;
+mod stack;
+
+pub use fault::{Cause, Fault};
+pub(crate) use places::most_telling;
+pub use places::{Group, Locator, Position, State, groups};
+pub(crate) use stack::frames_at;
+pub use stack::{Frame, shown_pc, stack, stack_above};

@@ -6,7 +6,7 @@
 use std::os::fd::AsFd;
 use std::time::Instant;
 
-use cudap_debugger::breakpoints::{Group, Request, SourceMap};
+use cudap_debugger::breakpoints::{Group, Request, Rule, SourceMap};
 use cudap_debugger::control::{Debugger, Error};
 use cudap_debugger::ids::{LaneId, Register};
 use cudap_debugger::target::host::Command;
@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         &Unattended,
     )?;
     let request = Request::Line { path: source.into(), line: line.parse()? };
-    debugger.set_breakpoints(&Group::File(source.into()), vec![request], &Unattended);
+    debugger.set_breakpoints(&Group::File(source.into()), vec![(request, Rule::default())], &Unattended);
     debugger.start(false)?;
     while let Err(Error::Running) = debugger.stop() {
         debugger.wait(silent.as_fd());

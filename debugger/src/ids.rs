@@ -132,6 +132,12 @@ impl LaneMask {
     }
 }
 
+impl FromIterator<Lane> for LaneMask {
+    fn from_iter<I: IntoIterator<Item = Lane>>(lanes: I) -> Self {
+        Self(lanes.into_iter().fold(0, |mask, lane| mask | 1 << lane.0))
+    }
+}
+
 /// A size or an index in up to three dimensions. It orders as CUDA counts: x varies fastest.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 #[allow(missing_docs)]

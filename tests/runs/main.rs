@@ -14,6 +14,7 @@ mod expressions;
 mod focus;
 mod launching;
 mod live_breakpoints;
+mod live_conditions;
 mod live_faults;
 mod live_focus;
 mod live_stepping;

@@ -1,6 +1,6 @@
 //! Requests that set breakpoints.
 
-use cudap_debugger::breakpoints::{Group, Outlook, Request, Status};
+use cudap_debugger::breakpoints::{Group, Outlook, Request, Rule, Status};
 use cudap_debugger::symbols::names::Pattern;
 
 use super::code::code_address;
@@ -8,7 +8,6 @@ use super::{Adapter, Error};
 use crate::protocol::arguments::{
     self, Ignored, SetFunctionBreakpointsArguments, SetInstructionBreakpointsArguments, SourceBreakpoint,
 };
-use crate::protocol::events::Category;
 use crate::protocol::{responses, types};
 
 /// The most breakpoints in one file, on functions, or on instructions.
@@ -26,11 +25,10 @@ impl Adapter {
         let lines =
             arguments.lines.unwrap_or_default().into_iter().map(|line| SourceBreakpoint { line, ..Default::default() });
         let wanted = arguments.breakpoints.unwrap_or_else(|| lines.collect());
-        self.warn_of_conditions(
-            wanted.iter().flat_map(|wanted| [&wanted.condition, &wanted.hit_condition, &wanted.log_message]),
-        );
-        let requests =
-            wanted.iter().map(|wanted| Request::Line { path: path.clone(), line: self.client.line_in(wanted.line) });
+        let requests = wanted.into_iter().map(|wanted| {
+            let request = Request::Line { path: path.clone(), line: self.client.line_in(wanted.line) };
+            (request, Rule::new(wanted.condition, wanted.hit_condition, wanted.log_message))
+        });
         self.replace(&Group::File(path.clone()), requests.collect())
     }
 
@@ -38,10 +36,9 @@ impl Adapter {
         &mut self,
         arguments: SetFunctionBreakpointsArguments,
     ) -> Result<responses::Breakpoints, Error> {
-        self.warn_of_conditions(
-            arguments.breakpoints.iter().flat_map(|wanted| [&wanted.condition, &wanted.hit_condition]),
-        );
-        let requests = arguments.breakpoints.iter().map(|wanted| Request::Function(Pattern::new(&wanted.name)));
+        let requests = arguments.breakpoints.into_iter().map(|wanted| {
+            (Request::Function(Pattern::new(&wanted.name)), Rule::new(wanted.condition, wanted.hit_condition, None))
+        });
         self.replace(&Group::Functions, requests.collect())
     }
 
@@ -49,12 +46,11 @@ impl Adapter {
         &mut self,
         arguments: SetInstructionBreakpointsArguments,
     ) -> Result<responses::Breakpoints, Error> {
-        self.warn_of_conditions(
-            arguments.breakpoints.iter().flat_map(|wanted| [&wanted.condition, &wanted.hit_condition]),
-        );
-        let addresses =
-            arguments.breakpoints.iter().map(|wanted| code_address(&wanted.instruction_reference, wanted.offset));
-        self.replace(&Group::Instructions, addresses.map(|pc| pc.map(Request::Instruction)).collect::<Result<_, _>>()?)
+        let requests = arguments.breakpoints.into_iter().map(|wanted| {
+            let pc = code_address(&wanted.instruction_reference, wanted.offset)?;
+            Ok((Request::Instruction(pc), Rule::new(wanted.condition, wanted.hit_condition, None)))
+        });
+        self.replace(&Group::Instructions, requests.collect::<Result<_, Error>>()?)
     }
 
     /// cudap has no filters, since every GPU exception stops; but some clients send this regardless.
@@ -62,16 +58,7 @@ impl Adapter {
         Ok(responses::Breakpoints { breakpoints: Vec::new() })
     }
 
-    fn warn_of_conditions<'a>(&self, mut extras: impl Iterator<Item = &'a Option<String>>) {
-        if extras.any(|extra| extra.as_ref().is_some_and(|text| !text.trim().is_empty())) {
-            self.client.say(
-                Category::Important,
-                "cudap has no conditions, hit counts or log points: these breakpoints stop every time.",
-            );
-        }
-    }
-
-    fn replace(&mut self, group: &Group, requests: Vec<Request>) -> Result<responses::Breakpoints, Error> {
+    fn replace(&mut self, group: &Group, requests: Vec<(Request, Rule)>) -> Result<responses::Breakpoints, Error> {
         if requests.len() > MAX_BREAKPOINTS {
             return Err(Error::NotPossible(format!(
                 "That is more than the limit of {MAX_BREAKPOINTS} breakpoints. Set fewer."

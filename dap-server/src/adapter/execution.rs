@@ -3,6 +3,7 @@
 use cudap_debugger::breakpoints::Request;
 use cudap_debugger::control::{self, Reason, StepKind, Stop};
 use cudap_debugger::target::host::Stream;
+use cudap_debugger::text::counted;
 use dap::types::SteppingGranularity;
 
 use super::threads::{FOCUS, Who};
@@ -33,14 +34,14 @@ impl Adapter {
             .set_focus(self.view.threads.seen_focus.filter(|_| arguments.thread_id == FOCUS).unwrap_or(thread));
         self.debugger.step(kind, matches!(arguments.granularity, Some(SteppingGranularity::Instruction)))?;
         self.view.expire();
-        self.step = Some(Job::new(&self.client, &self.cancellations, None));
+        self.run = Some(Job::new(&self.client, &self.cancellations, None));
         Ok(())
     }
 
-    /// Work that is being done sees a `cancel` before its turn. That leaves a step, for which it means a pause.
+    /// Work that is being done sees a `cancel` before its turn. That leaves a step or a run, for which it means a pause.
     pub(super) fn cancel(&mut self, arguments: CancelArguments) -> Result<(), Error> {
         self.cancellations.forget(&arguments);
-        if self.step.as_ref().zip(arguments.progress_id).is_some_and(|(step, id)| step.has_bar(&id)) {
+        if self.run.as_ref().zip(arguments.progress_id).is_some_and(|(step, id)| step.has_bar(&id)) {
             self.debugger.pause()?;
         }
         Ok(())
@@ -48,13 +49,21 @@ impl Adapter {
 
     pub(super) fn advance(&mut self) {
         self.debugger.advance(&self.job);
-        if let Some((bar, (thread, lasted))) = self.step.as_ref().zip(self.debugger.step_under_way()) {
+        if let Some((bar, (thread, lasted))) = self.run.as_ref().zip(self.debugger.step_under_way()) {
             bar.show(&format!("Stepping {thread}"), Some(format!("{} s; pause to stop", lasted.as_secs())), None);
+        }
+        if let Some(tested) = self.debugger.threads_tested() {
+            let bar = self.run.get_or_insert_with(|| Job::new(&self.client, &self.cancellations, None));
+            bar.show(
+                "Testing breakpoints in the debugger",
+                Some(format!("{}; pause to stop", counted(tested, "hit"))),
+                None,
+            );
         }
     }
 
     pub(super) fn forward_events(&mut self) {
-        self.step.take_if(|_| self.debugger.step_under_way().is_none());
+        self.run.take_if(|_| self.debugger.step_under_way().is_none() && self.debugger.threads_tested().is_none());
         while let Some(event) = self.debugger.next_event() {
             match event {
                 control::Event::Stopped(stop) => self.report_stop(stop),
@@ -64,7 +73,7 @@ impl Adapter {
                 control::Event::Output(Stream::Stderr, output) => {
                     self.client.event(Event::Output { category: Category::Stderr, output })
                 }
-                control::Event::Note(text) => self.client.say(Category::Console, &text),
+                control::Event::Note(text) | control::Event::Log(text) => self.client.say(Category::Console, &text),
                 control::Event::Warning(text) => self.client.say(Category::Important, &text),
                 control::Event::Breakpoint(status) => {
                     self.client.event(Event::Breakpoint { reason: "changed", breakpoint: self.breakpoint(status) })
@@ -99,7 +108,11 @@ impl Adapter {
             Reason::Pause | Reason::Dump => ("pause", Vec::new()),
             Reason::Fault(_) => ("exception", Vec::new()),
         };
-        let text = matches!(stop.reason, Reason::Fault(_)).then(|| stop.description.clone());
+        let untested = stop
+            .problem
+            .as_ref()
+            .map(|why| format!("{}: it stops since it could not be tested. {why}", stop.description));
+        let text = matches!(stop.reason, Reason::Fault(_)).then(|| stop.description.clone()).or(untested);
         // Most clients show a stop's description nowhere but in a tooltip.
         text.iter().for_each(|text| self.client.say(Category::Console, text));
         let thread_id = self.debugger.pid().filter(|_| !self.has_focus_entry()).map_or(FOCUS, |pid| pid.0.into());

@@ -29,6 +29,9 @@ impl Adapter {
         Ok(responses::Capabilities {
             supports_configuration_done_request: true,
             supports_function_breakpoints: true,
+            supports_conditional_breakpoints: true,
+            supports_hit_conditional_breakpoints: true,
+            supports_log_points: true,
             supports_exception_info_request: true,
             supports_terminate_request: true,
             supports_cancel_request: true,

@@ -59,8 +59,8 @@ struct Adapter {
     disassembler: Disassembler,
     /// The request being served, as work that can be cancelled.
     job: Job,
-    /// The same for a step that is under way.
-    step: Option<Job>,
+    /// The same for a step, or a run that tests conditions, that is under way.
+    run: Option<Job>,
     /// Events that have to wait until the present request has been answered.
     after_response: Vec<Event>,
 }
@@ -76,7 +76,7 @@ pub fn run(mut inbox: Inbox, outgoing: mpsc::Sender<Outgoing>) {
         setup: Default::default(),
         view: Default::default(),
         disassembler: Disassembler::default(),
-        step: None,
+        run: None,
         after_response: Vec::new(),
     };
     loop {

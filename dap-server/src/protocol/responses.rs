@@ -9,6 +9,9 @@ use super::types;
 pub struct Capabilities {
     pub supports_configuration_done_request: bool,
     pub supports_function_breakpoints: bool,
+    pub supports_conditional_breakpoints: bool,
+    pub supports_hit_conditional_breakpoints: bool,
+    pub supports_log_points: bool,
     pub supports_exception_info_request: bool,
     pub supports_terminate_request: bool,
     pub supports_cancel_request: bool,

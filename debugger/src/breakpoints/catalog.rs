@@ -4,6 +4,7 @@
 
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::resolve::{self, Answer};
 use super::{Request, SourceMap};
@@ -13,7 +14,7 @@ use crate::symbols::{DebugLevel, LineTable, Symbols};
 use crate::task::{Cancelled, Task};
 
 enum Content {
-    Cubin(Box<Symbols>),
+    Cubin(Arc<Symbols>),
     /// For PTX, and for machine code with no lines, of which only the names are worth keeping.
     Outline(ptx::Outline, DebugLevel),
 }
@@ -69,7 +70,7 @@ pub(super) enum Host {
 }
 
 /// What the program's file says.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub(super) struct Forecast {
     /// Each answer other than "absent", with the forms in which its unit was built.
     pub answers: Vec<(Answer, Vec<Entry>)>,

@@ -5,15 +5,20 @@
 
 mod catalog;
 mod resolve;
+mod rule;
 mod sources;
 mod status;
+mod tester;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+pub use rule::Rule;
 pub use sources::SourceMap;
 pub use status::{Outlook, Status};
+pub use tester::{Tester, Verdict};
 
 use crate::ids::{BreakpointId, CodeAddr, DeviceId, ModuleId};
 use crate::symbols::DebugLevel;
@@ -24,6 +29,7 @@ use crate::text::file_name;
 use catalog::{Catalog, Forecast};
 use resolve::{Answer, Binding};
 use status::Circumstances;
+use tester::Tally;
 
 /// What the user asked to stop at.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -66,6 +72,8 @@ struct Breakpoint {
     id: BreakpointId,
     group: Group,
     request: Request,
+    rule: Rule,
+    tally: RefCell<Tally>,
     forecast: Option<Forecast>,
     answers: BTreeMap<ModuleId, Answer>,
     /// What it last bound to, so that it does not look broken between two loads of a module.
@@ -78,6 +86,14 @@ struct Breakpoint {
 }
 
 impl Breakpoint {
+    /// Whether it is on a kernel by name, where a hit is a launch.
+    fn counts_launches(&self) -> bool {
+        let foreseen =
+            self.forecast.iter().flat_map(|forecast| &forecast.answers).filter_map(|(answer, _)| answer.binding());
+        let mut bindings = self.bindings().map(|(_, binding)| binding).chain(foreseen);
+        matches!(self.request, Request::Function(_)) && bindings.any(Binding::is_kernel)
+    }
+
     /// Where it lands. A module that has no code for the line does not get to move it past one that has.
     fn bindings(&self) -> impl Iterator<Item = (ModuleId, &Binding)> {
         let all = || self.answers.iter().filter_map(|(module, answer)| Some((*module, answer.binding()?)));
@@ -111,6 +127,7 @@ pub struct Breakpoints {
     /// The modules that the answers are for.
     modules: Modules,
     placed: BTreeMap<(DeviceId, CodeAddr), Hit>,
+    log: RefCell<Vec<String>>,
 }
 
 impl Breakpoints {
@@ -145,17 +162,34 @@ impl Breakpoints {
     }
 
     /// Makes `requests` the breakpoints of `group`, and gives their ids. One that was there before keeps its id.
-    pub fn replace(&mut self, group: &Group, requests: Vec<Request>, task: &dyn Task) -> Vec<BreakpointId> {
+    pub fn replace(&mut self, group: &Group, requests: Vec<(Request, Rule)>, task: &dyn Task) -> Vec<BreakpointId> {
         let mut old: Vec<_> = self.all.extract_if(.., |breakpoint| breakpoint.group == *group).collect();
         let first = self.all.len();
-        for request in requests {
+        for (request, rule) in requests {
             let kept = old.iter().position(|breakpoint| breakpoint.request == request).map(|index| old.remove(index));
-            self.all.push(kept.unwrap_or_else(|| {
+            let mut breakpoint = kept.unwrap_or_else(|| {
                 self.last_id += 1;
                 let (forecast, answers, last_binding, refusal, was_placed, reported) = Default::default();
                 let (id, group) = (BreakpointId(self.last_id), group.clone());
-                Breakpoint { id, group, request, forecast, answers, last_binding, refusal, was_placed, reported }
-            }));
+                let (rule, tally) = Default::default();
+                Breakpoint {
+                    id,
+                    group,
+                    request,
+                    rule,
+                    tally,
+                    forecast,
+                    answers,
+                    last_binding,
+                    refusal,
+                    was_placed,
+                    reported,
+                }
+            });
+            if breakpoint.rule != rule {
+                (breakpoint.rule, breakpoint.tally) = (rule, RefCell::default());
+            }
+            self.all.push(breakpoint);
         }
         self.forecast(task);
         self.all[first..].iter().map(|breakpoint| breakpoint.id).collect()
@@ -240,7 +274,21 @@ impl Breakpoints {
 
     /// What a breakpoint asks for.
     pub fn request(&self, id: BreakpointId) -> Option<&Request> {
-        self.all.iter().find(|breakpoint| breakpoint.id == id).map(|breakpoint| &breakpoint.request)
+        self.get(id).map(|breakpoint| &breakpoint.request)
+    }
+
+    /// Each breakpoint that does more than stop every time, with its rule.
+    pub fn rules(&self) -> impl Iterator<Item = (BreakpointId, &Rule)> {
+        self.all.iter().map(|breakpoint| (breakpoint.id, &breakpoint.rule)).filter(|(_, rule)| !rule.is_plain())
+    }
+
+    /// Whether a breakpoint simply stops every time.
+    pub fn is_plain(&self, id: BreakpointId) -> bool {
+        self.get(id).is_none_or(|breakpoint| breakpoint.rule.is_plain())
+    }
+
+    fn get(&self, id: BreakpointId) -> Option<&Breakpoint> {
+        self.all.iter().find(|breakpoint| breakpoint.id == id)
     }
 
     /// The status of each breakpoint that is new, or whose status has changed since the last call.
@@ -261,7 +309,7 @@ impl Breakpoints {
 
     /// The status last given for a breakpoint.
     pub fn status(&self, id: BreakpointId) -> Option<&Status> {
-        self.all.iter().find(|breakpoint| breakpoint.id == id)?.reported.as_ref()
+        self.get(id)?.reported.as_ref()
     }
 
     /// The breakpoints whose code was never on the GPU, with their last status.

@@ -22,16 +22,26 @@ pub(super) struct Site {
 }
 
 /// Where a request lands in one image.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(super) struct Binding {
     pub source: Option<SourceLine>,
     /// None in PTX, which has no instructions yet.
     pub sites: Vec<Site>,
     pub level: DebugLevel,
+    /// The image that the sites are in.
+    pub symbols: Option<Arc<Symbols>>,
+}
+
+impl Binding {
+    /// Whether it is in a kernel's own frame.
+    pub fn is_kernel(&self) -> bool {
+        let function = |site: &Site| self.symbols.as_ref()?.cubin().function_at(site.at).filter(|_| site.depth == 0);
+        self.sites.iter().any(|site| function(site).is_some_and(|function| function.is_kernel))
+    }
 }
 
 /// What one image says to a request.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub(super) enum Answer {
     Bound(Binding),
     /// It has code from this file, but none for that line.
@@ -58,7 +68,7 @@ fn unmatched<'a>(path: &Path, mut files: impl Iterator<Item = &'a Path>) -> Answ
     files.find(|file| file.file_name() == path.file_name()).map_or(Answer::Absent, |file| Answer::Namesake(file.into()))
 }
 
-pub(super) fn in_cubin(request: &Request, symbols: &Symbols, sources: &SourceMap) -> Answer {
+pub(super) fn in_cubin(request: &Request, symbols: &Arc<Symbols>, sources: &SourceMap) -> Answer {
     match request {
         Request::Line { path, line } => line_in_cubin(path, *line, symbols, sources),
         Request::Function(pattern) => function_in_cubin(pattern, symbols),
@@ -72,10 +82,15 @@ pub(super) fn instruction(code: Option<Code>) -> Answer {
     };
     let site = Site { at, depth: symbols.places(at).len().saturating_sub(1) };
     // It stops where it was asked to in any build, so there is nothing to warn of.
-    Answer::Bound(Binding { source: source_of(&symbols, site), sites: vec![site], level: DebugLevel::Full })
+    Answer::Bound(Binding {
+        source: source_of(&symbols, site),
+        sites: vec![site],
+        level: DebugLevel::Full,
+        symbols: Some(symbols),
+    })
 }
 
-fn line_in_cubin(path: &Path, line: u32, symbols: &Symbols, sources: &SourceMap) -> Answer {
+fn line_in_cubin(path: &Path, line: u32, symbols: &Arc<Symbols>, sources: &SourceMap) -> Answer {
     let paths = || symbols.lines().files().map(|file| &*file.path);
     let chosen = sources.select(path, paths());
     let ours = |file: &SourceFile| chosen.contains(&file.path);
@@ -115,14 +130,14 @@ fn line_in_cubin(path: &Path, line: u32, symbols: &Symbols, sources: &SourceMap)
         .and_then(|site| source_of(symbols, *site))
         .filter(|body| ours(&body.file));
     let source = Some(body.unwrap_or(SourceLine { file: file.clone(), line: landed }));
-    Answer::Bound(Binding { source, sites, level: symbols.debug_level() })
+    Answer::Bound(Binding { source, sites, level: symbols.debug_level(), symbols: Some(symbols.clone()) })
 }
 
 fn source_of(symbols: &Symbols, site: Site) -> Option<SourceLine> {
     symbols.places(site.at).into_iter().nth(site.depth)?.source
 }
 
-fn function_in_cubin(pattern: &Pattern, symbols: &Symbols) -> Answer {
+fn function_in_cubin(pattern: &Pattern, symbols: &Arc<Symbols>) -> Answer {
     let real = symbols.cubin().functions().iter().filter(|function| pattern.matches(&function.name));
     let mut sites: Vec<_> =
         real.map(|function| Site { at: symbols.body_start(function.range.start), depth: 0 }).collect();
@@ -133,9 +148,12 @@ fn function_in_cubin(pattern: &Pattern, symbols: &Symbols) -> Answer {
     let copies = entrances(symbols, starts.into_iter(), &|place| verdicts.get(&*place.function) == Some(&true));
     sites.extend(copies.into_iter().filter(|site| site.depth > 0));
     match sites.first() {
-        Some(first) => {
-            Answer::Bound(Binding { source: source_of(symbols, *first), sites, level: symbols.debug_level() })
-        }
+        Some(first) => Answer::Bound(Binding {
+            source: source_of(symbols, *first),
+            sites,
+            level: symbols.debug_level(),
+            symbols: Some(symbols.clone()),
+        }),
         None => Answer::Absent,
     }
 }
@@ -187,7 +205,7 @@ pub(super) fn in_ptx(request: &Request, ptx: &Outline, level: DebugLevel, source
         file: Arc::new(SourceFile { path: path.clone(), modified: 0, size: 0 }),
         line,
     };
-    let bound = |source| Answer::Bound(Binding { source, sites: Vec::new(), level });
+    let bound = |source| Answer::Bound(Binding { source, sites: Vec::new(), level, symbols: None });
     match request {
         Request::Instruction(_) => Answer::Absent,
         Request::Function(pattern) => ptx

@@ -75,6 +75,7 @@ impl Breakpoint {
             let (outlook, message) = match (foreseen().next(), self.forecast.as_ref().zip(known.program)) {
                 (Some((_, builds)), _) => (Outlook::Failed, wrong_architecture(builds, known.gpus[0])),
                 (None, Some((forecast, program))) => self.why_unbound(forecast, program, known),
+                (None, None) if let Err(why) = self.rule.review(None, false) => (Outlook::Failed, why),
                 (None, None) => (Outlook::Pending, "Waiting for the program's code to load.".into()),
             };
             return unbound(outlook, message);
@@ -103,7 +104,17 @@ impl Breakpoint {
                 Some("Built without -G: it stops at the first instruction, with no lines or variables.".into())
             }
         });
-        Status { id: self.id, outlook: Outlook::Bound, position, message: (!notes.is_empty()).then(|| notes.join(" ")) }
+        let outlook = match self.rule.review(Some(binding), self.counts_launches()) {
+            Ok(more) => {
+                notes.extend(more);
+                Outlook::Bound
+            }
+            Err(why) => {
+                notes = vec![why, "Until that is mended, it stops at every hit.".into()];
+                Outlook::Failed
+            }
+        };
+        Status { id: self.id, outlook, position, message: (!notes.is_empty()).then(|| notes.join(" ")) }
     }
 
     fn why_unbound(&self, forecast: &Forecast, program: &Path, known: &Circumstances) -> (Outlook, String) {

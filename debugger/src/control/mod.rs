@@ -4,6 +4,7 @@
 //! [`Debugger::advance`], and sleeps in [`Debugger::wait`] when neither has anything to do.
 
 mod arrivals;
+mod hits;
 mod passing;
 mod program;
 mod run;
@@ -16,7 +17,7 @@ use std::path::Path;
 pub use step::{StepKind, StepUnit};
 pub use stop::{Focus, Reason, Stop};
 
-use crate::breakpoints::{self, Breakpoints, SourceMap, Status};
+use crate::breakpoints::{self, Breakpoints, Rule, SourceMap, Status};
 use crate::ids::{CodeAddr, HostAddr, HostThreadId};
 use crate::symbols::names;
 use crate::target::core::{CoreDump, DumpError};
@@ -25,7 +26,7 @@ use crate::target::live::LiveGpu;
 use crate::target::{Gpu, GpuError, GpuThread};
 use crate::task::Task;
 use crate::threads::{Fault, Frame, frames_at, stack};
-use arrivals::Arrival;
+use arrivals::Arrivals;
 use passing::Passing;
 use program::Program;
 use step::Step;
@@ -75,6 +76,8 @@ pub enum Event {
     Stopped(Stop),
     /// The program printed this.
     Output(Stream, String),
+    /// Lines from log points.
+    Log(String),
     /// A remark of the debugger's.
     Note(String),
     /// A problem that the user has to know of.
@@ -112,8 +115,7 @@ pub struct Debugger {
     step_unit: StepUnit,
     /// The launch that the program has been told to run past.
     passing: Option<Passing>,
-    /// The breakpoints that were hit along with the one that was reported, each still owed a stop.
-    arrivals: VecDeque<Arrival>,
+    arrivals: Arrivals,
     events: VecDeque<Event>,
 }
 
@@ -126,7 +128,7 @@ impl Default for Debugger {
             focus: None,
             step_unit: StepUnit::Warp,
             passing: None,
-            arrivals: VecDeque::new(),
+            arrivals: Arrivals::default(),
             events: VecDeque::new(),
         }
     }
@@ -192,11 +194,14 @@ impl Debugger {
     pub fn set_breakpoints(
         &mut self,
         group: &breakpoints::Group,
-        requests: Vec<breakpoints::Request>,
+        requests: Vec<(breakpoints::Request, Rule)>,
         task: &dyn Task,
     ) -> Vec<Status> {
+        let before: Vec<_> = self.breakpoints.rules().map(|(id, rule)| (id, rule.clone())).collect();
+        self.close_log();
         let ids = self.breakpoints.replace(group, requests, task);
         let placed = self.replace_sites();
+        self.retest(&before);
         self.or_give_up(placed);
         let others = self.breakpoints.take_changes().into_iter().filter(|status| !ids.contains(&status.id));
         self.events.extend(others.map(Event::Breakpoint));

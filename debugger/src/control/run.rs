@@ -4,14 +4,13 @@ use std::os::fd::BorrowedFd;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::arrivals::Arrival;
 use super::passing::Passing;
 use super::program::News;
 use super::step::{Progress, Step, owed_trap};
 use super::{Debugger, Error, Event, Focus, Phase, Reason, StepKind, Stop, Target};
 use crate::breakpoints::Outlook;
 use crate::target::host::Exit;
-use crate::target::{Gpu, GpuThread, Warp};
+use crate::target::{Gpu, GpuThread};
 use crate::task::Task;
 use crate::threads::{Fault, most_telling};
 
@@ -77,8 +76,7 @@ impl Debugger {
         self.standing_fault()?;
         let (gpu, focus) = self.target.live().zip(self.focus).ok_or(Error::NoFocus)?;
         self.passing = Passing::new(gpu, &focus.thread);
-        let launch = |thread: &GpuThread| (thread.lane.warp.device, thread.grid);
-        self.arrivals.retain(|arrival| launch(&arrival.focus.thread) != launch(&focus.thread));
+        self.arrivals.pass(gpu, |warp| self.passing.as_ref().is_some_and(|passing| passing.has(warp)));
         let resident = gpu.snapshot().of_grid(focus.thread.lane.warp.device, focus.thread.grid).count() as u64;
         let is_large = gpu.snapshot().grid_of(&focus.thread).is_some_and(|grid| grid.threads() > 10 * 32 * resident);
         if is_large && self.passing.as_ref().is_some_and(|passing| passing.is_slow(gpu)) {
@@ -161,6 +159,7 @@ impl Debugger {
         };
         let timeout = match self.phase {
             _ if program.process.has_events() => return,
+            Phase::Running { .. } if self.arrivals.is_testing() => return,
             _ if program.needs_polling() => 1u8.into(),
             Phase::Stepping(_) if program.gpu.as_ref().is_some_and(|gpu| !gpu.is_running()) => return,
             Phase::Stepping(_) => HEARTBEAT_MS.into(),
@@ -177,6 +176,9 @@ impl Debugger {
         if !matches!(self.phase, Phase::Ended) {
             self.take_output();
             let served = self.serve_host(task).and_then(|()| self.serve_gpu()).and_then(|()| self.advance_step());
+            let is_testing = matches!(self.phase, Phase::Running { .. }) && self.arrivals.is_testing();
+            let served = served.and_then(|()| if is_testing { self.test_hits() } else { Ok(()) });
+            self.report_log();
             self.or_give_up(served);
         }
     }
@@ -202,8 +204,10 @@ impl Debugger {
     pub(super) fn serve_host(&mut self, task: &dyn Task) -> Result<(), Error> {
         while let Some(news) = self.target.program().map(|program| program.next_news()).transpose()?.flatten() {
             match news {
-                News::Executed(Some(program)) => self.breakpoints.set_program(&program, task),
-                News::Executed(None) => {}
+                News::Executed(program) => {
+                    (self.arrivals, self.passing) = Default::default();
+                    program.into_iter().for_each(|program| self.breakpoints.set_program(&program, task));
+                }
                 News::Connected => self.breakpoints.set_gpus(self.target.gpu().expect("it has just connected")),
                 News::NoGpu(why) => {
                     self.events.push_back(Event::Warning(format!("GPU code cannot be debugged in this run. {why}")));
@@ -280,6 +284,7 @@ impl Debugger {
     fn suspend_and_judge(&mut self) -> Result<bool, Error> {
         let Some(gpu) = self.target.live().filter(|gpu| gpu.is_running()) else { return Ok(false) };
         gpu.suspend()?;
+        self.breakpoints.forget_ended(gpu.snapshot());
         if let Phase::Stepping(step) = &mut self.phase {
             match step.judge(gpu, &self.breakpoints)? {
                 Progress::Stopped(stop) => return self.halt(*stop).map(|()| true),
@@ -294,37 +299,12 @@ impl Debugger {
         self.judge_run().map(|stop| self.halt(stop)).transpose().map(|halted| halted.is_some())
     }
 
-    /// Why a program that ran freely should stop, now that its GPU is suspended.
-    fn judge_run(&mut self) -> Option<Stop> {
-        let (Phase::Running { owed }, Some(gpu)) = (&mut self.phase, self.target.gpu()) else { return None };
-        let previous = self.focus.and_then(|focus| gpu.snapshot().find(&focus.thread));
-        let standing = previous
-            .map(|(warp, thread)| (warp.pc(thread.lane.lane), warp.broken && warp.active.contains(thread.lane.lane)));
-        let (pc, trapped) = standing.unzip();
-        let excused =
-            owed.take_if(|owed| trapped != Some(false) || Some(*owed) != pc).is_some_and(|owed| Some(owed) == pc);
-        self.passing = self.passing.take().and_then(|passing| passing.review(gpu));
-        let counts = |warp: &&Warp| {
-            let is_excused = excused && previous.is_some_and(|(theirs, _)| theirs.id == warp.id);
-            !is_excused && self.passing.as_ref().is_none_or(|passing| !passing.has(warp))
-        };
-        let (warps, previous) = (gpu.snapshot().warps.values(), previous.map(|(_, thread)| thread));
-        self.arrivals = Arrival::find(gpu, &self.breakpoints, warps.clone().filter(counts), previous).into();
-        Fault::find(gpu, warps).map(|fault| Stop::for_fault(gpu, fault)).or_else(|| self.next_arrival())
-    }
-
-    fn next_arrival(&mut self) -> Option<Stop> {
-        let gpu = self.target.gpu()?;
-        std::iter::from_fn(|| self.arrivals.pop_front()).find_map(|arrival| arrival.stop(gpu, &self.breakpoints))
-    }
-
     /// Undoes a suspension that led to no stop. A step does that itself, since it may have other plans.
-    fn resume_gpu(&mut self) -> Result<(), Error> {
-        if let Phase::Running { .. } = self.phase {
-            self.plant();
-            self.target.live().map(|gpu| gpu.resume()).transpose()?;
+    pub(super) fn resume_gpu(&mut self) -> Result<(), Error> {
+        match self.phase {
+            Phase::Running { .. } if !self.arrivals.is_testing() => self.let_everything_run(),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn advance_step(&mut self) -> Result<(), Error> {
@@ -359,19 +339,16 @@ impl Debugger {
     }
 
     fn run(&mut self) -> Result<(), Error> {
-        if let Some(stop) = self.next_arrival() {
-            return self.halt(stop);
-        }
         let owed = self.target.live().zip(self.focus).and_then(|(gpu, focus)| owed_trap(gpu, &focus.thread));
         let planted =
             |pc: &_| self.focus.is_some_and(|focus| self.breakpoints.at(focus.thread.lane.warp.device, *pc).is_some());
         self.change_phase(Phase::Running { owed: owed.filter(planted) });
-        self.let_everything_run()
+        self.test_hits()
     }
 
     fn let_everything_run(&mut self) -> Result<(), Error> {
         if let Phase::Stepping(step) = &mut self.phase {
-            step.passed.extend(self.arrivals.drain(..).flat_map(|arrival| arrival.ids));
+            step.passed.extend(self.arrivals.abandon(&self.breakpoints));
         }
         self.plant();
         self.target.live().map(|gpu| gpu.resume()).transpose()?;
@@ -390,11 +367,12 @@ impl Debugger {
         }
     }
 
-    fn halt(&mut self, stop: Stop) -> Result<(), Error> {
+    pub(super) fn halt(&mut self, stop: Stop) -> Result<(), Error> {
         self.target.program().map(|program| program.process.hold()).transpose()?;
         self.take_output();
         self.target.live().map(|gpu| gpu.watch_launches()).transpose()?;
-        (self.focus, self.passing) = (stop.focus, None);
+        self.close_log();
+        (self.focus, self.passing, self.arrivals.tested) = (stop.focus, None, 0);
         self.change_phase(Phase::Stopped(stop.clone()));
         self.plant();
         self.events.push_back(Event::Stopped(stop));
@@ -426,6 +404,7 @@ impl Debugger {
     }
 
     fn end(&mut self, exit: Exit) {
+        self.close_log();
         self.drain_output();
         self.change_phase(Phase::Ended);
         self.events.push_back(Event::Exited(exit.code()));

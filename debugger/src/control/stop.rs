@@ -48,11 +48,18 @@ pub struct Stop {
     pub focus: Option<Focus>,
     /// One line about it.
     pub description: String,
+    /// Why a breakpoint's condition could not be tested, if that is why it stopped.
+    pub problem: Option<String>,
 }
 
 impl Stop {
     pub(super) fn new(reason: Reason, focus: Option<Focus>, what: &str) -> Self {
-        Self { reason, focus, description: focus.map_or(what.into(), |focus| format!("{what} in {}", focus.thread)) }
+        Self {
+            reason,
+            focus,
+            problem: None,
+            description: focus.map_or(what.into(), |focus| format!("{what} in {}", focus.thread)),
+        }
     }
 
     pub(super) fn for_fault(gpu: &dyn Gpu, fault: Fault) -> Self {
@@ -76,6 +83,6 @@ impl Stop {
             (None, _) => "a thread that has since exited".into(),
         };
         let description = format!("{}{place}, by {who}", fault.cause.title());
-        Self { focus: fault.thread.map(Focus::from), reason: Reason::Fault(fault), description }
+        Self { focus: fault.thread.map(Focus::from), reason: Reason::Fault(fault), description, problem: None }
     }
 }

@@ -14,7 +14,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use builtin::{FUNCTIONS, builtin_type};
-pub use evaluate::Operand;
+pub use evaluate::{Gates, Operand};
 pub use syntax::{Extent, Query};
 pub use type_names::parse_type;
 

@@ -202,6 +202,9 @@ impl<'a> Parser<'a> {
 
     /// `@at(3; 9) E`, in which E reaches as far as it can.
     fn at(&mut self) -> Result<Form, Error> {
+        if let Token::Word(name @ ("blockIdx" | "threadIdx")) = *self.peek(1) {
+            return self.index_test(name);
+        }
         if !matches!(self.peek(1), Token::Word("at")) {
             let message =
                 "`@warp`, `@block` or `@grid` can start an expression, and `@at(block; thread)` any part of one.";
@@ -213,6 +216,28 @@ impl<'a> Parser<'a> {
         match block.get(3).or(thread.get(3)) {
             Some(fourth) => Err(Error::new(&fourth.span, "A block or a thread has at most three coordinates.")),
             None => Ok(Form::At(block, thread, self.expression()?.into())),
+        }
+    }
+
+    /// Nsight's `@blockIdx(1,0,0)`, which is true in that block, and `@threadIdx(5,0,0)`.
+    fn index_test(&mut self, name: &str) -> Result<Form, Error> {
+        let start = self.span().start;
+        self.position += 2;
+        self.expect("(")?;
+        let (mut wanted, mut all) = (self.list(")")?.into_iter(), None);
+        for axis in ["x", "y", "z"] {
+            let index =
+                self.node(start, Form::Member(self.node(start, Form::Name(name.into()))?.into(), axis.into()))?;
+            let number = wanted.next().map_or_else(|| self.node(start, Form::Literal(Value::unsigned(0))), Ok)?;
+            let test = self.node(start, Form::Binary("==", [index, number].into()))?;
+            all = Some(match all {
+                Some(before) => self.node(start, Form::Binary("&&", [before, test].into()))?,
+                None => test,
+            });
+        }
+        match wanted.next() {
+            Some(fourth) => Err(Error::new(&fourth.span, "A block or a thread has at most three coordinates.")),
+            None => Ok(all.expect("there are three axes").form),
         }
     }
 

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use super::parameters::raw_parameters;
 use crate::expr::builtin_type;
-use crate::ids::{LANES, Register, Space};
-use crate::symbols::{Kind, Scalar, Slot, Storage, Thread, Type, Variable};
+use crate::ids::{ImageAddr, LANES, Register, Space};
+use crate::symbols::{DebugLevel, Kind, Scalar, Slot, Storage, Symbols, Thread, Type, Variable, names};
 use crate::target::{Bank, Gpu, GpuError, GpuThread, ThreadView};
 use crate::text::nearest;
 use crate::threads::Frame;
@@ -20,6 +20,8 @@ pub(super) const BUILT_IN: &[&str] =
 pub(super) enum Owner {
     /// A call of this function, with this many more of them between it and the kernel; and whether there can be any.
     Call(String, usize, bool),
+    /// The innermost call of this function.
+    Innermost(String),
     /// The innermost that has the name.
     Any,
 }
@@ -41,6 +43,8 @@ pub(super) struct Viewpoint<'a> {
     pub thread: GpuThread,
     pub stack: Rc<[Frame]>,
     pub index: usize,
+    /// Whether other threads stand at the same instruction, at whatever depth of recursion.
+    pub is_common: bool,
 }
 
 /// A register as `frame` has it: in a caller, as its callees have kept it.
@@ -92,6 +96,30 @@ pub(super) fn in_frame(gpu: &dyn Gpu, frame: &Frame, thread: &dyn Thread, name: 
     ))
 }
 
+/// Why `name` will mean nothing to a thread at `at`, `depth` inlined calls deep, unless a real caller has it.
+pub fn why_not_at(symbols: &Symbols, at: ImageAddr, depth: usize, name: &str) -> Option<String> {
+    let mut known: Vec<_> = BUILT_IN.iter().map(|name| name.to_string()).collect();
+    for variables in (0..=depth).map(|depth| symbols.frame_variables(at, depth)) {
+        known.extend(this_type(&variables).into_iter().flat_map(Type::member_names));
+        known.extend(variables.into_iter().map(|variable| variable.name));
+    }
+    let is_raw = name.strip_prefix("param").is_some_and(|number| number.parse::<u32>().is_ok());
+    let is_global = !symbols.globals_named(name).is_empty() || symbols.enumerator(name).is_some();
+    if is_raw
+        || is_global
+        || name.strip_prefix('$').and_then(Register::named).is_some()
+        || known.iter().any(|known| known == name)
+    {
+        return None;
+    }
+    let hint = match nearest(name, known.iter().map(String::as_str)) {
+        _ if symbols.debug_level() < DebugLevel::Full => " Variables need nvcc -G.".into(),
+        near => near.map(|near| format!(" Did you mean `{near}`?")).unwrap_or_default(),
+    };
+    let function = symbols.places(at).get(depth).map(|place| names::qualified(&place.function)).unwrap_or_default();
+    Some(format!("There is no `{name:.80}` at this place in `{function}`.{hint}"))
+}
+
 impl Owner {
     /// The value of `name` in the frame of `stack` that this picks.
     pub fn find(
@@ -103,6 +131,9 @@ impl Owner {
     ) -> Option<Result<Value, String>> {
         match self {
             Self::Any => stack.iter().find_map(|frame| in_frame(gpu, frame, thread, name)),
+            Self::Innermost(function) => {
+                in_frame(gpu, stack.iter().find(|frame| frame.name == *function)?, thread, name)
+            }
             Self::Call(function, outer, _) => {
                 let frame = stack.iter().rev().filter(|frame| frame.name == *function).nth(*outer)?;
                 Some(in_frame(gpu, frame, thread, name).unwrap_or_else(|| Err(format!("`{name}` is not in scope."))))
@@ -122,6 +153,9 @@ impl Viewpoint<'_> {
 
     fn owner(&self, index: usize) -> Owner {
         let Frame { name, code, .. } = &self.stack[index];
+        if self.is_common && index == self.index {
+            return Owner::Innermost(name.clone());
+        }
         let outer = self.stack[index + 1..].iter().filter(|frame| frame.name == *name).count();
         Owner::Call(
             name.clone(),

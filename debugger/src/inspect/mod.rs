@@ -14,7 +14,7 @@ mod survey;
 mod tables;
 
 pub use disassembly::{Disassembler, Line};
-pub use lookup::register_value;
+pub use lookup::{register_value, why_not_at};
 pub use memory::{MAX_TRANSFER, MemoryRef};
 pub use modules::{ModuleInfo, source_files};
 pub use parameters::raw_parameters;

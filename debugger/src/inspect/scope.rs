@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::lookup::{Meaning, Owner, Viewpoint, in_frame};
+use super::lookup::{BUILT_IN, Meaning, Owner, Viewpoint, in_frame};
 use super::reads::Bulk;
 use super::select::why_absent;
 use crate::expr::{self, Query, builtin_type};
@@ -81,8 +81,22 @@ pub struct Scope<'a>(Rc<Inner<'a>>);
 impl<'a> Scope<'a> {
     /// The frame at `index` of `stack`, which must be `thread`'s.
     pub fn new(gpu: &'a dyn Gpu, thread: GpuThread, stack: Rc<[Frame]>, index: usize) -> Self {
-        let (names, blocks, bulk, callers) = Default::default();
-        let launch = Rc::new(Launch { viewpoint: Viewpoint { gpu, thread, stack, index }, names, blocks, bulk });
+        Self::of(Viewpoint { gpu, thread, stack, index, is_common: false })
+    }
+
+    /// The innermost frame of `stack`, for visiting other threads that stand at the same instruction.
+    pub fn where_each_stands(gpu: &'a dyn Gpu, thread: GpuThread, stack: Rc<[Frame]>) -> Self {
+        Self::of(Viewpoint { gpu, thread, stack, index: 0, is_common: true })
+    }
+
+    /// Whether the value of `name` is known with no read.
+    pub fn is_coordinate(name: &str) -> bool {
+        BUILT_IN.contains(&name) && name != "$pc"
+    }
+
+    fn of(viewpoint: Viewpoint<'a>) -> Self {
+        let ((names, blocks, bulk, callers), thread) = (Default::default(), viewpoint.thread);
+        let launch = Rc::new(Launch { viewpoint, names, blocks, bulk });
         Self(Rc::new(Inner { launch, thread, is_viewpoint: true, one_of_many: false, callers }))
     }
 
@@ -181,7 +195,9 @@ impl<'a> Scope<'a> {
                 .map_or_else(|why| Some(Err(format!("The stack cannot be read: {why}."))), |returns| find(returns))
         });
         let absent = || match owner {
-            Owner::Call(function, ..) => Err(format!("The thread is not in this call of `{function}`.")),
+            Owner::Call(function, ..) | Owner::Innermost(function) => {
+                Err(format!("The thread is not in this call of `{function}`."))
+            }
             Owner::Any => Err(self.viewpoint().why_unknown(name, owner)),
         };
         (recorder.1.take(), found.unwrap_or_else(absent))

@@ -94,8 +94,7 @@ impl Warp {
         std::iter::from_fn(move || {
             let first = rest.iter().next()?;
             let state = |lane| (self.pc(lane), self.active.contains(lane), self.in_driver.contains(lane));
-            let alike = rest.iter().filter(|lane| state(*lane) == state(first));
-            let part = LaneMask(alike.fold(0, |mask, lane| mask | 1 << lane.0));
+            let part: LaneMask = rest.iter().filter(|lane| state(*lane) == state(first)).collect();
             rest.0 &= !part.0;
             Some((first, part))
         })

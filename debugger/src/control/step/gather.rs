@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use super::crew::Scene;
 use super::plan::Plan;
-use super::{Progress, Step, target};
-use crate::breakpoints::Breakpoints;
+use super::{Progress, Step, run_through, target};
+use crate::breakpoints::{Breakpoints, Hit};
 use crate::control::Stop;
 use crate::ids::{CodeAddr, LaneId, WarpId};
 use crate::image::Flow;
 use crate::target::live::LiveGpu;
-use crate::target::{Gpu, GpuError};
+use crate::target::{Gpu, GpuError, Warp};
 use crate::text::counted;
 use crate::threads::Fault;
 
@@ -84,10 +84,13 @@ impl Step {
         }
 
         let moved = || movers.iter().filter_map(|id| gpu.snapshot().warps.get(id));
-        let on_the_way = moved()
-            .filter(|warp| warp.broken && warp.active_pc() != landing && !gather.plan.has_goal(warp.active_pc()));
-        let hits = on_the_way.filter_map(|warp| breakpoints.at(device, warp.active_pc()));
-        self.passed.extend(hits.flat_map(|hit| hit.ids.clone()));
+        // A warp that stops at a plain breakpoint where the step ends has not run through it.
+        let is_through = |warp: &&Warp| {
+            let (pc, has_rule) = (warp.active_pc(), |hit: &Hit| hit.ids.iter().any(|id| !breakpoints.is_plain(*id)));
+            warp.broken
+                && (pc != landing && !gather.plan.has_goal(pc) || breakpoints.at(device, pc).is_some_and(has_rule))
+        };
+        self.passed.extend(run_through(gpu, breakpoints, moved().filter(is_through), true));
         Ok(Fault::find(gpu, moved())
             .map_or(Progress::Going, |fault| Progress::Stopped(Stop::for_fault(gpu, fault).into())))
     }

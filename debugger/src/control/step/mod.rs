@@ -9,8 +9,9 @@ use std::time::Instant;
 
 pub use plan::StepKind;
 
+use super::arrivals::verdict_on;
 use super::stop::{Focus, Reason, Stop};
-use crate::breakpoints::Breakpoints;
+use crate::breakpoints::{Breakpoints, Tester};
 use crate::ids::{BreakpointId, CodeAddr, INSTRUCTION, ImageAddr, LaneId, WarpId};
 use crate::image::Flow;
 use crate::target::live::{self, LiveGpu};
@@ -183,10 +184,10 @@ impl Step {
         Ok(Progress::NeedsEveryone)
     }
 
-    /// The user's breakpoints for the rest of the block. It reports each once, to be mentioned, and then runs freely.
+    /// The user's breakpoints for the rest of the block. It reports a plain one once, to be mentioned.
     fn unreported(&self, breakpoints: &Breakpoints) -> live::Breakpoints {
         let mut sites = breakpoints.sites();
-        let is_new = |ids: &[BreakpointId]| !ids.iter().all(|id| self.passed.contains(id));
+        let is_new = |ids: &[BreakpointId]| !ids.iter().all(|id| self.passed.contains(id) && breakpoints.is_plain(*id));
         sites.retain(|(device, pc), _| breakpoints.at(*device, *pc).is_some_and(|hit| is_new(&hit.ids)));
         sites
     }
@@ -242,16 +243,15 @@ impl Step {
         let Some((warp, thread)) = view.snapshot().find(&self.thread) else { return Ok(Progress::ThreadEnds) };
         let (lane, pc) = (thread.lane.lane, warp.pc(thread.lane.lane));
         let trapped = warp.broken && warp.active.contains(lane) && ran().any(|other| other.id == warp.id);
+        let own = if trapped { Tester::new(view, breakpoints).test(warp, warp.active, &|_| true) } else { Vec::new() };
+        let (ids, problem) = verdict_on(lane, &own);
         let others = ran().filter(|other| other.broken && !(trapped && other.id == warp.id));
-        let passed: Vec<_> = others
-            .filter_map(|other| breakpoints.at(other.id.device, other.active_pc()))
-            .flat_map(|hit| hit.ids.clone())
-            .collect();
-        self.passed.extend(passed);
+        let passed = run_through(view, breakpoints, others, !everyone);
+        self.passed.extend(own.iter().map(|verdict| verdict.id).filter(|id| !ids.contains(id)).chain(passed));
         self.thread = thread;
 
         let was_owed = self.owed.take_if(|owed| trapped || *owed != pc) == Some(pc);
-        let hit = breakpoints.at(warp.id.device, pc).filter(|_| trapped && !was_owed);
+        let hit = breakpoints.at(warp.id.device, pc).filter(|_| !ids.is_empty() && !was_owed);
         let mut meaning = if hit.is_none() { self.reached(view, warp)? } else { None };
         let in_deeper_call = trapped && !was_owed && self.plan.has_goal(pc) && self.origin.kind != StepKind::Into;
         if hit.is_none() && meaning.is_none() && in_deeper_call {
@@ -262,11 +262,10 @@ impl Step {
             meaning = self.reached(view, warp)?;
         }
         let stop = match (hit, meaning) {
-            (Some(hit), _) => Stop::new(
-                Reason::Breakpoint(hit.ids.clone()),
-                Some(Focus { thread, depth: Some(hit.depth) }),
-                "Breakpoint",
-            ),
+            (Some(hit), _) => Stop {
+                problem,
+                ..Stop::new(Reason::Breakpoint(ids), Some(Focus { thread, depth: Some(hit.depth) }), "Breakpoint")
+            },
             (None, Some(Meaning::Done(depth))) => Stop::new(Reason::Step, Some(Focus { thread, depth }), "Step"),
             (None, _) => return Ok(Progress::Going),
         };
@@ -275,6 +274,22 @@ impl Step {
             None => Progress::Stopped(stop.into()),
         })
     }
+}
+
+/// The breakpoints that `warps` would have stopped at but for a step. Their rules are applied only `by_rule`, since
+/// a step cannot be paused in the middle of that.
+fn run_through<'a>(
+    gpu: &dyn Gpu,
+    breakpoints: &Breakpoints,
+    warps: impl Iterator<Item = &'a Warp>,
+    by_rule: bool,
+) -> Vec<BreakpointId> {
+    let mut tester = Tester::new(gpu, breakpoints);
+    let each = warps.flat_map(|warp| match by_rule {
+        true => tester.test(warp, warp.active, &|_| true).into_iter().map(|verdict| verdict.id).collect(),
+        false => breakpoints.at(warp.id.device, warp.active_pc()).map(|hit| hit.ids.clone()).unwrap_or_default(),
+    });
+    each.collect()
 }
 
 /// The instruction to resume `movers` until, when they are likeliest to stop at `likeliest`.

@@ -48,7 +48,29 @@ fn storage(ty: &Type, name: &str) -> Option<Member> {
     (is_narrow(ty) && matches!(name, "__x" | "x" | "storage")).then(member)
 }
 
+/// The parts of a condition that must all be true for it to be, and that cost nothing to test.
+pub struct Gates<'a>(Vec<&'a Node>);
+
+impl Gates<'_> {
+    /// Whether the condition can be true in one thread.
+    pub fn admit<S: Scope>(&self, scope: &S) -> bool {
+        self.0.iter().all(|node| Evaluator { scope, reads: true }.is_true(node) != Ok(false))
+    }
+}
+
 impl Query {
+    /// The operands of its outermost `&&` that have no names but those that `is_free` picks.
+    pub fn gates(&self, is_free: &dyn Fn(&str) -> bool) -> Gates<'_> {
+        let (mut work, mut gates) = (vec![&self.node], Vec::new());
+        while let Some(node) = work.pop() {
+            match &node.form {
+                Form::Binary("&&", both) => work.extend(&**both),
+                _ => gates.extend(node.names().iter().all(|(name, _)| is_free(name)).then_some(node)),
+            }
+        }
+        Gates(gates)
+    }
+
     /// Its value in one thread. For an assignment, that is the left side as it is before.
     pub fn evaluate<S: Scope>(&self, scope: &S) -> Outcome<Operand<S>> {
         Evaluator { scope, reads: true }.operand(&self.node)

@@ -24,6 +24,8 @@ struct Live {
     threads: f64,
     /// One variable in each thread of a block. cuda-gdb is asked only on the small grid.
     block: f64,
+    /// The same with each value listed, as cuda-gdb always has them.
+    listed_block: f64,
 }
 
 fn milliseconds<T>(work: impl FnOnce() -> T) -> (T, f64) {
@@ -89,22 +91,25 @@ fn line_in(record: &str) -> u64 {
     record.split("line=\"").nth(1).and_then(|rest| rest.split('"').next()?.parse().ok()).expect(record)
 }
 
-fn gdb_live(gdb: &str, blocks: &str) -> Live {
+fn gdb_at_call(gdb: &str, blocks: &str, condition: Option<&str>) -> Gdb {
     let (program, line) = (paths::program("wide_grid"), paths::line("wide_grid.cu", "call"));
+    let mut gdb = Gdb::start(gdb, &[program.to_str().unwrap(), blocks]);
+    let condition = condition.map(|condition| format!("-c \"{condition}\"")).unwrap_or_default();
+    gdb.ask(&format!("-break-insert -f {condition} wide_grid.cu:{line}"), "^done");
+    assert_eq!(line_in(&gdb.ask("-exec-run", "*stopped")), line);
+    gdb
+}
+
+fn gdb_live(gdb: &str, blocks: &str) -> Live {
     settle();
-    let (mut gdb, first_stop) = milliseconds(|| {
-        let mut gdb = Gdb::start(gdb, &[program.to_str().unwrap(), blocks]);
-        gdb.ask(&format!("-break-insert -f wide_grid.cu:{line}"), "^done");
-        assert_eq!(line_in(&gdb.ask("-exec-run", "*stopped")), line);
-        gdb
-    });
+    let (mut gdb, first_stop) = milliseconds(|| gdb_at_call(gdb, blocks, None));
     let threads = milliseconds(|| gdb.ask("-interpreter-exec console \"info cuda threads\"", "^done")).1;
     gdb.ask("-stack-list-variables --all-values", "^done");
     let memory = peak_memory(&gdb.0);
     gdb.ask("-break-delete", "^done");
     let (lines, steps) = (0..STEPS).map(|_| milliseconds(|| line_in(&gdb.ask("-exec-next", "*stopped")))).unzip();
     let block = if blocks == "4" { milliseconds(|| gdb.across_block()).1 } else { f64::NAN };
-    Live { first_stop, steps, lines, memory, threads, block }
+    Live { first_stop, steps, lines, memory, threads, block, listed_block: block }
 }
 
 /// The driver takes a while to clean up after a program, and the next start is quicker or slower for it.
@@ -118,10 +123,14 @@ fn cudap() -> Client {
     client.initialize()
 }
 
-fn cudap_at_call(blocks: &str) -> Client {
+fn cudap_at_call(blocks: &str, condition: Option<&str>) -> Client {
     let (mut client, line) = (cudap(), paths::line("wide_grid.cu", "call"));
     client.request("launch", json!({"program": paths::program("wide_grid"), "args": [blocks]}));
-    client.break_on_lines(&paths::source("wide_grid.cu"), &[line]);
+    let breakpoint = json!({"line": line, "condition": condition});
+    client.request(
+        "setBreakpoints",
+        json!({"source": {"path": paths::source("wide_grid.cu")}, "breakpoints": [breakpoint]}),
+    );
     client.configured();
     client.stopped("breakpoint");
     assert_eq!(client.stack()[0].1, line);
@@ -130,25 +139,23 @@ fn cudap_at_call(blocks: &str) -> Client {
 
 fn cudap_live(blocks: &str) -> Live {
     settle();
-    let (mut client, first_stop) = milliseconds(|| cudap_at_call(blocks));
+    let (mut client, first_stop) = milliseconds(|| cudap_at_call(blocks, None));
     let threads = milliseconds(|| client.threads()).1;
     client.locals();
     let memory = peak_memory(&client.server);
     client.break_at("wide_grid.cu", &[]);
     let (lines, steps) = (0..STEPS).map(|_| milliseconds(|| client.step("next").1)).unzip();
     let watch = json!({"expression": "@block i", "frameId": client.frames()[0]["id"], "context": "watch"});
-    let (values, block) = milliseconds(|| {
-        let summary = client.request("evaluate", watch);
-        client.open(&summary)
-    });
+    let (summary, block) = milliseconds(|| client.request("evaluate", watch));
+    let (values, opening) = milliseconds(|| client.open(&summary));
     assert_eq!(values.0.len(), BLOCK);
-    Live { first_stop, steps, lines, memory, threads, block }
+    Live { first_stop, steps, lines, memory, threads, block, listed_block: block + opening }
 }
 
 /// Microseconds for each value of `@grid i` on a full GPU. A thread that has yet to set `i` is not counted.
 fn cudap_grid() -> f64 {
     settle();
-    let mut client = cudap_at_call("80000");
+    let mut client = cudap_at_call("80000", None);
     let (summary, time) = milliseconds(|| client.value(0, "@grid i"));
     eprintln!("@grid i took {time:.0} ms, with a peak of {:.0} MB: {summary}", peak_memory(&client.server));
     let count = |text: &str| text.split(' ').next().unwrap().replace(',', "").parse::<f64>().unwrap();
@@ -166,6 +173,17 @@ fn bare_reads() -> f64 {
         String::from_utf8(output.stdout).unwrap().split_whitespace().map(|word| word.parse().unwrap()).collect();
     eprintln!("{} bare reads took {:.0} ms", numbers[0], numbers[1]);
     numbers[1] * 1000.0 / numbers[0]
+}
+
+/// What a condition that only the last thread of 64 blocks meets adds to the time to the first stop.
+fn added_by_condition<T>(reach: impl Fn(Option<&str>) -> T, read_i: impl Fn(&mut T) -> String) -> f64 {
+    let [plain, conditional] = [None, Some("i == 16383")].map(|condition| {
+        settle();
+        let (mut tool, time) = milliseconds(|| reach(condition));
+        assert!(condition.is_none() || read_i(&mut tool).contains("16383"));
+        time
+    });
+    conditional - plain
 }
 
 fn gdb_dump(gdb: &str, dump: &Path) -> f64 {
@@ -217,10 +235,21 @@ fn main() {
         );
         row(&format!("Peak memory at the first stop, {name}"), "MB", each(|run| run.memory));
         match blocks {
-            "4" => row(&format!("One variable in {BLOCK} threads, {name}"), "ms", each(|run| run.block)),
+            "4" => {
+                row(&format!("One variable in {BLOCK} threads, as a summary"), "ms", each(|run| run.block));
+                row(&format!("One variable in {BLOCK} threads, each listed"), "ms", each(|run| run.listed_block));
+            }
             _ => row(&format!("`threads` and `info cuda threads`, {name}"), "ms", each(|run| run.threads)),
         }
     }
+    let ours = || added_by_condition(|condition| cudap_at_call("64", condition), |client| client.value(0, "i"));
+    let theirs = || {
+        added_by_condition(
+            |condition| gdb_at_call(&gdb, "64", condition),
+            |gdb| gdb.ask("-data-evaluate-expression i", "^done"),
+        )
+    };
+    row("What a condition adds, 64 blocks", "ms", (0..rounds).map(|_| (ours(), theirs())));
     // cuda-gdb cannot open xz, so both get the plain file.
     let mut dump = tempfile::NamedTempFile::new().unwrap();
     liblzma::copy_decode(std::fs::File::open(paths::dump("values")).unwrap(), &mut dump).unwrap();

@@ -1,0 +1,231 @@
+//! Applying each breakpoint's rule to the threads that have trapped at it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use super::rule::{HitTest, Piece, parse, pieces};
+use super::{Breakpoint, Breakpoints};
+use crate::expr::{Query, Scope as _};
+use crate::ids::{BreakpointId, CodeAddr, DeviceId, Dim3, GridId, LANES, LaneId, LaneMask};
+use crate::inspect::Scope;
+use crate::target::{Gpu, GpuThread, Snapshot, Warp};
+use crate::text::{counted, grouped};
+use crate::threads::stack;
+use crate::value::display;
+
+/// How many lines one log point prints between two stops.
+const MAX_LOGGED: u64 = 1000;
+
+type Launch = (DeviceId, GridId);
+
+/// What has happened at one breakpoint under its present rule.
+#[derive(Default)]
+pub(super) struct Tally {
+    /// The hits of each lane of each resident warp, by its launch, its block and its first thread.
+    threads: HashMap<(Launch, Dim3, Dim3), [u32; LANES]>,
+    /// The running launches that have been counted, and how many have in all.
+    launches: (Vec<Launch>, u64),
+    /// How many lines it has had to print since the last stop.
+    logged: u64,
+}
+
+/// Lanes that are to stop at a breakpoint.
+pub struct Verdict {
+    /// The breakpoint.
+    pub id: BreakpointId,
+    /// The lanes.
+    pub lanes: LaneMask,
+    /// Why its rule could not be applied to them, if that is why they stop.
+    pub problem: Option<String>,
+}
+
+/// A rule, made ready for one instruction of one launch.
+struct Compiled<'a> {
+    scope: Scope<'a>,
+    condition: Option<Query>,
+    hits: Option<HitTest>,
+    log: Option<Vec<Logged<'a>>>,
+}
+
+enum Logged<'a> {
+    Text(&'a str),
+    Value(Box<Query>),
+}
+
+/// Tests warps while the GPU stands still.
+pub struct Tester<'a> {
+    gpu: &'a dyn Gpu,
+    breakpoints: &'a Breakpoints,
+    compiled: HashMap<(BreakpointId, Launch, CodeAddr), Result<Compiled<'a>, String>>,
+}
+
+fn compile<'a>(
+    gpu: &'a dyn Gpu,
+    breakpoint: &'a Breakpoint,
+    warp: &Warp,
+    depth: usize,
+) -> Result<Compiled<'a>, String> {
+    let (rule, lane) = (&breakpoint.rule, warp.leader());
+    let frames = stack(gpu, LaneId { warp: warp.id, lane }, Some(depth))
+        .map_err(|why| format!("The stack cannot be read: {why}."))?;
+    let scope = Scope::where_each_stands(gpu, gpu.snapshot().thread(warp, lane), frames.into());
+    let query = |text: &str| {
+        let query = parse(text, &|name| scope.type_named(name))?;
+        scope.visit(scope.thread(), true).check_names(&query, &[]).map(|()| query).map_err(|error| error.message)
+    };
+    let logged = |piece| match piece {
+        Piece::Text(text) => Ok(Logged::Text(text)),
+        Piece::Expression(text) => query(text).map(|query| Logged::Value(query.into())),
+    };
+    Ok(Compiled {
+        condition: rule.condition.as_deref().map(query).transpose()?,
+        hits: rule.hits.as_deref().map(HitTest::parse).transpose()?,
+        log: rule.log.as_deref().map(|text| pieces(text)?.into_iter().map(logged).collect()).transpose()?,
+        scope,
+    })
+}
+
+impl Compiled<'_> {
+    fn line(&self, pieces: &[Logged], thread: GpuThread) -> String {
+        let scope = self.scope.visit(thread, true);
+        let texts = pieces.iter().map(|piece| match piece {
+            Logged::Text(text) => text.to_string(),
+            Logged::Value(query) => match query.evaluate(&scope) {
+                Ok(found) => display(&found.value, &found.scope, query.radix.unwrap_or_default()),
+                Err(error) => format!("<{}>", error.message.trim_end_matches('.')),
+            },
+        });
+        format!("{thread}: {}", texts.collect::<String>())
+    }
+}
+
+impl Tally {
+    /// Counts a hit by each of `lanes`, and gives those whose number passes `test`.
+    fn count_threads(&mut self, warp: &Warp, lanes: LaneMask, test: HitTest) -> LaneMask {
+        let hits = self.threads.entry(((warp.id.device, warp.grid), warp.block, warp.first_thread)).or_default();
+        let passing = lanes.iter().filter(|lane| {
+            let own = &mut hits[lane.0 as usize];
+            *own = own.saturating_add(1);
+            test.passes((*own).into())
+        });
+        passing.collect()
+    }
+
+    /// Counts the warp's launch if this is its first hit, and says whether it was and its number passes `test`.
+    fn count_launch(&mut self, warp: &Warp, test: HitTest) -> bool {
+        let ((running, count), launch) = (&mut self.launches, (warp.id.device, warp.grid));
+        let is_new = !running.contains(&launch);
+        if is_new {
+            running.push(launch);
+            *count += 1;
+        }
+        is_new && test.passes(*count)
+    }
+}
+
+impl<'a> Tester<'a> {
+    /// One for this moment. What it has parsed and read does not outlast the next resume.
+    pub fn new(gpu: &'a dyn Gpu, breakpoints: &'a Breakpoints) -> Self {
+        Self { gpu, breakpoints, compiled: HashMap::new() }
+    }
+
+    /// Who of `lanes` is to stop, in a warp that has just trapped, at those of its breakpoints that `wanted` picks.
+    /// It counts hits and logs, so each trap must be tested once.
+    pub fn test(&mut self, warp: &Warp, lanes: LaneMask, wanted: &dyn Fn(BreakpointId) -> bool) -> Vec<Verdict> {
+        let (breakpoints, mut verdicts) = (self.breakpoints, Vec::new());
+        let Some(hit) = breakpoints.at(warp.id.device, warp.active_pc()) else { return verdicts };
+        for breakpoint in hit.ids.iter().filter(|id| wanted(**id)).filter_map(|id| breakpoints.get(*id)) {
+            let found = match breakpoint.rule.is_plain() {
+                true => vec![(lanes, None)],
+                false => self.apply(breakpoint, warp, lanes, hit.depth),
+            };
+            let found = found.into_iter().filter(|(lanes, _)| lanes.count() > 0);
+            verdicts.extend(found.map(|(lanes, problem)| Verdict { id: breakpoint.id, lanes, problem }));
+        }
+        verdicts
+    }
+
+    fn apply(
+        &mut self,
+        breakpoint: &'a Breakpoint,
+        warp: &Warp,
+        lanes: LaneMask,
+        depth: usize,
+    ) -> Vec<(LaneMask, Option<String>)> {
+        let (gpu, key) = (self.gpu, (breakpoint.id, (warp.id.device, warp.grid), warp.active_pc()));
+        let compiled = match self.compiled.entry(key).or_insert_with(|| compile(gpu, breakpoint, warp, depth)) {
+            Ok(compiled) => &*compiled,
+            Err(why) => return vec![(lanes, Some(why.clone()))],
+        };
+        let (mut met, mut failed, mut problem) = (Vec::new(), Vec::new(), None);
+        let gates = compiled.condition.as_ref().map(|condition| (condition, condition.gates(&Scope::is_coordinate)));
+        for lane in lanes.iter() {
+            let scope = compiled.scope.visit(gpu.snapshot().thread(warp, lane), true);
+            match gates.as_ref().map_or(
+                Ok(true),
+                |(condition, gates)| if gates.admit(&scope) { condition.holds(&scope) } else { Ok(false) },
+            ) {
+                Ok(holds) => met.extend(holds.then_some(lane)),
+                Err(error) => {
+                    failed.push(lane);
+                    problem.get_or_insert(error.message);
+                }
+            }
+        }
+
+        let (mut tally, met): (_, LaneMask) = (breakpoint.tally.borrow_mut(), met.into_iter().collect());
+        let due = match compiled.hits.filter(|_| met.count() > 0) {
+            Some(test) if breakpoint.counts_launches() => {
+                // A launch is one hit, and so one line in the log.
+                let is_due = tally.count_launch(warp, test);
+                met.iter().take(if is_due { 1 } else { 0 }).collect()
+            }
+            Some(test) => tally.count_threads(warp, met, test),
+            None => met,
+        };
+        let mut found = vec![(failed.into_iter().collect(), problem)];
+        match &compiled.log {
+            None => found.push((due, None)),
+            Some(pieces) => {
+                let shown = due.iter().take(MAX_LOGGED.saturating_sub(tally.logged) as usize);
+                self.breakpoints
+                    .log
+                    .borrow_mut()
+                    .extend(shown.map(|lane| compiled.line(pieces, gpu.snapshot().thread(warp, lane))));
+                tally.logged += due.count();
+            }
+        }
+        found
+    }
+}
+
+impl Breakpoints {
+    /// What log points have printed since this was last asked.
+    pub fn take_log(&mut self) -> Vec<String> {
+        self.log.take()
+    }
+
+    /// Says how much each log point has left out, and lets it print again.
+    pub fn close_log(&mut self) {
+        for Breakpoint { tally, request, .. } in &mut self.all {
+            let left_out = std::mem::take(&mut tally.get_mut().logged).saturating_sub(MAX_LOGGED);
+            let (lines, limit) = (counted(left_out, "more line"), grouped(MAX_LOGGED));
+            let note = || {
+                format!("The log point at {request} left out {lines}, past its limit of {limit}. Give it a condition.")
+            };
+            self.log.get_mut().extend((left_out > 0).then(note));
+        }
+    }
+
+    /// Drops the counts of threads and launches that have ended.
+    pub fn forget_ended(&mut self, snapshot: &Snapshot) {
+        for tally in self.all.iter_mut().map(|breakpoint| RefCell::get_mut(&mut breakpoint.tally)) {
+            tally.launches.0.retain(|launch| snapshot.grids.contains_key(launch));
+            if !tally.threads.is_empty() {
+                let resident =
+                    snapshot.warps.values().map(|warp| ((warp.id.device, warp.grid), warp.block, warp.first_thread));
+                tally.threads = resident.filter_map(|key| tally.threads.remove_entry(&key)).collect();
+            }
+        }
+    }
+}

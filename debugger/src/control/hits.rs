@@ -1,0 +1,86 @@
+//! From warps that have trapped in a free run, to a stop or to running on.
+
+use super::arrivals::Trap;
+use super::{Debugger, Error, Event, Phase, Stop};
+use crate::breakpoints::Rule;
+use crate::ids::BreakpointId;
+use crate::target::{Gpu, GpuThread, Warp};
+use crate::threads::Fault;
+
+impl Debugger {
+    /// For a run in which conditions are being tested: in how many threads they have been since the last stop.
+    pub fn threads_tested(&self) -> Option<u64> {
+        let has_rules = self.breakpoints.rules().next().is_some();
+        Some(self.arrivals.tested)
+            .filter(|tested| *tested > 0 && has_rules && matches!(self.phase, Phase::Running { .. }))
+    }
+
+    /// The focused thread, where it runs now.
+    fn previous(&self) -> Option<GpuThread> {
+        Some(self.target.gpu()?.snapshot().find(&self.focus?.thread)?.1)
+    }
+
+    /// Why a program that ran freely should stop, now that its GPU is suspended, as far as can be told at once.
+    pub(super) fn judge_run(&mut self) -> Option<Stop> {
+        let previous = self.previous();
+        let (Phase::Running { owed }, Some(gpu)) = (&mut self.phase, self.target.gpu()) else { return None };
+        let own = previous.map(|thread| (&gpu.snapshot().warps[&thread.lane.warp], thread.lane.lane));
+        let (pc, trapped) = own.map(|(warp, lane)| (warp.pc(lane), warp.broken && warp.active.contains(lane))).unzip();
+        let excused =
+            owed.take_if(|owed| trapped != Some(false) || Some(*owed) != pc).is_some_and(|owed| Some(owed) == pc);
+        self.passing = self.passing.take().and_then(|passing| passing.review(gpu));
+
+        let counts = |warp: &&Warp| warp.broken && self.passing.as_ref().is_none_or(|passing| !passing.has(warp));
+        let mut warps: Vec<_> = gpu.snapshot().warps.values().filter(counts).collect();
+        warps.sort_by_key(|warp| warp.order());
+        self.arrivals.add(warps.into_iter().map(|warp| match own.filter(|(own, _)| excused && own.id == warp.id) {
+            Some(_) => Trap::again(warp, self.breakpoints.rules().map(|(id, _)| id).collect(), previous),
+            None => Trap::new(warp),
+        }));
+        Fault::find(gpu, gpu.snapshot().warps.values())
+            .map(|fault| Stop::for_fault(gpu, fault))
+            .or_else(|| self.next_stop())
+    }
+
+    fn next_stop(&mut self) -> Option<Stop> {
+        let (previous, gpu) = (self.previous(), self.target.gpu()?);
+        if self.arrivals.is_testing() {
+            self.arrivals.test(gpu, &self.breakpoints, previous);
+        }
+        self.arrivals.next_stop(gpu, &self.breakpoints, previous)
+    }
+
+    /// Tests a slice of the traps. When all are tested, the program stops or runs on.
+    pub(super) fn test_hits(&mut self) -> Result<(), Error> {
+        match self.next_stop() {
+            Some(stop) => self.halt(stop),
+            None => self.resume_gpu(),
+        }
+    }
+
+    /// People stop first and add the condition afterwards. The threads that they are after may stand there already.
+    pub(super) fn retest(&mut self, before: &[(BreakpointId, Rule)]) {
+        let is_new =
+            |(id, rule): &(BreakpointId, &Rule)| !before.iter().any(|(old_id, old)| (old_id, old) == (id, rule));
+        let (changed, focus): (Vec<_>, _) =
+            (self.breakpoints.rules().filter(is_new).map(|(id, _)| id).collect(), self.previous());
+        let Some(gpu) = self.target.live().filter(|_| !changed.is_empty()) else { return };
+        let is_there = |warp: &&Warp| {
+            let hit = self.breakpoints.at(warp.id.device, warp.active_pc());
+            gpu.has_trapped(warp.id) && hit.is_some_and(|hit| hit.ids.iter().any(|id| changed.contains(id)))
+        };
+        let mut warps: Vec<_> = gpu.snapshot().warps.values().filter(is_there).collect();
+        warps.sort_by_key(|warp| warp.order());
+        self.arrivals.retest(&changed, warps.into_iter(), focus);
+    }
+
+    pub(super) fn report_log(&mut self) {
+        let lines = self.breakpoints.take_log();
+        self.events.extend((!lines.is_empty()).then(|| Event::Log(lines.join("\n"))));
+    }
+
+    pub(super) fn close_log(&mut self) {
+        self.breakpoints.close_log();
+        self.report_log();
+    }
+}

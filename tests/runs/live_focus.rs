@@ -13,7 +13,7 @@ const LAUNCHES: &str = "launches.cu";
 scenarios! {
     both: a_step_moves_a_warp_or_its_block, a_block_steps_over_barriers, a_step_follows_the_chosen_thread,
         a_launch_can_be_run_past, breakpoints_that_hit_together_each_stop, a_step_is_of_the_thread_that_the_client_shows, an_instruction_breakpoint_stops_there;
-    gpu: the_next_launch_stops_again, a_large_launch_is_run_past, two_kernels_on_two_streams_both_appear;
+    gpu: the_next_launch_stops_again, a_launch_from_a_graph_stops_again, each_replay_of_a_graph_stops_again, a_large_launch_is_run_past, two_kernels_on_two_streams_both_appear;
 }
 
 /// The lines that the warps of the focused block are at, the focused one's first.
@@ -160,7 +160,21 @@ fn each_round_stops_once(stage: Stage, command: &str) {
 fn the_next_launch_stops_again(stage: Stage) {
     each_round_stops_once(stage, "launches queued");
     each_round_stops_once(stage, "launches awaited");
+}
+
+fn a_launch_from_a_graph_stops_again(stage: Stage) {
     each_round_stops_once(stage, "launches graph");
+}
+
+fn each_replay_of_a_graph_stops_again(stage: Stage) {
+    let mut client = stage.run_to("launches replayed", LAUNCHES, "round");
+    for total in ["8", "16"] {
+        pass_launch(&mut client);
+        client.stopped("breakpoint");
+        assert_eq!(client.value(0, "*total"), total);
+    }
+    pass_launch(&mut client);
+    assert_eq!(client.ended(), (0, "cudaSuccess, total 24\n".into()));
 }
 
 fn a_large_launch_is_run_past(stage: Stage) {

@@ -14,19 +14,30 @@ pub(super) struct Passing {
     grid: Grid,
     /// Whether no other launch has run the same module's code.
     alone: bool,
+    /// Whether a kernel of that module can launch others, which are not announced.
+    launches_others: bool,
 }
 
 impl Passing {
     /// Starts to pass the launch of `thread`.
     pub fn new(gpu: &dyn Gpu, thread: &GpuThread) -> Option<Self> {
         let grid = *gpu.snapshot().grid_of(thread)?;
-        Self { device: thread.lane.warp.device, id: thread.grid, grid, alone: true }.review(gpu)
+        let kernel = gpu.code_at(thread.lane.warp.device, grid.entry)?;
+        let launches_others =
+            kernel.symbols.cubin().functions().iter().any(|function| function.name.contains("LaunchDevice"));
+        let mut passing = Self { device: thread.lane.warp.device, id: thread.grid, grid, alone: true, launches_others };
+        passing.look_around(gpu);
+        Some(passing)
     }
 
-    /// Looks at a GPU that stands still. None once the launch has ended.
-    pub fn review(mut self, gpu: &dyn Gpu) -> Option<Self> {
+    fn look_around(&mut self, gpu: &dyn Gpu) {
         let others = gpu.snapshot().grids.iter().filter(|(key, _)| **key != (self.device, self.id));
         self.alone &= others.into_iter().all(|(_, grid)| grid.module != self.grid.module);
+    }
+
+    /// Looks at a GPU that has run. None once the launch has ended.
+    pub fn review(mut self, gpu: &dyn Gpu) -> Option<Self> {
+        self.look_around(gpu);
         gpu.snapshot().of_grid(self.device, self.id).next().map(|_| self)
     }
 
@@ -36,7 +47,7 @@ impl Passing {
 
     /// Whether each wave of the launch's blocks has to be stopped, since another launch may be among them.
     pub fn is_slow(&self, gpu: &LiveGpu) -> bool {
-        !self.alone || !gpu.is_newest_launch(self.device, self.grid.entry, self.id)
+        !self.alone || self.launches_others || !gpu.is_newest_launch(self.device, self.grid.entry, self.id)
     }
 
     /// The instructions to stop at in place of the user's `sites`.

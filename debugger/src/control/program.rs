@@ -3,8 +3,9 @@
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
+use crate::ids::HostThreadId;
 use crate::target::host::{Command, Exit, HostError, HostEvent, LaunchError, Process};
-use crate::target::live::{DriverWatch, LiveGpu, Sighting};
+use crate::target::live::{DriverWatch, GraphWatch, LiveGpu, Sighting};
 
 /// What the program's process has done that the debugger has to act on.
 pub(super) enum News {
@@ -16,6 +17,8 @@ pub(super) enum News {
     NoGpu(String),
     /// It has started CUDA, and cannot go on.
     Stranded(String),
+    /// This thread is about to launch its first graph, and waits to be released.
+    Graph(HostThreadId),
     Exited(Exit),
 }
 
@@ -25,6 +28,7 @@ pub(super) struct Program {
     pub gpu: Option<Box<LiveGpu>>,
     /// None when the program is only to be run.
     watch: Option<DriverWatch>,
+    graphs: GraphWatch,
     forked: bool,
     refused: bool,
 }
@@ -32,7 +36,14 @@ pub(super) struct Program {
 impl Program {
     pub fn launch(command: &Command, debug: bool) -> Result<Self, LaunchError> {
         let watch = debug.then(DriverWatch::default);
-        Ok(Self { process: Process::launch(command)?, gpu: None, watch, forked: false, refused: false })
+        Ok(Self {
+            process: Process::launch(command)?,
+            gpu: None,
+            watch,
+            graphs: GraphWatch::default(),
+            forked: false,
+            refused: false,
+        })
     }
 
     pub fn notifiers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -48,9 +59,13 @@ impl Program {
                     self.forked = true;
                     continue;
                 }
+                (HostEvent::Trapped(thread, at), _) if self.graphs.take(&mut self.process, at)? => {
+                    self.gpu.iter_mut().for_each(|gpu| gpu.expect_graphs());
+                    return Ok(Some(News::Graph(thread)));
+                }
                 (HostEvent::Executed(thread) | HostEvent::Trapped(thread, _), None) => (thread, None),
                 (HostEvent::Executed(thread), Some(watch)) => {
-                    self.gpu = None;
+                    (self.gpu, self.graphs) = Default::default();
                     *watch = DriverWatch::arm(&mut self.process)?;
                     (thread, Some(News::Executed(self.process.executable())))
                 }
@@ -77,6 +92,10 @@ impl Program {
         let why = match sighting {
             Sighting::Connected(gpu) => {
                 self.gpu = Some(gpu);
+                self.graphs = GraphWatch::arm(&mut self.process).unwrap_or_else(|_| {
+                    self.gpu.iter_mut().for_each(|gpu| gpu.expect_graphs());
+                    GraphWatch::default()
+                });
                 return Some(News::Connected);
             }
             Sighting::Stranded(error) => return Some(News::Stranded(error.to_string())),

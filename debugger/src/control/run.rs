@@ -209,6 +209,10 @@ impl Debugger {
                     program.into_iter().for_each(|program| self.breakpoints.set_program(&program, task));
                 }
                 News::Connected => self.breakpoints.set_gpus(self.target.gpu().expect("it has just connected")),
+                News::Graph(thread) => {
+                    self.guard_next_launch()?;
+                    self.target.program().map(|program| program.process.release(thread)).transpose()?;
+                }
                 News::NoGpu(why) => {
                     self.events.push_back(Event::Warning(format!("GPU code cannot be debugged in this run. {why}")));
                     self.breakpoints.set_obstacle(why);
@@ -239,9 +243,8 @@ impl Debugger {
             self.plant();
             self.report_breakpoints();
         }
-        // The launch waits for the acknowledgement, so it cannot slip past breakpoints that are lifted.
-        if event.launched && self.passing.is_some() && self.sites_are_due() && !self.suspend_and_judge()? {
-            self.resume_gpu()?;
+        if event.launched {
+            self.guard_next_launch()?;
         }
         let Some(gpu) = self.target.live() else { return Ok(()) };
         gpu.acknowledge()?;
@@ -251,9 +254,11 @@ impl Debugger {
         Ok(())
     }
 
-    fn sites_are_due(&mut self) -> bool {
+    /// Makes sure that a launch, which is being held, cannot slip past breakpoints that are lifted for another.
+    fn guard_next_launch(&mut self) -> Result<(), Error> {
         let both = self.target.live().zip(self.passing.as_ref());
-        both.is_some_and(|(gpu, passing)| passing.sites(gpu, self.breakpoints.sites()) != *gpu.planted())
+        let is_due = both.is_some_and(|(gpu, passing)| passing.sites(gpu, self.breakpoints.sites()) != *gpu.planted());
+        if is_due && !self.suspend_and_judge()? { self.resume_gpu() } else { Ok(()) }
     }
 
     /// Brings the breakpoints in the code up to date with the user's and the step's.

@@ -19,6 +19,8 @@ pub(super) struct Launches {
     /// The newest launch of each kernel, by its first instruction, for as long as none has been missed.
     newest: HashMap<(DeviceId, CodeAddr), GridId>,
     left: u32,
+    /// Whether kernels are launched in a way that is never announced.
+    is_blind: bool,
 }
 
 impl Launches {
@@ -53,8 +55,13 @@ impl LiveGpu {
         self.launches.renew(&self.driver)
     }
 
+    /// Notes that the program has begun to launch graphs.
+    pub fn expect_graphs(&mut self) {
+        self.launches.is_blind = true;
+    }
+
     /// Whether it is certain that no launch of the kernel at `entry` has come after `grid`.
     pub fn is_newest_launch(&self, device: DeviceId, entry: CodeAddr, grid: GridId) -> bool {
-        self.launches.newest.get(&(device, entry)) == Some(&grid)
+        !self.launches.is_blind && self.launches.newest.get(&(device, entry)) == Some(&grid)
     }
 }

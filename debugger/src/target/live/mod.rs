@@ -4,6 +4,7 @@ mod cache;
 mod device_info;
 mod driver;
 mod events;
+mod graphs;
 mod handshake;
 mod launches;
 mod run;
@@ -16,6 +17,7 @@ use bytes::Bytes;
 use cuda_debugapi_sys::Status;
 
 pub use events::GpuEvent;
+pub use graphs::GraphWatch;
 pub use handshake::{ConnectError, DriverWatch, Sighting};
 pub use run::Breakpoints;
 

@@ -12,7 +12,7 @@ const DONE: &str = "cudaSuccess, 0 wrong\n";
 scenarios! {
     both: a_condition_picks_its_threads, a_condition_added_at_a_stop_sees_who_is_there, each_thread_counts_its_own_hits,
         a_condition_is_about_the_innermost_call, a_log_point_prints_and_is_capped, a_condition_that_fails_stops_and_says_why,
-        a_step_keeps_to_the_rules;
+        a_step_keeps_to_the_rules, steps_between_stops_lose_no_hit_and_count_none_twice;
     gpu: a_condition_reaches_a_later_wave, a_slow_search_can_be_paused_and_loses_nothing, a_kernel_counts_its_launches;
 }
 
@@ -131,6 +131,41 @@ fn a_step_keeps_to_the_rules(stage: Stage) {
     (0..4).for_each(|_| _ = client.step("next"));
     assert_eq!(client.remarks().matches(": k is ").count(), 2);
     finish(&mut client, GRID, DONE);
+}
+
+fn steps_between_stops_lose_no_hit_and_count_none_twice(stage: Stage) {
+    let two_steps = |client: &mut Client| (0..2).for_each(|_| _ = client.step("next"));
+    // A log point that is made at a stop prints for the threads that stand there, the focused one too.
+    let mut client = stage.run_to("wide_grid", GRID, "loop");
+    client.console("cuda block 0 thread 0");
+    set(&mut client, GRID, "loop", json!({"condition": "i == 0 && k < 3", "logMessage": "{k}"}));
+    two_steps(&mut client);
+    client.go("continue");
+    assert_eq!(client.ended().0, 0);
+    assert_eq!(
+        client.remarks().lines().map(|line| line.rsplit(' ').next().unwrap()).collect::<Vec<_>>(),
+        ["0", "1", "2"]
+    );
+
+    // A second breakpoint on the line is still owed its stop in the warps that the step has left there.
+    let mut client = stage.launch("wide_grid");
+    let both = ["i == 0", "i >= 5 && i < 64"]
+        .map(|condition| json!({"line": paths::line(GRID, "call"), "condition": condition}));
+    client.request("setBreakpoints", json!({"source": {"path": paths::source(GRID)}, "breakpoints": both}));
+    client.configured();
+    client.stopped("breakpoint");
+    client.step("next");
+    assert!(client.remarks().contains("Other threads ran through"));
+    client.go("continue");
+    assert_eq!(stops(&mut client, "i"), [("32".into(), 32)]);
+
+    // A thread that a step has brought to its breakpoint gets its stop.
+    let mut client = stage.run_to("wide_grid", GRID, "first");
+    client.console("cuda step block");
+    set(&mut client, GRID, "call", json!({"condition": "i == 40"}));
+    while client.step("next").1 != paths::line(GRID, "call") {}
+    client.go("continue");
+    assert_eq!((stops(&mut client, "i"), client.remarks()), (vec![("40".into(), 1)], "".into()));
 }
 
 #[test]

@@ -110,8 +110,8 @@ pub struct Hit {
     pub module: ModuleId,
     /// The breakpoints.
     pub ids: Vec<BreakpointId>,
-    /// How many inlined calls deep the user's line is.
-    pub depth: usize,
+    /// How many inlined calls deep the user's line is, for each of them.
+    pub depths: Vec<usize>,
 }
 
 /// All of the user's breakpoints.
@@ -238,10 +238,12 @@ impl Breakpoints {
                     let hit = self.placed.entry((module.device, at)).or_insert(Hit {
                         module: id,
                         ids: Vec::new(),
-                        depth: site.depth,
+                        depths: Vec::new(),
                     });
-                    hit.ids.push(breakpoint.id);
-                    hit.depth = hit.depth.min(site.depth);
+                    if !hit.ids.contains(&breakpoint.id) {
+                        hit.ids.push(breakpoint.id);
+                        hit.depths.push(site.depth);
+                    }
                     placed = true;
                 }
             }

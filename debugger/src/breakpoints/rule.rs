@@ -127,7 +127,8 @@ impl Rule {
             if symbols.cubin().function_at(site.at).is_some_and(|function| function.is_kernel) {
                 return Err(why);
             }
-            notes.push(format!("{why} It will be looked for in the callers."));
+            let note = format!("{why} It will be looked for in the callers.");
+            notes.extend((!notes.contains(&note)).then_some(note));
         }
         notes.extend(self.hits.as_ref().map(|_| match (counts_launches, &self.condition) {
             (true, None) => "The hit count counts launches.".into(),

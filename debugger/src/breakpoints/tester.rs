@@ -35,6 +35,10 @@ pub struct Verdict {
     pub id: BreakpointId,
     /// The lanes.
     pub lanes: LaneMask,
+    /// How many inlined calls deep the breakpoint is.
+    pub depth: usize,
+    /// Whether it is the launch that stops, and any thread would do.
+    pub is_for_launch: bool,
     /// Why its rule could not be applied to them, if that is why they stop.
     pub problem: Option<String>,
 }
@@ -129,37 +133,30 @@ impl<'a> Tester<'a> {
         Self { gpu, breakpoints, compiled: HashMap::new() }
     }
 
-    /// Who of `lanes` is to stop, in a warp that has just trapped, at those of its breakpoints that `wanted` picks.
+    /// Who is to stop, in a warp that has just trapped, at those of its breakpoints that `wanted` picks.
     /// It counts hits and logs, so each trap must be tested once.
-    pub fn test(&mut self, warp: &Warp, lanes: LaneMask, wanted: &dyn Fn(BreakpointId) -> bool) -> Vec<Verdict> {
+    pub fn test(&mut self, warp: &Warp, wanted: &dyn Fn(BreakpointId) -> bool) -> Vec<Verdict> {
         let (breakpoints, mut verdicts) = (self.breakpoints, Vec::new());
         let Some(hit) = breakpoints.at(warp.id.device, warp.active_pc()) else { return verdicts };
-        for breakpoint in hit.ids.iter().filter(|id| wanted(**id)).filter_map(|id| breakpoints.get(*id)) {
-            let found = match breakpoint.rule.is_plain() {
-                true => vec![(lanes, None)],
-                false => self.apply(breakpoint, warp, lanes, hit.depth),
-            };
+        for (&id, &depth) in hit.ids.iter().zip(&hit.depths).filter(|(id, _)| wanted(**id)) {
+            let Some(breakpoint @ Breakpoint { rule, .. }) = breakpoints.get(id) else { continue };
+            let found = if rule.is_plain() { vec![(warp.active, None)] } else { self.apply(breakpoint, warp, depth) };
+            let is_for_launch = rule.hits.is_some() && rule.condition.is_none() && breakpoint.counts_launches();
             let found = found.into_iter().filter(|(lanes, _)| lanes.count() > 0);
-            verdicts.extend(found.map(|(lanes, problem)| Verdict { id: breakpoint.id, lanes, problem }));
+            verdicts.extend(found.map(|(lanes, problem)| Verdict { id, lanes, depth, is_for_launch, problem }));
         }
         verdicts
     }
 
-    fn apply(
-        &mut self,
-        breakpoint: &'a Breakpoint,
-        warp: &Warp,
-        lanes: LaneMask,
-        depth: usize,
-    ) -> Vec<(LaneMask, Option<String>)> {
+    fn apply(&mut self, breakpoint: &'a Breakpoint, warp: &Warp, depth: usize) -> Vec<(LaneMask, Option<String>)> {
         let (gpu, key) = (self.gpu, (breakpoint.id, (warp.id.device, warp.grid), warp.active_pc()));
         let compiled = match self.compiled.entry(key).or_insert_with(|| compile(gpu, breakpoint, warp, depth)) {
             Ok(compiled) => &*compiled,
-            Err(why) => return vec![(lanes, Some(why.clone()))],
+            Err(why) => return vec![(warp.active, Some(why.clone()))],
         };
         let (mut met, mut failed, mut problem) = (Vec::new(), Vec::new(), None);
         let gates = compiled.condition.as_ref().map(|condition| (condition, condition.gates(&Scope::is_coordinate)));
-        for lane in lanes.iter() {
+        for lane in warp.active.iter() {
             let scope = compiled.scope.visit(gpu.snapshot().thread(warp, lane), true);
             match gates.as_ref().map_or(
                 Ok(true),

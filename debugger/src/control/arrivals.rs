@@ -4,66 +4,81 @@
 //! of them past. So before that, each trap is tested against its breakpoints' rules, in slices that can be paused, and
 //! each breakpoint that holds for some thread gets a stop of its own.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use super::{Focus, Reason, Stop};
 use crate::breakpoints::{Breakpoints, Tester, Verdict};
-use crate::ids::{BreakpointId, CodeAddr, Lane, WarpId};
+use crate::ids::{BreakpointId, Lane, LaneMask, WarpId};
+use crate::target::live::LiveGpu;
 use crate::target::{Gpu, GpuThread, Warp};
 use crate::text::counted;
 
 /// How long traps are tested before requests get their turn.
 const SLICE: Duration = Duration::from_millis(100);
 
-/// A warp at a breakpoint.
+/// A warp at a breakpoint, yet to be tested. That is done before it moves.
 pub(super) struct Trap {
     warp: WarpId,
-    pc: CodeAddr,
     /// For one that the user has been shown there already: the breakpoints that are news all the same, and the lane
-    /// that was shown.
+    /// that was shown, which is counted and logged but does not stop.
     again: Option<(Vec<BreakpointId>, Option<Lane>)>,
 }
 
-/// The threads that are to stop for one set of breakpoints.
-struct Arrival {
-    ids: Vec<BreakpointId>,
-    problem: Option<String>,
-    /// The one to show, and its instruction.
-    focus: Focus,
-    pc: CodeAddr,
-    threads: u64,
+/// Lanes that are owed a stop at one breakpoint.
+pub(super) struct Arrival {
+    warp: WarpId,
+    /// How often steps had moved the warp when it came there.
+    moves: u32,
+    pub verdict: Verdict,
 }
 
-/// All that the GPU's last stop on breakpoints still owes the user.
+/// All that the warps which stand at breakpoints still owe the user.
 #[derive(Default)]
 pub(super) struct Arrivals {
-    untested: VecDeque<Trap>,
+    untested: Vec<Trap>,
     found: Vec<Arrival>,
     /// How many threads have been tested since the program last stood still.
     pub tested: u64,
 }
 
-/// The thread that had the focus keeps it where it can. Otherwise it goes to the first.
-fn rank(thread: &GpuThread, previous: Option<GpuThread>) -> impl Ord + use<> {
-    (Some(*thread) != previous, thread.lane.warp.device, thread.grid, thread.block, thread.thread)
-}
-
-/// The breakpoints at which `lane` is to stop, and why a rule could not be applied to it.
-pub(super) fn verdict_on(lane: Lane, verdicts: &[Verdict]) -> (Vec<BreakpointId>, Option<String>) {
-    let own = || verdicts.iter().filter(|verdict| verdict.lanes.contains(lane));
-    (own().map(|verdict| verdict.id).collect(), own().find_map(|verdict| verdict.problem.clone()))
-}
-
 impl Trap {
     pub fn new(warp: &Warp) -> Self {
-        Self { warp: warp.id, pc: warp.active_pc(), again: None }
+        Self { warp: warp.id, again: None }
     }
 
     /// A warp that has been shown where it is, so that only `ids` count, and not for the `focus`.
     pub fn again(warp: &Warp, ids: Vec<BreakpointId>, focus: Option<GpuThread>) -> Self {
         let shown = focus.filter(|thread| thread.lane.warp == warp.id).map(|thread| thread.lane.lane);
-        Self { again: Some((ids, shown)), ..Self::new(warp) }
+        Self { warp: warp.id, again: Some((ids, shown)) }
+    }
+}
+
+impl Arrival {
+    /// Tests warps that have just trapped.
+    pub fn of<'a>(gpu: &LiveGpu, breakpoints: &Breakpoints, warps: impl Iterator<Item = &'a Warp>) -> Vec<Self> {
+        let mut tester = Tester::new(gpu, breakpoints);
+        let each = warps.map(|warp| (warp.id, tester.test(warp, &|_| true)));
+        each.flat_map(|(warp, verdicts)| verdicts.into_iter().map(move |verdict| Self::new(gpu, warp, verdict)))
+            .collect()
+    }
+
+    fn new(gpu: &LiveGpu, warp: WarpId, verdict: Verdict) -> Self {
+        Self { warp, moves: gpu.moves(warp), verdict }
+    }
+
+    pub fn has_moved(&self, gpu: &LiveGpu) -> bool {
+        self.moves != gpu.moves(self.warp)
+    }
+
+    /// The stop of `thread` for those of `arrivals` that it is in, if there are any.
+    pub fn stop(arrivals: &[Self], thread: GpuThread) -> Option<Stop> {
+        let own = arrivals.iter().filter(|arrival| arrival.warp == thread.lane.warp).map(|arrival| &arrival.verdict);
+        let own: Vec<_> = own.filter(|verdict| verdict.lanes.contains(thread.lane.lane)).collect();
+        let focus = Focus { thread, depth: Some(own.iter().map(|verdict| verdict.depth).min()?) };
+        let stop =
+            Stop::new(Reason::Breakpoint(own.iter().map(|verdict| verdict.id).collect()), Some(focus), "Breakpoint");
+        Some(Stop { problem: own.iter().find_map(|verdict| verdict.problem.clone()), ..stop })
     }
 }
 
@@ -80,7 +95,7 @@ impl Arrivals {
         warps: impl Iterator<Item = &'a Warp>,
         focus: Option<GpuThread>,
     ) {
-        self.found.iter_mut().for_each(|arrival| arrival.ids.retain(|id| !changed.contains(id)));
+        self.found.retain(|arrival| !changed.contains(&arrival.verdict.id));
         for (ids, _) in self.untested.iter_mut().filter_map(|trap| trap.again.as_mut()) {
             ids.retain(|id| !changed.contains(id));
         }
@@ -96,80 +111,81 @@ impl Arrivals {
     pub fn pass(&mut self, gpu: &dyn Gpu, passed: impl Fn(&Warp) -> bool) {
         let is_kept = |id| gpu.snapshot().warps.get(&id).is_some_and(|warp| !passed(warp));
         self.untested.retain(|trap| is_kept(trap.warp));
-        self.found.retain(|arrival| is_kept(arrival.focus.thread.lane.warp));
+        self.found.retain(|arrival| is_kept(arrival.warp));
+    }
+
+    /// Takes in who has come to breakpoints in a step. Gives the breakpoints that it has moved threads away from.
+    pub fn after_step(&mut self, gpu: &LiveGpu, new: Vec<Arrival>) -> Vec<BreakpointId> {
+        self.found.extend(new);
+        let moved = self.found.extract_if(.., |arrival| arrival.has_moved(gpu));
+        moved.map(|arrival| arrival.verdict.id).collect()
     }
 
     /// Forgets everything, and gives the breakpoints that may have been owed a stop.
-    pub fn abandon(&mut self, breakpoints: &Breakpoints) -> Vec<BreakpointId> {
-        let hits = self.untested.drain(..).filter_map(|trap| breakpoints.at(trap.warp.device, trap.pc));
-        hits.flat_map(|hit| hit.ids.clone()).chain(self.found.drain(..).flat_map(|arrival| arrival.ids)).collect()
+    pub fn abandon(&mut self, gpu: &dyn Gpu, breakpoints: &Breakpoints) -> Vec<BreakpointId> {
+        let warps = self.untested.drain(..).filter_map(|trap| gpu.snapshot().warps.get(&trap.warp));
+        let hits = warps.filter_map(|warp| breakpoints.at(warp.id.device, warp.active_pc()));
+        hits.flat_map(|hit| hit.ids.clone()).chain(self.found.drain(..).map(|arrival| arrival.verdict.id)).collect()
     }
 
     /// Tests traps for a while.
-    pub fn test(&mut self, gpu: &dyn Gpu, breakpoints: &Breakpoints, previous: Option<GpuThread>) {
-        let _quick = breakpoints.rules().next().and_then(|_| gpu.expect_many_reads());
-        let (mut tester, began) = (Tester::new(gpu, breakpoints), Instant::now());
-        while let Some(Trap { warp, pc, again }) =
-            (began.elapsed() < SLICE).then(|| self.untested.pop_front()).flatten()
-        {
-            let warp = gpu.snapshot().warps.get(&warp).filter(|warp| warp.active_pc() == pc);
-            let Some((warp, hit)) = warp.and_then(|warp| Some((warp, breakpoints.at(warp.id.device, pc)?))) else {
-                continue;
-            };
-            let lanes = warp.active.iter().filter(|lane| again.as_ref().is_none_or(|(_, shown)| *shown != Some(*lane)));
-            let verdicts =
-                tester.test(warp, lanes.collect(), &|id| again.as_ref().is_none_or(|(ids, _)| ids.contains(&id)));
-            self.tested += warp.active.count();
+    pub fn test_slice(&mut self, gpu: &LiveGpu, breakpoints: &Breakpoints) {
+        let began = Instant::now();
+        self.test(gpu, breakpoints, |_| began.elapsed() < SLICE);
+    }
 
-            let mut rest: Vec<_> = warp
-                .active
-                .iter()
-                .filter(|lane| verdicts.iter().any(|verdict| verdict.lanes.contains(*lane)))
-                .collect();
-            while let Some(&first) = rest.first() {
-                let alike = |lane: &mut Lane| {
-                    verdicts.iter().all(|verdict| verdict.lanes.contains(*lane) == verdict.lanes.contains(first))
-                };
-                let lanes: Vec<_> = rest.extract_if(.., alike).collect();
-                let kept = previous.filter(|thread| thread.lane.warp == warp.id && lanes.contains(&thread.lane.lane));
-                let focus = Focus {
-                    thread: kept.unwrap_or_else(|| gpu.snapshot().thread(warp, first)),
-                    depth: Some(hit.depth),
-                };
-                let (ids, problem) = verdict_on(first, &verdicts);
-                self.merge(Arrival { ids, problem, focus, pc, threads: lanes.len() as u64 }, previous);
+    /// Tests the traps of the warps that `is_due` picks.
+    pub fn test(&mut self, gpu: &LiveGpu, breakpoints: &Breakpoints, is_due: impl Fn(WarpId) -> bool) {
+        let _quick = breakpoints.rules().next().filter(|_| self.is_testing()).and_then(|_| gpu.expect_many_reads());
+        let mut tester = Tester::new(gpu, breakpoints);
+        self.untested.retain(|Trap { warp, again }| {
+            if !is_due(*warp) {
+                return true;
             }
-        }
+            let Some(warp) = gpu.snapshot().warps.get(warp) else { return false };
+            self.tested += warp.active.count();
+            for mut verdict in tester.test(warp, &|id| again.as_ref().is_none_or(|(ids, _)| ids.contains(&id))) {
+                let shown: LaneMask = again.iter().filter_map(|(_, shown)| *shown).collect();
+                verdict.lanes.0 &= !shown.0;
+                if verdict.lanes.count() > 0 && !(again.is_some() && verdict.is_for_launch) {
+                    self.found.push(Arrival::new(gpu, warp.id, verdict));
+                }
+            }
+            false
+        });
     }
 
-    fn merge(&mut self, mut new: Arrival, previous: Option<GpuThread>) {
-        let Some(old) =
-            self.found.iter_mut().find(|old| old.ids == new.ids && old.problem.is_some() == new.problem.is_some())
-        else {
-            return self.found.push(new);
-        };
-        if rank(&new.focus.thread, previous) < rank(&old.focus.thread, previous) {
-            std::mem::swap(old, &mut new);
-        }
-        old.threads += new.threads;
-    }
-
-    /// The next stop that is owed, once all is tested. A thread may have been stepped away or its breakpoints removed.
+    /// The next stop that is owed, once all is tested. The thread that had the focus keeps it where it can, and
+    /// otherwise it goes to the first.
     pub fn next_stop(&mut self, gpu: &dyn Gpu, breakpoints: &Breakpoints, previous: Option<GpuThread>) -> Option<Stop> {
         if self.is_testing() {
             return None;
         }
-        self.found.sort_by_key(|arrival| {
-            std::cmp::Reverse((arrival.problem.is_some(), rank(&arrival.focus.thread, previous)))
+        let snapshot = gpu.snapshot();
+        self.found.retain(|arrival| {
+            let hit =
+                snapshot.warps.get(&arrival.warp).and_then(|warp| breakpoints.at(warp.id.device, warp.active_pc()));
+            hit.is_some_and(|hit| hit.ids.contains(&arrival.verdict.id))
         });
-        std::iter::from_fn(|| self.found.pop()).find_map(|Arrival { mut ids, problem, focus, pc, threads }| {
-            let (warp, thread) = gpu.snapshot().find(&focus.thread)?;
-            let hit = breakpoints.at(warp.id.device, pc).filter(|_| warp.pc(thread.lane.lane) == pc)?;
-            ids.retain(|id| hit.ids.contains(id));
-            let mut stop =
-                Stop::new(Reason::Breakpoint(Some(ids).filter(|ids| !ids.is_empty())?), Some(focus), "Breakpoint");
-            stop.description.extend((threads > 1).then(|| format!(", and {}", counted(threads - 1, "other thread"))));
-            Some(Stop { problem, ..stop })
-        })
+        let candidates = self.found.iter().filter_map(|Arrival { warp, verdict, .. }| {
+            let kept = previous.filter(|thread| thread.lane.warp == *warp && verdict.lanes.contains(thread.lane.lane));
+            let (warp, first) = (&snapshot.warps[warp], verdict.lanes.iter().next()?);
+            Some((
+                (verdict.problem.is_some(), kept.is_none(), warp.order(), first),
+                kept.unwrap_or_else(|| snapshot.thread(warp, first)),
+            ))
+        });
+        let (_, thread) = candidates.min_by(|one, other| one.0.cmp(&other.0))?;
+        let mut stop = Arrival::stop(&self.found, thread)?;
+        let is_shown = |arrival: &mut Arrival| {
+            stop.is_at(arrival.verdict.id) && (arrival.verdict.problem.is_none() || stop.problem.is_some())
+        };
+        let mut shown: HashMap<_, LaneMask> = HashMap::new();
+        self.found
+            .extract_if(.., is_shown)
+            .for_each(|arrival| shown.entry(arrival.warp).or_default().0 |= arrival.verdict.lanes.0);
+        let others = shown.values().map(|lanes| lanes.count()).sum::<u64>() - 1;
+        stop.description.extend((others > 0).then(|| format!(", and {}", counted(others, "other thread"))));
+        Some(stop)
     }
 }

@@ -23,7 +23,9 @@ impl Debugger {
     /// Why a program that ran freely should stop, now that its GPU is suspended, as far as can be told at once.
     pub(super) fn judge_run(&mut self) -> Option<Stop> {
         let previous = self.previous();
-        let (Phase::Running { owed }, Some(gpu)) = (&mut self.phase, self.target.gpu()) else { return None };
+        let (Phase::Running { owed }, Some(gpu)) = (&mut self.phase, self.target.live().map(|gpu| &*gpu)) else {
+            return None;
+        };
         let own = previous.map(|thread| (&gpu.snapshot().warps[&thread.lane.warp], thread.lane.lane));
         let (pc, trapped) = own.map(|(warp, lane)| (warp.pc(lane), warp.broken && warp.active.contains(lane))).unzip();
         let excused =
@@ -37,16 +39,15 @@ impl Debugger {
             Some(_) => Trap::again(warp, self.breakpoints.rules().map(|(id, _)| id).collect(), previous),
             None => Trap::new(warp),
         }));
-        Fault::find(gpu, gpu.snapshot().warps.values())
-            .map(|fault| Stop::for_fault(gpu, fault))
-            .or_else(|| self.next_stop())
+        let Some(fault) = Fault::find(gpu, gpu.snapshot().warps.values()) else { return self.next_stop() };
+        // The program may not get past this, and the last lines of a log are the ones that matter.
+        self.arrivals.test(gpu, &self.breakpoints, |_| true);
+        Some(Stop::for_fault(gpu, fault))
     }
 
     fn next_stop(&mut self) -> Option<Stop> {
-        let (previous, gpu) = (self.previous(), self.target.gpu()?);
-        if self.arrivals.is_testing() {
-            self.arrivals.test(gpu, &self.breakpoints, previous);
-        }
+        let (previous, gpu) = (self.previous(), self.target.live()?);
+        self.arrivals.test_slice(gpu, &self.breakpoints);
         self.arrivals.next_stop(gpu, &self.breakpoints, previous)
     }
 
@@ -62,8 +63,10 @@ impl Debugger {
     pub(super) fn retest(&mut self, before: &[(BreakpointId, Rule)]) {
         let is_new =
             |(id, rule): &(BreakpointId, &Rule)| !before.iter().any(|(old_id, old)| (old_id, old) == (id, rule));
-        let (changed, focus): (Vec<_>, _) =
-            (self.breakpoints.rules().filter(is_new).map(|(id, _)| id).collect(), self.previous());
+        let (changed, focus): (Vec<_>, _) = (
+            self.breakpoints.rules().filter(is_new).map(|(id, _)| id).collect(),
+            self.previous().filter(|_| self.stop().is_ok()),
+        );
         let Some(gpu) = self.target.live().filter(|_| !changed.is_empty()) else { return };
         let is_there = |warp: &&Warp| {
             let hit = self.breakpoints.at(warp.id.device, warp.active_pc());

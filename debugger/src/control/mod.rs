@@ -200,8 +200,11 @@ impl Debugger {
         let before: Vec<_> = self.breakpoints.rules().map(|(id, rule)| (id, rule.clone())).collect();
         self.close_log();
         let ids = self.breakpoints.replace(group, requests, task);
+        let was_suspended = self.target.live().is_some_and(|gpu| !gpu.is_running());
         let placed = self.replace_sites();
-        self.retest(&before);
+        if was_suspended {
+            self.retest(&before);
+        }
         self.or_give_up(placed);
         let others = self.breakpoints.take_changes().into_iter().filter(|status| !ids.contains(&status.id));
         self.events.extend(others.map(Event::Breakpoint));

@@ -99,6 +99,8 @@ impl Debugger {
             return Err(Error::Faulted);
         }
         let (gpu, focus) = self.target.live().zip(self.focus).ok_or(Error::NoFocus)?;
+        let own = focus.thread.lane.warp;
+        self.arrivals.test(gpu, &self.breakpoints, |warp| (warp.device, warp.sm) == (own.device, own.sm));
         match Step::begin(gpu, focus, kind, by_instruction, self.step_unit)? {
             Ok(step) => {
                 self.warn_of_passed_fault();
@@ -352,8 +354,9 @@ impl Debugger {
     }
 
     fn let_everything_run(&mut self) -> Result<(), Error> {
-        if let Phase::Stepping(step) = &mut self.phase {
-            step.passed.extend(self.arrivals.abandon(&self.breakpoints));
+        if let (Phase::Stepping(step), Some(gpu)) = (&mut self.phase, self.target.gpu()) {
+            step.passed.extend(step.arrivals.drain(..).map(|arrival| arrival.verdict.id));
+            step.passed.extend(self.arrivals.abandon(gpu, &self.breakpoints));
         }
         self.plant();
         self.target.live().map(|gpu| gpu.resume()).transpose()?;
@@ -362,7 +365,13 @@ impl Debugger {
     }
 
     fn change_phase(&mut self, phase: Phase) {
-        let Phase::Stepping(step) = std::mem::replace(&mut self.phase, phase) else { return };
+        let Phase::Stepping(mut step) = std::mem::replace(&mut self.phase, phase) else { return };
+        if let Some(gpu) = self.target.live() {
+            // One stop does for all that stand at the breakpoint that the step has ended at.
+            let is_shown = |id| matches!(&self.phase, Phase::Stopped(stop) if stop.is_at(id));
+            step.arrivals.retain(|arrival| !is_shown(arrival.verdict.id) || arrival.has_moved(gpu));
+            step.passed.extend(self.arrivals.after_step(gpu, std::mem::take(&mut step.arrivals)));
+        }
         self.events.extend(step.left_behind().map(Event::Note));
         for request in step.passed.iter().filter_map(|id| self.breakpoints.request(*id)) {
             let note = format!(

@@ -62,6 +62,11 @@ impl Stop {
         }
     }
 
+    /// Whether it is at this breakpoint.
+    pub(super) fn is_at(&self, id: BreakpointId) -> bool {
+        matches!(&self.reason, Reason::Breakpoint(ids) if ids.contains(&id))
+    }
+
     pub(super) fn for_fault(gpu: &dyn Gpu, fault: Fault) -> Self {
         let top = fault.thread.and_then(|thread| stack(gpu, thread.lane, None).ok()?.into_iter().next());
         let place = match (&top, fault.pc) {

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use super::crew::Scene;
 use super::plan::Plan;
-use super::{Progress, Step, run_through, target};
-use crate::breakpoints::{Breakpoints, Hit};
+use super::{Progress, Step, target};
+use crate::breakpoints::Breakpoints;
 use crate::control::Stop;
+use crate::control::arrivals::Arrival;
 use crate::ids::{CodeAddr, LaneId, WarpId};
 use crate::image::Flow;
 use crate::target::live::LiveGpu;
-use crate::target::{Gpu, GpuError, Warp};
+use crate::target::{Gpu, GpuError};
 use crate::text::counted;
 use crate::threads::Fault;
 
@@ -72,7 +73,8 @@ impl Step {
             sites.remove(&(device, until));
         }
         gpu.plant(&sites);
-        if !gpu.run_warps(&movers, until)? {
+        let ran = gpu.run_warps(&movers, until)?;
+        if !ran {
             let refused = &gpu.snapshot().warps[&movers[0]];
             if refused.released && (gpu as &dyn Gpu).flow_at(device, refused.active_pc()) == Some(Flow::Next) {
                 let thread = LaneId { warp: refused.id, lane: refused.leader() };
@@ -84,13 +86,7 @@ impl Step {
         }
 
         let moved = || movers.iter().filter_map(|id| gpu.snapshot().warps.get(id));
-        // A warp that stops at a plain breakpoint where the step ends has not run through it.
-        let is_through = |warp: &&Warp| {
-            let (pc, has_rule) = (warp.active_pc(), |hit: &Hit| hit.ids.iter().any(|id| !breakpoints.is_plain(*id)));
-            warp.broken
-                && (pc != landing && !gather.plan.has_goal(pc) || breakpoints.at(device, pc).is_some_and(has_rule))
-        };
-        self.passed.extend(run_through(gpu, breakpoints, moved().filter(is_through), true));
+        self.arrivals.extend(Arrival::of(gpu, breakpoints, moved().filter(|warp| ran && warp.broken)));
         Ok(Fault::find(gpu, moved())
             .map_or(Progress::Going, |fault| Progress::Stopped(Stop::for_fault(gpu, fault).into())))
     }

@@ -9,9 +9,9 @@ use std::time::Instant;
 
 pub use plan::StepKind;
 
-use super::arrivals::verdict_on;
+use super::arrivals::Arrival;
 use super::stop::{Focus, Reason, Stop};
-use crate::breakpoints::{Breakpoints, Tester};
+use crate::breakpoints::Breakpoints;
 use crate::ids::{BreakpointId, CodeAddr, INSTRUCTION, ImageAddr, LaneId, WarpId};
 use crate::image::Flow;
 use crate::target::live::{self, LiveGpu};
@@ -49,6 +49,8 @@ pub(super) struct Step {
     pub began: Instant,
     /// The user's breakpoints that other threads have run through meanwhile.
     pub passed: BTreeSet<BreakpointId>,
+    /// Those that they have come to, and may still stand at.
+    pub arrivals: Vec<Arrival>,
     /// When the thread was last seen to return from a recursive call, or else when the step began.
     last_headway: Instant,
     origin: Origin,
@@ -109,8 +111,20 @@ impl Step {
         let plan = Plan::new(view, device, &origin, &stack);
         let (began, owed) = (Instant::now(), owed_trap(gpu, &thread));
         let gather = (unit == StepUnit::Block).then(|| Gather::new(plan.clone(), origin.pc));
-        let (passed, moved) = Default::default();
-        Ok(Ok(Self { thread, began, last_headway: began, passed, origin, plan, crew: Crew::Warp, owed, moved, gather }))
+        let (passed, arrivals, moved) = Default::default();
+        Ok(Ok(Self {
+            thread,
+            began,
+            last_headway: began,
+            passed,
+            arrivals,
+            origin,
+            plan,
+            crew: Crew::Warp,
+            owed,
+            moved,
+            gather,
+        }))
     }
 
     /// Whether everything has been let run for it.
@@ -187,7 +201,10 @@ impl Step {
     /// The user's breakpoints for the rest of the block. It reports a plain one once, to be mentioned.
     fn unreported(&self, breakpoints: &Breakpoints) -> live::Breakpoints {
         let mut sites = breakpoints.sites();
-        let is_new = |ids: &[BreakpointId]| !ids.iter().all(|id| self.passed.contains(id) && breakpoints.is_plain(*id));
+        let is_new = |ids: &[BreakpointId]| {
+            !ids.iter()
+                .all(|id| breakpoints.is_plain(*id) && self.arrivals.iter().any(|arrival| arrival.verdict.id == *id))
+        };
         sites.retain(|(device, pc), _| breakpoints.at(*device, *pc).is_some_and(|hit| is_new(&hit.ids)));
         sites
     }
@@ -243,15 +260,21 @@ impl Step {
         let Some((warp, thread)) = view.snapshot().find(&self.thread) else { return Ok(Progress::ThreadEnds) };
         let (lane, pc) = (thread.lane.lane, warp.pc(thread.lane.lane));
         let trapped = warp.broken && warp.active.contains(lane) && ran().any(|other| other.id == warp.id);
-        let own = if trapped { Tester::new(view, breakpoints).test(warp, warp.active, &|_| true) } else { Vec::new() };
-        let (ids, problem) = verdict_on(lane, &own);
+        let mut own = Arrival::of(gpu, breakpoints, [warp].into_iter().filter(|_| trapped));
+        let was_owed = self.owed.take_if(|owed| trapped || *owed != pc) == Some(pc);
+        let hit = Arrival::stop(&own, thread).filter(|_| !was_owed);
+        own.retain(|arrival| !arrival.verdict.lanes.contains(lane));
+        self.arrivals.extend(own);
         let others = ran().filter(|other| other.broken && !(trapped && other.id == warp.id));
-        let passed = run_through(view, breakpoints, others, !everyone);
-        self.passed.extend(own.iter().map(|verdict| verdict.id).filter(|id| !ids.contains(id)).chain(passed));
+        if everyone {
+            // Testing a whole GPU takes seconds, in which a step could not be paused.
+            let hits = others.filter_map(|other| breakpoints.at(other.id.device, other.active_pc()));
+            self.passed.extend(hits.flat_map(|hit| &hit.ids));
+        } else {
+            self.arrivals.extend(Arrival::of(gpu, breakpoints, others));
+        }
         self.thread = thread;
 
-        let was_owed = self.owed.take_if(|owed| trapped || *owed != pc) == Some(pc);
-        let hit = breakpoints.at(warp.id.device, pc).filter(|_| !ids.is_empty() && !was_owed);
         let mut meaning = if hit.is_none() { self.reached(view, warp)? } else { None };
         let in_deeper_call = trapped && !was_owed && self.plan.has_goal(pc) && self.origin.kind != StepKind::Into;
         if hit.is_none() && meaning.is_none() && in_deeper_call {
@@ -262,10 +285,7 @@ impl Step {
             meaning = self.reached(view, warp)?;
         }
         let stop = match (hit, meaning) {
-            (Some(hit), _) => Stop {
-                problem,
-                ..Stop::new(Reason::Breakpoint(ids), Some(Focus { thread, depth: Some(hit.depth) }), "Breakpoint")
-            },
+            (Some(hit), _) => hit,
             (None, Some(Meaning::Done(depth))) => Stop::new(Reason::Step, Some(Focus { thread, depth }), "Step"),
             (None, _) => return Ok(Progress::Going),
         };
@@ -274,22 +294,6 @@ impl Step {
             None => Progress::Stopped(stop.into()),
         })
     }
-}
-
-/// The breakpoints that `warps` would have stopped at but for a step. Their rules are applied only `by_rule`, since
-/// a step cannot be paused in the middle of that.
-fn run_through<'a>(
-    gpu: &dyn Gpu,
-    breakpoints: &Breakpoints,
-    warps: impl Iterator<Item = &'a Warp>,
-    by_rule: bool,
-) -> Vec<BreakpointId> {
-    let mut tester = Tester::new(gpu, breakpoints);
-    let each = warps.flat_map(|warp| match by_rule {
-        true => tester.test(warp, warp.active, &|_| true).into_iter().map(|verdict| verdict.id).collect(),
-        false => breakpoints.at(warp.id.device, warp.active_pc()).map(|hit| hit.ids.clone()).unwrap_or_default(),
-    });
-    each.collect()
 }
 
 /// The instruction to resume `movers` until, when they are likeliest to stop at `likeliest`.

@@ -52,6 +52,8 @@ pub struct LiveGpu {
     planted: Breakpoints,
     /// The warps that stopped on a planted breakpoint. The driver takes these past it when they next run.
     trapped: BTreeSet<WarpId>,
+    /// How often each warp has run by itself since the whole GPU last did.
+    moves: HashMap<WarpId, u32>,
     launches: launches::Launches,
     running: bool,
     unacknowledged: bool,
@@ -80,6 +82,7 @@ impl LiveGpu {
             readers,
             planted,
             trapped,
+            moves: HashMap::new(),
             launches,
             running,
             unacknowledged,

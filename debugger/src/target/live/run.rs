@@ -43,7 +43,7 @@ impl LiveGpu {
         if std::mem::replace(&mut self.running, true) {
             return Ok(());
         }
-        self.snapshot = Default::default();
+        (self.snapshot, self.moves) = Default::default();
         self.devices_in_use().into_iter().try_for_each(|device| self.driver.resume(device))
     }
 
@@ -55,6 +55,11 @@ impl LiveGpu {
     /// Whether the warp stopped on a planted breakpoint, so that it will not trap there again before it moves.
     pub fn has_trapped(&self, warp: WarpId) -> bool {
         self.trapped.contains(&warp)
+    }
+
+    /// How often a warp has run by itself since the whole GPU last did. In a loop, its place does not tell.
+    pub fn moves(&self, warp: WarpId) -> u32 {
+        self.moves.get(&warp).copied().unwrap_or(0)
     }
 
     /// Makes `wanted` the breakpoints that are in the code, and lists those that the driver refused.

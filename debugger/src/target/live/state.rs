@@ -35,6 +35,7 @@ impl LiveGpu {
         moved: &[WarpId],
         until: Option<CodeAddr>,
     ) -> Result<(), GpuError> {
+        moved.iter().for_each(|warp| *self.moves.entry(*warp).or_default() += 1);
         // The driver clears the mark of every warp that it did not run, though they stand where they stood.
         let kept = |warp: &&crate::target::Warp| warp.broken && !moved.contains(&warp.id);
         let sms: BTreeSet<_> = moved.iter().map(|warp| warp.sm).collect();

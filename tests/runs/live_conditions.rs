@@ -225,9 +225,16 @@ fn a_replayed_kernel_counts_its_launches() {
     command.env("STAND_IN_LAUNCHES", "5");
     let grid = |client: &mut Client| client.scope(0, "GPU").value("grid").into();
     assert_eq!(launches(launch_with(command, "wide_grid"), "scale", "%2", grid), ["2", "4"]);
+    let mut command = replaying("wide_grid");
+    command.env("STAND_IN_LAUNCHES", "5").env("STAND_IN_SAME_GRID", "1");
+    assert_eq!(launches(launch_with(command, "wide_grid"), "scale", "%2", grid), ["1", "1"]);
 }
 
 fn a_kernel_counts_its_launches(stage: Stage) {
+    assert_eq!(
+        launches(stage.launch("launches replayed"), "round_of", "3", |client| client.value(0, "*total")),
+        ["16"]
+    );
     assert_eq!(
         launches(stage.launch("launches queued 64"), "round_of", ">=2", |client| client.value(0, "round")),
         ["2", "3"]

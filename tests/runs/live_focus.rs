@@ -146,6 +146,18 @@ fn each_launch_stops_once_with_any_driver() {
     }
 }
 
+#[test]
+fn launches_with_one_id_each_stop_once() {
+    let mut command = replaying("wide_grid");
+    command.env("STAND_IN_LAUNCHES", "2").env("STAND_IN_SAME_GRID", "1").env("STAND_IN_VERSION", "12.4.142");
+    let mut client = run_to(launch_with(command, "wide_grid"), GRID, "loop");
+    pass_launch(&mut client);
+    client.stopped("breakpoint");
+    assert_eq!(client.locals().value("k"), "0");
+    pass_launch(&mut client);
+    assert_eq!(client.ended().0, 0);
+}
+
 fn each_round_stops_once(stage: Stage, command: &str) {
     let mut client = stage.run_to(command, LAUNCHES, "round");
     for round in ["2", "3"] {

@@ -25,6 +25,8 @@ pub(super) struct Tally {
     threads: HashMap<(Launch, Dim3, Dim3), [u32; LANES]>,
     /// The running launches that have been counted, and how many have in all.
     launches: (Vec<Launch>, u64),
+    /// The running launches whose first warp has hit.
+    begun: Vec<Launch>,
     /// How many lines it has had to print since the last stop.
     logged: u64,
 }
@@ -115,6 +117,15 @@ impl Tally {
         passing.collect()
     }
 
+    /// A kernel's first warp starts it once, so a second time is a replay of a graph, and a launch of its own.
+    fn note_start(&mut self, warp: &Warp) {
+        let launch = (warp.id.device, warp.grid);
+        match self.begun.contains(&launch) {
+            true => self.launches.0.retain(|running| *running != launch),
+            false => self.begun.push(launch),
+        }
+    }
+
     /// Counts the warp's launch if this is its first hit, and says whether it was and its number passes `test`.
     fn count_launch(&mut self, warp: &Warp, test: HitTest) -> bool {
         let ((running, count), launch) = (&mut self.launches, (warp.id.device, warp.grid));
@@ -171,6 +182,9 @@ impl<'a> Tester<'a> {
         }
 
         let (mut tally, met): (_, LaneMask) = (breakpoint.tally.borrow_mut(), met.into_iter().collect());
+        if warp.is_first() {
+            tally.note_start(warp);
+        }
         let due = match compiled.hits.filter(|_| met.count() > 0) {
             Some(test) if breakpoint.counts_launches() => {
                 // A launch is one hit, and so one line in the log.
@@ -218,6 +232,7 @@ impl Breakpoints {
     pub fn forget_ended(&mut self, snapshot: &Snapshot) {
         for tally in self.all.iter_mut().map(|breakpoint| RefCell::get_mut(&mut breakpoint.tally)) {
             tally.launches.0.retain(|launch| snapshot.grids.contains_key(launch));
+            tally.begun.retain(|launch| snapshot.grids.contains_key(launch));
             if !tally.threads.is_empty() {
                 let resident =
                     snapshot.warps.values().map(|warp| ((warp.id.device, warp.grid), warp.block, warp.first_thread));

@@ -16,6 +16,8 @@ pub(super) struct Passing {
     alone: bool,
     /// Whether a kernel of that module can launch others, which are not announced.
     launches_others: bool,
+    /// Whether its first warp has trapped at the kernel's entry, or never will.
+    has_begun: bool,
 }
 
 impl Passing {
@@ -25,9 +27,21 @@ impl Passing {
         let kernel = gpu.code_at(thread.lane.warp.device, grid.entry)?;
         let launches_others =
             kernel.symbols.cubin().functions().iter().any(|function| function.name.contains("LaunchDevice"));
-        let mut passing = Self { device: thread.lane.warp.device, id: thread.grid, grid, alone: true, launches_others };
+        let mut passing = Self {
+            device: thread.lane.warp.device,
+            id: thread.grid,
+            grid,
+            alone: true,
+            launches_others,
+            has_begun: false,
+        };
         passing.look_around(gpu);
+        passing.has_begun = passing.first_at_entry(gpu).is_none_or(|warp| warp.broken);
         Some(passing)
+    }
+
+    fn first_at_entry<'a>(&self, gpu: &'a dyn Gpu) -> Option<&'a Warp> {
+        gpu.snapshot().of_grid(self.device, self.id).find(|warp| warp.is_first() && warp.active_pc() == self.grid.entry)
     }
 
     fn look_around(&mut self, gpu: &dyn Gpu) {
@@ -38,7 +52,9 @@ impl Passing {
     /// Looks at a GPU that has run. None once the launch has ended.
     pub fn review(mut self, gpu: &dyn Gpu) -> Option<Self> {
         self.look_around(gpu);
-        gpu.snapshot().of_grid(self.device, self.id).next().map(|_| self)
+        let is_at_start = self.first_at_entry(gpu).is_some_and(|warp| warp.broken);
+        let is_replay = is_at_start && std::mem::replace(&mut self.has_begun, true);
+        gpu.snapshot().of_grid(self.device, self.id).next().filter(|_| !is_replay).map(|_| self)
     }
 
     pub fn has(&self, warp: &Warp) -> bool {

@@ -100,6 +100,12 @@ impl Warp {
         })
     }
 
+    /// Whether it has thread 0 of block 0. Each run of a launch starts with that one, which is how the replays of a
+    /// graph are told apart: they all have the same id.
+    pub fn is_first(&self) -> bool {
+        (self.block, self.first_thread) == Default::default() && self.active.contains(Lane(0))
+    }
+
     /// A key that orders warps as the program numbers them, wherever they happen to run.
     pub fn order(&self) -> impl Ord + use<> {
         (self.id.device, self.grid, self.block, self.first_thread)

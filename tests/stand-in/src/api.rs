@@ -194,7 +194,7 @@ calls! {
     getDeviceInfoSizes(_: u32, sizes: &mut sys::DeviceInfoSizes) { *sizes = crate::describe::sizes() }
     getDeviceInfo(_: u32, kind: u32, to: *mut u8, room: u32, written: &mut u32) {
         let driver = &mut *driver();
-        let answer = crate::describe::describe(&mut driver.warps, driver.grid, kind, driver.in_run);
+        let answer = crate::describe::describe(&mut driver.warps, if crate::setting("SAME_GRID").is_some() { 1 } else { driver.grid }, kind, driver.in_run);
         *written = answer.len() as u32;
         give(to, room, &answer)?
     }

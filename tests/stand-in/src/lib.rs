@@ -11,6 +11,7 @@
 //! | `STAND_IN_FAIL` | `call:status` makes that call fail with that status |
 //! | `STAND_IN_ROUNDS` | How often the module is loaded, run and unloaded |
 //! | `STAND_IN_LAUNCHES` | How often the kernel is launched before the module is first unloaded |
+//! | `STAND_IN_SAME_GRID` | If set, each launch has the same id, as the replays of a graph do |
 //! | `STAND_IN_LOG` | A file that gets a line for each resume |
 
 #![allow(missing_docs)]

@@ -158,6 +158,7 @@ fn cudap_grid() -> f64 {
     let mut client = cudap_at_call("80000", None);
     let (summary, time) = milliseconds(|| client.value(0, "@grid i"));
     eprintln!("@grid i took {time:.0} ms, with a peak of {:.0} MB: {summary}", peak_memory(&client.server));
+    eprintln!("The same again took {:.0} ms", milliseconds(|| client.value(0, "@grid i")).1);
     let count = |text: &str| text.split(' ').next().unwrap().replace(',', "").parse::<f64>().unwrap();
     let without: f64 = summary.split("> in ").skip(1).map(count).sum();
     time * 1000.0 / (count(summary.rsplit("; ").next().unwrap()) - without)
@@ -184,6 +185,22 @@ fn added_by_condition<T>(reach: impl Fn(Option<&str>) -> T, read_i: impl Fn(&mut
         time
     });
     conditional - plain
+}
+
+/// From `cuda continue launch` to the stop in the kernel's next launch.
+fn past_launch(mode: &str) -> f64 {
+    settle();
+    let mut client = cudap();
+    client.request("launch", json!({"program": paths::program("launches"), "args": [mode, "20000"]}));
+    client.break_at("launches.cu", &["round"]);
+    client.configured();
+    client.stopped("breakpoint");
+    let ((), time) = milliseconds(|| {
+        client.console("cuda continue launch");
+        client.stopped("breakpoint");
+    });
+    assert_eq!(client.value(0, "round"), "2");
+    time
 }
 
 fn gdb_dump(gdb: &str, dump: &Path) -> f64 {
@@ -261,4 +278,12 @@ fn main() {
     let (ours, bare): (Vec<_>, Vec<_>) = (0..rounds).map(|_| (cudap_grid(), bare_reads())).unzip();
     let (ours, bare) = (median(ours), median(bare));
     println!("\n`@grid` on a full GPU: {ours:.1} µs a thread, {:.2}x the {bare:.1} µs of a bare read.", ours / bare);
+    for mode in ["awaited", "queued"] {
+        println!("Past a launch of 20,000 blocks, the next one {mode}: {:.0} ms.", past_launch(mode));
+    }
+    for condition in ["blockIdx.x == 3999 && threadIdx.x == 255", "i == 1023999"] {
+        settle();
+        let time = milliseconds(|| cudap_at_call("4000", Some(condition))).1;
+        println!("Start to `{condition}` at 4,000 blocks: {time:.0} ms.");
+    }
 }

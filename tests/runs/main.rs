@@ -17,6 +17,7 @@ mod live_breakpoints;
 mod live_conditions;
 mod live_faults;
 mod live_focus;
+mod live_kernels;
 mod live_stepping;
 mod live_values;
 mod other_clients;

@@ -5,7 +5,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 
 use cudap_test_support::{Client, Frame, paths};
-use serde_json::json;
+use serde_json::{Value, json};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
@@ -52,15 +52,29 @@ pub fn replaying(recording: &str) -> Command {
 
 /// Launches a fixture, as in `faults hang`, under a server made by `command`.
 pub fn launch_with(command: Command, line: &str) -> Client {
+    launch_with_keys(command, line, json!({}))
+}
+
+/// The same with more launch keys.
+pub fn launch_with_keys(command: Command, line: &str, mut keys: Value) -> Client {
     let (mut client, words): (_, Vec<_>) = (Client::spawn(command).initialize(), line.split(' ').collect());
-    let sources = json!({"/src": paths::source("")});
-    client.request("launch", json!({"program": paths::program(words[0]), "args": words[1..], "sourceMap": sources}));
+    keys["sourceMap"] = json!({"/src": paths::source("")});
+    (keys["program"], keys["args"]) = (json!(paths::program(words[0])), json!(words[1..]));
+    client.request("launch", keys);
     client
 }
 
 impl Stage {
     pub fn launch(self, line: &str) -> Client {
-        launch_with(if self == Self::Gpu { Client::command() } else { replaying(&line.replace(' ', "-")) }, line)
+        self.launch_with_keys(line, json!({}))
+    }
+
+    pub fn launch_with_keys(self, line: &str, keys: Value) -> Client {
+        launch_with_keys(
+            if self == Self::Gpu { Client::command() } else { replaying(&line.replace(' ', "-")) },
+            line,
+            keys,
+        )
     }
 
     /// Runs a fixture to a breakpoint on a marked line.

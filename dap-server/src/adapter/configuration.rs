@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use cudap_debugger::breakpoints::SourceMap;
+use cudap_debugger::breakpoints::{Kernels, SourceMap};
 use cudap_debugger::target::host::Command;
 use serde_json::{Map, Value};
 
@@ -37,6 +37,8 @@ pub struct Configuration {
     pub stop_on_entry: bool,
     pub no_debug: bool,
     pub sources: SourceMap,
+    pub kernels: Kernels,
+    pub break_on_launch: bool,
     /// Keys that have no effect.
     pub ignored: Vec<String>,
 }
@@ -112,6 +114,18 @@ impl Keys {
         self.object("env", expected)?.into_iter().map(entry).collect()
     }
 
+    fn kernels(&mut self) -> Result<Kernels, Error> {
+        let names = match self.take("kernels") {
+            Some(Value::Array(names)) => names,
+            Some(Value::Object(entries)) if entries.is_empty() => Vec::new(),
+            one => one.into_iter().collect(),
+        };
+        let names = names.iter().map(Value::as_str).collect::<Option<Vec<_>>>();
+        names
+            .map(Kernels::new)
+            .ok_or_else(|| wrong("kernels", r#"a list of names or globs, such as ["scale", "reduce*", "!*_test"]"#))
+    }
+
     fn sources(&mut self) -> Result<SourceMap, Error> {
         let expected = r#"an object such as {"/build/path": "/local/path"}"#;
         let entry = |(built, local): (String, Value)| {
@@ -128,6 +142,7 @@ impl Configuration {
         let (core, program, cwd) = (keys.path("core")?, keys.path("program")?, keys.path("cwd")?);
         let (args, env, sources) = (keys.args()?, keys.env()?, keys.sources()?);
         let (stop_on_entry, no_debug) = (keys.flag("stopOnEntry")?, keys.flag("noDebug")?);
+        let (kernels, break_on_launch) = (keys.kernels()?, keys.flag("breakOnLaunch")?);
         let subject = match (core, program) {
             (Some(core), _) => Subject::Dump(cwd.unwrap_or_default().join(core)),
             (None, Some(program)) => Subject::Program(Command { program, args, cwd, env }),
@@ -141,6 +156,6 @@ impl Configuration {
             !(key.starts_with("__") || EDITORS_OWN.contains(&&**key) || key == "console" && value == "internalConsole")
         };
         let ignored = keys.0.into_iter().filter(is_ignored).map(|(key, _)| key).collect();
-        Ok(Self { subject, stop_on_entry, no_debug, sources, ignored })
+        Ok(Self { subject, stop_on_entry, no_debug, sources, kernels, break_on_launch, ignored })
     }
 }

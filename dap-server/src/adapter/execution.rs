@@ -2,6 +2,7 @@
 
 use cudap_debugger::breakpoints::Request;
 use cudap_debugger::control::{self, Reason, StepKind, Stop};
+use cudap_debugger::ids::BreakpointId;
 use cudap_debugger::target::host::Stream;
 use cudap_debugger::text::counted;
 use dap::types::SteppingGranularity;
@@ -94,8 +95,12 @@ impl Adapter {
         let (reason, hit_breakpoint_ids) = match &stop.reason {
             Reason::Entry => ("entry", Vec::new()),
             Reason::Breakpoint(ids) => {
+                // The client knows nothing of the breakpoint behind `breakOnLaunch`.
+                let is_own = |id: &BreakpointId| self.debugger.breakpoints().request(*id) != Some(&Request::Launch);
+                let ids: Vec<_> = ids.iter().copied().filter(is_own).collect();
                 let requests = || ids.iter().filter_map(|id| self.debugger.breakpoints().request(*id));
                 let reason = match () {
+                    () if ids.is_empty() => "entry",
                     () if requests().all(|request| matches!(request, Request::Function(_))) => "function breakpoint",
                     () if requests().all(|request| matches!(request, Request::Instruction(_))) => {
                         "instruction breakpoint"

@@ -53,7 +53,9 @@ impl Adapter {
     }
 
     pub(super) fn launch(&mut self, arguments: Map<String, Value>) -> Result<(), Error> {
-        let Configuration { subject, stop_on_entry, no_debug, sources, ignored } = Configuration::read(arguments)?;
+        let Configuration { subject, stop_on_entry, no_debug, sources, kernels, break_on_launch, ignored } =
+            Configuration::read(arguments)?;
+        self.debugger.set_kernels(kernels, break_on_launch)?;
         match subject {
             Subject::Dump(path) => self.debugger.open(&path, sources, &self.job)?,
             Subject::Program(command) => {

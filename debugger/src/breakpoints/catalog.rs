@@ -101,7 +101,7 @@ impl Catalog {
 
     pub fn forecast(&self, request: &Request, sources: &SourceMap, task: &dyn Task) -> Result<Forecast, Cancelled> {
         let mut forecast = Forecast { has_gpu_code: !self.units.is_empty(), ..Forecast::default() };
-        if let Request::Instruction(_) = request {
+        if let Request::Instruction(_) | Request::Launch = request {
             return Ok(forecast);
         }
         let mut file_found = false;
@@ -132,7 +132,7 @@ impl Catalog {
     fn on_host(&self, image: &HostImage, request: &Request, sources: &SourceMap) -> Host {
         match request {
             Request::Function(pattern) if image.functions().iter().any(|(name, _)| pattern.matches(name)) => Host::Code,
-            Request::Function(_) | Request::Instruction(_) => Host::Nothing,
+            Request::Function(_) | Request::Instruction(_) | Request::Launch => Host::Nothing,
             Request::Line { path, line } => {
                 let lines = self.host_lines.get_or_init(|| LineTable::parse(&|name| image.section(name)));
                 let chosen = sources.select(path, lines.files().map(|file| &*file.path));

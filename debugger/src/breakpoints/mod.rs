@@ -4,6 +4,7 @@
 //! module's functions do.
 
 mod catalog;
+mod kernels;
 mod resolve;
 mod rule;
 mod sources;
@@ -15,6 +16,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+pub use kernels::Kernels;
 pub use rule::Rule;
 pub use sources::SourceMap;
 pub use status::{Outlook, Status};
@@ -24,7 +26,7 @@ use crate::ids::{BreakpointId, CodeAddr, DeviceId, ModuleId};
 use crate::symbols::DebugLevel;
 use crate::symbols::names::Pattern;
 use crate::target::{Gpu, GpuError, Modules, live};
-use crate::task::Task;
+use crate::task::{Task, Unattended};
 use crate::text::file_name;
 use catalog::{Catalog, Forecast};
 use resolve::{Answer, Binding};
@@ -45,6 +47,8 @@ pub enum Request {
     Function(Pattern),
     /// One instruction, by where it is in this run.
     Instruction(CodeAddr),
+    /// The start of every kernel.
+    Launch,
 }
 
 impl std::fmt::Display for Request {
@@ -53,6 +57,7 @@ impl std::fmt::Display for Request {
             Self::Line { path, line } => write!(f, "{}:{line}", file_name(path)),
             Self::Function(pattern) => f.write_str(pattern.text()),
             Self::Instruction(pc) => pc.fmt(f),
+            Self::Launch => f.write_str("each launch"),
         }
     }
 }
@@ -66,6 +71,8 @@ pub enum Group {
     Functions,
     /// Those on instructions.
     Instructions,
+    /// The one on every launch.
+    Launches,
 }
 
 struct Breakpoint {
@@ -91,7 +98,7 @@ impl Breakpoint {
         let foreseen =
             self.forecast.iter().flat_map(|forecast| &forecast.answers).filter_map(|(answer, _)| answer.binding());
         let mut bindings = self.bindings().map(|(_, binding)| binding).chain(foreseen);
-        matches!(self.request, Request::Function(_)) && bindings.any(Binding::is_kernel)
+        matches!(self.request, Request::Function(_) | Request::Launch) && bindings.any(Binding::is_kernel)
     }
 
     /// Where it lands. A module that has no code for the line does not get to move it past one that has.
@@ -120,6 +127,9 @@ pub struct Breakpoints {
     all: Vec<Breakpoint>,
     last_id: u32,
     sources: SourceMap,
+    kernels: Kernels,
+    /// Whether a module has been seen that has one of those kernels.
+    has_met_kernel: bool,
     catalog: Option<Catalog>,
     gpus: Vec<u32>,
     obstacle: Option<String>,
@@ -139,6 +149,19 @@ impl Breakpoints {
     /// Sets that map. It must come before any program.
     pub fn set_sources(&mut self, sources: SourceMap) {
         self.sources = sources;
+    }
+
+    /// Has breakpoints stop in these kernels only, and if `on_launch`, at the start of each launch of one.
+    /// It must come before any program.
+    pub fn set_kernels(&mut self, kernels: Kernels, on_launch: bool) {
+        let each_launch = (Request::Launch, Rule::new(None, Some(">=1".into()), None));
+        self.kernels = kernels;
+        self.replace(&Group::Launches, on_launch.then_some(each_launch).into_iter().collect(), &Unattended);
+    }
+
+    /// Whether there were breakpoints, and the list of kernels has left out every kernel that was loaded.
+    pub fn has_only_other_kernels(&self) -> bool {
+        !self.kernels.is_all() && !self.all.is_empty() && !self.has_met_kernel
     }
 
     /// Resolves every breakpoint against a program that has just been executed.
@@ -210,6 +233,12 @@ impl Breakpoints {
         let known = std::mem::replace(&mut self.modules, gpu.modules().clone());
         let is_same =
             |id: &ModuleId| known.get(id).zip(gpu.modules().get(id)).is_some_and(|(old, new)| Rc::ptr_eq(old, new));
+        if self.has_only_other_kernels() {
+            let images =
+                gpu.modules().values().filter(|module| !module.is_driver).filter_map(|module| module.symbols(gpu).ok());
+            let mut functions = images.flat_map(|symbols| symbols.cubin().functions());
+            self.has_met_kernel = functions.any(|function| function.is_kernel && self.kernels.has(&function.name));
+        }
         for breakpoint in &mut self.all {
             breakpoint.answers.retain(|module, _| is_same(module));
             for module in gpu.modules().values().filter(|module| !module.is_driver) {
@@ -234,7 +263,9 @@ impl Breakpoints {
             for (id, binding) in breakpoint.bindings() {
                 let module = &gpu.modules()[&id];
                 last = last.or(Some(binding));
-                for (at, site) in binding.sites.iter().filter_map(|site| Some((module.address(site.at)?, site))) {
+                for (at, site) in
+                    binding.sites_in(&self.kernels).filter_map(|site| Some((module.address(site.at)?, site)))
+                {
                     let hit = self.placed.entry((module.device, at)).or_insert(Hit {
                         module: id,
                         ids: Vec::new(),
@@ -297,6 +328,7 @@ impl Breakpoints {
     pub fn take_changes(&mut self) -> Vec<Status> {
         let known = Circumstances {
             sources: &self.sources,
+            kernels: &self.kernels,
             program: self.catalog.as_ref().map(|catalog| &*catalog.program),
             gpus: &self.gpus,
             obstacle: self.obstacle.as_deref(),
@@ -306,7 +338,7 @@ impl Breakpoints {
             let status = breakpoint.status(&known);
             (breakpoint.reported.replace(status.clone()).as_ref() != Some(&status)).then_some(status)
         };
-        self.all.iter_mut().filter_map(changed).collect()
+        self.all.iter_mut().filter(|breakpoint| breakpoint.request != Request::Launch).filter_map(changed).collect()
     }
 
     /// The status last given for a breakpoint.

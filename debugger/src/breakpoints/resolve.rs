@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Request;
 use super::sources::{self, SourceMap};
+use super::{Kernels, Request};
 use crate::ids::{INSTRUCTION, ImageAddr};
 use crate::image::Flow;
 use crate::image::ptx::Outline;
@@ -33,6 +33,14 @@ pub(super) struct Binding {
 }
 
 impl Binding {
+    /// Its sites, but for those in other kernels' own code. A device function may be called from any kernel.
+    pub fn sites_in<'a>(&'a self, kernels: &'a Kernels) -> impl Iterator<Item = &'a Site> {
+        let function = |site: &Site| self.symbols.as_ref().filter(|_| !kernels.is_all())?.cubin().function_at(site.at);
+        self.sites.iter().filter(move |site| {
+            function(site).is_none_or(|function| !function.is_kernel || kernels.has(&function.name))
+        })
+    }
+
     /// Whether it is in a kernel's own frame.
     pub fn is_kernel(&self) -> bool {
         let function = |site: &Site| self.symbols.as_ref()?.cubin().function_at(site.at).filter(|_| site.depth == 0);
@@ -73,6 +81,11 @@ pub(super) fn in_cubin(request: &Request, symbols: &Arc<Symbols>, sources: &Sour
         Request::Line { path, line } => line_in_cubin(path, *line, symbols, sources),
         Request::Function(pattern) => function_in_cubin(pattern, symbols),
         Request::Instruction(_) => Answer::Absent,
+        Request::Launch => {
+            let kernels = symbols.cubin().functions().iter().filter(|function| function.is_kernel);
+            let sites = kernels.map(|kernel| Site { at: symbols.body_start(kernel.range.start), depth: 0 }).collect();
+            Answer::Bound(Binding { source: None, sites, level: symbols.debug_level(), symbols: Some(symbols.clone()) })
+        }
     }
 }
 
@@ -207,7 +220,7 @@ pub(super) fn in_ptx(request: &Request, ptx: &Outline, level: DebugLevel, source
     };
     let bound = |source| Answer::Bound(Binding { source, sites: Vec::new(), level, symbols: None });
     match request {
-        Request::Instruction(_) => Answer::Absent,
+        Request::Instruction(_) | Request::Launch => Answer::Absent,
         Request::Function(pattern) => ptx
             .functions
             .iter()

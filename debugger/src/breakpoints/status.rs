@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::catalog::{Forecast, Host};
 use super::resolve::{Answer, Binding};
 use super::sources::{is_closing_brace, is_stale};
-use super::{Breakpoint, Request, SourceMap};
+use super::{Breakpoint, Kernels, Request, SourceMap};
 use crate::ids::BreakpointId;
 use crate::image::fatbin::{Entry, Kind};
 use crate::symbols::{DebugLevel, SourceFile};
@@ -38,6 +38,7 @@ pub struct Status {
 /// What is known beyond the breakpoint itself.
 pub(super) struct Circumstances<'a> {
     pub sources: &'a SourceMap,
+    pub kernels: &'a Kernels,
     pub program: Option<&'a Path>,
     /// The architectures of the program's GPUs, once it has started CUDA.
     pub gpus: &'a [u32],
@@ -53,7 +54,7 @@ impl Breakpoint {
     pub(super) fn status(&self, known: &Circumstances) -> Status {
         let asked = match &self.request {
             Request::Line { path, line } => Some((path.clone(), *line)),
-            Request::Function(_) | Request::Instruction(_) => None,
+            Request::Function(_) | Request::Instruction(_) | Request::Launch => None,
         };
         let unbound =
             |outlook, message| Status { id: self.id, outlook, position: asked.clone(), message: Some(message) };
@@ -80,6 +81,16 @@ impl Breakpoint {
             };
             return unbound(outlook, message);
         };
+
+        let is_left_out =
+            |binding: &Binding| !binding.sites.is_empty() && binding.sites_in(known.kernels).next().is_none();
+        let everywhere = self.bindings().map(|(_, binding)| binding).chain(foreseen().map(|(binding, _)| binding));
+        if everywhere.chain([binding]).all(is_left_out) {
+            return unbound(
+                Outlook::Failed,
+                "It is in a kernel that the `kernels` setting leaves out. Add that kernel there.".into(),
+            );
+        }
 
         let found = binding.source.as_ref().map(|source| (known.sources.local(&source.file.path), source.line));
         let position = asked.clone().map(|(path, _)| (path, binding.line())).or(found);
@@ -123,6 +134,7 @@ impl Breakpoint {
         let lacks_lines = forecast.some_code_lacks_lines || known.loaded_without_lines && !forecast.has_gpu_code;
         let (path, line) = match &self.request {
             Request::Line { path, line } => (path, line),
+            Request::Launch => return (Outlook::Pending, "No kernel has been loaded.".into()),
             Request::Instruction(pc) => {
                 let cure = "Addresses change from run to run: take one from the disassembly.";
                 return (Outlook::Pending, format!("No GPU instruction that is loaded starts at {pc}. {cure}"));

@@ -62,6 +62,8 @@ enum Logged<'a> {
 pub struct Tester<'a> {
     gpu: &'a dyn Gpu,
     breakpoints: &'a Breakpoints,
+    /// Whether each launch is of a kernel that breakpoints are for.
+    launches: HashMap<Launch, bool>,
     compiled: HashMap<(BreakpointId, Launch, CodeAddr), Result<Compiled<'a>, String>>,
 }
 
@@ -141,14 +143,16 @@ impl Tally {
 impl<'a> Tester<'a> {
     /// One for this moment. What it has parsed and read does not outlast the next resume.
     pub fn new(gpu: &'a dyn Gpu, breakpoints: &'a Breakpoints) -> Self {
-        Self { gpu, breakpoints, compiled: HashMap::new() }
+        Self { gpu, breakpoints, launches: HashMap::new(), compiled: HashMap::new() }
     }
 
     /// Who is to stop, in a warp that has just trapped, at those of its breakpoints that `wanted` picks.
     /// It counts hits and logs, so each trap must be tested once.
     pub fn test(&mut self, warp: &Warp, wanted: &dyn Fn(BreakpointId) -> bool) -> Vec<Verdict> {
         let (breakpoints, mut verdicts) = (self.breakpoints, Vec::new());
-        let Some(hit) = breakpoints.at(warp.id.device, warp.active_pc()) else { return verdicts };
+        let Some(hit) = breakpoints.at(warp.id.device, warp.active_pc()).filter(|_| self.is_of_interest(warp)) else {
+            return verdicts;
+        };
         for (&id, &depth) in hit.ids.iter().zip(&hit.depths).filter(|(id, _)| wanted(**id)) {
             let Some(breakpoint @ Breakpoint { rule, .. }) = breakpoints.get(id) else { continue };
             let found = if rule.is_plain() { vec![(warp.active, None)] } else { self.apply(breakpoint, warp, depth) };
@@ -157,6 +161,17 @@ impl<'a> Tester<'a> {
             verdicts.extend(found.map(|(lanes, problem)| Verdict { id, lanes, depth, is_for_launch, problem }));
         }
         verdicts
+    }
+
+    fn is_of_interest(&mut self, warp: &Warp) -> bool {
+        let (gpu, kernels) = (self.gpu, &self.breakpoints.kernels);
+        let judge = || {
+            let code = gpu.snapshot().grid(warp).and_then(|grid| gpu.code_at(warp.id.device, grid.entry));
+            code.is_none_or(|code| {
+                code.symbols.cubin().function_at(code.at).is_none_or(|kernel| kernels.has(&kernel.name))
+            })
+        };
+        kernels.is_all() || *self.launches.entry((warp.id.device, warp.grid)).or_insert_with(judge)
     }
 
     fn apply(&mut self, breakpoint: &'a Breakpoint, warp: &Warp, depth: usize) -> Vec<(LaneMask, Option<String>)> {

@@ -17,7 +17,7 @@ use std::path::Path;
 pub use step::{StepKind, StepUnit};
 pub use stop::{Focus, Reason, Stop};
 
-use crate::breakpoints::{self, Breakpoints, Rule, SourceMap, Status};
+use crate::breakpoints::{self, Breakpoints, Kernels, Rule, SourceMap, Status};
 use crate::ids::{CodeAddr, HostAddr, HostThreadId};
 use crate::symbols::names;
 use crate::target::core::{CoreDump, DumpError};
@@ -156,6 +156,13 @@ impl Debugger {
     fn prepare(&mut self, sources: SourceMap) -> Result<(), Error> {
         let Target::None = self.target else { return Err(Error::AlreadyStarted) };
         self.breakpoints.set_sources(sources);
+        Ok(())
+    }
+
+    /// Has breakpoints stop in these kernels only, and if `on_launch`, at the start of each launch of one.
+    pub fn set_kernels(&mut self, kernels: Kernels, on_launch: bool) -> Result<(), Error> {
+        let Target::None = self.target else { return Err(Error::AlreadyStarted) };
+        self.breakpoints.set_kernels(kernels, on_launch);
         Ok(())
     }
 

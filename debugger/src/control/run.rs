@@ -402,6 +402,10 @@ impl Debugger {
             self.events.push_back(Event::Warning(format!("The program was ended by {name}.")));
         }
         let no_gpu = self.target.program().and_then(|program| program.why_no_gpu());
+        if no_gpu.is_none() && self.breakpoints.has_only_other_kernels() {
+            let text = "No kernel that was loaded is among those of the `kernels` setting, so nothing could stop. Check its spelling.";
+            self.events.push_back(Event::Warning(text.into()));
+        }
         for (request, status) in self.breakpoints.never_placed() {
             let why = match (status.outlook, &status.message, no_gpu) {
                 (Outlook::Failed, Some(message), _) | (Outlook::Pending, Some(message), None) => message,

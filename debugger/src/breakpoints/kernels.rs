@@ -1,0 +1,45 @@
+//! Which kernels the breakpoints are for.
+
+use wildmatch::WildMatch;
+
+use crate::symbols::names::{self, Pattern};
+
+struct Entry {
+    name: Pattern,
+    glob: WildMatch,
+    excludes: bool,
+}
+
+/// A list of names and globs. One that starts with `!` excludes, and with only those, all other kernels are in.
+#[derive(Default)]
+pub struct Kernels(Vec<Entry>);
+
+impl Entry {
+    fn matches(&self, mangled: &str) -> bool {
+        let spellings = || [names::qualified(mangled), names::unqualified(mangled), mangled.into()];
+        self.name.matches(mangled) || spellings().iter().any(|name| self.glob.matches(name))
+    }
+}
+
+impl Kernels {
+    /// Blank entries are dropped.
+    pub fn new<'a>(entries: impl IntoIterator<Item = &'a str>) -> Self {
+        let entries = entries.into_iter().map(str::trim).filter(|text| !text.is_empty()).map(|text| {
+            let name = text.strip_prefix('!').unwrap_or(text).trim();
+            Entry { name: Pattern::new(name), glob: WildMatch::new(name), excludes: text.starts_with('!') }
+        });
+        Self(entries.collect())
+    }
+
+    /// Whether it has every kernel.
+    pub fn is_all(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether it has the kernel whose symbol is `mangled`.
+    pub fn has(&self, mangled: &str) -> bool {
+        let of_kind = |excludes| self.0.iter().filter(move |entry| entry.excludes == excludes);
+        let is_named = of_kind(false).next().is_none() || of_kind(false).any(|entry| entry.matches(mangled));
+        is_named && !of_kind(true).any(|entry| entry.matches(mangled))
+    }
+}

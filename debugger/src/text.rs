@@ -30,8 +30,17 @@ pub fn printable(text: &str) -> String {
     text.chars().map(spelt).collect()
 }
 
-/// The one of `known` that `typed` is most likely a slip for.
-pub fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+/// A number in decimal, or in hexadecimal after `0x`.
+pub fn parse_number<T: TryFrom<u64>>(word: &str) -> Option<T> {
+    word.strip_prefix("0x").map_or(word.parse(), |digits| u64::from_str_radix(digits, 16)).ok()?.try_into().ok()
+}
+
+/// A question to end an error with, if `typed` looks like a slip for one of `known`. Else it is empty.
+pub fn did_you_mean(typed: &str, known: &[impl AsRef<str>]) -> String {
+    nearest(typed, known.iter().map(AsRef::as_ref)).map(|near| format!(" Did you mean `{near}`?")).unwrap_or_default()
+}
+
+fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let typed = Some(typed.to_lowercase()).filter(|typed| typed.len() < 100)?;
     let distances = known.map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name));
     distances.filter(|(distance, _)| *distance <= (typed.len() / 3).min(2)).min().map(|(_, name)| name)

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use cudap_test_support::{Client, paths};
+use cudap_test_support::{Client, Random, paths};
 use serde_json::json;
 
 use crate::stage::at;
@@ -25,7 +25,7 @@ pub fn open(name: &str) -> Client {
 }
 
 fn plain(name: &str) -> Vec<u8> {
-    liblzma::decode_all(std::fs::File::open(paths::dump(name)).unwrap()).unwrap()
+    std::fs::read(paths::unpacked_dump(name)).unwrap()
 }
 
 fn file_with(bytes: &[u8]) -> tempfile::NamedTempFile {
@@ -198,11 +198,8 @@ fn a_bad_file_is_named_and_a_good_one_opens_after_it() {
 /// Seeded damage to a real dump: whatever opens must answer every request, with a value or an error.
 #[test]
 fn damage_never_panics() {
-    let (original, mut seed) = (plain("misaligned"), 1u64);
-    let mut random = |below: usize| {
-        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (seed >> 33) as usize % below
-    };
+    let (original, mut numbers) = (plain("misaligned"), Random(1));
+    let mut random = |limit| numbers.below(limit);
     // Most of a dump is memory that nothing parses, so the damage goes where the bytes are not zero.
     let busy: Vec<_> = (0..original.len()).filter(|at| original[*at] != 0).collect();
     let mut opened = 0;

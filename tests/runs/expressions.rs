@@ -1,6 +1,6 @@
 //! Expressions in watches, hovers and the console. against_compiler.rs has the arithmetic.
 
-use cudap_test_support::Client;
+use cudap_test_support::{Client, Random};
 use serde_json::json;
 
 use crate::dumps::open;
@@ -110,11 +110,8 @@ fn bad_input_is_an_error_on_that_one_value() {
 fn any_text_gets_an_answer() {
     let words: Vec<_> = "mine ring tile particles id half . -> [ ] ( ) * & @ , ; ? : 0 1 -1 1e308 0xffffffffffffffff << / % + - x = \
          sizeof int (char*) (Particle*) mass label items $R1 $pc @at( @warp @grid cuda block find info é ' \" :: min( abs(".split_whitespace().collect();
-    let (mut client, mut seed) = (open("values"), 7u64);
-    let mut random = |below: usize| {
-        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (seed >> 33) as usize % below
-    };
+    let (mut client, mut numbers) = (open("values"), Random(7));
+    let mut random = |limit| numbers.below(limit);
     let (frame, mut values) = (client.frames()[2]["id"].clone(), 0);
     for _ in 0..1500 {
         let text: String =

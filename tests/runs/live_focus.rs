@@ -158,15 +158,22 @@ fn launches_with_one_id_each_stop_once() {
     assert_eq!(client.ended().0, 0);
 }
 
-fn each_round_stops_once(stage: Stage, command: &str) {
+/// Runs past the three launches of `command`. `check` gets the stops in the second and the third, with what each expects.
+fn each_of_three_stops(stage: Stage, command: &str, expected: [&str; 2], check: impl Fn(&mut Client, &str)) {
     let mut client = stage.run_to(command, LAUNCHES, "round");
-    for round in ["2", "3"] {
+    for expected in expected {
         pass_launch(&mut client);
         client.stopped("breakpoint");
-        assert_eq!((client.locals().value("round"), client.locals().value("k")), (round, "0"), "{command}");
+        check(&mut client, expected);
     }
     pass_launch(&mut client);
     assert_eq!(client.ended(), (0, "cudaSuccess, total 24\n".into()));
+}
+
+fn each_round_stops_once(stage: Stage, command: &str) {
+    each_of_three_stops(stage, command, ["2", "3"], |client, round| {
+        assert_eq!((client.locals().value("round"), client.locals().value("k")), (round, "0"), "{command}");
+    });
 }
 
 fn the_next_launch_stops_again(stage: Stage) {
@@ -179,14 +186,9 @@ fn a_launch_from_a_graph_stops_again(stage: Stage) {
 }
 
 fn each_replay_of_a_graph_stops_again(stage: Stage) {
-    let mut client = stage.run_to("launches replayed", LAUNCHES, "round");
-    for total in ["8", "16"] {
-        pass_launch(&mut client);
-        client.stopped("breakpoint");
+    each_of_three_stops(stage, "launches replayed", ["8", "16"], |client, total| {
         assert_eq!(client.value(0, "*total"), total);
-    }
-    pass_launch(&mut client);
-    assert_eq!(client.ended(), (0, "cudaSuccess, total 24\n".into()));
+    });
 }
 
 fn a_large_launch_is_run_past(stage: Stage) {

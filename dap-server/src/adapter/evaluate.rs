@@ -1,6 +1,7 @@
 //! Expressions in watches, hovers and the console.
 
 use cudap_debugger::console::{CompletionKind, complete};
+use cudap_debugger::expr::NOT_AVAILABLE;
 use cudap_debugger::inspect;
 use cudap_debugger::symbols::Unavailable;
 use cudap_debugger::value::Radix;
@@ -69,7 +70,7 @@ impl Adapter {
                     ..Shown::named(query.bare(typed.text), operand.value, operand.scope.thread())
                 };
                 if let Err(Unavailable::Unreadable(why)) = shown.text(gpu, radix) {
-                    return refusal(&format!("This value is not available: {why}."));
+                    return refusal(&format!("{NOT_AVAILABLE}{why}."));
                 }
                 if query.is_assignment() {
                     self.after_response.extend(self.news_of_write(frame, &shown));

@@ -74,7 +74,7 @@ impl Adapter {
                 control::Event::Output(Stream::Stderr, output) => {
                     self.client.event(Event::Output { category: Category::Stderr, output })
                 }
-                control::Event::Note(text) | control::Event::Log(text) => self.client.say(Category::Console, &text),
+                control::Event::Note(text) => self.client.say(Category::Console, &text),
                 control::Event::Warning(text) => self.client.say(Category::Important, &text),
                 control::Event::Breakpoint(status) => {
                     self.client.event(Event::Breakpoint { reason: "changed", breakpoint: self.breakpoint(status) })

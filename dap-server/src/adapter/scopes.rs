@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use cudap_debugger::inspect::{raw_parameters, register_value};
 use cudap_debugger::symbols::{Storage, Variable};
-use cudap_debugger::target::{Bank, Gpu, GpuThread, ThreadView};
+use cudap_debugger::target::{Gpu, GpuThread, ThreadView};
 use cudap_debugger::threads::{Frame, State};
 use cudap_debugger::value::{Radix, Value};
 
@@ -138,17 +138,12 @@ fn coordinates(gpu: &dyn Gpu, thread: GpuThread, at: &FrameRef) -> Vec<(String, 
 fn registers(gpu: &dyn Gpu, thread: GpuThread, frame: &Frame) -> Vec<(String, Item)> {
     let view = ThreadView { gpu, lane: thread.lane };
     let mut items = vec![("pc".into(), Item::Text(frame.pc.to_string()))];
-    for bank in Bank::ALL {
-        let count = gpu.registers(thread.lane, bank).map_or(0, |values| values.len() as u32);
-        for register in (0..count).map(|number| bank.register(number)) {
-            let shown = |value| Shown {
-                radix: Some(Radix::Hexadecimal),
-                ..Shown::named(format!("${register}"), value, thread)
-            };
-            items.extend(
-                register_value(frame, &view, register).map(|value| (register.to_string(), Item::Value(shown(value)))),
-            );
-        }
+    for register in gpu.registers_of(thread.lane) {
+        let shown =
+            |value| Shown { radix: Some(Radix::Hexadecimal), ..Shown::named(format!("${register}"), value, thread) };
+        items.extend(
+            register_value(frame, &view, register).map(|value| (register.to_string(), Item::Value(shown(value)))),
+        );
     }
     items
 }

@@ -93,7 +93,7 @@ impl Container {
                     path,
                     radix: across.radix,
                 }),
-                Err(error) => Item::Text(format!("<{}>", error.message.trim_end_matches('.'))),
+                Err(error) => Item::Text(error.as_value()),
             };
             (crowd.name(thread), item)
         });

@@ -33,6 +33,10 @@ pub(super) struct Binding {
 }
 
 impl Binding {
+    fn in_cubin(symbols: &Arc<Symbols>, source: Option<SourceLine>, sites: Vec<Site>) -> Self {
+        Self { source, sites, level: symbols.debug_level(), symbols: Some(symbols.clone()) }
+    }
+
     /// Its sites, but for those in other kernels' own code. A device function may be called from any kernel.
     pub fn sites_in<'a>(&'a self, kernels: &'a Kernels) -> impl Iterator<Item = &'a Site> {
         let function = |site: &Site| self.symbols.as_ref().filter(|_| !kernels.is_all())?.cubin().function_at(site.at);
@@ -84,7 +88,7 @@ pub(super) fn in_cubin(request: &Request, symbols: &Arc<Symbols>, sources: &Sour
         Request::Launch => {
             let kernels = symbols.cubin().functions().iter().filter(|function| function.is_kernel);
             let sites = kernels.map(|kernel| Site { at: symbols.body_start(kernel.range.start), depth: 0 }).collect();
-            Answer::Bound(Binding { source: None, sites, level: symbols.debug_level(), symbols: Some(symbols.clone()) })
+            Answer::Bound(Binding::in_cubin(symbols, None, sites))
         }
     }
 }
@@ -143,7 +147,7 @@ fn line_in_cubin(path: &Path, line: u32, symbols: &Arc<Symbols>, sources: &Sourc
         .and_then(|site| source_of(symbols, *site))
         .filter(|body| ours(&body.file));
     let source = Some(body.unwrap_or(SourceLine { file: file.clone(), line: landed }));
-    Answer::Bound(Binding { source, sites, level: symbols.debug_level(), symbols: Some(symbols.clone()) })
+    Answer::Bound(Binding::in_cubin(symbols, source, sites))
 }
 
 fn source_of(symbols: &Symbols, site: Site) -> Option<SourceLine> {
@@ -161,12 +165,7 @@ fn function_in_cubin(pattern: &Pattern, symbols: &Arc<Symbols>) -> Answer {
     let copies = entrances(symbols, starts.into_iter(), &|place| verdicts.get(&*place.function) == Some(&true));
     sites.extend(copies.into_iter().filter(|site| site.depth > 0));
     match sites.first() {
-        Some(first) => Answer::Bound(Binding {
-            source: source_of(symbols, *first),
-            sites,
-            level: symbols.debug_level(),
-            symbols: Some(symbols.clone()),
-        }),
+        Some(first) => Answer::Bound(Binding::in_cubin(symbols, source_of(symbols, *first), sites)),
         None => Answer::Absent,
     }
 }

@@ -8,7 +8,7 @@ use super::{Breakpoint, Breakpoints};
 use crate::expr::{Query, Scope as _};
 use crate::ids::{BreakpointId, CodeAddr, DeviceId, Dim3, GridId, LANES, LaneId, LaneMask};
 use crate::inspect::Scope;
-use crate::target::{Gpu, GpuThread, Snapshot, Warp};
+use crate::target::{Code, Gpu, GpuThread, Snapshot, Warp};
 use crate::text::{counted, grouped};
 use crate::threads::stack;
 use crate::value::display;
@@ -23,8 +23,10 @@ type Launch = (DeviceId, GridId);
 pub(super) struct Tally {
     /// The hits of each lane of each resident warp, by its launch, its block and its first thread.
     threads: HashMap<(Launch, Dim3, Dim3), [u32; LANES]>,
-    /// The running launches that have been counted, and how many have in all.
-    launches: (Vec<Launch>, u64),
+    /// How many launches have been counted.
+    launches: u64,
+    /// Those of them that are running.
+    counted: Vec<Launch>,
     /// The running launches whose first warp has hit.
     begun: Vec<Launch>,
     /// How many lines it has had to print since the last stop.
@@ -100,7 +102,7 @@ impl Compiled<'_> {
             Logged::Text(text) => text.to_string(),
             Logged::Value(query) => match query.evaluate(&scope) {
                 Ok(found) => display(&found.value, &found.scope, query.radix.unwrap_or_default()),
-                Err(error) => format!("<{}>", error.message.trim_end_matches('.')),
+                Err(error) => error.as_value(),
             },
         });
         format!("{thread}: {}", texts.collect::<String>())
@@ -123,20 +125,20 @@ impl Tally {
     fn note_start(&mut self, warp: &Warp) {
         let launch = (warp.id.device, warp.grid);
         match self.begun.contains(&launch) {
-            true => self.launches.0.retain(|running| *running != launch),
+            true => self.counted.retain(|running| *running != launch),
             false => self.begun.push(launch),
         }
     }
 
     /// Counts the warp's launch if this is its first hit, and says whether it was and its number passes `test`.
     fn count_launch(&mut self, warp: &Warp, test: HitTest) -> bool {
-        let ((running, count), launch) = (&mut self.launches, (warp.id.device, warp.grid));
-        let is_new = !running.contains(&launch);
+        let launch = (warp.id.device, warp.grid);
+        let is_new = !self.counted.contains(&launch);
         if is_new {
-            running.push(launch);
-            *count += 1;
+            self.counted.push(launch);
+            self.launches += 1;
         }
-        is_new && test.passes(*count)
+        is_new && test.passes(self.launches)
     }
 }
 
@@ -166,10 +168,8 @@ impl<'a> Tester<'a> {
     fn is_of_interest(&mut self, warp: &Warp) -> bool {
         let (gpu, kernels) = (self.gpu, &self.breakpoints.kernels);
         let judge = || {
-            let code = gpu.snapshot().grid(warp).and_then(|grid| gpu.code_at(warp.id.device, grid.entry));
-            code.is_none_or(|code| {
-                code.symbols.cubin().function_at(code.at).is_none_or(|kernel| kernels.has(&kernel.name))
-            })
+            let kernel = gpu.kernel(warp.id.device, warp.grid);
+            kernel.as_ref().and_then(Code::function).is_none_or(|kernel| kernels.has(&kernel.name))
         };
         kernels.is_all() || *self.launches.entry((warp.id.device, warp.grid)).or_insert_with(judge)
     }
@@ -235,18 +235,19 @@ impl Breakpoints {
     pub fn close_log(&mut self) {
         for Breakpoint { tally, request, .. } in &mut self.all {
             let left_out = std::mem::take(&mut tally.get_mut().logged).saturating_sub(MAX_LOGGED);
-            let (lines, limit) = (counted(left_out, "more line"), grouped(MAX_LOGGED));
-            let note = || {
-                format!("The log point at {request} left out {lines}, past its limit of {limit}. Give it a condition.")
-            };
-            self.log.get_mut().extend((left_out > 0).then(note));
+            if left_out > 0 {
+                let (lines, limit) = (counted(left_out, "more line"), grouped(MAX_LOGGED));
+                self.log.get_mut().push(format!(
+                    "The log point at {request} left out {lines}, past its limit of {limit}. Give it a condition."
+                ));
+            }
         }
     }
 
     /// Drops the counts of threads and launches that have ended.
     pub fn forget_ended(&mut self, snapshot: &Snapshot) {
         for tally in self.all.iter_mut().map(|breakpoint| RefCell::get_mut(&mut breakpoint.tally)) {
-            tally.launches.0.retain(|launch| snapshot.grids.contains_key(launch));
+            tally.counted.retain(|launch| snapshot.grids.contains_key(launch));
             tally.begun.retain(|launch| snapshot.grids.contains_key(launch));
             if !tally.threads.is_empty() {
                 let resident =

@@ -2,7 +2,7 @@
 
 use crate::control::StepUnit;
 use crate::inspect::{COORDINATES, Selector, Table};
-use crate::text::nearest;
+use crate::text::did_you_mean;
 
 /// What `help` prints.
 pub const HELP: &str = "\
@@ -55,8 +55,7 @@ fn split(text: &str) -> (&str, &str) {
 }
 
 fn unknown(word: &str, after: &str, known: &[&str]) -> String {
-    let hint = nearest(word, known.iter().copied()).map_or(String::new(), |near| format!(" Did you mean `{near}`?"));
-    format!("After `{after}` comes one of {}.{hint}", known.join(", "))
+    format!("After `{after}` comes one of {}.{}", known.join(", "), did_you_mean(word, known))
 }
 
 impl<'a> Command<'a> {

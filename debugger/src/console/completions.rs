@@ -6,7 +6,6 @@ use super::command::VERBS;
 use crate::expr::FUNCTIONS;
 use crate::inspect::{COORDINATES, Scope, Table};
 use crate::symbols::Kind;
-use crate::target::Bank;
 
 /// The most that are offered.
 const MAX_COMPLETIONS: usize = 500;
@@ -55,11 +54,7 @@ fn members(scope: &Scope, operand: &str) -> Option<Vec<String>> {
 }
 
 fn registers(scope: &Scope) -> Vec<String> {
-    let count = |bank| scope.gpu().registers(scope.thread().lane, bank).map_or(0, |values| values.len() as u32);
-    Bank::ALL
-        .into_iter()
-        .flat_map(|bank| (0..count(bank)).map(move |number| format!("${}", bank.register(number))))
-        .collect()
+    scope.gpu().registers_of(scope.thread().lane).map(|register| format!("${register}")).collect()
 }
 
 /// The ways to go on from `typed`, and the end of it that each one replaces.

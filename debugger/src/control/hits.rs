@@ -79,7 +79,7 @@ impl Debugger {
 
     pub(super) fn report_log(&mut self) {
         let lines = self.breakpoints.take_log();
-        self.events.extend((!lines.is_empty()).then(|| Event::Log(lines.join("\n"))));
+        self.events.extend((!lines.is_empty()).then(|| Event::Note(lines.join("\n"))));
     }
 
     pub(super) fn close_log(&mut self) {

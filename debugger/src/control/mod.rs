@@ -76,9 +76,7 @@ pub enum Event {
     Stopped(Stop),
     /// The program printed this.
     Output(Stream, String),
-    /// Lines from log points.
-    Log(String),
-    /// A remark of the debugger's.
+    /// A remark of the debugger's, or lines from log points.
     Note(String),
     /// A problem that the user has to know of.
     Warning(String),

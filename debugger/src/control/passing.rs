@@ -24,7 +24,7 @@ impl Passing {
     /// Starts to pass the launch of `thread`.
     pub fn new(gpu: &dyn Gpu, thread: &GpuThread) -> Option<Self> {
         let grid = *gpu.snapshot().grid_of(thread)?;
-        let kernel = gpu.code_at(thread.lane.warp.device, grid.entry)?;
+        let kernel = gpu.kernel(thread.lane.warp.device, thread.grid)?;
         let launches_others =
             kernel.symbols.cubin().functions().iter().any(|function| function.name.contains("LaunchDevice"));
         let mut passing = Self {

@@ -22,6 +22,9 @@ use crate::ids::Dim3;
 use crate::symbols::Type;
 use crate::value::{Value, Writer};
 
+/// How the message starts when a value cannot be read. The reason follows.
+pub const NOT_AVAILABLE: &str = "This value is not available: ";
+
 /// A range of an expression's bytes.
 pub type Span = Range<usize>;
 
@@ -38,6 +41,11 @@ pub struct Error {
 impl Error {
     fn new(span: &Span, message: impl Into<String>) -> Self {
         Self { message: message.into(), span: span.clone() }
+    }
+
+    /// The message in the place of a value: `<Division by zero>`.
+    pub fn as_value(&self) -> String {
+        format!("<{}>", self.message.trim_end_matches('.'))
     }
 
     /// The message with its column, and below it the part of `text` that it is about, underlined.

@@ -7,7 +7,7 @@ use crate::expr::builtin_type;
 use crate::ids::{ImageAddr, LANES, Register, Space};
 use crate::symbols::{DebugLevel, Kind, Scalar, Slot, Storage, Symbols, Thread, Type, Variable, names};
 use crate::target::{Bank, Gpu, GpuError, GpuThread, ThreadView};
-use crate::text::nearest;
+use crate::text::did_you_mean;
 use crate::threads::Frame;
 use crate::value::Value;
 
@@ -112,9 +112,10 @@ pub fn why_not_at(symbols: &Symbols, at: ImageAddr, depth: usize, name: &str) ->
     {
         return None;
     }
-    let hint = match nearest(name, known.iter().map(String::as_str)) {
-        _ if symbols.debug_level() < DebugLevel::Full => " Variables need nvcc -G.".into(),
-        near => near.map(|near| format!(" Did you mean `{near}`?")).unwrap_or_default(),
+    let hint = if symbols.debug_level() < DebugLevel::Full {
+        " Variables need nvcc -G.".into()
+    } else {
+        did_you_mean(name, &known)
     };
     let function = symbols.places(at).get(depth).map(|place| names::qualified(&place.function)).unwrap_or_default();
     Some(format!("There is no `{name:.80}` at this place in `{function}`.{hint}"))
@@ -262,9 +263,7 @@ impl Viewpoint<'_> {
         let hint = match (owner, self.frame().variables()) {
             (Owner::Call(function, ..), _) => format!(" Its caller `{function}` has one: pick that frame."),
             (_, Err(why)) => format!(" It has no variables: {why}."),
-            _ => nearest(name, self.names().iter().map(String::as_str))
-                .map(|near| format!(" Did you mean `{near}`?"))
-                .unwrap_or_default(),
+            _ => did_you_mean(name, &self.names()),
         };
         format!("There is no `{name:.80}` in `{}`.{hint}", self.frame().name)
     }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::ids::{Address, DeviceId, Dim3, GridId, Space};
 use crate::target::{Gpu, GpuError, GpuThread};
+use crate::text::parse_number;
 
 /// The most bytes that one request reads or writes.
 pub const MAX_TRANSFER: u64 = 8 << 20;
@@ -39,8 +40,8 @@ impl fmt::Display for MemoryRef {
 impl MemoryRef {
     /// `address` as `thread` sees it.
     pub fn new(gpu: &dyn Gpu, thread: &GpuThread, address: Address) -> Self {
-        let inside = (address.space == Space::Generic).then(|| gpu.through_window(thread.lane, address.offset));
-        Self { address, owner: (!address.space.is_flat() || inside.flatten().is_some()).then(|| owner_of(thread)) }
+        let is_own = !address.space.is_flat() || gpu.behind_window(thread.lane, address).is_some();
+        Self { address, owner: is_own.then(|| owner_of(thread)) }
     }
 
     /// Reads the text form.
@@ -59,9 +60,7 @@ impl MemoryRef {
             }
             _ => return None,
         };
-        let offset =
-            offset.to_lowercase().strip_prefix("0x").map_or(offset.parse(), |digits| u64::from_str_radix(digits, 16));
-        Some(Self { address: Address { space, offset: offset.ok()? }, owner })
+        Some(Self { address: Address { space, offset: parse_number(&offset.to_lowercase())? }, owner })
     }
 
     /// The place `bytes` further on, or back.

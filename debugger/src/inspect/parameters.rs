@@ -25,11 +25,9 @@ fn guess(spelt: Option<&String>, size: u64) -> Arc<Type> {
 
 /// The parameters of a thread's kernel, named `param0` and up. One of an unknown type is shown as unsigned words.
 pub fn raw_parameters(gpu: &dyn Gpu, thread: &GpuThread) -> Vec<(String, Value)> {
-    let kernel = gpu.snapshot().grid_of(thread).and_then(|grid| gpu.code_at(thread.lane.warp.device, grid.entry));
-    let Some(kernel) = kernel else { return Vec::new() };
-    let cubin = kernel.symbols.cubin();
-    let parameters = cubin.parameters(kernel.at.section());
-    let types = cubin.function_at(kernel.at).map(|function| names::parameter_types(&function.name));
+    let Some(kernel) = gpu.kernel(thread.lane.warp.device, thread.grid) else { return Vec::new() };
+    let parameters = kernel.symbols.cubin().parameters(kernel.at.section());
+    let types = kernel.function().map(|function| names::parameter_types(&function.name));
     let types = types.filter(|types| types.len() == parameters.len()).unwrap_or_default();
     let named = parameters.iter().enumerate().map(|(index, parameter)| {
         let at = Slot::Memory(Address { space: Space::Parameter, offset: parameter.offset });

@@ -286,8 +286,8 @@ impl expr::Scope for Scope<'_> {
 
     fn type_named(&self, name: &str) -> Option<Arc<Type>> {
         let viewpoint = self.viewpoint();
-        let defined = viewpoint.frame().code.as_ref().and_then(|code| code.symbols.type_named(name));
-        builtin_type(name).or(defined).filter(|_| !viewpoint.has_variable(name))
+        let defined = || viewpoint.frame().code.as_ref()?.symbols.type_named(name);
+        builtin_type(name).or_else(defined).filter(|_| !viewpoint.has_variable(name))
     }
 
     fn in_thread(&self, block: Dim3, thread: Dim3) -> Result<Self, String> {

@@ -2,6 +2,7 @@
 
 use crate::ids::{DeviceId, Dim3, GridId, LANES, Lane, SmId, WarpSlot};
 use crate::target::{Gpu, GpuThread, Grid, Snapshot, Warp};
+use crate::text::parse_number;
 use crate::threads::{Locator, State};
 
 /// The words that a selector is made of.
@@ -59,10 +60,6 @@ pub fn describe_focus(gpu: &dyn Gpu, thread: &GpuThread) -> String {
     format!("kernel {kernel} grid {} {thread}, {hardware}{}", thread.grid, doing.unwrap_or_default())
 }
 
-fn number<T: TryFrom<u64>>(word: &str) -> Option<T> {
-    word.strip_prefix("0x").map_or(word.parse(), |digits| u64::from_str_radix(digits, 16)).ok()?.try_into().ok()
-}
-
 impl Selector {
     /// Reads words such as `block (1,1,0) thread 5`. A word with no number after it selects nothing.
     pub fn parse(text: &str) -> Result<Self, String> {
@@ -76,10 +73,10 @@ impl Selector {
             let values: Vec<_> =
                 std::iter::from_fn(|| words.next_if(|next| !next.starts_with(char::is_alphabetic))).collect();
             let word = word.strip_suffix("idx").unwrap_or(word);
-            let single = || if let [only] = values[..] { number::<u64>(only) } else { None };
+            let single = || if let [only] = values[..] { parse_number::<u64>(only) } else { None };
             let small = || single()?.try_into().ok();
             let triple = || {
-                let parts: Vec<u32> = values.iter().map(|value| number(value)).collect::<Option<_>>()?;
+                let parts: Vec<u32> = values.iter().map(|value| parse_number(value)).collect::<Option<_>>()?;
                 (parts.len() <= 3)
                     .then(|| Dim3::from(std::array::from_fn(|axis| parts.get(axis).copied().unwrap_or(0))))
             };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::Crowd;
 use super::pattern::{Pattern, Point};
-use crate::expr::Extent;
+use crate::expr::NOT_AVAILABLE;
 use crate::target::GpuThread;
 use crate::text::{counted, grouped};
 use crate::value::Number;
@@ -15,15 +15,6 @@ const SHOWN: usize = 3;
 const RULE: usize = 4;
 /// With no rule, a value is odd when it lies this many times the middle half's width outside the middle half.
 const FENCE: f64 = 10.0;
-
-/// Names the threads of one extent.
-pub(super) struct Names(pub Extent);
-
-impl Names {
-    pub fn of(&self, thread: &GpuThread) -> String {
-        if self.0 == Extent::Grid { thread.to_string() } else { format!("thread {}", thread.thread) }
-    }
-}
 
 /// The first few of `count` things, and how many more there are.
 fn some(items: impl Iterator<Item = String>, count: usize) -> String {
@@ -44,7 +35,7 @@ impl Failures {
         let mut reasons: Vec<_> = self.0.iter().collect();
         reasons.sort_by_key(|(_, (first, count))| (std::cmp::Reverse(*count), *first));
         let describe = |(why, (first, count)): &(&String, &(usize, u64))| {
-            let why = why.trim_start_matches("This value is not available: ").trim_end_matches('.');
+            let why = why.trim_start_matches(NOT_AVAILABLE).trim_end_matches('.');
             let who = if *count == 1 { crowd.name(&crowd.threads[*first]) } else { counted(*count, "thread") };
             format!("<{why}> in {who}")
         };

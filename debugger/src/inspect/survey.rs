@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::summary::{Column, Failures, Names};
+use super::summary::{Column, Failures};
 use super::{Error, Scope};
 use crate::expr::{self, Extent, Query};
 use crate::ids::{Address, LANES};
 use crate::symbols::{Kind, Scalar, Thread, Type};
 use crate::target::GpuThread;
-use crate::task::{Cancelled, Task};
+use crate::task::Task;
 use crate::text::{counted, grouped};
 use crate::value::{Number, Radix, Value, display, scalar_of, try_display};
 
@@ -47,28 +47,46 @@ pub struct Matches {
 impl Crowd {
     /// What tells `thread` from the others.
     pub fn name(&self, thread: &GpuThread) -> String {
-        Names(self.extent).of(thread)
+        if self.extent == Extent::Grid { thread.to_string() } else { format!("thread {}", thread.thread) }
     }
 
     fn coverage(&self) -> String {
         format!("{} of {}", grouped(self.threads.len() as u64), counted(self.total, "thread"))
     }
 
-    fn visit<'a>(
+    /// Gives `note` what `evaluate` makes of `query` in each thread, and lists the threads for which either failed.
+    /// It is an error only if `evaluate` fails in all.
+    fn survey<'a, T>(
         &self,
         scope: &Scope<'a>,
+        query: &Query,
         task: &dyn Task,
-        mut work: impl FnMut(usize, Scope<'a>),
-    ) -> Result<(), Cancelled> {
+        evaluate: fn(&Query, &Scope<'a>) -> Result<T, expr::Error>,
+        mut note: impl FnMut(usize, T) -> Result<(), String>,
+    ) -> Result<Failures, Error> {
+        scope.check_names(query, &self.threads)?;
+        let (mut failures, mut first_error, mut evaluated) = (Failures::default(), None, false);
         let what = format!("Reading {}", counted(self.threads.len() as u64, "thread"));
         let _quick = scope.gpu().expect_many_reads();
         for (index, thread) in self.threads.iter().enumerate() {
             if index % LANES == 0 {
                 task.progress(&what, index as u64, self.threads.len() as u64)?;
             }
-            work(index, scope.visit(*thread, true));
+            match evaluate(query, &scope.visit(*thread, true)) {
+                Ok(found) => {
+                    evaluated = true;
+                    note(index, found).unwrap_or_else(|why| failures.add(index, why));
+                }
+                Err(error) => {
+                    failures.add(index, error.message.clone());
+                    first_error.get_or_insert(error);
+                }
+            }
         }
-        Ok(())
+        match first_error {
+            Some(error) if !evaluated => Err(error.into()),
+            _ => Ok(failures),
+        }
     }
 }
 
@@ -130,26 +148,10 @@ impl Scope<'_> {
 
     /// Evaluates `query` across `extent`. It is an error only if it is one in every thread.
     pub fn summarize(&self, query: &Query, extent: Extent, radix: Radix, task: &dyn Task) -> Result<Summary, Error> {
-        let (crowd, mut samples, mut failures) = (self.crowd(extent), Samples::default(), Failures::default());
-        let (mut first_error, mut evaluated): (Option<expr::Error>, _) = (None, false);
-        self.check_names(query, &crowd.threads)?;
-        crowd.visit(self, task, |index, scope| {
-            let sampled = match query.evaluate(&scope) {
-                Ok(operand) => {
-                    evaluated = true;
-                    samples.add(index, &operand.value, &operand.scope, radix)
-                }
-                Err(error) => {
-                    let why = error.message.clone();
-                    first_error.get_or_insert(error);
-                    Err(why)
-                }
-            };
-            sampled.unwrap_or_else(|why| failures.add(index, why));
+        let (crowd, mut samples) = (self.crowd(extent), Samples::default());
+        let failures = crowd.survey(self, query, task, Query::evaluate, |index, operand| {
+            samples.add(index, &operand.value, &operand.scope, radix)
         })?;
-        if let Some(error) = first_error.filter(|_| !evaluated) {
-            return Err(error.into());
-        }
 
         let mut parts = Vec::new();
         if let Some(ty) = &samples.ty {
@@ -174,21 +176,12 @@ impl Scope<'_> {
     /// Finds the threads of the launch in which `query` is true, or those of the extent that it names.
     pub fn find(&self, query: &Query, task: &dyn Task) -> Result<Matches, Error> {
         let crowd = self.crowd(query.extent.unwrap_or(Extent::Grid));
-        let (mut found, mut failures, mut first_error, mut evaluated) = (Vec::new(), Failures::default(), None, false);
-        self.check_names(query, &crowd.threads)?;
-        crowd.visit(self, task, |index, scope| match query.holds(&scope) {
-            Ok(holds) => {
-                evaluated = true;
-                found.extend(holds.then_some(index));
-            }
-            Err(error) => {
-                failures.add(index, error.message.clone());
-                first_error.get_or_insert(error);
-            }
+        let mut found = Vec::new();
+        let failures = crowd.survey(self, query, task, Query::holds, |index, holds| {
+            found.extend(holds.then_some(index));
+            Ok(())
         })?;
-        if let Some(error) = first_error.filter(|_| !evaluated) {
-            return Err(error.into());
-        }
+
         let count = match found.len() {
             0 => "No thread matches".into(),
             1 => "1 thread matches".into(),

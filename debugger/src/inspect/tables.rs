@@ -167,8 +167,8 @@ impl Census<'_> {
     fn kernels(&self) -> Vec<Row> {
         let rows = self.launches().filter_map(|warps| {
             let (first, grid) = (warps[0], self.gpu.snapshot().grid(warps[0])?);
-            let code = self.gpu.code_at(first.id.device, grid.entry);
-            let name = code.and_then(|code| Some(names::qualified(&code.symbols.cubin().function_at(code.at)?.name)));
+            let code = self.gpu.kernel(first.id.device, first.grid);
+            let name = code.and_then(|code| Some(names::qualified(&code.function()?.name)));
             let (name, resident) = (
                 name.unwrap_or(grid.entry.to_string()),
                 format!("{} of {}", grouped(threads_in(warps)), grouped(grid.threads())),

@@ -136,6 +136,19 @@ pub trait Gpu {
 }
 
 impl dyn Gpu + '_ {
+    /// What `address` stands for in shared or local memory, if it is a generic one that does.
+    pub fn behind_window(&self, thread: LaneId, address: Address) -> Option<Address> {
+        (address.space == Space::Generic).then(|| self.through_window(thread, address.offset))?
+    }
+
+    /// The registers that a thread has, bank by bank.
+    pub fn registers_of(&self, thread: LaneId) -> impl Iterator<Item = Register> {
+        Bank::ALL.into_iter().flat_map(move |bank| {
+            let count = self.registers(thread, bank).map_or(0, |values| values.len() as u32);
+            (0..count).map(move |number| bank.register(number))
+        })
+    }
+
     /// Reads from the constants of a thread's launch. Up to sm_90 these have fixed places: the windows at 0x18 and
     /// 0x20, and the size of dynamic shared memory at 0x2c.
     fn launch_constant(&self, thread: LaneId, offset: u64, buffer: &mut [u8]) -> Option<()> {
@@ -182,8 +195,8 @@ impl Thread for ThreadView<'_> {
             let grid = self.gpu.snapshot().grid(self.gpu.snapshot().warps.get(&self.lane.warp)?)?;
             Some(self.gpu.modules().get(&grid.module)?.symbols(self.gpu).ok()?.cubin().has_constant_at(offset))
         };
-        let space = match self.gpu.through_window(self.lane, offset) {
-            Some(inside) if address.space == Space::Generic => return inside,
+        let space = match self.gpu.behind_window(self.lane, address) {
+            Some(inside) => return inside,
             _ if self.gpu.is_managed(offset) => Space::Managed,
             _ if is_constant() == Some(true) => Space::Constant,
             _ => Space::Global,

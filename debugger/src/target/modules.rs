@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::{Gpu, Warp};
-use crate::ids::{CodeAddr, DeviceId, ImageAddr, Lane, ModuleId};
-use crate::image::{Flow, Instruction};
+use crate::ids::{CodeAddr, DeviceId, GridId, ImageAddr, Lane, ModuleId};
+use crate::image::{Flow, FunctionSymbol, Instruction};
 use crate::symbols::Symbols;
 
 /// One loaded cubin. Its image is fetched and parsed when something first needs it.
@@ -85,6 +85,11 @@ pub struct Code {
 }
 
 impl Code {
+    /// The function that it is in.
+    pub fn function(&self) -> Option<&FunctionSymbol> {
+        self.symbols.cubin().function_at(self.at)
+    }
+
     /// What the instruction does to the flow of control.
     pub fn instruction(&self) -> Option<Instruction> {
         self.symbols.cubin().instruction(self.at)
@@ -99,6 +104,11 @@ impl dyn Gpu + '_ {
         let mut candidates =
             running.chain(of_kind(true)).chain(of_kind(false)).filter(|module| module.device == device);
         candidates.find_map(|module| module.find(self, pc))
+    }
+
+    /// The first instruction of a launch's kernel.
+    pub fn kernel(&self, device: DeviceId, grid: GridId) -> Option<Code> {
+        self.code_at(device, self.snapshot().grids.get(&(device, grid))?.entry)
     }
 
     /// What the instruction at `pc` does to the flow of control.

@@ -25,7 +25,7 @@ impl Position {
     /// The position of an instruction, in the innermost function that is the user's.
     pub fn of(gpu: &dyn Gpu, device: DeviceId, pc: CodeAddr) -> Self {
         let found = gpu.code_at(device, pc).and_then(|code| {
-            let entry = code.symbols.cubin().function_at(code.at)?.range.start;
+            let entry = code.function()?.range.start;
             let mut places = code.symbols.places(code.at);
             let place = places.remove(places.iter().rposition(|place| !place.is_intrinsic()).unwrap_or(0));
             let line = place.source.map(|source| (source.file.path.clone(), source.line));

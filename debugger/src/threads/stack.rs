@@ -119,9 +119,8 @@ pub fn stack_above(gpu: &dyn Gpu, warp: &Warp, lane: Lane, depth: Option<usize>,
 
     // After a fault the thread may have gone on into a call, or out of one.
     let shown_code = gpu.code_at(thread.warp.device, shown);
-    let function = |code: &Option<Code>| {
-        code.as_ref().map(|code| (code.module.id, code.symbols.cubin().function_at(code.at).map(|f| f.range.start)))
-    };
+    let function =
+        |code: &Option<Code>| code.as_ref().map(|code| (code.module.id, code.function().map(|f| f.range.start)));
     let top = calls.iter().position(|(_, code)| function(code) == function(&shown_code));
     let mut frames = if top.is_none() { frames_at(thread, shown, shown_code.clone(), None) } else { Vec::new() };
 

@@ -1,5 +1,7 @@
 //! Random well-typed expressions, each with the condition under which C++ defines its value.
 
+use cudap_test_support::Random;
+
 /// The binary operators, loosest first. Their levels count from 1, after the conditional operator.
 const LEVELS: [&str; 10] =
     ["|| or", "&& and", "| bitor", "^ xor", "& bitand", "== != not_eq", "< > <= >=", "<< >>", "+ -", "* / %"];
@@ -98,12 +100,11 @@ impl Expression {
     }
 }
 
-pub struct Generator(pub u64);
+pub struct Generator(pub Random);
 
 impl Generator {
     fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 33) as usize % limit
+        self.0.below(limit)
     }
 
     fn pick<T: Clone>(&mut self, items: impl IntoIterator<Item = T>) -> T {
@@ -127,7 +128,7 @@ impl Generator {
     fn integer_literal(&mut self) -> String {
         // The edges of the types are where a literal's own type changes.
         let edge = (1u128 << self.pick([7, 8, 15, 16, 31, 31, 32, 32, 63, 64])) - self.below(3) as u128;
-        let (small, any) = (self.below(9) as u64, self.0 >> self.below(64));
+        let (small, any) = (self.below(9) as u64, self.0.0 >> self.below(64));
         let number = self.pick([small, small, any, edge.min(u64::MAX.into()) as u64]);
         let suffix = if self.below(2) == 0 { "" } else { self.word("u U l L ul UL lu Lu ll LL ull ULL llu LLU uz Z") };
         let mut text = match self.below(8) {

@@ -4,6 +4,7 @@ mod generate;
 
 use std::process::Command;
 
+use cudap_test_support::Random;
 use serde_json::json;
 
 use crate::dumps::open;
@@ -62,7 +63,7 @@ fn described(ty: &str, text: &str) -> Option<String> {
 
 #[test]
 fn expressions_have_the_compilers_values_and_types() {
-    let mut generator = Generator(SEED);
+    let mut generator = Generator(Random(SEED));
     let expressions: Vec<_> = (0..COUNT).map(|_| generator.any()).collect();
     let expected = compiled(&expressions);
     assert_eq!(expected.len(), COUNT);

@@ -28,8 +28,7 @@ pub fn triples(text: &str) -> Vec<[u32; 3]> {
 
 impl Gdb {
     pub fn open(name: &str) -> Self {
-        let mut dump = tempfile::NamedTempFile::new().unwrap();
-        liblzma::copy_decode(std::fs::File::open(paths::dump(name)).unwrap(), &mut dump).unwrap();
+        let dump = paths::unpacked_dump(name);
         let (output, writer) = std::io::pipe().unwrap();
         let child = Command::new(paths::tools().join("cuda-gdb-13.2/bin/cuda-gdb"))
             .args(["-nx", "-q", "-ex", &format!("set prompt {PROMPT}\\n")])

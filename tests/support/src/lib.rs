@@ -6,7 +6,9 @@ mod client;
 pub mod gdb;
 mod inspect;
 pub mod paths;
+mod random;
 pub mod schema;
 
 pub use client::Client;
 pub use inspect::{Frame, Variables};
+pub use random::Random;

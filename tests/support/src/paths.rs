@@ -38,6 +38,13 @@ pub fn dump(name: &str) -> PathBuf {
     root().join(format!("fixtures/cores/{name}.nvcudmp.xz"))
 }
 
+/// The same as a plain file, since cuda-gdb cannot open xz.
+pub fn unpacked_dump(name: &str) -> tempfile::NamedTempFile {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    liblzma::copy_decode(std::fs::File::open(dump(name)).unwrap(), &mut file).unwrap();
+    file
+}
+
 /// The line of a fixture that ends in the comment `@mark`.
 pub fn line(file: &str, mark: &str) -> u64 {
     let text = std::fs::read_to_string(source(file)).unwrap();

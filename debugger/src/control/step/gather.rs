@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 
 use super::crew::Scene;
 use super::plan::Plan;
-use super::{Progress, Step, target};
+use super::{Progress, Step, needs_single_step, target};
 use crate::breakpoints::Breakpoints;
 use crate::control::Stop;
 use crate::control::arrivals::Arrival;
-use crate::ids::{CodeAddr, LaneId, WarpId};
-use crate::image::Flow;
+use crate::ids::{CodeAddr, WarpId};
 use crate::target::live::LiveGpu;
 use crate::target::{Gpu, GpuError};
 use crate::text::counted;
@@ -76,8 +75,7 @@ impl Step {
         let ran = gpu.run_warps(&movers, until)?;
         if !ran {
             let refused = &gpu.snapshot().warps[&movers[0]];
-            if refused.released && (gpu as &dyn Gpu).flow_at(device, refused.active_pc()) == Some(Flow::Next) {
-                let thread = LaneId { warp: refused.id, lane: refused.leader() };
+            if let Some(thread) = needs_single_step(gpu, refused) {
                 gpu.plant(&Default::default());
                 gpu.step_instruction(thread)?;
             } else {

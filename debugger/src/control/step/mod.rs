@@ -185,10 +185,9 @@ impl Step {
                 self.moved = movers[first..].into();
                 return self.judge(gpu, breakpoints);
             }
-            // A warp that was let through a barrier while it stood still counts as waiting until it has run.
             let refused = &gpu.snapshot().warps[&movers[first]];
-            if refused.released && (gpu as &dyn Gpu).flow_at(device, refused.active_pc()) == Some(Flow::Next) {
-                return self.run_instruction(gpu, breakpoints, LaneId { warp: refused.id, lane: refused.leader() });
+            if let Some(leader) = needs_single_step(gpu, refused) {
+                return self.run_instruction(gpu, breakpoints, leader);
             }
             if refused.id == thread.lane.warp {
                 break;
@@ -309,4 +308,11 @@ fn target(gpu: &dyn Gpu, movers: &[WarpId], likeliest: CodeAddr) -> CodeAddr {
         code.module.address(ImageAddr::new(code.at.section(), size.checked_sub(INSTRUCTION)?))
     };
     pcs.any(|pc| pc == likeliest || pc == likeliest.next()).then(padding).flatten().unwrap_or(likeliest)
+}
+
+/// The thread to step by one instruction, if that gets a refused warp going. A warp that was let through a barrier
+/// while it stood still counts as waiting until it has run.
+fn needs_single_step(gpu: &dyn Gpu, refused: &Warp) -> Option<LaneId> {
+    let can_run = refused.released && gpu.flow_at(refused.id.device, refused.active_pc()) == Some(Flow::Next);
+    can_run.then(|| LaneId { warp: refused.id, lane: refused.leader() })
 }

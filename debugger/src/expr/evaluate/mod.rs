@@ -6,10 +6,10 @@ mod pointers;
 use super::builtin::{self, integer};
 use super::operators::{self, Typed};
 use super::syntax::{Form, Node, Query};
-use super::{Error, FUNCTIONS, Scope, Span};
+use super::{Error, FUNCTIONS, NOT_AVAILABLE, Scope, Span};
 use crate::ids::{Dim3, Space};
 use crate::symbols::{Kind, Member, Scalar, Type, Unavailable};
-use crate::text::nearest;
+use crate::text::did_you_mean;
 use crate::value::{Number, Value, scalar_of};
 
 /// A value, and the thread that sees it. They differ from the expression's own under `@at`.
@@ -31,7 +31,7 @@ struct Evaluator<'a, S> {
 type Outcome<T> = Result<T, Error>;
 
 fn unreadable(span: &Span, why: Unavailable) -> Error {
-    Error::new(span, format!("This value is not available: {why}."))
+    Error::new(span, format!("{NOT_AVAILABLE}{why}."))
 }
 
 /// Whether it is a struct that is shown as one narrow number, or as the several that are packed in it.
@@ -278,9 +278,8 @@ impl<S: Scope> Evaluator<'_, S> {
     fn member(&self, record: &Node, name: &str, span: &Span) -> Outcome<Operand<S>> {
         let Operand { value, scope } = self.record(self.operand(record)?, &record.span)?;
         let member = value.ty.member(name).or_else(|| storage(&value.ty, name)).ok_or_else(|| {
-            let names = value.ty.member_names();
-            let hint = nearest(name, names.iter().map(String::as_str)).map(|near| format!(" Did you mean `{near}`?"));
-            let message = format!("`{}` has no member `{name}`.{}", value.ty.name, hint.unwrap_or_default());
+            let hint = did_you_mean(name, &value.ty.member_names());
+            let message = format!("`{}` has no member `{name}`.{hint}", value.ty.name);
             Error::new(&(span.end.saturating_sub(name.len())..span.end), message)
         })?;
         Ok(Operand { value: value.member(&member), scope })

@@ -184,8 +184,7 @@ impl Gpu for CoreDump {
 
     fn read(&self, thread: LaneId, address: Address, buffer: &mut [u8]) -> Result<(), GpuError> {
         let grid = self.grid_rows(thread).ok_or(GpuError::NoThread)?;
-        let inside = self.through_window(thread, address.offset).filter(|_| address.space == Space::Generic);
-        let Address { space, offset } = inside.unwrap_or(address);
+        let Address { space, offset } = (self as &dyn Gpu).behind_window(thread, address).unwrap_or(address);
         let (section, start) = match space {
             Space::Shared => (self.sections.child(Kind::SHARED_MEMORY, self.warp_rows(thread)?.block), None),
             Space::Local => (self.sections.child(Kind::LOCAL_MEMORY, self.lane_row(thread)?), None),

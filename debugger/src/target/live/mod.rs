@@ -117,8 +117,7 @@ impl LiveGpu {
 
     /// Whether an access runs past the end of a thread's own memory. The driver makes up bytes for what lies there.
     fn overruns(&self, thread: LaneId, address: Address, length: usize) -> bool {
-        let inside = (address.space == Space::Generic).then(|| self.through_window(thread, address.offset));
-        let Address { space, offset } = inside.flatten().unwrap_or(address);
+        let Address { space, offset } = (self as &dyn Gpu).behind_window(thread, address).unwrap_or(address);
         let size = match space {
             Space::Shared => self.shared_size(thread.warp).unwrap_or(WINDOW),
             Space::Local => WINDOW,

@@ -92,7 +92,7 @@ impl LiveGpu {
         let first = warps.first().and_then(|id| self.snapshot.warps.get(id)).ok_or(GpuError::NoThread)?;
         let WarpId { device, sm, .. } = first.id;
         let mask = warps.iter().fold(0, |mask, warp| mask | 1 << warp.slot.0);
-        let kernel = self.snapshot.grid(first).and_then(|grid| (self as &dyn Gpu).code_at(device, grid.entry));
+        let kernel = (self as &dyn Gpu).kernel(device, first.grid);
         let resume = || unless(Status::WARP_RESUME_NOT_POSSIBLE, self.driver.resume_warps(device, sm, mask, until));
         let planted = &self.planted;
         let is_free = |at| at != until && !planted.contains_key(&(device, at));

@@ -268,8 +268,7 @@ fn main() {
     };
     row("What a condition adds, 64 blocks", "ms", (0..rounds).map(|_| (ours(), theirs())));
     // cuda-gdb cannot open xz, so both get the plain file.
-    let mut dump = tempfile::NamedTempFile::new().unwrap();
-    liblzma::copy_decode(std::fs::File::open(paths::dump("values")).unwrap(), &mut dump).unwrap();
+    let dump = paths::unpacked_dump("values");
     row(
         "Core dump to its first stack",
         "ms",

@@ -27,4 +27,10 @@ pub mod symbol {
     pub const CAPABILITIES: &str = "cudbgDebuggerCapabilities";
     /// `u32`: 1 makes the program connect to its debugger. Written in the program, last.
     pub const IPC_FLAG: &str = "cudbgIpcFlag";
+    /// `void (void)`: called in a program that has already started CUDA, it makes that connect.
+    pub const ATTACH: &str = "cudbgApiAttach";
+    /// `u32`: after that call, whether the program has GPU state to announce.
+    pub const RESUME_FOR_ATTACH: &str = "cudbgResumeForAttachDetach";
+    /// `u64`: after that call, why it failed. The low half is a [`Status`](crate::Status).
+    pub const INTERNAL_ERROR: &str = "cudbgReportedDriverInternalErrorCode";
 }

@@ -37,6 +37,10 @@ ids! {
     HostAddr(u64) "{:#x}";
     /// A thread of the program's own process.
     HostThreadId(i32) "{}";
+    /// The program's own handle for a module or a library that it has loaded.
+    LibraryHandle(u64) "{:#x}";
+    /// One of the probes that cudap has compiled into a module.
+    ProbeId(u32) "{}";
     /// One of the user's breakpoints.
     BreakpointId(u32) "{}";
 }

@@ -1,7 +1,7 @@
 //! The engine of cudap. It knows nothing of the Debug Adapter Protocol.
 //!
 //! Each module uses only those before it: [`ids`], [`task`] and [`text`]; [`image`]; [`symbols`]; [`value`];
-//! [`expr`]; [`target`]; [`threads`]; [`inspect`]; [`breakpoints`]; [`control`]; [`console`].
+//! [`expr`]; [`target`]; [`threads`]; [`inspect`]; [`instrument`]; [`breakpoints`]; [`control`]; [`console`].
 //! Start at [`control::Debugger`].
 
 pub mod breakpoints;
@@ -11,6 +11,7 @@ pub mod expr;
 pub mod ids;
 pub mod image;
 pub mod inspect;
+pub mod instrument;
 pub mod symbols;
 pub mod target;
 pub mod task;

@@ -17,12 +17,12 @@ scenarios! {
 }
 
 /// Makes one marked line with `extras` the only breakpoint of a file.
-fn set(client: &mut Client, file: &str, mark: &str, mut extras: Value) -> Value {
+pub fn set(client: &mut Client, file: &str, mark: &str, mut extras: Value) -> Value {
     extras["line"] = paths::line(file, mark).into();
     client.request("setBreakpoints", json!({"source": {"path": paths::source(file)}, "breakpoints": [extras]}))["breakpoints"][0].take()
 }
 
-fn start(stage: Stage, command: &str, file: &str, mark: &str, extras: Value) -> Client {
+pub fn start(stage: Stage, command: &str, file: &str, mark: &str, extras: Value) -> Client {
     let mut client = stage.launch(command);
     let breakpoint = set(&mut client, file, mark, extras);
     assert_eq!(breakpoint["verified"], true, "{breakpoint}");
@@ -31,7 +31,7 @@ fn start(stage: Stage, command: &str, file: &str, mark: &str, extras: Value) -> 
 }
 
 /// Continues from each stop to the end, and gives `expression` at each with how many threads had matched.
-fn stops(client: &mut Client, expression: &str) -> Vec<(String, u64)> {
+pub fn stops(client: &mut Client, expression: &str) -> Vec<(String, u64)> {
     let mut seen = Vec::new();
     loop {
         let event = client.event_where(|event| event["event"] == "stopped" || event["event"] == "exited");
@@ -191,7 +191,7 @@ fn a_bad_rule_marks_its_breakpoint() {
         (json!({"logMessage": "i is {i"}), false, "never closed"),
         (json!({"logMessage": "{j}"}), false, "There is no `j`"),
         (json!({"hitCondition": "1,000"}), true, "counts each thread's own hits"),
-        (json!({"condition": "i == 5;"}), true, "slow on a large grid"),
+        (json!({"condition": "i == 5;"}), true, "will be compiled into the code"),
     ] {
         let breakpoint = set(&mut client, GRID, "call", extras);
         assert!(
@@ -251,7 +251,9 @@ fn a_condition_reaches_a_later_wave(stage: Stage) {
 }
 
 fn a_slow_search_can_be_paused_and_loses_nothing(stage: Stage) {
-    let mut client = start(stage, "wide_grid 256", GRID, "call", json!({"condition": "i == 65535"}));
+    let mut client = stage.launch_with_keys("wide_grid 256", json!({"deviceConditions": false}));
+    set(&mut client, GRID, "call", json!({"condition": "i == 65535"}));
+    client.configured();
     let bar = client.event_where(|event| event["body"]["title"] == "Testing breakpoints in the debugger");
     client.request("cancel", json!({"progressId": bar["progressId"]}));
     client.stopped("pause");

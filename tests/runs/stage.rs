@@ -27,19 +27,35 @@ macro_rules! scenarios {
 }
 pub(crate) use scenarios;
 
-/// A folder with the stand-in under the driver's two names.
+/// A folder with the stand-in under the driver's two names, as a driver that cannot be attached to late.
 pub fn stand_in() -> &'static PathBuf {
     static FOLDER: OnceLock<PathBuf> = OnceLock::new();
-    FOLDER.get_or_init(|| {
-        let (library, folder) = (paths::built("libcudap_stand_in.so"), paths::root().join("target/stand-in"));
-        std::fs::create_dir_all(&folder).unwrap();
-        for name in ["libcuda.so.1", "libcudadebugger.so.1"] {
-            let fresh = folder.join(format!("{name}.{}", std::process::id()));
-            std::fs::copy(&library, &fresh).unwrap();
-            std::fs::rename(fresh, folder.join(name)).unwrap();
-        }
-        folder
-    })
+    FOLDER.get_or_init(|| install("stand-in", b"cudbgApiAbsent"))
+}
+
+/// The same as one that can.
+pub fn late_stand_in() -> &'static PathBuf {
+    static FOLDER: OnceLock<PathBuf> = OnceLock::new();
+    FOLDER.get_or_init(|| install("stand-in-late", ATTACH))
+}
+
+const ATTACH: &[u8; 14] = b"cudbgApiAttach";
+
+fn install(folder: &str, attach_as: &[u8; 14]) -> PathBuf {
+    let (mut library, folder) =
+        (std::fs::read(paths::built("libcudap_stand_in.so")).unwrap(), paths::root().join("target").join(folder));
+    for at in
+        (0..library.len()).filter(|at| library[*at] == b'c' && library[*at..].starts_with(ATTACH)).collect::<Vec<_>>()
+    {
+        library[at..][..ATTACH.len()].copy_from_slice(attach_as);
+    }
+    std::fs::create_dir_all(&folder).unwrap();
+    for name in ["libcuda.so.1", "libcudadebugger.so.1"] {
+        let fresh = folder.join(format!("{name}.{}", std::process::id()));
+        std::fs::write(&fresh, &library).unwrap();
+        std::fs::rename(fresh, folder.join(name)).unwrap();
+    }
+    folder
 }
 
 /// `cudap` with no arguments, on a machine whose driver is the stand-in and whose GPU is a recording.

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use cudap_debugger::breakpoints::{Kernels, SourceMap};
+use cudap_debugger::control::Techniques;
 use cudap_debugger::target::host::Command;
 use serde_json::{Map, Value};
 
@@ -39,6 +40,7 @@ pub struct Configuration {
     pub sources: SourceMap,
     pub kernels: Kernels,
     pub break_on_launch: bool,
+    pub techniques: Techniques,
     /// Keys that have no effect.
     pub ignored: Vec<String>,
 }
@@ -77,9 +79,9 @@ impl Keys {
         }
     }
 
-    fn flag(&mut self, key: &str) -> Result<bool, Error> {
+    fn flag(&mut self, key: &str, default: bool) -> Result<bool, Error> {
         self.take(key)
-            .map_or(Ok(false), |value| value.as_bool().ok_or_else(|| wrong(key, "true or false, without quotes")))
+            .map_or(Ok(default), |value| value.as_bool().ok_or_else(|| wrong(key, "true or false, without quotes")))
     }
 
     fn object(&mut self, key: &str, expected: &str) -> Result<Map<String, Value>, Error> {
@@ -141,8 +143,12 @@ impl Configuration {
         let mut keys = Keys(arguments);
         let (core, program, cwd) = (keys.path("core")?, keys.path("program")?, keys.path("cwd")?);
         let (args, env, sources) = (keys.args()?, keys.env()?, keys.sources()?);
-        let (stop_on_entry, no_debug) = (keys.flag("stopOnEntry")?, keys.flag("noDebug")?);
-        let (kernels, break_on_launch) = (keys.kernels()?, keys.flag("breakOnLaunch")?);
+        let (stop_on_entry, no_debug) = (keys.flag("stopOnEntry", false)?, keys.flag("noDebug", false)?);
+        let (kernels, break_on_launch) = (keys.kernels()?, keys.flag("breakOnLaunch", false)?);
+        let techniques = Techniques {
+            device_conditions: keys.flag("deviceConditions", true)?,
+            late_attach: keys.flag("lateAttach", true)?,
+        };
         let subject = match (core, program) {
             (Some(core), _) => Subject::Dump(cwd.unwrap_or_default().join(core)),
             (None, Some(program)) => Subject::Program(Command { program, args, cwd, env }),
@@ -156,6 +162,6 @@ impl Configuration {
             !(key.starts_with("__") || EDITORS_OWN.contains(&&**key) || key == "console" && value == "internalConsole")
         };
         let ignored = keys.0.into_iter().filter(is_ignored).map(|(key, _)| key).collect();
-        Ok(Self { subject, stop_on_entry, no_debug, sources, kernels, break_on_launch, ignored })
+        Ok(Self { subject, stop_on_entry, no_debug, sources, kernels, break_on_launch, techniques, ignored })
     }
 }

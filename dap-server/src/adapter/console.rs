@@ -32,6 +32,7 @@ impl Adapter {
             Command::Evaluate("") => String::new(),
             Command::Evaluate(text) => return self.expression(Typed { text, in_console: true }, &frame?, radix),
             Command::Help => HELP.into(),
+            Command::Breakpoints => self.debugger.breakpoints().describe(),
             Command::Why => self.debugger.stop()?.description.clone(),
             Command::Info(table, selector) => table.print(self.standing_gpu()?, selector, current),
             Command::Focus(selector) if selector.is_empty() => {

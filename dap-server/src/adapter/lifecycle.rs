@@ -1,8 +1,10 @@
 //! From `initialize` to `disconnect`.
 
+use cudap_debugger::control;
 use serde_json::{Map, Value};
 
 use super::configuration::{Configuration, Subject};
+use super::threads::FOCUS;
 use super::{Adapter, Error};
 use crate::protocol::arguments::{self, Ignored};
 use crate::protocol::events::Category;
@@ -15,6 +17,8 @@ pub struct Setup {
     configured: bool,
     /// Once launched: whether to stop before the first instruction.
     stop_on_entry: Option<bool>,
+    /// The arguments of the last launch.
+    launched: Option<Map<String, Value>>,
     pub terminated: bool,
     asked_to_end: bool,
 }
@@ -34,6 +38,7 @@ impl Adapter {
             supports_log_points: true,
             supports_exception_info_request: true,
             supports_terminate_request: true,
+            supports_restart_request: true,
             supports_cancel_request: true,
             supports_delayed_stack_trace_loading: true,
             supports_value_formatting_options: true,
@@ -53,9 +58,10 @@ impl Adapter {
     }
 
     pub(super) fn launch(&mut self, arguments: Map<String, Value>) -> Result<(), Error> {
-        let Configuration { subject, stop_on_entry, no_debug, sources, kernels, break_on_launch, ignored } =
-            Configuration::read(arguments)?;
+        let Configuration { subject, stop_on_entry, no_debug, sources, kernels, break_on_launch, techniques, ignored } =
+            Configuration::read(arguments.clone())?;
         self.debugger.set_kernels(kernels, break_on_launch)?;
+        self.debugger.set_techniques(techniques);
         match subject {
             Subject::Dump(path) => self.debugger.open(&path, sources, &self.job)?,
             Subject::Program(command) => {
@@ -68,12 +74,27 @@ impl Adapter {
                 }));
             }
         }
-        if !ignored.is_empty() {
+        if self.setup.launched.replace(arguments.clone()) != Some(arguments) && !ignored.is_empty() {
             self.client
                 .say(Category::Console, &format!("These settings have no effect in cudap: {}.", ignored.join(", ")));
         }
         self.setup.stop_on_entry = Some(stop_on_entry && !no_debug);
         self.start_when_ready()
+    }
+
+    /// The client may send the configuration as it is now. A wrong one leaves the present run as it is.
+    pub(super) fn restart(&mut self, arguments: Option<arguments::Restart>) -> Result<(), Error> {
+        let last = self.setup.launched.clone().ok_or(control::Error::NotStarted)?;
+        let configuration =
+            arguments.and_then(|arguments| arguments.arguments).filter(|new| !new.is_empty()).unwrap_or(last);
+        Configuration::read(configuration.clone())?;
+        let was_stopped = self.debugger.stop().is_ok();
+        self.debugger.start_over();
+        self.view.expire();
+        (self.setup.terminated, self.setup.asked_to_end) = (false, false);
+        self.after_response
+            .extend(was_stopped.then_some(Event::Continued { thread_id: FOCUS, all_threads_continued: true }));
+        self.launch(configuration)
     }
 
     pub(super) fn attach(&mut self, arguments: Map<String, Value>) -> Result<(), Error> {

@@ -139,6 +139,7 @@ impl Adapter {
             "launch" => self.call(request, Self::launch),
             "attach" => self.call(request, Self::attach),
             "configurationDone" => self.call(request, Self::configuration_done),
+            "restart" => self.call(request, Self::restart),
             "terminate" => self.call(request, Self::terminate),
             "cancel" => self.call(request, Self::cancel),
             "setBreakpoints" => self.call(request, Self::set_breakpoints),

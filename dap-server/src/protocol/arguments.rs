@@ -56,3 +56,9 @@ pub struct StackTrace {
 pub struct SourceContent {
     pub source: Option<Source>,
 }
+
+#[derive(Deserialize)]
+pub struct Restart {
+    /// Those of `launch` or `attach`.
+    pub arguments: Option<serde_json::Map<String, serde_json::Value>>,
+}

@@ -14,6 +14,7 @@ pub struct Capabilities {
     pub supports_log_points: bool,
     pub supports_exception_info_request: bool,
     pub supports_terminate_request: bool,
+    pub supports_restart_request: bool,
     pub supports_cancel_request: bool,
     pub supports_delayed_stack_trace_loading: bool,
     pub supports_value_formatting_options: bool,

@@ -13,10 +13,31 @@ use crate::image::{HostImage, ptx};
 use crate::symbols::{DebugLevel, LineTable, Symbols};
 use crate::task::{Cancelled, Task};
 
-enum Content {
+pub(super) enum Content {
     Cubin(Arc<Symbols>),
     /// For PTX, and for machine code with no lines, of which only the names are worth keeping.
     Outline(ptx::Outline, DebugLevel),
+}
+
+impl Content {
+    pub fn read(entry: &Entry) -> Option<Self> {
+        let bytes = entry.unpack().inspect_err(|error| tracing::warn!("{error}")).ok()?;
+        if entry.kind == Kind::Cubin {
+            return Some(Self::Cubin(
+                Symbols::parse(bytes).inspect_err(|error| tracing::warn!("{error}")).ok()?.into(),
+            ));
+        }
+        let outline = ptx::outline(&bytes);
+        let level = if outline.files.is_empty() { DebugLevel::None } else { DebugLevel::Lines };
+        Some(Self::Outline(outline, if entry.is_debug() { DebugLevel::Full } else { level }))
+    }
+
+    pub fn answer(&self, request: &Request, sources: &SourceMap) -> Answer {
+        match self {
+            Self::Cubin(symbols) => resolve::in_cubin(request, symbols, sources),
+            Self::Outline(outline, level) => resolve::in_ptx(request, outline, *level, sources),
+        }
+    }
 }
 
 /// One translation unit, in each architecture that it was built for.
@@ -29,16 +50,10 @@ impl Unit {
     fn content(&self) -> Option<&Content> {
         let read = || {
             let entry = self.entries.iter().max_by_key(|entry| (entry.kind == Kind::Cubin, entry.arch))?;
-            let bytes = entry.unpack().inspect_err(|error| tracing::warn!("{error}")).ok()?;
-            if entry.kind == Kind::Ptx {
-                let outline = ptx::outline(&bytes);
-                let level = if outline.files.is_empty() { DebugLevel::None } else { DebugLevel::Lines };
-                return Some(Content::Outline(outline, if entry.is_debug() { DebugLevel::Full } else { level }));
-            }
-            let symbols = Symbols::parse(bytes).inspect_err(|error| tracing::warn!("{error}")).ok()?;
-            if symbols.debug_level() > DebugLevel::None {
-                return Some(Content::Cubin(symbols.into()));
-            }
+            let symbols = match Content::read(entry)? {
+                Content::Cubin(symbols) if symbols.debug_level() == DebugLevel::None => symbols,
+                other => return Some(other),
+            };
             let functions = symbols
                 .cubin()
                 .functions()
@@ -111,11 +126,7 @@ impl Catalog {
                 break;
             }
             task.progress("Reading the program's GPU code", index as u64, self.units.len() as u64)?;
-            let answer = match unit.content() {
-                Some(Content::Cubin(symbols)) => resolve::in_cubin(request, symbols, sources),
-                Some(Content::Outline(outline, level)) => resolve::in_ptx(request, outline, *level, sources),
-                None => Answer::Absent,
-            };
+            let answer = unit.content().map_or(Answer::Absent, |content| content.answer(request, sources));
             file_found |=
                 matches!(answer, Answer::Bound(_) | Answer::NoCode(_)) && unit.entries.iter().any(Entry::is_debug);
             forecast.some_code_lacks_lines |= unit.lacks_lines();

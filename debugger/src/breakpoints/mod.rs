@@ -5,11 +5,14 @@
 
 mod catalog;
 mod kernels;
+mod offers;
+mod probing;
 mod resolve;
 mod rule;
 mod sources;
 mod status;
 mod tester;
+mod way;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -17,6 +20,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 pub use kernels::Kernels;
+pub use offers::Offer;
+pub use probing::Probing;
 pub use rule::Rule;
 pub use sources::SourceMap;
 pub use status::{Outlook, Status};
@@ -29,9 +34,11 @@ use crate::target::{Gpu, GpuError, Modules, live};
 use crate::task::{Task, Unattended};
 use crate::text::file_name;
 use catalog::{Catalog, Forecast};
+use probing::Probes;
 use resolve::{Answer, Binding};
 use status::Circumstances;
 use tester::Tally;
+use way::Way;
 
 /// What the user asked to stop at.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -83,6 +90,9 @@ struct Breakpoint {
     tally: RefCell<Tally>,
     forecast: Option<Forecast>,
     answers: BTreeMap<ModuleId, Answer>,
+    probes: BTreeMap<ModuleId, Probes>,
+    /// How its condition was tested in the code that it last had.
+    way: Option<Way>,
     /// What it last bound to, so that it does not look broken between two loads of a module.
     last_binding: Option<Binding>,
     /// Why the driver would not set it.
@@ -93,6 +103,25 @@ struct Breakpoint {
 }
 
 impl Breakpoint {
+    fn new(id: BreakpointId, group: Group, request: Request, rule: Rule) -> Self {
+        let (tally, forecast, answers, probes, way, last_binding, refusal, was_placed, reported) = Default::default();
+        Self {
+            id,
+            group,
+            request,
+            rule,
+            tally,
+            forecast,
+            answers,
+            probes,
+            way,
+            last_binding,
+            refusal,
+            was_placed,
+            reported,
+        }
+    }
+
     /// Whether it is on a kernel by name, where a hit is a launch.
     fn counts_launches(&self) -> bool {
         let foreseen =
@@ -138,6 +167,8 @@ pub struct Breakpoints {
     modules: Modules,
     placed: BTreeMap<(DeviceId, CodeAddr), Hit>,
     log: RefCell<Vec<String>>,
+    /// Their probes.
+    pub probing: Probing,
 }
 
 impl Breakpoints {
@@ -168,6 +199,7 @@ impl Breakpoints {
     pub fn set_program(&mut self, program: &Path, task: &dyn Task) {
         self.catalog = Some(Catalog::open(program));
         self.placed.clear();
+        self.probing.panels.clear();
         for breakpoint in &mut self.all {
             (breakpoint.forecast, breakpoint.answers) = Default::default();
         }
@@ -177,6 +209,20 @@ impl Breakpoints {
     /// Notes which GPUs the program has.
     pub fn set_gpus(&mut self, gpu: &dyn Gpu) {
         self.gpus = gpu.devices().iter().map(|device| device.arch).collect();
+    }
+
+    /// The same by their architectures alone.
+    pub fn set_architectures(&mut self, gpus: Vec<u32>) {
+        self.gpus = gpus;
+    }
+
+    /// Forgets all of a run, and keeps what the user has asked for.
+    pub fn start_over(&mut self) {
+        let fresh = |old: Breakpoint| Breakpoint {
+            reported: old.reported,
+            ..Breakpoint::new(old.id, old.group, old.request, old.rule)
+        };
+        *self = Self { all: self.all.drain(..).map(fresh).collect(), last_id: self.last_id, ..Self::default() };
     }
 
     /// Notes that no breakpoint can hit, and why.
@@ -192,25 +238,10 @@ impl Breakpoints {
             let kept = old.iter().position(|breakpoint| breakpoint.request == request).map(|index| old.remove(index));
             let mut breakpoint = kept.unwrap_or_else(|| {
                 self.last_id += 1;
-                let (forecast, answers, last_binding, refusal, was_placed, reported) = Default::default();
-                let (id, group) = (BreakpointId(self.last_id), group.clone());
-                let (rule, tally) = Default::default();
-                Breakpoint {
-                    id,
-                    group,
-                    request,
-                    rule,
-                    tally,
-                    forecast,
-                    answers,
-                    last_binding,
-                    refusal,
-                    was_placed,
-                    reported,
-                }
+                Breakpoint::new(BreakpointId(self.last_id), group.clone(), request, Rule::default())
             });
             if breakpoint.rule != rule {
-                (breakpoint.rule, breakpoint.tally) = (rule, RefCell::default());
+                (breakpoint.rule, breakpoint.tally, breakpoint.way) = (rule, RefCell::default(), None);
             }
             self.all.push(breakpoint);
         }
@@ -239,15 +270,25 @@ impl Breakpoints {
             let mut functions = images.flat_map(|symbols| symbols.cubin().functions());
             self.has_met_kernel = functions.any(|function| function.is_kernel && self.kernels.has(&function.name));
         }
+        self.probing.find_panels(gpu, is_same);
         for breakpoint in &mut self.all {
             breakpoint.answers.retain(|module, _| is_same(module));
+            breakpoint.probes.retain(|module, _| is_same(module));
             for module in gpu.modules().values().filter(|module| !module.is_driver) {
+                let plan = self.probing.panels.get(&module.id).map(|panel| &panel.plan);
                 // An address means something only once its function has loaded, so no answer to it lasts.
                 if let Request::Instruction(pc) = breakpoint.request {
-                    breakpoint.answers.insert(module.id, resolve::instruction(module.find(gpu, pc)));
+                    let answer = resolve::instruction(module.find(gpu, pc));
+                    breakpoint.probes.extend(plan.map(|plan| (module.id, probing::at_instruction(plan, &answer))));
+                    breakpoint.answers.insert(module.id, answer);
                     breakpoint.last_binding = None;
                 }
                 breakpoint.answers.entry(module.id).or_insert_with(|| match module.symbols(gpu) {
+                    Ok(symbols) if let Some(plan) = plan => {
+                        let (answer, probes) = probing::answer(plan, symbols, &breakpoint.request, &self.sources);
+                        breakpoint.probes.insert(module.id, probes);
+                        answer
+                    }
                     Ok(symbols) => {
                         self.loaded_without_lines |= symbols.debug_level() == DebugLevel::None;
                         resolve::in_cubin(&breakpoint.request, symbols, &self.sources)
@@ -285,6 +326,7 @@ impl Breakpoints {
                 (breakpoint.was_placed, breakpoint.refusal) = (true, None);
             }
         }
+        self.aim_probes();
     }
 
     /// The instructions to stop at.
@@ -334,11 +376,14 @@ impl Breakpoints {
             obstacle: self.obstacle.as_deref(),
             loaded_without_lines: self.loaded_without_lines,
         };
-        let changed = |breakpoint: &mut Breakpoint| {
-            let status = breakpoint.status(&known);
-            (breakpoint.reported.replace(status.clone()).as_ref() != Some(&status)).then_some(status)
+        let way =
+            |breakpoint: &Breakpoint| breakpoint.rule.condition.as_ref().and_then(|_| self.foreseen_way(breakpoint));
+        let statuses: Vec<_> = self.all.iter().map(|breakpoint| breakpoint.status(&known, way(breakpoint))).collect();
+        let changed = |(breakpoint, status): (&mut Breakpoint, Status)| {
+            let is_shown = breakpoint.request != Request::Launch;
+            (is_shown && breakpoint.reported.replace(status.clone()).as_ref() != Some(&status)).then_some(status)
         };
-        self.all.iter_mut().filter(|breakpoint| breakpoint.request != Request::Launch).filter_map(changed).collect()
+        self.all.iter_mut().zip(statuses).filter_map(changed).collect()
     }
 
     /// The status last given for a breakpoint.

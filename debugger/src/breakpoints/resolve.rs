@@ -33,7 +33,7 @@ pub(super) struct Binding {
 }
 
 impl Binding {
-    fn in_cubin(symbols: &Arc<Symbols>, source: Option<SourceLine>, sites: Vec<Site>) -> Self {
+    pub fn in_cubin(symbols: &Arc<Symbols>, source: Option<SourceLine>, sites: Vec<Site>) -> Self {
         Self { source, sites, level: symbols.debug_level(), symbols: Some(symbols.clone()) }
     }
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::resolve::Binding;
+use super::resolve::{Binding, Site};
 use crate::expr::{Query, builtin_type};
 use crate::inspect::why_not_at;
-use crate::symbols::Type;
+use crate::symbols::{Symbols, Type};
 
 /// A breakpoint's extras, as the user typed them.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -86,6 +86,17 @@ pub(super) fn parse(text: &str, types: &dyn Fn(&str) -> Option<Arc<Type>>) -> Re
     }
 }
 
+fn is_known_at(name: &str, symbols: &Symbols, sites: &[Site]) -> bool {
+    sites.iter().any(|site| why_not_at(symbols, site.at, site.depth, name).is_none())
+}
+
+/// The same at `sites`, with no thread there.
+pub(super) fn parse_at(text: &str, symbols: &Symbols, sites: &[Site]) -> Result<Query, String> {
+    parse(text, &|name| {
+        builtin_type(name).or_else(|| symbols.type_named(name)).filter(|_| !is_known_at(name, symbols, sites))
+    })
+}
+
 impl Rule {
     /// A text that is blank counts as none.
     pub fn new(condition: Option<String>, hits: Option<String>, log: Option<String>) -> Self {
@@ -113,13 +124,9 @@ impl Rule {
                     .or_else(|why| parse(text, &|name| Some(Type::opaque(name))).map_err(|_| why))?;
                 continue;
             };
-            let is_known =
-                |name: &str| sites.iter().any(|site| why_not_at(symbols, site.at, site.depth, name).is_none());
-            let query = parse(text, &|name| {
-                builtin_type(name).or_else(|| symbols.type_named(name)).filter(|_| !is_known(name))
-            })?;
+            let query = parse_at(text, symbols, sites)?;
             let Some(((name, _), site)) =
-                query.names().into_iter().find(|(name, _)| !is_known(name)).zip(sites.first())
+                query.names().into_iter().find(|(name, _)| !is_known_at(name, symbols, sites)).zip(sites.first())
             else {
                 continue;
             };
@@ -136,9 +143,6 @@ impl Rule {
             (false, None) => "The hit count counts each thread's own hits.".into(),
             (false, Some(_)) => "The hit count counts each thread's own hits at which the condition holds.".into(),
         }));
-        notes.extend(
-            (!self.is_plain()).then(|| "The debugger looks at each hit, which is slow on a large grid.".into()),
-        );
         Ok(notes)
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::catalog::{Forecast, Host};
 use super::resolve::{Answer, Binding};
 use super::sources::{is_closing_brace, is_stale};
+use super::way::{SLOW, Way};
 use super::{Breakpoint, Kernels, Request, SourceMap};
 use crate::ids::BreakpointId;
 use crate::image::fatbin::{Entry, Kind};
@@ -51,7 +52,7 @@ pub(super) struct Circumstances<'a> {
 const HOST_CODE: &str = "cudap stops in GPU code only: put the breakpoint in a kernel or a device function.";
 
 impl Breakpoint {
-    pub(super) fn status(&self, known: &Circumstances) -> Status {
+    pub(super) fn status(&self, known: &Circumstances, foreseen_way: Option<Way>) -> Status {
         let asked = match &self.request {
             Request::Line { path, line } => Some((path.clone(), *line)),
             Request::Function(_) | Request::Instruction(_) | Request::Launch => None,
@@ -118,6 +119,11 @@ impl Breakpoint {
         let outlook = match self.rule.review(Some(binding), self.counts_launches()) {
             Ok(more) => {
                 notes.extend(more);
+                notes.extend(match self.way.clone().or(foreseen_way) {
+                    _ if self.rule.condition.is_none() => (!self.rule.is_plain()).then(|| format!("{SLOW}.")),
+                    Some(way) => Some(way.to_string()),
+                    None => Some("The condition will be compiled into the code as that loads.".into()),
+                });
                 Outlook::Bound
             }
             Err(why) => {

@@ -31,6 +31,8 @@ pub(super) struct Tally {
     begun: Vec<Launch>,
     /// How many lines it has had to print since the last stop.
     logged: u64,
+    /// How many threads the debugger has looked at, and how many of them were due to stop or to log.
+    pub seen: (u64, u64),
 }
 
 /// Lanes that are to stop at a breakpoint.
@@ -209,6 +211,7 @@ impl<'a> Tester<'a> {
             Some(test) => tally.count_threads(warp, met, test),
             None => met,
         };
+        tally.seen = (tally.seen.0 + warp.active.count(), tally.seen.1 + due.count());
         let mut found = vec![(failed.into_iter().collect(), problem)];
         match &compiled.log {
             None => found.push((due, None)),

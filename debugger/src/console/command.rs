@@ -18,6 +18,7 @@ Commands
   cuda sm 5 warp 2 lane 7     move it by hardware; also cuda kernel 1, cuda grid 4, cuda device 0
   cuda find CONDITION         list the threads where it holds, and focus the first
   info cuda devices|kernels|blocks|threads|sms|warps|lanes   with any coordinates after it, to narrow it
+  info breakpoints            each one's status, and whether the GPU or the debugger tests its condition
   cuda step block|warp        choose who moves in a step
   cuda continue launch        run to the end of this launch, past its breakpoints
   cuda why                    say why the program has stopped
@@ -41,6 +42,8 @@ pub enum Command<'a> {
     Step(Option<StepUnit>),
     /// `cuda continue launch`.
     ContinueLaunch,
+    /// `info breakpoints`.
+    Breakpoints,
     /// `cuda why`.
     Why,
     /// `help`.
@@ -98,8 +101,9 @@ impl<'a> Command<'a> {
                 let (_, table) = table.ok_or_else(|| unknown(&word, "info cuda", &Table::ALL.map(|(name, _)| name)))?;
                 Ok(Self::Info(table, Selector::parse(filter)?))
             }
+            ("info", "b" | "break" | "breakpoints") => Ok(Self::Breakpoints),
             ("info", word) if !word.is_empty() => {
-                Err("The only `info` command is `info cuda`. Type `help` to see them all.".into())
+                Err("The `info` commands are `info cuda` and `info breakpoints`. Type `help` to see them all.".into())
             }
             ("p" | "print", _) if rest.starts_with('/') && rest.chars().nth(2) == Some(' ') && !is_variable(first) => {
                 Err("A format goes after the expression: write `value,x` or `value,b`.".into())

@@ -68,7 +68,7 @@ pub fn complete<'t>(scope: Option<&Scope>, typed: &'t str) -> (&'t str, Vec<Comp
         ["cuda"] => keywords(&[COORDINATES, VERBS].concat()),
         ["cuda", "step"] => keywords(&["warp", "block"]),
         ["cuda", "continue"] => keywords(&["launch"]),
-        ["info"] => keywords(&["cuda"]),
+        ["info"] => keywords(&["cuda", "breakpoints"]),
         ["info", "cuda"] => keywords(&Table::ALL.map(|(name, _)| name)),
         ["info", "cuda", ..] => keywords(COORDINATES),
         ["cuda", word, ..] if word != "find" => keywords(COORDINATES),

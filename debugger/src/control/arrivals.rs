@@ -7,15 +7,18 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use super::{Focus, Reason, Stop};
+use super::{Focus, Reason, Stop, probes};
 use crate::breakpoints::{Breakpoints, Tester, Verdict};
 use crate::ids::{BreakpointId, Lane, LaneMask, WarpId};
+use crate::instrument::Panel;
 use crate::target::live::LiveGpu;
 use crate::target::{Gpu, GpuThread, Warp};
 use crate::text::counted;
 
 /// How long traps are tested before requests get their turn.
 const SLICE: Duration = Duration::from_millis(100);
+/// So many warps are tested sooner than the GPU could be asked again.
+const FEW: usize = 16;
 
 /// A warp at a breakpoint, yet to be tested. That is done before it moves.
 pub(super) struct Trap {
@@ -38,6 +41,8 @@ pub(super) struct Arrival {
 pub(super) struct Arrivals {
     untested: Vec<Trap>,
     found: Vec<Arrival>,
+    /// The warps that will go through their probe again, each with how often steps had moved it.
+    pub rerun: HashMap<WarpId, u32>,
     /// How many threads have been tested since the program last stood still.
     pub tested: u64,
 }
@@ -128,8 +133,29 @@ impl Arrivals {
         hits.flat_map(|hit| hit.ids.clone()).chain(self.found.drain(..).map(|arrival| arrival.verdict.id)).collect()
     }
 
+    /// Leaves traps to the GPU, if their probes have been set anew or told what they may read. A warp takes a fiftieth of
+    /// the time to send back that it takes to test.
+    fn hand_back(&mut self, gpu: &LiveGpu, breakpoints: &Breakpoints) {
+        let is_worth = |panel: &Panel| panel.has_learnt() || panel.has_revised() && self.untested.len() > FEW;
+        if !breakpoints.probing.panels.values().any(is_worth) {
+            return;
+        }
+        let _quick = gpu.expect_many_reads();
+        self.untested.retain(|Trap { warp, again }| {
+            let Some(warp) = gpu.snapshot().warps.get(warp) else { return false };
+            let is_all_news = again.as_ref().is_none_or(|(ids, shown)| {
+                let hit = breakpoints.at(warp.id.device, warp.active_pc());
+                shown.is_none() && hit.is_some_and(|hit| hit.ids.iter().all(|id| ids.contains(id)))
+            });
+            let is_back = is_all_news && probes::hand_back(gpu, breakpoints, warp);
+            self.rerun.extend(is_back.then(|| (warp.id, gpu.moves(warp.id))));
+            !is_back
+        });
+    }
+
     /// Tests traps for a while.
     pub fn test_slice(&mut self, gpu: &LiveGpu, breakpoints: &Breakpoints) {
+        self.hand_back(gpu, breakpoints);
         let began = Instant::now();
         self.test(gpu, breakpoints, |_| began.elapsed() < SLICE);
     }

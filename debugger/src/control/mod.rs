@@ -4,8 +4,10 @@
 //! [`Debugger::advance`], and sleeps in [`Debugger::wait`] when neither has anything to do.
 
 mod arrivals;
+mod calls;
 mod hits;
 mod passing;
+mod probes;
 mod program;
 mod run;
 mod step;
@@ -86,6 +88,15 @@ pub enum Event {
     Exited(i32),
 }
 
+/// The ways to go faster that can be turned off.
+#[derive(Debug, Clone, Copy)]
+pub struct Techniques {
+    /// Whether conditions are tested on the GPU where they can be.
+    pub device_conditions: bool,
+    /// Whether the program runs without the Debugger API until that is needed.
+    pub late_attach: bool,
+}
+
 enum Target {
     None,
     Dump(Box<CoreDump>),
@@ -111,6 +122,7 @@ pub struct Debugger {
     breakpoints: Breakpoints,
     focus: Option<Focus>,
     step_unit: StepUnit,
+    techniques: Techniques,
     /// The launch that the program has been told to run past.
     passing: Option<Passing>,
     arrivals: Arrivals,
@@ -125,6 +137,7 @@ impl Default for Debugger {
             breakpoints: Breakpoints::default(),
             focus: None,
             step_unit: StepUnit::Warp,
+            techniques: Techniques { device_conditions: true, late_attach: true },
             passing: None,
             arrivals: Arrivals::default(),
             events: VecDeque::new(),
@@ -164,10 +177,25 @@ impl Debugger {
         Ok(())
     }
 
+    /// Chooses the techniques for the next launch.
+    pub fn set_techniques(&mut self, techniques: Techniques) {
+        self.techniques = techniques;
+    }
+
+    /// Ends the program with no event, so that another can be launched. The breakpoints stay.
+    pub fn start_over(&mut self) {
+        self.close_log();
+        (self.target, self.phase) = (Target::None, Phase::Loaded);
+        (self.focus, self.passing, self.arrivals) = Default::default();
+        self.breakpoints.start_over();
+    }
+
     /// Starts a program, and holds it before its first instruction. Without `debug` it is only run.
     pub fn launch(&mut self, command: &Command, debug: bool, sources: SourceMap, task: &dyn Task) -> Result<(), Error> {
         self.prepare(sources)?;
-        self.target = Target::Program(Program::launch(command, debug)?.into());
+        self.target = Target::Program(Program::launch(command, debug, self.techniques)?.into());
+        self.breakpoints.probing.obstacle =
+            (!self.techniques.device_conditions).then(|| "`deviceConditions` is false".into());
         if !debug {
             self.breakpoints.set_obstacle("The program is running without debugging (`noDebug`).".into());
         }
@@ -210,6 +238,7 @@ impl Debugger {
         if was_suspended {
             self.retest(&before);
         }
+        let placed = placed.and_then(|()| self.attach_if_wanted(task));
         self.or_give_up(placed);
         let others = self.breakpoints.take_changes().into_iter().filter(|status| !ids.contains(&status.id));
         self.events.extend(others.map(Event::Breakpoint));

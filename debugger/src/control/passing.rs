@@ -25,8 +25,7 @@ impl Passing {
     pub fn new(gpu: &dyn Gpu, thread: &GpuThread) -> Option<Self> {
         let grid = *gpu.snapshot().grid_of(thread)?;
         let kernel = gpu.kernel(thread.lane.warp.device, thread.grid)?;
-        let launches_others =
-            kernel.symbols.cubin().functions().iter().any(|function| function.name.contains("LaunchDevice"));
+        let launches_others = kernel.symbols.cubin().launches_kernels();
         let mut passing = Self {
             device: thread.lane.warp.device,
             id: thread.grid,

@@ -3,9 +3,13 @@
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
-use crate::ids::HostThreadId;
+use super::Techniques;
+use super::calls::Ledger;
+use crate::ids::{HostAddr, HostThreadId};
 use crate::target::host::{Command, Exit, HostError, HostEvent, LaunchError, Process};
-use crate::target::live::{DriverWatch, GraphWatch, LiveGpu, Sighting};
+use crate::target::live::{
+    CallWatch, DriverCall, DriverWatch, GraphWatch, LiveGpu, Sighting, Standby, Topic, architectures,
+};
 
 /// What the program's process has done that the debugger has to act on.
 pub(super) enum News {
@@ -19,6 +23,10 @@ pub(super) enum News {
     Stranded(String),
     /// This thread is about to launch its first graph, and waits to be released.
     Graph(HostThreadId),
+    /// It has started CUDA with no debugger, on GPUs of these architectures if they are known.
+    Standing(Option<Vec<u32>>),
+    /// This thread makes a call to the driver, and waits to be released.
+    Call(HostThreadId, DriverCall),
     Exited(Exit),
 }
 
@@ -29,18 +37,27 @@ pub(super) struct Program {
     /// None when the program is only to be run.
     watch: Option<DriverWatch>,
     graphs: GraphWatch,
+    techniques: Techniques,
+    /// Until the debugger is attached, if that is put off.
+    pub standby: Option<Standby>,
+    pub calls: Option<CallWatch>,
+    pub ledger: Ledger,
     forked: bool,
     refused: bool,
 }
 
 impl Program {
-    pub fn launch(command: &Command, debug: bool) -> Result<Self, LaunchError> {
+    pub fn launch(command: &Command, debug: bool, techniques: Techniques) -> Result<Self, LaunchError> {
         let watch = debug.then(DriverWatch::default);
         Ok(Self {
             process: Process::launch(command)?,
             gpu: None,
             watch,
             graphs: GraphWatch::default(),
+            techniques,
+            standby: None,
+            calls: None,
+            ledger: Ledger::default(),
             forked: false,
             refused: false,
         })
@@ -65,13 +82,16 @@ impl Program {
                 }
                 (HostEvent::Executed(thread) | HostEvent::Trapped(thread, _), None) => (thread, None),
                 (HostEvent::Executed(thread), Some(watch)) => {
-                    (self.gpu, self.graphs) = Default::default();
+                    (self.gpu, self.graphs, self.standby, self.calls, self.ledger) = Default::default();
                     *watch = DriverWatch::arm(&mut self.process)?;
                     (thread, Some(News::Executed(self.process.executable())))
                 }
-                (HostEvent::Trapped(thread, at), Some(watch)) => {
-                    let sighting = watch.trapped(&mut self.process, thread, at)?;
-                    (thread, sighting.and_then(|sighting| self.take_sighting(sighting)))
+                (HostEvent::Trapped(thread, at), Some(_)) => {
+                    let call = self.calls.as_mut().map(|calls| calls.trapped(&mut self.process, thread, at));
+                    if let Some(call) = call.transpose()?.flatten() {
+                        return Ok(Some(News::Call(thread, call)));
+                    }
+                    (thread, self.watch_start(thread, at)?)
                 }
             };
             self.process.release(thread)?;
@@ -81,6 +101,59 @@ impl Program {
         }
         let sighting = self.watch.as_mut().and_then(|watch| watch.poll(&self.process));
         Ok(sighting.and_then(|sighting| self.take_sighting(sighting)))
+    }
+
+    /// Looks at a trap that may be on the way to `cuInit`, at it, or where it returns to.
+    fn watch_start(&mut self, thread: HostThreadId, at: HostAddr) -> Result<Option<News>, HostError> {
+        let (Some(watch), process) = (&mut self.watch, &mut self.process) else { return Ok(None) };
+        if let Some(driver) = watch.driver_starting_at(at).cloned() {
+            let calls = self.calls.insert(CallWatch::new(driver.clone()));
+            let Techniques { late_attach, device_conditions } = self.techniques;
+            let sees_loads = (late_attach || device_conditions) && calls.watch(process, Topic::Loads)?;
+            if late_attach && sees_loads && calls.watch(process, Topic::Kernels)? {
+                self.standby = Standby::begin(watch, process, thread, &driver);
+            }
+            if self.standby.is_some() {
+                return Ok(None);
+            }
+            calls.unwatch(process, Topic::Kernels)?;
+        }
+        let sighting = watch.trapped(process, thread, at)?;
+        if let (DriverWatch::Started, Some(standby)) = (watch, &mut self.standby)
+            && standby.settle(process, thread)?
+        {
+            if sighting.is_none() {
+                return Ok(Some(News::Standing(architectures(process, thread))));
+            }
+            self.standby = None;
+        }
+        Ok(sighting.and_then(|sighting| self.take_sighting(sighting)))
+    }
+
+    /// Attaches the debugger, if that has been put off.
+    pub fn attach(&mut self, waiting: Option<HostThreadId>) -> Result<Option<News>, HostError> {
+        let Some(standby) = self.standby.take_if(|standby| standby.is_ready()) else { return Ok(None) };
+        self.ledger.forget_kernels();
+        self.calls.iter_mut().try_for_each(|calls| calls.unwatch(&mut self.process, Topic::Kernels))?;
+        let sighting = match standby.attach(&mut self.process, waiting) {
+            Ok(gpu) => Sighting::Connected(gpu.into()),
+            Err(_) if self.process.is_dying() => return Ok(None),
+            Err(error) => {
+                return Ok(Some(News::Stranded(format!(
+                    "It could not be attached to late: set `lateAttach` to false. {error}"
+                ))));
+            }
+        };
+        Ok(self.take_sighting(sighting))
+    }
+
+    /// The major CUDA release of its driver.
+    pub fn driver_release(&self) -> Option<u32> {
+        self.gpu
+            .as_ref()
+            .map(|gpu| gpu.version())
+            .or(self.standby.as_ref().map(Standby::version))
+            .map(|version| version.release.0)
     }
 
     /// Whether there may soon be news that no notifier announces.

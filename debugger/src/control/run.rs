@@ -9,9 +9,10 @@ use super::program::News;
 use super::step::{Progress, Step, owed_trap};
 use super::{Debugger, Error, Event, Focus, Phase, Reason, StepKind, Stop, Target};
 use crate::breakpoints::Outlook;
-use crate::target::host::Exit;
+use crate::target::host::{Exit, Stream};
+use crate::target::live::WAITING_MESSAGE;
 use crate::target::{Gpu, GpuThread};
-use crate::task::Task;
+use crate::task::{Task, Unattended};
 use crate::threads::{Fault, most_telling};
 
 /// How often a step that has let the whole program run comes back to say that it is still going.
@@ -122,6 +123,10 @@ impl Debugger {
     }
 
     fn pause_now(&mut self) -> Result<(), Error> {
+        self.connect(None, &Unattended)?;
+        if matches!(self.phase, Phase::Ended) {
+            return Ok(());
+        }
         self.target.program().map(|program| program.process.hold()).transpose()?;
         if self.suspend_and_judge()? {
             return Ok(());
@@ -176,8 +181,16 @@ impl Debugger {
     /// Serves whatever the program has done, and runs the next part of a step. It never blocks for long.
     pub fn advance(&mut self, task: &dyn Task) {
         if !matches!(self.phase, Phase::Ended) {
+            let printed = self.events.len();
             self.take_output();
-            let served = self.serve_host(task).and_then(|()| self.serve_gpu()).and_then(|()| self.advance_step());
+            // This is for a driver whose notice of a fault has slipped past the traps.
+            let is_notice =
+                |event: &Event| matches!(event, Event::Output(Stream::Stderr, text) if text.contains(WAITING_MESSAGE));
+            let served = if self.events.range(printed..).any(is_notice) { self.attach_for_fault(task) } else { Ok(()) };
+            let served = served
+                .and_then(|()| self.serve_host(task))
+                .and_then(|()| self.serve_gpu())
+                .and_then(|()| self.advance_step());
             let is_testing = matches!(self.phase, Phase::Running { .. }) && self.arrivals.is_testing();
             let served = served.and_then(|()| if is_testing { self.test_hits() } else { Ok(()) });
             self.report_log();
@@ -204,46 +217,58 @@ impl Debugger {
     }
 
     pub(super) fn serve_host(&mut self, task: &dyn Task) -> Result<(), Error> {
-        while let Some(news) = self.target.program().map(|program| program.next_news()).transpose()?.flatten() {
-            match news {
-                News::Executed(program) => {
-                    (self.arrivals, self.passing) = Default::default();
-                    program.into_iter().for_each(|program| self.breakpoints.set_program(&program, task));
-                }
-                News::Connected => self.breakpoints.set_gpus(self.target.gpu().expect("it has just connected")),
-                News::Graph(thread) => {
-                    self.guard_next_launch()?;
-                    self.target.program().map(|program| program.process.release(thread)).transpose()?;
-                }
-                News::NoGpu(why) => {
-                    self.events.push_back(Event::Warning(format!("GPU code cannot be debugged in this run. {why}")));
-                    self.breakpoints.set_obstacle(why);
-                }
-                News::Stranded(why) => {
-                    self.events.push_back(Event::Warning(format!(
-                        "The program waited for its debugger, and was ended. {why}"
-                    )));
-                    self.kill();
-                    return Ok(());
-                }
-                News::Exited(exit) => {
-                    self.explain_end(exit);
-                    self.end(exit);
-                    return Ok(());
-                }
-            }
-            self.report_breakpoints();
+        while !matches!(self.phase, Phase::Ended)
+            && let Some(news) = self.target.program().map(|program| program.next_news()).transpose()?.flatten()
+        {
+            self.take_news(news, task)?;
         }
         Ok(())
     }
 
-    fn serve_gpu(&mut self) -> Result<(), Error> {
+    pub(super) fn take_news(&mut self, news: News, task: &dyn Task) -> Result<(), Error> {
+        match news {
+            News::Executed(program) => {
+                (self.arrivals, self.passing) = Default::default();
+                program.into_iter().for_each(|program| self.breakpoints.set_program(&program, task));
+            }
+            News::Connected => self.breakpoints.set_gpus(self.target.gpu().expect("it has just connected")),
+            News::Standing(gpus) => self.breakpoints.set_architectures(gpus.unwrap_or_default()),
+            // A program can make very many, and they change no breakpoint's status.
+            News::Call(thread, call) => return self.serve_call(thread, call, task),
+            News::Graph(thread) => {
+                self.guard_next_launch()?;
+                self.target.program().map(|program| program.process.release(thread)).transpose()?;
+            }
+            News::NoGpu(why) => {
+                self.events.push_back(Event::Warning(format!("GPU code cannot be debugged in this run. {why}")));
+                self.breakpoints.set_obstacle(why);
+            }
+            News::Stranded(why) => {
+                self.events
+                    .push_back(Event::Warning(format!("The program waited for its debugger, and was ended. {why}")));
+                self.kill();
+                return Ok(());
+            }
+            News::Exited(exit) => {
+                self.explain_end(exit);
+                self.end(exit);
+                return Ok(());
+            }
+        }
+        self.report_breakpoints();
+        Ok(())
+    }
+
+    pub(super) fn serve_gpu(&mut self) -> Result<(), Error> {
         let Some(gpu) = self.target.live().filter(|_| !matches!(self.phase, Phase::Ended)) else { return Ok(()) };
         let event = gpu.take_events()?;
         if event.code_changed {
             self.breakpoints.place(gpu);
             self.plant();
             self.report_breakpoints();
+            if self.set_probes()? && !self.suspend_and_judge()? {
+                self.resume_gpu()?;
+            }
         }
         if event.launched {
             self.guard_next_launch()?;
@@ -279,20 +304,22 @@ impl Debugger {
         let Some(gpu) = self.target.live().filter(|_| !matches!(self.phase, Phase::Ended)) else { return Ok(()) };
         let before = self.breakpoints.sites();
         self.breakpoints.place(gpu);
-        if !gpu.is_running() {
+        let (is_running, is_behind) = (gpu.is_running(), self.set_probes()?);
+        if !is_running {
             self.plant();
-        } else if self.breakpoints.sites() != before && !self.suspend_and_judge()? {
+        } else if (is_behind || self.breakpoints.sites() != before) && !self.suspend_and_judge()? {
             self.resume_gpu()?;
         }
         Ok(())
     }
 
     /// Suspends a running GPU, and stops the program if the GPU's state calls for it. Says whether it did.
-    fn suspend_and_judge(&mut self) -> Result<bool, Error> {
+    pub(super) fn suspend_and_judge(&mut self) -> Result<bool, Error> {
         let Some(gpu) = self.target.live().filter(|gpu| gpu.is_running()) else { return Ok(false) };
         gpu.suspend()?;
         self.breakpoints.forget_ended(gpu.snapshot());
-        if let Phase::Stepping(step) = &mut self.phase {
+        self.review_probes()?;
+        if let (Phase::Stepping(step), Some(gpu)) = (&mut self.phase, self.target.live()) {
             match step.judge(gpu, &self.breakpoints)? {
                 Progress::Stopped(stop) => return self.halt(*stop).map(|()| true),
                 // Whatever has stopped the GPU is then no part of the step.
@@ -359,6 +386,7 @@ impl Debugger {
             step.passed.extend(self.arrivals.abandon(gpu, &self.breakpoints));
         }
         self.plant();
+        self.arrivals.rerun.clear();
         self.target.live().map(|gpu| gpu.resume()).transpose()?;
         self.target.program().map(|program| program.process.resume()).transpose()?;
         Ok(())

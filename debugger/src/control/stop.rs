@@ -3,9 +3,7 @@
 use crate::ids::BreakpointId;
 use crate::target::{Gpu, GpuThread};
 use crate::text::{counted, file_name};
-use crate::threads::Fault;
-use crate::threads::Position;
-use crate::threads::stack;
+use crate::threads::{Cause, Fault, Position, stack};
 
 /// Why the program stands still.
 #[derive(Debug, Clone)]
@@ -65,6 +63,14 @@ impl Stop {
     /// Whether it is at this breakpoint.
     pub(super) fn is_at(&self, id: BreakpointId) -> bool {
         matches!(&self.reason, Reason::Breakpoint(ids) if ids.contains(&id))
+    }
+
+    /// For a fault that came before the debugger did, and left nothing to look at.
+    pub(super) fn for_lost_fault() -> Self {
+        let cause = Cause::Exception(cuda_debugapi_sys::Exception(u32::MAX));
+        let fault = Fault { cause, device: Default::default(), thread: None, lanes: Default::default(), pc: None };
+        let what = "A kernel faulted, and its threads had exited before cudap attached. Set `lateAttach` to false to see where.";
+        Self::new(Reason::Fault(fault), None, what)
     }
 
     pub(super) fn for_fault(gpu: &dyn Gpu, fault: Fault) -> Self {

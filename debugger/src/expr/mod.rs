@@ -4,6 +4,7 @@
 
 mod builtin;
 mod evaluate;
+pub mod filter;
 mod lexer;
 mod operators;
 mod parser;

@@ -42,7 +42,7 @@ impl Typed {
 }
 
 /// The type that arithmetic on one operand of this type is done in.
-fn promoted(ty: &Type) -> Arc<Type> {
+pub(super) fn promoted(ty: &Type) -> Arc<Type> {
     match scalar_of(ty) {
         Some(Scalar::Float) if ty.size == 8 => DOUBLE.clone(),
         Some(Scalar::Float | Scalar::Narrow(_)) => FLOAT.clone(),
@@ -78,7 +78,7 @@ pub(super) fn same(one: &Type, other: &Type) -> bool {
 }
 
 /// Whether it is one of the 16-bit types, which have arithmetic of their own.
-fn is_half(ty: &Type) -> bool {
+pub(super) fn is_half(ty: &Type) -> bool {
     matches!(ty.kind, Kind::Scalar(Scalar::Narrow(_))) && ty.size == 2
 }
 
@@ -150,13 +150,18 @@ pub(super) fn binary(operator: &str, left: Typed, right: Typed) -> Result<Typed,
     Ok(Typed::new(if is_half(&left.ty) && same(&left.ty, &right.ty) { left.ty } else { ty }, number))
 }
 
+/// The type that the function `name` takes an argument of the type `ty` as.
+pub(super) fn working_type(name: &str, ty: &Type) -> Arc<Type> {
+    match (name, scalar_of(ty)) {
+        ("fabsf" | "sqrtf" | "fminf" | "fmaxf", _) => FLOAT.clone(),
+        ("fabs" | "sqrt" | "fmin" | "fmax", Some(Scalar::Bool | Scalar::Integer { .. })) => DOUBLE.clone(),
+        _ => promoted(ty),
+    }
+}
+
 /// Calls one of [`super::FUNCTIONS`].
 pub(super) fn call(name: &str, arguments: &[Typed]) -> Result<Typed, String> {
-    let real = |x: &Typed| match name {
-        "fabsf" | "sqrtf" | "fminf" | "fmaxf" => FLOAT.clone(),
-        "fabs" | "sqrt" | "fmin" | "fmax" if !x.is_float() => DOUBLE.clone(),
-        _ => promoted(&x.ty),
-    };
+    let real = |x: &Typed| working_type(name, &x.ty);
     let read = |x: &Typed| x.number.converted(&real(x));
     let recast = |x: &Typed, from: &Type, to: Arc<Type>| {
         let bits = |ty| scalar_of(ty).expect("both types are numbers");

@@ -112,6 +112,11 @@ impl Cubin {
         &self.functions
     }
 
+    /// Whether its kernels can launch others.
+    pub fn launches_kernels(&self) -> bool {
+        self.functions.iter().any(|function| function.name.contains("LaunchDevice"))
+    }
+
     /// The smallest function that covers `at`.
     pub fn function_at(&self, at: ImageAddr) -> Option<&FunctionSymbol> {
         let before = &self.functions[..self.functions.partition_point(|function| function.range.start <= at)];
@@ -201,6 +206,31 @@ impl Cubin {
         let mut later = std::iter::successors(Some(at.next()), |at| Some(at.next())).take(4);
         let next = later.find(|at| !self.word(*at).is_some_and(sass::is_idle)).and_then(|at| self.instruction(at));
         self.word(at).is_some_and(sass::gathers_warp) && next.is_some_and(|next| next.flow == Flow::Barrier)
+    }
+
+    /// Whether the instruction at `at` is the one that PTX calls `pmevent`.
+    pub fn is_event(&self, at: ImageAddr) -> bool {
+        self.word(at).is_some_and(sass::is_event)
+    }
+
+    /// The general register that the instruction at `at` compares with zero, if that is what it does.
+    pub fn tested_register(&self, at: ImageAddr) -> Option<u32> {
+        sass::tested_register(self.word(at)?)
+    }
+
+    /// How many registers each thread of the kernel at `entry` takes.
+    pub fn register_count(&self, entry: ImageAddr) -> Option<u32> {
+        self.links().register_counts.get(&entry).copied()
+    }
+
+    /// The first variable whose name starts with `prefix`, and its address. Only the driver's copy has the true one.
+    pub fn variable(&self, prefix: &str) -> Option<(String, u64)> {
+        let tables = Tables::parse(&self.data).ok()?;
+        tables.symbols.iter().filter(|symbol| symbol.st_type() != elf::STT_FUNC).find_map(|symbol| {
+            let name =
+                tables.symbols.symbol_name(LE, symbol).ok().filter(|name| name.starts_with(prefix.as_bytes()))?;
+            Some((String::from_utf8_lossy(name).into(), symbol.st_value(LE)))
+        })
     }
 
     /// What the loader fills into the instruction at `at`.

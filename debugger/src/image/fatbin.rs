@@ -6,7 +6,7 @@ use std::io::Read;
 
 use bytes::Bytes;
 
-use super::{ImageError, integer_at};
+use super::{Cubin, ImageError, integer_at, ptx};
 
 const MAGIC: u64 = 0xba55_ed50;
 const SMALLEST_ENTRY_HEADER: u64 = 64;
@@ -37,6 +37,7 @@ pub struct Entry {
     flags: u64,
     unpacked_size: u64,
     payload: Bytes,
+    options: Bytes,
 }
 
 impl Entry {
@@ -52,6 +53,35 @@ impl Entry {
     /// Whether it was built with `-G`.
     pub fn is_debug(&self) -> bool {
         self.flags & DEBUG != 0
+    }
+
+    /// How large it is, unpacked.
+    pub fn size(&self) -> u64 {
+        self.unpacked_size.max(self.payload.len() as u64)
+    }
+
+    /// For PTX: whether it has source lines, as far as can be told without unpacking it.
+    pub fn has_lines(&self) -> bool {
+        let has = |bytes: &[u8], word: &[u8]| bytes.windows(word.len()).any(|part| part == word);
+        self.is_debug() || has(&self.options, b"line") || self.flags & (LZ4 | ZSTD) == 0 && has(&self.payload, b".file")
+    }
+
+    /// For PTX: the options that it is to be compiled with.
+    pub fn options(&self) -> Vec<String> {
+        String::from_utf8_lossy(&self.options).split_whitespace().map(String::from).collect()
+    }
+
+    /// A cubin or PTX that is in no container.
+    fn bare(code: &Bytes) -> Option<Self> {
+        let (kind, arch, flags) = match Cubin::parse(code.clone()) {
+            Ok(cubin) => (Kind::Cubin, cubin.arch(), if cubin.has_section(".debug_info") { DEBUG } else { 0 }),
+            Err(_) => {
+                let target = ptx::Target::of(code)?;
+                let specific = if target.suffix == "a" { ARCH_SPECIFIC } else { 0 };
+                (Kind::Ptx, target.arch, specific | if target.is_debug { DEBUG } else { 0 })
+            }
+        };
+        Some(Self { kind, arch, flags, unpacked_size: 0, payload: code.clone(), options: Bytes::new() })
     }
 
     /// The cubin or the text.
@@ -85,6 +115,39 @@ pub fn containers(section: &Bytes) -> Vec<Vec<Entry>> {
     found
 }
 
+/// The forms of one translation unit that the driver is given: a container's entries, or one bare cubin or text.
+pub fn forms(code: &Bytes) -> Vec<Entry> {
+    match next_container(&mut code.clone()) {
+        Some(mut body) => std::iter::from_fn(|| next_entry(&mut body)).flatten().collect(),
+        None => Entry::bare(code).into_iter().collect(),
+    }
+}
+
+/// The one of `forms` that the driver picks for a GPU.
+pub fn chosen(forms: &[Entry], gpu: u32) -> Option<&Entry> {
+    let rank = |entry: &&Entry| (entry.kind == Kind::Cubin, entry.arch, entry.flags & ARCH_SPECIFIC);
+    forms.iter().filter(|entry| entry.runs_on(gpu)).max_by_key(rank)
+}
+
+/// The size of the container that starts with `header`, if one does.
+pub fn container_size(header: &[u8]) -> Option<u64> {
+    (integer_at(header, 0, 4)? == MAGIC).then(|| integer_at(header, 8, 8)?.checked_add(integer_at(header, 6, 2)?))?
+}
+
+/// A container with one cubin.
+pub fn wrap(cubin: &[u8], arch: u32) -> Bytes {
+    /// For a 64-bit Linux host.
+    const FLAGS: u64 = 0x11;
+    let size = cubin.len().next_multiple_of(8) as u64;
+    let container = [MAGIC | 1 << 32 | 16 << 48, SMALLEST_ENTRY_HEADER + size];
+    let entry =
+        [2 | 0x0101 << 16 | SMALLEST_ENTRY_HEADER << 32, size, 0, 0x1_0007 | u64::from(arch) << 32, 0, FLAGS, 0, 0];
+    let mut bytes: Vec<_> = container.into_iter().chain(entry).flat_map(u64::to_le_bytes).collect();
+    bytes.extend(cubin);
+    bytes.resize(bytes.len().next_multiple_of(8), 0);
+    bytes.into()
+}
+
 fn take(bytes: &mut Bytes, count: u64) -> Option<Bytes> {
     (count <= bytes.len() as u64).then(|| bytes.split_to(count as usize))
 }
@@ -114,5 +177,12 @@ fn next_entry(body: &mut Bytes) -> Option<Option<Entry>> {
         payload.truncate(integer_at(&header, 16, 4)? as usize);
     }
     let (arch, unpacked_size) = (integer_at(&header, 28, 4)? as u32, integer_at(&header, 56, 8)?);
-    Some(Some(Entry { kind, arch, flags, unpacked_size, payload }))
+    Some(Some(Entry { kind, arch, flags, unpacked_size, payload, options: options(&header).unwrap_or_default() }))
+}
+
+/// The header has the place of a pair of numbers, which are the place and the length of the options.
+fn options(header: &Bytes) -> Option<Bytes> {
+    let pair = integer_at(header, 20, 4).filter(|pair| *pair >= SMALLEST_ENTRY_HEADER)? as usize;
+    let (start, length) = (integer_at(header, pair, 4)? as usize, integer_at(header, pair + 4, 4)? as usize);
+    header.get(start..start + length).map(|text| header.slice_ref(text))
 }

@@ -25,6 +25,11 @@ impl HostImage {
         data.map(|data| self.0.slice_ref(data)).unwrap_or_default()
     }
 
+    /// The address of a section.
+    pub fn section_address(&self, name: &str) -> Option<u64> {
+        Some(self.elf()?.section_by_name(name)?.address())
+    }
+
     /// The address of the file's first byte.
     pub fn base(&self) -> u64 {
         let first =

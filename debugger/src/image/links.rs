@@ -9,7 +9,7 @@ use object::{LittleEndian as LE, elf};
 
 use super::cubin::Tables;
 use super::relocate::{self, Relocation, Target};
-use super::{Callee, cursor};
+use super::{Callee, Cursor, cursor};
 use crate::ids::ImageAddr;
 
 /// The type of the `.nv.info` sections.
@@ -19,6 +19,8 @@ const PARAMETER_AREA: u8 = 0x0a;
 const PARAMETER: u8 = 0x17;
 const LARGE_PARAMETER: u8 = 0x45;
 const INDIRECT_BRANCH_TARGETS: u8 = 0x34;
+/// In the module's own section: a function's symbol, and how many registers it takes.
+const REGISTER_COUNT: u8 = 0x2f;
 
 /// One parameter of a kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,10 +49,12 @@ pub(super) struct Links {
     pub patches: HashMap<ImageAddr, Patch>,
     pub parameters: HashMap<u32, Vec<Parameter>>,
     pub constants: Vec<Range<u64>>,
+    pub register_counts: HashMap<ImageAddr, u32>,
 }
 
 pub(super) fn read(tables: &Tables) -> Links {
-    let mut links = Links { constants: constants(tables), ..Links::default() };
+    let register_counts = register_counts(tables).unwrap_or_default();
+    let mut links = Links { constants: constants(tables), register_counts, ..Links::default() };
     for (_, section) in tables.sections.enumerate() {
         let subject = section.sh_info(LE);
         if !tables.sections.section(object::SectionIndex(subject as usize)).is_ok_and(relocate::is_code) {
@@ -97,11 +101,26 @@ fn constants(tables: &Tables) -> Vec<Range<u64>> {
 }
 
 /// `.nv.info` is a run of records: a format, an attribute, and a `u16` that for format 4 is the length of a payload.
+fn records(info: &[u8]) -> impl Iterator<Item = (u8, Cursor<'_>)> {
+    let mut info = cursor(info);
+    std::iter::from_fn(move || {
+        let (format, attribute, value) = (info.read_u8().ok()?, info.read_u8().ok()?, info.read_u16().ok()?);
+        Some((attribute, info.split(if format == 4 { value.into() } else { 0 }).ok()?))
+    })
+}
+
+fn register_counts(tables: &Tables) -> Option<HashMap<ImageAddr, u32>> {
+    let info = tables.sections.section_by_name(LE, b".nv.info")?.1.data(LE, tables.data).ok()?;
+    let counts = records(info).filter(|(attribute, _)| *attribute == REGISTER_COUNT).filter_map(|(_, mut payload)| {
+        let function = relocate::target(tables, object::SymbolIndex(payload.read_u32().ok()? as usize))?;
+        if let Target::Code { at, .. } = function { Some((at, payload.read_u32().ok()?)) } else { None }
+    });
+    Some(counts.collect())
+}
+
 fn read_info(info: &[u8], section: u32, links: &mut Links) -> gimli::Result<()> {
-    let (mut info, mut base, mut parameters) = (cursor(info), 0, Vec::new());
-    while !info.is_empty() {
-        let (format, attribute, value) = (info.read_u8()?, info.read_u8()?, info.read_u16()?);
-        let mut payload = info.split(if format == 4 { value.into() } else { 0 })?;
+    let (mut base, mut parameters) = (0, Vec::new());
+    for (attribute, mut payload) in records(info) {
         match attribute {
             PARAMETER_AREA => base = payload.skip(4).and_then(|()| payload.read_u16())?,
             PARAMETER | LARGE_PARAMETER => {

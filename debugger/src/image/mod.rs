@@ -8,6 +8,7 @@ pub mod nvdisasm;
 pub mod ptx;
 mod relocate;
 mod sass;
+pub mod tool;
 mod unpack;
 
 use std::fs::File;

@@ -1,10 +1,11 @@
 //! Machine code as text, from NVIDIA's nvdisasm.
 
-use std::io::{Read, Seek, Write};
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::io::Write;
+use std::process::Command;
+use std::time::Duration;
 
+use super::tool;
+pub use super::tool::find_tool;
 use crate::ids::{CodeAddr, INSTRUCTION};
 use crate::task::{Cancelled, Task};
 
@@ -32,38 +33,20 @@ pub enum Error {
     Cancelled(#[from] Cancelled),
 }
 
-/// A program of the CUDA toolkit, on the search path or where toolkits are installed.
-pub fn find_tool(name: &str) -> Option<PathBuf> {
-    let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
-    let homes = homes.chain(["/usr/local/cuda".into()]).map(|home| home.join("bin"));
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    std::env::split_paths(&path).chain(homes).map(|folder| folder.join(name)).find(|file| file.is_file())
-}
-
 /// The text of each instruction in `code`, which lies at `base`. The tool gets bare bytes, since some of its
 /// releases refuse a cubin that the driver has relocated.
 pub fn disassemble(code: &[u8], arch: u32, base: CodeAddr, task: &dyn Task) -> Result<Vec<String>, Error> {
     let mut command = Command::new(find_tool("nvdisasm").ok_or(Error::Missing)?);
-    let (mut input, mut output) = (tempfile::NamedTempFile::new()?, tempfile::tempfile()?);
+    let mut input = tempfile::NamedTempFile::new()?;
     input.write_all(code)?;
     // The `a` targets have all the instructions of the plain ones, and a cubin's header does not tell them apart.
     let target = format!("SM{arch}{}", if arch >= 90 { "a" } else { "" });
     command.args(["-b", &target, "--base-address", &base.to_string()]).arg(input.path());
-    let mut child = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
-    let began = Instant::now();
-    while child.try_wait()?.is_none() {
-        let overdue = (began.elapsed() > PATIENCE).then(|| Error::Failed("it did not finish".into()));
-        if let Some(error) = task.progress("Disassembling", 0, 0).err().map(Error::from).or(overdue) {
-            child.kill()?;
-            child.wait()?;
-            return Err(error);
-        }
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    let mut bytes = Vec::new();
-    output.rewind()?;
-    output.read_to_end(&mut bytes)?;
-    let text = String::from_utf8_lossy(&bytes);
+    let (_, text) = tool::run(&mut command, "Disassembling", PATIENCE, task).map_err(|error| match error {
+        tool::Error::Io(error) => Error::Io(error),
+        tool::Error::Cancelled(cancelled) => cancelled.into(),
+        overdue => Error::Failed(overdue.to_string()),
+    })?;
 
     let mut listing = vec![String::new(); code.len() / INSTRUCTION as usize];
     for (address, instruction) in text.lines().filter_map(|line| line.trim().strip_prefix("/*")?.split_once("*/")) {

@@ -21,6 +21,28 @@ pub struct Outline {
     pub functions: Vec<Function>,
 }
 
+/// What the `.target` directive says.
+pub struct Target {
+    /// The architecture: 90 for sm_90.
+    pub arch: u32,
+    /// The letter after that, if any.
+    pub suffix: String,
+    /// Whether it was built with `-G`.
+    pub is_debug: bool,
+}
+
+impl Target {
+    /// That of a module's text.
+    pub fn of(text: &[u8]) -> Option<Self> {
+        let rest =
+            text.split(|byte| *byte == b'\n').find_map(|line| line.trim_ascii_start().strip_prefix(b".target"))?;
+        let words: Vec<_> = std::str::from_utf8(rest).ok()?.split([',', ' ', '\t', '\r']).collect();
+        let name = words.iter().find_map(|word| word.strip_prefix("sm_"))?;
+        let (number, suffix) = name.split_at(name.find(|c: char| !c.is_ascii_digit()).unwrap_or(name.len()));
+        Some(Self { arch: number.parse().ok()?, suffix: suffix.into(), is_debug: words.contains(&"debug") })
+    }
+}
+
 /// Reads the `.file`, `.entry`, `.func` and `.loc` directives, and passes over all else.
 pub fn outline(text: &[u8]) -> Outline {
     let mut outline = Outline::default();
@@ -42,7 +64,8 @@ pub fn outline(text: &[u8]) -> Outline {
     outline
 }
 
-fn function_name(line: &str) -> Option<String> {
+/// The name of the function that a line declares or starts, if it does.
+pub fn function_name(line: &str) -> Option<String> {
     let rest = line.split_once(".entry ").or_else(|| line.split_once(".func "))?.1.trim_start();
     // A result is declared in parentheses before the name.
     let rest = if rest.starts_with('(') { rest.split_once(')')?.1.trim_start() } else { rest };

@@ -135,6 +135,16 @@ pub(super) fn is_arithmetic(word: u128) -> bool {
     bits(word, 0, 9) < 0x100
 }
 
+/// `PMTRIG`, which only counts an event for a profiler.
+pub(super) fn is_event(word: u128) -> bool {
+    bits(word, 0, 12) == 0x801
+}
+
+/// For an `ISETP` of a general register against zero: that register.
+pub(super) fn tested_register(word: u128) -> Option<u32> {
+    (bits(word, 0, 12) == 0x20c && bits(word, 32, 8) == 255).then(|| bits(word, 24, 8) as u32)
+}
+
 pub(super) fn stores_local(word: u128) -> bool {
     bits(word, 0, 12) == STORE_LOCAL
 }

@@ -68,8 +68,10 @@ impl Disassembler {
             let offset = pc.0.checked_sub(base.0)?;
             let (text, at) =
                 (self.listings[&key].get((offset / INSTRUCTION) as usize)?, ImageAddr::new(section, offset));
+            let mut text = cubin.patch(at).map_or(text.clone(), |patch| patched(text, patch));
+            text.extend(anchor.symbols.probe_at(at).map(|_| "  // cudap's probe"));
             Some(Line {
-                text: cubin.patch(at).map_or(text.clone(), |patch| patched(text, patch)),
+                text,
                 bytes: code[offset as usize..]
                     .get(..INSTRUCTION as usize)
                     .filter(|_| cubin.patch(at).is_none())

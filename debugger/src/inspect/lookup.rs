@@ -71,12 +71,12 @@ fn register(gpu: &dyn Gpu, frame: &Frame, thread: &dyn Thread, name: &str) -> Re
 }
 
 /// The variable that `name` means among those of one frame: the innermost that has been declared.
-fn pick<'v>(variables: &'v [Variable], name: &str) -> Option<&'v Variable> {
+pub(crate) fn pick<'v>(variables: &'v [Variable], name: &str) -> Option<&'v Variable> {
     let named = || variables.iter().rev().filter(|variable| variable.name == name);
     named().find(|variable| !variable.undeclared).or(named().next())
 }
 
-fn this_type(variables: &[Variable]) -> Option<&Type> {
+pub(crate) fn this_type(variables: &[Variable]) -> Option<&Type> {
     if let Kind::Pointer(target) = &pick(variables, "this")?.ty.kind { Some(target.ty()) } else { None }
 }
 

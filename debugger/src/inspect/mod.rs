@@ -14,6 +14,7 @@ mod survey;
 mod tables;
 
 pub use disassembly::{Disassembler, Line};
+pub(crate) use lookup::{pick, this_type};
 pub use lookup::{register_value, why_not_at};
 pub use memory::{MAX_TRANSFER, MemoryRef};
 pub use modules::{ModuleInfo, source_files};

@@ -48,6 +48,8 @@ impl Symbols {
                     Flow::Call(Callee::Unknown) => summary.calls_unknown = true,
                     Flow::Barrier => summary.barriers.push(at),
                     Flow::Yield => summary.yields.push(at),
+                    // A probe goes round only when cudap sends it.
+                    Flow::Branch(to) if to <= at && self.probe_at(at).is_some() => {}
                     Flow::Branch(to) if to <= at => summary.loops.push(to..=at),
                     Flow::IndirectBranch(targets) if targets.is_empty() || targets.iter().any(|to| *to <= at) => {
                         summary.loops.push(at..=at);
@@ -110,6 +112,20 @@ impl Symbols {
         self.function_index(at).is_some_and(|function| self.reachable(vec![function]).1.contains(&function))
     }
 
+    /// Whether a thread of the kernel at `entry` can come to any of `places`.
+    pub fn reaches(&self, entry: ImageAddr, places: impl IntoIterator<Item = ImageAddr>) -> bool {
+        let below = self.reachable(self.function_index(entry).into_iter().collect()).0;
+        places.into_iter().any(|at| self.function_index(at).is_some_and(|function| below.contains(&function)))
+    }
+
+    /// Whether `at` can be run inside a recursion, where the stack may have no room to spare.
+    pub fn may_run_deep(&self, at: ImageAddr) -> bool {
+        let functions = self.cubin.functions();
+        let Some(own) = self.function_index(at).filter(|own| !functions[*own].is_kernel) else { return false };
+        let recursive = self.reachable(self.device_functions()).1;
+        self.reachable(recursive.into_iter().collect()).0.contains(&own)
+    }
+
     /// Instructions of which a thread of the kernel at `entry` must pass one again and again if it runs for long:
     /// the branch that closes each loop, and the start of each function that may recurse.
     pub fn tripwires(&self, entry: ImageAddr) -> Vec<ImageAddr> {
@@ -123,7 +139,11 @@ impl Symbols {
     ///
     /// The code where branches meet again, and a function's epilogue, have no row of their own. They fall to the
     /// last line before them, such as the end of an `else`, which most threads that pass them have not run.
+    /// Nor is a probe on its line, but for its stop.
     pub fn is_join(&self, at: ImageAddr) -> bool {
+        if self.probe_at(at).is_some() {
+            return !self.is_probe_stop(at);
+        }
         let (Some(row), Some(function), true) =
             (self.lines().row_at(at), self.function_index(at), self.scopes().describes(at))
         else {

@@ -1,5 +1,6 @@
 //! Line tables, with NVIDIA's extension for inlined calls.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -7,7 +8,8 @@ use std::sync::Arc;
 
 use gimli::{AttributeValue, DebugLineOffset, LineInstruction, LineProgramHeader, Reader};
 
-use crate::ids::ImageAddr;
+use super::probes::{self, Mark};
+use crate::ids::{ImageAddr, ProbeId};
 use crate::image::{Cursor, cursor, integer_at};
 
 /// Two operands: the row of the call site within this sequence, counted from 1, and the callee's name.
@@ -49,6 +51,7 @@ struct Row {
     line: u32,
     /// For inlined code: the row of the call site, and the callee's name.
     inlined: Option<(usize, Arc<str>)>,
+    probe: Option<ProbeId>,
 }
 
 /// Which line each instruction of an image comes from.
@@ -58,6 +61,8 @@ pub struct LineTable {
     rows: Vec<Row>,
     /// The rows that cover at least one instruction, in address order.
     by_address: Vec<usize>,
+    /// The code of each probe, in address order. Its rows have become part of their lines'.
+    pub(super) probes: Vec<(Range<ImageAddr>, ProbeId)>,
 }
 
 /// Resolves `.` and `..` without looking at the disk, where the file may no longer be.
@@ -116,7 +121,45 @@ impl LineTable {
         }
         table.by_address = (0..table.rows.len()).filter(|row| table.rows[*row].start < table.rows[*row].end).collect();
         table.by_address.sort_by_key(|row| table.rows[*row].start);
+        table.absorb_probes();
         table
+    }
+
+    fn absorb_probes(&mut self) {
+        let (rows, mut last) = (&mut self.rows, None::<usize>);
+        self.by_address.retain(|&index| {
+            let row = rows[index].clone();
+            self.probes.extend(row.probe.map(|id| (row.start..row.end, id)));
+            let continues = |before: &usize| {
+                let before = &rows[*before];
+                before.probe.or(row.probe).is_some()
+                    && (before.end, before.file, before.line) == (row.start, row.file, row.line)
+            };
+            let Some(before) = last.filter(continues) else {
+                last = Some(index);
+                return true;
+            };
+            (rows[before].end, rows[before].probe) = (row.end, row.probe);
+            false
+        });
+    }
+
+    /// Takes the files from `first` on that only mark a probe out of the list. Gives what each one stands for.
+    fn take_marks(&mut self, first: usize) -> HashMap<u32, (u32, Option<ProbeId>)> {
+        let mut marks = HashMap::new();
+        for index in first..self.files.len() {
+            let meaning = match probes::mark_of(&self.files[index].path) {
+                None => continue,
+                Some(Mark::Routine) => (u32::MAX, None),
+                Some(Mark::Probe(real, id)) => {
+                    let real = (first..self.files.len()).find(|other| self.files[*other].path == real);
+                    (real.map_or(u32::MAX, |real| real as u32), Some(id))
+                }
+            };
+            marks.insert(index as u32, meaning);
+            self.files[index] = Arc::new(SourceFile { path: PathBuf::new(), modified: 0, size: 0 });
+        }
+        marks
     }
 
     fn read_program(&mut self, dwarf: &gimli::Dwarf<Cursor>, section: &[u8], offset: usize) -> gimli::Result<usize> {
@@ -125,6 +168,7 @@ impl LineTable {
         let size = header.unit_length() + usize::from(header.format().initial_length_size());
         let first_file = self.files.len() as u64;
         self.files.extend(files(&header, |value| dwarf.attr_line_string(value).ok()));
+        let marks = self.take_marks(first_file as usize);
 
         // A header with inlined names ends in four more bytes: where in `.debug_str` its names start.
         let names = integer_at(section, (offset + size - header.raw_program_buf().len()).saturating_sub(4), 4);
@@ -156,8 +200,9 @@ impl LineTable {
                 (sequence, inlined) = (self.rows.len(), None);
             } else {
                 let file = first_file.saturating_add(state.file_index()) as u32;
-                let line = state.line().map_or(0, |line| line.get() as u32);
-                self.rows.push(Row { start, end: start, file, line, inlined: inlined.clone() });
+                let (file, probe) = marks.get(&file).copied().unwrap_or((file, None));
+                let line = state.line().map_or(0, |line| line.get() as u32 % probes::PROBE_LINES);
+                self.rows.push(Row { start, end: start, file, line, inlined: inlined.clone(), probe });
             }
             state.reset(&header);
         }
@@ -176,6 +221,16 @@ impl LineTable {
     /// The line of the instruction at `at`.
     pub fn line_at(&self, at: ImageAddr) -> Option<SourceLine> {
         self.source(self.find(at)?)
+    }
+
+    /// The number of that line alone, for a table that names no files.
+    pub fn number_at(&self, at: ImageAddr) -> Option<u32> {
+        self.find(at).map(|row| row.line)
+    }
+
+    /// The number of each row's line.
+    pub fn numbers(&self) -> impl Iterator<Item = u32> {
+        self.by_address.iter().map(|row| self.rows[*row].line)
     }
 
     /// The run of instructions around `at` that one row covers.

@@ -10,6 +10,8 @@ mod globals;
 mod lines;
 mod location;
 pub mod names;
+mod probes;
+mod ptx_home;
 mod register_map;
 mod scopes;
 mod types;
@@ -23,6 +25,8 @@ use bytes::Bytes;
 pub use call_graph::CallGraph;
 pub use lines::{LineTable, SourceFile, SourceLine, normalize};
 pub use location::{Activation, Location, Piece, Slot, Thread, Unavailable};
+pub use probes::{PROBE_FILE, PROBE_LINES};
+pub use ptx_home::{AnyThread, PtxHome};
 pub use types::{Kind, Member, Narrow, Pointee, Scalar, Type};
 pub use variables::{Storage, Variable};
 

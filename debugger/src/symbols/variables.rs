@@ -47,7 +47,7 @@ pub struct Variable {
     pub undeclared: bool,
     /// Whether its location is that of the object it points at, rather than its own.
     aliases_target: bool,
-    die: Die,
+    pub(super) die: Die,
 }
 
 impl Variable {
@@ -99,16 +99,17 @@ impl Variable {
         match self.die.constant() {
             _ if self.undeclared => Slot::Missing(Unavailable::NotAssigned).into(),
             Some(bytes) => Slot::Known(bytes.into()).into(),
-            None => self.evaluate(call, thread).unwrap_or_else(|why| Slot::Missing(why).into()),
+            None => self.evaluate(call, thread).map_or_else(|why| Slot::Missing(why).into(), |(location, _)| location),
         }
     }
 
-    fn evaluate(&self, call: &Activation, thread: &dyn Thread) -> Result<Location, Unavailable> {
+    /// The same, with the expression that says so.
+    pub(super) fn evaluate(&self, call: &Activation, thread: &dyn Thread) -> Result<(Location, Reader), Unavailable> {
         let subject =
             Subject { call, thread, encoding: self.die.unit().encoding(), space: self.die.space(), size: self.ty.size };
         let entries = self.expressions()?;
         if let [(EVERYWHERE, only)] = &entries[..] {
-            return subject.evaluate(only.clone());
+            return Ok((subject.evaluate(only.clone())?, only.clone()));
         }
         // An entry whose label the assembler dropped starts at 0. It is taken to start nowhere in particular.
         let starts: BTreeSet<_> = entries.iter().map(|(range, _)| range.start).filter(|at| at.section() != 0).collect();
@@ -134,15 +135,11 @@ impl Variable {
             entries.iter().filter(|(_, other)| other.bytes() == by_address.bytes()).map(|(range, _)| range.start);
         let unavoidable = same.clone().any(|start| start <= entry)
             || !call.symbols.last_passed(&same.chain([entry]).collect(), at).contains(&entry);
-        let candidates = agreed
-            .into_iter()
-            .chain(unavoidable.then_some(by_address))
-            .map(|expression| subject.evaluate(expression.clone()));
         let mut why = Unavailable::OptimisedOut;
-        for location in candidates {
-            let location = location?;
+        for expression in agreed.into_iter().chain(unavoidable.then_some(by_address)) {
+            let location = subject.evaluate(expression.clone())?;
             match location.missing() {
-                None => return Ok(location),
+                None => return Ok((location, expression.clone())),
                 Some(Unavailable::NotAssigned) if assigned => {}
                 Some(other) => why = other.clone(),
             }
@@ -202,6 +199,7 @@ impl Symbols {
 
     /// Whether `at` is the first instruction that its line has in `scope`.
     fn starts_line(&self, scope: &Scope, at: ImageAddr, depth: usize) -> bool {
+        let at = self.before_probe(at);
         let line = |at| self.places(at).get(depth).and_then(|place| place.source.clone());
         let (start, here) = (scope.ranges[0].start, line(at));
         let row_before =

@@ -145,6 +145,9 @@ pub fn stack_above(gpu: &dyn Gpu, warp: &Warp, lane: Lane, depth: Option<usize>,
         }
     }
 
+    // The routines that a probe calls are no part of the program.
+    let in_probe = |frame: &Frame| frame.code.as_ref().is_some_and(|code| code.symbols.probe_at(code.at).is_some());
+    frames.drain(..frames.iter().position(in_probe).unwrap_or(0));
     let unentered = frames.iter().take_while(|frame| depth.is_some_and(|depth| frame.depth > depth)).count();
     // `__trap` and `__assert_fail` are the compiler's: the user's line is the one that called them.
     let own_line =

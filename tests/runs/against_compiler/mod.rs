@@ -1,6 +1,6 @@
 //! Random expressions, which must have the value and the type in cudap that they have under a C++ compiler.
 
-mod generate;
+pub mod generate;
 
 use std::process::Command;
 

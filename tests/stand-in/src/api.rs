@@ -141,7 +141,7 @@ fn callers(sm: u32, slot: u32, lane: u32) -> Result<Vec<u64>, Status> {
 
 calls! {
     initialize() { call_program() }
-    finalize() { driver().finalized += 1 }
+    finalize() { driver().reset() }
     setNotifyNewEventCallback41(callback: sys::Notify) { driver().notify = Some(callback) }
     setKernelLaunchNotificationMode(mode: u32) { driver().announces = mode == sys::LaunchNotify::EVENT.0 }
     getNextEvent(queue: u32, event: &mut sys::Event) {

@@ -51,7 +51,7 @@ pub struct Driver {
     next: Next,
     rounds: u32,
     /// How often the API has been shut down.
-    pub finalized: u32,
+    finalized: u32,
 }
 
 /// Calls the program twice a second. It answers only if its variables were set, and they must agree with ours.
@@ -71,11 +71,17 @@ pub fn call_program() {
         let [revision, session, capabilities] = [0, 1, 2].map(|n| u32::from_le_bytes(words.as_chunks().0[n]));
         assert_eq!((revision, session), (cudbgApiClientRevision.load(SeqCst), cudbgSessionId.load(SeqCst)));
         assert_ne!(capabilities & Capability::LAZY_FUNCTION_LOADING.0, 0);
-        let mut driver = driver();
-        (driver.program, driver.capabilities) = (Some(program), capabilities);
-        driver.rounds = crate::setting("ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
-        driver.post(EventKind::CTX_CREATE, sys::ContextChanged { dev: 0, tid: 0, context: CONTEXT });
-        driver.load_image();
+        driver().capabilities = capabilities;
+        driver().post(EventKind::CTX_CREATE, sys::ContextChanged { dev: 0, tid: 0, context: CONTEXT });
+        if crate::setting("LOADED").is_some() {
+            driver().post(EventKind::ATTACH_COMPLETE, sys::InternalError::default());
+        }
+        if program.read_exact(&mut [0]).is_ok() {
+            let mut driver = driver();
+            driver.program = Some(program);
+            driver.rounds = crate::setting("ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
+            driver.load_image();
+        }
     });
 }
 
@@ -86,6 +92,11 @@ pub fn log(line: &str) {
 }
 
 impl Driver {
+    /// Forgets the program, as the API is shut down.
+    pub fn reset(&mut self) {
+        *self = Self { finalized: self.finalized + 1, ..Self::default() };
+    }
+
     fn post(&mut self, kind: EventKind, case: impl Plain) {
         let mut event = sys::Event { kind, ..Default::default() };
         event.cases[..case.bytes().len()].copy_from_slice(case.bytes());
@@ -94,8 +105,9 @@ impl Driver {
     }
 
     fn call_back(&self) {
+        let Some(notify) = self.notify else { return };
         // SAFETY: the debugger has given this callback for this use.
-        unsafe { self.notify.unwrap()(std::ptr::null_mut()) };
+        unsafe { notify(std::ptr::null_mut()) };
     }
 
     fn load_image(&mut self) {

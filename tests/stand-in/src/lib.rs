@@ -12,6 +12,7 @@
 //! | `STAND_IN_ROUNDS` | How often the module is loaded, run and unloaded |
 //! | `STAND_IN_LAUNCHES` | How often the kernel is launched before the module is first unloaded |
 //! | `STAND_IN_SAME_GRID` | If set, each launch has the same id, as the replays of a graph do |
+//! | `STAND_IN_LOADED` | A file that gets the code which the program loads. The driver API then works, and a launch with a debugger attached plays the recording |
 //! | `STAND_IN_LOG` | A file that gets a line for each resume |
 
 #![allow(missing_docs)]
@@ -19,6 +20,7 @@
 mod api;
 mod describe;
 mod driver;
+mod late;
 mod program;
 pub mod recording;
 mod warps;

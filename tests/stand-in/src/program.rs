@@ -4,7 +4,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::io::{Read, Write};
-use std::os::unix::net::UnixListener;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 const NO_DEVICE: u32 = 100;
@@ -24,14 +24,28 @@ pub static cudbgIpcFlag: AtomicU32 = AtomicU32::new(0);
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn cuInit(_: u32) -> u32 {
-    if cudbgIpcFlag.load(SeqCst) != 1 {
-        return NO_DEVICE;
+    match cudbgIpcFlag.load(SeqCst) {
+        _ if crate::setting("LOADED").is_some() => 0,
+        1 => play(meet(listen())),
+        _ => NO_DEVICE,
     }
-    let listener = UnixListener::bind_addr(&crate::meeting_place(cudbgApiClientPid.load(SeqCst))).unwrap();
+}
+
+pub fn listen() -> UnixListener {
+    UnixListener::bind_addr(&crate::meeting_place(cudbgApiClientPid.load(SeqCst))).unwrap()
+}
+
+pub fn meet(listener: UnixListener) -> UnixStream {
     let mut debugger = listener.accept().unwrap().0;
     for variable in [&cudbgApiClientRevision, &cudbgSessionId, &cudbgDebuggerCapabilities] {
         debugger.write_all(&variable.load(SeqCst).to_le_bytes()).unwrap();
     }
+    debugger
+}
+
+/// Has the debugger's side start the recording, and ends as the recorded program did.
+pub fn play(mut debugger: UnixStream) -> ! {
+    debugger.write_all(&[0]).unwrap();
     let mut ending = Vec::new();
     debugger.read_to_end(&mut ending).unwrap();
     let (printed, status): (String, i32) = serde_json::from_slice(&ending).unwrap();

@@ -30,7 +30,7 @@ pub struct Client {
 impl Client {
     pub fn command() -> Command {
         let mut command = Command::new(crate::paths::built("cudap"));
-        command.arg("dap");
+        command.arg("dap").env("XDG_CACHE_HOME", crate::paths::root().join("target/cache"));
         command
     }
 

@@ -1,11 +1,16 @@
 //! Calling the program's own functions, and taking memory in it.
 
+use std::time::{Duration, Instant};
+
 use nix::libc;
 
 use super::threads::State;
 use super::x86_64::{Registers, Saved};
 use super::{HostError, HostEvent, Process};
 use crate::ids::{HostAddr, HostThreadId};
+
+/// How long a call may take. One that waits for a lock which its own thread holds would take for ever.
+const PATIENCE: Duration = Duration::from_secs(20);
 
 impl Process {
     /// Calls `function` in a thread that an event has named, and puts the thread back as it was. Other threads go
@@ -19,6 +24,7 @@ impl Process {
         saved.general.calling(function, arguments, back, &self.memory)?.store(thread)?;
         self.threads.insert(thread, State::QUIET);
 
+        let began = Instant::now();
         let returned = loop {
             let Some(state) = self.threads.get_mut(&thread) else { break false };
             match state {
@@ -28,6 +34,7 @@ impl Process {
                 }
                 // A trap inside the function is not the user's doing.
                 State::Stopped { reported, .. } => *reported = false,
+                _ if began.elapsed() > PATIENCE => break self.stop_all().map(|()| false)?,
                 _ => {}
             }
             self.resume_where(|id, held| id == thread || !held)?;
@@ -40,19 +47,53 @@ impl Process {
         if returned { Ok(result) } else { Err(HostError::CallFailed) }
     }
 
+    /// The same for a function of the C library.
+    pub fn call_libc(&mut self, thread: HostThreadId, name: &str, arguments: [u64; 6]) -> Result<u64, HostError> {
+        let libraries = self.libraries();
+        let function =
+            libraries.iter().filter(|library| library.is_named("libc.so")).find_map(|library| library.symbol(name));
+        self.call(thread, function.ok_or(HostError::CallFailed)?, arguments)
+    }
+
     /// Maps `size` bytes of zeroed memory in the program, by a call in `thread`.
     pub fn allocate(&mut self, thread: HostThreadId, size: u64) -> Result<HostAddr, HostError> {
-        let libraries = self.libraries();
-        let mmap =
-            libraries.iter().filter(|library| library.is_named("libc.so")).find_map(|library| library.symbol("mmap"));
         let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        match self.call(
-            thread,
-            mmap.ok_or(HostError::CallFailed)?,
-            [0, size, access as u64, kind as u64, u64::MAX, 0],
-        )? {
+        match self.call_libc(thread, "mmap", [0, size, access as u64, kind as u64, u64::MAX, 0])? {
             u64::MAX => Err(nix::Error::ENOMEM.into()),
             address => Ok(HostAddr(address)),
         }
+    }
+
+    /// Puts `bytes` and a zero into new memory of the program, by a call in `thread`.
+    pub fn hand_over(&mut self, thread: HostThreadId, bytes: &[u8]) -> Result<HostAddr, HostError> {
+        let address = self.allocate(thread, bytes.len() as u64 + 1)?;
+        self.memory.write(address, bytes).map(|()| address)
+    }
+
+    /// One of the program's environment variables as it is now, by a call in `thread`. A `0` counts as not set.
+    pub fn variable(&mut self, thread: HostThreadId, name: &str) -> Result<Option<Vec<u8>>, HostError> {
+        let name = self.hand_over(thread, name.as_bytes())?;
+        match self.call_libc(thread, "getenv", [name.0, 0, 0, 0, 0, 0])? {
+            0 => Ok(None),
+            value => {
+                Ok(Some(self.memory.text(HostAddr(value), 4096)?).filter(|value| !matches!(&value[..], b"" | b"0")))
+            }
+        }
+    }
+
+    /// Stops a thread to make calls in, until it is released. One that sleeps in the kernel is taken before one that
+    /// runs, which may be inside `malloc`. Among those, it is the one whose name has the least `rank`.
+    pub fn borrow_thread<K: Ord>(&mut self, rank: impl Fn(&str) -> K) -> Result<HostThreadId, HostError> {
+        let runs = |thread: HostThreadId| {
+            std::fs::read(format!("/proc/{}/task/{thread}/syscall", self.pid))
+                .map_or(true, |state| state.starts_with(b"running"))
+        };
+        let mut threads = self.threads();
+        threads.sort_by_cached_key(|(thread, name)| (runs(*thread), rank(name)));
+        self.stop_all()?;
+        let is_free = |thread: &HostThreadId| self.threads.get(thread) == Some(&State::QUIET);
+        let thread = threads.into_iter().map(|(thread, _)| thread).find(is_free).ok_or(HostError::CallFailed)?;
+        self.threads.insert(thread, State::REPORTED);
+        Ok(thread)
     }
 }

@@ -4,6 +4,8 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use bytes::Bytes;
+
 use super::Process;
 use crate::ids::HostAddr;
 use crate::image::{HostImage, integer_at};
@@ -30,6 +32,18 @@ impl Library {
     pub fn symbol(&self, name: &str) -> Option<HostAddr> {
         let image = HostImage::open(&self.path)?;
         Some(HostAddr(image.symbol(name)?.wrapping_sub(image.base()).wrapping_add(self.start.0)))
+    }
+
+    /// Where one of its sections is in the process, and what the file has there.
+    pub fn section(&self, name: &str) -> Option<(HostAddr, Bytes)> {
+        let image = HostImage::open(&self.path)?;
+        let start = image.section_address(name)?.wrapping_sub(image.base()).wrapping_add(self.start.0);
+        Some((HostAddr(start), image.section(name)))
+    }
+
+    /// Whether `address` is in it.
+    pub fn contains(&self, address: HostAddr) -> bool {
+        (self.start..self.end).contains(&address)
     }
 
     /// The mangled name of its function that covers `address`.
@@ -69,7 +83,12 @@ impl Process {
 
     /// The library that `address` is in.
     pub fn library_at(&self, address: HostAddr) -> Option<Library> {
-        self.libraries().into_iter().find(|library| (library.start..library.end).contains(&address))
+        self.libraries().into_iter().find(|library| library.contains(address))
+    }
+
+    /// The library that [is called](Library::is_named) `name`.
+    pub fn library_named(&self, name: &str) -> Option<Library> {
+        self.libraries().into_iter().find(|library| library.is_named(name))
     }
 
     /// A value that the kernel passed to the program when it started.

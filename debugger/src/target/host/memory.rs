@@ -12,6 +12,8 @@ use nix::unistd::Pid;
 use super::HostError;
 use crate::ids::{HostAddr, HostThreadId};
 
+const PAGE: u64 = 4096;
+
 /// The memory of a traced process, until it executes another program.
 #[derive(Clone)]
 pub struct Memory(Arc<File>, HostThreadId);
@@ -25,6 +27,28 @@ impl Memory {
     /// Fills `buffer` from `address`.
     pub fn read(&self, address: HostAddr, buffer: &mut [u8]) -> Result<(), HostError> {
         self.0.read_exact_at(buffer, address.0).map_err(|error| HostError::Memory(address, error))
+    }
+
+    /// The eight bytes at `address`.
+    pub fn word(&self, address: HostAddr) -> Result<u64, HostError> {
+        let mut bytes = [0; 8];
+        self.read(address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
+    }
+
+    /// The C string at `address`, or its first `limit` bytes or so.
+    pub fn text(&self, address: HostAddr, limit: usize) -> Result<Vec<u8>, HostError> {
+        let mut text = Vec::new();
+        while text.len() < limit {
+            // The next page need not be there.
+            let (start, at) = (text.len(), address.0.wrapping_add(text.len() as u64));
+            text.resize(start + (PAGE - at % PAGE) as usize, 0);
+            self.read(HostAddr(at), &mut text[start..])?;
+            if let Some(end) = text[start..].iter().position(|byte| *byte == 0) {
+                text.truncate(start + end);
+                break;
+            }
+        }
+        Ok(text)
     }
 
     /// Whether the process itself could read `address`. Through `/proc`, pages that it has only reserved read as zeros.

@@ -125,6 +125,19 @@ impl Process {
         x86_64::Registers::of(thread)?.return_address(&self.memory)
     }
 
+    /// For a thread at the first instruction of a function: its first six integer arguments.
+    pub fn arguments(&self, thread: HostThreadId) -> Result<[u64; 6], HostError> {
+        Ok(x86_64::Registers::of(thread)?.arguments())
+    }
+
+    /// Changes one of those.
+    pub fn set_argument(&self, thread: HostThreadId, index: usize, value: u64) -> Result<(), HostError> {
+        let registers = x86_64::Registers::of(thread)?;
+        let mut arguments = registers.arguments();
+        arguments[index] = value;
+        Ok(registers.with_arguments(arguments).store(thread)?)
+    }
+
     /// For a thread that has just returned from a function: its integer result.
     pub fn result(&self, thread: HostThreadId) -> Result<u64, HostError> {
         Ok(x86_64::Registers::of(thread)?.result())

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::libc;
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::ptrace;
 use nix::sys::signal::{self, Signal};
 
@@ -75,6 +75,15 @@ impl Process {
             self.resume_quiet()?;
         }
         Ok(self.events.pop_front())
+    }
+
+    /// Keeps the process going for up to `time`, for those who wait on it. What happens stays to be taken as events.
+    pub fn keep_going(&mut self, time: Duration) -> Result<(), HostError> {
+        let timeout = PollTimeout::try_from(time).unwrap_or(PollTimeout::MAX);
+        let _ = poll(&mut [PollFd::new(self.wakeup.notifier(), PollFlags::POLLIN)], timeout);
+        self.wakeup.take();
+        self.collect()?;
+        if self.exit.is_some() { Err(Errno::ESRCH.into()) } else { self.resume_quiet() }
     }
 
     /// Whether [`Process::next_event`] has something that no notifier will announce.

@@ -38,8 +38,16 @@ impl Registers {
     }
 
     pub fn return_address(self, memory: &Memory) -> Result<HostAddr, HostError> {
-        let mut bytes = [0; 8];
-        memory.read(HostAddr(self.0.rsp), &mut bytes).map(|()| HostAddr(u64::from_le_bytes(bytes)))
+        memory.word(HostAddr(self.0.rsp)).map(HostAddr)
+    }
+
+    /// At the first instruction of a function: its first six integer arguments.
+    pub fn arguments(self) -> [u64; 6] {
+        [self.0.rdi, self.0.rsi, self.0.rdx, self.0.rcx, self.0.r8, self.0.r9]
+    }
+
+    pub fn with_arguments(self, [rdi, rsi, rdx, rcx, r8, r9]: [u64; 6]) -> Self {
+        Self(user_regs_struct { rdi, rsi, rdx, rcx, r8, r9, ..self.0 })
     }
 
     pub fn result(self) -> u64 {
@@ -54,23 +62,11 @@ impl Registers {
         back: HostAddr,
         memory: &Memory,
     ) -> Result<Self, HostError> {
-        let [rdi, rsi, rdx, rcx, r8, r9] = arguments;
         let rsp = (self.0.rsp.wrapping_sub(RED_ZONE) & !15).wrapping_sub(8);
         memory.write(HostAddr(rsp), &back.0.to_le_bytes())?;
         // With no system call number, the kernel does not restart an interrupted call at the new address.
-        Ok(Self(user_regs_struct {
-            rip: function.0,
-            rsp,
-            rdi,
-            rsi,
-            rdx,
-            rcx,
-            r8,
-            r9,
-            rax: 0,
-            orig_rax: u64::MAX,
-            ..self.0
-        }))
+        Ok(Self(user_regs_struct { rip: function.0, rsp, rax: 0, orig_rax: u64::MAX, ..self.0 })
+            .with_arguments(arguments))
     }
 }
 

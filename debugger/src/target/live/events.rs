@@ -20,6 +20,8 @@ pub struct GpuEvent {
     pub launched: bool,
     /// The GPU may have stopped, on a breakpoint or an exception.
     pub stopped: bool,
+    /// All that the program had loaded before the debugger came has been announced.
+    pub attached: bool,
 }
 
 fn case<T: Plain>(event: &sys::Event) -> T {
@@ -90,6 +92,7 @@ impl LiveGpu {
                 summary.launched = true;
             }
             EventKind::ALL_DEVICES_SUSPENDED => summary.stopped = true,
+            EventKind::ATTACH_COMPLETE => summary.attached = true,
             EventKind::INTERNAL_ERROR => {
                 let status = Status(case::<sys::InternalError>(event).errorType);
                 return Err(GpuError::Driver { call: "its own work", status });

@@ -18,7 +18,9 @@ use crate::target::GpuError;
 use crate::target::host::{HostError, Library, Process};
 
 /// How long the program's socket is waited for. A driver that meets its debugger in another way loses no more.
-const SOCKET_PATIENCE: Duration = Duration::from_millis(500);
+pub(super) const SOCKET_PATIENCE: Duration = Duration::from_millis(500);
+/// The name of the driver's library.
+pub const DRIVER: &str = "libcuda.so";
 
 /// Why the GPU cannot be debugged. Each message ends with the cure.
 #[derive(Debug, thiserror::Error)]
@@ -143,14 +145,9 @@ impl DriverWatch {
             Self::Loader(loader) | Self::Mapped { loader, .. } if at == loader => {
                 self.libraries_changed(process, loader)?
             }
-            Self::Mapped { loader, init, ref driver } if at == init => {
-                let api = introduce(process, driver);
-                let caller = process.return_address(thread)?;
-                process.clear_trap(loader)?;
-                process.clear_trap(init)?;
-                process.set_trap(caller)?;
-                let expected = api.as_ref().ok().map(|api| (*api, Instant::now()));
-                *self = Self::Starting { thread, caller, expected };
+            Self::Mapped { init, ref driver, .. } if at == init => {
+                let api = try_api(driver).and_then(|api| introduce(process, driver, api).map(|()| api));
+                self.let_start(process, thread, api.as_ref().ok().map(|api| (*api, Instant::now())))?;
                 return Ok(api.err().map(Sighting::Refused));
             }
             Self::Starting { thread: starter, caller, expected } if (thread, at) == (starter, caller) => {
@@ -167,6 +164,27 @@ impl DriverWatch {
         Ok(None)
     }
 
+    /// The driver, if the trap at `at` is the one on its `cuInit`.
+    pub fn driver_starting_at(&self, at: HostAddr) -> Option<&Library> {
+        if let Self::Mapped { init, driver, .. } = self { Some(driver).filter(|_| *init == at) } else { None }
+    }
+
+    /// Lets the thread that stands on that trap go into `cuInit`, and waits for it to come back.
+    pub(super) fn let_start(
+        &mut self,
+        process: &mut Process,
+        thread: HostThreadId,
+        expected: Option<(Api, Instant)>,
+    ) -> Result<(), HostError> {
+        let Self::Mapped { loader, init, .. } = *self else { return Ok(()) };
+        let caller = process.return_address(thread)?;
+        process.clear_trap(loader)?;
+        process.clear_trap(init)?;
+        process.set_trap(caller)?;
+        *self = Self::Starting { thread, caller, expected };
+        Ok(())
+    }
+
     /// Whether [`DriverWatch::poll`] has to be called again soon.
     pub fn needs_polling(&self) -> bool {
         matches!(self, Self::Starting { expected: Some(_), .. })
@@ -180,7 +198,7 @@ impl DriverWatch {
     }
 
     fn libraries_changed(&mut self, process: &mut Process, loader: HostAddr) -> Result<(), HostError> {
-        let now = process.libraries().into_iter().find(|library| library.is_named("libcuda.so"));
+        let now = process.library_named(DRIVER);
         if let Self::Mapped { driver, init, .. } = self {
             if now.as_ref() == Some(driver) {
                 return Ok(());
@@ -213,7 +231,7 @@ fn capabilities(version: Version) -> u32 {
     since.iter().filter(|(release, _)| *release <= version.release).fold(0, |bits, (_, capability)| bits | capability.0)
 }
 
-fn program_listens() -> bool {
+pub(super) fn program_listens() -> bool {
     let name = format!("_process_{}_0", std::process::id());
     let sockets = std::fs::read("/proc/net/unix").unwrap_or_default();
     // The fourth column has the flag of a socket that accepts calls.
@@ -227,20 +245,25 @@ fn connect(api: Api, process: &Process) -> Sighting {
     gpu.map_or_else(|error| Sighting::Stranded(error.into()), |gpu| Sighting::Connected(gpu.into()))
 }
 
-/// Tells the program to expect a debugger, after a trial has shown that the API works here.
-fn introduce(process: &Process, library: &Library) -> Result<Api, ConnectError> {
+/// Opens the program's driver here, and makes sure by a trial that the API works.
+pub(super) fn try_api(library: &Library) -> Result<Api, ConnectError> {
     let api = Api::load(&library.path)?;
-    let version = api.version();
-    tracing::info!("Debugger API {version} from {}", library.path.display());
+    tracing::info!("Debugger API {} from {}", api.version(), library.path.display());
     drop(Driver::initialize(api)?);
     tracing::debug!("the API works");
+    Ok(api)
+}
+
+/// Tells the program to expect a debugger.
+pub(super) fn introduce(process: &Process, library: &Library, api: Api) -> Result<(), ConnectError> {
+    let version = api.version();
     // The flag goes last: until it is set the program runs as if nobody were here.
     let rest = [(symbol::CAPABILITIES, capabilities(version)), (symbol::IPC_FLAG, 1)];
     for (name, value) in version.identity().into_iter().chain(rest) {
         let address = library.symbol(name).ok_or_else(|| ConnectError::NotADriver(library.path.clone(), name))?;
         process.memory().write(address, &value.to_le_bytes())?;
     }
-    Ok(api)
+    Ok(())
 }
 
 impl LiveGpu {

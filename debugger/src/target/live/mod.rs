@@ -1,13 +1,17 @@
 //! The live GPU, through NVIDIA's Debugger API. Its state is global, so a process can debug one program.
 
 mod cache;
+mod calls;
 mod device_info;
 mod driver;
 mod events;
 mod graphs;
 mod handshake;
 mod launches;
+mod loads;
+mod readable;
 mod run;
+mod standby;
 mod state;
 mod tripwire;
 
@@ -16,10 +20,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use bytes::Bytes;
 use cuda_debugapi_sys::Status;
 
+pub use calls::{CallWatch, DriverCall, Topic, WAITING_MESSAGE};
 pub use events::GpuEvent;
 pub use graphs::GraphWatch;
-pub use handshake::{ConnectError, DriverWatch, Sighting};
+pub use handshake::{ConnectError, DRIVER, DriverWatch, Sighting};
+pub use loads::{Load, Shelf};
 pub use run::Breakpoints;
+pub use standby::{Standby, architectures};
 
 use super::host::{HostError, Memory};
 use super::{Bank, DeviceInfo, Gpu, GpuError, Modules, OneCore, Snapshot, WINDOW};
@@ -125,6 +132,11 @@ impl LiveGpu {
             _ => return false,
         };
         offset.saturating_add(length as u64) > size
+    }
+
+    /// The version of the driver's API.
+    pub fn version(&self) -> cuda_debugapi_sys::Version {
+        self.driver.version()
     }
 
     fn devices_in_use(&self) -> BTreeSet<DeviceId> {

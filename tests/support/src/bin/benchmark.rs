@@ -117,15 +117,25 @@ fn settle() {
     std::thread::sleep(std::time::Duration::from_millis(700));
 }
 
+/// It has no cache, so that each start compiles its probes, as after a rebuild.
 fn cudap() -> Client {
-    let mut client = Client::spawn(Client::command());
+    let mut command = Client::command();
+    command.env("XDG_CACHE_HOME", "/dev/null");
+    let mut client = Client::spawn(command);
     client.validate = false;
     client.initialize()
 }
 
 fn cudap_at_call(blocks: &str, condition: Option<&str>) -> Client {
+    cudap_at_call_with(blocks, condition, true)
+}
+
+fn cudap_at_call_with(blocks: &str, condition: Option<&str>, on_gpu: bool) -> Client {
     let (mut client, line) = (cudap(), paths::line("wide_grid.cu", "call"));
-    client.request("launch", json!({"program": paths::program("wide_grid"), "args": [blocks]}));
+    client.request(
+        "launch",
+        json!({"program": paths::program("wide_grid"), "args": [blocks], "deviceConditions": on_gpu}),
+    );
     let breakpoint = json!({"line": line, "condition": condition});
     client.request(
         "setBreakpoints",
@@ -187,6 +197,59 @@ fn added_by_condition<T>(reach: impl Fn(Option<&str>) -> T, read_i: impl Fn(&mut
     conditional - plain
 }
 
+const LAST: &str = "i == 20479999";
+
+/// The time to the last thread of 80,000 blocks: from the start, and from the first stop if the condition is added there.
+fn last_thread() -> (f64, f64) {
+    settle();
+    let (mut client, from_start) = milliseconds(|| cudap_at_call("80000", Some(LAST)));
+    assert_eq!(client.value(0, "i"), "20479999");
+    drop(client);
+    settle();
+    let mut client = cudap_at_call("80000", None);
+    let ((), added) = milliseconds(|| {
+        let breakpoint = json!({"line": paths::line("wide_grid.cu", "call"), "condition": LAST});
+        client.request(
+            "setBreakpoints",
+            json!({"source": {"path": paths::source("wide_grid.cu")}, "breakpoints": [breakpoint]}),
+        );
+        client.go("continue");
+        client.stopped("breakpoint");
+    });
+    assert_eq!(client.value(0, "i"), "20479999");
+    (from_start, added)
+}
+
+const LAUNCHES: &str = "200000";
+
+fn cudap_finish() -> f64 {
+    settle();
+    let reach = || {
+        let mut client = cudap();
+        client.request("launch", json!({"program": paths::program("pipeline"), "args": [LAUNCHES]}));
+        client.break_at("pipeline.cu", &["finish"]);
+        client.configured();
+        client.stopped("breakpoint");
+        assert_eq!(client.stack()[0].1, paths::line("pipeline.cu", "finish"));
+        client
+    };
+    let (mut client, time) = milliseconds(reach);
+    assert_eq!(client.value(0, "seen"), LAUNCHES);
+    time
+}
+
+fn gdb_finish(gdb: &str) -> f64 {
+    settle();
+    let reach = || {
+        let (program, line) = (paths::program("pipeline"), paths::line("pipeline.cu", "finish"));
+        let mut gdb = Gdb::start(gdb, &[program.to_str().unwrap(), LAUNCHES]);
+        gdb.ask(&format!("-break-insert -f pipeline.cu:{line}"), "^done");
+        assert_eq!(line_in(&gdb.ask("-exec-run", "*stopped")), line);
+        gdb
+    };
+    milliseconds(reach).1
+}
+
 /// From `cuda continue launch` to the stop in the kernel's next launch.
 fn past_launch(mode: &str) -> f64 {
     settle();
@@ -237,12 +300,14 @@ fn main() {
     println!("| Work | cudap | cuda-gdb | Ratio |\n|---|---|---|---|");
     // The first start of CUDA on a machine is slow, and would count against whichever tool came first.
     Command::new(paths::program("wide_grid")).stdout(Stdio::null()).status().unwrap();
+    let mut first_stop = 0.0;
     for (blocks, name) in [("4", "4 blocks"), ("80000", "80,000 blocks")] {
         let runs: Vec<_> = (0..rounds).map(|_| (cudap_live(blocks), gdb_live(&gdb, blocks))).collect();
         runs.iter().for_each(|(ours, theirs)| {
             assert_eq!(ours.lines, theirs.lines, "the tools stepped through different lines")
         });
         let each = |measure: fn(&Live) -> f64| runs.iter().map(move |(ours, theirs)| (measure(ours), measure(theirs)));
+        first_stop = median(runs.iter().map(|(ours, _)| ours.first_stop));
         row(&format!("Start to first stop, {name}"), "ms", each(|run| run.first_stop));
         row(&format!("`next`, median of {STEPS}, {name}"), "ms", each(|run| median(run.steps.clone())));
         row(
@@ -259,14 +324,17 @@ fn main() {
             _ => row(&format!("`threads` and `info cuda threads`, {name}"), "ms", each(|run| run.threads)),
         }
     }
-    let ours = || added_by_condition(|condition| cudap_at_call("64", condition), |client| client.value(0, "i"));
+    let ours =
+        || added_by_condition(|condition| cudap_at_call_with("64", condition, false), |client| client.value(0, "i"));
     let theirs = || {
         added_by_condition(
             |condition| gdb_at_call(&gdb, "64", condition),
             |gdb| gdb.ask("-data-evaluate-expression i", "^done"),
         )
     };
-    row("What a condition adds, 64 blocks", "ms", (0..rounds).map(|_| (ours(), theirs())));
+    row("What a condition adds the slow way, 64 blocks", "ms", (0..rounds).map(|_| (ours(), theirs())));
+    let finish: Vec<_> = (0..rounds).map(|_| (cudap_finish(), gdb_finish(&gdb))).collect();
+    row("Start to `finish`, after 200,000 launches", "ms", finish.into_iter());
     // cuda-gdb cannot open xz, so both get the plain file.
     let dump = paths::unpacked_dump("values");
     row(
@@ -280,9 +348,13 @@ fn main() {
     for mode in ["awaited", "queued"] {
         println!("Past a launch of 20,000 blocks, the next one {mode}: {:.0} ms.", past_launch(mode));
     }
-    for condition in ["blockIdx.x == 3999 && threadIdx.x == 255", "i == 1023999"] {
-        settle();
-        let time = milliseconds(|| cudap_at_call("4000", Some(condition))).1;
-        println!("Start to `{condition}` at 4,000 blocks: {time:.0} ms.");
-    }
+    let (from_start, added): (Vec<_>, Vec<_>) = (0..rounds).map(|_| last_thread()).unzip();
+    let (from_start, added) = (median(from_start), median(added));
+    println!(
+        "Start to `{LAST}` at 80,000 blocks: {from_start:.0} ms, {:.2}x the time to a plain stop.",
+        from_start / first_stop
+    );
+    println!("The same from the first stop, with the condition added there: {added:.0} ms.");
+    let native = milliseconds(|| Command::new(paths::program("pipeline")).arg(LAUNCHES).output().unwrap()).1;
+    println!("200,000 launches with no debugger: {native:.0} ms.");
 }

@@ -1,0 +1,69 @@
+//! GPU code as the program hands it to the driver, and whether any breakpoint is for it. No debugger need be attached.
+
+use std::cell::{OnceCell, RefCell};
+
+use bytes::Bytes;
+
+use super::catalog::Content;
+use super::resolve::Answer;
+use super::{Breakpoints, Request};
+use crate::ids::BreakpointId;
+use crate::image::fatbin::{self, Entry};
+
+/// One module or library.
+pub struct Offer {
+    pub(super) forms: Vec<Entry>,
+    /// What the program asks of the driver's compiler, if that can be asked of ptxas too.
+    pub(super) options: Option<Vec<String>>,
+    /// Why it was loaded without probes, if it would be so again.
+    pub(super) refusal: RefCell<Option<String>>,
+    /// The breakpoints that had a condition in it as it loaded.
+    pub(super) conditional: RefCell<Vec<BreakpointId>>,
+    /// What ptxas has made of it, which tells more than PTX does.
+    pub(super) compiled: OnceCell<Content>,
+    content: OnceCell<Option<Content>>,
+}
+
+impl Offer {
+    /// Reads no more than headers. `code` is a fatbin, a cubin or PTX.
+    pub fn new(code: Option<Bytes>, options: Option<Vec<String>>) -> Self {
+        let forms = code.as_ref().map(fatbin::forms).unwrap_or_default();
+        let (refusal, conditional, compiled, content) = Default::default();
+        Self { forms, options, refusal, conditional, compiled, content }
+    }
+
+    pub(super) fn content(&self, gpu: u32) -> Option<&Content> {
+        self.compiled
+            .get()
+            .or_else(|| self.content.get_or_init(|| Content::read(fatbin::chosen(&self.forms, gpu)?)).as_ref())
+    }
+}
+
+impl Breakpoints {
+    /// The architecture of the program's GPUs, if they all have the same.
+    pub(super) fn only_gpu(&self) -> Option<u32> {
+        self.gpus.first().copied().filter(|first| self.gpus.iter().all(|gpu| gpu == first))
+    }
+
+    /// Whether a breakpoint may hit in the kernel `name` of `offer`. It errs toward yes where either is not known.
+    pub fn may_hit_in(&mut self, offer: Option<&Offer>, name: Option<&str>) -> bool {
+        if name.is_some_and(|name| !self.kernels.has(name)) {
+            return false;
+        }
+        self.has_met_kernel |= name.is_some();
+        let content = || offer?.content(self.only_gpu()?);
+        self.all.iter().any(|breakpoint| {
+            let content =
+                content().filter(|_| matches!(breakpoint.request, Request::Line { .. } | Request::Function(_)));
+            let binding = match content.map(|content| content.answer(&breakpoint.request, &self.sources)) {
+                Some(Answer::Bound(binding)) => binding,
+                other => return other.is_none(),
+            };
+            let Some(symbols) = &binding.symbols else { return true };
+            let functions = symbols.cubin().functions();
+            let kernel = functions.iter().find(|function| function.is_kernel && Some(&*function.name) == name);
+            let sites = binding.sites_in(&self.kernels).map(|site| site.at);
+            symbols.cubin().launches_kernels() || kernel.is_none_or(|kernel| symbols.reaches(kernel.range.start, sites))
+        })
+    }
+}

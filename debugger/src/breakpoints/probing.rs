@@ -1,0 +1,213 @@
+//! Deciding which breakpoints get probes, and what each probe is to let through.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::catalog::Content;
+use super::resolve::{self, Answer, Binding, Site};
+use super::way::Way;
+use super::{Breakpoint, Breakpoints, Offer, Request, SourceMap, rule};
+use crate::expr::filter::Filter;
+use crate::ids::{BreakpointId, ImageAddr, ModuleId, ProbeId};
+use crate::instrument::{self, Compiler, Panel, Plan, Source, Wishes};
+use crate::symbols::Symbols;
+use crate::target::Gpu;
+use crate::task::Task;
+
+/// With no condition to show for it, only a module with up to this much PTX is compiled again: about two seconds.
+const MAX_DORMANT: u64 = 2 << 20;
+/// How many modules are remembered, to tell why a breakpoint has no probe.
+const KEPT: usize = 256;
+
+/// What is known of probes in one run.
+#[derive(Default)]
+pub struct Probing {
+    /// Why there are none at all.
+    pub obstacle: Option<String>,
+    /// What compiles them.
+    pub compiler: Compiler,
+    /// The loaded modules that have them.
+    pub panels: BTreeMap<ModuleId, Panel>,
+    plans: Vec<Rc<Plan>>,
+    /// The modules that could have had them.
+    pub(super) offers: VecDeque<Rc<Offer>>,
+}
+
+/// The probes that a breakpoint has in one module, each with the instruction of the original that it stands for.
+pub(super) type Probes = BTreeMap<ProbeId, Site>;
+
+/// Resolves a request in a module that has probes. Each function's sites move to its probes if all of them have one.
+pub(super) fn answer(plan: &Plan, symbols: &Arc<Symbols>, request: &Request, sources: &SourceMap) -> (Answer, Probes) {
+    let (mut answer, mut probes) = (resolve::in_cubin(request, symbols, sources), Probes::new());
+    let original = &plan.source.symbols;
+    let (Answer::Bound(binding), Answer::Bound(before)) = (&mut answer, resolve::in_cubin(request, original, sources))
+    else {
+        return (answer, probes);
+    };
+    // Optimised code has a copy of a callee in each kernel, and that is known by the first function of its section.
+    let owner = |symbols: &Symbols, at: ImageAddr| {
+        [at, ImageAddr::new(at.section(), 0)]
+            .map(|at| symbols.cubin().function_at(at).map(|function| function.name.clone()))
+    };
+    let mut by_function: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    before.sites.iter().for_each(|site| by_function.entry(owner(original, site.at)).or_default().push(*site));
+    for (function, sites) in by_function {
+        let Some(own) = sites.iter().map(|site| Some((plan.probe_for(site.at)?, *site))).collect::<Option<Probes>>()
+        else {
+            continue;
+        };
+        binding.sites.retain(|site| owner(symbols, site.at) != function);
+        probes.extend(own);
+    }
+    let stops = probes.iter().flat_map(|(probe, site)| symbols.probe_stops(*probe).map(|at| Site { at, ..*site }));
+    binding.sites.extend(stops);
+    (answer, probes)
+}
+
+/// The probe whose stop an instruction breakpoint is on, if it is on one.
+pub(super) fn at_instruction(plan: &Plan, answer: &Answer) -> Probes {
+    let find = |binding: &Binding| {
+        let (symbols, site) = (binding.symbols.as_ref()?, binding.sites.first()?);
+        let probe = symbols.probe_at(site.at).filter(|_| symbols.is_probe_stop(site.at))?;
+        Some((probe, Site { at: plan.site_of(probe)?, ..*site }))
+    };
+    answer.binding().and_then(find).into_iter().collect()
+}
+
+/// The filter for all the breakpoints at one place, and for each of them why a part of it is left to the debugger.
+fn filter(source: &Source, users: &[(&Breakpoint, Site)]) -> Result<(Filter, Vec<Option<String>>), String> {
+    let (mut filter, mut left_out) = (Filter::default(), Vec::new());
+    for (breakpoint, Site { at, depth }) in users {
+        let binding = Binding::in_cubin(&source.symbols, None, vec![Site { at: *at, depth: *depth }]);
+        let condition = breakpoint.rule.condition.as_ref().ok_or("another breakpoint there has no condition")?;
+        breakpoint.rule.review(Some(&binding), false).map_err(|_| "another breakpoint there has to be mended")?;
+        let query = rule::parse_at(condition, &source.symbols, &binding.sites)?;
+        left_out.push(filter.admit(&query, &instrument::Site { source, at: *at, depth: *depth })?);
+        if breakpoint.rule.hits.is_some() && breakpoint.counts_launches() {
+            filter.admit_first_thread();
+        }
+    }
+    Ok((filter, left_out))
+}
+
+impl Breakpoints {
+    /// The code to load in the place of `offer`, if a breakpoint should have a probe there. An error is a message
+    /// for the user, and the code then loads as it is.
+    pub fn prepare(&mut self, offer: &Rc<Offer>, task: &dyn Task) -> Result<Option<Rc<Plan>>, String> {
+        let Some(gpu) = self.only_gpu().filter(|_| self.probing.obstacle.is_none()) else { return Ok(None) };
+        let Some(size) = Source::candidates(&offer.forms, gpu).map(|ptx| ptx.size()).max() else { return Ok(None) };
+        self.probing.offers.push_front(offer.clone());
+        self.probing.offers.truncate(KEPT);
+        let binds = |breakpoint: &&Breakpoint| {
+            matches!(breakpoint.request, Request::Line { .. } | Request::Function(_))
+                && offer
+                    .content(gpu)
+                    .is_some_and(|content| content.answer(&breakpoint.request, &self.sources).binding().is_some())
+        };
+        let bound: Vec<_> = self.all.iter().filter(binds).collect();
+        let conditional = || bound.iter().filter(|breakpoint| breakpoint.rule.condition.is_some());
+        let needy = conditional().next();
+        offer.conditional.replace(conditional().map(|breakpoint| breakpoint.id).collect());
+        if bound.is_empty() || needy.is_none() && size > MAX_DORMANT {
+            return Ok(None);
+        }
+        let make = || {
+            let options =
+                offer.options.as_ref().ok_or("the program loads its module with options that ptxas does not have")?;
+            let source = Arc::new(Source::read(&offer.forms, gpu, options, &self.probing.compiler, task)?);
+            offer.compiled.get_or_init(|| Content::Cubin(source.symbols.clone()));
+            Plan::make(&source, &self.wishes(&source, &bound), &self.probing.compiler, task)
+        };
+        match make() {
+            Ok(plan) => Ok(plan.map(|plan| self.probing.keep(plan))),
+            Err(why) => {
+                tracing::debug!("no probes, since {why}");
+                let message = needy.map(|breakpoint| {
+                    format!(
+                        "The module with {} loads unchanged, and the debugger tests its conditions, since {why}.",
+                        breakpoint.request
+                    )
+                });
+                offer.refusal.replace(Some(why));
+                message.map_or(Ok(None), Err)
+            }
+        }
+    }
+
+    fn wishes(&self, source: &Source, bound: &[&Breakpoint]) -> Wishes {
+        let mut users: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for breakpoint in bound {
+            let answer = resolve::in_cubin(&breakpoint.request, &source.symbols, &self.sources);
+            for site in answer.binding().into_iter().flat_map(|binding| binding.sites_in(&self.kernels)) {
+                users.entry(site.at).or_default().push((*breakpoint, *site));
+            }
+        }
+        users.into_iter().map(|(at, users)| (at, filter(source, &users).ok().map(|(filter, _)| filter))).collect()
+    }
+
+    /// Works out what each probe should let through, and so which way each condition is tested.
+    pub(super) fn aim_probes(&mut self) {
+        let mut ways: BTreeMap<BreakpointId, Way> = BTreeMap::new();
+        let mut note = |id, way: Way| {
+            _ = ways.entry(id).and_modify(|worst| *worst = way.clone().max(worst.clone())).or_insert(way)
+        };
+        let mut users: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for breakpoint in &self.all {
+            for (module, binding) in breakpoint.bindings() {
+                let probes = breakpoint.probes.get(&module).into_iter().flatten();
+                probes.for_each(|(probe, site)| users.entry((module, *probe)).or_default().push((breakpoint, *site)));
+                let is_bare =
+                    |site: &&Site| binding.symbols.as_ref().is_none_or(|symbols| !symbols.is_probe_stop(site.at));
+                if breakpoint.rule.condition.is_some()
+                    && let Some(site) = binding.sites_in(&self.kernels).find(is_bare)
+                {
+                    note(breakpoint.id, self.why_no_probe(breakpoint, module, binding, site));
+                }
+            }
+        }
+        self.probing.panels.values_mut().for_each(|panel| panel.wanted.clear());
+        for ((module, probe), users) in users {
+            let Some(panel) = self.probing.panels.get_mut(&module) else { continue };
+            let found = filter(&panel.plan.source, &users)
+                .map(|(filter, left_out)| (panel.plan.setting(probe, &filter), filter, left_out));
+            for (index, (breakpoint, _)) in users.iter().enumerate() {
+                note(
+                    breakpoint.id,
+                    match &found {
+                        Ok((Some(_), _, left_out)) => left_out[index].clone().map_or(Way::Gpu, Way::Partly),
+                        Ok((None, filter, _)) => Way::slow(
+                            "the probe that was compiled here cannot take this condition",
+                            Plan::can_compile(filter),
+                        ),
+                        Err(why) => Way::slow(why, false),
+                    },
+                );
+            }
+            panel.wanted.extend(found.ok().and_then(|(setting, ..)| Some((probe, setting?))));
+        }
+        for breakpoint in &mut self.all {
+            breakpoint.way = ways.remove(&breakpoint.id).or(breakpoint.way.take());
+        }
+    }
+}
+
+impl Probing {
+    fn keep(&mut self, plan: Plan) -> Rc<Plan> {
+        self.plans.iter().find(|known| known.cubin == plan.cubin).cloned().unwrap_or_else(|| {
+            let plan = Rc::new(plan);
+            self.plans.push(plan.clone());
+            plan
+        })
+    }
+
+    /// Brings the panels up to date with the loaded modules, of which `is_known` picks those seen before.
+    pub(super) fn find_panels(&mut self, gpu: &dyn Gpu, is_known: impl Fn(&ModuleId) -> bool) {
+        self.panels.retain(|id, _| is_known(id));
+        let new = gpu
+            .modules()
+            .values()
+            .filter(|module| !self.plans.is_empty() && !module.is_driver && !is_known(&module.id));
+        self.panels.extend(new.filter_map(|module| Some((module.id, Panel::of(gpu, module, &self.plans)?))));
+    }
+}

@@ -1,0 +1,142 @@
+//! Acting on the program's calls to the driver: probes go into code as it loads, and the debugger attaches when the
+//! program asks for a kernel that a breakpoint may hit in.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::{Debugger, Error, Event, Phase, Stop};
+use crate::breakpoints::Offer;
+use crate::ids::{HostThreadId, LibraryHandle};
+use crate::target::live::{DriverCall, Load, Shelf, Topic};
+use crate::task::Task;
+
+/// Each call that is watched costs as much as several launches under the debugger. A program that asks for its kernels
+/// again and again is better off attached.
+const MAX_REPEATS: u32 = 5000;
+/// With this set, the driver would refuse a cubin.
+const ONLY_PTX: &str = "CUDA_FORCE_PTX_JIT";
+
+/// What the program has loaded and asked for.
+#[derive(Default)]
+pub(super) struct Ledger {
+    shelf: Shelf,
+    /// Whether memory can go away with no call, so that probes must ask about it in each launch.
+    pub frees_later: bool,
+    // The rest is kept only until the debugger attaches.
+    loading: HashMap<HostThreadId, Rc<Offer>>,
+    loaded: HashMap<LibraryHandle, Rc<Offer>>,
+    /// The kernels that it may launch.
+    kernels: HashMap<(LibraryHandle, Option<String>), Option<Rc<Offer>>>,
+    repeats: u32,
+}
+
+impl Ledger {
+    pub fn forget_kernels(&mut self) {
+        (self.loading, self.loaded, self.kernels) = Default::default();
+    }
+}
+
+impl Debugger {
+    /// Serves a call, and lets its thread go on.
+    pub(super) fn serve_call(&mut self, thread: HostThreadId, call: DriverCall, task: &dyn Task) -> Result<(), Error> {
+        let Some(program) = self.target.program() else { return Ok(()) };
+        let ledger = &mut program.ledger;
+        match call {
+            DriverCall::Load(load) => self.serve_load(thread, &load, task)?,
+            DriverCall::Loaded(handle) => ledger.loaded.extend(handle.zip(ledger.loading.remove(&thread))),
+            DriverCall::Alias(known, new) => match ledger.loaded.get(&known) {
+                Some(offer) => drop(ledger.loaded.insert(new, offer.clone())),
+                None => drop(ledger.loaded.remove(&new)),
+            },
+            DriverCall::Lookup(handle, name) => {
+                let offer = ledger.loaded.get(&handle).cloned();
+                let before = ledger.kernels.insert((handle, name.clone()), offer.clone());
+                ledger.repeats += u32::from(before.is_some());
+                let is_new =
+                    before.is_none_or(|before| before.as_ref().map(Rc::as_ptr) != offer.as_ref().map(Rc::as_ptr));
+                if ledger.repeats > MAX_REPEATS
+                    || is_new && self.breakpoints.may_hit_in(offer.as_deref(), name.as_deref())
+                {
+                    self.attach(Some(thread), task)?;
+                }
+            }
+            DriverCall::Freed => self.forget_memory()?,
+            DriverCall::FreesLater => {
+                ledger.frees_later = true;
+                self.forget_memory()?;
+            }
+            DriverCall::Faulted => {
+                // This is the thread that serves a debugger.
+                program.process.release(thread)?;
+                return self.attach_for_fault(task);
+            }
+        }
+        let program = self.target.program().filter(|_| !matches!(self.phase, Phase::Ended));
+        Ok(program.map_or(Ok(()), |program| program.process.release(thread))?)
+    }
+
+    fn serve_load(&mut self, thread: HostThreadId, load: &Load, task: &dyn Task) -> Result<(), Error> {
+        let Some(program) = self.target.program() else { return Ok(()) };
+        self.breakpoints.probing.compiler.driver = program.driver_release();
+        let (process, ledger) = (&mut program.process, &mut program.ledger);
+        let offer = Rc::new(Offer::new(load.code(process, &mut ledger.shelf), load.options(process)));
+        if program.standby.is_some() {
+            ledger.loading.insert(thread, offer.clone());
+        }
+        match self.breakpoints.prepare(&offer, task) {
+            Ok(None) => {}
+            Ok(Some(_)) if process.variable(thread, ONLY_PTX)?.is_some() => {
+                self.breakpoints.probing.obstacle = Some(format!("{ONLY_PTX} is set"));
+            }
+            Ok(Some(plan)) => {
+                tracing::debug!("loading a module with probes");
+                load.replace(process, &mut ledger.shelf, &plan.cubin, plan.source.symbols.cubin().arch())?;
+                program.calls.iter_mut().try_for_each(|calls| calls.watch(process, Topic::Frees).map(drop))?;
+            }
+            Err(why) => self.events.push_back(Event::Warning(why)),
+        }
+        Ok(())
+    }
+
+    /// Attaches if breakpoints that have changed may hit in a kernel that the program has already asked for.
+    pub(super) fn attach_if_wanted(&mut self, task: &dyn Task) -> Result<(), Error> {
+        let Some(program) = self.target.program().filter(|_| !matches!(self.phase, Phase::Ended)) else {
+            return Ok(());
+        };
+        let mut kernels = program.ledger.kernels.iter();
+        let is_wanted =
+            kernels.any(|((_, name), offer)| self.breakpoints.may_hit_in(offer.as_deref(), name.as_deref()));
+        if is_wanted { self.attach(None, task) } else { Ok(()) }
+    }
+
+    /// Attaches, if that has been put off, and leaves the GPU as if it ran.
+    pub(super) fn connect(&mut self, waiting: Option<HostThreadId>, task: &dyn Task) -> Result<bool, Error> {
+        let Some(news) = self.target.program().map(|program| program.attach(waiting)).transpose()?.flatten() else {
+            return Ok(false);
+        };
+        self.take_news(news, task)?;
+        let Some(gpu) = self.target.live() else { return Ok(false) };
+        self.breakpoints.place(gpu);
+        self.report_breakpoints();
+        Ok(true)
+    }
+
+    /// The same, and then stops for what it finds or runs on.
+    fn attach(&mut self, waiting: Option<HostThreadId>, task: &dyn Task) -> Result<(), Error> {
+        if self.connect(waiting, task)? && !self.suspend_and_judge()? { self.resume_gpu() } else { Ok(()) }
+    }
+
+    pub(super) fn attach_for_fault(&mut self, task: &dyn Task) -> Result<(), Error> {
+        let is_standing = self.target.program().is_some_and(|program| program.standby.is_some());
+        if !is_standing || self.connect(None, task)? && self.suspend_and_judge()? {
+            return Ok(());
+        }
+        match self.phase {
+            Phase::Running { .. } if self.target.live().is_some() => self.halt(Stop::for_lost_fault()),
+            _ => {
+                self.events.push_back(Event::Warning(Stop::for_lost_fault().description));
+                Ok(())
+            }
+        }
+    }
+}

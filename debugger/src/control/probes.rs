@@ -1,0 +1,61 @@
+//! Keeping the probes on the GPU as the breakpoints want them.
+
+use super::{Debugger, Error};
+use crate::breakpoints::Breakpoints;
+use crate::ids::LaneId;
+use crate::target::live::LiveGpu;
+use crate::target::{Gpu, Warp};
+
+/// Has a warp that stands at a probe's stop go through the probe again when it next runs, if the probe may now
+/// decide otherwise. Says whether it will.
+pub(super) fn hand_back(gpu: &LiveGpu, breakpoints: &Breakpoints, warp: &Warp) -> bool {
+    let register = || {
+        let code = (gpu as &dyn Gpu).code_at(warp.id.device, warp.active_pc())?;
+        let probe = code.symbols.probe_at(code.at).filter(|_| code.symbols.is_probe_stop(code.at))?;
+        breakpoints.probing.panels.get(&code.module.id)?.is_revised(probe).then_some(())?;
+        code.symbols
+            .cubin()
+            .tested_register(code.at.next())
+            .filter(|_| code.symbols.probe_at(code.at.next()) == Some(probe))
+    };
+    register().is_some_and(|number| gpu.poke_register(LaneId { warp: warp.id, lane: warp.leader() }, number, 1).is_ok())
+}
+
+impl Debugger {
+    /// Sets the probes, as far as that can be done now. Says whether the GPU has to stand still for the rest.
+    pub(super) fn set_probes(&mut self) -> Result<bool, Error> {
+        let Some(gpu) = self.target.live() else { return Ok(false) };
+        let mut is_behind = false;
+        for panel in self.breakpoints.probing.panels.values_mut().filter(|panel| panel.is_behind() && panel.is_ready())
+        {
+            match gpu.is_running() {
+                false => panel.write(gpu)?,
+                true => is_behind = true,
+            }
+        }
+        Ok(is_behind)
+    }
+
+    /// For a GPU that has just been suspended.
+    pub(super) fn review_probes(&mut self) -> Result<(), Error> {
+        let Some(program) = self.target.program() else { return Ok(()) };
+        let Some(gpu) = &program.gpu else { return Ok(()) };
+        let mut ready = self.breakpoints.probing.panels.values_mut().filter(|panel| panel.is_ready());
+        Ok(ready.try_for_each(|panel| panel.review(gpu, program.ledger.frees_later))?)
+    }
+
+    /// Has the probes ask again before they read global memory, since some of it may have gone.
+    pub(super) fn forget_memory(&mut self) -> Result<(), Error> {
+        if !self.breakpoints.probing.panels.values().any(|panel| panel.knows_memory()) {
+            return Ok(());
+        }
+        // The call may have unloaded a module, whose probes must then be left alone.
+        self.serve_gpu()?;
+        let was_running = self.target.live().is_some_and(|gpu| gpu.is_running());
+        let has_halted = self.suspend_and_judge()?;
+        if let Some(gpu) = self.target.live() {
+            self.breakpoints.probing.panels.values_mut().try_for_each(|panel| panel.forget_readable(gpu))?;
+        }
+        if was_running && !has_halted { self.resume_gpu() } else { Ok(()) }
+    }
+}

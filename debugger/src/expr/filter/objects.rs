@@ -1,0 +1,215 @@
+//! Names, members, elements and pointers.
+
+use std::sync::Arc;
+
+use super::numbers::Num;
+use super::{Lowered, Lowering, Named, Op, Reg, Step, Triple, unsupported};
+use crate::expr::builtin::{self, integer};
+use crate::expr::syntax::{Form, Node};
+use crate::ids::Space;
+use crate::symbols::{AnyThread, Kind, Member, Type};
+use crate::value::{Number, Value, scalar_of};
+
+#[derive(Clone, Copy)]
+enum Place {
+    /// It has been computed.
+    Number(Reg),
+    /// It is in the low bits of a result, as it would be in memory.
+    Bits(Reg),
+    /// It is at a generic address, which may be trusted to be readable.
+    Memory(Reg, bool),
+    Coordinates(Triple),
+}
+
+#[derive(Clone)]
+pub(super) struct Object {
+    pub ty: Arc<Type>,
+    place: Place,
+    /// For a bit field: its lowest bit and its width.
+    bits: Option<(u32, u32)>,
+}
+
+impl Object {
+    fn new(ty: Arc<Type>, place: Place) -> Self {
+        Self { ty, place, bits: None }
+    }
+}
+
+impl From<Num> for Object {
+    fn from(number: Num) -> Self {
+        Self::new(number.ty, Place::Number(number.reg))
+    }
+}
+
+impl Lowering<'_> {
+    fn literal(&mut self, value: &Value) -> Lowered<Object> {
+        let Some((scalar, raw)) = scalar_of(&value.ty).zip(value.raw(&AnyThread).ok()).filter(|_| value.ty.size <= 8)
+        else {
+            return unsupported(&format!("a constant of the type `{}`", value.ty.name));
+        };
+        self.filter.literals.push(match Number::decode(scalar, raw) {
+            Number::Float(number) => number.to_bits(),
+            whole => whole.integer() as u64,
+        });
+        let reg = self.filter.push(Step::Literal(self.filter.literals.len() - 1));
+        Ok(Object::new(value.ty.clone(), Place::Number(reg)))
+    }
+
+    fn named(&mut self, name: &str) -> Lowered<Object> {
+        match self.surroundings.meaning(name).or_else(|why| builtin::constant(name).map(Named::Constant).ok_or(why))? {
+            Named::Constant(value) => self.literal(&value),
+            Named::Held(ty, input) => Ok(Object::new(ty, Place::Bits(self.filter.push(Step::Input(input))))),
+            Named::At(ty, input) => Ok(Object::new(ty, Place::Memory(self.filter.push(Step::Input(input)), true))),
+            Named::OfThis => {
+                let this = self.named("this")?;
+                self.member(this, name)
+            }
+            Named::Coordinates(triple) => {
+                Ok(Object::new(Value::dim3(Default::default()).ty, Place::Coordinates(triple)))
+            }
+            Named::Lane => Ok(Object::new(integer(4, false), Place::Number(self.filter.push(Step::Coordinate(None))))),
+        }
+    }
+
+    /// The value of a node. A reference is the object that it refers to.
+    pub(super) fn object(&mut self, node: &Node) -> Lowered<Object> {
+        let object = match &node.form {
+            Form::Literal(value) => self.literal(value)?,
+            Form::Name(name) => self.named(name)?,
+            Form::Member(record, name) => {
+                let record = self.object(record)?;
+                self.member(record, name)?
+            }
+            Form::Unary("*", pointer) => {
+                let pointer = self.object(pointer)?;
+                self.element(pointer, None)?
+            }
+            Form::Index(both) => {
+                let (array, index) = (self.object(&both[0])?, self.number(&both[1])?);
+                self.element(array, Some(index))?
+            }
+            Form::Unary("&", object) => {
+                let object = self.object(object)?;
+                address_of(&object.ty, &object)?.into()
+            }
+            Form::SizeOf(operand) => {
+                let sizes = self.sizes();
+                let size = self.object(operand)?.ty.size;
+                self.cut_back(sizes);
+                if size == 0 {
+                    return unsupported("the size of an array of unknown length");
+                }
+                Object::new(integer(8, false), Place::Number(self.fixed(size)))
+            }
+            _ => self.compute(node)?.into(),
+        };
+        if matches!(object.ty.kind, Kind::Reference(_)) { self.follow(&object) } else { Ok(object) }
+    }
+
+    pub(super) fn number(&mut self, node: &Node) -> Lowered<Num> {
+        let object = self.object(node)?;
+        self.read(&object)
+    }
+
+    /// Reads a number, an enumerator or a pointer. An array gives its address.
+    fn read(&mut self, object: &Object) -> Lowered<Num> {
+        let ty = match &object.ty.kind {
+            Kind::Array(element, _) => return address_of(element, object),
+            Kind::Pointer(target) | Kind::Reference(target) if target.space != Space::Generic => {
+                return unsupported("a pointer that is bound to one kind of memory");
+            }
+            Kind::Reference(target) => Type::pointer(target.ty().clone(), Space::Generic),
+            _ if scalar_of(&object.ty).is_some() && matches!(object.ty.size, 1 | 2 | 4 | 8) => object.ty.clone(),
+            _ => return unsupported(&format!("a value of the type `{}`", object.ty.name)),
+        };
+        let (lowest, width) = object.bits.unwrap_or((0, ty.width()));
+        let raw = match (object.place, object.bits) {
+            (Place::Number(reg), _) => return Ok(Num { ty, reg }),
+            (Place::Bits(reg), _) => reg,
+            (Place::Memory(address, trusted), None) => self.load(address, ty.size as u8, trusted),
+            // A bit field starts at any byte.
+            (Place::Memory(address, trusted), Some(_)) if lowest + width <= 64 => {
+                let zero = self.fixed(0);
+                (0..u64::from(lowest + width).div_ceil(8)).fold(zero, |all, byte| {
+                    let address = self.apply_fixed(Op::Add, address, byte);
+                    let part = self.load(address, 1, trusted);
+                    let part = self.apply_fixed(Op::ShiftLeft, part, 8 * byte);
+                    self.apply(Op::Or, all, part)
+                })
+            }
+            _ => return unsupported("this bit field"),
+        };
+        let raw = if lowest > 0 { self.apply_fixed(Op::ShiftRight { signed: false }, raw, lowest.into()) } else { raw };
+        let reg = self.decode(raw, &ty, width)?;
+        // A bit field that an `int` can hold becomes one.
+        Ok(Num { ty: if object.bits.is_some() && width < 32 { integer(4, true) } else { ty }, reg })
+    }
+
+    fn load(&mut self, address: Reg, size: u8, trusted: bool) -> Reg {
+        self.apply(Op::Load { size, trusted }, address, self.active)
+    }
+
+    fn follow(&mut self, pointer: &Object) -> Lowered<Object> {
+        let Num { ty, reg } = self.read(pointer)?;
+        match &ty.kind {
+            Kind::Pointer(target) => Ok(Object::new(target.ty().clone(), Place::Memory(reg, false))),
+            _ => unsupported(&format!("an element of `{}`", ty.name)),
+        }
+    }
+
+    fn part(&mut self, whole: &Object, member: &Member) -> Lowered<Object> {
+        let place = match whole.place {
+            Place::Memory(address, trusted) => {
+                Place::Memory(self.apply_fixed(Op::Add, address, member.offset), trusted)
+            }
+            Place::Bits(reg) if whole.ty.size <= 8 => {
+                Place::Bits(self.apply_fixed(Op::ShiftRight { signed: false }, reg, 8 * member.offset))
+            }
+            Place::Coordinates(triple) => {
+                Place::Number(self.filter.push(Step::Coordinate(Some((triple, (member.offset / 4) as u8)))))
+            }
+            _ => return unsupported(&format!("a part of this `{}`", whole.ty.name)),
+        };
+        Ok(Object { ty: member.ty.clone(), place, bits: member.bits })
+    }
+
+    fn member(&mut self, record: Object, name: &str) -> Lowered<Object> {
+        let record = if matches!(record.ty.kind, Kind::Record(_)) { record } else { self.element(record, None)? };
+        let member = record.ty.member(name).ok_or_else(|| format!("`{}` has no member `{name}`", record.ty.name))?;
+        self.part(&record, &member)
+    }
+
+    fn element(&mut self, mut array: Object, index: Option<Num>) -> Lowered<Object> {
+        // This is `cuda::std::array` or `std::array`.
+        if let Some(inner) = array.ty.member("__elems_").or_else(|| array.ty.member("_M_elems")) {
+            array = self.part(&array, &inner)?;
+        }
+        let (first, length) = match (&array.ty.kind, array.place) {
+            (Kind::Array(element, Some(length @ 2..)), Place::Memory(..)) => {
+                (Object::new(element.clone(), array.place), Some(*length))
+            }
+            _ => (self.follow(&array)?, None),
+        };
+        let (Some(index), Place::Memory(start, trusted)) = (index, first.place) else { return Ok(first) };
+        if !index.is_integer() {
+            return unsupported("an index that is no integer");
+        }
+        let mut index = index.reg;
+        if let Some(length) = length {
+            let is_inside = self.apply_fixed(Op::Less { signed: false }, index, length);
+            self.doubt_unless(is_inside);
+            index = self.apply(Op::Multiply, index, is_inside);
+        }
+        let offset = self.apply_fixed(Op::Multiply, index, first.ty.size);
+        Ok(Object::new(first.ty, Place::Memory(self.apply(Op::Add, start, offset), trusted)))
+    }
+}
+
+fn address_of(ty: &Arc<Type>, object: &Object) -> Lowered<Num> {
+    match object.place {
+        Place::Memory(reg, _) if object.bits.is_none() => {
+            Ok(Num { ty: Type::pointer(ty.clone(), Space::Generic), reg })
+        }
+        _ => unsupported("the address of what is not in memory"),
+    }
+}

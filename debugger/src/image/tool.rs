@@ -1,0 +1,53 @@
+//! Running a program of the CUDA toolkit.
+
+use std::io::{Read, Seek};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::task::{Cancelled, Task};
+
+/// Why it did not run to its end.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// It could not be run.
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    /// It took too long.
+    #[error("it did not finish")]
+    Overdue,
+    /// It is no longer wanted.
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
+}
+
+/// A program of the CUDA toolkit, on the search path or where toolkits are installed.
+pub fn find_tool(name: &str) -> Option<PathBuf> {
+    let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(std::env::var_os).map(PathBuf::from);
+    let homes = homes.chain(["/usr/local/cuda".into()]).map(|home| home.join("bin"));
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).chain(homes).map(|folder| folder.join(name)).find(|file| file.is_file())
+}
+
+/// Runs `command`, which does `what`. Gives whether it succeeded, and all that it printed.
+pub fn run(command: &mut Command, what: &str, patience: Duration, task: &dyn Task) -> Result<(bool, String), Error> {
+    let mut output = tempfile::tempfile()?;
+    let mut child = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()?;
+    let began = Instant::now();
+    let status = loop {
+        if let Some(status) = child.try_wait()? {
+            break status;
+        }
+        let overdue = (began.elapsed() > patience).then_some(Error::Overdue);
+        if let Some(error) = task.progress(what, 0, 0).err().map(Error::from).or(overdue) {
+            child.kill()?;
+            child.wait()?;
+            return Err(error);
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    };
+    let mut bytes = Vec::new();
+    output.rewind()?;
+    output.read_to_end(&mut bytes)?;
+    Ok((status.success(), String::from_utf8_lossy(&bytes).into()))
+}

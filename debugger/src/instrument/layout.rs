@@ -1,0 +1,159 @@
+//! The variable through which a module's probes are set, and the interpreter's code.
+//!
+//! It starts with the addresses that probes have asked about and the ranges that they may read. Each probe's own part
+//! follows: its mode, a word that stays 0, where each input goes, and then its constants or its code.
+
+use std::sync::Arc;
+
+use crate::expr::filter::{Filter, Op, Reg, Step, Triple};
+use crate::ids::ProbeId;
+
+/// How many addresses can be asked about at once. Each is followed by the number of its launch.
+pub const ASKED: u64 = 64;
+pub const ASKED_SIZE: u64 = 16;
+/// Where the ranges start. Each is a start, an end, and the launch that it is for or 0. An empty one ends the list.
+pub const RANGES_AT: u64 = ASKED * ASKED_SIZE;
+pub const RANGES: usize = 63;
+pub const RANGE_SIZE: u64 = 32;
+const PROBES_AT: u64 = RANGES_AT + (RANGES as u64 + 1) * RANGE_SIZE;
+
+/// The modes. In mode 0, every warp is let through.
+pub const COMPILED: u32 = 1;
+const INTERPRETED: u32 = 2;
+pub const INPUTS_AT: u64 = 16;
+pub const MAX_INPUTS: usize = 48;
+pub const BODY_AT: u64 = INPUTS_AT + MAX_INPUTS as u64;
+const BODY_SIZE: usize = 4096;
+/// An instruction is its code, three offsets among the results, and in its second half a number.
+pub const INSTRUCTION_SIZE: usize = 16;
+/// How many inputs one interpreted filter can have. Those that it does not need go to one more place.
+pub const USED_INPUTS: usize = 11;
+/// How many results the interpreter can hold at once.
+pub const SLOTS: usize = 16;
+
+pub fn probe_at(probe: ProbeId) -> u64 {
+    PROBES_AT + u64::from(probe.0) * (BODY_AT + BODY_SIZE as u64)
+}
+
+/// What the interpreter can do.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Code {
+    End,
+    Constant,
+    Input,
+    Coordinate(Option<(Triple, u8)>),
+    Apply(Op),
+}
+
+/// All of that, by number.
+pub fn codes() -> Vec<Code> {
+    use Op::*;
+    let triples = [Triple::ThreadIdx, Triple::BlockIdx, Triple::BlockDim, Triple::GridDim];
+    let axes = triples.into_iter().flat_map(|triple| (0..3).map(move |axis| Code::Coordinate(Some((triple, axis)))));
+    let plain = [
+        Add,
+        Subtract,
+        Multiply,
+        And,
+        Or,
+        Xor,
+        ShiftLeft,
+        Equal,
+        FloatAdd,
+        FloatSubtract,
+        FloatMultiply,
+        FloatDivide,
+        FloatRoot,
+        FloatEqual,
+        FloatLess,
+        Truncate,
+        ToSingleBits,
+        FromSingleBits,
+        FromHalfBits,
+        Doubt,
+    ];
+    let by_sign = [false, true].into_iter().flat_map(|signed| {
+        let [double, single] = [false, true].map(|single| FromInteger { signed, single });
+        [
+            Divide { signed },
+            Remainder { signed },
+            ShiftRight { signed },
+            Extend { signed },
+            Less { signed },
+            double,
+            single,
+        ]
+    });
+    let ops = plain.into_iter().chain(by_sign).chain([1, 2, 4, 8].map(|size| Load { size, trusted: false }));
+    [Code::End, Code::Constant, Code::Input, Code::Coordinate(None)]
+        .into_iter()
+        .chain(axes)
+        .chain(ops.map(Code::Apply))
+        .collect()
+}
+
+/// The bytes that make one probe apply a filter. The default lets every warp through.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Setting(pub(super) Vec<u8>);
+
+impl Default for Setting {
+    fn default() -> Self {
+        Self(vec![0; 4])
+    }
+}
+
+impl Setting {
+    fn new(mode: u32, inputs: [u8; MAX_INPUTS], body: Vec<u8>) -> Option<Self> {
+        let head = u128::from(mode).to_le_bytes();
+        (body.len() < BODY_SIZE).then(|| Self(head.into_iter().chain(inputs).chain(body).collect()))
+    }
+
+    /// Whether the probe runs code that was compiled for the filter.
+    pub fn is_compiled(&self) -> bool {
+        self.0.starts_with(&COMPILED.to_le_bytes())
+    }
+
+    pub(super) fn compiled(filter: &Filter) -> Option<Self> {
+        Self::new(COMPILED, [0; MAX_INPUTS], filter.literals.iter().flat_map(|literal| literal.to_le_bytes()).collect())
+    }
+
+    pub(super) fn interpreted(filter: &Filter, offered: &[Arc<str>]) -> Option<Self> {
+        let mut last_use: Vec<_> = (0..filter.steps.len()).collect();
+        for (index, step) in filter.steps.iter().enumerate() {
+            if let Step::Apply(_, one, other) = step {
+                (last_use[one.0], last_use[other.0]) = (index, index);
+            }
+        }
+        let (codes, mut body) = (codes(), Vec::new());
+        let mut emit = |code: Code, offsets: [u8; 3], number: u64| {
+            body.push(codes.iter().position(|known| *known == code).expect("every code is listed") as u8);
+            body.extend(offsets.into_iter().chain([0; 4]).chain(number.to_le_bytes()));
+        };
+        let (mut places, mut used) = ([8 * USED_INPUTS as u8; MAX_INPUTS], 0);
+        let (mut busy_until, mut slots) = ([0; SLOTS], Vec::<u8>::new());
+        for (index, step) in filter.steps.iter().enumerate() {
+            let (code, operands, number) = match *step {
+                Step::Fixed(bits) => (Code::Constant, None, bits),
+                Step::Literal(index) => (Code::Constant, None, filter.literals[index]),
+                Step::Coordinate(axis) => (Code::Coordinate(axis), None, 0),
+                Step::Input(ref code) => {
+                    let place = Some(8 * used as u8).filter(|_| used < USED_INPUTS)?;
+                    (places[offered.iter().position(|offer| offer == code)?], used) = (place, used + 1);
+                    (Code::Input, None, place.into())
+                }
+                // The code may be changed under a warp that is in the middle of it, so no address can be trusted.
+                Step::Apply(Op::Load { size, .. }, one, other) => {
+                    (Code::Apply(Op::Load { size, trusted: false }), Some([one, other]), 0)
+                }
+                Step::Apply(op, one, other) => (Code::Apply(op), Some([one, other]), 0),
+            };
+            let slot = busy_until.iter().position(|until| *until <= index)?;
+            busy_until[slot] = last_use[index];
+            let [one, other] = operands.map_or([0; 2], |both| both.map(|Reg(step)| slots[step]));
+            slots.push(8 * slot as u8);
+            emit(code, [8 * slot as u8, one, other], number);
+        }
+        emit(Code::End, [0, *slots.last()?, 0], 0);
+        Self::new(INTERPRETED, places, body)
+    }
+}

@@ -1,0 +1,168 @@
+//! Probes: code that is put into a module's PTX as it loads, to test breakpoints' conditions on the GPU.
+//!
+//! A probe stands where a breakpoint would, and has one instruction, its stop, that gets the breakpoint instead. It
+//! lets a warp come to that only if a [filter](crate::expr::filter) passes one of its lanes. The filter is set in
+//! global memory, while the program runs. If it has the form that was compiled into the probe, only its constants are
+//! written; any other goes to a small interpreter. A probe that has not been set lets every warp through.
+
+mod compiler;
+mod emit;
+mod layout;
+mod panel;
+mod source;
+mod surroundings;
+mod text;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use compiler::Compiler;
+pub use layout::Setting;
+pub use panel::Panel;
+pub use source::Source;
+pub use surroundings::Site;
+
+use crate::expr::filter::{Filter, Step};
+use crate::ids::{ImageAddr, ProbeId};
+use crate::symbols::{DebugLevel, Symbols};
+use crate::task::Task;
+
+/// The most probes in one module.
+const MAX_PROBES: usize = 256;
+/// The most steps that are compiled into one.
+const MAX_COMPILED: usize = 1024;
+/// With this many registers, a block of 1,024 threads still fits.
+const ANY_BLOCK_FITS: u32 = 64;
+/// With this many, an SM still holds as many threads as it can.
+const FULL_OCCUPANCY: u32 = 32;
+
+/// One probe.
+struct Probe {
+    /// The line of the PTX that it stands before.
+    line: usize,
+    /// The line of the instruction that it is for, which may be further into a block that cannot be entered.
+    origin: usize,
+    compiled: Option<Vec<Step>>,
+    /// What it can pass to the interpreter. None if it does not call that.
+    inputs: Option<Vec<Arc<str>>>,
+}
+
+/// A module that has been compiled with probes.
+pub struct Plan {
+    /// What it was made from.
+    pub source: Arc<Source>,
+    /// The new cubin.
+    pub cubin: Bytes,
+    /// The name of the variable through which its probes are set. No other module has it.
+    control: String,
+    probes: Vec<Probe>,
+    sites: HashMap<ImageAddr, ProbeId>,
+}
+
+/// Instructions of the original that should get a probe, each with the filter that it is wanted for now.
+pub type Wishes = BTreeMap<ImageAddr, Option<Filter>>;
+
+fn design(source: &Source, wishes: &Wishes) -> (Vec<Probe>, HashMap<ImageAddr, ProbeId>) {
+    let (mut probes, mut sites) = (Vec::<Probe>::new(), HashMap::new());
+    let mut wishes: Vec<_> = wishes.iter().collect();
+    wishes.sort_by_key(|(_, filter)| filter.is_none());
+    for (&at, filter) in wishes {
+        let Some((line, origin)) = source.insertion_point(at) else { continue };
+        let index = probes.iter().position(|probe| probe.line == line).unwrap_or(probes.len());
+        if index == probes.len() {
+            let compiled =
+                filter.as_ref().filter(|filter| Plan::can_compile(filter)).map(|filter| filter.steps.clone());
+            // The interpreter needs more stack than a recursion may have left.
+            let inputs = (!source.symbols.may_run_deep(at)).then(|| Site::inputs(source, at, compiled.as_deref()));
+            if index == MAX_PROBES || compiled.is_none() && inputs.is_none() {
+                continue;
+            }
+            probes.push(Probe { line, origin, compiled, inputs });
+        }
+        sites.insert(at, ProbeId(index as u32));
+    }
+    (probes, sites)
+}
+
+impl Plan {
+    /// Compiles `source` with probes. None if no wish can have one. The error is a clause, to follow "since".
+    pub fn make(
+        source: &Arc<Source>,
+        wishes: &Wishes,
+        compiler: &Compiler,
+        task: &dyn Task,
+    ) -> Result<Option<Self>, String> {
+        let (probes, sites) = design(source, wishes);
+        if probes.is_empty() {
+            return Ok(None);
+        }
+        let cubin = source.symbols.cubin();
+        let kernels = cubin.functions().iter().filter(|function| function.is_kernel);
+        let probed = kernels.filter(|kernel| source.symbols.reaches(kernel.range.start, sites.keys().copied()));
+        let had: Vec<_> =
+            probed.filter_map(|kernel| Some((&*kernel.name, cubin.register_count(kernel.range.start)?))).collect();
+        let compile = |least: u32| {
+            // Registers are given out by eights.
+            let caps: Vec<_> =
+                had.iter().map(|(name, count)| (*name, count.next_multiple_of(8).clamp(least, 255))).collect();
+            let (text, control) = emit::module(source, &probes, &caps);
+            let cubin = compiler.compile(&text, &source.options, task)?;
+            let symbols = Symbols::parse(cubin.clone()).map_err(|error| format!("ptxas wrote {error}"))?;
+            check(source, &symbols, probes.len(), &caps).map(|()| (cubin, control))
+        };
+        let (cubin, control) = compile(FULL_OCCUPANCY).or_else(|why| match why == compiler::CANCELLED {
+            true => Err(why),
+            false => compile(ANY_BLOCK_FITS),
+        })?;
+        Ok(Some(Self { source: source.clone(), cubin, control, probes, sites }))
+    }
+
+    /// Whether `filter` is small enough to be compiled into a probe.
+    pub fn can_compile(filter: &Filter) -> bool {
+        filter.steps.len() <= MAX_COMPILED && Setting::compiled(filter).is_some()
+    }
+
+    /// Whether it has as many probes as a module can.
+    pub fn is_full(&self) -> bool {
+        self.probes.len() == MAX_PROBES
+    }
+
+    /// The probe that stands for an instruction of the original.
+    pub fn probe_for(&self, at: ImageAddr) -> Option<ProbeId> {
+        self.sites.get(&at).copied()
+    }
+
+    /// An instruction of the original that a probe stands for.
+    pub fn site_of(&self, probe: ProbeId) -> Option<ImageAddr> {
+        self.sites.iter().filter(|(_, id)| **id == probe).map(|(at, _)| *at).min()
+    }
+
+    /// How to have a probe apply `filter`. None if only a probe that is compiled for it can.
+    pub fn setting(&self, probe: ProbeId, filter: &Filter) -> Option<Setting> {
+        let probe = self.probes.get(probe.0 as usize)?;
+        match probe.compiled.as_ref() == Some(&filter.steps) {
+            true => Setting::compiled(filter),
+            false => Setting::interpreted(filter, probe.inputs.as_ref()?),
+        }
+    }
+}
+
+/// Makes sure that the new code can stand in for the old.
+fn check(source: &Source, new: &Symbols, probes: usize, caps: &[(&str, u32)]) -> Result<(), String> {
+    if (0..probes as u32).any(|id| new.probe_stops(ProbeId(id)).next().is_none()) {
+        return Err("ptxas dropped a probe".into());
+    }
+    for (name, cap) in caps {
+        let kernel = new.cubin().functions().iter().find(|function| &*function.name == *name);
+        if kernel.and_then(|kernel| new.cubin().register_count(kernel.range.start)).is_none_or(|count| count > *cap) {
+            return Err("a probe would need more registers than a launch may have".into());
+        }
+    }
+    let is_optimised = source.symbols.debug_level() < DebugLevel::Full;
+    if is_optimised && source::unfused_products(new) != source::unfused_products(&source.symbols) {
+        return Err("a probe there would change how the optimised code rounds".into());
+    }
+    Ok(())
+}

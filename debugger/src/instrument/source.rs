@@ -1,0 +1,129 @@
+//! The PTX of a module, together with the code that the driver would run for it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Compiler;
+use super::text::{self, Function, Text};
+use crate::ids::ImageAddr;
+use crate::image::fatbin::{self, Entry, Kind};
+use crate::image::ptx::Target;
+use crate::symbols::{DebugLevel, LineTable, Symbols};
+use crate::task::Task;
+
+/// What a module can be compiled anew from.
+pub struct Source {
+    /// The code without probes.
+    pub symbols: Arc<Symbols>,
+    pub(super) text: Text,
+    /// For ptxas.
+    pub(super) options: Vec<String>,
+    /// The line of the text that each instruction comes from, counted from 1.
+    origins: LineTable,
+}
+
+/// A cubin with lines keeps the instructions of its PTX, each on the line that it had.
+fn listing(symbols: &Symbols) -> Vec<String> {
+    let text = symbols.cubin().debug_section(".nv_debug_ptx_txt");
+    text.split(|byte| *byte == 0).map(squeezed).collect()
+}
+
+fn squeezed(line: impl AsRef<[u8]>) -> String {
+    String::from_utf8_lossy(line.as_ref()).split("//").next().unwrap_or_default().split_whitespace().collect()
+}
+
+fn origins(symbols: &Symbols) -> LineTable {
+    LineTable::parse(&|name| {
+        if name == ".debug_line" { symbols.cubin().debug_section(".nv_debug_line_sass") } else { Vec::new() }
+    })
+}
+
+/// The floating-point products that ptxas has not fused with a sum. Code in between can stop it from doing so.
+pub(super) fn unfused_products(symbols: &Symbols) -> BTreeSet<String> {
+    let listing = listing(symbols);
+    let lines = origins(symbols)
+        .numbers()
+        .filter_map(|number| listing.get((number as usize).checked_sub(1)?).cloned())
+        .collect::<BTreeSet<_>>();
+    let may_fuse = |line: &String| {
+        ["mul.f", "mul.ftz.f", "mul.bf"].iter().any(|start| line.starts_with(start)) && !line.contains("%cdp")
+    };
+    lines.into_iter().filter(may_fuse).collect()
+}
+
+impl Source {
+    /// The PTX among `forms` that may be what `gpu` runs, and that may have source lines. It takes no unpacking.
+    pub fn candidates(forms: &[Entry], gpu: u32) -> impl Iterator<Item = &Entry> {
+        let chosen = fatbin::chosen(forms, gpu);
+        let may_match = move |ptx: &&Entry| {
+            chosen.is_some_and(|chosen| {
+                ptx.arch <= chosen.arch && (chosen.kind == Kind::Cubin || std::ptr::eq(chosen, *ptx))
+            })
+        };
+        forms
+            .iter()
+            .filter(move |entry| entry.kind == Kind::Ptx && entry.runs_on(gpu) && entry.has_lines())
+            .filter(may_match)
+    }
+
+    /// Reads the module that `forms` are. `asked` are the options that the program gives the driver's compiler.
+    /// The error is a clause, to follow "since".
+    pub fn read(
+        forms: &[Entry],
+        gpu: u32,
+        asked: &[String],
+        compiler: &Compiler,
+        task: &dyn Task,
+    ) -> Result<Self, String> {
+        let damaged = |error| format!("its module cannot be read ({error})");
+        let chosen = fatbin::chosen(forms, gpu).filter(|entry| entry.kind == Kind::Cubin);
+        let built = chosen.map(|cubin| Symbols::parse(cubin.unpack()?)).transpose().map_err(damaged)?.map(Arc::new);
+        for ptx in Self::candidates(forms, gpu) {
+            let bytes = ptx.unpack().map_err(damaged)?;
+            let (text, arch) = (Text::parse(&bytes), chosen.map_or(gpu, |cubin| cubin.arch));
+            let suffix =
+                Target::of(&bytes).filter(|target| target.arch == arch).map(|target| target.suffix).unwrap_or_default();
+            let mut options = ptx.options();
+            options.extend(asked.iter().filter(|_| chosen.is_none()).cloned());
+            options.push(format!("-arch=sm_{arch}{suffix}"));
+            let symbols = match &built {
+                Some(built) => built.clone(),
+                None => {
+                    Symbols::parse(compiler.compile(&text.lines.join("\n"), &options, task)?).map_err(damaged)?.into()
+                }
+            };
+            // PTX for another architecture may have taken other branches of an `#if`.
+            let listing = listing(&symbols);
+            let is_same = |(kept, line): (&String, &String)| kept.is_empty() || *kept == squeezed(line);
+            if listing.len() > 1 && listing.iter().zip(&text.lines).all(is_same) {
+                return Ok(Self { origins: origins(&symbols), symbols, text, options });
+            }
+        }
+        Err(Self::NO_PTX.into())
+    }
+
+    /// Why a module that lacks its own PTX gets no probes.
+    pub const NO_PTX: &str = "its module has no PTX with source lines for this GPU. Build with -G or -lineinfo, with -arch for this GPU, and without -rdc";
+
+    /// The function of the text that has the instruction at `at`, and its line there.
+    pub(super) fn origin(&self, at: ImageAddr) -> Option<(&Function, usize)> {
+        let line = (self.origins.number_at(at)? as usize).checked_sub(1)?;
+        let function = self.text.function_at(line)?;
+        Some((function, self.text.code_from(function, line)?))
+    }
+
+    /// The line of the text before which a probe for `at` goes, and that of the instruction whose place it has.
+    pub(super) fn insertion_point(&self, at: ImageAddr) -> Option<(usize, usize)> {
+        let (function, mut line) = self.origin(at)?;
+        let (_, own, _) = text::location(self.text.location_at(function, line)?)?;
+        let is_entry = self.symbols.cubin().function_at(at).is_some_and(|function| function.range.start == at);
+        if !is_entry && self.symbols.lines().line_at(at)?.line != own {
+            return None;
+        }
+        // The first instruction of an optimised line may be one that only some of its threads need.
+        if self.symbols.debug_level() < DebugLevel::Full {
+            line = self.text.start_of_run(function, line)?;
+        }
+        Some((self.text.gap_before(function, line)?, line))
+    }
+}

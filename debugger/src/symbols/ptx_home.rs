@@ -1,0 +1,85 @@
+//! Where a variable is in the PTX that an image was compiled from, so that new PTX can read it.
+
+use std::sync::Arc;
+
+use gimli::Reader as _;
+
+use super::{Activation, Slot, Symbols, Thread, Unavailable, Variable};
+use crate::ids::{Address, ImageAddr, Register, Space};
+
+/// A variable's place, in the terms of PTX.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum PtxHome {
+    /// The register of this name.
+    Register(String),
+    /// This far into the function's own `.local` array.
+    Stack(u64),
+    /// The kernel's parameters, at this offset in constant bank 0.
+    Parameter(u64),
+    /// The module's variable of this name.
+    Symbol(String),
+    /// Nowhere: these are its bytes.
+    Constant(Arc<[u8]>),
+}
+
+/// No thread at all, for questions whose answer is the same in each. All that it holds is zero.
+pub struct AnyThread;
+
+impl Thread for AnyThread {
+    fn register(&self, _: Register) -> Result<u32, Unavailable> {
+        Ok(0)
+    }
+
+    fn read(&self, _: Address, buffer: &mut [u8]) -> Result<(), Unavailable> {
+        buffer.fill(0);
+        Ok(())
+    }
+
+    fn resolve(&self, address: Address) -> Address {
+        address
+    }
+
+    fn plain_pointer(&self, _: Address) -> Option<u64> {
+        None
+    }
+}
+
+impl Variable {
+    /// Its place at `at`, if it has one there that can be put so.
+    pub fn ptx_home(&self, symbols: &Arc<Symbols>, at: ImageAddr) -> Option<PtxHome> {
+        if let Some(bytes) = self.die.constant().filter(|_| !self.undeclared) {
+            return Some(PtxHome::Constant(bytes.into()));
+        }
+        let call = Activation::new(symbols.clone(), at, None);
+        let (location, mut bytes) = self.evaluate(&call, &AnyThread).ok().filter(|_| !self.undeclared)?;
+        let whole = &location.0.first().filter(|_| location.missing().is_none())?.slot;
+        let home = match (gimli::DwOp(bytes.read_u8().ok()?), whole) {
+            (gimli::DW_OP_regx, _) => {
+                let name = bytes.read_uleb128().ok()?.to_be_bytes();
+                PtxHome::Register(String::from_utf8(name.into_iter().skip_while(|byte| *byte == 0).collect()).ok()?)
+            }
+            // ptxas has put this, padded, in the place of the array's address.
+            (gimli::DW_OP_fbreg, _) => {
+                bytes.read_sleb128().ok()?;
+                bytes.skip(bytes.iter().take_while(|byte| **byte == gimli::DW_OP_nop.0).count()).ok()?;
+                match bytes.read_u8().map(gimli::DwOp) {
+                    Ok(gimli::DW_OP_plus_uconst) => PtxHome::Stack(bytes.read_uleb128().ok()?),
+                    Ok(_) => return None,
+                    Err(_) => PtxHome::Stack(0),
+                }
+            }
+            (gimli::DW_OP_addr, Slot::Memory(Address { space: Space::Parameter, offset })) => {
+                return Some(PtxHome::Parameter(*offset));
+            }
+            (gimli::DW_OP_addr, _) => {
+                bytes.skip(8).ok()?;
+                PtxHome::Symbol(self.die.linkage_name()?)
+            }
+            (gimli::DwOp(0x30..=0x4f) | gimli::DW_OP_constu | gimli::DW_OP_consts, Slot::Known(known)) => {
+                return Some(PtxHome::Constant(known.clone()));
+            }
+            _ => return None,
+        };
+        bytes.is_empty().then_some(home)
+    }
+}

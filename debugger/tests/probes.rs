@@ -1,0 +1,120 @@
+//! Probes are assembled by ptxas for each family of architectures, and the debug information is read back.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use cudap_debugger::breakpoints::{Breakpoints, Group, Offer, Request, Rule};
+use cudap_debugger::expr::filter::Filter;
+use cudap_debugger::expr::{Query, builtin_type};
+use cudap_debugger::ids::{ImageAddr, ProbeId};
+use cudap_debugger::instrument::{Plan, Site};
+use cudap_debugger::symbols::{Activation, AnyThread, Symbols};
+use cudap_debugger::task::Unattended;
+
+const ARCHITECTURES: [u32; 3] = [75, 90, 120];
+
+fn root() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).parent().unwrap().into()
+}
+
+fn marked(file: &str, mark: &str) -> u32 {
+    let text = std::fs::read_to_string(root().join("fixtures/programs").join(file)).unwrap();
+    text.lines().position(|line| line.ends_with(&format!("@{mark}"))).unwrap() as u32 + 1
+}
+
+/// A fatbin as cudap would load it, with breakpoints on these lines.
+fn probed(fatbin: &str, arch: u32, file: &str, lines: &[(u32, Option<&str>)]) -> (Rc<Plan>, Arc<Symbols>) {
+    let (mut breakpoints, path) = (Breakpoints::default(), root().join("fixtures/programs").join(file));
+    breakpoints.probing.compiler.cache = None;
+    let requests = lines.iter().map(|(line, condition)| {
+        (Request::Line { path: path.clone(), line: *line }, Rule::new(condition.map(String::from), None, None))
+    });
+    breakpoints.replace(&Group::File(path.clone()), requests.collect(), &Unattended);
+    breakpoints.set_architectures(vec![arch]);
+    let code = std::fs::read(root().join("target/fixtures").join(fatbin)).unwrap();
+    let offer = Rc::new(Offer::new(Some(code.into()), Some(Vec::new())));
+    let plan = breakpoints.prepare(&offer, &Unattended).unwrap().expect(fatbin);
+    let symbols = Symbols::parse(plan.cubin.clone()).unwrap();
+    assert_eq!(symbols.cubin().arch(), arch);
+    (plan, symbols.into())
+}
+
+/// All that a user sees at an instruction: each frame's function and line, and which of its variables have a value.
+fn view(symbols: &Arc<Symbols>, at: ImageAddr) -> Vec<String> {
+    let call = Activation::new(symbols.clone(), at, None);
+    let frames = symbols.places(at).into_iter().enumerate().flat_map(|(depth, place)| {
+        let variables = symbols.frame_variables(at, depth).into_iter();
+        let known = variables.filter(|variable| variable.locate(&call, &AnyThread).missing().is_none());
+        let source = place.source.unwrap();
+        known.map(|variable| variable.name).chain([format!("{} {:?}:{}", place.function, source.file, source.line)])
+    });
+    frames.collect()
+}
+
+fn probes(plan: &Plan) -> impl Iterator<Item = (ProbeId, ImageAddr)> {
+    (0..).map(ProbeId).map_while(|probe| Some((probe, plan.site_of(probe)?)))
+}
+
+#[test]
+fn a_probe_on_every_line_keeps_lines_and_variables() {
+    for arch in ARCHITECTURES {
+        for (name, file, least) in
+            [("wide_grid", "wide_grid.cu", 11), ("values", "values.cu", 24), ("search", "search.cuh", 7)]
+        {
+            let lines: Vec<_> = (1..60).map(|line| (line, Some("$lane == 3").filter(|_| line % 3 == 0))).collect();
+            let (plan, new) = probed(&format!("{name}_{arch}.fatbin"), arch, file, &lines);
+            assert!(probes(&plan).count() >= least, "{name} for sm_{arch} has {}", probes(&plan).count());
+            for (probe, site) in probes(&plan) {
+                let [stop] = new.probe_stops(probe).collect::<Vec<_>>()[..] else { panic!("not one stop") };
+                let (before, after) = (view(&plan.source.symbols, site), view(&new, stop));
+                let lost: Vec<_> = before.iter().filter(|seen| !after.contains(seen)).collect();
+                assert!(lost.is_empty(), "sm_{arch} has lost {lost:?} at {before:?}, and shows {after:?}");
+                assert!(arch > 90 || new.cubin().tested_register(stop.next()).is_some(), "sm_{arch} {before:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn conditions_are_compiled_and_later_ones_are_interpreted() {
+    let (cubed, all) = ("@blockIdx(1,0,0) && @threadIdx(5,0,0)", "mine.charge == 5 && half > brain || isnan(ratio)");
+    let spaces =
+        "tile[1][local & 7] + scratch[local] + kWeights[id & 3] + launches + visits + particles[id].mass > factor";
+    let cases = [
+        ("wide_grid", "wide_grid.cu", "call", "i == 20479999", "i == 7", "value > 3 && i % 5 == n - 1"),
+        ("wide_grid", "wide_grid.cu", "loop", "in[i + 1] / sum < 2.5", "in[i + 3] / sum < 0.1", "sqrtf(sum) > k"),
+        ("values", "values.cu", "barrier", all, &all.replace('5', "6"), spaces),
+        ("values", "values.cu", "barrier", spaces, &spaces.replace('7', "3"), all),
+        ("search", "search.cuh", "turn", "cell.next->history[1] == -9", "cell.next->history[2] == -1", cubed),
+    ];
+    let optimised =
+        ("wide_grid", "wide_grid.cu", "store", cubed, "@blockIdx(7,0,0) && @threadIdx(1,0,0)", "$lane == 3");
+    for arch in ARCHITECTURES {
+        let builds = cases.iter().map(|case| (case, "")).chain([(&optimised, "_optimised")]);
+        for ((name, file, mark, first, edited, other), build) in builds {
+            let (plan, _) =
+                probed(&format!("{name}_{arch}{build}.fatbin"), arch, file, &[(marked(file, mark), Some(first))]);
+            for (probe, at) in probes(&plan) {
+                let is_compiled = [first, edited, other].map(|text| {
+                    let (mut filter, query) = (Filter::default(), Query::parse(text, &builtin_type).unwrap());
+                    assert_eq!(filter.admit(&query, &Site { source: &plan.source, at, depth: 0 }), Ok(None), "{text}");
+                    plan.setting(probe, &filter).expect(text).is_compiled()
+                });
+                assert_eq!(is_compiled, [true, true, false], "{first}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_full_block_still_fits() {
+    let registers = |symbols: &Symbols| {
+        let kernel = symbols.cubin().functions().iter().find(|function| function.name.contains("crowded")).unwrap();
+        symbols.cubin().register_count(kernel.range.start).unwrap()
+    };
+    let condition = "(a0 + b1) * (c2 + d3) / (e4 + f5 + 0.5) > out[t]";
+    let (plan, new) = probed("search_90.fatbin", 90, "search.cu", &[(marked("search.cu", "crowded"), Some(condition))]);
+    let (before, after) = (registers(&plan.source.symbols), registers(&new));
+    assert!(before > 56 && after <= 64, "{before} became {after}");
+}

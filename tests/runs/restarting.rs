@@ -1,0 +1,42 @@
+//! The request `restart`.
+
+use cudap_test_support::{Client, paths};
+use serde_json::json;
+
+use crate::live_conditions::{start, stops};
+use crate::stage::{Stage, assert_gone, scenarios};
+
+const GRID: &str = "wide_grid.cu";
+
+scenarios! {
+    both: breakpoints_are_kept_and_their_counts_start_again;
+    gpu: ;
+}
+
+fn breakpoints_are_kept_and_their_counts_start_again(stage: Stage) {
+    let mut client = start(stage, "wide_grid", GRID, "loop", json!({"condition": "i == 33", "hitCondition": "3"}));
+    let first = client.stopped("breakpoint");
+    let pid = client.pid();
+    assert!(client.refusal("restart", json!({"arguments": {"program": 1}})).contains("`program` must be"));
+    assert_eq!(client.locals().value("k"), "2");
+    client.request("restart", json!({}));
+    assert_eq!(client.stopped("breakpoint")["hitBreakpointIds"], first["hitBreakpointIds"]);
+    assert_gone(pid);
+    client.go("continue");
+    assert_eq!(client.ended().0, 0);
+    client.request("restart", json!(null));
+    assert_eq!(stops(&mut client, "k"), [("2".into(), 1)]);
+}
+
+#[test]
+fn a_restart_takes_a_new_configuration() {
+    let mut client = Client::start();
+    assert!(client.refusal("restart", json!({})).contains("No program has been started"));
+    client.request("launch", json!({"program": "sleep", "args": ["100"]}));
+    client.configured();
+    assert!(client.refusal("restart", json!({"arguments": {"program": "/no/such"}})).contains("/no/such"));
+    client.request("restart", json!({"arguments": {"core": paths::dump("far")}}));
+    client.stopped("exception");
+    client.request("restart", json!({"arguments": {"program": "echo", "args": "again"}}));
+    assert_eq!(client.ended(), (0, "again\n".into()));
+}

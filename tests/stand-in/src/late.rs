@@ -1,0 +1,78 @@
+//! The side in a program that uses the driver API, and that a debugger may attach to late.
+
+#![allow(non_upper_case_globals)]
+
+use std::ffi::{CStr, c_char};
+use std::os::unix::net::UnixStream;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::thread::JoinHandle;
+
+use crate::program::{listen, meet, play};
+
+#[unsafe(no_mangle)]
+static cudbgResumeForAttachDetach: AtomicU32 = AtomicU32::new(1);
+#[unsafe(no_mangle)]
+static cudbgReportedDriverInternalErrorCode: AtomicU64 = AtomicU64::new(0);
+
+static DEBUGGER: Mutex<Option<JoinHandle<UnixStream>>> = Mutex::new(None);
+
+/// The first call is refused, as when another thread holds a lock.
+#[unsafe(no_mangle)]
+extern "C" fn cudbgApiAttach() {
+    static CALLS: AtomicU32 = AtomicU32::new(0);
+    if CALLS.fetch_add(1, SeqCst) == 0 {
+        return cudbgReportedDriverInternalErrorCode
+            .store(cuda_debugapi_sys::Status::ATTACH_NOT_POSSIBLE.0.into(), SeqCst);
+    }
+    let listener = listen();
+    *DEBUGGER.lock().unwrap() = Some(std::thread::spawn(|| meet(listener)));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuLaunchKernel() -> u32 {
+    DEBUGGER.lock().unwrap().take().map_or(0, |debugger| play(debugger.join().unwrap()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuDeviceGetAttribute(value: &mut u32, attribute: u32) -> u32 {
+    const MAJOR: u32 = 75;
+    *value = if attribute == MAJOR { 9 } else { 0 };
+    0
+}
+
+/// Keeps what lies at `code`, up to the end of its mapping, or the file that it names.
+fn load(handle: &mut u64, code: *const c_char, is_path: bool) -> u32 {
+    use std::os::unix::fs::FileExt;
+    let bytes = if is_path {
+        // SAFETY: the program passes a C string.
+        std::fs::read(unsafe { CStr::from_ptr(code) }.to_str().unwrap()).unwrap()
+    } else {
+        let mut bytes = vec![0; 16 << 10];
+        let read = std::fs::File::open("/proc/self/mem").unwrap().read_at(&mut bytes, code as u64).unwrap();
+        bytes[..read].into()
+    };
+    std::fs::write(crate::setting("LOADED").unwrap(), bytes).unwrap();
+    *handle = 1;
+    0
+}
+
+/// The linker must not give two functions one address, so each has its name in its code.
+macro_rules! exports {
+    ($([$($name:ident)*] $parameters:tt $body:block)*) => {$($(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name $parameters -> u32 {
+            std::hint::black_box(stringify!($name));
+            $body
+        }
+    )*)*};
+}
+
+exports! {
+    [cuModuleLoad cuLibraryLoadFromFile] (handle: &mut u64, path: *const c_char) { load(handle, path, true) }
+    [cuModuleLoadData cuModuleLoadDataEx cuModuleLoadFatBinary cuLibraryLoadData] (handle: &mut u64, code: *const c_char) { load(handle, code, false) }
+    [cuLibraryGetModule cuModuleGetFunction cuLibraryGetKernel cuMemAlloc_v2 cuDevicePrimaryCtxRetain] (made: &mut u64) { *made = 2; 0 }
+    [cuDeviceGetCount] (count: &mut u32) { *count = 1; 0 }
+    [cuMemcpyDtoH_v2] (value: &mut f32) { *value = 0.0; 0 }
+    [cuCtxSetCurrent cuMemsetD32_v2] () { 0 }
+}

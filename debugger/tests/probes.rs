@@ -93,9 +93,11 @@ fn conditions_are_compiled_and_later_ones_are_interpreted() {
     for arch in ARCHITECTURES {
         let builds = cases.iter().map(|case| (case, "")).chain([(&optimised, "_optimised")]);
         for ((name, file, mark, first, edited, other), build) in builds {
-            let (plan, _) =
+            let (plan, new) =
                 probed(&format!("{name}_{arch}{build}.fatbin"), arch, file, &[(marked(file, mark), Some(first))]);
             for (probe, at) in probes(&plan) {
+                let can_be_sent_back = |stop: ImageAddr| new.cubin().tested_register(stop.next()).is_some();
+                assert!(arch > 90 || !build.is_empty() || new.probe_stops(probe).all(can_be_sent_back), "{first}");
                 let is_compiled = [first, edited, other].map(|text| {
                     let (mut filter, query) = (Filter::default(), Query::parse(text, &builtin_type).unwrap());
                     assert_eq!(filter.admit(&query, &Site { source: &plan.source, at, depth: 0 }), Ok(None), "{text}");

@@ -65,7 +65,7 @@ fn what_cannot_be_told_attaches_at_once(stage: Stage) {
 fn a_fault_before_the_attach_stops_with_its_state(stage: Stage) {
     for (line, file, mark, name, value) in [
         ("faults far", "faults.cu", "write", "blockIdx.x", "3"),
-        ("faults assert", "faults.cu", "assert", "i", "777"),
+        ("faults assert", "faults.cu", "assert", "limit", "777"),
         ("values trap", "values.cu", "trap", "index", "14"),
     ] {
         let mut client = stage.launch(line);

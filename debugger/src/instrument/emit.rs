@@ -185,7 +185,7 @@ fn probe(out: &mut String, id: ProbeId, probe: &Probe, load: &str) {
         "{{
 {SCRATCH} .reg .b32 %cdpm, %cdpg, %cdpk; .reg .b64 %cdpr, %cdps, %cdp<{}>;
 {start}:
-{load}.v2.u32 {{%cdpm, %cdpg}}, [{CONTROL}+{own}]; activemask.b32 %cdpk;
+{load}.u32 %cdpm, [{CONTROL}+{own}]; activemask.b32 %cdpk;
 setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {stop};",
         steps.len() + 1
     );
@@ -232,6 +232,7 @@ setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {stop};",
         "{decide}:
 setp.ne.u64 %cdpq, %cdpr, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @!%cdpq bra.uni {end};
 {stop}:
+{load}.u32 %cdpg, [{CONTROL}+{own}+4];
 pmevent 7;
 setp.ne.u32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {start};
 {end}:

@@ -10,6 +10,9 @@ use crate::image::integer_at;
 use crate::target::live::LiveGpu;
 use crate::target::{Gpu, GpuError, Module};
 
+/// For so many runs of the GPU, warps that were in the middle of a probe when it was set still come to its stop.
+const STRAGGLING: u32 = 2;
+
 /// The probes of one loaded module.
 pub struct Panel {
     /// The module.
@@ -22,8 +25,8 @@ pub struct Panel {
     written: BTreeMap<ProbeId, Setting>,
     /// What can be read, each with the only launch for which that is known, or 0.
     readable: Vec<(Range<u64>, u64)>,
-    /// The probes that would now decide differently than when the GPU last ran.
-    revised: BTreeSet<ProbeId>,
+    /// The probes that may have let a warp through under an older setting, each with how often the GPU has run since.
+    revised: BTreeMap<ProbeId, u32>,
     has_learnt: bool,
 }
 
@@ -56,7 +59,7 @@ impl Panel {
                 gpu.write_global(at, &bytes)?;
                 self.written.remove(&probe);
                 self.written.extend(setting.map(|setting| (probe, setting.clone())));
-                self.revised.insert(probe);
+                self.revised.insert(probe, 0);
             }
         }
         Ok(())
@@ -65,7 +68,9 @@ impl Panel {
     /// Looks at a GPU that has just been suspended, and answers what its probes have asked. If `per_launch`, an
     /// answer holds only for the launch that asked.
     pub fn review(&mut self, gpu: &LiveGpu, per_launch: bool) -> Result<(), GpuError> {
-        (self.revised, self.has_learnt) = Default::default();
+        self.has_learnt = false;
+        self.revised.values_mut().for_each(|runs| *runs += 1);
+        self.revised.retain(|_, runs| *runs <= STRAGGLING);
         if self.written.is_empty() && self.wanted.is_empty() {
             return Ok(());
         }
@@ -97,7 +102,7 @@ impl Panel {
             // To try again now could go on for ever.
             count if count > layout::RANGES => self.forget_readable(gpu),
             _ => {
-                self.revised.extend(self.written.keys());
+                self.revised.extend(self.written.keys().map(|probe| (*probe, 0)));
                 self.has_learnt = true;
                 self.write_readable(gpu)
             }
@@ -133,6 +138,6 @@ impl Panel {
 
     /// Whether a warp that stands at this probe's stop might not be let through again.
     pub fn is_revised(&self, probe: ProbeId) -> bool {
-        self.revised.contains(&probe) && self.written.contains_key(&probe)
+        self.revised.contains_key(&probe) && self.written.contains_key(&probe)
     }
 }

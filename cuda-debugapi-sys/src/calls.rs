@@ -68,6 +68,7 @@ calls! {
     107 (6, 5) writePredicates(dev: u32, sm: u32, warp: u32, lane: u32, count: u32, values: *mut u32);
     108 (6, 5) getNumPredicates(dev: u32, count: *mut u32);
     111 (6, 5) getDeviceName(dev: u32, text: *mut c_char, size: u32);
+    113 (9, 0) readDeviceExceptionState(dev: u32, mask: *mut u64, words: u32);
     114 (10, 0) getNumUniformRegisters(dev: u32, count: *mut u32);
     115 (10, 0) readUniformRegisterRange(dev: u32, sm: u32, warp: u32, first: u32, count: u32, values: *mut u32);
     116 (10, 0) writeUniformRegister(dev: u32, sm: u32, warp: u32, index: u32, value: u32);
@@ -76,6 +77,7 @@ calls! {
     119 (10, 0) writeUniformPredicates(dev: u32, sm: u32, warp: u32, count: u32, values: *mut u32);
     121 (12, 0) getGridInfo120(dev: u32, grid: u64, info: *mut GridInfo);
     126 (12, 3) getLoadedFunctionInfo(dev: u32, handle: u64, info: *mut LoadedFunction, first: u32, count: u32);
+    127 (12, 3) generateCoredump(path: *const c_char, flags: u32);
     129 (12, 4) getDeviceInfoSizes(dev: u32, sizes: *mut DeviceInfoSizes);
     130 (12, 4) getDeviceInfo(dev: u32, kind: u32, buffer: Buffer, size: u32, written: *mut u32);
     131 (12, 4) getConstBankAddress(dev: u32, grid: u64, bank: u32, address: *mut u64, size: *mut u32);
@@ -83,4 +85,5 @@ calls! {
     133 (12, 5) readAllVirtualReturnAddresses(dev: u32, sm: u32, warp: u32, lane: u32, addresses: *mut u64, room: u32, depth: *mut u32, in_driver: *mut u32);
     135 (12, 5) readSmException(dev: u32, sm: u32, code: *mut u32, pc: *mut u64, pc_valid: *mut bool);
     141 (12, 8) readWarpResources(dev: u32, sm: u32, warp: u32, resources: *mut WarpResources);
+    145 (12, 9) readCPUCallStack(dev: u32, grid: u64, addresses: *mut u64, room: u32, count: *mut u32);
 }

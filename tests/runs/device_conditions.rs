@@ -153,7 +153,7 @@ fn the_last_of_twenty_million_is_logged(stage: Stage) {
         client.remarks(),
         "block (39999,0,0) thread (255,0,0): 10239999\nblock (79999,0,0) thread (255,0,0): 20479999\n"
     );
-    assert!(report(&mut client).1 < 2000);
+    assert!(report(&mut client).1 < 5000);
 
     let mut client =
         start(stage, "wide_grid 80000", GRID, "loop", json!({"condition": "i == 20479999", "hitCondition": "%7"}));
@@ -174,7 +174,7 @@ fn a_condition_is_added_and_edited_on_a_full_gpu(stage: Stage) {
         client.go("continue");
         client.stopped("breakpoint");
         assert_eq!(client.locals().value("i"), i.to_string());
-        assert!(report(&mut client).1 < 2000, "{condition}");
+        assert!(report(&mut client).1 < 5000, "{condition}");
     }
     finish(&mut client, GRID, DONE);
 }

@@ -173,7 +173,8 @@ fn over_barriers_that_others_already_wait_at(stage: Stage) {
 }
 
 fn by_instruction(stage: Stage) {
-    let mut client = stage.run_to("wide_grid", GRID, "call");
+    let unprobed = stage.launch_with_keys("wide_grid", json!({"deviceConditions": false}));
+    let mut client = crate::stage::run_to(unprobed, GRID, "call");
     let pc = |client: &mut Client| {
         u64::from_str_radix(&client.frames()[0]["instructionPointerReference"].as_str().unwrap()[2..], 16).unwrap()
     };

@@ -18,7 +18,7 @@ use crate::text::counted;
 /// How long traps are tested before requests get their turn.
 const SLICE: Duration = Duration::from_millis(100);
 /// So many warps are tested sooner than the GPU could be asked again.
-const FEW: usize = 16;
+const FEW: usize = 128;
 
 /// A warp at a breakpoint, yet to be tested. That is done before it moves.
 pub(super) struct Trap {

@@ -13,6 +13,10 @@ pub const CONTROL: &str = "__cudap_control_";
 /// The registers that the code of any step may use. `%cdpu` is nonzero once there has been a doubt.
 const SCRATCH: &str = ".reg .pred %cdpq; .reg .b16 %cdph; .reg .b32 %cdpw; .reg .b64 %cdpt, %cdpu;";
 
+/// How long warps wait for the debugger at most, and how long they sleep between two looks, in nanoseconds.
+const HOLD: u32 = 100_000_000;
+const NAP: u32 = 50_000;
+
 macro_rules! put {
     ($text:expr, $($format:tt)*) => { writeln!($text, $($format)*).expect("a string takes all") };
 }
@@ -176,10 +180,15 @@ or.b64 %cdpa, %cdpa, %cdpu; st.param.b64 [__cudap_passes], %cdpa; ret;
 
 /// All lanes that came together stop together, as at a plain breakpoint. After the stop, the debugger can have them
 /// start again by setting `%cdpg` in any one.
+///
+/// A trap halts only its own SM, and the driver takes milliseconds to halt the rest, in which a grid can run to its
+/// end. So a warp that is to stop has all others wait at the probe, until the debugger is there or `HOLD` is over.
 fn probe(out: &mut String, id: ProbeId, probe: &Probe, load: &str) {
     let (own, steps) = (layout::probe_at(id), probe.compiled.as_deref().unwrap_or_default());
-    let [start, general, decide, stop, end] =
-        ["start", "general", "decide", "stop", "end"].map(|name| format!("$cudap_{name}_{id}"));
+    let (hold, zero) = (own + layout::HOLD_AT, own + layout::ZERO_AT);
+    let [start, general, decide, wait, hit, stop, release, end] =
+        ["start", "general", "decide", "wait", "hit", "stop", "release", "end"]
+            .map(|name| format!("$cudap_{name}_{id}"));
     put!(
         out,
         "{{
@@ -230,13 +239,25 @@ setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {stop};",
     put!(
         out,
         "{decide}:
-setp.ne.u64 %cdpq, %cdpr, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @!%cdpq bra.uni {end};
+setp.ne.u64 %cdpq, %cdpr, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {hit};
+mov.u32 %cdpm, 0;
+{wait}:
+ld.volatile.global.u32 %cdpw, [{CONTROL}+{hold}]; setp.ne.u32 %cdpq, %cdpw, 0; vote.sync.all.pred %cdpq, %cdpq, %cdpk;
+@!%cdpq bra.uni {release};
+nanosleep.u32 {NAP}; add.u32 %cdpm, %cdpm, 1; setp.lt.u32 %cdpq, %cdpm, {}; @%cdpq bra.uni {wait};
+st.volatile.global.u32 [{CONTROL}+{hold}], 0;
+{release}:
+setp.ne.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {start}; bra.uni {end};
+{hit}:
+st.volatile.global.u32 [{CONTROL}+{hold}], 1;
 {stop}:
-{load}.u32 %cdpg, [{CONTROL}+{own}+4];
+{load}.u32 %cdpg, [{CONTROL}+{zero}];
 pmevent 7;
 setp.ne.u32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {start};
+{load}.u32 %cdpw, [{CONTROL}+{own}]; setp.ne.u32 %cdpq, %cdpw, 0; @%cdpq st.volatile.global.u32 [{CONTROL}+{hold}], 0;
 {end}:
-}}"
+}}",
+        HOLD / NAP
     );
 }
 

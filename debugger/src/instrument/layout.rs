@@ -1,7 +1,7 @@
 //! The variable through which a module's probes are set, and the interpreter's code.
 //!
 //! It starts with the addresses that probes have asked about and the ranges that they may read. Each probe's own part
-//! follows: its mode, a word that stays 0, where each input goes, and then its constants or its code.
+//! follows: its mode, whether warps are to wait, a word that stays 0, where each input goes, and then its constants or its code.
 
 use std::sync::Arc;
 
@@ -20,6 +20,8 @@ const PROBES_AT: u64 = RANGES_AT + (RANGES as u64 + 1) * RANGE_SIZE;
 /// The modes. In mode 0, every warp is let through.
 pub const COMPILED: u32 = 1;
 const INTERPRETED: u32 = 2;
+pub const HOLD_AT: u64 = 4;
+pub const ZERO_AT: u64 = 8;
 pub const INPUTS_AT: u64 = 16;
 pub const MAX_INPUTS: usize = 48;
 pub const BODY_AT: u64 = INPUTS_AT + MAX_INPUTS as u64;
@@ -98,7 +100,7 @@ pub struct Setting(pub(super) Vec<u8>);
 
 impl Default for Setting {
     fn default() -> Self {
-        Self(vec![0; 4])
+        Self(vec![0; 8])
     }
 }
 

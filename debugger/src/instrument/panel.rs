@@ -74,12 +74,9 @@ impl Panel {
         if self.written.is_empty() && self.wanted.is_empty() {
             return Ok(());
         }
-        // The driver may have cleared the module's variables after they were set.
-        let (address, mut mode) = (self.address, [0; 4]);
-        self.written.retain(|probe, _| {
-            gpu.read_global(address + layout::probe_at(*probe), &mut mode).is_ok() && mode != [0; 4]
-        });
-        tracing::debug!("{} of {} probes are set", self.written.len(), self.wanted.len());
+        for probe in self.written.keys() {
+            gpu.write_global(self.address + layout::probe_at(*probe) + layout::HOLD_AT, &[0; 4])?;
+        }
         self.write(gpu)?;
 
         let mut asked = [0; layout::RANGES_AT as usize];

@@ -44,12 +44,12 @@ impl Symbols {
                     targets.for_each(|to| summary.jumps.entry(to).or_default().push(at));
                 }
                 match instruction.flow {
+                    // A probe neither loops nor waits for long.
+                    Flow::Branch(_) | Flow::Yield if self.probe_at(at).is_some() => {}
                     Flow::Call(Callee::Code(callee)) => summary.callees.extend(self.function_index(callee)),
                     Flow::Call(Callee::Unknown) => summary.calls_unknown = true,
                     Flow::Barrier => summary.barriers.push(at),
                     Flow::Yield => summary.yields.push(at),
-                    // A probe goes round only when cudap sends it.
-                    Flow::Branch(to) if to <= at && self.probe_at(at).is_some() => {}
                     Flow::Branch(to) if to <= at => summary.loops.push(to..=at),
                     Flow::IndirectBranch(targets) if targets.is_empty() || targets.iter().any(|to| *to <= at) => {
                         summary.loops.push(at..=at);

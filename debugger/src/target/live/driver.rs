@@ -186,6 +186,25 @@ impl Driver {
         Ok((sys::Exception(code), valid.then_some(CodeAddr(pc))))
     }
 
+    /// Which of a GPU's SMs have an exception, also from a warp that has exited.
+    pub fn faulted_sms(&self, device: DeviceId, count: u32) -> Result<Vec<SmId>> {
+        let mut mask = vec![0u64; count.div_ceil(u64::BITS) as usize];
+        call!(self, readDeviceExceptionState(device.0, mask.as_mut_ptr(), mask.len() as u32))?;
+        Ok((0..count).filter(|sm| mask[(sm / u64::BITS) as usize] >> (sm % u64::BITS) & 1 == 1).map(SmId).collect())
+    }
+
+    /// The host's return addresses at a launch, innermost first.
+    pub fn launch_stack(&self, device: DeviceId, grid: GridId) -> Result<Vec<u64>> {
+        let (mut addresses, mut count) = (vec![0; 128], 0);
+        call!(self, readCPUCallStack(device.0, grid.0, addresses.as_mut_ptr(), addresses.len() as u32, &mut count))?;
+        addresses.truncate(count as usize);
+        Ok(addresses)
+    }
+
+    pub fn save_dump(&self, path: &CStr, flags: u32) -> Result<()> {
+        call!(self, generateCoredump(path.as_ptr(), flags))
+    }
+
     /// What a warp has been given, on drivers that tell.
     pub fn resources(&self, warp: WarpId) -> Result<Option<sys::WarpResources>> {
         unless(Status::INCOMPATIBLE_API, fetch!(self, readWarpResources(warp.device.0, warp.sm.0, warp.slot.0)))

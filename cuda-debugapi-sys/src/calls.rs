@@ -77,7 +77,7 @@ calls! {
     119 (10, 0) writeUniformPredicates(dev: u32, sm: u32, warp: u32, count: u32, values: *mut u32);
     121 (12, 0) getGridInfo120(dev: u32, grid: u64, info: *mut GridInfo);
     126 (12, 3) getLoadedFunctionInfo(dev: u32, handle: u64, info: *mut LoadedFunction, first: u32, count: u32);
-    127 (12, 3) generateCoredump(path: *const c_char, flags: u32);
+    127 (12, 3) generateCoredump(path: *mut c_char, flags: u32);
     129 (12, 4) getDeviceInfoSizes(dev: u32, sizes: *mut DeviceInfoSizes);
     130 (12, 4) getDeviceInfo(dev: u32, kind: u32, buffer: Buffer, size: u32, written: *mut u32);
     131 (12, 4) getConstBankAddress(dev: u32, grid: u64, bank: u32, address: *mut u64, size: *mut u32);

@@ -96,6 +96,8 @@ fn conditions_are_compiled_and_later_ones_are_interpreted() {
             let (plan, new) =
                 probed(&format!("{name}_{arch}{build}.fatbin"), arch, file, &[(marked(file, mark), Some(first))]);
             for (probe, at) in probes(&plan) {
+                let lines = |symbols: &Symbols, at| symbols.places(at).into_iter().map(|place| place.source).collect::<Vec<_>>();
+                assert!(new.probe_stops(probe).all(|stop| lines(&new, stop) == lines(&plan.source.symbols, at)));
                 let can_be_sent_back = |stop: ImageAddr| new.cubin().tested_register(stop.next()).is_some();
                 assert!(arch > 90 || !build.is_empty() || new.probe_stops(probe).all(can_be_sent_back), "{first}");
                 let is_compiled = [first, edited, other].map(|text| {

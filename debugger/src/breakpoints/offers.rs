@@ -47,11 +47,12 @@ impl Breakpoints {
 
     /// Whether a breakpoint may hit in the kernel `name` of `offer`. It errs toward yes where either is not known.
     pub fn may_hit_in(&mut self, offer: Option<&Offer>, name: Option<&str>) -> bool {
-        if name.is_some_and(|name| !self.kernels.has(name)) {
+        self.has_met_kernel |= name.is_some_and(|name| self.kernels.has(name));
+        let content = || offer.filter(|_| !self.all.is_empty())?.content(self.only_gpu()?);
+        let launches_others = || matches!(content(), Some(Content::Cubin(symbols)) if symbols.cubin().launches_kernels());
+        if name.is_some_and(|name| !self.kernels.has(name)) && !launches_others() {
             return false;
         }
-        self.has_met_kernel |= name.is_some();
-        let content = || offer?.content(self.only_gpu()?);
         self.all.iter().any(|breakpoint| {
             let content =
                 content().filter(|_| matches!(breakpoint.request, Request::Line { .. } | Request::Function(_)));

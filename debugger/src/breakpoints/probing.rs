@@ -37,6 +37,11 @@ pub struct Probing {
 /// The probes that a breakpoint has in one module, each with the instruction of the original that it stands for.
 pub(super) type Probes = BTreeMap<ProbeId, Site>;
 
+/// Optimised code has no one line at which an inlined function starts.
+fn can_be_probed(source: &Source, request: &Request, site: &Site) -> bool {
+    !(source.is_optimised() && site.depth > 0 && matches!(request, Request::Function(_)))
+}
+
 /// Resolves a request in a module that has probes. Each function's sites move to its probes if all of them have one.
 pub(super) fn answer(plan: &Plan, symbols: &Arc<Symbols>, request: &Request, sources: &SourceMap) -> (Answer, Probes) {
     let (mut answer, mut probes) = (resolve::in_cubin(request, symbols, sources), Probes::new());
@@ -53,12 +58,13 @@ pub(super) fn answer(plan: &Plan, symbols: &Arc<Symbols>, request: &Request, sou
     let mut by_function: BTreeMap<_, Vec<_>> = BTreeMap::new();
     before.sites.iter().for_each(|site| by_function.entry(owner(original, site.at)).or_default().push(*site));
     for (function, sites) in by_function {
-        let Some(own) = sites.iter().map(|site| Some((plan.probe_for(site.at)?, *site))).collect::<Option<Probes>>()
-        else {
-            continue;
+        let probed = |site: &Site| {
+            let own = plan.probes_for(site.at, site.depth).filter(|_| can_be_probed(&plan.source, request, site))?;
+            Some(own.iter().map(|probe| (*probe, *site)).collect::<Vec<_>>())
         };
+        let Some(own) = sites.iter().map(probed).collect::<Option<Vec<_>>>() else { continue };
         binding.sites.retain(|site| owner(symbols, site.at) != function);
-        probes.extend(own);
+        probes.extend(own.into_iter().flatten());
     }
     let stops = probes.iter().flat_map(|(probe, site)| symbols.probe_stops(*probe).map(|at| Site { at, ..*site }));
     binding.sites.extend(stops);
@@ -140,7 +146,10 @@ impl Breakpoints {
         for breakpoint in bound {
             let answer = resolve::in_cubin(&breakpoint.request, &source.symbols, &self.sources);
             for site in answer.binding().into_iter().flat_map(|binding| binding.sites_in(&self.kernels)) {
-                users.entry(site.at).or_default().push((*breakpoint, *site));
+                if can_be_probed(source, &breakpoint.request, site) {
+                    let depth = if source.is_optimised() { site.depth } else { 0 };
+                    users.entry((site.at, depth)).or_default().push((*breakpoint, *site));
+                }
             }
         }
         users.into_iter().map(|(at, users)| (at, filter(source, &users).ok().map(|(filter, _)| filter))).collect()

@@ -6,7 +6,7 @@ use super::layout::{self, Code};
 use super::{Probe, Source, text};
 use crate::expr::filter::{Op, Step, Triple};
 use crate::ids::ProbeId;
-use crate::symbols::{DebugLevel, PROBE_FILE, PROBE_LINES, normalize};
+use crate::symbols::{PROBE_FILE, PROBE_LINES, normalize};
 
 /// How the name of the variable that sets the probes starts. A hash of the module follows.
 pub const CONTROL: &str = "__cudap_control_";
@@ -209,7 +209,7 @@ setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {stop};",
             let code = match step {
                 Step::Fixed(bits) => format!("mov.b64 {result}, {bits:#x};"),
                 Step::Literal(number) => {
-                    format!("{load}.u64 {result}, [{CONTROL}+{}];", own + layout::BODY_AT + 8 * *number as u64)
+                    format!("{load}.u64 {result}, [{CONTROL}+{}];", own + layout::LITERALS_AT + 8 * *number as u64)
                 }
                 Step::Input(code) => code.replace("{d}", &result),
                 Step::Coordinate(axis) => coordinate(*axis).replace("{d}", &result),
@@ -233,7 +233,7 @@ setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {stop};",
         put!(
             out,
             "mov.u64 %cdpt, {CONTROL}; add.u64 %cdpt, %cdpt, {}; call.uni (%cdpr), __cudap_interpret, (%cdpt, %cdps);",
-            own + layout::BODY_AT
+            own + layout::CODE_AT
         );
     }
     put!(
@@ -263,7 +263,7 @@ setp.ne.u32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.
 
 /// The text of `source` with `probes`, and with a cap on the registers of some kernels. Also the name of its variable.
 pub(super) fn module(source: &Source, probes: &[Probe], caps: &[(&str, u32)]) -> (String, String) {
-    let (text, is_debug) = (&source.text, source.symbols.debug_level() == DebugLevel::Full);
+    let (text, is_debug) = (&source.text, !source.is_optimised());
     // The optimiser must not take a setting out of a loop. Without it, the cache serves, which a stop empties.
     let load = if is_debug { "ld.global" } else { "ld.volatile.global" };
     let files: Vec<_> = text.lines.iter().filter_map(|line| text::file(line)).collect();

@@ -1,7 +1,9 @@
 //! The variable through which a module's probes are set, and the interpreter's code.
 //!
 //! It starts with the addresses that probes have asked about and the ranges that they may read. Each probe's own part
-//! follows: its mode, whether warps are to wait, a word that stays 0, where each input goes, and then its constants or its code.
+//! follows: its mode, whether warps are to wait, a word that stays 0, the constants of its compiled code,
+//! where each input goes, and the interpreter's code. A warp may be in the middle of using any of these when they
+//! change, so each place only ever holds one kind of thing.
 
 use std::sync::Arc;
 
@@ -22,10 +24,12 @@ pub const COMPILED: u32 = 1;
 const INTERPRETED: u32 = 2;
 pub const HOLD_AT: u64 = 4;
 pub const ZERO_AT: u64 = 8;
-pub const INPUTS_AT: u64 = 16;
+pub const LITERALS_AT: u64 = 16;
+const MAX_LITERALS: usize = 128;
+pub const INPUTS_AT: u64 = LITERALS_AT + 8 * MAX_LITERALS as u64;
 pub const MAX_INPUTS: usize = 48;
-pub const BODY_AT: u64 = INPUTS_AT + MAX_INPUTS as u64;
-const BODY_SIZE: usize = 4096;
+pub const CODE_AT: u64 = INPUTS_AT + MAX_INPUTS as u64;
+const CODE_SIZE: usize = 4096;
 /// An instruction is its code, three offsets among the results, and in its second half a number.
 pub const INSTRUCTION_SIZE: usize = 16;
 /// How many inputs one interpreted filter can have. Those that it does not need go to one more place.
@@ -34,7 +38,7 @@ pub const USED_INPUTS: usize = 11;
 pub const SLOTS: usize = 16;
 
 pub fn probe_at(probe: ProbeId) -> u64 {
-    PROBES_AT + u64::from(probe.0) * (BODY_AT + BODY_SIZE as u64)
+    PROBES_AT + u64::from(probe.0) * (CODE_AT + CODE_SIZE as u64)
 }
 
 /// What the interpreter can do.
@@ -105,18 +109,14 @@ impl Default for Setting {
 }
 
 impl Setting {
-    fn new(mode: u32, inputs: [u8; MAX_INPUTS], body: Vec<u8>) -> Option<Self> {
-        let head = u128::from(mode).to_le_bytes();
-        (body.len() < BODY_SIZE).then(|| Self(head.into_iter().chain(inputs).chain(body).collect()))
-    }
-
     /// Whether the probe runs code that was compiled for the filter.
     pub fn is_compiled(&self) -> bool {
         self.0.starts_with(&COMPILED.to_le_bytes())
     }
 
     pub(super) fn compiled(filter: &Filter) -> Option<Self> {
-        Self::new(COMPILED, [0; MAX_INPUTS], filter.literals.iter().flat_map(|literal| literal.to_le_bytes()).collect())
+        let words = [COMPILED.into(), 0].into_iter().chain(filter.literals.iter().copied());
+        (filter.literals.len() <= MAX_LITERALS).then(|| Self(words.flat_map(u64::to_le_bytes).collect()))
     }
 
     pub(super) fn interpreted(filter: &Filter, offered: &[Arc<str>]) -> Option<Self> {
@@ -156,6 +156,8 @@ impl Setting {
             emit(code, [8 * slot as u8, one, other], number);
         }
         emit(Code::End, [0, *slots.last()?, 0], 0);
-        Self::new(INTERPRETED, places, body)
+        let mut head = INTERPRETED.to_le_bytes().to_vec();
+        head.resize(INPUTS_AT as usize, 0);
+        (body.len() <= CODE_SIZE).then(|| Self([head, places.into(), body].concat()))
     }
 }

@@ -7,13 +7,14 @@
 
 mod compiler;
 mod emit;
+mod entrances;
 mod layout;
 mod panel;
 mod source;
 mod surroundings;
 mod text;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -26,7 +27,7 @@ pub use surroundings::Site;
 
 use crate::expr::filter::{Filter, Step};
 use crate::ids::{ImageAddr, ProbeId};
-use crate::symbols::{DebugLevel, Symbols};
+use crate::symbols::Symbols;
 use crate::task::Task;
 
 /// The most probes in one module.
@@ -58,30 +59,33 @@ pub struct Plan {
     /// The name of the variable through which its probes are set. No other module has it.
     control: String,
     probes: Vec<Probe>,
-    sites: HashMap<ImageAddr, ProbeId>,
+    sites: Sites,
 }
 
-/// Instructions of the original that should get a probe, each with the filter that it is wanted for now.
-pub type Wishes = BTreeMap<ImageAddr, Option<Filter>>;
+/// Instructions of the original that should get a probe, each with how many inlined calls deep its breakpoint is,
+/// and the filter that it is wanted for now.
+pub type Wishes = BTreeMap<(ImageAddr, usize), Option<Filter>>;
+type Sites = BTreeMap<(ImageAddr, usize), Vec<ProbeId>>;
 
-fn design(source: &Source, wishes: &Wishes) -> (Vec<Probe>, HashMap<ImageAddr, ProbeId>) {
-    let (mut probes, mut sites) = (Vec::<Probe>::new(), HashMap::new());
+fn design(source: &Source, wishes: &Wishes) -> (Vec<Probe>, Sites) {
+    let (mut probes, mut sites) = (Vec::<Probe>::new(), Sites::new());
     let mut wishes: Vec<_> = wishes.iter().collect();
     wishes.sort_by_key(|(_, filter)| filter.is_none());
-    for (&at, filter) in wishes {
-        let Some((line, origin)) = source.insertion_point(at) else { continue };
-        let index = probes.iter().position(|probe| probe.line == line).unwrap_or(probes.len());
-        if index == probes.len() {
-            let compiled =
-                filter.as_ref().filter(|filter| Plan::can_compile(filter)).map(|filter| filter.steps.clone());
-            // The interpreter needs more stack than a recursion may have left.
-            let inputs = (!source.symbols.may_run_deep(at)).then(|| Site::inputs(source, at, compiled.as_deref()));
-            if index == MAX_PROBES || compiled.is_none() && inputs.is_none() {
-                continue;
-            }
-            probes.push(Probe { line, origin, compiled, inputs });
+    for (&(at, depth), filter) in wishes {
+        let points = source.insertion_points(at, depth).unwrap_or_default();
+        let compiled = filter.as_ref().filter(|filter| Plan::can_compile(filter)).map(|filter| filter.steps.clone());
+        // The interpreter needs more stack than a recursion may have left.
+        let inputs = (!source.symbols.may_run_deep(at)).then(|| Site::inputs(source, at, compiled.as_deref()));
+        if probes.len() + points.len() > MAX_PROBES || compiled.is_none() && inputs.is_none() {
+            continue;
         }
-        sites.insert(at, ProbeId(index as u32));
+        for (line, origin) in points {
+            let index = probes.iter().position(|probe| probe.line == line).unwrap_or(probes.len());
+            if index == probes.len() {
+                probes.push(Probe { line, origin, compiled: compiled.clone(), inputs: inputs.clone() });
+            }
+            sites.entry((at, depth)).or_default().push(ProbeId(index as u32));
+        }
     }
     (probes, sites)
 }
@@ -100,7 +104,7 @@ impl Plan {
         }
         let cubin = source.symbols.cubin();
         let kernels = cubin.functions().iter().filter(|function| function.is_kernel);
-        let probed = kernels.filter(|kernel| source.symbols.reaches(kernel.range.start, sites.keys().copied()));
+        let probed = kernels.filter(|kernel| source.symbols.reaches(kernel.range.start, sites.keys().map(|(at, _)| *at)));
         let had: Vec<_> =
             probed.filter_map(|kernel| Some((&*kernel.name, cubin.register_count(kernel.range.start)?))).collect();
         let compile = |least: u32| {
@@ -129,14 +133,16 @@ impl Plan {
         self.probes.len() == MAX_PROBES
     }
 
-    /// The probe that stands for an instruction of the original.
-    pub fn probe_for(&self, at: ImageAddr) -> Option<ProbeId> {
-        self.sites.get(&at).copied()
+    /// The probes that stand for an instruction of the original, `depth` inlined calls deep. With `-G` the depth makes
+    /// no difference to where they are.
+    pub fn probes_for(&self, at: ImageAddr, depth: usize) -> Option<&[ProbeId]> {
+        let mut here = self.sites.range((at, 0)..=(at, usize::MAX));
+        here.find(|((_, own), _)| *own == depth || !self.source.is_optimised()).map(|(_, probes)| &probes[..])
     }
 
     /// An instruction of the original that a probe stands for.
     pub fn site_of(&self, probe: ProbeId) -> Option<ImageAddr> {
-        self.sites.iter().filter(|(_, id)| **id == probe).map(|(at, _)| *at).min()
+        self.sites.iter().find(|(_, probes)| probes.contains(&probe)).map(|((at, _), _)| *at)
     }
 
     /// How to have a probe apply `filter`. None if only a probe that is compiled for it can.
@@ -160,8 +166,7 @@ fn check(source: &Source, new: &Symbols, probes: usize, caps: &[(&str, u32)]) ->
             return Err("a probe would need more registers than a launch may have".into());
         }
     }
-    let is_optimised = source.symbols.debug_level() < DebugLevel::Full;
-    if is_optimised && source::unfused_products(new) != source::unfused_products(&source.symbols) {
+    if source.is_optimised() && source::unfused_products(new) != source::unfused_products(&source.symbols) {
         return Err("a probe there would change how the optimised code rounds".into());
     }
     Ok(())

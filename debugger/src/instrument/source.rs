@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Compiler;
+use super::{Compiler, entrances};
 use super::text::{self, Function, Text};
 use crate::ids::ImageAddr;
 use crate::image::fatbin::{self, Entry, Kind};
@@ -112,18 +112,23 @@ impl Source {
         Some((function, self.text.code_from(function, line)?))
     }
 
-    /// The line of the text before which a probe for `at` goes, and that of the instruction whose place it has.
-    pub(super) fn insertion_point(&self, at: ImageAddr) -> Option<(usize, usize)> {
-        let (function, mut line) = self.origin(at)?;
+    /// For each probe that a breakpoint at `at`, `depth` inlined calls deep, needs: the line of the text before which
+    /// it goes, and that of the instruction whose place it has.
+    pub(super) fn insertion_points(&self, at: ImageAddr, depth: usize) -> Option<Vec<(usize, usize)>> {
+        let (function, line) = self.origin(at)?;
         let (_, own, _) = text::location(self.text.location_at(function, line)?)?;
-        let is_entry = self.symbols.cubin().function_at(at).is_some_and(|function| function.range.start == at);
-        if !is_entry && self.symbols.lines().line_at(at)?.line != own {
-            return None;
-        }
-        // The first instruction of an optimised line may be one that only some of its threads need.
-        if self.symbols.debug_level() < DebugLevel::Full {
-            line = self.text.start_of_run(function, line)?;
-        }
-        Some((self.text.gap_before(function, line)?, line))
+        let lines = match self.symbols.cubin().function_at(at)?.range.start == at && depth == 0 && self.is_optimised() {
+            true => [self.text.code_from(function, 0)?].into(),
+            false if self.symbols.lines().line_at(at)?.line != own => return None,
+            false if self.is_optimised() => entrances::of(&self.text, function, line, depth)?,
+            false => [line].into(),
+        };
+        let point = |line| self.text.location_at(function, line).and(self.text.gap_before(function, line)).zip(Some(line));
+        lines.into_iter().map(point).collect()
+    }
+
+    /// Whether it was built without `-G`.
+    pub fn is_optimised(&self) -> bool {
+        self.symbols.debug_level() < DebugLevel::Full
     }
 }

@@ -113,14 +113,9 @@ impl Text {
         (line.max(function.body.start + 1)..function.body.end).find(|line| self.is_code(*line))
     }
 
-    /// The first instruction of the run that is on the same source line as the one at `line`.
-    pub fn start_of_run(&self, function: &Function, line: usize) -> Option<usize> {
-        let source = |text: &str| {
-            location(text).map(|(file, line, rest)| (file, line, rest.split_once(',').map(|tail| tail.1.to_string())))
-        };
-        let own = source(self.location_at(function, line)?);
-        let marks = (function.body.start..line).rev().filter(|at| location(&self.lines[*at]).is_some());
-        self.code_from(function, marks.take_while(|at| source(&self.lines[*at]) == own).last()?)
+    /// Whether a line of a function is in braces of its own.
+    pub fn is_nested(&self, line: usize) -> bool {
+        self.depths[line] > 1
     }
 
     /// The line before which code can be put so that it runs just before the instruction at `line`. Nothing may come

@@ -131,8 +131,9 @@ impl LineTable {
             let row = rows[index].clone();
             self.probes.extend(row.probe.map(|id| (row.start..row.end, id)));
             let continues = |before: &usize| {
+                let call = |row: &Row| row.inlined.as_ref().map(|(site, _)| (rows[*site].file, rows[*site].line));
                 let before = &rows[*before];
-                before.probe.or(row.probe).is_some()
+                before.probe.or(row.probe).is_some() && call(before) == call(&row)
                     && (before.end, before.file, before.line) == (row.start, row.file, row.line)
             };
             let Some(before) = last.filter(continues) else {

@@ -129,8 +129,8 @@ impl Lowering<'_> {
             Form::Conditional(parts) => {
                 let holds = self.condition(&parts[0])?;
                 let fails = self.not(holds);
-                let then = self.provided(holds, |lowering| lowering.number(&parts[1]))?;
-                let otherwise = self.provided(fails, |lowering| lowering.number(&parts[2]))?;
+                let then = self.provided(holds, |lowering| lowering.branch(&parts[1]))?;
+                let otherwise = self.provided(fails, |lowering| lowering.branch(&parts[2]))?;
                 let ty = match (then.target(), otherwise.target()) {
                     (None, None) if !operators::same(&then.ty, &otherwise.ty) => common(&then.ty, &otherwise.ty),
                     (one, other) if one.map(|ty| &ty.name) == other.map(|ty| &ty.name) => then.ty.clone(),

@@ -111,6 +111,12 @@ impl Lowering<'_> {
         self.read(&object)
     }
 
+    /// The same for a branch of `?:`, where a bit field's type depends on the other branch.
+    pub(super) fn branch(&mut self, node: &Node) -> Lowered<Num> {
+        let object = self.object(node)?;
+        if object.bits.is_some() { unsupported("a bit field in `?:`") } else { self.read(&object) }
+    }
+
     /// Reads a number, an enumerator or a pointer. An array gives its address.
     fn read(&mut self, object: &Object) -> Lowered<Num> {
         let ty = match &object.ty.kind {

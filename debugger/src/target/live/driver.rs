@@ -202,7 +202,7 @@ impl Driver {
     }
 
     pub fn save_dump(&self, path: &CStr, flags: u32) -> Result<()> {
-        call!(self, generateCoredump(path.as_ptr(), flags))
+        call!(self, generateCoredump(path.as_ptr().cast_mut(), flags))
     }
 
     /// What a warp has been given, on drivers that tell.

@@ -8,7 +8,7 @@ use cudap_debugger::breakpoints::{Breakpoints, Group, Offer, Request, Rule};
 use cudap_debugger::expr::filter::Filter;
 use cudap_debugger::expr::{Query, builtin_type};
 use cudap_debugger::ids::{ImageAddr, ProbeId};
-use cudap_debugger::instrument::{Plan, Site};
+use cudap_debugger::instrument::{Compiler, Plan, Site};
 use cudap_debugger::symbols::{Activation, AnyThread, Symbols};
 use cudap_debugger::task::Unattended;
 
@@ -121,4 +121,18 @@ fn a_full_block_still_fits() {
     let (plan, new) = probed("search_90.fatbin", 90, "search.cu", &[(marked("search.cu", "crowded"), Some(condition))]);
     let (before, after) = (registers(&plan.source.symbols), registers(&new));
     assert!(before > 56 && after <= 64, "{before} became {after}");
+}
+
+#[test]
+fn a_compilation_that_was_started_ahead_is_the_one_that_is_taken() {
+    let mut compiler = Compiler::default();
+    compiler.cache = None;
+    let (text, options) = (".version 8.0\n.target sm_90\n.address_size 64\n.entry k() { ret; }", ["-arch=sm_90".into()]);
+    assert!(compiler.rehearse(|| compiler.compile(text, &options, &Unattended)).is_err());
+    let [ahead, anew] = [(); 2].map(|()| compiler.compile(text, &options, &Unattended).unwrap());
+    let code = |cubin| {
+        let symbols = Symbols::parse(cubin).unwrap();
+        symbols.cubin().code(symbols.cubin().functions()[0].range.start.section()).to_vec()
+    };
+    assert_eq!(code(ahead), code(anew));
 }

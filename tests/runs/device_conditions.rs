@@ -153,7 +153,8 @@ fn the_last_of_twenty_million_is_logged(stage: Stage) {
         client.remarks(),
         "block (39999,0,0) thread (255,0,0): 10239999\nblock (79999,0,0) thread (255,0,0): 20479999\n"
     );
-    assert!(report(&mut client).1 < 5000);
+    // Until the debugger has told the probe that `in` can be read, the first warps to come are let through.
+    assert!(report(&mut client).1 < 100_000);
 
     let mut client =
         start(stage, "wide_grid 80000", GRID, "loop", json!({"condition": "i == 20479999", "hitCondition": "%7"}));

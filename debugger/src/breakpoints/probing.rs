@@ -10,13 +10,16 @@ use super::way::Way;
 use super::{Breakpoint, Breakpoints, Offer, Request, SourceMap, rule};
 use crate::expr::filter::Filter;
 use crate::ids::{BreakpointId, ImageAddr, ModuleId, ProbeId};
+use crate::image::fatbin::{Entry, Kind};
 use crate::instrument::{self, Compiler, Panel, Plan, Source, Wishes};
 use crate::symbols::Symbols;
 use crate::target::Gpu;
-use crate::task::Task;
+use crate::task::{Task, Unattended};
 
 /// With no condition to show for it, only a module with up to this much PTX is compiled again: about two seconds.
 const MAX_DORMANT: u64 = 2 << 20;
+/// How many modules are compiled while CUDA starts.
+const MAX_AHEAD: usize = 4;
 /// How many modules are remembered, to tell why a breakpoint has no probe.
 const KEPT: usize = 256;
 
@@ -137,6 +140,31 @@ impl Breakpoints {
                 });
                 offer.refusal.replace(Some(why));
                 message.map_or(Ok(None), Err)
+            }
+        }
+    }
+
+    /// Starts to compile the probes of the program's own modules, which then takes place while CUDA starts. The GPU is
+    /// not known yet, so this is for those that were built for just one.
+    pub fn prepare_ahead(&self) {
+        let is_small = |forms: &[Entry], gpu| Source::candidates(forms, gpu).any(|ptx| ptx.size() <= MAX_DORMANT);
+        let mut units: Vec<(&[Entry], Vec<&Breakpoint>)> = Vec::new();
+        for breakpoint in self.all.iter().filter(|_| self.probing.obstacle.is_none() && self.obstacle.is_none()) {
+            for (_, forms) in breakpoint.forecast.iter().flat_map(|forecast| &forecast.answers).filter(|(answer, _)| answer.binding().is_some()) {
+                match units.iter_mut().find(|(known, _)| known[0].is(&forms[0])) {
+                    Some((_, bound)) => bound.push(breakpoint),
+                    None => units.push((forms, vec![breakpoint])),
+                }
+            }
+        }
+        let compiler = &self.probing.compiler;
+        for (forms, bound) in units.iter().take(MAX_AHEAD) {
+            let mut cubins = forms.iter().filter(|form| form.kind == Kind::Cubin).map(|form| form.arch);
+            if let (Some(gpu), None) = (cubins.next(), cubins.next()) && is_small(forms, gpu) {
+                let _ = compiler.rehearse(|| {
+                    let source = Arc::new(Source::read(forms, gpu, &[], compiler, &Unattended)?);
+                    Plan::make(&source, &self.wishes(&source, bound), compiler, &Unattended)
+                });
             }
         }
     }

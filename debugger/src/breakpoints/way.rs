@@ -92,7 +92,7 @@ impl Breakpoints {
             _ if self.only_gpu().is_none() => lasting("the program's GPUs are of different architectures"),
             None => lasting(Source::NO_PTX),
             Some(offer) if let Some(why) = &*offer.refusal.borrow() => lasting(why),
-            Some(_) if let Some(why) = self.probing.compiler.obstacle() => lasting(why),
+            Some(_) if let Some(why) = self.probing.compiler.obstacle() => lasting(&why),
             Some(offer) if offer.conditional.borrow().contains(&breakpoint.id) => lasting(match plan {
                 Some(plan) if plan.is_full() => "its module has as many probes as it can",
                 _ => "no probe can be put at this place",

@@ -41,7 +41,11 @@ impl Debugger {
             (Phase::Loaded, _) if stop_on_entry => {
                 self.halt(Stop::new(Reason::Entry, None, "Before the program's first instruction"))
             }
-            (Phase::Loaded, _) => self.run(),
+            (Phase::Loaded, _) => {
+                self.run()?;
+                self.breakpoints.prepare_ahead();
+                Ok(())
+            }
             (Phase::Ended, _) => Ok(()),
             _ => Err(Error::AlreadyStarted),
         }

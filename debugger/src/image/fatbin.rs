@@ -55,6 +55,11 @@ impl Entry {
         self.flags & DEBUG != 0
     }
 
+    /// Whether `other` is this same entry of the same file.
+    pub fn is(&self, other: &Self) -> bool {
+        self.payload.as_ptr() == other.payload.as_ptr()
+    }
+
     /// How large it is, unpacked.
     pub fn size(&self) -> u64 {
         self.unpacked_size.max(self.payload.len() as u64)

@@ -1,20 +1,17 @@
-//! Running ptxas, and keeping what it makes.
+//! Compiling PTX, and keeping what comes of it.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::HashMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use twox_hash::XxHash3_128;
 
-use crate::image::tool::{self, find_tool};
-use crate::task::{Task, Unattended};
+use super::ptxas::{CANCELLED, Job, assemble, find};
+use crate::task::Task;
 
-/// The reason when the user has called it off.
-pub(super) const CANCELLED: &str = "compiling its probe was cancelled";
-const PATIENCE: Duration = Duration::from_secs(600);
 /// The cache loses its longest unused files above this size.
 const CACHE_SIZE: u64 = 256 << 20;
 
@@ -26,11 +23,14 @@ pub struct Compiler {
     pub driver: Option<u32>,
     /// The program and what it says of itself, once it has been looked for.
     found: OnceCell<Result<(PathBuf, String), String>>,
+    /// What is being compiled before it is asked for, by its key in the cache.
+    jobs: RefCell<HashMap<u128, Job>>,
+    only_starts: Cell<bool>,
 }
 
 impl Default for Compiler {
     fn default() -> Self {
-        Self { cache: cache_folder(), driver: None, found: OnceCell::new() }
+        Self { cache: cache_folder(), driver: None, found: OnceCell::new(), jobs: RefCell::default(), only_starts: Cell::new(false) }
     }
 }
 
@@ -69,56 +69,49 @@ fn store(path: &Path, cubin: &[u8]) -> std::io::Result<()> {
 }
 
 impl Compiler {
-    fn find(&self) -> Result<(PathBuf, String), String> {
-        let path = find_tool("ptxas")
-            .ok_or("ptxas was not found. Put the CUDA toolkit's bin folder on PATH, or set CUDA_HOME")?;
-        let (_, version) = tool::run(Command::new(&path).arg("--version"), "", PATIENCE, &Unattended)
-            .map_err(|error| format!("{} does not run: {error}", path.display()))?;
+    fn usable(&self) -> Result<&(PathBuf, String), String> {
+        let found @ (path, version) = self.found.get_or_init(find).as_ref()?;
         let release = version.split_once("release ").and_then(|(_, rest)| rest.split('.').next()?.parse::<u32>().ok());
         match release.zip(self.driver) {
             Some((own, driver)) if own > driver => Err(format!(
                 "{} is from CUDA {own}, and the driver from CUDA {driver}. Put the older toolkit first on PATH",
                 path.display()
             )),
-            _ => Ok((path, version)),
+            _ => Ok(found),
         }
     }
 
     /// Why nothing can be compiled, if so.
-    pub fn obstacle(&self) -> Option<&String> {
-        self.found.get_or_init(|| self.find()).as_ref().err()
+    pub fn obstacle(&self) -> Option<String> {
+        self.usable().err()
+    }
+
+    /// Rehearses `work`: what it asks to have compiled is started in the background, and reported to it as cancelled.
+    pub fn rehearse<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.only_starts.set(true);
+        let result = work();
+        self.only_starts.set(false);
+        result
     }
 
     /// The cubin of `text`. The error is a clause, to follow "since".
     pub fn compile(&self, text: &str, options: &[String], task: &dyn Task) -> Result<Bytes, String> {
-        let (program, version) = self.found.get_or_init(|| self.find()).as_ref()?;
+        let (program, version) = self.usable()?;
         let key = XxHash3_128::oneshot(format!("{version}\0{options:?}\0{text}").as_bytes());
         let cached = self.cache.as_ref().map(|folder| folder.join(format!("{key:032x}.probed")));
         if let Some(cubin) = cached.as_deref().and_then(fetch) {
             return Ok(cubin);
         }
-        let no_room = |error| format!("the temporary folder cannot be used: {error}");
-        let folder = tempfile::tempdir().map_err(no_room)?;
-        let (input, output) = (folder.path().join("module.ptx"), folder.path().join("module.cubin"));
-        std::fs::write(&input, text).map_err(no_room)?;
-        let mut command = Command::new(program);
-        command.args(options).arg("-w").arg(&input).arg("-o").arg(&output);
-        match tool::run(&mut command, "Compiling probes for breakpoints", PATIENCE, task) {
-            Ok((true, _)) => {}
-            Ok((false, printed)) => {
-                let first = printed.lines().next().unwrap_or("it gave no reason");
-                return Err(format!(
-                    "ptxas refused its module: {:.300}",
-                    first.rsplit("module.ptx, ").next().unwrap_or(first)
-                ));
-            }
-            Err(tool::Error::Cancelled(_)) => return Err(CANCELLED.into()),
-            Err(error) => return Err(format!("ptxas failed: {error}")),
+        if self.only_starts.get() {
+            self.jobs.borrow_mut().extend(Job::start(program.clone(), text.into(), options.into()).map(|job| (key, job)));
+            return Err(CANCELLED.into());
         }
-        let cubin = std::fs::read(output).map_err(no_room)?;
+        let job = self.jobs.borrow_mut().remove(&key);
+        tracing::debug!("compiling, {}", if job.is_some() { "with a head start" } else { "from the beginning" });
+        let cubin = job.map_or_else(|| assemble(program, text, options, task), |job| job.finish(task))?;
         if let Some(Err(error)) = cached.map(|path| store(&path, &cubin)) {
             tracing::debug!("cannot keep a compiled module: {error}");
         }
-        Ok(cubin.into())
+        Ok(cubin)
     }
 }

@@ -10,6 +10,7 @@ mod emit;
 mod entrances;
 mod layout;
 mod panel;
+mod ptxas;
 mod source;
 mod surroundings;
 mod text;
@@ -116,7 +117,7 @@ impl Plan {
             let symbols = Symbols::parse(cubin.clone()).map_err(|error| format!("ptxas wrote {error}"))?;
             check(source, &symbols, probes.len(), &caps).map(|()| (cubin, control))
         };
-        let (cubin, control) = compile(FULL_OCCUPANCY).or_else(|why| match why == compiler::CANCELLED {
+        let (cubin, control) = compile(FULL_OCCUPANCY).or_else(|why| match why == ptxas::CANCELLED {
             true => Err(why),
             false => compile(ANY_BLOCK_FITS),
         })?;

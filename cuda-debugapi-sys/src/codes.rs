@@ -102,6 +102,7 @@ codes! {
         SUSPEND_EVENTS = 2,
         REPORT_EXCEPTIONS_IN_EXITED_WARPS = 4,
         NO_CONTEXT_PUSH_POP_EVENTS = 8,
+        COLLECT_CPU_CALL_STACK_FOR_KERNEL_LAUNCHES = 32,
         FLUSH_PRINTF_ON_SUSPEND = 64,
     }
     /// Whether each launch raises an event.

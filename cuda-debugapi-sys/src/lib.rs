@@ -33,4 +33,16 @@ pub mod symbol {
     pub const RESUME_FOR_ATTACH: &str = "cudbgResumeForAttachDetach";
     /// `u64`: after that call, why it failed. The low half is a [`Status`](crate::Status).
     pub const INTERNAL_ERROR: &str = "cudbgReportedDriverInternalErrorCode";
+    /// `void (void)`: called when a call of the driver or the runtime fails while a debugger is attached.
+    pub const API_ERROR: &str = "cudbgReportDriverApiError";
+    /// `u32`: which failures that is not called for.
+    pub const API_ERROR_FLAGS: &str = "cudbgReportDriverApiErrorFlags";
+    /// The one such flag: not for a query that is not ready.
+    pub const SUPPRESS_NOT_READY: u32 = 1;
+    /// `char *`: the function that has failed.
+    pub const API_ERROR_FUNCTION: &str = "cudbgReportedDriverApiErrorFuncNameAddr";
+    /// `char *`: the name of its error.
+    pub const API_ERROR_NAME: &str = "cudbgReportedDriverApiErrorNameAddr";
+    /// `char *`: what that means.
+    pub const API_ERROR_MEANING: &str = "cudbgReportedDriverApiErrorStringAddr";
 }

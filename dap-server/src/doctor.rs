@@ -82,7 +82,8 @@ pub fn run() -> io::Result<ExitCode> {
     let nvdisasm = find_tool("nvdisasm").map(|path| path.display().to_string());
     let nvdisasm = nvdisasm.ok_or(format!("Not found. Only disassembly needs it. {CURE}"));
     let ptxas = find_tool("ptxas").map(|path| path.display().to_string());
-    let ptxas = ptxas.ok_or("Not found, so conditions are tested the slow way. Put the CUDA toolkit's bin folder on PATH.".into());
+    let ptxas = ptxas
+        .ok_or("Not found, so conditions are tested the slow way. Put the CUDA toolkit's bin folder on PATH.".into());
     let checks = [
         ("driver", driver, true),
         ("debugger library", library, true),

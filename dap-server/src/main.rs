@@ -6,6 +6,7 @@ mod doctor;
 mod framing;
 mod protocol;
 mod server;
+mod triage;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -26,6 +27,8 @@ enum Command {
     Dap,
     /// Show a whole debug run: live with a GPU and nvcc, or else on a real core dump
     Demo,
+    /// Say what went wrong in GPU core dumps, or in a run of a program
+    Triage(triage::Arguments),
     /// Check whether this machine can debug CUDA, and say what to change
     Doctor,
 }
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         None if std::io::stdin().is_terminal() => Arguments::command().print_help().map(|()| ExitCode::SUCCESS),
         None | Some(Command::Dap) => server::serve_stdio().map(|()| ExitCode::SUCCESS),
         Some(Command::Demo) => demo::run().map(|()| ExitCode::SUCCESS),
+        Some(Command::Triage(arguments)) => triage::run(arguments),
         Some(Command::Doctor) => doctor::run(),
     };
     outcome.unwrap_or_else(|error| {

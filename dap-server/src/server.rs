@@ -18,7 +18,7 @@ const QUEUE: usize = 256;
 /// How long the engine gets to end by itself. After that this process exits, and the kernel kills the program.
 const GRACE: Duration = Duration::from_secs(4);
 /// Parsers and printers recurse as deep as their stated limits allow.
-const ENGINE_STACK: usize = 64 << 20;
+pub const ENGINE_STACK: usize = 64 << 20;
 
 /// Serves one client on standard input and output.
 pub fn serve_stdio() -> io::Result<()> {

@@ -295,6 +295,16 @@ impl Register {
         }
     }
 
+    /// The one `count` further on in its bank.
+    pub fn plus(self, count: u32) -> Self {
+        match self {
+            Self::General(n) => Self::General(n + count),
+            Self::Predicate(n) => Self::Predicate(n + count),
+            Self::Uniform(n) => Self::Uniform(n + count),
+            Self::UniformPredicate(n) => Self::UniformPredicate(n + count),
+        }
+    }
+
     /// Whether it holds one bit.
     pub fn is_predicate(self) -> bool {
         matches!(self, Self::Predicate(_) | Self::UniformPredicate(_))

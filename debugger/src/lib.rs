@@ -1,12 +1,13 @@
 //! The engine of cudap. It knows nothing of the Debug Adapter Protocol.
 //!
 //! Each module uses only those before it: [`ids`], [`task`] and [`text`]; [`image`]; [`symbols`]; [`value`];
-//! [`expr`]; [`target`]; [`threads`]; [`inspect`]; [`instrument`]; [`breakpoints`]; [`control`]; [`console`].
+//! [`expr`]; [`target`]; [`threads`]; [`inspect`]; [`diagnose`]; [`instrument`]; [`breakpoints`]; [`control`]; [`console`].
 //! Start at [`control::Debugger`].
 
 pub mod breakpoints;
 pub mod console;
 pub mod control;
+pub mod diagnose;
 pub mod expr;
 pub mod ids;
 pub mod image;

@@ -35,6 +35,14 @@ pub fn parse_number<T: TryFrom<u64>>(word: &str) -> Option<T> {
     word.strip_prefix("0x").map_or(word.parse(), |digits| u64::from_str_radix(digits, 16)).ok()?.try_into().ok()
 }
 
+/// A time above zero and within a year, in seconds or with `s`, `m` or `h` after it.
+pub fn parse_seconds(word: &str) -> Option<std::time::Duration> {
+    let units = [("s", 1.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)];
+    let seconds =
+        units.into_iter().find_map(|(unit, size)| Some(word.trim().strip_suffix(unit)?.parse::<f64>().ok()? * size))?;
+    (seconds > 0.0 && seconds < 3.2e7).then(|| std::time::Duration::from_secs_f64(seconds))
+}
+
 /// A question to end an error with, if `typed` looks like a slip for one of `known`. Else it is empty.
 pub fn did_you_mean(typed: &str, known: &[impl AsRef<str>]) -> String {
     nearest(typed, known.iter().map(AsRef::as_ref)).map(|near| format!(" Did you mean `{near}`?")).unwrap_or_default()

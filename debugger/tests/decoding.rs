@@ -1,10 +1,64 @@
-//! cudap's decoding of jumps, calls and barriers against nvdisasm's, for each family of architectures.
+//! cudap's decoding of jumps, calls, barriers, accesses and results against nvdisasm's, for each family of architectures.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use cudap_debugger::ids::ImageAddr;
-use cudap_debugger::image::{Callee, Cubin, Flow};
+use cudap_debugger::ids::{ImageAddr, Register, Space};
+use cudap_debugger::image::{Callee, Cubin, Direction, Flow, Operation};
+
+fn compare_access(operation: Operation, opcode: &str, operands: &str, place: &str) {
+    let (name, has) = (opcode.split('.').next().unwrap(), |part: &str| opcode.split('.').any(|own| own == part));
+    let (direction, space) = match name {
+        "LD" => (Direction::Read, Space::Generic),
+        "LDG" | "LDGSTS" => (Direction::Read, Space::Global),
+        "LDS" => (Direction::Read, Space::Shared),
+        "LDL" => (Direction::Read, Space::Local),
+        "ST" => (Direction::Write, Space::Generic),
+        "STG" => (Direction::Write, Space::Global),
+        "STS" => (Direction::Write, Space::Shared),
+        "STL" => (Direction::Write, Space::Local),
+        "ATOM" => (Direction::Atomic, Space::Generic),
+        "ATOMG" | "RED" | "REDG" => (Direction::Atomic, Space::Global),
+        "ATOMS" => (Direction::Atomic, Space::Shared),
+        _ => return assert_eq!(operation.access(), None, "{place}"),
+    };
+    let sizes = [("U8", 1), ("S8", 1), ("U16", 2), ("S16", 2), ("64", 8), ("S64", 8), ("F64", 8), ("128", 16)];
+    let size = sizes.into_iter().find(|(part, _)| has(part)).map_or(4, |(_, size)| size);
+    let access = operation.access().expect(place);
+    assert_eq!((access.direction, access.space, access.size), (direction, space, size), "{place}");
+    let (mut base, mut stride, mut uniform, mut offset) = (None, 1, None, 0);
+    for term in operands.rsplit('[').next().unwrap().split(']').next().unwrap().split('+') {
+        let (register, suffix) = term.split_once('.').unwrap_or((term, ""));
+        match (Register::named(register), term.split_once("0x")) {
+            (_, Some((sign, digits))) => offset = i32::from_str_radix(&format!("{sign}{digits}"), 16).unwrap(),
+            (Some(own @ Register::General(_)), _) => {
+                base = Some((own, space.is_flat() && suffix != "U32"));
+                stride = suffix.strip_prefix('X').map_or(1, |factor| factor.parse().unwrap());
+            }
+            (own, _) => uniform = own.or(uniform),
+        }
+    }
+    assert_eq!((access.base, access.stride, access.uniform, access.offset), (base, stride, uniform, offset), "{place}");
+    if matches!(name, "LD" | "LDG") {
+        assert_eq!(operation.polls(), has("STRONG") || has("MMIO"), "{place}");
+    }
+}
+
+/// The results are the first operand, and what follows it for as long as one of the two is a predicate.
+fn compare_results(operation: Operation, opcode: &str, operands: &str, place: &str) {
+    let name = opcode.split('.').next().unwrap();
+    if ["WARPSYNC", "BREAK", "BAR", "BMOV", "R2P", "BSSY", "BSYNC", "NANOSLEEP"].contains(&name) {
+        return;
+    }
+    let operands: Vec<_> = operands.split(", ").collect();
+    let is_predicate = |index: usize| operands.get(index).is_some_and(|it| it.trim_start_matches('U').starts_with('P'));
+    let count = if is_predicate(0) || is_predicate(1) { 2 } else { 1 };
+    for register in operands.iter().take(if name == "FCHK" { 1 } else { count }).filter_map(|it| Register::named(it)) {
+        assert!(operation.writes().has(register), "{place}");
+        let is_wide = ["WIDE", "64", "128"].iter().any(|part| opcode.split('.').any(|own| own == *part));
+        assert!(!is_wide || register.is_predicate() || operation.writes().has(register.plus(1)), "{place}");
+    }
+}
 
 /// Compares every instruction of one cubin. Gives the kinds of flow that it has.
 fn compare(path: &Path) -> HashSet<&'static str> {
@@ -66,17 +120,25 @@ fn compare(path: &Path) -> HashSet<&'static str> {
                 "{path:?} {at}: {text}"
             );
         }
+        let operands = text.split_once(opcode).unwrap().1.trim_end_matches([' ', ';']).trim().replace(".reuse", "");
+        let place = format!("{path:?} {at}: {text}");
+        compare_access(cubin.operation(at).unwrap(), opcode, &operands, &place);
+        if kind == "next" {
+            compare_results(cubin.operation(at).unwrap(), opcode, &operands, &place);
+        }
         kinds.insert(kind);
     }
     kinds
 }
 
 #[test]
-fn the_flow_of_control_is_as_nvdisasm_has_it() {
+fn instructions_are_as_nvdisasm_has_them() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/fixtures");
     for arch in [75, 86, 90, 120] {
         let mut kinds = compare(&folder.join(format!("opcodes_{arch}.cubin")));
         kinds.extend(compare(&folder.join(format!("opcodes_{arch}_optimised.cubin"))));
+        kinds.extend(compare(&folder.join(format!("accesses_{arch}.cubin"))));
+        kinds.extend(compare(&folder.join(format!("accesses_{arch}_optimised.cubin"))));
         assert_eq!(kinds.len(), 10, "sm_{arch}: {kinds:?}");
     }
 }

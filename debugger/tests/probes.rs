@@ -96,7 +96,9 @@ fn conditions_are_compiled_and_later_ones_are_interpreted() {
             let (plan, new) =
                 probed(&format!("{name}_{arch}{build}.fatbin"), arch, file, &[(marked(file, mark), Some(first))]);
             for (probe, at) in probes(&plan) {
-                let lines = |symbols: &Symbols, at| symbols.places(at).into_iter().map(|place| place.source).collect::<Vec<_>>();
+                let lines = |symbols: &Symbols, at| {
+                    symbols.places(at).into_iter().map(|place| place.source).collect::<Vec<_>>()
+                };
                 assert!(new.probe_stops(probe).all(|stop| lines(&new, stop) == lines(&plan.source.symbols, at)));
                 let can_be_sent_back = |stop: ImageAddr| new.cubin().tested_register(stop.next()).is_some();
                 assert!(arch > 90 || !build.is_empty() || new.probe_stops(probe).all(can_be_sent_back), "{first}");
@@ -127,7 +129,8 @@ fn a_full_block_still_fits() {
 fn a_compilation_that_was_started_ahead_is_the_one_that_is_taken() {
     let mut compiler = Compiler::default();
     compiler.cache = None;
-    let (text, options) = (".version 8.0\n.target sm_90\n.address_size 64\n.entry k() { ret; }", ["-arch=sm_90".into()]);
+    let (text, options) =
+        (".version 8.0\n.target sm_90\n.address_size 64\n.entry k() { ret; }", ["-arch=sm_90".into()]);
     assert!(compiler.rehearse(|| compiler.compile(text, &options, &Unattended)).is_err());
     let [ahead, anew] = [(); 2].map(|()| compiler.compile(text, &options, &Unattended).unwrap());
     let code = |cubin| {

@@ -50,7 +50,7 @@ fn a_thread_that_cannot_be_had_says_why() {
     ] {
         client.console_refuses(&format!("cuda {command}"), cause);
     }
-    assert_eq!(client.coordinates(), (1, 64));
+    assert_eq!(client.coordinates(), (1, 77));
     let mut client = open("types");
     client.console_refuses("cuda thread 40", "has exited");
     client.console_refuses("cuda lane 8", "has exited");
@@ -60,24 +60,24 @@ fn a_thread_that_cannot_be_had_says_why() {
 fn a_client_is_made_to_follow_the_focus() {
     let mut client = open("load");
     let held = client.frames()[0]["id"].clone();
-    client.console("cuda thread 77");
+    client.console("cuda thread 78");
     client.event("invalidated");
     // It may still use the frame that it had.
     assert_eq!(
         client.request("evaluate", json!({"expression": "i", "frameId": held, "context": "watch"}))["result"],
-        "333"
+        "334"
     );
     client.request("scopes", json!({"frameId": held}));
-    assert_eq!(client.coordinates(), (1, 77));
+    assert_eq!(client.coordinates(), (1, 78));
 
     let mut plain = Client::spawn(Client::command());
     plain.request("initialize", json!({"adapterID": "cudap"}));
     plain.request("launch", json!({"core": paths::dump("load")}));
     plain.configured();
     plain.stopped("exception");
-    plain.console("cuda thread 77");
+    plain.console("cuda thread 78");
     plain.stopped("focus");
-    assert_eq!(plain.locals().value("i"), "333");
+    assert_eq!(plain.locals().value("i"), "334");
 }
 
 #[test]

@@ -1,15 +1,16 @@
 //! Exceptions in a program that runs.
 
-use cudap_test_support::Client;
+use cudap_test_support::{Client, paths};
 use serde_json::json;
 
-use crate::stage::{Stage, at, scenarios};
+use crate::stage::{Stage, at, launch_with, replaying, run_to, scenarios};
 
 const FAULTS: &str = "faults.cu";
 
 scenarios! {
-    both: a_bad_address_stops_at_its_line, a_failed_assert_can_be_passed;
-    gpu: each_kind_has_its_name, a_trap_stops_in_its_caller, a_fault_ends_a_step, endless_recursion_is_a_stack_overflow;
+    both: a_bad_address_stops_at_its_line, a_failed_assert_can_be_passed, a_pause_explains_a_hang;
+    gpu: each_kind_has_its_name, a_trap_stops_in_its_caller, a_fault_ends_a_step, endless_recursion_is_a_stack_overflow,
+        a_fault_whose_warp_has_exited_is_not_hidden, a_slow_kernel_is_not_hung, a_stop_shows_its_launch, a_stop_is_saved;
 }
 
 fn exception(stage: Stage, command: &str, kind: &str) -> Client {
@@ -22,11 +23,12 @@ fn exception(stage: Stage, command: &str, kind: &str) -> Client {
 
 fn a_bad_address_stops_at_its_line(stage: Stage) {
     let mut client = exception(stage, "faults far", "illegal-address");
-    assert_eq!((client.stack(), client.coordinates().0), (vec![at(FAULTS, "write_at", "write")], 3));
+    assert_eq!((client.stack(), client.coordinates()), (vec![at(FAULTS, "write_at", "write")], (3, 9)));
     assert!(client.refusal("next", json!({"threadId": client.thread})).contains("faulted"));
     client.go("continue");
-    assert_eq!(client.ended(), (137, "".into()));
-    assert!(client.remarks().contains("The program was ended"));
+    if stage == Stage::Gpu {
+        assert_eq!(client.ended(), (0, "cudaErrorIllegalAddress\n".into()));
+    }
 }
 
 fn a_failed_assert_can_be_passed(stage: Stage) {
@@ -71,4 +73,98 @@ fn a_fault_ends_a_step(stage: Stage) {
     client.go("next");
     client.stopped("exception");
     assert_eq!(client.stack(), [at(FAULTS, "misaligned", "misaligned")]);
+}
+
+fn a_fault_whose_warp_has_exited_is_not_hidden(stage: Stage) {
+    for late in [true, false] {
+        let mut client = stage.launch_with_keys("faults_lineinfo far", json!({"lateAttach": late}));
+        client.configured();
+        let stop = client.stopped("exception");
+        assert!(
+            stop["description"].as_str().unwrap().starts_with("Illegal address in write_at at faults.cu:16"),
+            "{stop}"
+        );
+        assert_eq!(client.stack(), [at(FAULTS, "write_at", "write")]);
+        client.go("continue");
+        assert_eq!(client.ended(), (0, "cudaErrorIllegalAddress\n".into()));
+    }
+}
+
+/// Pauses again and again, until a kernel runs and `is_wanted` holds.
+fn pause_until(client: &mut Client, is_wanted: impl Fn(&str) -> bool) -> String {
+    client.configured();
+    for _ in 0..100 {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        client.request("pause", json!({"threadId": 1}));
+        let description = client.stopped("pause")["description"].as_str().unwrap().to_string();
+        if !description.contains("no kernel") && is_wanted(&description) {
+            return description;
+        }
+        client.go("continue");
+    }
+    panic!("no such pause");
+}
+
+fn a_pause_explains_a_hang(stage: Stage) {
+    let mut client = stage.launch("faults hang");
+    let words = "Hang in hang: 127 threads of block 2 wait at the barrier at faults.cu:41 for thread 70, which is looping at line 39";
+    assert_eq!(pause_until(&mut client, |text| text.starts_with("Hang")), words);
+    assert_eq!((client.stack(), client.coordinates()), (vec![at(FAULTS, "hang", "spin")], (2, 70)));
+    assert!(client.console("cuda why").contains("(exact)"));
+}
+
+fn a_slow_kernel_is_not_hung(stage: Stage) {
+    for line in ["wrecks slow", "wrecks_lineinfo slow"] {
+        assert!(pause_until(&mut stage.launch(line), |_| true).starts_with("Paused in"));
+    }
+}
+
+fn a_stop_shows_its_launch(stage: Stage) {
+    let site = format!("main at wrecks.cu:{}", paths::line("wrecks.cu", "launch_tally"));
+    let mut client = stage.run_to("wrecks atomic", "wrecks.cu", "atomic");
+    assert_eq!(client.scope(0, "GPU").value("launched from"), site);
+    assert!(client.console("cuda why").contains(&site));
+}
+
+fn a_stop_is_saved(stage: Stage) {
+    let (mut client, folder) = (stage.run_to("faults far", FAULTS, "write"), tempfile::tempdir().unwrap());
+    let path = |name: &str| folder.path().join(name);
+    client.console(&format!("cuda dump {}", path("early").display()));
+    client.console_refuses(&format!("cuda dump {} 0.001", path("late").display()), "not finished");
+    client.break_at(FAULTS, &[]);
+    client.go("continue");
+    client.stopped("exception");
+    for (name, how, certainty) in [("whole", "", "exact"), ("light", "nomemory", "likely")] {
+        client.console(&format!("cuda dump {} {how}", path(name).display()));
+        let finding = &crate::triage::json(&[path(name).to_str().unwrap()]).1["findings"][0];
+        assert_eq!((&finding["thread"], &finding["certainty"]), (&json!([9, 0, 0]), &json!(certainty)), "{finding}");
+    }
+    assert_eq!(crate::triage::json(&[path("early").to_str().unwrap()]).0, 0);
+    assert!(!path("late").exists());
+}
+
+#[test]
+fn a_dump_is_saved_whole_or_not_at_all() {
+    let (folder, real) = (tempfile::tempdir().unwrap(), paths::unpacked_dump("far"));
+    let stopped = |dump: &std::path::Path| {
+        let mut command = replaying("wide_grid");
+        command.env("STAND_IN_DUMP", dump);
+        run_to(launch_with(command, "wide_grid"), "wide_grid.cu", "call")
+    };
+    let (mut client, path) = (stopped(real.path()), folder.path().join("a stop.nvcudmp"));
+    assert!(client.console(&format!("cuda dump \"{}\" NoMemory 30", path.display())).starts_with("Saved"));
+    assert!(std::fs::read(&path).unwrap() == std::fs::read(real.path()).unwrap());
+    client.console_refuses(&format!("cuda dump '{}'", path.display()), "is there already");
+    client.console_refuses("cuda dump /no/such/folder/dump", "Choose a folder");
+    ["cuda dump", "cuda dump a b", "cuda dump a -1", "cuda dump \"a"]
+        .iter()
+        .for_each(|line| client.console_refuses(line, "Write `cuda dump FILE`"));
+
+    let mut client = stopped("/dev/zero".as_ref());
+    client.console_refuses(
+        &format!("cuda dump {} 0.05", folder.path().join("endless").display()),
+        "not finished after 0.05 s",
+    );
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
+    assert_eq!(client.value(0, "i"), "0");
 }

@@ -6,7 +6,7 @@ use cudap_debugger::symbols::names::Pattern;
 use super::code::code_address;
 use super::{Adapter, Error};
 use crate::protocol::arguments::{
-    self, Ignored, SetFunctionBreakpointsArguments, SetInstructionBreakpointsArguments, SourceBreakpoint,
+    self, SetFunctionBreakpointsArguments, SetInstructionBreakpointsArguments, SourceBreakpoint,
 };
 use crate::protocol::{responses, types};
 
@@ -51,11 +51,6 @@ impl Adapter {
             Ok((Request::Instruction(pc), Rule::new(wanted.condition, wanted.hit_condition, None)))
         });
         self.replace(&Group::Instructions, requests.collect::<Result<_, Error>>()?)
-    }
-
-    /// cudap has no filters, since every GPU exception stops; but some clients send this regardless.
-    pub(super) fn set_exception_breakpoints(&mut self, _: Ignored) -> Result<responses::Breakpoints, Error> {
-        Ok(responses::Breakpoints { breakpoints: Vec::new() })
     }
 
     fn replace(&mut self, group: &Group, requests: Vec<(Request, Rule)>) -> Result<responses::Breakpoints, Error> {

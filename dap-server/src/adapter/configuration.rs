@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use cudap_debugger::breakpoints::{Kernels, SourceMap};
-use cudap_debugger::control::Techniques;
+use cudap_debugger::control::{OnApiError, Techniques};
 use cudap_debugger::target::host::Command;
 use serde_json::{Map, Value};
 
@@ -41,6 +41,7 @@ pub struct Configuration {
     pub kernels: Kernels,
     pub break_on_launch: bool,
     pub techniques: Techniques,
+    pub on_api_error: OnApiError,
     /// Keys that have no effect.
     pub ignored: Vec<String>,
 }
@@ -61,7 +62,7 @@ fn word(value: Value) -> Option<OsString> {
     }
 }
 
-fn expand_home(path: &str) -> PathBuf {
+pub fn expand_home(path: &str) -> PathBuf {
     let below_home = path.strip_prefix("~/").or((path == "~").then_some(""));
     below_home.and_then(|rest| Some(std::env::home_dir()?.join(rest))).unwrap_or_else(|| path.into())
 }
@@ -128,6 +129,17 @@ impl Keys {
             .ok_or_else(|| wrong("kernels", r#"a list of names or globs, such as ["scale", "reduce*", "!*_test"]"#))
     }
 
+    fn on_api_error(&mut self) -> Result<OnApiError, Error> {
+        let Some(value) = self.take("onAPIError") else { return Ok(OnApiError::default()) };
+        match value.as_str().map(|word| word.trim().to_lowercase()).as_deref() {
+            Some("stop") => Ok(OnApiError::Stop),
+            // The second is Nsight's word.
+            Some("report" | "ignore") => Ok(OnApiError::Report),
+            Some("hide") => Ok(OnApiError::Hide),
+            _ => Err(wrong("onAPIError", r#""stop", "report" or "hide""#)),
+        }
+    }
+
     fn sources(&mut self) -> Result<SourceMap, Error> {
         let expected = r#"an object such as {"/build/path": "/local/path"}"#;
         let entry = |(built, local): (String, Value)| {
@@ -149,6 +161,7 @@ impl Configuration {
             device_conditions: keys.flag("deviceConditions", true)?,
             late_attach: keys.flag("lateAttach", true)?,
         };
+        let on_api_error = keys.on_api_error()?;
         let subject = match (core, program) {
             (Some(core), _) => Subject::Dump(cwd.unwrap_or_default().join(core)),
             (None, Some(program)) => Subject::Program(Command { program, args, cwd, env }),
@@ -162,6 +175,16 @@ impl Configuration {
             !(key.starts_with("__") || EDITORS_OWN.contains(&&**key) || key == "console" && value == "internalConsole")
         };
         let ignored = keys.0.into_iter().filter(is_ignored).map(|(key, _)| key).collect();
-        Ok(Self { subject, stop_on_entry, no_debug, sources, kernels, break_on_launch, techniques, ignored })
+        Ok(Self {
+            subject,
+            stop_on_entry,
+            no_debug,
+            sources,
+            kernels,
+            break_on_launch,
+            techniques,
+            on_api_error,
+            ignored,
+        })
     }
 }

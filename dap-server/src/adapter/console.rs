@@ -5,9 +5,10 @@ use cudap_debugger::control::{self, StepUnit};
 use cudap_debugger::expr::Scope as _;
 use cudap_debugger::inspect::describe_focus;
 use cudap_debugger::target::{Gpu, GpuThread};
-use cudap_debugger::text::printable;
+use cudap_debugger::text::{counted, printable};
 use cudap_debugger::value::Radix;
 
+use super::configuration::expand_home;
 use super::evaluate::Typed;
 use super::stack::FrameRef;
 use super::threads::{FOCUS, Who};
@@ -33,7 +34,13 @@ impl Adapter {
             Command::Evaluate(text) => return self.expression(Typed { text, in_console: true }, &frame?, radix),
             Command::Help => HELP.into(),
             Command::Breakpoints => self.debugger.breakpoints().describe(),
-            Command::Why => self.debugger.stop()?.description.clone(),
+            Command::Why => self.debugger.why()?,
+            Command::Dump { path, with_memory, limit } => {
+                let path = expand_home(path);
+                let path = std::path::absolute(&path).unwrap_or(path);
+                let size = self.debugger.save_dump(&path, with_memory, limit)?;
+                format!("Saved {} ({}).", path.display(), counted(size, "byte"))
+            }
             Command::Info(table, selector) => table.print(self.standing_gpu()?, selector, current),
             Command::Focus(selector) if selector.is_empty() => {
                 describe_focus(self.standing_gpu()?, &current.ok_or(control::Error::NoFocus)?)

@@ -76,6 +76,7 @@ impl Adapter {
                 }
                 control::Event::Note(text) => self.client.say(Category::Console, &text),
                 control::Event::Warning(text) => self.client.say(Category::Important, &text),
+                control::Event::Found(finding) => self.client.say(Category::Console, &finding.summary),
                 control::Event::Breakpoint(status) => {
                     self.client.event(Event::Breakpoint { reason: "changed", breakpoint: self.breakpoint(status) })
                 }
@@ -110,17 +111,20 @@ impl Adapter {
                 (reason, ids.iter().map(|id| id.0).collect())
             }
             Reason::Step => ("step", Vec::new()),
-            Reason::Pause | Reason::Dump => ("pause", Vec::new()),
-            Reason::Fault(_) => ("exception", Vec::new()),
+            Reason::Pause | Reason::Dump if stop.findings.iter().all(|finding| finding.kind == "hang") => {
+                ("pause", Vec::new())
+            }
+            Reason::Fault(_) | Reason::FailedCall(_) | Reason::Pause | Reason::Dump => ("exception", Vec::new()),
         };
         let untested = stop
             .problem
             .as_ref()
             .map(|why| format!("{}: it stops since it could not be tested. {why}", stop.description));
-        let text = matches!(stop.reason, Reason::Fault(_)).then(|| stop.description.clone()).or(untested);
+        let text = (!stop.findings.is_empty()).then(|| stop.description.clone()).or(untested);
         // Most clients show a stop's description nowhere but in a tooltip.
         text.iter().for_each(|text| self.client.say(Category::Console, text));
-        let thread_id = self.debugger.pid().filter(|_| !self.has_focus_entry()).map_or(FOCUS, |pid| pid.0.into());
+        let host = if let Reason::FailedCall(thread) = stop.reason { Some(thread) } else { self.debugger.pid() };
+        let thread_id = host.filter(|_| !self.has_focus_entry()).map_or(FOCUS, |thread| thread.0.into());
         self.client.event(Event::Stopped {
             reason,
             description: stop.description,

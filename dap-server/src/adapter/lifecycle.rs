@@ -1,6 +1,6 @@
 //! From `initialize` to `disconnect`.
 
-use cudap_debugger::control;
+use cudap_debugger::control::{self, OnApiError};
 use serde_json::{Map, Value};
 
 use super::configuration::{Configuration, Subject};
@@ -8,6 +8,7 @@ use super::threads::FOCUS;
 use super::{Adapter, Error};
 use crate::protocol::arguments::{self, Ignored};
 use crate::protocol::events::Category;
+use crate::protocol::types::ExceptionFilter;
 use crate::protocol::{Event, responses};
 
 /// How far the opening exchange has come. Clients send `launch` and `configurationDone` in either order.
@@ -21,7 +22,17 @@ pub struct Setup {
     launched: Option<Map<String, Value>>,
     pub terminated: bool,
     asked_to_end: bool,
+    on_api_error: OnApiError,
+    /// Whether the exception filter for failed calls is on. It outranks the launch key.
+    stops_at_failed_calls: bool,
 }
+
+const FAILED_CALLS: ExceptionFilter = ExceptionFilter {
+    filter: "api-error",
+    label: "Failed CUDA calls",
+    description: "Stop when a CUDA call returns an error",
+    default: false,
+};
 
 impl Adapter {
     pub(super) fn initialize(&mut self, arguments: arguments::Initialize) -> Result<responses::Capabilities, Error> {
@@ -54,14 +65,26 @@ impl Adapter {
             supports_modules_request: true,
             supports_loaded_sources_request: true,
             completion_trigger_characters: &[".", ">", "$", "@"],
+            exception_breakpoint_filters: &[FAILED_CALLS],
         })
     }
 
     pub(super) fn launch(&mut self, arguments: Map<String, Value>) -> Result<(), Error> {
-        let Configuration { subject, stop_on_entry, no_debug, sources, kernels, break_on_launch, techniques, ignored } =
-            Configuration::read(arguments.clone())?;
+        let Configuration {
+            subject,
+            stop_on_entry,
+            no_debug,
+            sources,
+            kernels,
+            break_on_launch,
+            techniques,
+            on_api_error,
+            ignored,
+        } = Configuration::read(arguments.clone())?;
         self.debugger.set_kernels(kernels, break_on_launch)?;
         self.debugger.set_techniques(techniques);
+        self.setup.on_api_error = on_api_error;
+        self.apply_api_errors();
         match subject {
             Subject::Dump(path) => self.debugger.open(&path, sources, &self.job)?,
             Subject::Program(command) => {
@@ -80,6 +103,22 @@ impl Adapter {
         }
         self.setup.stop_on_entry = Some(stop_on_entry && !no_debug);
         self.start_when_ready()
+    }
+
+    pub(super) fn set_exception_breakpoints(
+        &mut self,
+        arguments: Option<arguments::ExceptionFilters>,
+    ) -> Result<responses::Breakpoints, Error> {
+        let filters = arguments.and_then(|arguments| arguments.filters);
+        self.setup.stops_at_failed_calls =
+            filters.is_some_and(|all| all.as_array().is_some_and(|all| all.contains(&FAILED_CALLS.filter.into())));
+        self.apply_api_errors();
+        Ok(responses::Breakpoints { breakpoints: Vec::new() })
+    }
+
+    fn apply_api_errors(&mut self) {
+        let action = if self.setup.stops_at_failed_calls { OnApiError::Stop } else { self.setup.on_api_error };
+        self.debugger.set_on_api_error(action, &self.job);
     }
 
     /// The client may send the configuration as it is now. A wrong one leaves the present run as it is.

@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-use cudap_debugger::control::{self, Reason};
+use cudap_debugger::control::{self, Reason, Stop};
+use cudap_debugger::diagnose::Call;
 use cudap_debugger::inspect::Scope;
 use cudap_debugger::target::{Gpu, GpuThread};
-use cudap_debugger::threads::{Cause, Frame};
+use cudap_debugger::text::printable;
+use cudap_debugger::threads::{Cause, Fault, Frame};
 
 use super::handles::Handles;
 use super::items::Container;
@@ -112,6 +114,7 @@ impl Adapter {
     }
 
     fn stack_of(&mut self, thread_id: i64, who: Who) -> Result<Stack, Error> {
+        let host_frames = self.failed_calls(who).len();
         let room = match self.view.stacks.entry((thread_id, who)) {
             Entry::Occupied(known) => return Ok(known.get().clone()),
             Entry::Vacant(room) => room,
@@ -123,7 +126,7 @@ impl Adapter {
         };
         let frame = |index| FrameRef { thread_id, who, stack: stack.clone(), index, is_implied: false };
         let first = self.view.frames.add(frame(0));
-        (1..stack.len()).for_each(|index| _ = self.view.frames.add(frame(index)));
+        (1..stack.len().max(host_frames)).for_each(|index| _ = self.view.frames.add(frame(index)));
         Ok(room.insert((stack, first)).clone())
     }
 
@@ -142,20 +145,27 @@ impl Adapter {
             instruction_pointer_reference: format!("{pc:#x}"),
             presentation_hint: Some("subtle"),
         };
-        let host = if let Who::Host(thread) = who { Some(self.debugger.host_position(thread)?) } else { None };
-        let total_frames = stack.len() + host.iter().count();
-        let frames = (first..).zip(&*stack).map(|(id, frame)| match &frame.source {
-            None => bare(id, frame.name.clone(), frame.pc.0),
-            Some(source) => types::StackFrame {
-                source: Some(self.client.source(&self.debugger.breakpoints().sources().local(&source.file.path))),
-                line: self.client.line_out(source.line),
-                column: self.client.first_column,
-                presentation_hint: None,
-                ..bare(id, frame.name.clone(), frame.pc.0)
-            },
-        });
+        let (host, pc) = match (who, self.failed_calls(who)) {
+            (Who::Host(thread), calls) => {
+                let (pc, function) = self.debugger.host_position(thread)?;
+                (if calls.is_empty() { vec![Call { function, source: None }] } else { calls.into() }, pc.0)
+            }
+            _ => (Vec::new(), 0),
+        };
+        let total_frames = stack.len() + host.len();
+        let calls =
+            stack.iter().map(|frame| (Call::from(frame), frame.pc.0)).chain(host.into_iter().map(|call| (call, pc)));
         let frames =
-            frames.chain(host.map(|(pc, name)| bare(first, name, pc.0))).skip(arguments.start_frame.unwrap_or(0));
+            (first..).zip(calls).skip(arguments.start_frame.unwrap_or(0)).map(|(id, (call, pc))| match call.source {
+                None => bare(id, call.function, pc),
+                Some((path, line)) => types::StackFrame {
+                    source: Some(self.client.source(&self.debugger.breakpoints().sources().local(&path))),
+                    line: self.client.line_out(line),
+                    column: self.client.first_column,
+                    presentation_hint: None,
+                    ..bare(id, call.function, pc)
+                },
+            });
         let wanted = arguments.levels.filter(|levels| *levels > 0).unwrap_or(usize::MAX);
         Ok(responses::StackTrace { stack_frames: frames.take(wanted).collect(), total_frames })
     }
@@ -165,27 +175,42 @@ impl Adapter {
         arguments: ExceptionInfoArguments,
     ) -> Result<responses::ExceptionInfo, Error> {
         self.who(arguments.thread_id)?;
-        let stop = self.debugger.stop()?.clone();
-        let Reason::Fault(fault) = stop.reason else {
-            return Err(Error::NotPossible("The program did not stop on an exception.".into()));
+        let stop = self.debugger.stop()?;
+        let finding = stop
+            .findings
+            .first()
+            .ok_or_else(|| Error::NotPossible("The program did not stop on an exception.".into()))?;
+        let line = |call: &Call| match &call.source {
+            Some((path, line)) => format!("{} at {}:{line}\n", call.function, path.display()),
+            None => format!("{}\n", call.function),
         };
-        let line = |frame: &Frame| match &frame.source {
-            Some(source) => format!("{} at {}:{}\n", frame.name, source.file.path.display(), source.line),
-            None => format!("{} at {}\n", frame.name, frame.pc),
+        let type_name = match &stop.reason {
+            Reason::Fault(Fault { cause: Cause::Exception(exception), .. }) => exception.to_string(),
+            Reason::Fault(_) => "BPT.TRAP".into(),
+            _ => finding.failure.as_ref().map_or(finding.kind.into(), |(_, error)| error.clone()),
         };
-        let stack_trace =
-            self.stack_of(FOCUS, fault.thread.map_or(Who::Nobody, Who::Gpu))?.0.iter().take(64).map(line).collect();
-        let type_name = match fault.cause {
-            Cause::Exception(exception) => exception.to_string(),
-            Cause::Trap => "BPT.TRAP".into(),
+        let details = responses::ExceptionDetails {
+            message: printable(&self.debugger.why()?),
+            type_name,
+            stack_trace: finding.stack.iter().map(line).collect(),
         };
-        let details = responses::ExceptionDetails { message: stop.description.clone(), type_name, stack_trace };
         Ok(responses::ExceptionInfo {
-            exception_id: fault.cause.kind(),
-            description: stop.description,
+            exception_id: finding.kind,
+            description: stop.description.clone(),
             break_mode: "always",
             details,
         })
+    }
+
+    /// The calls of a host thread, if the stop is for one of them that has failed.
+    fn failed_calls(&self, who: Who) -> &[Call] {
+        let is_own = |stop: &&Stop| matches!(stop.reason, Reason::FailedCall(thread) if who == Who::Host(thread));
+        self.debugger
+            .stop()
+            .ok()
+            .filter(is_own)
+            .and_then(|stop| stop.findings.first())
+            .map_or(&[], |finding| &finding.stack)
     }
 
     /// A client asks for a source's text when it cannot open the path itself.

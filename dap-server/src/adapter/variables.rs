@@ -6,6 +6,8 @@ use cudap_debugger::target::Gpu;
 use dap::types::VariablesArgumentsFilter as Filter;
 
 use super::items::{Across, Container, Contents, Item, Shown, radix_of};
+use super::scopes::Scope;
+use super::threads::Who;
 use super::{Adapter, Error};
 use crate::protocol::arguments::VariablesArguments;
 use crate::protocol::{responses, types};
@@ -28,6 +30,17 @@ impl Adapter {
         let is_indexed = matches!(container.contents, Contents::Elements(..) | Contents::Threads(..));
         let items = match arguments.filter {
             Some(filter) if matches!(filter, Filter::Indexed) != is_indexed => Vec::new(),
+            _ if let (Contents::Scope(Scope::Gpu), Who::Gpu(thread)) = (&container.contents, container.frame.who) => {
+                let launch = self.debugger.launch_site(&thread).into_iter().take(1);
+                let launch = launch.map(|call| ("launched from".into(), Item::Text(call.to_string())));
+                container
+                    .items(gpu, 0, u64::MAX)?
+                    .into_iter()
+                    .chain(launch)
+                    .skip(start as usize)
+                    .take(count as usize)
+                    .collect()
+            }
             _ => container.items(gpu, start, count)?,
         };
         let radix = radix_of(arguments.format);

@@ -62,3 +62,9 @@ pub struct Restart {
     /// Those of `launch` or `attach`.
     pub arguments: Option<serde_json::Map<String, serde_json::Value>>,
 }
+
+/// Of `setExceptionBreakpoints`. Lua sends an empty list as an object.
+#[derive(Debug, Deserialize)]
+pub struct ExceptionFilters {
+    pub filters: Option<serde_json::Value>,
+}

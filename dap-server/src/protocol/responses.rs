@@ -13,6 +13,7 @@ pub struct Capabilities {
     pub supports_hit_conditional_breakpoints: bool,
     pub supports_log_points: bool,
     pub supports_exception_info_request: bool,
+    pub exception_breakpoint_filters: &'static [super::types::ExceptionFilter],
     pub supports_terminate_request: bool,
     pub supports_restart_request: bool,
     pub supports_cancel_request: bool,

@@ -125,3 +125,11 @@ pub struct ErrorMessage {
     pub format: String,
     pub show_user: bool,
 }
+
+#[derive(Debug, Serialize)]
+pub struct ExceptionFilter {
+    pub filter: &'static str,
+    pub label: &'static str,
+    pub description: &'static str,
+    pub default: bool,
+}

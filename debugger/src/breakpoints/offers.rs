@@ -49,7 +49,8 @@ impl Breakpoints {
     pub fn may_hit_in(&mut self, offer: Option<&Offer>, name: Option<&str>) -> bool {
         self.has_met_kernel |= name.is_some_and(|name| self.kernels.has(name));
         let content = || offer.filter(|_| !self.all.is_empty())?.content(self.only_gpu()?);
-        let launches_others = || matches!(content(), Some(Content::Cubin(symbols)) if symbols.cubin().launches_kernels());
+        let launches_others =
+            || matches!(content(), Some(Content::Cubin(symbols)) if symbols.cubin().launches_kernels());
         if name.is_some_and(|name| !self.kernels.has(name)) && !launches_others() {
             return false;
         }

@@ -150,7 +150,12 @@ impl Breakpoints {
         let is_small = |forms: &[Entry], gpu| Source::candidates(forms, gpu).any(|ptx| ptx.size() <= MAX_DORMANT);
         let mut units: Vec<(&[Entry], Vec<&Breakpoint>)> = Vec::new();
         for breakpoint in self.all.iter().filter(|_| self.probing.obstacle.is_none() && self.obstacle.is_none()) {
-            for (_, forms) in breakpoint.forecast.iter().flat_map(|forecast| &forecast.answers).filter(|(answer, _)| answer.binding().is_some()) {
+            for (_, forms) in breakpoint
+                .forecast
+                .iter()
+                .flat_map(|forecast| &forecast.answers)
+                .filter(|(answer, _)| answer.binding().is_some())
+            {
                 match units.iter_mut().find(|(known, _)| known[0].is(&forms[0])) {
                     Some((_, bound)) => bound.push(breakpoint),
                     None => units.push((forms, vec![breakpoint])),
@@ -160,7 +165,9 @@ impl Breakpoints {
         let compiler = &self.probing.compiler;
         for (forms, bound) in units.iter().take(MAX_AHEAD) {
             let mut cubins = forms.iter().filter(|form| form.kind == Kind::Cubin).map(|form| form.arch);
-            if let (Some(gpu), None) = (cubins.next(), cubins.next()) && is_small(forms, gpu) {
+            if let (Some(gpu), None) = (cubins.next(), cubins.next())
+                && is_small(forms, gpu)
+            {
                 let _ = compiler.rehearse(|| {
                     let source = Arc::new(Source::read(forms, gpu, &[], compiler, &Unattended)?);
                     Plan::make(&source, &self.wishes(&source, bound), compiler, &Unattended)

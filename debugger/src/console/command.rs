@@ -1,8 +1,13 @@
 //! What can be typed in the console.
 
+use std::time::Duration;
+
 use crate::control::StepUnit;
 use crate::inspect::{COORDINATES, Selector, Table};
-use crate::text::did_you_mean;
+use crate::text::{did_you_mean, parse_seconds};
+
+/// How long saving a dump may take, unless the user says.
+pub const DUMP_LIMIT: Duration = Duration::from_secs(60);
 
 /// What `help` prints.
 pub const HELP: &str = "\
@@ -21,11 +26,12 @@ Commands
   info breakpoints            each one's status, and whether the GPU or the debugger tests its condition
   cuda step block|warp        choose who moves in a step
   cuda continue launch        run to the end of this launch, past its breakpoints
-  cuda why                    say why the program has stopped
+  cuda why                    say why the program has stopped, and what is wrong
+  cuda dump FILE [nomemory] [SECONDS]   save this stop as a core dump; quote a name with spaces
   print x                     an expression, even one that looks like a command";
 
 /// The words that can follow `cuda`, beside coordinates.
-pub(super) const VERBS: &[&str] = &["find", "step", "continue", "why", "help"];
+pub(super) const VERBS: &[&str] = &["find", "step", "continue", "why", "dump", "help"];
 
 /// One line of the console.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,6 +52,15 @@ pub enum Command<'a> {
     Breakpoints,
     /// `cuda why`.
     Why,
+    /// `cuda dump`.
+    Dump {
+        /// The file.
+        path: &'a str,
+        /// Whether global memory goes in.
+        with_memory: bool,
+        /// How long it may take.
+        limit: Duration,
+    },
     /// `help`.
     Help,
 }
@@ -59,6 +74,22 @@ fn split(text: &str) -> (&str, &str) {
 
 fn unknown(word: &str, after: &str, known: &[&str]) -> String {
     format!("After `{after}` comes one of {}.{}", known.join(", "), did_you_mean(word, known))
+}
+
+fn dump(text: &str) -> Result<Command<'_>, String> {
+    let usage = || "Write `cuda dump FILE`, then if you like `nomemory`, and a time limit in seconds.".to_string();
+    let (path, rest) = match text.chars().next().ok_or_else(usage)? {
+        quote @ ('"' | '\'') => text[1..].split_once(quote).ok_or_else(usage)?,
+        _ => text.split_once(char::is_whitespace).unwrap_or((text, "")),
+    };
+    let (mut with_memory, mut limit) = (true, DUMP_LIMIT);
+    for word in rest.split_whitespace() {
+        match word.eq_ignore_ascii_case("nomemory") {
+            true => with_memory = false,
+            false => limit = parse_seconds(word).ok_or_else(usage)?,
+        }
+    }
+    if path.is_empty() { Err(usage()) } else { Ok(Command::Dump { path, with_memory, limit }) }
 }
 
 impl<'a> Command<'a> {
@@ -88,6 +119,7 @@ impl<'a> Command<'a> {
                 Err("Write `cuda continue launch`. To just continue, use the editor's button.".into())
             }
             ("cuda", "why") => Ok(Self::Why),
+            ("cuda", "dump") => dump(operand),
             ("cuda", "help") => Ok(Self::Help),
             ("cuda", word) if COORDINATES.contains(&word.trim_end_matches("idx")) => {
                 Selector::parse(rest).map(Self::Focus)

@@ -3,5 +3,5 @@
 mod command;
 mod completions;
 
-pub use command::{Command, HELP};
+pub use command::{Command, DUMP_LIMIT, HELP};
 pub use completions::{Completion, CompletionKind, complete};

@@ -65,6 +65,9 @@ impl Debugger {
                 ledger.frees_later = true;
                 self.forget_memory()?;
             }
+            DriverCall::Waited => return self.look_for_fault(thread, false),
+            DriverCall::Exiting => return self.look_for_fault(thread, true),
+            DriverCall::Failed(failure) => self.serve_failure(thread, &failure)?,
             DriverCall::Faulted => {
                 // This is the thread that serves a debugger.
                 program.process.release(thread)?;
@@ -122,7 +125,7 @@ impl Debugger {
     }
 
     /// The same, and then stops for what it finds or runs on.
-    fn attach(&mut self, waiting: Option<HostThreadId>, task: &dyn Task) -> Result<(), Error> {
+    pub(super) fn attach(&mut self, waiting: Option<HostThreadId>, task: &dyn Task) -> Result<(), Error> {
         if self.connect(waiting, task)? && !self.suspend_and_judge()? { self.resume_gpu() } else { Ok(()) }
     }
 

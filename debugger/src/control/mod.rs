@@ -5,6 +5,7 @@
 
 mod arrivals;
 mod calls;
+mod findings;
 mod hits;
 mod passing;
 mod probes;
@@ -12,19 +13,22 @@ mod program;
 mod run;
 mod step;
 mod stop;
+mod vigil;
 
 use std::collections::VecDeque;
 use std::path::Path;
 
+pub use findings::OnApiError;
 pub use step::{StepKind, StepUnit};
 pub use stop::{Focus, Reason, Stop};
 
 use crate::breakpoints::{self, Breakpoints, Kernels, Rule, SourceMap, Status};
+use crate::diagnose::Finding;
 use crate::ids::{CodeAddr, HostAddr, HostThreadId};
 use crate::symbols::names;
 use crate::target::core::{CoreDump, DumpError};
 use crate::target::host::{Command, HostError, LaunchError, Stream};
-use crate::target::live::LiveGpu;
+use crate::target::live::{LiveGpu, SaveError};
 use crate::target::{Gpu, GpuError, GpuThread};
 use crate::task::Task;
 use crate::threads::{Fault, Frame, frames_at, stack};
@@ -55,7 +59,7 @@ pub enum Error {
     #[error("This is a core dump, which cannot run. Launch the program itself to step or continue.")]
     Dump,
     /// The thread cannot take a step.
-    #[error("The GPU has faulted, so it cannot step. Continue to end the program, or look at its state.")]
+    #[error("The GPU has faulted, so it cannot step. Continue to give the program its error, or look at its state.")]
     Faulted,
     /// The program could not be started.
     #[error(transparent)]
@@ -66,6 +70,9 @@ pub enum Error {
     /// The GPU did not answer.
     #[error("Cannot do that: {0}.")]
     Gpu(#[from] GpuError),
+    /// No dump was saved.
+    #[error(transparent)]
+    Save(#[from] SaveError),
     /// The process did not answer.
     #[error("Cannot do that: {0}.")]
     Host(#[from] HostError),
@@ -82,6 +89,8 @@ pub enum Event {
     Note(String),
     /// A problem that the user has to know of.
     Warning(String),
+    /// Something is wrong, and the program runs on.
+    Found(Box<Finding>),
     /// A breakpoint's status has changed.
     Breakpoint(Status),
     /// The program has ended, with this status.
@@ -123,6 +132,7 @@ pub struct Debugger {
     focus: Option<Focus>,
     step_unit: StepUnit,
     techniques: Techniques,
+    on_api_error: OnApiError,
     /// The launch that the program has been told to run past.
     passing: Option<Passing>,
     arrivals: Arrivals,
@@ -138,6 +148,7 @@ impl Default for Debugger {
             focus: None,
             step_unit: StepUnit::Warp,
             techniques: Techniques { device_conditions: true, late_attach: true },
+            on_api_error: OnApiError::default(),
             passing: None,
             arrivals: Arrivals::default(),
             events: VecDeque::new(),
@@ -193,7 +204,7 @@ impl Debugger {
     /// Starts a program, and holds it before its first instruction. Without `debug` it is only run.
     pub fn launch(&mut self, command: &Command, debug: bool, sources: SourceMap, task: &dyn Task) -> Result<(), Error> {
         self.prepare(sources)?;
-        self.target = Target::Program(Program::launch(command, debug, self.techniques)?.into());
+        self.target = Target::Program(Program::launch(command, debug, self.techniques, self.on_api_error)?.into());
         self.breakpoints.probing.obstacle =
             (!self.techniques.device_conditions).then(|| "`deviceConditions` is false".into());
         if !debug {
@@ -207,7 +218,9 @@ impl Debugger {
     /// Opens a core dump.
     pub fn open(&mut self, dump: &Path, sources: SourceMap, task: &dyn Task) -> Result<(), Error> {
         self.prepare(sources)?;
-        self.target = Target::Dump(CoreDump::open(dump, task)?.into());
+        let dump = CoreDump::open(dump, task)?;
+        self.events.extend(dump.damage().map(Event::Warning));
+        self.target = Target::Dump(dump.into());
         self.breakpoints.set_obstacle("A core dump does not run, so no breakpoint can hit.".into());
         self.report_breakpoints();
         Ok(())

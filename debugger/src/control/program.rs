@@ -3,8 +3,10 @@
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 
-use super::Techniques;
 use super::calls::Ledger;
+use super::findings::Failures;
+use super::vigil::Vigil;
+use super::{OnApiError, Techniques};
 use crate::ids::{HostAddr, HostThreadId};
 use crate::target::host::{Command, Exit, HostError, HostEvent, LaunchError, Process};
 use crate::target::live::{
@@ -42,12 +44,24 @@ pub(super) struct Program {
     pub standby: Option<Standby>,
     pub calls: Option<CallWatch>,
     pub ledger: Ledger,
+    pub vigil: Vigil,
+    on_api_error: OnApiError,
+    pub failures: Failures,
+    /// Whether it has been let run on from a fault. With no debugger, no GPU code would run after that.
+    pub has_failed: bool,
+    pub exit: Option<Exit>,
     forked: bool,
-    refused: bool,
+    /// Why its GPU cannot be debugged.
+    pub refusal: Option<String>,
 }
 
 impl Program {
-    pub fn launch(command: &Command, debug: bool, techniques: Techniques) -> Result<Self, LaunchError> {
+    pub fn launch(
+        command: &Command,
+        debug: bool,
+        techniques: Techniques,
+        on_api_error: OnApiError,
+    ) -> Result<Self, LaunchError> {
         let watch = debug.then(DriverWatch::default);
         Ok(Self {
             process: Process::launch(command)?,
@@ -59,7 +73,12 @@ impl Program {
             calls: None,
             ledger: Ledger::default(),
             forked: false,
-            refused: false,
+            refusal: None,
+            vigil: Vigil::default(),
+            on_api_error,
+            failures: Failures::default(),
+            has_failed: false,
+            exit: None,
         })
     }
 
@@ -83,6 +102,7 @@ impl Program {
                 (HostEvent::Executed(thread) | HostEvent::Trapped(thread, _), None) => (thread, None),
                 (HostEvent::Executed(thread), Some(watch)) => {
                     (self.gpu, self.graphs, self.standby, self.calls, self.ledger) = Default::default();
+                    (self.vigil, self.has_failed) = Default::default();
                     *watch = DriverWatch::arm(&mut self.process)?;
                     (thread, Some(News::Executed(self.process.executable())))
                 }
@@ -109,6 +129,11 @@ impl Program {
         if let Some(driver) = watch.driver_starting_at(at).cloned() {
             let calls = self.calls.insert(CallWatch::new(driver.clone()));
             let Techniques { late_attach, device_conditions } = self.techniques;
+            let late_attach = late_attach && self.on_api_error != OnApiError::Stop;
+            let topics = [Topic::Waits, Topic::Exit]
+                .into_iter()
+                .chain((self.on_api_error != OnApiError::Hide).then_some(Topic::Failures));
+            topics.into_iter().try_for_each(|topic| calls.watch(process, topic).map(drop))?;
             let sees_loads = (late_attach || device_conditions) && calls.watch(process, Topic::Loads)?;
             if late_attach && sees_loads && calls.watch(process, Topic::Kernels)? {
                 self.standby = Standby::begin(watch, process, thread, &driver);
@@ -118,7 +143,11 @@ impl Program {
             }
             calls.unwatch(process, Topic::Kernels)?;
         }
+        let was_starting = matches!(watch, DriverWatch::Starting { .. });
         let sighting = watch.trapped(process, thread, at)?;
+        if was_starting && matches!(watch, DriverWatch::Started) && !matches!(sighting, Some(Sighting::Failed(_))) {
+            self.calls.iter().try_for_each(|calls| calls.subscribe(process, thread))?;
+        }
         if let (DriverWatch::Started, Some(standby)) = (watch, &mut self.standby)
             && standby.settle(process, thread)?
         {
@@ -145,6 +174,23 @@ impl Program {
             }
         };
         Ok(self.take_sighting(sighting))
+    }
+
+    pub fn set_on_api_error(&mut self, action: OnApiError) -> Result<(), HostError> {
+        self.on_api_error = action;
+        match self.calls.as_mut().filter(|_| !self.has_failed) {
+            Some(calls) if action == OnApiError::Hide => calls.unwatch(&mut self.process, Topic::Failures),
+            Some(calls) => calls.watch(&mut self.process, Topic::Failures).map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// Has its CUDA calls return `code` from now on, as they would after a fault. Says whether that can be done.
+    pub fn fail(&mut self, code: u32) -> Result<bool, HostError> {
+        let Some(calls) = &mut self.calls else { return Ok(false) };
+        self.has_failed = calls.refuse(&mut self.process, code)?;
+        self.vigil.waited.drain(..).try_for_each(|thread| self.process.set_result(thread, code.into()))?;
+        Ok(self.has_failed)
     }
 
     /// The major CUDA release of its driver.
@@ -176,7 +222,7 @@ impl Program {
             Sighting::Failed(100) => "CUDA found no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES.".into(),
             Sighting::Failed(code) => format!("CUDA did not start: cuInit returned error {code}. Run `cudap doctor`."),
         };
-        (!std::mem::replace(&mut self.refused, true)).then_some(News::NoGpu(why))
+        self.refusal.is_none().then(|| News::NoGpu(self.refusal.insert(why).clone()))
     }
 
     /// Why no GPU code at all ran in a program that has ended, if none did.

@@ -1,6 +1,7 @@
 //! The changes between running, stepping and standing still.
 
 use std::os::fd::BorrowedFd;
+use std::time::Instant;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
@@ -27,17 +28,7 @@ impl Debugger {
     pub fn start(&mut self, stop_on_entry: bool) -> Result<(), Error> {
         match (&self.phase, &self.target) {
             (Phase::Loaded, Target::None) => Err(Error::NotStarted),
-            (Phase::Loaded, Target::Dump(dump)) => {
-                let fault = Fault::find(&**dump, dump.snapshot().warps.values());
-                let quiet = || {
-                    Stop::new(
-                        Reason::Dump,
-                        most_telling(&**dump).map(Focus::from),
-                        "No hardware fault: the dump was taken on request, or by a checker,",
-                    )
-                };
-                self.halt(fault.map_or_else(quiet, |fault| Stop::for_fault(&**dump, fault)))
-            }
+            (Phase::Loaded, Target::Dump(dump)) => self.halt(Stop::for_dump(&**dump)),
             (Phase::Loaded, _) if stop_on_entry => {
                 self.halt(Stop::new(Reason::Entry, None, "Before the program's first instruction"))
             }
@@ -52,7 +43,7 @@ impl Debugger {
     }
 
     /// The fault that the program stands at, after making sure that it can run at all.
-    fn standing_fault(&self) -> Result<Option<&Fault>, Error> {
+    pub(super) fn standing_fault(&self) -> Result<Option<&Fault>, Error> {
         match (&self.stop()?.reason, &self.target) {
             (_, Target::Dump(_)) => Err(Error::Dump),
             (Reason::Fault(fault), _) => Ok(Some(fault)),
@@ -64,11 +55,7 @@ impl Debugger {
     pub fn resume(&mut self) -> Result<(), Error> {
         // Once a debugger has seen a fault the driver forgets it, and the program would take its results for good.
         if self.standing_fault()?.is_some_and(|fault| !fault.cause.is_deliberate()) {
-            self.events.push_back(Event::Warning(
-                "The program was ended: after this fault the driver would tell it that the kernel had succeeded. Run it without a debugger to see how it handles the error.".into(),
-            ));
-            self.kill();
-            return Ok(());
+            return self.resume_with_error();
         }
         self.warn_of_passed_fault();
         let running = self.run();
@@ -135,15 +122,15 @@ impl Debugger {
         if self.suspend_and_judge()? {
             return Ok(());
         }
+        let Some(hangs) = self.look_for_hangs()? else { return Ok(()) };
         let gpu = self.target.gpu();
         let kept =
             gpu.zip(self.focus).and_then(|(gpu, focus)| gpu.snapshot().find(&focus.thread)).map(|(_, thread)| thread);
         let focus = kept.or_else(|| most_telling(gpu?)).map(Focus::from);
-        self.halt(Stop::new(
-            Reason::Pause,
-            focus,
-            if focus.is_some() { "Paused" } else { "Paused, with no kernel running" },
-        ))
+        self.halt(
+            Stop::new(Reason::Pause, focus, if focus.is_some() { "Paused" } else { "Paused, with no kernel running" })
+                .with(hangs),
+        )
     }
 
     /// Asks the program to end. One that stands still could not answer, and is killed.
@@ -176,6 +163,10 @@ impl Debugger {
             Phase::Stepping(_) => HEARTBEAT_MS.into(),
             _ => PollTimeout::NONE,
         };
+        let due =
+            program.vigil.deadline().map(|at| at.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000));
+        let due = due.and_then(|due| PollTimeout::try_from(due).ok());
+        let timeout = due.filter(|due| timeout.is_none() || *due < timeout).unwrap_or(timeout);
         let mut files: Vec<_> =
             program.notifiers().chain([also]).map(|file| PollFd::new(file, PollFlags::POLLIN)).collect();
         // An interrupted wait only means an early look.
@@ -194,6 +185,7 @@ impl Debugger {
             let served = served
                 .and_then(|()| self.serve_host(task))
                 .and_then(|()| self.serve_gpu())
+                .and_then(|()| self.keep_vigil())
                 .and_then(|()| self.advance_step());
             let is_testing = matches!(self.phase, Phase::Running { .. }) && self.arrivals.is_testing();
             let served = served.and_then(|()| if is_testing { self.test_hits() } else { Ok(()) });
@@ -206,9 +198,13 @@ impl Debugger {
     pub(super) fn or_give_up(&mut self, result: Result<(), Error>) {
         let Err(error) = result else { return };
         // Calls fail when the program has just died, and that is no failure of ours.
-        if self.target.program().is_some_and(|program| !program.process.is_dying()) {
-            self.events
-                .push_back(Event::Warning(format!("cudap lost control of the program, and has ended it. {error}")));
+        if let Some(program) = self.target.program() {
+            match program.process.is_dying() {
+                true => program.exit = Some(program.process.kill()),
+                false => self
+                    .events
+                    .push_back(Event::Warning(format!("cudap lost control of the program, and has ended it. {error}"))),
+            }
         }
         self.kill();
     }
@@ -254,6 +250,7 @@ impl Debugger {
                 return Ok(());
             }
             News::Exited(exit) => {
+                self.target.program().into_iter().for_each(|program| program.exit = Some(exit));
                 self.explain_end(exit);
                 self.end(exit);
                 return Ok(());
@@ -321,6 +318,10 @@ impl Debugger {
     pub(super) fn suspend_and_judge(&mut self) -> Result<bool, Error> {
         let Some(gpu) = self.target.live().filter(|gpu| gpu.is_running()) else { return Ok(false) };
         gpu.suspend()?;
+        if matches!(&self.target, Target::Program(program) if program.has_failed) {
+            return Ok(false);
+        }
+        let Some(gpu) = self.target.gpu() else { return Ok(false) };
         self.breakpoints.forget_ended(gpu.snapshot());
         self.review_probes()?;
         if let (Phase::Stepping(step), Some(gpu)) = (&mut self.phase, self.target.live()) {
@@ -376,7 +377,7 @@ impl Debugger {
         }
     }
 
-    fn run(&mut self) -> Result<(), Error> {
+    pub(super) fn run(&mut self) -> Result<(), Error> {
         let owed = self.target.live().zip(self.focus).and_then(|(gpu, focus)| owed_trap(gpu, &focus.thread));
         let planted =
             |pc: &_| self.focus.is_some_and(|focus| self.breakpoints.at(focus.thread.lane.warp.device, *pc).is_some());
@@ -413,9 +414,12 @@ impl Debugger {
         }
     }
 
-    pub(super) fn halt(&mut self, stop: Stop) -> Result<(), Error> {
+    pub(super) fn halt(&mut self, mut stop: Stop) -> Result<(), Error> {
         self.target.program().map(|program| program.process.hold()).transpose()?;
         self.take_output();
+        for finding in &mut stop.findings {
+            finding.launch = finding.thread.map(|thread| self.launch_site(&thread)).unwrap_or_default();
+        }
         self.target.live().map(|gpu| gpu.watch_launches()).transpose()?;
         self.close_log();
         (self.focus, self.passing, self.arrivals.tested) = (stop.focus, None, 0);

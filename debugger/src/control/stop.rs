@@ -1,9 +1,9 @@
 //! Why the program stands still, and which thread to show for it.
 
-use crate::ids::BreakpointId;
+use crate::diagnose::{self, Certainty, Finding};
+use crate::ids::{BreakpointId, HostThreadId};
 use crate::target::{Gpu, GpuThread};
-use crate::text::{counted, file_name};
-use crate::threads::{Cause, Fault, Position, stack};
+use crate::threads::{Cause, Fault, most_telling};
 
 /// Why the program stands still.
 #[derive(Debug, Clone)]
@@ -20,6 +20,8 @@ pub enum Reason {
     Fault(Fault),
     /// It is a dump with no fault in it.
     Dump,
+    /// A CUDA call of this thread's has failed.
+    FailedCall(HostThreadId),
 }
 
 /// The GPU thread that the user is looking at.
@@ -48,6 +50,8 @@ pub struct Stop {
     pub description: String,
     /// Why a breakpoint's condition could not be tested, if that is why it stopped.
     pub problem: Option<String>,
+    /// What is wrong, if anything is.
+    pub findings: Vec<Finding>,
 }
 
 impl Stop {
@@ -56,6 +60,7 @@ impl Stop {
             reason,
             focus,
             problem: None,
+            findings: Vec::new(),
             description: focus.map_or(what.into(), |focus| format!("{what} in {}", focus.thread)),
         }
     }
@@ -70,30 +75,36 @@ impl Stop {
         let cause = Cause::Exception(cuda_debugapi_sys::Exception(u32::MAX));
         let fault = Fault { cause, device: Default::default(), thread: None, lanes: Default::default(), pc: None };
         let what = "A kernel faulted, and its threads had exited before cudap attached. Set `lateAttach` to false to see where.";
-        Self::new(Reason::Fault(fault), None, what)
+        let certainty = Certainty::Warp("no thread was left to look at".into());
+        let finding = Finding { kind: cause.kind(), summary: what.into(), certainty, ..Finding::default() };
+        Self::new(Reason::Fault(fault), None, what).with(vec![finding])
     }
 
     pub(super) fn for_fault(gpu: &dyn Gpu, fault: Fault) -> Self {
-        let top = fault.thread.and_then(|thread| stack(gpu, thread.lane, None).ok()?.into_iter().next());
-        let place = match (&top, fault.pc) {
-            (Some(top), _) if let Some(source) = &top.source => {
-                format!(" in {} at {}:{}", top.name, file_name(&source.file.path), source.line)
-            }
-            (Some(top), _) => format!(" in {}", Position::of(gpu, fault.device, top.pc)),
-            (None, Some(pc)) => format!(" in {}", Position::of(gpu, fault.device, pc)),
-            (None, None) => String::new(),
-        };
-        let last = fault.thread.and_then(|thread| gpu.snapshot().find(&thread)).zip(fault.lanes.iter().last());
-        let who = match (fault.thread, last.map(|((warp, _), lane)| gpu.snapshot().thread(warp, lane))) {
-            (Some(first), Some(last)) if first != last => {
-                let some = if fault.cause.is_deliberate() { "" } else { "one or more of " };
-                let threads = counted(fault.lanes.count(), "thread");
-                format!("{some}{threads} of block {}, from {} to {}", first.block, first.thread, last.thread)
-            }
-            (Some(thread), _) => thread.to_string(),
-            (None, _) => "a thread that has since exited".into(),
-        };
-        let description = format!("{}{place}, by {who}", fault.cause.title());
-        Self { focus: fault.thread.map(Focus::from), reason: Reason::Fault(fault), description, problem: None }
+        let findings = diagnose::faults(gpu, &fault);
+        let (thread, lanes) = findings.first().map_or((fault.thread, fault.lanes), |first| (first.thread, first.lanes));
+        Self::new(Reason::Fault(Fault { thread, lanes, ..fault }), thread.map(Focus::from), fault.cause.title())
+            .with(findings)
+    }
+
+    /// For a dump, whatever it was made for.
+    pub(super) fn for_dump(gpu: &dyn Gpu) -> Self {
+        if let Some(fault) = Fault::find(gpu, gpu.snapshot().warps.values()) {
+            return Self::for_fault(gpu, fault);
+        }
+        let findings = diagnose::checker_stop(gpu).map_or_else(|| diagnose::hangs(gpu, false), |finding| vec![finding]);
+        let what = "No hardware fault: the dump was taken on request, or by a checker,";
+        Self::new(Reason::Dump, most_telling(gpu).map(Focus::from), what).with(findings)
+    }
+
+    /// The same stop, about the first of `findings` if there is one.
+    pub(super) fn with(self, findings: Vec<Finding>) -> Self {
+        let Some(first) = findings.first() else { return self };
+        Self {
+            focus: first.thread.map(Focus::from).or(self.focus),
+            description: first.summary.clone(),
+            findings,
+            ..self
+        }
     }
 }

@@ -13,7 +13,7 @@ use object::{LittleEndian as LE, elf};
 
 use super::links::{self, Links, Parameter, Patch};
 use super::relocate::{self, Target};
-use super::{Callee, Elf, Flow, ImageError, Instruction, sass};
+use super::{Callee, Elf, Flow, ImageError, Instruction, Operation, sass};
 use crate::ids::{CodeAddr, INSTRUCTION, ImageAddr};
 
 /// The bit of `st_other` that marks a kernel.
@@ -168,6 +168,11 @@ impl Cubin {
         Some(instruction)
     }
 
+    /// What the instruction at `at` does to registers and memory.
+    pub fn operation(&self, at: ImageAddr) -> Option<Operation> {
+        Some(Operation::new(self.word(at)?, self.arch))
+    }
+
     /// The instructions in `range`.
     pub fn instructions(&self, range: Range<ImageAddr>) -> impl Iterator<Item = (ImageAddr, Instruction)> {
         let addresses = (range.start.0..range.end.0).step_by(INSTRUCTION as usize).map(ImageAddr);
@@ -231,6 +236,22 @@ impl Cubin {
                 tables.symbols.symbol_name(LE, symbol).ok().filter(|name| name.starts_with(prefix.as_bytes()))?;
             Some((String::from_utf8_lossy(name).into(), symbol.st_value(LE)))
         })
+    }
+
+    /// The address of the variable `name`. Only the driver's copy has it.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        let tables = Tables::parse(&self.data).ok()?;
+        let is_it = |symbol: &&_| tables.symbols.symbol_name(LE, symbol) == Ok(name.as_bytes());
+        let symbol = tables.symbols.iter().filter(|symbol| symbol.st_type() != elf::STT_FUNC).find(is_it)?;
+        Some(symbol.st_value(LE)).filter(|address| *address > u32::MAX.into())
+    }
+
+    /// A word of constant bank 4, where optimised code finds the addresses of its variables. A dump leaves that out.
+    pub fn linked_word(&self, offset: u32) -> Option<u32> {
+        let tables = Tables::parse(&self.data).ok()?;
+        let bank = tables.sections.section_by_name(LE, b".nv.constant4")?.1.data(LE, tables.data).ok()?;
+        super::integer_at(bank, offset as usize & !7, 8).filter(|address| *address != 0)?;
+        super::integer_at(bank, offset as usize, 4).map(|word| word as u32)
     }
 
     /// What the loader fills into the instruction at `at`.

@@ -44,6 +44,13 @@ impl HostImage {
         symbols.find(|symbol| !symbol.is_undefined() && symbol.name() == Ok(name)).map(|symbol| symbol.address())
     }
 
+    /// The address of each symbol that it exports.
+    pub fn exports(&self) -> std::collections::HashMap<&str, u64> {
+        let Some(elf) = self.elf() else { return Default::default() };
+        let defined = elf.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
+        defined.filter_map(|symbol| Some((symbol.name().ok()?, symbol.address()))).collect()
+    }
+
     /// The mangled name and the extent of each function that it defines.
     pub fn functions(&self) -> Vec<(&str, std::ops::Range<u64>)> {
         let Some(elf) = self.elf() else { return Vec::new() };

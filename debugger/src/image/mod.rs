@@ -19,7 +19,7 @@ use bytes::Bytes;
 pub use cubin::{Cubin, FunctionSymbol};
 pub use host::HostImage;
 pub use links::{Parameter, Patch};
-pub use sass::{Callee, Flow, Instruction};
+pub use sass::{Access, Callee, Direction, Flow, Guard, Inputs, Instruction, Operation, Registers, Rendezvous};
 pub use unpack::{UnpackError, unpack};
 
 /// Both kinds of ELF file that cudap reads are 64-bit and little-endian.

@@ -30,7 +30,13 @@ pub struct Compiler {
 
 impl Default for Compiler {
     fn default() -> Self {
-        Self { cache: cache_folder(), driver: None, found: OnceCell::new(), jobs: RefCell::default(), only_starts: Cell::new(false) }
+        Self {
+            cache: cache_folder(),
+            driver: None,
+            found: OnceCell::new(),
+            jobs: RefCell::default(),
+            only_starts: Cell::new(false),
+        }
     }
 }
 
@@ -103,7 +109,9 @@ impl Compiler {
             return Ok(cubin);
         }
         if self.only_starts.get() {
-            self.jobs.borrow_mut().extend(Job::start(program.clone(), text.into(), options.into()).map(|job| (key, job)));
+            self.jobs
+                .borrow_mut()
+                .extend(Job::start(program.clone(), text.into(), options.into()).map(|job| (key, job)));
             return Err(CANCELLED.into());
         }
         let job = self.jobs.borrow_mut().remove(&key);

@@ -18,7 +18,10 @@ fn chains(text: &Text, function: &Function) -> Vec<Chain> {
             let (own, call) = line.split_once("inlined_at").unwrap_or((line, ""));
             current = by_place.get(&call.split_whitespace().collect::<Vec<_>>()).cloned().unwrap_or_default();
             current.push((file, number));
-            by_place.insert(own.split([',', ' ', '\t']).filter(|word| !word.is_empty()).skip(1).take(3).collect(), current.clone());
+            by_place.insert(
+                own.split([',', ' ', '\t']).filter(|word| !word.is_empty()).skip(1).take(3).collect(),
+                current.clone(),
+            );
         }
         current.clone()
     });
@@ -30,7 +33,8 @@ fn chains(text: &Text, function: &Function) -> Vec<Chain> {
 pub(super) fn of(text: &Text, function: &Function, line: usize, depth: usize) -> Option<BTreeSet<usize>> {
     let (start, chains) = (function.body.start, chains(text, function));
     let wanted = chains[line - start].get(..=depth)?;
-    let labels: HashMap<_, _> = function.body.clone().filter_map(|at| Some((text.lines[at].strip_suffix(':')?, at))).collect();
+    let labels: HashMap<_, _> =
+        function.body.clone().filter_map(|at| Some((text.lines[at].strip_suffix(':')?, at))).collect();
     let (mut found, mut seen, mut work) = (BTreeSet::new(), BTreeSet::new(), vec![start]);
     while let Some(from) = work.pop() {
         let Some(at) = text.code_from(function, from).filter(|at| seen.insert(*at)) else { continue };
@@ -66,7 +70,9 @@ mod tests {
             b".entry k()\n{\n.loc 1 4 1\n@%p1 bra $rest;\n$four:\n.loc 1 5 1\nadd a;\n.loc 1 4 1\nadd b;\n.loc 1 5 1\nadd c;\n\
               @%p2 bra $four;\n$rest:\n.loc 1 5 9\n.loc 1 1 1, function_name f, inlined_at 1 5 9\nadd d;\nret;\n}",
         );
-        let found = |line, depth| of(&text, &text.functions[0], line, depth).unwrap().iter().map(|at| &*text.lines[*at]).collect::<Vec<_>>();
+        let found = |line, depth| {
+            of(&text, &text.functions[0], line, depth).unwrap().iter().map(|at| &*text.lines[*at]).collect::<Vec<_>>()
+        };
         assert_eq!((found(10, 0), found(15, 1)), (vec!["add a;", "add d;"], vec!["add d;"]));
     }
 }

@@ -105,7 +105,8 @@ impl Plan {
         }
         let cubin = source.symbols.cubin();
         let kernels = cubin.functions().iter().filter(|function| function.is_kernel);
-        let probed = kernels.filter(|kernel| source.symbols.reaches(kernel.range.start, sites.keys().map(|(at, _)| *at)));
+        let probed =
+            kernels.filter(|kernel| source.symbols.reaches(kernel.range.start, sites.keys().map(|(at, _)| *at)));
         let had: Vec<_> =
             probed.filter_map(|kernel| Some((&*kernel.name, cubin.register_count(kernel.range.start)?))).collect();
         let compile = |least: u32| {

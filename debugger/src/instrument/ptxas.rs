@@ -18,7 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(600);
 
 /// The program, and what it says of itself.
 pub(super) fn find() -> Result<(PathBuf, String), String> {
-    let path = find_tool("ptxas").ok_or("ptxas was not found. Put the CUDA toolkit's bin folder on PATH, or set CUDA_HOME")?;
+    let path =
+        find_tool("ptxas").ok_or("ptxas was not found. Put the CUDA toolkit's bin folder on PATH, or set CUDA_HOME")?;
     let (_, version) = tool::run(Command::new(&path).arg("--version"), "", PATIENCE, &Unattended)
         .map_err(|error| format!("{} does not run: {error}", path.display()))?;
     Ok((path, version))
@@ -83,4 +84,3 @@ impl Drop for Job {
         }
     }
 }
-

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Compiler, entrances};
 use super::text::{self, Function, Text};
+use super::{Compiler, entrances};
 use crate::ids::ImageAddr;
 use crate::image::fatbin::{self, Entry, Kind};
 use crate::image::ptx::Target;
@@ -123,7 +123,8 @@ impl Source {
             false if self.is_optimised() => entrances::of(&self.text, function, line, depth)?,
             false => [line].into(),
         };
-        let point = |line| self.text.location_at(function, line).and(self.text.gap_before(function, line)).zip(Some(line));
+        let point =
+            |line| self.text.location_at(function, line).and(self.text.gap_before(function, line)).zip(Some(line));
         lines.into_iter().map(point).collect()
     }
 

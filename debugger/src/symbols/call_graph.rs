@@ -181,6 +181,14 @@ impl Symbols {
         found
     }
 
+    /// The instructions of its function that a thread can have run just before the one at `at`.
+    pub fn predecessors(&self, at: ImageAddr) -> Vec<ImageAddr> {
+        let Some(function) = self.function_index(at) else { return Vec::new() };
+        let is_first = self.cubin.functions()[function].range.start == at;
+        let jumps = self.summary(function).jumps.get(&at).into_iter().flatten().copied();
+        jumps.chain((!is_first && self.falls_into(at)).then(|| at.previous())).collect()
+    }
+
     /// Whether a thread can come to `at` from the instruction before it.
     fn falls_into(&self, at: ImageAddr) -> bool {
         self.cubin.instruction(at.previous()).is_some_and(|last| last.successors(at.previous()).contains(&at))

@@ -133,7 +133,8 @@ impl LineTable {
             let continues = |before: &usize| {
                 let call = |row: &Row| row.inlined.as_ref().map(|(site, _)| (rows[*site].file, rows[*site].line));
                 let before = &rows[*before];
-                before.probe.or(row.probe).is_some() && call(before) == call(&row)
+                before.probe.or(row.probe).is_some()
+                    && call(before) == call(&row)
                     && (before.end, before.file, before.line) == (row.start, row.file, row.line)
             };
             let Some(before) = last.filter(continues) else {

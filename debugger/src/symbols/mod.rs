@@ -10,6 +10,7 @@ mod globals;
 mod lines;
 mod location;
 pub mod names;
+mod polling;
 mod probes;
 mod ptx_home;
 mod register_map;

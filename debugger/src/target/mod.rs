@@ -21,7 +21,10 @@ use crate::symbols::{Thread, Unavailable};
 use crate::value::Writer;
 
 /// How far the windows on shared and local memory reach into the generic address space. They are aligned to it.
-const WINDOW: u64 = 16 << 20;
+pub(crate) const WINDOW: u64 = 16 << 20;
+
+/// The GPU's own memory is mapped in pages of this size, and the first is never used.
+pub(crate) const PAGE: u64 = 2 << 20;
 
 /// Why the GPU, or a dump of it, did not answer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -92,6 +95,21 @@ impl Bank {
     }
 }
 
+/// What lies at a global address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mapping {
+    /// Memory that the GPU can reach.
+    Mapped,
+    /// Plain memory of the host, which few systems let a GPU reach.
+    Host,
+    /// Nothing.
+    Unmapped,
+    /// Nothing that is in the dump. That leaves out memory of the host.
+    NotDumped,
+    /// It cannot be told.
+    Unknown,
+}
+
 /// The GPUs of one program, standing still.
 pub trait Gpu {
     /// Each GPU.
@@ -122,6 +140,16 @@ pub trait Gpu {
     fn shared_size(&self, warp: WarpId) -> Option<u64>;
     /// The global address of constant bank 0 of a launch.
     fn launch_constants(&self, device: DeviceId, grid: GridId) -> Option<u64>;
+
+    /// The global address of any constant bank of a launch.
+    fn constant_bank(&self, device: DeviceId, grid: GridId, bank: u32) -> Option<u64> {
+        (bank == 0).then(|| self.launch_constants(device, grid))?
+    }
+
+    /// What lies at a global address.
+    fn mapping(&self, _device: DeviceId, _address: u64) -> Mapping {
+        Mapping::Unknown
+    }
 
     /// Makes small reads cheaper for as long as the result is held, where that can be done.
     fn expect_many_reads(&self) -> Option<OneCore> {

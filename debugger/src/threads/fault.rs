@@ -82,6 +82,19 @@ impl Cause {
         self.words().1
     }
 
+    /// The error that the program's calls return after it.
+    pub fn error_code(self) -> u32 {
+        match self.kind() {
+            "illegal-address" | "out-of-bounds" | "stack-overflow" => 700,
+            "assert" => 710,
+            "misaligned-address" => 716,
+            "invalid-address-space" => 717,
+            "invalid-pc" => 718,
+            kind if kind.starts_with("illegal-instruction") => 715,
+            _ => 719,
+        }
+    }
+
     /// Whether the program asked for it. The thread's state is then sound, and it can go on.
     pub fn is_deliberate(self) -> bool {
         self == Self::Trap || self == Self::ASSERT

@@ -149,9 +149,11 @@ pub fn stack_above(gpu: &dyn Gpu, warp: &Warp, lane: Lane, depth: Option<usize>,
     let in_probe = |frame: &Frame| frame.code.as_ref().is_some_and(|code| code.symbols.probe_at(code.at).is_some());
     frames.drain(..frames.iter().position(in_probe).unwrap_or(0));
     let unentered = frames.iter().take_while(|frame| depth.is_some_and(|depth| frame.depth > depth)).count();
-    // `__trap` and `__assert_fail` are the compiler's: the user's line is the one that called them.
-    let own_line =
-        frames.iter().position(|frame| frame.source.is_some()).filter(|_| cause.is_some_and(Cause::is_deliberate));
+    // `__trap` and `atomicAdd` are the toolkit's: the line of a fault is the one that called them.
+    let own_line = cause.and_then(|_| {
+        let has_code = || frames.iter().position(|frame| frame.code.is_some());
+        frames.iter().position(|frame| !frame.is_intrinsic()).or_else(has_code)
+    });
     frames.drain(..unentered.max(own_line.unwrap_or(0)));
     let top = frames.iter().position(|frame| frame.depth == 0).unwrap_or(0);
     frames.iter_mut().take(top + 1).for_each(|frame| frame.is_top = true);

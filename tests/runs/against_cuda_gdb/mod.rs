@@ -107,8 +107,10 @@ fn compare(dump: &str, tally: &mut Tally) {
 #[test]
 fn every_dump_reads_as_in_cuda_gdb_or_provably_better() {
     let files = std::fs::read_dir(paths::root().join("fixtures/cores")).unwrap();
-    let dumps: Vec<_> =
+    let mut dumps: Vec<_> =
         files.map(|file| file.unwrap().file_name().to_str().unwrap().replace(".nvcudmp.xz", "")).collect();
+    // These are there for their findings, which cuda-gdb does not make.
+    dumps.retain(|name| !name.starts_with("wrecks") && (name == "load_lineinfo" || !name.ends_with("_lineinfo")));
     let mut tally = Tally::default();
     dumps.iter().for_each(|dump| compare(dump, &mut tally));
     let Tally { threads, frames, alike, proven, differing, unproven } = tally;

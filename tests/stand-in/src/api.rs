@@ -69,6 +69,14 @@ fn give<T: Copy>(to: *mut T, room: impl TryInto<usize>, values: &[T]) -> Result<
     Ok(())
 }
 
+/// Writes the file that `STAND_IN_DUMP` names, as a dump of the GPU.
+fn save(path: *const std::ffi::c_char) -> Result<(), Status> {
+    // SAFETY: the caller passes a C string.
+    let mut to = std::fs::File::create(unsafe { std::ffi::CStr::from_ptr(path) }.to_str().unwrap()).unwrap();
+    let mut from = std::fs::File::open(crate::setting("DUMP").ok_or(Status::INVALID_ARGS)?).unwrap();
+    std::io::copy(&mut from, &mut to).map(drop).map_err(|_| Status::INTERNAL)
+}
+
 fn find(driver: &Driver, sm: u32, slot: u32) -> Result<usize, Status> {
     assert!(driver.suspended, "cudap read or stepped a GPU that was running");
     let resident = |warp: &Warp| (warp.trace.sm, warp.trace.slot) == (sm, slot) && warp.state().valid != 0;
@@ -220,6 +228,9 @@ calls! {
     readParamMemory(_: u32, _: u32, _: u32, at: u64, to: *mut u8, size: u32) { bytes(to, [&RECORDING.parameters].into_iter(), at, size)? }
     readGlobalMemory(at: u64, to: *mut u8, size: u32) { bytes(to, RECORDING.buffers.iter(), at, size)? }
     getManagedMemoryRegionInfo(_: u64, _: *mut sys::MemoryRegion, _: u32, count: &mut u32) { *count = 0 }
+    readDeviceExceptionState(_: u32, mask: *mut u64, words: u32) { give(mask, words, &vec![0; words as usize])? }
+    readCPUCallStack(_: u32, _: u64, _: *mut u64, _: u32, _: *mut u32) { Err(Status::INVALID_ARGS)? }
+    generateCoredump(path: *const std::ffi::c_char, _: u32) { save(path)? }
     getConstBankAddress(_: u32, _: u64, _: u32, _: *mut u64, _: *mut u32) { Err(Status::INVALID_ARGS)? }
 
     writeRegister(_: u32, sm: u32, slot: u32, lane: u32, index: u32, value: u32) { change((sm, slot, lane), Kind::Register, index, &[value])? }

@@ -3,6 +3,7 @@
 //! A dump is an ELF file with a section for each table, each thread's registers and each piece of memory: over a
 //! million for a full GPU. The file is mapped, the section table is walked once, and the rest is read on demand.
 
+mod salvage;
 mod sections;
 mod tables;
 
@@ -11,11 +12,15 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-use super::{Bank, DeviceInfo, Gpu, GpuError, Modules, Snapshot, WINDOW};
-use crate::ids::{Address, CodeAddr, DeviceId, GridId, LaneId, ModuleId, Register, Space, WarpId};
+use super::{Bank, DeviceInfo, Gpu, GpuError, Mapping, Modules, Snapshot, WINDOW};
+use crate::ids::{Address, CodeAddr, DeviceId, GridId, HostThreadId, LaneId, ModuleId, Register, Space, WarpId};
 use crate::image::{self, UnpackError};
 use crate::task::Task;
+use crate::text::grouped;
 use sections::{Kind, Row, Sections};
+
+/// The flag of a dump that has no global memory.
+pub const SKIP_GLOBAL_MEMORY: u32 = 2;
 
 /// Why a file could not be opened as a dump.
 #[derive(Debug, thiserror::Error)]
@@ -45,6 +50,9 @@ pub enum Problem {
          with room on the disk and time for the driver to finish"
     )]
     Truncated(String),
+    /// The same, but its code is there, with these kernels.
+    #[error("{}. The threads are lost; the program had loaded {}", Self::Truncated(.0.clone()), .1)]
+    OnlyCode(String, String),
     /// Its structure makes no sense.
     #[error("it is damaged ({0}). Copy it again or make a new one")]
     Damaged(String),
@@ -82,6 +90,38 @@ impl CoreDump {
         let open =
             || Ok::<_, Problem>(tables::read(Sections::parse(image::unpack(path, &object::elf::ELFMAG, task)?)?));
         open().map_err(|problem| DumpError { path: path.into(), problem })
+    }
+
+    fn metadata(&self, offset: usize) -> Option<u64> {
+        image::integer_at(self.sections.child(Kind::METADATA, Row::default())?.data, offset, 4)
+    }
+
+    /// Whether it was made with global memory.
+    pub fn has_memory(&self) -> bool {
+        self.metadata(24)
+            .map_or_else(|| self.sections.has_allocations(), |flags| flags as u32 & SKIP_GLOBAL_MEMORY == 0)
+    }
+
+    /// When the driver made it, in seconds since 1970.
+    pub fn time(&self) -> Option<u64> {
+        self.metadata(28).filter(|time| *time != 0)
+    }
+
+    /// The host thread that made its first context. Mostly that is the first, whose id is the process's too.
+    pub fn process(&self) -> Option<HostThreadId> {
+        let device = self.sections.rows(Kind::DEVICES, Row::default()).next()?;
+        let id = self.sections.rows(Kind::CONTEXTS, device.row).next()?.u32(36);
+        (id != 0).then_some(HostThreadId(id as i32))
+    }
+
+    /// What the user has to know, if the file is cut short inside its table of contents.
+    pub fn damage(&self) -> Option<String> {
+        let (held, all) = self.sections.shortfall?;
+        Some(format!(
+            "The dump is truncated: it has {} of its {} parts, so threads or values may be missing. Copy it again.",
+            grouped(held as u64),
+            grouped(all as u64)
+        ))
     }
 
     fn warp_rows(&self, thread: LaneId) -> Result<&WarpRows, GpuError> {
@@ -145,8 +185,20 @@ impl Gpu for CoreDump {
     }
 
     fn launch_constants(&self, device: DeviceId, grid: GridId) -> Option<u64> {
+        self.constant_bank(device, grid, 0)
+    }
+
+    fn mapping(&self, _: DeviceId, address: u64) -> Mapping {
+        match self.sections.global_memory(address) {
+            Some(_) => Mapping::Mapped,
+            None if self.has_memory() => Mapping::NotDumped,
+            None => Mapping::Unknown,
+        }
+    }
+
+    fn constant_bank(&self, device: DeviceId, grid: GridId, number: u32) -> Option<u64> {
         let mut banks = self.sections.rows(Kind::CONSTANT_BANKS, self.grids.get(&(device, grid))?.grid);
-        banks.find(|bank| bank.u32(12) == 0).map(|bank| bank.u64(0))
+        banks.find(|bank| bank.u32(12) == number).map(|bank| bank.u64(0))
     }
 
     fn through_window(&self, thread: LaneId, generic: u64) -> Option<Address> {

@@ -6,9 +6,8 @@ use bytes::Bytes;
 use object::read::elf::{FileHeader, SectionHeader as _};
 use object::{LittleEndian as LE, elf};
 
-use super::Problem;
+use super::{Problem, salvage};
 use crate::image::{Elf, SectionHeader, integer_at};
-use crate::text::grouped;
 
 /// A section's type, less 0x80000000.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +34,7 @@ impl Kind {
     pub const UNIFORM_REGISTERS: Self = Self(19);
     pub const UNIFORM_PREDICATES: Self = Self(20);
     pub const CONSTANT_BANKS: Self = Self(21);
+    pub const METADATA: Self = Self(22);
 }
 
 /// One row of one table. The default is the root, under which the device table hangs.
@@ -79,11 +79,13 @@ pub(super) struct Sections {
     children: Vec<(Row, Kind, u32)>,
     /// Sorted: where each piece of global memory starts, its section and its kind.
     global: Vec<(u64, u32, Kind)>,
+    /// How many sections a truncated file has, and should have.
+    pub shortfall: Option<(usize, usize)>,
 }
 
 impl Sections {
     pub fn parse(file: Bytes) -> Result<Self, Problem> {
-        let truncated = || Problem::Truncated(grouped(file.len() as u64));
+        let truncated = || salvage::problem(&file);
         let header = match Elf::parse(&*file) {
             _ if file.is_empty() => return Err(Problem::Empty),
             Ok(header) if header.is_little_endian() => header,
@@ -96,8 +98,8 @@ impl Sections {
             (false, true) => return Err(Problem::Foreign("a cubin")),
             (false, false) => return Err(Problem::Foreign("a host program or library")),
         }
-        let headers =
-            header.section_headers(LE, &*file).ok().filter(|headers| !headers.is_empty()).ok_or_else(truncated)?;
+        let (headers, all) = salvage::headers(header, &file).ok_or_else(truncated)?;
+        let shortfall = (headers.len() < all).then_some((headers.len(), all));
 
         let (mut children, mut global, mut strings) = (Vec::with_capacity(headers.len()), Vec::new(), Bytes::new());
         let names = header.shstrndx(LE, &*file).unwrap_or(0);
@@ -114,9 +116,10 @@ impl Sections {
         children.sort_unstable();
         global.sort_unstable();
         let headers = file.slice_ref(object::bytes_of_slice(headers));
-        let sections = Self { file, headers, strings, children, global };
+        let sections = Self { file, headers, strings, children, global, shortfall };
         match sections.child(Kind::DEVICES, Row::default()) {
             Some(_) => Ok(sections),
+            None if shortfall.is_some() => Err(salvage::problem(&sections.file)),
             None => Err(Problem::Damaged("it has no table of devices".into())),
         }
     }
@@ -149,6 +152,11 @@ impl Sections {
             let bytes = self.section(*index)?.data.get((address - start) as usize..)?;
             (!bytes.is_empty()).then_some((bytes, *kind))
         })
+    }
+
+    /// Whether it has more global memory than constant banks, which even a dump without memory has.
+    pub fn has_allocations(&self) -> bool {
+        self.global.iter().any(|(_, index, _)| self.section(*index).is_some_and(|piece| piece.data.len() > 64 << 10))
     }
 
     /// A string that a row refers to.

@@ -34,11 +34,26 @@ impl Library {
         Some(HostAddr(image.symbol(name)?.wrapping_sub(image.base()).wrapping_add(self.start.0)))
     }
 
+    /// Where those of `wanted` that it exports are in the process.
+    pub fn exports<T>(&self, wanted: Vec<(String, T)>) -> Vec<(HostAddr, T)> {
+        let Some(image) = HostImage::open(&self.path) else { return Vec::new() };
+        let (exports, bias) = (image.exports(), self.start.0.wrapping_sub(image.base()));
+        wanted
+            .into_iter()
+            .filter_map(|(name, tag)| Some((HostAddr(exports.get(&*name)?.wrapping_add(bias)), tag)))
+            .collect()
+    }
+
     /// Where one of its sections is in the process, and what the file has there.
     pub fn section(&self, name: &str) -> Option<(HostAddr, Bytes)> {
         let image = HostImage::open(&self.path)?;
         let start = image.section_address(name)?.wrapping_sub(image.base()).wrapping_add(self.start.0);
         Some((HostAddr(start), image.section(name)))
+    }
+
+    /// The address that `image`, its file, has for `address`.
+    pub(super) fn in_file(&self, image: &HostImage, address: HostAddr) -> u64 {
+        address.0.wrapping_sub(self.start.0).wrapping_add(image.base())
     }
 
     /// Whether `address` is in it.
@@ -49,7 +64,7 @@ impl Library {
     /// The mangled name of its function that covers `address`.
     pub fn function_at(&self, address: HostAddr) -> Option<String> {
         let image = HostImage::open(&self.path)?;
-        let address = address.0.wrapping_sub(self.start.0).wrapping_add(image.base());
+        let address = self.in_file(&image, address);
         image.functions().into_iter().find(|(_, range)| range.contains(&address)).map(|(name, _)| name.into())
     }
 }

@@ -9,6 +9,7 @@ mod memory;
 mod output;
 mod ptrace;
 mod spawn;
+mod stack;
 mod threads;
 mod traps;
 mod x86_64;
@@ -21,6 +22,7 @@ pub use libraries::Library;
 pub use memory::Memory;
 pub use output::Stream;
 pub use spawn::{Command, LaunchError};
+pub use stack::{HostFrame, HostSymbols};
 
 use crate::ids::{HostAddr, HostThreadId};
 
@@ -141,6 +143,18 @@ impl Process {
     /// For a thread that has just returned from a function: its integer result.
     pub fn result(&self, thread: HostThreadId) -> Result<u64, HostError> {
         Ok(x86_64::Registers::of(thread)?.result())
+    }
+
+    /// Changes that.
+    pub fn set_result(&self, thread: HostThreadId, value: u64) -> Result<(), HostError> {
+        Ok(x86_64::Registers::of(thread)?.with_result(value).store(thread)?)
+    }
+
+    /// Has a thread that is trapped at the first instruction of a function return `value` instead of running it.
+    pub fn skip_call(&mut self, thread: HostThreadId, value: u64) -> Result<(), HostError> {
+        x86_64::Registers::of(thread)?.returned(&self.memory)?.with_result(value).store(thread)?;
+        self.threads.insert(thread, threads::State::REPORTED);
+        Ok(())
     }
 }
 

@@ -9,6 +9,10 @@ use crate::ids::{HostAddr, HostThreadId};
 /// `int3`. A thread that runs it stops just past it.
 pub(super) const TRAP: u8 = 0xcc;
 
+/// Where [`Registers::numbered`] has the stack pointer and the instruction pointer.
+pub(super) const SP: usize = 7;
+pub(super) const PC: usize = 16;
+
 /// Leaf functions keep data this far below the stack pointer.
 const RED_ZONE: u64 = 128;
 /// The register set with the floating-point and vector state, and room for all of it.
@@ -52,6 +56,24 @@ impl Registers {
 
     pub fn result(self) -> u64 {
         self.0.rax
+    }
+
+    pub fn with_result(self, rax: u64) -> Self {
+        Self(user_regs_struct { rax, ..self.0 })
+    }
+
+    /// At the first instruction of a function: as they would be if it had returned.
+    pub fn returned(self, memory: &Memory) -> Result<Self, HostError> {
+        Ok(Self(user_regs_struct { rip: self.return_address(memory)?.0, rsp: self.0.rsp.wrapping_add(8), ..self.0 }))
+    }
+
+    /// By the numbers that call frame information has for them.
+    pub fn numbered(self) -> [u64; 17] {
+        let r = self.0;
+        [
+            r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14,
+            r.r15, r.rip,
+        ]
     }
 
     /// As at the start of a call of `function` that returns to `back`.

@@ -3,87 +3,16 @@
 
 use std::collections::HashMap;
 
-use super::loads::{Load, Loader, Origin};
+use super::failures::{self, Failure, Failures};
+use super::hooks::{Hook, Topic};
+use super::loads::Load;
 use crate::ids::{HostAddr, HostThreadId, LibraryHandle};
-use crate::target::host::{HostError, Library, Process};
+use crate::target::host::{HostError, HostSymbols, Library, Process};
 
 /// What the driver prints when it holds a faulted kernel for a debugger.
 pub const WAITING_MESSAGE: &str = "CUDA_DEVICE_WAITS_ON_EXCEPTION is set";
 /// Mangled names can be very long.
 const MAX_NAME: usize = 1 << 20;
-
-/// Calls that are watched together.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Topic {
-    /// Those that load GPU code, and the first that leaves memory for a stream to free.
-    Loads,
-    /// Those that must come before a kernel's first launch, and the driver's notice of a fault.
-    Kernels,
-    /// Those that take memory away from the GPU.
-    Frees,
-}
-
-#[derive(Clone, Copy)]
-enum Hook {
-    Load(Loader),
-    ModuleOfLibrary,
-    /// The argument that has the handle, and the one that has the name.
-    Lookup(usize, Option<usize>),
-    Free,
-    FreeLater,
-    /// The driver fetches the machine's name for its notice, and then prints that.
-    HostName,
-    Print(HostThreadId),
-}
-
-const FREES: [&str; 18] = [
-    "cuMemFree_v2",
-    "cuMemFreeHost",
-    "cuMemHostUnregister",
-    "cuMemUnmap",
-    "cuMemSetAccess",
-    "cuIpcCloseMemHandle",
-    "cuDestroyExternalMemory",
-    "cuGraphicsUnmapResources",
-    "cuGraphicsUnmapResources_ptsz",
-    "cuArrayDestroy",
-    "cuMipmappedArrayDestroy",
-    "cuModuleUnload",
-    "cuLibraryUnload",
-    "cuCtxDestroy_v2",
-    "cuCtxSetLimit",
-    "cuCtxDisablePeerAccess",
-    "cuDevicePrimaryCtxRelease_v2",
-    "cuDevicePrimaryCtxReset_v2",
-];
-const LATE_FREES: [&str; 4] = ["cuMemFreeAsync", "cuMemFreeAsync_ptsz", "cuGraphAddMemAllocNode", "cuGraphAddNode"];
-
-impl Topic {
-    fn hooks(self) -> Vec<(&'static str, Hook)> {
-        let load = |origin, takes_options| Hook::Load(Loader { origin, takes_options });
-        match self {
-            Self::Loads => [
-                ("cuLibraryLoadData", load(Origin::Memory, Some([4, 2, 3]))),
-                ("cuLibraryLoadFromFile", load(Origin::File, Some([4, 2, 3]))),
-                ("cuModuleLoad", load(Origin::File, None)),
-                ("cuModuleLoadData", load(Origin::Memory, None)),
-                ("cuModuleLoadDataEx", load(Origin::Memory, Some([2, 3, 4]))),
-                ("cuModuleLoadFatBinary", load(Origin::Fatbin, None)),
-            ]
-            .into_iter()
-            .chain(LATE_FREES.map(|name| (name, Hook::FreeLater)))
-            .collect(),
-            Self::Kernels => vec![
-                ("cuLibraryGetModule", Hook::ModuleOfLibrary),
-                ("cuLibraryGetKernel", Hook::Lookup(1, Some(2))),
-                ("cuModuleGetFunction", Hook::Lookup(1, Some(2))),
-                ("cuLibraryEnumerateKernels", Hook::Lookup(2, None)),
-                ("cuModuleEnumerateFunctions", Hook::Lookup(2, None)),
-            ],
-            Self::Frees => FREES.map(|name| (name, Hook::Free)).into(),
-        }
-    }
-}
 
 /// A call. Its thread stands still until it is released.
 pub enum DriverCall {
@@ -101,6 +30,12 @@ pub enum DriverCall {
     FreesLater,
     /// A kernel has faulted with no debugger attached.
     Faulted,
+    /// A call that waits for kernels has returned, and says that all is well.
+    Waited,
+    /// The program is about to end.
+    Exiting,
+    /// A call has just returned an error to the program.
+    Failed(Failure),
 }
 
 /// The traps.
@@ -109,12 +44,18 @@ pub struct CallWatch {
     entries: HashMap<HostAddr, (Topic, Hook)>,
     /// The calls that are under way: the thread, where it returns to, the call and its arguments.
     returns: Vec<(HostThreadId, HostAddr, Hook, [u64; 6])>,
+    /// Where the functions of each topic are. Those that wait are watched and let go many times.
+    found: Vec<(Topic, Vec<(HostAddr, Hook)>)>,
+    failures: Failures,
+    /// For the program's stacks.
+    pub symbols: HostSymbols,
 }
 
 impl CallWatch {
     /// One that watches nothing yet.
     pub fn new(driver: Library) -> Self {
-        Self { driver, entries: HashMap::new(), returns: Vec::new() }
+        let (entries, returns, found, failures, symbols) = Default::default();
+        Self { driver, entries, returns, found, failures, symbols }
     }
 
     /// Starts to watch a topic, and says whether the driver has any of its functions.
@@ -122,13 +63,19 @@ impl CallWatch {
         if self.entries.values().any(|(own, _)| *own == topic) {
             return Ok(true);
         }
-        let found = topic.hooks().into_iter().filter_map(|(name, hook)| Some((self.driver.symbol(name)?, hook)));
-        let found: Vec<_> = found.collect();
+        let known = self.found.iter().find(|(own, _)| *own == topic).map(|(_, found)| found.clone());
+        let found = known.unwrap_or_else(|| {
+            let found = self.driver.exports(topic.hooks());
+            self.found.push((topic, found.clone()));
+            found
+        });
         for (at, hook) in &found {
             self.arm(process, *at, topic, *hook)?;
         }
-        if topic == Topic::Kernels {
-            self.arm_in_libc(process, "gethostname", Hook::HostName)?;
+        match topic {
+            Topic::Kernels => self.arm_in_libc(process, "gethostname", topic, Hook::HostName)?,
+            Topic::Exit => self.arm_in_libc(process, "exit", topic, Hook::Exit)?,
+            _ => {}
         }
         Ok(!found.is_empty())
     }
@@ -138,14 +85,60 @@ impl CallWatch {
         self.disarm(process, |own, _| own == topic)
     }
 
+    /// Asks the driver to tell of failed calls, by a call in a thread that has just started it.
+    pub fn subscribe(&self, process: &mut Process, thread: HostThreadId) -> Result<(), HostError> {
+        failures::subscribe(process, thread, &self.driver)
+    }
+
+    /// Has the calls that are under way, and those to come, return `code`. The threads must stand still. Says whether
+    /// that can be done with this driver.
+    pub fn refuse(&mut self, process: &mut Process, code: u32) -> Result<bool, HostError> {
+        self.disarm(process, |topic, _| matches!(topic, Topic::Waits | Topic::Exit | Topic::Failures))?;
+        if !self.watch(process, Topic::Refusals(code))? {
+            return Ok(false);
+        }
+        let libc = process.library_named("libc.so");
+        for (thread, _) in process.threads() {
+            let returns = self.symbols.returns(process, thread);
+            let back = returns.iter().rposition(|at| self.driver.contains(*at)).and_then(|last| returns.get(last + 1));
+            // The driver's own threads were started by the C library.
+            if let Some(back) = back.filter(|back| libc.as_ref().is_none_or(|libc| !libc.contains(**back))) {
+                self.await_return(process, thread, *back, Hook::Refuse(code), [0; 6])?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn await_return(
+        &mut self,
+        process: &mut Process,
+        thread: HostThreadId,
+        back: HostAddr,
+        hook: Hook,
+        arguments: [u64; 6],
+    ) -> Result<(), HostError> {
+        self.returns.push((thread, back, hook, arguments));
+        process.set_trap(back)
+    }
+
+    fn note_failure(
+        &mut self,
+        process: &mut Process,
+        thread: HostThreadId,
+        failure: Option<Failure>,
+    ) -> Result<(), HostError> {
+        let back = failure.and_then(|failure| self.failures.note(process, &self.symbols, thread, failure));
+        back.map_or(Ok(()), |back| self.await_return(process, thread, back, Hook::Outcome, [0; 6]))
+    }
+
     fn arm(&mut self, process: &mut Process, at: HostAddr, topic: Topic, hook: Hook) -> Result<(), HostError> {
         self.entries.insert(at, (topic, hook));
         process.set_trap(at)
     }
 
-    fn arm_in_libc(&mut self, process: &mut Process, name: &str, hook: Hook) -> Result<(), HostError> {
+    fn arm_in_libc(&mut self, process: &mut Process, name: &str, topic: Topic, hook: Hook) -> Result<(), HostError> {
         let at = process.library_named("libc.so").and_then(|libc| libc.symbol(name));
-        at.map_or(Ok(()), |at| self.arm(process, at, Topic::Kernels, hook))
+        at.map_or(Ok(()), |at| self.arm(process, at, topic, hook))
     }
 
     fn disarm(&mut self, process: &mut Process, pick: impl Fn(Topic, Hook) -> bool) -> Result<(), HostError> {
@@ -159,8 +152,9 @@ impl CallWatch {
         thread: HostThreadId,
         at: HostAddr,
     ) -> Result<Option<DriverCall>, HostError> {
-        if let Some(index) = self.returns.iter().rposition(|call| (call.0, call.1) == (thread, at)) {
-            let (.., hook, arguments) = self.returns.remove(index);
+        // Where several wait for one return, the last has the news: the call has failed.
+        if let Some((.., hook, arguments)) = self.returns.extract_if(.., |call| (call.0, call.1) == (thread, at)).last()
+        {
             if self.returns.iter().all(|call| call.1 != at) {
                 process.clear_trap(at)?;
             }
@@ -169,6 +163,9 @@ impl CallWatch {
             return Ok(match hook {
                 Hook::Load(_) => Some(DriverCall::Loaded(made)),
                 Hook::ModuleOfLibrary => made.map(|made| DriverCall::Alias(LibraryHandle(arguments[1]), made)),
+                Hook::Wait => has_succeeded.then_some(DriverCall::Waited),
+                Hook::Outcome => self.failures.returned(process, thread)?.map(DriverCall::Failed),
+                Hook::Refuse(code) => process.set_result(thread, code.into()).map(|()| None)?,
                 _ => Some(DriverCall::Freed),
             });
         }
@@ -178,21 +175,29 @@ impl CallWatch {
             String::from_utf8_lossy(&process.memory().text(HostAddr(arguments[index]), MAX_NAME).unwrap_or_default())
                 .into_owned()
         };
-        if matches!(hook, Hook::Load(_) | Hook::ModuleOfLibrary | Hook::Free) {
-            process.set_trap(caller)?;
-            self.returns.push((thread, caller, hook, arguments));
+        if matches!(hook, Hook::Load(_) | Hook::ModuleOfLibrary | Hook::Free | Hook::Wait) {
+            self.await_return(process, thread, caller, hook, arguments)?;
         }
         Ok(match hook {
             Hook::Load(loader) => Some(DriverCall::Load(Load::new(thread, loader, arguments))),
             Hook::Lookup(handle, name) => {
                 Some(DriverCall::Lookup(LibraryHandle(arguments[handle]), name.map(|name| text(process, name))))
             }
+            Hook::Exit => Some(DriverCall::Exiting),
+            Hook::Refuse(code) => process.skip_call(thread, code.into()).map(|()| None)?,
+            Hook::Log => {
+                let failure = self.failures.logged(process, thread, arguments[2]);
+                self.note_failure(process, thread, failure).map(|()| None)?
+            }
+            Hook::Report => {
+                self.note_failure(process, thread, Failures::reported(process, &self.driver)).map(|()| None)?
+            }
             Hook::FreeLater => {
                 self.disarm(process, |_, hook| matches!(hook, Hook::FreeLater))?;
                 Some(DriverCall::FreesLater)
             }
             Hook::HostName if self.driver.contains(caller) => {
-                self.arm_in_libc(process, "fprintf", Hook::Print(thread))?;
+                self.arm_in_libc(process, "fprintf", Topic::Kernels, Hook::Print(thread))?;
                 None
             }
             Hook::Print(driver) if driver == thread => {

@@ -226,6 +226,7 @@ fn capabilities(version: Version) -> u32 {
         (super::events::ANNOUNCES_STOPS, Capability::SUSPEND_EVENTS),
         ((12, 9), Capability::REPORT_EXCEPTIONS_IN_EXITED_WARPS),
         ((12, 9), Capability::NO_CONTEXT_PUSH_POP_EVENTS),
+        ((12, 9), Capability::COLLECT_CPU_CALL_STACK_FOR_KERNEL_LAUNCHES),
         ((13, 0), Capability::FLUSH_PRINTF_ON_SUSPEND),
     ];
     since.iter().filter(|(release, _)| *release <= version.release).fold(0, |bits, (_, capability)| bits | capability.0)

@@ -5,12 +5,15 @@ mod calls;
 mod device_info;
 mod driver;
 mod events;
+mod failures;
 mod graphs;
 mod handshake;
+mod hooks;
 mod launches;
 mod loads;
 mod readable;
 mod run;
+mod saving;
 mod standby;
 mod state;
 mod tripwire;
@@ -20,16 +23,19 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use bytes::Bytes;
 use cuda_debugapi_sys::Status;
 
-pub use calls::{CallWatch, DriverCall, Topic, WAITING_MESSAGE};
+pub use calls::{CallWatch, DriverCall, WAITING_MESSAGE};
 pub use events::GpuEvent;
+pub use failures::{Failure, is_cuda};
 pub use graphs::GraphWatch;
 pub use handshake::{ConnectError, DRIVER, DriverWatch, Sighting};
+pub use hooks::Topic;
 pub use loads::{Load, Shelf};
 pub use run::Breakpoints;
+pub use saving::SaveError;
 pub use standby::{Standby, architectures};
 
 use super::host::{HostError, Memory};
-use super::{Bank, DeviceInfo, Gpu, GpuError, Modules, OneCore, Snapshot, WINDOW};
+use super::{Bank, DeviceInfo, Gpu, GpuError, Mapping, Modules, OneCore, PAGE, Snapshot, WINDOW};
 use crate::ids::{Address, CodeAddr, DeviceId, GridId, HostAddr, LaneId, ModuleId, Register, Space, WarpId};
 use driver::Driver;
 
@@ -132,6 +138,12 @@ impl LiveGpu {
             _ => return false,
         };
         offset.saturating_add(length as u64) > size
+    }
+
+    /// Where the host's calls returned to as it made a launch, if the driver tells.
+    pub fn launch_stack(&self, device: DeviceId, grid: GridId) -> Vec<HostAddr> {
+        let stack = self.driver.launch_stack(device, grid).inspect_err(|error| tracing::debug!("{error}"));
+        stack.unwrap_or_default().into_iter().map(HostAddr).collect()
     }
 
     /// The version of the driver's API.
@@ -254,6 +266,20 @@ impl Gpu for LiveGpu {
     }
 
     fn launch_constants(&self, device: DeviceId, grid: GridId) -> Option<u64> {
-        self.driver.constant_bank(device, grid, 0).ok()
+        self.constant_bank(device, grid, 0)
+    }
+
+    fn constant_bank(&self, device: DeviceId, grid: GridId, bank: u32) -> Option<u64> {
+        self.driver.constant_bank(device, grid, bank).ok()
+    }
+
+    fn mapping(&self, device: DeviceId, address: u64) -> Mapping {
+        match () {
+            () if self.is_own_memory(device, address).is_some() || self.is_managed(address) => Mapping::Mapped,
+            // The hardware knows of pages, and not of where an allocation ends.
+            () if self.is_own_memory(device, address - address % PAGE) == Some(true) => Mapping::Mapped,
+            () if self.host_memory.is_readable(HostAddr(address)) => Mapping::Host,
+            () => Mapping::Unmapped,
+        }
     }
 }

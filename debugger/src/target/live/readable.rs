@@ -6,10 +6,10 @@ use cuda_debugapi_sys::Status;
 
 use super::LiveGpu;
 use crate::ids::{Address, DeviceId, LaneId, Space};
-use crate::target::GpuError;
+use crate::target::{GpuError, PAGE};
 
 /// The GPU's own memory is mapped in pieces of this size, and the host's in pages.
-const GRANULES: [u64; 2] = [2 << 20, 4 << 10];
+const GRANULES: [u64; 2] = [PAGE, 4 << 10];
 /// How many pieces are tried in each direction. Each costs two small reads.
 const REACH: usize = 1024;
 
@@ -24,6 +24,17 @@ impl LiveGpu {
         self.driver.write(LaneId::default(), Address { space: Space::Global, offset: address }, bytes)
     }
 
+    /// For an address that is mapped: whether the memory is the GPU's own, and not the host's.
+    pub(super) fn is_own_memory(&self, device: DeviceId, address: u64) -> Option<bool> {
+        match self.read_global(address, &mut [0]) {
+            Ok(()) => Some(true),
+            Err(GpuError::Driver { status: Status::ADDRESS_NOT_IN_DEVICE_MEM, .. }) => {
+                self.driver.host_address(device, address).ok().filter(|host| *host != 0).map(|_| false)
+            }
+            Err(_) => None,
+        }
+    }
+
     /// The readable addresses around `address`, if that is one.
     pub fn readable_around(&self, device: DeviceId, address: u64) -> Option<Range<u64>> {
         let managed = self
@@ -34,14 +45,7 @@ impl LiveGpu {
         if let Some(managed) = managed.filter(|range| range.contains(&address)) {
             return Some(managed);
         }
-        // Whether it is the GPU's own, for an address that is mapped.
-        let kind = |at: u64| match self.read_global(at, &mut [0]) {
-            Ok(()) => Some(true),
-            Err(GpuError::Driver { status: Status::ADDRESS_NOT_IN_DEVICE_MEM, .. }) => {
-                self.driver.host_address(device, at).ok().filter(|host| *host != 0).map(|_| false)
-            }
-            Err(_) => None,
-        };
+        let kind = |at| self.is_own_memory(device, at);
         let is_own = kind(address)?;
         GRANULES.into_iter().skip(usize::from(!is_own)).find_map(|size| {
             let is_whole = |start: &u64| [*start, start + (size - 1)].into_iter().all(|at| kind(at) == Some(is_own));

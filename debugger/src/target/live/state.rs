@@ -89,6 +89,21 @@ impl LiveGpu {
             }
         }
         if kind == Response::FULL {
+            // That answer leaves out an SM whose last warp has exited. Its record of a trap or an assert says nothing new.
+            for sm in self.driver.faulted_sms(device, sms).unwrap_or_default() {
+                let is_told = snapshot.on_sm(device, sm).next().is_some()
+                    || snapshot.sm_faults.iter().any(|it| (it.device, it.sm) == (device, sm));
+                let found = (!is_told).then(|| self.driver.sm_exception(device, sm).ok()).flatten();
+                let is_real = |(code, _): &(Exception, _)| {
+                    ![Exception::NONE, Exception::WARP_ASSERT, Exception(u32::MAX)].contains(code)
+                };
+                snapshot.sm_faults.extend(found.filter(is_real).map(|(exception, error_pc)| SmFault {
+                    device,
+                    sm,
+                    exception,
+                    error_pc,
+                }));
+            }
             for grid in snapshot.warps.values().filter(|warp| warp.id.device == device).map(|warp| warp.grid) {
                 if let Entry::Vacant(room) = snapshot.grids.entry((device, grid)) {
                     let info = self.driver.grid(device, grid)?;

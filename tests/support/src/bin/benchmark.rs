@@ -1,6 +1,6 @@
 //! Times cudap beside cuda-gdb on the same work, in one run, and prints the ratios. docs/performance.md has the method.
 //!
-//! Usage: benchmark CUDA_GDB [ROUNDS]
+//! Usage: benchmark CUDA_GDB [ROUNDS [PART...]]
 
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
@@ -266,14 +266,34 @@ fn past_launch(mode: &str) -> f64 {
     time
 }
 
-fn gdb_dump(gdb: &str, dump: &Path) -> f64 {
+/// The time and the peak memory of `cudap triage` on the dump of `wrecks full`.
+#[expect(clippy::zombie_processes, reason = "wait4 reaps it, and tells its memory")]
+fn triage(dump: &Path) -> (f64, f64) {
+    let run = || {
+        let mut child =
+            Command::new(paths::built("cudap")).arg("triage").arg(dump).stdout(Stdio::piped()).spawn().unwrap();
+        assert!(std::io::read_to_string(child.stdout.take().unwrap()).unwrap().contains("by thread 777 of block 100:"));
+        // SAFETY: all zeros is a valid `rusage`, and the call writes only to that.
+        unsafe {
+            let mut usage = std::mem::zeroed();
+            nix::libc::wait4(child.id() as i32, std::ptr::null_mut(), 0, &mut usage);
+            usage.ru_maxrss as f64 * 1024.0 / 1e6
+        }
+    };
+    let (memory, time) = milliseconds(run);
+    (time, memory)
+}
+
+/// The time to the first stack, which has `file` in it, and the peak memory.
+fn gdb_dump(gdb: &str, dump: &Path, file: &str) -> (f64, f64) {
     let open = || {
         let mut gdb = Gdb::start(gdb, &[]);
         gdb.ask(&format!("-target-select cudacore {}", dump.display()), "^connected");
-        assert!(gdb.ask("-stack-list-frames", "^done").contains("values.cu"));
+        assert!(gdb.ask("-stack-list-frames", "^done").contains(file));
         gdb
     };
-    milliseconds(open).1
+    let (gdb, time) = milliseconds(open);
+    (time, peak_memory(&gdb.0))
 }
 
 fn cudap_dump(dump: &Path) -> f64 {
@@ -294,15 +314,10 @@ fn row(work: &str, unit: &str, pairs: impl Iterator<Item = (f64, f64)>) {
     println!("| {work} | {ours:.1} {unit} | {theirs:.1} {unit} | {:.2}x |", theirs / ours);
 }
 
-fn main() {
-    let gdb = std::env::args().nth(1).expect("usage: benchmark CUDA_GDB [ROUNDS]");
-    let rounds: usize = std::env::args().nth(2).map_or(3, |rounds| rounds.parse().unwrap());
-    println!("| Work | cudap | cuda-gdb | Ratio |\n|---|---|---|---|");
-    // The first start of CUDA on a machine is slow, and would count against whichever tool came first.
-    Command::new(paths::program("wide_grid")).stdout(Stdio::null()).status().unwrap();
+fn stops(gdb: &str, rounds: usize) {
     let mut first_stop = 0.0;
     for (blocks, name) in [("4", "4 blocks"), ("80000", "80,000 blocks")] {
-        let runs: Vec<_> = (0..rounds).map(|_| (cudap_live(blocks), gdb_live(&gdb, blocks))).collect();
+        let runs: Vec<_> = (0..rounds).map(|_| (cudap_live(blocks), gdb_live(gdb, blocks))).collect();
         runs.iter().for_each(|(ours, theirs)| {
             assert_eq!(ours.lines, theirs.lines, "the tools stepped through different lines")
         });
@@ -324,30 +339,6 @@ fn main() {
             _ => row(&format!("`threads` and `info cuda threads`, {name}"), "ms", each(|run| run.threads)),
         }
     }
-    let ours =
-        || added_by_condition(|condition| cudap_at_call_with("64", condition, false), |client| client.value(0, "i"));
-    let theirs = || {
-        added_by_condition(
-            |condition| gdb_at_call(&gdb, "64", condition),
-            |gdb| gdb.ask("-data-evaluate-expression i", "^done"),
-        )
-    };
-    row("What a condition adds the slow way, 64 blocks", "ms", (0..rounds).map(|_| (ours(), theirs())));
-    let finish: Vec<_> = (0..rounds).map(|_| (cudap_finish(), gdb_finish(&gdb))).collect();
-    row("Start to `finish`, after 200,000 launches", "ms", finish.into_iter());
-    // cuda-gdb cannot open xz, so both get the plain file.
-    let dump = paths::unpacked_dump("values");
-    row(
-        "Core dump to its first stack",
-        "ms",
-        (0..rounds).map(|_| (cudap_dump(dump.path()), gdb_dump(&gdb, dump.path()))),
-    );
-    let (ours, bare): (Vec<_>, Vec<_>) = (0..rounds).map(|_| (cudap_grid(), bare_reads())).unzip();
-    let (ours, bare) = (median(ours), median(bare));
-    println!("\n`@grid` on a full GPU: {ours:.1} µs a thread, {:.2}x the {bare:.1} µs of a bare read.", ours / bare);
-    for mode in ["awaited", "queued"] {
-        println!("Past a launch of 20,000 blocks, the next one {mode}: {:.0} ms.", past_launch(mode));
-    }
     let (from_start, added): (Vec<_>, Vec<_>) = (0..rounds).map(|_| last_thread()).unzip();
     let (from_start, added) = (median(from_start), median(added));
     println!(
@@ -355,6 +346,70 @@ fn main() {
         from_start / first_stop
     );
     println!("The same from the first stop, with the condition added there: {added:.0} ms.");
+}
+
+fn slow_way(gdb: &str, rounds: usize) {
+    let ours =
+        || added_by_condition(|condition| cudap_at_call_with("64", condition, false), |client| client.value(0, "i"));
+    let theirs = || {
+        added_by_condition(
+            |condition| gdb_at_call(gdb, "64", condition),
+            |gdb| gdb.ask("-data-evaluate-expression i", "^done"),
+        )
+    };
+    row("What a condition adds the slow way, 64 blocks", "ms", (0..rounds).map(|_| (ours(), theirs())));
+}
+
+fn launches(gdb: &str, rounds: usize) {
+    let finish: Vec<_> = (0..rounds).map(|_| (cudap_finish(), gdb_finish(gdb))).collect();
+    row("Start to `finish`, after 200,000 launches", "ms", finish.into_iter());
     let native = milliseconds(|| Command::new(paths::program("pipeline")).arg(LAUNCHES).output().unwrap()).1;
     println!("200,000 launches with no debugger: {native:.0} ms.");
+}
+
+fn dumps(gdb: &str, rounds: usize) {
+    // cuda-gdb cannot open xz, so both get the plain file.
+    let dump = paths::unpacked_dump("values");
+    row(
+        "Core dump to its first stack",
+        "ms",
+        (0..rounds).map(|_| (cudap_dump(dump.path()), gdb_dump(gdb, dump.path(), "values.cu").0)),
+    );
+
+    let folder = tempfile::tempdir().unwrap();
+    let full = folder.path().join("full.nvcudmp");
+    let mut wreck = Command::new(paths::program("wrecks"));
+    wreck.arg("full").env("CUDA_ENABLE_COREDUMP_ON_EXCEPTION", "1").env("CUDA_COREDUMP_FILE", &full).output().unwrap();
+    let runs: Vec<_> = (0..rounds).map(|_| (triage(&full), gdb_dump(gdb, &full, "wrecks.cu"))).collect();
+    let size = full.metadata().unwrap().len() as f64 / 1e6;
+    row(
+        &format!("Triage of a full GPU's dump, {size:.0} MB"),
+        "ms",
+        runs.iter().map(|(ours, theirs)| (ours.0, theirs.0)),
+    );
+    row("Peak memory for that", "MB", runs.iter().map(|(ours, theirs)| (ours.1, theirs.1)));
+}
+
+fn waves(_: &str, rounds: usize) {
+    let (ours, bare): (Vec<_>, Vec<_>) = (0..rounds).map(|_| (cudap_grid(), bare_reads())).unzip();
+    let (ours, bare) = (median(ours), median(bare));
+    println!("\n`@grid` on a full GPU: {ours:.1} µs a thread, {:.2}x the {bare:.1} µs of a bare read.", ours / bare);
+    for mode in ["awaited", "queued"] {
+        println!("Past a launch of 20,000 blocks, the next one {mode}: {:.0} ms.", past_launch(mode));
+    }
+}
+
+fn main() {
+    let gdb = std::env::args().nth(1).expect("usage: benchmark CUDA_GDB [ROUNDS [PART...]]");
+    let rounds: usize = std::env::args().nth(2).map_or(3, |rounds| rounds.parse().unwrap());
+    let wanted: Vec<_> = std::env::args().skip(3).collect();
+    println!("| Work | cudap | cuda-gdb | Ratio |\n|---|---|---|---|");
+    // The first start of CUDA on a machine is slow, and would count against whichever tool came first.
+    Command::new(paths::program("wide_grid")).stdout(Stdio::null()).status().unwrap();
+    let parts = [stops, slow_way, launches, dumps, waves];
+    for (name, part) in ["stops", "slow_way", "launches", "dumps", "waves"].into_iter().zip(parts) {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            part(&gdb, rounds);
+        }
+    }
 }

@@ -1,9 +1,17 @@
-//! As much of the instruction encoding as planning a step needs, from sm_75 on.
+//! As much of the instruction encoding as planning a step and explaining a fault need, from sm_75 on.
 //!
-//! Running nvdisasm takes half a second and it may not be installed, so the flow of control is decoded here. A
+//! Running nvdisasm takes half a second and it may not be installed, so instructions are decoded here. A
 //! test holds the result against nvdisasm for each family of architectures.
 
+mod access;
+mod arithmetic;
+mod operation;
+
 use std::sync::Arc;
+
+pub use access::{Access, Direction};
+pub use arithmetic::Inputs;
+pub use operation::{Guard, Operation, Registers, Rendezvous};
 
 use crate::ids::ImageAddr;
 

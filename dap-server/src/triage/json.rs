@@ -1,0 +1,82 @@
+//! A report as JSON. docs/findings.md describes the fields, which only ever grow.
+
+use std::path::{Path, PathBuf};
+
+use cudap_debugger::diagnose::Call;
+use cudap_debugger::ids::Space;
+use cudap_debugger::image::Direction;
+use serde_json::{Map, Value, json};
+
+use super::report::{Cause, Origin, Report};
+
+/// Leaves out the fields that have nothing to say.
+fn trimmed(mut object: Value) -> Value {
+    object.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    object
+}
+
+fn calls(stack: &[Call]) -> Vec<Value> {
+    let call = |Call { function, source }: &Call| {
+        let (file, line) = source.as_ref().map(|(path, line)| (path.to_string_lossy(), line)).unzip();
+        trimmed(json!({"function": function, "file": file, "line": line}))
+    };
+    stack.iter().map(call).collect()
+}
+
+fn origin(Origin { dump, process, time }: &Origin) -> Value {
+    trimmed(
+        json!({"dump": dump.as_deref().map(Path::to_string_lossy), "process": process.map(|id| id.0), "time": time}),
+    )
+}
+
+fn finding(Cause { finding, origins }: &Cause, local: &dyn Fn(&Path) -> PathBuf) -> Value {
+    let (access, first) = (finding.access.as_ref(), &origins[0]);
+    trimmed(json!({
+        "kind": finding.kind,
+        "summary": finding.summary,
+        "kernel": finding.kernel,
+        "file": finding.source().map(|(path, _)| path.to_string_lossy()),
+        "line": finding.source().map(|(_, line)| line),
+        "source": finding.source_text(local),
+        "block": finding.thread.map(|thread| <[u32; 3]>::from(thread.block)),
+        "thread": finding.thread.map(|thread| <[u32; 3]>::from(thread.thread)),
+        "lanes": finding.thread.map(|_| finding.lanes.iter().map(|lane| lane.0).collect::<Vec<_>>()),
+        "certainty": finding.certainty.name(),
+        "reason": finding.certainty.reason(),
+        "access": access.map(|access| match access.direction {
+            Direction::Read => "read",
+            Direction::Write => "write",
+            Direction::Atomic => "atomic",
+        }),
+        "size": access.map(|access| access.size),
+        "space": access.map(|access| access.space).filter(|space| *space != Space::Generic).map(Space::name),
+        "address": access.and_then(|access| access.address).map(|address| format!("{:#x}", address.offset)),
+        "near": access.and_then(|access| access.near.as_ref()),
+        "assertion": finding.assertion,
+        "call": finding.failure.as_ref().map(|(call, _)| call),
+        "error": finding.failure.as_ref().map(|(_, error)| error),
+        "device": finding.device.map(|device| device.0),
+        "process": first.process.map(|id| id.0),
+        "instruction": finding.instruction.as_ref().map(|(_, name)| name),
+        "pc": finding.instruction.as_ref().map(|(pc, _)| pc.to_string()),
+        "stack": calls(&finding.stack),
+        "locals": finding.locals.iter().map(|(name, value)| (name.clone(), json!(value))).collect::<Map<_, _>>(),
+        "launch": (!finding.launch.is_empty()).then(|| calls(&finding.launch)),
+        "notes": (!finding.notes.is_empty()).then_some(&finding.notes),
+        "dumps": first.dump.as_ref().map(|_| origins.iter().map(origin).collect::<Vec<_>>()),
+    }))
+}
+
+pub fn of(report: &Report, local: &dyn Fn(&Path) -> PathBuf) -> Value {
+    let problems = report
+        .problems
+        .iter()
+        .map(|it| trimmed(json!({"dump": it.dump.as_deref().map(Path::to_string_lossy), "message": it.message})));
+    trimmed(json!({
+        "version": 1,
+        "findings": report.causes.iter().map(|cause| finding(cause, local)).collect::<Vec<_>>(),
+        "problems": problems.collect::<Vec<_>>(),
+        "remarks": report.remarks,
+        "exitCode": report.exit_code,
+    }))
+}

@@ -1,0 +1,159 @@
+//! What the debugger does about things that go wrong: hangs, failed calls, and the program's own view of a fault.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use super::{Debugger, Error, Event, Phase, Reason, Stop, Target};
+use crate::diagnose::{self, Call, Finding, Look};
+use crate::ids::HostThreadId;
+use crate::target::core::CoreDump;
+use crate::target::host::Exit;
+use crate::target::live::{Failure, LiveGpu, Topic};
+use crate::target::{GpuError, GpuThread};
+use crate::task::Task;
+
+/// How long the program runs between the two looks for a hang.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+/// How many failed calls are looked at, unless they are to stop. Each costs as much as a thousand launches.
+const MOST_FAILURES: u32 = 200;
+
+/// What to do when a CUDA call fails.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum OnApiError {
+    /// Stop the program.
+    Stop,
+    /// Say so, once for each place and error.
+    #[default]
+    Report,
+    /// Nothing.
+    Hide,
+}
+
+/// The failed calls so far.
+#[derive(Default)]
+pub(super) struct Failures {
+    told: HashSet<String>,
+    count: u32,
+}
+
+impl Debugger {
+    /// Chooses what a failed call leads to, from now on.
+    pub fn set_on_api_error(&mut self, action: OnApiError, task: &dyn Task) {
+        self.on_api_error = action;
+        let Some(program) = self.target.program().filter(|_| !matches!(self.phase, Phase::Ended)) else { return };
+        let watched = program.set_on_api_error(action).map_err(Error::from);
+        // Errors that the runtime finds by itself are told only to a debugger.
+        let done = watched.and_then(|()| if action == OnApiError::Stop { self.attach(None, task) } else { Ok(()) });
+        self.or_give_up(done);
+    }
+
+    pub(super) fn serve_failure(&mut self, thread: HostThreadId, failure: &Failure) -> Result<(), Error> {
+        let finding = diagnose::failed_call(failure);
+        if self.on_api_error == OnApiError::Stop && self.stop().is_err() && !self.suspend_and_judge()? {
+            return self.halt(Stop::new(Reason::FailedCall(thread), None, "").with(vec![finding]));
+        }
+        let Some(program) = self.target.program() else { return Ok(()) };
+        if program.failures.told.insert(format!("{:?} {:?}", finding.failure, finding.stack.first())) {
+            self.events.push_back(Event::Found(finding.into()));
+        }
+        program.failures.count += 1;
+        if program.failures.count == MOST_FAILURES && self.on_api_error == OnApiError::Report {
+            program.calls.iter_mut().try_for_each(|calls| calls.unwatch(&mut program.process, Topic::Failures))?;
+            let text =
+                format!("{MOST_FAILURES} CUDA calls have failed. So as not to slow the program, no more are reported.");
+            self.events.push_back(Event::Warning(text));
+        }
+        Ok(())
+    }
+
+    /// Lets the program run on from a fault as it would with no debugger: its calls return the error.
+    pub fn resume_with_error(&mut self) -> Result<(), Error> {
+        let Some(code) = self.standing_fault()?.map(|fault| fault.cause.error_code()) else { return self.resume() };
+        let going = self.target.program().map_or(Ok(false), |program| program.fail(code)).map_err(Error::from).and_then(|can| {
+            if can {
+                return self.run();
+            }
+            self.events.push_back(Event::Warning(
+                "The program was ended: after this fault the driver would tell it that the kernel had succeeded. Run it without a debugger to see how it handles the error.".into(),
+            ));
+            self.kill();
+            Ok(())
+        });
+        self.or_give_up(going);
+        Ok(())
+    }
+
+    /// For a program that has just been paused: the launches that are stuck. It runs for a moment to tell them from
+    /// slow ones. None if it has stopped for another reason meanwhile.
+    pub(super) fn look_for_hangs(&mut self) -> Result<Option<Vec<Finding>>, Error> {
+        let is_free = matches!(self.phase, Phase::Running { .. }) && !self.arrivals.is_testing();
+        let Some(look) = self.target.gpu().filter(|_| is_free).and_then(Look::take) else {
+            return Ok(Some(Vec::new()));
+        };
+        self.resume_gpu()?;
+        let began = Instant::now();
+        while let Some((program, left)) = self.target.program().zip(BETWEEN_LOOKS.checked_sub(began.elapsed())) {
+            program.process.keep_going(left.max(Duration::from_millis(1)))?;
+        }
+        self.target.program().map(|program| program.process.hold()).transpose()?;
+        if self.suspend_and_judge()? {
+            return Ok(None);
+        }
+        let Some(gpu) = self.target.live().filter(|gpu| !self.arrivals.is_testing() && look.has_same_places(&**gpu))
+        else {
+            return Ok(Some(Vec::new()));
+        };
+        let bring = |gpu: &mut LiveGpu, thread: &GpuThread, pc| gpu.run_warps(&[thread.lane.warp], pc).map(drop);
+        let is_stuck = look.has_same_states::<_, GpuError>(gpu, bring)?;
+        Ok(Some(if is_stuck { diagnose::hangs(gpu, true) } else { Vec::new() }))
+    }
+
+    /// The host's calls that launched a thread's kernel, innermost first. Empty where the driver does not tell.
+    pub fn launch_site(&self, thread: &GpuThread) -> Vec<Call> {
+        let Target::Program(program) = &self.target else { return Vec::new() };
+        let Some((gpu, calls)) = program.gpu.as_ref().zip(program.calls.as_ref()) else { return Vec::new() };
+        diagnose::launch_site(
+            &calls.symbols.frames(&program.process, &gpu.launch_stack(thread.lane.warp.device, thread.grid)),
+        )
+    }
+
+    /// All that is known of why the program stands still.
+    pub fn why(&self) -> Result<String, Error> {
+        let (stop, local) = (self.stop()?, |path: &Path| self.breakpoints.sources().local(path));
+        let launch = stop
+            .focus
+            .filter(|_| stop.findings.is_empty())
+            .and_then(|focus| self.launch_site(&focus.thread).into_iter().next());
+        Ok(match launch {
+            Some(call) => format!("{}\nThe kernel was launched from {call}.", stop.description),
+            None if stop.findings.is_empty() => stop.description.clone(),
+            None => stop.findings.iter().map(|finding| finding.describe(&local)).collect::<Vec<_>>().join("\n\n"),
+        })
+    }
+
+    /// Saves the present stop as a core dump, and gives its size.
+    pub fn save_dump(&mut self, path: &Path, with_memory: bool, limit: Duration) -> Result<u64, Error> {
+        self.standing_fault()?;
+        Ok(self.target.live().ok_or(Error::NoFocus)?.save(path, with_memory, limit)?)
+    }
+
+    /// The dump that is open, if one is.
+    pub fn dump(&self) -> Option<&CoreDump> {
+        if let Target::Dump(dump) = &self.target { Some(dump) } else { None }
+    }
+
+    /// How the program has ended, unless it was cudap that ended it.
+    pub fn own_exit(&self) -> Option<Exit> {
+        if let Target::Program(program) = &self.target { program.exit } else { None }
+    }
+
+    /// For a program that has ended: why its GPU was never watched, if it was not.
+    pub fn why_unwatched(&self) -> Option<&str> {
+        if let Target::Program(program) = &self.target {
+            program.refusal.as_deref().or(program.why_no_gpu())
+        } else {
+            None
+        }
+    }
+}

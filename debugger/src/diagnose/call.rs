@@ -1,0 +1,58 @@
+//! Findings for CUDA calls that fail, and the user's part of a host stack.
+
+use super::{Call, Finding};
+use crate::symbols::names;
+use crate::target::host::HostFrame;
+use crate::target::live::{Failure, is_cuda};
+use crate::text::file_name;
+
+const SHOWN: usize = 16;
+
+fn is_stub(frame: &HostFrame) -> bool {
+    frame.function.as_ref().is_some_and(|name| name.contains("__device_stub_"))
+}
+
+/// Whether `frame` is the host's twin of the kernel that `stub` launches.
+fn is_twin(stub: &HostFrame, frame: &HostFrame) -> bool {
+    stub.function.as_ref().zip(frame.function.as_ref()).is_some_and(|(stub, own)| {
+        stub.contains("__wrapper__device_stub_") || stub.contains(&format!("__device_stub_{own}"))
+    })
+}
+
+/// The program's own calls among `frames`, without CUDA's, and without what nvcc has made of `<<<>>>`.
+pub fn launch_site(frames: &[HostFrame]) -> Vec<Call> {
+    let first = frames.iter().rposition(|frame| is_cuda(frame) || is_stub(frame)).map_or(0, |last| {
+        last + 1 + usize::from(frames.get(last + 1).is_some_and(|next| is_twin(&frames[last], next)))
+    });
+    let end =
+        frames.iter().position(|frame| frame.function.as_deref() == Some("main")).map_or(frames.len(), |main| main + 1);
+    let call = |frame: &HostFrame| {
+        let library = frame.library.as_ref().map(|library| file_name(&library.path).into_owned());
+        let unnamed = || library.map_or(frame.address.to_string(), |library| format!("{} in {library}", frame.address));
+        Call {
+            function: frame.function.as_deref().map_or_else(unnamed, names::qualified),
+            source: frame.source.clone(),
+        }
+    };
+    frames.get(first..end).unwrap_or_default().iter().take(SHOWN).map(call).collect()
+}
+
+/// The finding for a call that has failed.
+pub fn failed_call(failure: &Failure) -> Finding {
+    let stack = launch_site(&failure.frames);
+    let is_launch = failure.frames.iter().any(is_stub);
+    let what = if is_launch { "A kernel launch" } else { &failure.function };
+    let place = stack.first().map(|call| format!(" in {call}")).unwrap_or_default();
+    let why = Some(failure.details.join(". ")).filter(|why| !why.is_empty()).or(failure.meaning.clone());
+    Finding {
+        kind: "api-error",
+        summary: format!(
+            "{what} failed{place} with {}{}",
+            failure.error,
+            why.map(|why| format!(": {why}")).unwrap_or_default()
+        ),
+        failure: Some((failure.function.clone(), failure.error.clone())),
+        stack,
+        ..Finding::default()
+    }
+}

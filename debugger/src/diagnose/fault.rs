@@ -1,0 +1,221 @@
+//! Findings for exceptions, asserts and traps.
+
+use std::collections::BTreeMap;
+
+use super::culprits::{Culprits, Scene, among};
+use super::finding::instruction;
+use super::{BadAccess, Call, Certainty, Finding, assertion, near, words};
+use crate::ids::{CodeAddr, DeviceId, Register, Space};
+use crate::image::Direction;
+use crate::symbols::names;
+use crate::target::{Code, Gpu, Warp};
+use crate::text::counted;
+use crate::threads::{Cause, Fault, frames_at, shown_pc};
+
+/// The most findings for one stop.
+const MOST: usize = 8;
+/// How many warps of one fault are tried for a thread that is surely guilty.
+const TRIED: usize = 4;
+const STACK_POINTER: Register = Register::General(1);
+const OVERFLOW_CURE: &str = "Look for a recursion that does not end, or give each thread more with cudaDeviceSetLimit(cudaLimitStackSize, bytes).";
+
+fn is_about_memory(cause: Cause) -> bool {
+    cause.kind().contains("address") && cause.kind() != "invalid-constant-address" || cause.kind() == "out-of-bounds"
+}
+
+fn scene<'a>(gpu: &'a dyn Gpu, warp: &'a Warp, code: &'a Code, is_misaligned: bool) -> Option<Scene<'a>> {
+    let operation = code.symbols.cubin().operation(code.at)?;
+    Some(Scene { gpu, warp, code, operation, access: operation.access()?, is_misaligned })
+}
+
+fn who(gpu: &dyn Gpu, warp: &Warp, finding: &Finding) -> String {
+    let thread = |lane: Option<_>| gpu.snapshot().thread(warp, lane.unwrap_or_default());
+    let (first, last, count) =
+        (thread(finding.lanes.iter().next()), thread(finding.lanes.iter().last()), finding.lanes.count());
+    match finding.certainty {
+        Certainty::Exact => words::crowd(gpu, &first, count),
+        Certainty::Likely(_) => format!("probably {}", words::crowd(gpu, &first, count)),
+        Certainty::Warp(_) => format!(
+            "one or more of {} of {}, from {} to {}",
+            counted(count, "thread"),
+            words::block(gpu, &first),
+            words::thread(gpu, &first),
+            words::thread(gpu, &last)
+        ),
+    }
+}
+
+fn deed(access: &BadAccess) -> String {
+    let noun = match access.direction {
+        Direction::Read => "read",
+        Direction::Write => "write",
+        Direction::Atomic => "atomic operation",
+    };
+    let space = if access.space == Space::Generic { String::new() } else { format!("{} ", access.space.name()) };
+    let at = access.address.map(|address| format!(" at {:#x}", address.offset)).unwrap_or_default();
+    let near = access.near.as_ref().map(|near| format!(", {near}")).unwrap_or_default();
+    format!(": {}-byte {space}{noun}{at}{near}", access.size)
+}
+
+fn finding(
+    gpu: &dyn Gpu,
+    warp: &Warp,
+    (kind, title): (&'static str, &str),
+    culprits: Culprits,
+    scene: Option<Scene>,
+) -> Finding {
+    let lane = culprits.lanes.iter().find(|lane| warp.valid.contains(*lane)).unwrap_or(warp.leader());
+    let (thread, pc) = (gpu.snapshot().thread(warp, lane), shown_pc(gpu, warp, warp.leader()));
+    let access = scene.map(|Scene { access, .. }| {
+        let found = culprits.address.map(|address| near::describe(gpu, &thread, address, culprits.neighbour));
+        let (space, near) = found.unwrap_or((access.space, None));
+        let is_misaligned = kind == "misaligned-address";
+        let near = match culprits.address.map(|address| address.offset % u64::from(access.size)) {
+            Some(rest) if is_misaligned => Some(format!("{} past a multiple of {}", words::bytes(rest), access.size)),
+            _ => near,
+        };
+        BadAccess { direction: access.direction, size: access.size, space, address: culprits.address, near }
+    });
+    let mut finding = Finding {
+        lanes: culprits.lanes,
+        certainty: culprits.certainty,
+        instruction: Some(instruction(gpu, warp.id.device, pc)),
+        access,
+        ..Finding::about(gpu, kind, thread)
+    };
+    if !warp.active.contains(lane) {
+        (finding.stack, finding.locals) = (stack_at(gpu, warp.id.device, pc), Vec::new());
+    }
+    let mut detail = finding.access.as_ref().map(deed).unwrap_or_default();
+    match kind {
+        "assert" => {
+            let assertion::Assertion { condition, source } = assertion::read(gpu, warp, lane);
+            if let Some(call) = finding.stack.first_mut().filter(|call| call.source.is_none()) {
+                call.source = source.map(|(file, line)| (file.into(), line));
+            }
+            detail = condition.iter().map(|condition| format!(": `{condition}`")).collect();
+            finding.assertion = condition;
+        }
+        "invalid-pc" if gpu.code_at(warp.id.device, pc).is_none() => detail = format!(": there is no code at {pc}"),
+        "stack-overflow" => finding.notes.push(OVERFLOW_CURE.into()),
+        _ => {}
+    }
+    let place = finding.place().map(|place| format!(" in {place}")).unwrap_or_default();
+    finding.summary = format!("{title}{place}, by {}{detail}", who(gpu, warp, &finding));
+    finding
+}
+
+fn of_warp(gpu: &dyn Gpu, warp: &Warp, cause: Cause) -> Finding {
+    let code = gpu.code_at(warp.id.device, shown_pc(gpu, warp, warp.leader()));
+    let faulting = code.as_ref().filter(|_| is_about_memory(cause) && warp.error_pc.is_some());
+    let scene = faulting.and_then(|code| scene(gpu, warp, code, cause.kind() == "misaligned-address"));
+    // Code that is built without -G does not check its stack, and faults when it puts something there.
+    let is_overflow = |scene: &Scene| {
+        let is_frame = scene.access.space == Space::Local && scene.access.base == Some((STACK_POINTER, false));
+        is_frame && cause.kind() == "out-of-bounds"
+    };
+    let all = || Culprits::new(warp.active, Certainty::Exact);
+    let (words, culprits) = match &scene {
+        Some(scene) if is_overflow(scene) => (("stack-overflow", "Stack overflow"), scene.culprits()),
+        Some(scene) => ((cause.kind(), cause.title()), scene.culprits()),
+        None if code.is_none() && cause.kind() == "illegal-instruction" => {
+            (("invalid-pc", "Jump to an invalid address"), all())
+        }
+        None if is_about_memory(cause) => {
+            let why = if warp.error_pc.is_some() {
+                "cudap does not know how this instruction finds its address"
+            } else {
+                "the GPU did not tell which instruction it was"
+            };
+            ((cause.kind(), cause.title()), among(gpu, warp, warp.active, why))
+        }
+        // Lanes that run together have taken the same way here.
+        None if cause.is_deliberate() || cause.kind() == "stack-overflow" => ((cause.kind(), cause.title()), all()),
+        None => {
+            ((cause.kind(), cause.title()), among(gpu, warp, warp.active, "the GPU lays this fault to the whole warp"))
+        }
+    };
+    finding(gpu, warp, words, culprits, scene)
+}
+
+fn stack_at(gpu: &dyn Gpu, device: DeviceId, pc: CodeAddr) -> Vec<Call> {
+    let frames = frames_at(Default::default(), pc, gpu.code_at(device, pc), None);
+    let own = frames.iter().position(|frame| !frame.is_intrinsic()).unwrap_or(0);
+    frames[own..].iter().filter(|frame| frame.code.is_some()).map(Call::from).collect()
+}
+
+/// A fault that only an SM remembers.
+fn of_exited(gpu: &dyn Gpu, Fault { cause, device, pc, .. }: &Fault) -> Finding {
+    let code = pc.and_then(|pc| gpu.code_at(*device, pc));
+    // An optimised kernel has its callees in its own section.
+    let kernel = code.as_ref().and_then(|code| {
+        let mut functions = code.symbols.cubin().functions().iter();
+        functions.find(|function| function.is_kernel && function.range.start.section() == code.at.section())
+    });
+    let access = code.as_ref().and_then(|code| code.symbols.cubin().operation(code.at)?.access());
+    let mut finding = Finding {
+        kind: cause.kind(),
+        kernel: kernel.map(|kernel| names::qualified(&kernel.name)),
+        device: Some(*device),
+        certainty: Certainty::Warp(
+            "the thread exited before its fault came back. Build with -G to have it wait".into(),
+        ),
+        instruction: pc.map(|pc| instruction(gpu, *device, pc)),
+        access: access.map(|it| BadAccess {
+            direction: it.direction,
+            size: it.size,
+            space: it.space,
+            address: None,
+            near: None,
+        }),
+        stack: pc.map(|pc| stack_at(gpu, *device, pc)).unwrap_or_default(),
+        ..Finding::default()
+    };
+    let place = finding.place().map(|place| format!(" in {place}")).unwrap_or_default();
+    let detail = finding.access.as_ref().map(deed).unwrap_or_default();
+    finding.summary = format!("{}{place}, by a thread that has since exited{detail}", cause.title());
+    finding
+}
+
+/// A finding for each instruction that has faulted. The first is for `first`.
+pub fn faults(gpu: &dyn Gpu, first: &Fault) -> Vec<Finding> {
+    let _pinned = gpu.expect_many_reads();
+    let mut places: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for warp in gpu.snapshot().warps.values().filter(|warp| warp.broken || warp.exception.is_some()) {
+        if let Some(cause) = Cause::of(gpu, warp, warp.leader()) {
+            let place = (warp.id.device, warp.grid, shown_pc(gpu, warp, warp.leader()), cause.kind());
+            places.entry(place).or_default().push((warp, cause));
+        }
+    }
+    let is_later = |warp: &Warp| first.thread.is_none_or(|thread| thread.lane.warp != warp.id);
+    let mut places: Vec<_> = places.into_values().collect();
+    places.iter_mut().for_each(|warps| warps.sort_by_key(|(warp, _)| (is_later(warp), warp.order())));
+    places.sort_by_key(|warps| (is_later(warps[0].0), warps[0].1.is_deliberate(), warps[0].0.order()));
+    let resident = places.iter().map(|warps| {
+        let mut tries = warps.iter().take(TRIED).map(|(warp, cause)| of_warp(gpu, warp, *cause));
+        let own = tries.next().expect("each place has a warp");
+        let is_exact = |finding: &Finding| finding.certainty == Certainty::Exact;
+        let mut best = if is_exact(&own) { own } else { tries.find(is_exact).unwrap_or(own) };
+        let others = warps.len() as u64 - 1;
+        best.notes.extend((others > 0).then(|| format!("{} had the same fault there.", counted(others, "other warp"))));
+        best
+    });
+    first.thread.is_none().then(|| of_exited(gpu, first)).into_iter().chain(resident).take(MOST).collect()
+}
+
+/// The finding in a dump of compute-sanitizer's. That has one thread, which stands at the access that was refused.
+pub fn checker_stop(gpu: &dyn Gpu) -> Option<Finding> {
+    let warps = &gpu.snapshot().warps;
+    let warp = warps.values().next().filter(|warp| warps.len() == 1 && warp.valid.count() == 1 && warp.broken)?;
+    let code = gpu.code_at(warp.id.device, warp.active_pc())?;
+    let scene = scene(gpu, warp, &code, false)?;
+    let address = scene.address();
+    let words = match address.is_some_and(|address| !address.offset.is_multiple_of(scene.access.size.into())) {
+        true => ("misaligned-address", "Misaligned address"),
+        false => ("out-of-bounds", "Access out of bounds"),
+    };
+    let mut found =
+        finding(gpu, warp, words, Culprits { address, ..Culprits::new(warp.valid, Certainty::Exact) }, Some(scene));
+    found.notes.push("A memory checker stopped the thread. Its own report has the bounds.".into());
+    Some(found)
+}

@@ -1,0 +1,222 @@
+//! One thing that is wrong. The stop in an editor, `cuda why` and `cudap triage` all show this.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::words::{lane_runs, shortened};
+use crate::ids::{Address, CodeAddr, DeviceId, LaneMask};
+use crate::image::Direction;
+use crate::symbols::names;
+use crate::target::{Gpu, GpuThread, ThreadView};
+use crate::text::{file_name, grouped};
+use crate::threads::{Frame, stack};
+use crate::value::{Radix, display};
+
+/// The most frames that are kept, and the most that are printed.
+const FRAMES: (usize, usize) = (64, 6);
+/// The same for variables.
+const LOCALS: (usize, usize) = (64, 12);
+const WIDTH: usize = 100;
+/// A source file is read for its line only up to this size.
+const MAX_SOURCE: u64 = 16 << 20;
+
+/// How sure it is that the named thread is at fault.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Certainty {
+    /// It is.
+    #[default]
+    Exact,
+    /// It seems to be, for this reason.
+    Likely(String),
+    /// One of the warp's lanes is, and this is why no more is known.
+    Warp(String),
+}
+
+impl Certainty {
+    /// The word for it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Exact => "exact",
+            Self::Likely(_) => "likely",
+            Self::Warp(_) => "warp",
+        }
+    }
+
+    /// Why it is not exact.
+    pub fn reason(&self) -> Option<&str> {
+        if let Self::Likely(why) | Self::Warp(why) = self { Some(why) } else { None }
+    }
+}
+
+/// The access that faulted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct BadAccess {
+    /// What it did.
+    pub direction: Direction,
+    /// How many bytes.
+    pub size: u32,
+    /// The space that was meant. It is generic only if the address is not known.
+    pub space: crate::ids::Space,
+    /// Where.
+    pub address: Option<Address>,
+    /// What that is near.
+    pub near: Option<String>,
+}
+
+/// One frame of a stack, of the GPU or the host.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Call {
+    /// The function.
+    pub function: String,
+    /// Its file and line.
+    pub source: Option<(PathBuf, u32)>,
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&shortened(&self.function, WIDTH))?;
+        self.source.iter().try_for_each(|(path, line)| write!(f, " at {}:{line}", file_name(path)))
+    }
+}
+
+impl From<&Frame> for Call {
+    fn from(frame: &Frame) -> Self {
+        Self { function: frame.name.clone(), source: frame.source.as_ref().map(|at| (at.file.path.clone(), at.line)) }
+    }
+}
+
+/// A finding. What does not apply, or is not known, is empty.
+#[derive(Debug, Clone, Default)]
+pub struct Finding {
+    /// Its name for scripts, such as `illegal-address`.
+    pub kind: &'static str,
+    /// One sentence.
+    pub summary: String,
+    /// The kernel.
+    pub kernel: Option<String>,
+    /// The GPU.
+    pub device: Option<DeviceId>,
+    /// The guilty thread, or the first that may be. For a hang, the one that the others wait for.
+    pub thread: Option<GpuThread>,
+    /// The guilty lanes of that thread's warp, or those that may be.
+    pub lanes: LaneMask,
+    /// How sure that is.
+    pub certainty: Certainty,
+    /// The instruction, and its function and offset.
+    pub instruction: Option<(CodeAddr, String)>,
+    /// The access.
+    pub access: Option<BadAccess>,
+    /// The condition of a failed assert.
+    pub assertion: Option<String>,
+    /// The call that failed, and the name of its error.
+    pub failure: Option<(String, String)>,
+    /// The stack, innermost first.
+    pub stack: Vec<Call>,
+    /// The variables of its first frame.
+    pub locals: Vec<(String, String)>,
+    /// The host's stack when it launched the kernel.
+    pub launch: Vec<Call>,
+    /// More sentences.
+    pub notes: Vec<String>,
+}
+
+pub(super) fn instruction(gpu: &dyn Gpu, device: DeviceId, pc: CodeAddr) -> (CodeAddr, String) {
+    let named = gpu.code_at(device, pc).and_then(|code| {
+        let function = code.function()?;
+        Some(format!("{}+{:#x}", names::qualified(&function.name), code.at.0 - function.range.start.0))
+    });
+    (pc, named.unwrap_or(pc.to_string()))
+}
+
+fn locals(gpu: &dyn Gpu, thread: &GpuThread, frame: &Frame) -> Vec<(String, String)> {
+    let view = ThreadView { gpu, lane: thread.lane };
+    let values: Vec<_> = match frame.variables() {
+        Ok(all) => all.iter().filter_map(|one| Some((one.name.clone(), frame.value(gpu, &view, one)?))).collect(),
+        Err(_) => crate::inspect::raw_parameters(gpu, thread),
+    };
+    values.into_iter().take(LOCALS.0).map(|(name, value)| (name, display(&value, &view, Radix::default()))).collect()
+}
+
+impl Finding {
+    /// One about `thread`, with its kernel, stack and variables.
+    pub(super) fn about(gpu: &dyn Gpu, kind: &'static str, thread: GpuThread) -> Self {
+        let device = thread.lane.warp.device;
+        let frames = stack(gpu, thread.lane, None).unwrap_or_default();
+        let frames = &frames[frames.iter().position(|frame| !frame.is_intrinsic()).unwrap_or(0)..];
+        let kernel = gpu.kernel(device, thread.grid).and_then(|code| Some(names::qualified(&code.function()?.name)));
+        let is_deep = frames.len() > FRAMES.0;
+        Self {
+            kind,
+            kernel,
+            device: Some(device),
+            thread: Some(thread),
+            lanes: [thread.lane.lane].into_iter().collect(),
+            stack: frames.iter().filter(|frame| frame.code.is_some()).take(FRAMES.0).map(Call::from).collect(),
+            locals: frames.first().map(|frame| locals(gpu, &thread, frame)).unwrap_or_default(),
+            notes: is_deep
+                .then(|| format!("The stack is {} calls deep.", grouped(frames.len() as u64)))
+                .into_iter()
+                .collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Its file and line.
+    pub fn source(&self) -> Option<&(PathBuf, u32)> {
+        self.stack.first()?.source.as_ref()
+    }
+
+    /// Its function and line, or else its instruction.
+    pub fn place(&self) -> Option<String> {
+        let line =
+            self.stack.first().filter(|call| call.source.is_some() || self.instruction.is_none()).map(Call::to_string);
+        line.or_else(|| Some(shortened(&self.instruction.as_ref()?.1, WIDTH))).or_else(|| self.kernel.clone())
+    }
+
+    /// The text of its line, if the file is there.
+    pub fn source_text(&self, local: &dyn Fn(&Path) -> PathBuf) -> Option<String> {
+        let (path, line) = self.source()?;
+        let path =
+            Some(local(path)).filter(|path| path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_SOURCE))?;
+        let text = std::fs::read(path).ok()?;
+        let line = text.split(|byte| *byte == b'\n').nth(line.checked_sub(1)? as usize)?;
+        Some(shortened(String::from_utf8_lossy(line).trim(), WIDTH))
+    }
+
+    /// All of it, in less than a screen. `local` tells where a source file is on this machine.
+    pub fn describe(&self, local: &dyn Fn(&Path) -> PathBuf) -> String {
+        let mut rows: Vec<(&str, String)> = Vec::new();
+        if let Some(((path, line), text)) = self.source().map(|at| (at, self.source_text(local))) {
+            rows.push(("Source", format!("{}:{line}", local(path).display())));
+            rows.extend(text.map(|text| ("", format!("{line} | {text}"))));
+        }
+        if let Some(thread) = self.thread {
+            let (device, noun) = (thread.lane.warp.device, if self.lanes.count() == 1 { "lane" } else { "lanes" });
+            let who = if let Certainty::Warp(_) = self.certainty {
+                format!("in block {}", thread.block)
+            } else {
+                thread.to_string()
+            };
+            rows.push((
+                "Thread",
+                format!("{who}, {noun} {} on device {device} ({})", lane_runs(self.lanes), self.certainty.name()),
+            ));
+        }
+        rows.extend(self.certainty.reason().map(|why| ("Doubt", why.into())));
+        rows.extend(self.instruction.as_ref().map(|(pc, name)| ("Code", format!("{} ({pc})", shortened(name, WIDTH)))));
+        let mut list = |name, items: Vec<String>, most: usize| {
+            let rest = (items.len() > most).then(|| format!("and {} more", items.len() - most));
+            let items = items.into_iter().take(most).chain(rest).enumerate();
+            rows.extend(items.map(|(index, item)| (if index == 0 { name } else { "" }, item)));
+        };
+        list("Stack", self.stack.iter().filter(|_| self.stack.len() > 1).map(Call::to_string).collect(), FRAMES.1);
+        list(
+            "Locals",
+            self.locals.iter().map(|(name, value)| shortened(&format!("{name} = {value}"), WIDTH)).collect(),
+            LOCALS.1,
+        );
+        list("Launch", self.launch.iter().take(2).map(Call::to_string).collect(), 2);
+        list("Note", self.notes.clone(), usize::MAX);
+        rows.into_iter().fold(self.summary.clone(), |text, (name, row)| format!("{text}\n  {name:<8}{row}"))
+    }
+}

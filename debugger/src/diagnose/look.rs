@@ -1,0 +1,127 @@
+//! Telling a live GPU that is stuck from one that is slow, by looking twice.
+
+use std::collections::BTreeMap;
+
+use super::waiting::{Census, Doing, Loop, Party};
+use crate::ids::{Address, CodeAddr, DeviceId, Dim3, GridId, LaneMask, Register, Space};
+use crate::image::{Direction, Flow, Registers};
+use crate::target::{Bank, Gpu, GpuThread};
+
+/// A GPU whose threads are in more loops than this is taken to work.
+const MOST_LOOPS: usize = 8;
+/// How many threads of each loop are watched.
+const WATCHED: usize = 3;
+/// How much of a watched thread's stack is compared.
+const STACK: usize = 256;
+
+/// A thread that is watched from one look to the next.
+struct Sample {
+    thread: GpuThread,
+    /// Where it has to stand to be compared, unless anywhere in its loop will do.
+    pc: Option<CodeAddr>,
+    /// The registers that say nothing of its progress.
+    ignored: Registers,
+    state: Vec<u32>,
+}
+
+/// Where each thread is, without the details that change as it goes round a loop.
+type Outline = Vec<(DeviceId, GridId, Dim3, Dim3, LaneMask, Option<CodeAddr>)>;
+
+/// One look at a live GPU, to be held against a later one.
+pub struct Look {
+    outline: Outline,
+    samples: Vec<Sample>,
+}
+
+fn outline(parties: &[Party]) -> Outline {
+    let mut rows: BTreeMap<_, u32> = BTreeMap::new();
+    for party in parties {
+        let at = if let Doing::Looping(around) = &party.doing {
+            around.start()
+        } else {
+            Some(party.warp.pc(party.first.lane.lane))
+        };
+        *rows
+            .entry((party.warp.id.device, party.warp.grid, party.warp.block, party.warp.first_thread, at))
+            .or_default() |= party.lanes.0;
+    }
+    rows.into_iter()
+        .map(|((device, grid, block, first, at), lanes)| (device, grid, block, first, LaneMask(lanes), at))
+        .collect()
+}
+
+/// The registers that a loop writes, if all that it does is to read until memory changes. It may count its turns.
+fn scratch(around: &Loop) -> Option<Registers> {
+    let cubin = around.code.symbols.cubin();
+    let mut instructions = cubin.instructions(*around.body.start()..around.body.end().next());
+    let written = instructions.try_fold(Registers::default(), |all, (at, instruction)| {
+        let operation = cubin.operation(at).filter(|_| !matches!(instruction.flow, Flow::Call(_)))?;
+        operation
+            .access()
+            .is_none_or(|access| access.direction == Direction::Read)
+            .then(|| all.with(operation.writes()))
+    });
+    written.filter(|_| around.only_waits)
+}
+
+fn state(gpu: &dyn Gpu, thread: &GpuThread, ignored: Registers) -> Vec<u32> {
+    let bank = |bank: Bank| {
+        let values = (0..).zip(gpu.registers(thread.lane, bank).unwrap_or_default());
+        values.filter(move |(number, _)| !ignored.has(bank.register(*number))).map(|(_, value)| value)
+    };
+    let (top, mut stack) = (gpu.register(thread.lane, Register::General(1)).unwrap_or(0), [0; STACK]);
+    let is_read = gpu.read(thread.lane, Address { space: Space::Local, offset: top.into() }, &mut stack).is_ok();
+    bank(Bank::General).chain(bank(Bank::Uniform)).chain(stack.into_iter().filter(|_| is_read).map(u32::from)).collect()
+}
+
+impl Look {
+    /// None if it is plain at once that the GPU is not hung.
+    pub fn take(gpu: &dyn Gpu) -> Option<Self> {
+        let parties = Census::new(gpu).parties();
+        let mut loops: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for party in &parties {
+            match &party.doing {
+                Doing::Looping(around) => {
+                    loops.entry((party.warp.id.device, around.start())).or_default().push((party, around))
+                }
+                Doing::Running if party.warp.active.contains(party.first.lane.lane) => return None,
+                _ => {}
+            }
+        }
+        let watched = loops.values().flat_map(|all| all.iter().step_by(all.len().div_ceil(WATCHED)));
+        let samples = watched.map(|(Party { warp, first, .. }, around)| {
+            let scratch = scratch(around);
+            let (pc, ignored) = (scratch.is_none().then(|| warp.pc(first.lane.lane)), scratch.unwrap_or_default());
+            Sample { thread: *first, pc, ignored, state: state(gpu, first, ignored) }
+        });
+        (!parties.is_empty() && loops.len() <= MOST_LOOPS)
+            .then(|| Self { outline: outline(&parties), samples: samples.collect() })
+    }
+
+    /// Whether the same threads are there, each at the same barrier or in the same loop.
+    pub fn has_same_places(&self, gpu: &dyn Gpu) -> bool {
+        outline(&Census::new(gpu).parties()) == self.outline
+    }
+
+    /// Whether each watched thread is as it was. `bring` has to run a thread round its loop to an instruction.
+    pub fn has_same_states<G: Gpu, E>(
+        &self,
+        gpu: &mut G,
+        mut bring: impl FnMut(&mut G, &GpuThread, CodeAddr) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        for sample in &self.samples {
+            let find =
+                |gpu: &G| gpu.snapshot().find(&sample.thread).map(|(warp, thread)| (warp.pc(thread.lane.lane), thread));
+            if let Some(((pc, thread), wanted)) = find(gpu).zip(sample.pc)
+                && pc != wanted
+            {
+                bring(gpu, &thread, wanted)?;
+            }
+            let now = find(gpu).filter(|(pc, _)| sample.pc.is_none_or(|wanted| wanted == *pc));
+            if now.is_none_or(|(_, thread)| state(gpu, &thread, sample.ignored) != sample.state) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,166 @@
+//! Hearing of CUDA calls that fail.
+//!
+//! With a debugger attached, the driver calls a hook for each failure, the runtime's too. Without one there is only
+//! its log, from CUDA 12.9 on, which also says what was wrong. Both fire for failures that the runtime deals with
+//! itself, so a failure counts only when the call that the program made returns it.
+
+use std::collections::HashMap;
+
+use cuda_debugapi_sys::symbol;
+
+use crate::ids::{HostAddr, HostThreadId};
+use crate::symbols::names;
+use crate::target::host::{HostError, HostFrame, HostSymbols, Library, Process};
+
+/// A function of the driver that does nothing, and so can be the log's callback for a trap to sit on.
+pub(super) const LOG_CALLBACK: &str = "cudbgReportDriverInternalError";
+const LONGEST: usize = 1024;
+/// Results that are answers and not failures: not ready, and peer access or a primary context that is there already.
+/// The first is the runtime's when it is being unloaded at exit.
+const HARMLESS: [u32; 4] = [4, 600, 704, 708];
+/// These return an earlier call's error.
+const ECHOES: [&str; 2] = ["cudaGetLastError", "cudaPeekAtLastError"];
+
+/// A call that has failed.
+#[derive(Debug, Clone, Default)]
+pub struct Failure {
+    /// The function that the program called.
+    pub function: String,
+    /// The name of its error.
+    pub error: String,
+    /// What that means.
+    pub meaning: Option<String>,
+    /// What the driver's log says was wrong.
+    pub details: Vec<String>,
+    /// The thread's stack, from inside the call.
+    pub frames: Vec<HostFrame>,
+}
+
+/// The name in a frame's symbol, if that is a function of the CUDA API.
+fn api_name(frame: &HostFrame) -> Option<String> {
+    let name = names::unqualified(frame.function.as_ref()?);
+    let name = name.trim_start_matches('_').split(['<', '_']).next()?;
+    let rest = name.strip_prefix("cuda").or(name.strip_prefix("cu"))?;
+    // The runtime's own are plain C. A program's helper of the same shape is mangled, and has its own source file.
+    let is_toolkits = frame
+        .source
+        .as_ref()
+        .is_none_or(|(path, _)| path.parent().is_some_and(|it| it.ends_with("include") || it.ends_with("crt")));
+    (rest.starts_with(char::is_uppercase) && is_toolkits).then(|| name.into())
+}
+
+/// Whether a frame is the driver's or the runtime's.
+pub fn is_cuda(frame: &HostFrame) -> bool {
+    let is_library = |library: &Library| {
+        ["libcuda.so", "libcudart.so", "libcudadebugger.so"].iter().any(|name| library.is_named(name))
+    };
+    frame.library.as_ref().is_some_and(is_library) || api_name(frame).is_some()
+}
+
+/// What has been heard from each thread in its present call.
+#[derive(Default)]
+pub(super) struct Failures {
+    details: HashMap<HostThreadId, Vec<String>>,
+    open: HashMap<HostThreadId, Failure>,
+}
+
+fn text(process: &Process, address: u64) -> Option<String> {
+    Some(String::from_utf8_lossy(&process.memory().text(HostAddr(address), LONGEST).ok()?).trim().into())
+}
+
+/// Has the driver call [`LOG_CALLBACK`] with each line of its log, by a call in `thread`.
+pub(super) fn subscribe(process: &mut Process, thread: HostThreadId, driver: &Library) -> Result<(), HostError> {
+    if let Some(flags) = driver.symbol(symbol::API_ERROR_FLAGS) {
+        process.memory().write(flags, &symbol::SUPPRESS_NOT_READY.to_le_bytes())?;
+    }
+    let Some((register, callback)) = driver.symbol("cuLogsRegisterCallback").zip(driver.symbol(LOG_CALLBACK)) else {
+        return Ok(());
+    };
+    let handle = process.allocate(thread, 8)?;
+    process.call(thread, register, [callback.0, 0, handle.0, 0, 0, 0]).map(drop)
+}
+
+impl Failures {
+    /// Takes a line of the log. Gives the failure, if the line is the last for one.
+    pub fn logged(&mut self, process: &Process, thread: HostThreadId, message: u64) -> Option<Failure> {
+        let line = text(process, message)?;
+        tracing::debug!("the driver logs: {line}");
+        let Some((error, function)) =
+            line.strip_prefix("Returning ").and_then(|rest| rest.split_once('(')?.1.split_once(") from "))
+        else {
+            let details = self.details.entry(thread).or_default();
+            details.drain(..details.len().saturating_sub(2));
+            details.push(line.trim_end_matches('.').into());
+            return None;
+        };
+        let details = self.details.remove(&thread).unwrap_or_default();
+        Some(Failure { function: function.into(), error: error.into(), details, ..Failure::default() })
+    }
+
+    /// The failure that the driver has called its hook for.
+    pub fn reported(process: &Process, driver: &Library) -> Option<Failure> {
+        let variable = |name| text(process, process.memory().word(driver.symbol(name)?).ok()?);
+        let function =
+            variable(symbol::API_ERROR_FUNCTION).filter(|name| !ECHOES.iter().any(|echo| name.starts_with(echo)))?;
+        let error = variable(symbol::API_ERROR_NAME).unwrap_or_default();
+        Some(Failure { function, error, meaning: variable(symbol::API_ERROR_MEANING), ..Failure::default() })
+    }
+
+    /// Notes a failure inside a call. If it is the first, gives where the program's own call returns to.
+    pub fn note(
+        &mut self,
+        process: &Process,
+        symbols: &HostSymbols,
+        thread: HostThreadId,
+        mut new: Failure,
+    ) -> Option<HostAddr> {
+        if let Some(open) = self.open.get_mut(&thread) {
+            let details = std::mem::take(if new.details.is_empty() { &mut open.details } else { &mut new.details });
+            *open = Failure { details, frames: std::mem::take(&mut open.frames), ..new };
+            return None;
+        }
+        let returns = symbols.returns(process, thread);
+        new.frames = symbols.frames(process, &returns);
+        // A wrapper from the runtime's header may be inlined, and then has no return of its own.
+        let is_whole =
+            |index: &usize| new.frames.get(index + 1).is_some_and(|next| next.address != new.frames[*index].address);
+        let back = (0..new.frames.len())
+            .rfind(|index| is_cuda(&new.frames[*index]) && is_whole(index))
+            .map_or(0, |last| last + 1);
+        let back = new.frames.get(back)?.address;
+        self.open.insert(thread, new);
+        Some(back)
+    }
+
+    /// The failure, if there is one, of the call that `thread` has just come back from.
+    pub fn returned(&mut self, process: &mut Process, thread: HostThreadId) -> Result<Option<Failure>, HostError> {
+        let code = process.result(thread)? as u32;
+        let Some(mut failure) = self.open.remove(&thread).filter(|_| code != 0 && !HARMLESS.contains(&code)) else {
+            return Ok(None);
+        };
+        let outermost = failure.frames.iter().rev().find_map(api_name);
+        failure.function = outermost.unwrap_or(failure.function);
+        // The log speaks of the driver's call, and the program has made the runtime's.
+        if failure.function.starts_with("cuda") && !failure.error.starts_with("cuda") {
+            let runtime = failure
+                .frames
+                .iter()
+                .rev()
+                .filter(|frame| api_name(frame).is_some())
+                .filter_map(|frame| frame.library.as_ref());
+            let functions = runtime
+                .filter_map(|library| library.symbol("cudaGetErrorName").zip(library.symbol("cudaGetErrorString")))
+                .next();
+            if let Some((name, meaning)) = functions {
+                let mut ask = |function| {
+                    process.call(thread, function, [code.into(), 0, 0, 0, 0, 0]).ok().and_then(|at| text(process, at))
+                };
+                (failure.error, failure.meaning) = (ask(name).unwrap_or(failure.error), ask(meaning));
+            }
+        }
+        if failure.error.is_empty() {
+            failure.error = format!("error {code}");
+        }
+        Ok(Some(failure))
+    }
+}

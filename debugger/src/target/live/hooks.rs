@@ -1,0 +1,137 @@
+//! Which of the driver's functions are watched, and for what.
+
+use cuda_debugapi_sys::symbol;
+
+use super::failures::LOG_CALLBACK;
+use super::loads::{Loader, Origin};
+use crate::ids::HostThreadId;
+
+/// Calls that are watched together.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Topic {
+    /// Those that load GPU code, and the first that leaves memory for a stream to free.
+    Loads,
+    /// Those that must come before a kernel's first launch, and the driver's notice of a fault.
+    Kernels,
+    /// Those that take memory away from the GPU.
+    Frees,
+    /// Those that wait for kernels.
+    Waits,
+    /// The program's end.
+    Exit,
+    /// The driver's reports of calls that fail.
+    Failures,
+    /// Those that would return this error after a fault, and are made to.
+    Refusals(u32),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Hook {
+    Load(Loader),
+    ModuleOfLibrary,
+    /// The argument that has the handle, and the one that has the name.
+    Lookup(usize, Option<usize>),
+    Free,
+    FreeLater,
+    /// The driver fetches the machine's name for its notice, and then prints that.
+    HostName,
+    Print(HostThreadId),
+    Wait,
+    Exit,
+    Log,
+    Report,
+    /// The return of a call in which something has failed.
+    Outcome,
+    Refuse(u32),
+}
+
+const FREES: [&str; 18] = [
+    "cuMemFree_v2",
+    "cuMemFreeHost",
+    "cuMemHostUnregister",
+    "cuMemUnmap",
+    "cuMemSetAccess",
+    "cuIpcCloseMemHandle",
+    "cuDestroyExternalMemory",
+    "cuGraphicsUnmapResources",
+    "cuGraphicsUnmapResources_ptsz",
+    "cuArrayDestroy",
+    "cuMipmappedArrayDestroy",
+    "cuModuleUnload",
+    "cuLibraryUnload",
+    "cuCtxDestroy_v2",
+    "cuCtxSetLimit",
+    "cuCtxDisablePeerAccess",
+    "cuDevicePrimaryCtxRelease_v2",
+    "cuDevicePrimaryCtxReset_v2",
+];
+const LATE_FREES: [&str; 4] = ["cuMemFreeAsync", "cuMemFreeAsync_ptsz", "cuGraphAddMemAllocNode", "cuGraphAddNode"];
+
+/// These and the next also come with `_v2`, and with an ending for programs that have a default stream for each thread.
+const WAITS: [&str; 5] = ["cuCtxSynchronize", "cuStreamSynchronize", "cuEventSynchronize", "cuMemcpy", "cuMemcpyDtoH"];
+const WORK: [&str; 27] = [
+    "cuStreamQuery",
+    "cuEventQuery",
+    "cuEventRecord",
+    "cuEventElapsedTime",
+    "cuStreamWaitEvent",
+    "cuLaunchKernel",
+    "cuLaunchKernelEx",
+    "cuLaunchCooperativeKernel",
+    "cuGraphLaunch",
+    "cuMemAlloc",
+    "cuMemAllocAsync",
+    "cuMemAllocManaged",
+    "cuMemFree",
+    "cuMemFreeAsync",
+    "cuMemcpyAsync",
+    "cuMemcpyHtoD",
+    "cuMemcpyHtoDAsync",
+    "cuMemcpyDtoHAsync",
+    "cuMemcpyDtoD",
+    "cuMemcpyDtoDAsync",
+    "cuMemcpy2D",
+    "cuMemcpy2DUnaligned",
+    "cuMemcpy2DAsync",
+    "cuMemcpy3D",
+    "cuMemcpy3DAsync",
+    "cuMemsetD8",
+    "cuMemsetD8Async",
+];
+
+fn variants(names: &[&str], hook: Hook) -> Vec<(String, Hook)> {
+    let endings = ["", "_v2", "_ptsz", "_ptds", "_v2_ptsz", "_v2_ptds"];
+    names.iter().flat_map(|name| endings.map(|ending| (format!("{name}{ending}"), hook))).collect()
+}
+
+impl Topic {
+    pub(super) fn hooks(self) -> Vec<(String, Hook)> {
+        let load = |origin, takes_options| Hook::Load(Loader { origin, takes_options });
+        let exact: Vec<_> = match self {
+            Self::Waits => return variants(&WAITS, Hook::Wait),
+            Self::Refusals(code) => return variants(&[&WAITS[..], &WORK].concat(), Hook::Refuse(code)),
+            Self::Exit => Vec::new(),
+            Self::Failures => vec![(symbol::API_ERROR, Hook::Report), (LOG_CALLBACK, Hook::Log)],
+            Self::Loads => [
+                ("cuLibraryLoadData", load(Origin::Memory, Some([4, 2, 3]))),
+                ("cuLibraryLoadFromFile", load(Origin::File, Some([4, 2, 3]))),
+                ("cuModuleLoad", load(Origin::File, None)),
+                ("cuModuleLoadData", load(Origin::Memory, None)),
+                ("cuModuleLoadDataEx", load(Origin::Memory, Some([2, 3, 4]))),
+                ("cuModuleLoadFatBinary", load(Origin::Fatbin, None)),
+            ]
+            .into_iter()
+            .chain(LATE_FREES.map(|name| (name, Hook::FreeLater)))
+            .collect(),
+            Self::Kernels => vec![
+                ("cuLibraryGetModule", Hook::ModuleOfLibrary),
+                ("cuLibraryGetKernel", Hook::Lookup(1, Some(2))),
+                ("cuModuleGetFunction", Hook::Lookup(1, Some(2))),
+                ("cuLibraryEnumerateKernels", Hook::Lookup(2, None)),
+                ("cuModuleEnumerateFunctions", Hook::Lookup(2, None)),
+            ],
+            Self::Frees => FREES.map(|name| (name, Hook::Free)).into(),
+        };
+        exact.into_iter().map(|(name, hook)| (name.into(), hook)).collect()
+    }
+}

@@ -1,0 +1,73 @@
+//! CUDA calls that fail.
+
+use cudap_test_support::{Client, paths};
+use serde_json::json;
+
+use crate::stage::{Stage, at, scenarios};
+
+const CALLS: &str = "calls.cu";
+
+scenarios! {
+    both: ;
+    gpu: each_is_reported_with_its_line_and_cause, a_failure_can_stop, a_failure_can_be_hidden;
+}
+
+fn each_is_reported_with_its_line_and_cause(stage: Stage) {
+    let by_driver = [
+        ("memory", "cudaMalloc failed", "cudaErrorMemoryAllocation"),
+        ("block", "A kernel launch failed", "1024"),
+        ("depth", "A kernel launch failed", "64"),
+        ("grid", "A kernel launch failed", "65535"),
+        ("shared", "A kernel launch failed", "100000"),
+        ("bounds", "A kernel launch failed", "128"),
+    ];
+    let by_runtime = [
+        ("copy", "cudaMemcpy failed", "cudaErrorInvalidMemcpyDirection"),
+        ("device", "cudaSetDevice failed", "cudaErrorInvalidDevice"),
+    ];
+    for (late, expected) in [(true, by_driver.to_vec()), (false, [&by_driver[..], &by_runtime].concat())] {
+        let modes: Vec<_> = expected.iter().map(|(mode, ..)| *mode).collect();
+        let mut client =
+            stage.launch_with_keys(&format!("calls poll {} memory", modes.join(" ")), json!({"lateAttach": late}));
+        client.configured();
+        assert_eq!(client.ended().0, 0);
+        let remarks = client.remarks();
+        println!("{remarks}");
+        assert_eq!(remarks.lines().count(), expected.len());
+        for (line, (mark, what, why)) in remarks.lines().zip(expected) {
+            let start = format!("{what} in main at calls.cu:{} with cudaError", paths::line(CALLS, mark));
+            assert!(line.starts_with(&start) && line.contains(why), "{line}");
+        }
+    }
+}
+
+fn a_failure_can_stop(stage: Stage) {
+    for (keys, filters) in [(json!({"onAPIError": "stop"}), json!([])), (json!({}), json!(["api-error"]))] {
+        let mut client = stage.launch_with_keys("calls poll copy block", keys);
+        client.request("setExceptionBreakpoints", json!({"filters": filters}));
+        client.configured();
+        for mark in ["copy", "block"] {
+            client.stopped("exception");
+            assert_eq!(client.stack(), [at(CALLS, "main", mark)]);
+            assert_eq!(client.request("exceptionInfo", json!({"threadId": client.thread}))["exceptionId"], "api-error");
+            client.go("continue");
+        }
+        let (status, printed) = client.ended();
+        assert!(
+            status == 0 && printed.starts_with("cudaSuccess\ncudaErrorInvalidMemcpyDirection\ncudaErrorInvalid"),
+            "{printed}"
+        );
+    }
+}
+
+fn a_failure_can_be_hidden(stage: Stage) {
+    let mut client = stage.launch_with_keys("calls memory block", json!({"onAPIError": "hide", "lateAttach": false}));
+    client.configured();
+    assert_eq!((client.ended().0, client.remarks()), (0, "".into()));
+}
+
+#[test]
+fn a_wrong_setting_is_refused() {
+    let keys = json!({"program": "/bin/true", "onAPIError": "break"});
+    assert!(Client::start().refusal("launch", keys).contains(r#""stop", "report" or "hide""#));
+}

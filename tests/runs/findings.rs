@@ -1,0 +1,210 @@
+//! What went wrong in each planted bug: from its dump in DAP and in JSON, and live.
+
+use cudap_test_support::paths;
+use serde_json::{Value, json};
+
+use crate::dumps::open;
+use crate::triage;
+
+struct Answer {
+    dump: String,
+    /// The program and its mode.
+    run: [String; 2],
+    file: &'static str,
+    mark: &'static str,
+    fields: Value,
+}
+
+fn answers() -> Vec<Answer> {
+    let thread =
+        |block: u32, thread: u32| json!({"block": [block, 0, 0], "thread": [thread, 0, 0], "certainty": "exact"});
+    let access = |access: &str, size: u32, space: &str| json!({"access": access, "size": size, "space": space});
+    let (illegal, none) = ("illegal-address", Value::Null);
+    let spin = "Hang in hang: 127 threads of block 2 wait at the barrier at faults.cu:41 for thread 70, which is looping at line 39";
+    // The program, its mode, the mark, the kind, the fields of every build, and those of -G and of -lineinfo if it has a dump.
+    #[rustfmt::skip]
+    let rows = [
+        ("faults", "far", "write", illegal, [thread(3, 9), access("write", 4, "global")], json!({"near": "64 GiB past `data`", "locals": {"i": "777", "index": "17179869184"}}), none.clone()),
+        ("faults", "null", "write", illegal, [json!({"certainty": "exact", "lanes": Vec::from_iter(0..32)}), access("write", 4, "global")], json!({"locals": {"data": "0x0"}}), none.clone()),
+        ("faults", "load", "load", illegal, [thread(1, 77), access("read", 4, "global")], json!({"near": "64 GiB past `table`", "locals": {"i": "333", "key": "17179869184"}}), json!({"near": "64 GiB past `param0`"})),
+        ("faults", "misaligned", "misaligned", "misaligned-address", [thread(0, 9), access("write", 4, "global")], json!({"near": "1 byte past a multiple of 4"}), none.clone()),
+        ("faults", "shared", "shared", "out-of-bounds", [thread(0, 40), access("write", 4, "shared")], json!({"locals": {"slot": "1048576"}}), json!({"address": "0x400400"})),
+        ("faults", "assert", "assert", "assert", [thread(3, 9), json!({"assertion": "i != limit"})], json!({"locals": {"limit": "777", "i": "<its register is in use by the driver>"}}), json!({"locals": {"param0": "777"}})),
+        ("faults", "hang", "spin", "hang", [thread(2, 70), json!({"summary": spin})], json!({}), json!({})),
+        ("wrecks", "atomic", "atomic", illegal, [thread(1, 45), access("atomic", 4, "global")], json!({"near": "64 GiB past `counts`"}), json!({})),
+        ("wrecks", "vector", "vector", "misaligned-address", [thread(0, 70), access("read", 16, "global")], json!({"locals": {"start": "281"}}), json!({})),
+        ("wrecks", "local", "local", "", [thread(0, 21), access("write", 4, "local")], json!({"kind": illegal, "near": "4 MiB past the top of the thread's stack"}), json!({"kind": "out-of-bounds"})),
+        ("wrecks", "chase", "chase", illegal, [thread(0, 13), json!({"access": "read", "size": 8})], json!({"near": "256 GiB past `links`"}), json!({"certainty": "likely", "address": null})),
+        ("wrecks", "several", "several", illegal, [thread(0, 3), json!({"lanes": [3, 4, 20], "size": 8})], json!({}), json!({})),
+        ("wrecks", "overflow", "", "stack-overflow", [thread(0, 6), json!({"kernel": "overflow"})], json!({}), json!({})),
+        ("wrecks", "jump", "jump", "invalid-pc", [thread(0, 11), json!({})], json!({}), json!({})),
+        ("wrecks", "trap", "trap", "trap", [thread(0, 33), json!({})], json!({}), json!({})),
+        ("wrecks", "mask", "syncthreads", "hang", [thread(0, 16), json!({"lanes": Vec::from_iter(16..32)})], json!({}), json!({})),
+        ("wrecks", "lock", "lock", "hang", [thread(1, 0), json!({"kernel": "hoard"})], json!({}), json!({})),
+    ];
+    let mut answers = Vec::new();
+    for (program, mode, mark, kind, common, debug, optimised) in rows {
+        for (suffix, own) in [("", debug), ("_lineinfo", optimised)].into_iter().filter(|(_, own)| !own.is_null()) {
+            let all = [json!({"kind": kind})].into_iter().chain(common.clone()).chain([own]);
+            let fields = Value::Object(all.flat_map(|part| part.as_object().unwrap().clone()).collect());
+            let (prefix, file) = if program == "wrecks" { ("wrecks_", "wrecks.cu") } else { ("", "faults.cu") };
+            answers.push(Answer {
+                dump: format!("{prefix}{mode}{suffix}"),
+                run: [format!("{program}{suffix}"), mode.into()],
+                file,
+                mark,
+                fields,
+            });
+        }
+    }
+    answers
+}
+
+#[track_caller]
+pub fn assert_has(finding: &Value, fields: &Value) {
+    for (name, value) in fields.as_object().unwrap() {
+        match value.is_object() {
+            true => assert_has(&finding[name], value),
+            false => assert_eq!(&finding[name], value, "`{name}` in {finding:#}"),
+        }
+    }
+}
+
+fn check(answer: &Answer, (status, report): (i32, Value)) -> Value {
+    let [finding] = &report["findings"].as_array().unwrap()[..] else { panic!("{}: {report:#}", answer.dump) };
+    assert_has(finding, &answer.fields);
+    assert!(finding["file"].as_str().unwrap().ends_with(answer.file) && status == 1);
+    assert!(answer.mark.is_empty() || finding["line"] == paths::line(answer.file, answer.mark), "{finding:#}");
+    finding.clone()
+}
+
+fn of_dump(name: &str) -> (i32, Value) {
+    triage::json(&[paths::dump(name).to_str().unwrap()])
+}
+
+#[test]
+fn each_dump_has_its_answer_in_json_and_in_dap() {
+    for mut answer in answers() {
+        if answer.fields["kind"] == "hang" {
+            answer.fields["certainty"] = "likely".into();
+        }
+        let finding = check(&answer, of_dump(&answer.dump));
+        let mut client = open(&answer.dump);
+        let (info, (block, thread)) = (client.request("exceptionInfo", json!({"threadId": 1})), client.coordinates());
+        assert_eq!((&info["exceptionId"], &info["description"]), (&finding["kind"], &finding["summary"]));
+        assert_eq!(json!([block, thread]), json!([finding["block"][0], finding["thread"][0]]), "{}", answer.dump);
+        assert!(client.stack().iter().any(|(_, line)| finding["line"] == *line), "{}", answer.dump);
+        assert!(client.console("cuda why").starts_with(finding["summary"].as_str().unwrap()));
+    }
+}
+
+#[test]
+fn dumps_with_less_in_them_say_what_is_still_known() {
+    let thread =
+        json!({"block": [3, 0, 0], "thread": [9, 0, 0], "line": paths::line("faults.cu", "write"), "access": "write"});
+    for (name, common, own) in [
+        (
+            "far_nomemory",
+            &thread,
+            json!({"certainty": "likely", "notes": ["The dump was made without global memory."]}),
+        ),
+        (
+            "past_end_sanitizer",
+            &thread,
+            json!({"kind": "out-of-bounds", "certainty": "exact", "near": "4,000 bytes past `param0`"}),
+        ),
+        (
+            "load_nodebug",
+            &json!({"block": [1, 0, 0], "thread": [77, 0, 0]}),
+            json!({"line": null, "instruction": "gather+0x140", "locals": {"param2": "17179869184"}}),
+        ),
+        (
+            "values",
+            &json!({"block": [1, 1, 0], "thread": [5, 1, 0]}),
+            json!({"kind": "trap", "kernel": "survey<float>", "locals": {"slot": "2"}}),
+        ),
+    ] {
+        let finding = &of_dump(name).1["findings"][0];
+        [common, &own].into_iter().for_each(|fields| assert_has(finding, fields));
+    }
+}
+
+#[test]
+fn a_wrong_mask_is_named() {
+    let [own, other] = ["syncwarp", "syncthreads"].map(|mark| paths::line("wrecks.cu", mark));
+    let words = format!(
+        "16 threads of block 0 wait at the warp barrier at wrecks.cu:{own} for thread 16 and 15 others, which wait at the block's barrier at line {other}"
+    );
+    assert!(of_dump("wrecks_mask").1["findings"][0]["summary"].as_str().unwrap().contains(&words));
+}
+
+#[test]
+fn a_slow_kernel_is_no_finding() {
+    for name in ["wrecks_slow", "wrecks_slow_lineinfo"] {
+        let (status, report) = of_dump(name);
+        assert_eq!((status, &report["findings"]), (0, &json!([])));
+    }
+}
+
+mod gpu {
+    use super::*;
+
+    fn of_run(options: &[&str], program: &str, mode: &str) -> (i32, Value) {
+        triage::json(&[options, &["--", paths::program(program).to_str().unwrap(), mode]].concat())
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn each_bug_has_the_same_answer_live() {
+        let differs = |answer: &Answer| {
+            let options: &[_] = if answer.fields["kind"] == "hang" { &["--timeout", "1.5"] } else { &[] };
+            std::panic::catch_unwind(|| check(answer, of_run(options, &answer.run[0], &answer.run[1]))).is_err()
+        };
+        assert_eq!(answers().into_iter().filter(differs).map(|answer| answer.dump).collect::<Vec<_>>(), [""; 0]);
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn a_hidden_fault_is_found_and_the_program_gets_its_error() {
+        for options in [&[][..], &["--late-attach"]] {
+            let program = paths::program("faults_nodebug");
+            let (status, text, _) = triage::run(&[options, &["--", program.to_str().unwrap(), "far"]].concat());
+            assert!(status == 1 && text.starts_with("cudaErrorIllegalAddress\nIllegal address in write_at+"), "{text}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn a_sound_program_has_no_finding_and_a_slow_one_is_not_hung() {
+        assert_eq!(of_run(&[], "wide_grid_lineinfo", "80000").0, 0);
+        let (status, report) = of_run(&["--timeout", "1.5"], "wrecks_lineinfo", "slow");
+        assert!(status == 2 && report["problems"][0]["message"].as_str().unwrap().contains("only slow"), "{report:#}");
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn a_bad_launch_names_its_limit() {
+        let finding = &of_run(&[], "faults", "bad_launch").1["findings"][0];
+        assert_has(
+            finding,
+            &json!({"kind": "api-error", "line": paths::line("faults.cu", "bad_launch"), "call": "cudaLaunchKernel"}),
+        );
+        assert!(
+            finding["summary"].as_str().unwrap().contains("2048 threads exceeds device maximum 1024"),
+            "{finding:#}"
+        );
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn an_index_out_of_range_in_pytorch_is_found() {
+        let (status, report) = triage::json(&["--", "python3", paths::source("embedding.py").to_str().unwrap()]);
+        let [finding] = &report["findings"].as_array().unwrap()[..] else { panic!("{report:#}") };
+        assert_has(
+            finding,
+            &json!({"kind": "assert", "assertion": "srcIndex < srcSelectDimSize", "certainty": "exact"}),
+        );
+        assert!(status == 1 && finding["file"].as_str().unwrap().ends_with("Indexing.cu"), "{finding:#}");
+        println!("{finding:#}");
+    }
+}

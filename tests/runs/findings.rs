@@ -189,10 +189,7 @@ mod gpu {
             finding,
             &json!({"kind": "api-error", "line": paths::line("faults.cu", "bad_launch"), "call": "cudaLaunchKernel"}),
         );
-        assert!(
-            finding["summary"].as_str().unwrap().contains("2048 threads exceeds device maximum 1024"),
-            "{finding:#}"
-        );
+        assert!(finding["summary"].as_str().unwrap().contains("(2048,1,1) exceeds"), "{finding:#}");
     }
 
     #[test]

@@ -93,7 +93,7 @@ fn a_fault_whose_warp_has_exited_is_not_hidden(stage: Stage) {
 /// Pauses again and again, until a kernel runs and `is_wanted` holds.
 fn pause_until(client: &mut Client, is_wanted: impl Fn(&str) -> bool) -> String {
     client.configured();
-    for _ in 0..100 {
+    for _ in 0..30 {
         std::thread::sleep(std::time::Duration::from_millis(100));
         client.request("pause", json!({"threadId": 1}));
         let description = client.stopped("pause")["description"].as_str().unwrap().to_string();

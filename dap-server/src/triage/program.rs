@@ -18,7 +18,7 @@ use super::dumps::places;
 use super::report::{Origin, Problem, Report};
 
 /// How long a program gets to deal with its error after a fault.
-const LAST_WORDS: Duration = Duration::from_secs(5);
+const LAST_WORDS: Duration = Duration::from_secs(3);
 
 /// A socket that has something to read after Ctrl-C and its like, and when a time is up.
 struct Alarm {

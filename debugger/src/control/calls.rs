@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::{Debugger, Error, Event, Phase, Stop};
+use super::{Debugger, Error, Event, OnApiError, Phase, Stop};
 use crate::breakpoints::Offer;
 use crate::ids::{HostThreadId, LibraryHandle};
 use crate::target::live::{DriverCall, Load, Shelf, Topic};
@@ -31,6 +31,12 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
+    /// Whether the program can have launched a kernel. Before that it may be making its context, and a debugger that
+    /// attaches meanwhile never hears of that.
+    pub fn has_kernels(&self) -> bool {
+        !self.kernels.is_empty()
+    }
+
     pub fn forget_kernels(&mut self) {
         (self.loading, self.loaded, self.kernels) = Default::default();
     }
@@ -55,6 +61,7 @@ impl Debugger {
                 let is_new =
                     before.is_none_or(|before| before.as_ref().map(Rc::as_ptr) != offer.as_ref().map(Rc::as_ptr));
                 if ledger.repeats > MAX_REPEATS
+                    || self.on_api_error == OnApiError::Stop
                     || is_new && self.breakpoints.may_hit_in(offer.as_deref(), name.as_deref())
                 {
                     self.attach(Some(thread), task)?;

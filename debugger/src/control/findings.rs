@@ -18,6 +18,9 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 /// How many failed calls are looked at, unless they are to stop. Each costs as much as a thousand launches.
 const MOST_FAILURES: u32 = 200;
 
+/// How many more faults a kernel is taken past, on its way to its end. Each takes about 20 ms.
+const MOST_LATER_FAULTS: u32 = 64;
+
 /// What to do when a CUDA call fails.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum OnApiError {
@@ -35,6 +38,8 @@ pub enum OnApiError {
 pub(super) struct Failures {
     told: HashSet<String>,
     count: u32,
+    /// How often the GPU has stopped since the program was let run on from a fault.
+    later_faults: u32,
 }
 
 impl Debugger {
@@ -43,8 +48,9 @@ impl Debugger {
         self.on_api_error = action;
         let Some(program) = self.target.program().filter(|_| !matches!(self.phase, Phase::Ended)) else { return };
         let watched = program.set_on_api_error(action).map_err(Error::from);
+        let attaches = action == OnApiError::Stop && program.ledger.has_kernels();
         // Errors that the runtime finds by itself are told only to a debugger.
-        let done = watched.and_then(|()| if action == OnApiError::Stop { self.attach(None, task) } else { Ok(()) });
+        let done = watched.and_then(|()| if attaches { self.attach(None, task) } else { Ok(()) });
         self.or_give_up(done);
     }
 
@@ -70,18 +76,30 @@ impl Debugger {
     /// Lets the program run on from a fault as it would with no debugger: its calls return the error.
     pub fn resume_with_error(&mut self) -> Result<(), Error> {
         let Some(code) = self.standing_fault()?.map(|fault| fault.cause.error_code()) else { return self.resume() };
-        let going = self.target.program().map_or(Ok(false), |program| program.fail(code)).map_err(Error::from).and_then(|can| {
-            if can {
-                return self.run();
-            }
-            self.events.push_back(Event::Warning(
-                "The program was ended: after this fault the driver would tell it that the kernel had succeeded. Run it without a debugger to see how it handles the error.".into(),
-            ));
-            self.kill();
-            Ok(())
-        });
+        let going = match self.target.program().map_or(Ok(false), |program| program.fail(code)) {
+            Ok(true) => self.run(),
+            other => other.map(|_| self.end_at_fault()).map_err(Error::from),
+        };
         self.or_give_up(going);
         Ok(())
+    }
+
+    /// A debugger cannot end a kernel, and one that is let run on may fault in each turn of a long loop. Says whether
+    /// the program has been ended for that.
+    pub(super) fn end_if_faults_go_on(&mut self) -> bool {
+        let Some(program) = self.target.program().filter(|program| program.has_failed) else { return false };
+        program.failures.later_faults += 1;
+        let is_endless = program.failures.later_faults > MOST_LATER_FAULTS;
+        if is_endless {
+            self.end_at_fault();
+        }
+        is_endless
+    }
+
+    fn end_at_fault(&mut self) {
+        let text = "The program was ended: its kernel cannot be brought to an end after this fault. Run it without a debugger to see how it handles the error.";
+        self.events.push_back(Event::Warning(text.into()));
+        self.kill();
     }
 
     /// For a program that has just been paused: the launches that are stuck. It runs for a moment to tell them from

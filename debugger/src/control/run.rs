@@ -114,7 +114,9 @@ impl Debugger {
     }
 
     fn pause_now(&mut self) -> Result<(), Error> {
-        self.connect(None, &Unattended)?;
+        if self.target.program().is_some_and(|program| program.ledger.has_kernels()) {
+            self.connect(None, &Unattended)?;
+        }
         if matches!(self.phase, Phase::Ended) {
             return Ok(());
         }
@@ -276,7 +278,7 @@ impl Debugger {
         }
         let Some(gpu) = self.target.live() else { return Ok(()) };
         gpu.acknowledge()?;
-        if event.stopped && gpu.is_running() && !self.suspend_and_judge()? {
+        if event.stopped && gpu.is_running() && !self.suspend_and_judge()? && !self.end_if_faults_go_on() {
             self.resume_gpu()?;
         }
         Ok(())
@@ -291,8 +293,10 @@ impl Debugger {
 
     /// Brings the breakpoints in the code up to date with the user's and the step's.
     fn plant(&mut self) {
+        let has_failed = self.target.program().is_some_and(|program| program.has_failed);
         let Some(gpu) = self.target.live() else { return };
         let sites = match &self.phase {
+            _ if has_failed => Default::default(),
             Phase::Stepping(step) if step.moves_everyone() => step.sites(&self.breakpoints),
             _ if let Some(passing) = &self.passing => passing.sites(gpu, self.breakpoints.sites()),
             _ => self.breakpoints.sites(),

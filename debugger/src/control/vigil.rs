@@ -53,10 +53,8 @@ impl Debugger {
         let Some(program) = self.target.program() else { return Ok(()) };
         program.vigil.waited.extend((!is_exit).then_some(thread));
         let grace = program.standby.as_ref().filter(|_| is_running).map(|_| GRACE[usize::from(is_exit)]);
-        let is_due = is_running
-            && program.gpu.as_ref().is_some_and(|gpu| {
-                gpu.is_running() && (gpu.may_have_faulted() || std::env::var_os("X_ALWAYS").is_some())
-            });
+        // The driver tells of an SM's record only while the GPU is suspended.
+        let is_due = is_running && program.gpu.as_ref().is_some_and(|gpu| gpu.is_running());
         if is_due && !self.suspend_and_judge()? {
             self.resume_gpu()?;
         }

@@ -26,9 +26,13 @@ fn count(parties: &[&Party]) -> u64 {
 
 /// The parties by their position, in the order of their first threads.
 fn by_position<'a>(parties: impl Iterator<Item = &'a Party<'a>>) -> Vec<Vec<&'a Party<'a>>> {
+    let has_mask = |party: &Party| matches!(party.doing, Doing::WarpBarrier(_));
     let mut groups: Vec<Vec<&Party>> = Vec::new();
     for party in parties {
-        match groups.iter_mut().find(|group| group[0].position == party.position) {
+        match groups
+            .iter_mut()
+            .find(|group| group[0].position == party.position && has_mask(group[0]) == has_mask(party))
+        {
             Some(group) => group.push(party),
             None => groups.push(vec![party]),
         }
@@ -149,7 +153,7 @@ pub fn hangs(gpu: &dyn Gpu, is_sure: bool) -> Vec<Finding> {
         finding.summary =
             format!("Hang in {}: {sentence}", words::shortened(finding.kernel.as_deref().unwrap_or("a kernel"), 100));
         let groups = by_position(launch.iter());
-        if blocks.len() > 1 || groups.len() > 2 {
+        if groups.len() > 2 || groups.len() > 1 && blocks.len() > 1 {
             let each = groups
                 .iter()
                 .take(LISTED)

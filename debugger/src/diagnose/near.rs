@@ -3,7 +3,7 @@
 use super::words::bytes;
 use crate::ids::{Address, Space};
 use crate::inspect::raw_parameters;
-use crate::symbols::{Kind, Storage};
+use crate::symbols::{Kind, Storage, names};
 use crate::target::{Gpu, GpuThread, Mapping, PAGE, ThreadView, WINDOW};
 use crate::threads::stack;
 use crate::value::Value;
@@ -12,6 +12,7 @@ use crate::value::Value;
 const INDEX_REACH: u64 = 1 << 35;
 /// A pointer that is further off than this has nothing to do with an address.
 const POINTER_REACH: u64 = 1 << 44;
+const WINDOW_REACH: u64 = 256 << 20;
 const LOOKED_AT: usize = 64;
 
 /// Something that an address may have been meant for.
@@ -97,6 +98,10 @@ pub(super) fn describe(
     // An index is more often too large than negative.
     let distance = |mark: &Landmark| mark.start.abs_diff(at).saturating_mul(if mark.start > at { 16 } else { 1 });
     let (pointers, windows): (_, Vec<_>) = (parameters(gpu, thread), windows.collect());
+    let variable = neighbour.zip(gpu.kernel(thread.lane.warp.device, thread.grid)).and_then(|(good, kernel)| {
+        let (name, start) = kernel.symbols.cubin().variable_at(good.offset).filter(|_| good.space.is_flat())?;
+        Some(Landmark { start, space: Space::Global, name: format!("`{}`", names::qualified(&name)) })
+    });
     let meant = neighbour.and_then(|good| match good.space {
         Space::Shared | Space::Local => windows.iter().find(|mark| mark.space == good.space),
         _ => pointers
@@ -104,10 +109,13 @@ pub(super) fn describe(
             .filter(|mark| good.offset.wrapping_sub(mark.start) < INDEX_REACH)
             .max_by_key(|mark| mark.start),
     });
+    let meant = variable.as_ref().or(meant);
+    // Buffers lie a few GiB from the windows, so with no neighbour to go by only a window that is close counts.
+    let close = windows.iter().filter(|mark| mark.start.abs_diff(at) < WINDOW_REACH);
     let in_reach = |mark: &&Landmark| mark.start.abs_diff(at) < POINTER_REACH;
     let nearest = meant
         .filter(in_reach)
-        .or_else(|| pointers.iter().chain(&windows).filter(in_reach).min_by_key(|mark| distance(mark)));
+        .or_else(|| pointers.iter().chain(close).filter(in_reach).min_by_key(|mark| distance(mark)));
     let hedge = if meant.filter(in_reach).is_none() && pointers.len() > 1 { "the nearest parameter, " } else { "" };
     let is_host = gpu.mapping(thread.lane.warp.device, at) == Mapping::Host;
     let offset = nearest.map_or(0, |mark| at.wrapping_sub(mark.start) as i64);

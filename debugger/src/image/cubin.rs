@@ -246,6 +246,14 @@ impl Cubin {
         Some(symbol.st_value(LE)).filter(|address| *address > u32::MAX.into())
     }
 
+    /// The name and the start of the variable that `address` is in. Only the driver's copy can tell.
+    pub fn variable_at(&self, address: u64) -> Option<(String, u64)> {
+        let tables = Tables::parse(&self.data).ok()?;
+        let mut objects = tables.symbols.iter().filter(|symbol| symbol.st_type() != elf::STT_FUNC);
+        let symbol = objects.find(|symbol| address.wrapping_sub(symbol.st_value(LE)) < symbol.st_size(LE))?;
+        Some((String::from_utf8_lossy(tables.symbols.symbol_name(LE, symbol).ok()?).into(), symbol.st_value(LE)))
+    }
+
     /// A word of constant bank 4, where optimised code finds the addresses of its variables. A dump leaves that out.
     pub fn linked_word(&self, offset: u32) -> Option<u32> {
         let tables = Tables::parse(&self.data).ok()?;

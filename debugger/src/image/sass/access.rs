@@ -74,13 +74,17 @@ impl Operation {
         };
         // From sm_80 on, the uniform register of a flat access is mostly a descriptor, and no part of the address.
         let (has_uniform, is_copy) = (self.flag(91), opcode == 0x1ae);
-        let is_descriptor =
-            space.is_flat() && self.arch >= 80 && self.flag(if direction == Direction::Atomic { 71 } else { 76 });
+        let is_descriptor = space.is_flat()
+            && match direction {
+                Direction::Atomic => self.arch >= 100 || self.arch >= 80 && self.flag(71),
+                _ => self.arch >= 80 && self.flag(76),
+            };
         let uniform = self.register(if direction == Direction::Read && !is_copy { 32 } else { 64 }, true);
         let is_wide = space.is_flat()
             && self.flag(match opcode {
                 _ if !has_uniform => 72,
                 0x1ae if self.arch >= 100 => 76,
+                0x18a | 0x1a2 | 0x1a3 | 0x1a8 if self.arch >= 100 => 63,
                 0x18a | 0x1a2 | 0x1a3 | 0x1a8 | 0x1ae => 70,
                 _ => 90,
             });
@@ -94,6 +98,7 @@ impl Operation {
             offset: match opcode {
                 0x1ae => self.signed(32, 12),
                 0x180 | 0x185 if !has_uniform => self.signed(32, 32),
+                0x18a | 0x1a2 | 0x1a3 | 0x1a8 if self.arch >= 100 => self.signed(40, 23),
                 _ => self.signed(40, 24),
             },
             is_optional: is_copy && self.predicate(87, false).register.is_some(),

@@ -28,18 +28,6 @@ impl LiveGpu {
         self.read_all()
     }
 
-    /// Whether an SM may have an exception. It can be asked while the GPU runs.
-    pub fn may_have_faulted(&self) -> bool {
-        let in_use = self.devices_in_use();
-        let mut devices = self.devices.iter().filter(|device| in_use.contains(&device.id));
-        devices.any(|device| {
-            self.driver
-                .faulted_sms(device.id, device.sms)
-                .inspect(|sms| tracing::debug!("faulted: {sms:?}"))
-                .map_or(true, |sms| !sms.is_empty())
-        })
-    }
-
     /// Reads where the threads are after a call that failed, and may have moved some.
     pub fn read_again(&mut self) -> Result<(), GpuError> {
         let before: Vec<_> =

@@ -20,8 +20,6 @@ use crate::target::GpuError;
 use crate::target::core::SKIP_GLOBAL_MEMORY;
 
 const SKIP_ORIGINAL_IMAGES: u32 = 1;
-/// Without this the driver would end the program afterwards.
-const SKIP_ABORT: u32 = 16;
 
 /// Why no dump was saved. No part of one is left behind.
 #[derive(Debug, thiserror::Error)]
@@ -77,7 +75,7 @@ impl LiveGpu {
         nix::unistd::mkfifo(&name, nix::sys::stat::Mode::S_IRWXU).map_err(|error| unwritable(error.into()))?;
         let pipe = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(&name).map_err(unwritable)?;
         let _ = nix::fcntl::fcntl(&pipe, nix::fcntl::FcntlArg::F_SETPIPE_SZ(1 << 20));
-        let flags = SKIP_ORIGINAL_IMAGES | SKIP_ABORT | if with_memory { 0 } else { SKIP_GLOBAL_MEMORY };
+        let flags = SKIP_ORIGINAL_IMAGES | if with_memory { 0 } else { SKIP_GLOBAL_MEMORY };
         let (has_ended, c_name) =
             (AtomicBool::new(false), CString::new(name.as_os_str().as_bytes()).unwrap_or_default());
         let (written, copied) = std::thread::scope(|scope| {

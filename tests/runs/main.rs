@@ -6,6 +6,7 @@
 mod across;
 mod against_compiler;
 mod against_cuda_gdb;
+mod against_hardware;
 mod code;
 mod commands;
 mod device_conditions;

@@ -120,7 +120,7 @@ enum Phase {
         owed: Option<CodeAddr>,
     },
     Stepping(Box<Step>),
-    Stopped(Stop),
+    Stopped(Box<Stop>),
     Ended,
 }
 

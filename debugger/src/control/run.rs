@@ -427,7 +427,7 @@ impl Debugger {
         self.target.live().map(|gpu| gpu.watch_launches()).transpose()?;
         self.close_log();
         (self.focus, self.passing, self.arrivals.tested) = (stop.focus, None, 0);
-        self.change_phase(Phase::Stopped(stop.clone()));
+        self.change_phase(Phase::Stopped(stop.clone().into()));
         self.plant();
         self.events.push_back(Event::Stopped(stop));
         Ok(())

@@ -89,7 +89,8 @@ impl Scene<'_> {
             let (rewind, thread) =
                 (Rewind::new(self.gpu, self.warp, lane, self.code), LaneId { warp: self.warp.id, lane });
             let has_run = self.operation.guard().holds(&mut rewind.inputs());
-            if has_run == Some(false) && !rewind.has_reloaded.get() {
+            let has_come_by = rewind.has_come_by();
+            if has_come_by == Some(false) || has_run == Some(false) && !rewind.has_reloaded.get() {
                 continue;
             }
             let Some(address) = self.access.address(&mut rewind.inputs()) else {
@@ -102,7 +103,7 @@ impl Scene<'_> {
                 true => Verdict::Bad,
                 false => judge(self.gpu, thread, address, self.access.size),
             };
-            let is_sure = has_run == Some(true) && !self.access.is_optional && !rewind.may_have_bypassed();
+            let is_sure = has_run == Some(true) && !self.access.is_optional && has_come_by == Some(true);
             let doubt = match () {
                 () if !is_sure || !self.warp.active.contains(lane) => {
                     Some("its address is bad, but it may have skipped the instruction")
@@ -172,6 +173,11 @@ impl Scene<'_> {
         if is_proven {
             let sure: Vec<_> = found.iter().copied().filter(|attempt| attempt.doubt.is_none()).collect();
             return match found[0].doubt.filter(|_| sure.is_empty()) {
+                // An address that all of them have says nothing of who went there.
+                Some(_) if found.len() > 1 && found.len() == attempts.len() => verdict(
+                    &found,
+                    Certainty::Warp("they all have that address, and some may have skipped the instruction".into()),
+                ),
                 Some(doubt) => verdict(&found, Certainty::Likely(doubt.into())),
                 None => verdict(&sure, Certainty::Exact),
             };

@@ -112,6 +112,8 @@ pub struct Finding {
     pub failure: Option<(String, String)>,
     /// The stack, innermost first.
     pub stack: Vec<Call>,
+    /// How long the file of its first frame was when it was compiled, or 0.
+    pub source_size: u64,
     /// The variables of its first frame.
     pub locals: Vec<(String, String)>,
     /// The host's stack when it launched the kernel.
@@ -152,6 +154,7 @@ impl Finding {
             thread: Some(thread),
             lanes: [thread.lane.lane].into_iter().collect(),
             stack: frames.iter().filter(|frame| frame.code.is_some()).take(FRAMES.0).map(Call::from).collect(),
+            source_size: frames.first().and_then(|frame| frame.source.as_ref()).map_or(0, |source| source.file.size),
             locals: frames.first().map(|frame| locals(gpu, &thread, frame)).unwrap_or_default(),
             notes: is_deep
                 .then(|| format!("The stack is {} calls deep.", grouped(frames.len() as u64)))
@@ -189,6 +192,9 @@ impl Finding {
         if let Some(((path, line), text)) = self.source().map(|at| (at, self.source_text(local))) {
             rows.push(("Source", format!("{}:{line}", local(path).display())));
             rows.extend(text.map(|text| ("", format!("{line} | {text}"))));
+            let is_stale =
+                self.source_size != 0 && local(path).metadata().is_ok_and(|file| file.len() != self.source_size);
+            rows.extend(is_stale.then(|| ("", "The file has changed since the build.".into())));
         }
         if let Some(thread) = self.thread {
             let (device, noun) = (thread.lane.warp.device, if self.lanes.count() == 1 { "lane" } else { "lanes" });

@@ -10,6 +10,8 @@ mod look;
 mod near;
 mod outliers;
 mod rewind;
+mod route;
+mod tail;
 mod waiting;
 mod words;
 

@@ -5,95 +5,18 @@
 //! instruction that wrote it, from operands that are found in the same way.
 
 use std::cell::{Cell, OnceCell};
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
+use super::route;
+use super::tail::{Changes, Tail};
 use crate::ids::{Address, CodeAddr, ImageAddr, Lane, Register, Space};
-use crate::image::{Callee, Direction, Flow, Inputs, Operation, Registers, Rendezvous};
-use crate::symbols::Symbols;
+use crate::image::{Callee, Flow, Inputs};
 use crate::target::{Code, Gpu, GpuThread, Warp};
 
 /// How many instructions are looked at for one thread.
 const FUEL: u32 = 50_000;
 /// How long a chain of operands is followed.
 const DEEPEST: u32 = 200;
-/// How far a warp is taken to run on after a fault.
-const LONGEST_TAIL: usize = 4096;
-
-/// What some instructions may have changed.
-#[derive(Clone, Copy, Default)]
-struct Changes {
-    registers: Registers,
-    memory: bool,
-}
-
-impl Changes {
-    const ALL: Self = Self { registers: Registers::ALL, memory: true };
-
-    fn of(symbols: &Symbols, at: ImageAddr) -> Self {
-        match (symbols.cubin().instruction(at).map(|it| it.flow), symbols.cubin().operation(at)) {
-            (Some(Flow::Call(_)), _) | (_, None) => Self::ALL,
-            (_, Some(operation)) => Self {
-                registers: operation.writes(),
-                memory: operation.access().is_some_and(|access| access.direction != Direction::Read),
-            },
-        }
-    }
-
-    fn with(self, other: Self) -> Self {
-        Self { registers: self.registers.with(other.registers), memory: self.memory || other.memory }
-    }
-}
-
-/// The instructions that a thread may have run from one on, up to where it stands.
-struct Tail {
-    /// In order, if there was only one way. Else empty.
-    line: Vec<ImageAddr>,
-    changes: Changes,
-    /// Whether lanes that took another way may have joined it.
-    merges: bool,
-}
-
-impl Tail {
-    fn between(symbols: &Symbols, from: ImageAddr, to: ImageAddr) -> Option<Self> {
-        let cubin = symbols.cubin();
-        let (own, caller) = (cubin.function_at(from)?.range.start, cubin.function_at(to)?);
-        let after_calls = || {
-            let calls =
-                cubin.instructions(caller.range.clone()).filter(|(_, it)| it.flow == Flow::Call(Callee::Code(own)));
-            calls.map(|(at, _)| at.next()).collect()
-        };
-        let (mut edges, mut seen, mut work) =
-            (Vec::new(), HashSet::from([from]), std::collections::VecDeque::from([from]));
-        while let Some(at) = work.pop_front().filter(|_| seen.len() < LONGEST_TAIL) {
-            let Some(instruction) = cubin.instruction(at).filter(|_| at != to) else { continue };
-            let returns = instruction.flow == Flow::Return && caller.range.start != own;
-            for next in if returns { after_calls() } else { instruction.successors(at) } {
-                edges.extend((next != from).then_some((next, at)));
-                work.extend(seen.insert(next).then_some(next));
-            }
-        }
-        edges.sort();
-        let (mut passed, mut line, mut work) = (BTreeSet::new(), Vec::new(), vec![*seen.get(&to)?]);
-        let mut is_straight = true;
-        while let Some(at) = work.pop() {
-            let before = edges[edges.partition_point(|edge| edge.0 < at)..].iter().take_while(|edge| edge.0 == at);
-            is_straight &= before.clone().count() <= 1;
-            for (_, earlier) in before.filter(|(_, earlier)| passed.insert(*earlier)) {
-                line.push(*earlier);
-                work.push(*earlier);
-            }
-        }
-        let rejoins = |at: &ImageAddr| cubin.operation(*at).and_then(Operation::rendezvous);
-        // Lanes that wait where they rejoin may be reported there as one.
-        let merges =
-            passed.iter().any(|at| rejoins(at).is_some()) || from != to && rejoins(&to) == Some(Rendezvous::Rejoin);
-        Some(Self {
-            changes: passed.iter().fold(Changes::default(), |all, at| all.with(Changes::of(symbols, *at))),
-            line: line.into_iter().rev().filter(|_| is_straight).collect(),
-            merges,
-        })
-    }
-}
 
 /// The moment just before one run of an instruction.
 #[derive(Clone, Copy)]
@@ -113,6 +36,8 @@ pub(super) struct Rewind<'a> {
     gpu: &'a dyn Gpu,
     thread: GpuThread,
     code: &'a Code,
+    /// Where the thread stands.
+    now: Option<ImageAddr>,
     tail: Tail,
     /// The calls that led to the instruction, innermost first.
     calls: OnceCell<Vec<ImageAddr>>,
@@ -124,11 +49,13 @@ pub(super) struct Rewind<'a> {
 impl<'a> Rewind<'a> {
     pub fn new(gpu: &'a dyn Gpu, warp: &Warp, lane: Lane, code: &'a Code) -> Self {
         let now = code.module.find(gpu, warp.pc(lane)).filter(|_| !warp.in_driver.contains(lane));
-        let tail = now.and_then(|now| Tail::between(&code.symbols, code.at, now.at));
+        let now = now.map(|now| now.at);
+        let tail = now.and_then(|now| Tail::between(&code.symbols, code.at, now));
         Self {
             gpu,
             thread: gpu.snapshot().thread(warp, lane),
             code,
+            now,
             tail: tail.unwrap_or(Tail { line: Vec::new(), changes: Changes::ALL, merges: true }),
             calls: OnceCell::new(),
             fuel: Cell::new(FUEL),
@@ -136,9 +63,22 @@ impl<'a> Rewind<'a> {
         }
     }
 
-    /// Whether the thread may have come to where it stands without running the instruction.
-    pub fn may_have_bypassed(&self) -> bool {
-        self.tail.merges
+    /// Whether the thread has come by the instruction, if that can be told. One that took another branch may have
+    /// rejoined the lanes that did.
+    pub fn has_come_by(&self) -> Option<bool> {
+        if !self.tail.merges {
+            return Some(true);
+        }
+        let (symbols, now) = (&self.code.symbols, self.now?);
+        route::starts(symbols, self.code.at, now).find_map(|start| {
+            let between = symbols.cubin().instructions(start..now);
+            let since = between.fold(Changes::default(), |all, (at, _)| all.with(Changes::of(symbols, at)));
+            let reloaded = self.has_reloaded.replace(false);
+            let inputs = &mut Before(self, Moment { at: start, level: 0, since, behind: 0, depth: 0 });
+            let answer = route::leads_to(symbols, start, self.code.at, inputs);
+            let rests_on_memory = self.has_reloaded.replace(reloaded);
+            answer.filter(|_| !rests_on_memory)
+        })
     }
 
     /// What the instruction had to read.

@@ -20,6 +20,7 @@ pub use cubin::{Cubin, FunctionSymbol};
 pub use host::HostImage;
 pub use links::{Parameter, Patch};
 pub use sass::{Access, Callee, Direction, Flow, Guard, Inputs, Instruction, Operation, Registers, Rendezvous};
+pub(crate) use unpack::unpack_pages;
 pub use unpack::{UnpackError, unpack};
 
 /// Both kinds of ELF file that cudap reads are 64-bit and little-endian.
@@ -58,9 +59,36 @@ pub enum ImageError {
 
 /// Maps a whole file, so that only the parts that are looked at take memory.
 pub fn map(file: &File) -> std::io::Result<Bytes> {
+    map_pages(file).map(|pages| pages.bytes())
+}
+
+/// The same, for those who will read much of it once.
+fn map_pages(file: &File) -> std::io::Result<Pages> {
     // SAFETY: read-only, and every access is bounds-checked. Only cutting the file short while it is in use could
     // fault; linkers and the driver write new files instead.
-    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(file) }?))
+    Ok(Pages(Some(unsafe { memmap2::Mmap::map(file) }?.into())))
+}
+
+/// The mapping of a file, or nothing.
+#[derive(Clone, Default)]
+pub(crate) struct Pages(Option<std::sync::Arc<memmap2::Mmap>>);
+
+impl AsRef<[u8]> for Pages {
+    fn as_ref(&self) -> &[u8] {
+        self.0.as_deref().map_or(&[], |map| map)
+    }
+}
+
+impl Pages {
+    fn bytes(&self) -> Bytes {
+        Bytes::from_owner(self.clone())
+    }
+
+    /// Stops counting what has been read so far as this process's memory.
+    pub(crate) fn release(&self) {
+        // SAFETY: the mapping is of a file and never written, so each page comes back as it was when it is next read.
+        let _ = self.0.as_ref().map(|map| unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) });
+    }
 }
 
 /// Opens a regular file. Anything else is refused, since opening a pipe would wait for its writer.

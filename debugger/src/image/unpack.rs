@@ -38,7 +38,13 @@ pub enum UnpackError {
 /// Compressed data goes to a nameless temporary file, so that memory stays flat. Data that does not start with
 /// `magic` is unpacked no further than its first block, which is enough for the caller to refuse it.
 pub fn unpack(path: &Path, magic: &[u8], task: &dyn Task) -> Result<Bytes, UnpackError> {
-    let packed = super::map(&super::open(path)?)?;
+    unpack_pages(path, magic, task).map(|(bytes, _)| bytes)
+}
+
+/// The same, with the mapping that they are in.
+pub(crate) fn unpack_pages(path: &Path, magic: &[u8], task: &dyn Task) -> Result<(Bytes, super::Pages), UnpackError> {
+    let pages = super::map_pages(&super::open(path)?)?;
+    let packed = pages.bytes();
     let position = Cell::new(0);
     let source = BufReader::new(Counted { bytes: &packed, position: &position });
     let (format, mut decoder): (_, Box<dyn Read>) = match *packed {
@@ -49,7 +55,7 @@ pub fn unpack(path: &Path, magic: &[u8], task: &dyn Task) -> Result<Bytes, Unpac
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             ("zstd", Box::new(ZstdFrames { source: Some(source), frame: None }))
         }
-        _ => return Ok(packed.clone()),
+        _ => return Ok((packed.clone(), pages)),
     };
 
     let mut file = tempfile::tempfile().map_err(UnpackError::NoRoom)?;
@@ -59,11 +65,11 @@ pub fn unpack(path: &Path, magic: &[u8], task: &dyn Task) -> Result<Bytes, Unpac
         let read =
             decoder.by_ref().take(1 << 20).read_to_end(&mut block).map_err(|e| UnpackError::Damaged(format, e))?;
         if size == 0 && !block.starts_with(magic) {
-            return Ok(block.into());
+            return Ok((block.into(), Default::default()));
         }
         size += read as u64;
         match read {
-            0 => return Ok(super::map(&file)?),
+            0 => return Ok(super::map_pages(&file).map(|pages| (pages.bytes(), pages))?),
             _ if size > MAX_UNPACKED => return Err(UnpackError::TooLarge),
             _ => file.write_all(&block).map_err(UnpackError::NoRoom)?,
         }

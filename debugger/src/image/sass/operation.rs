@@ -125,6 +125,11 @@ impl Operation {
         self.predicate(12, self.is_uniform() && !matches!(self.opcode(), 0x086 | 0x0ca))
     }
 
+    /// For a branch: the predicate that it needs beside its guard. None if it depends on the rest of its warp.
+    pub fn branch_condition(self) -> Option<Guard> {
+        (self.field(0, 12) == 0x947 && self.field(32, 2) == 0).then(|| self.predicate(87, false))
+    }
+
     /// The first register of its result, and how many it has.
     pub fn result(self) -> Option<(Register, u32)> {
         let by_size = || [1, 1, 1, 1, 1, 2, 4, 4][self.field(73, 3) as usize];

@@ -87,8 +87,10 @@ pub struct CoreDump {
 impl CoreDump {
     /// Opens a dump, plain or compressed.
     pub fn open(path: &Path, task: &dyn Task) -> Result<Self, DumpError> {
-        let open =
-            || Ok::<_, Problem>(tables::read(Sections::parse(image::unpack(path, &object::elf::ELFMAG, task)?)?));
+        let open = || {
+            let (bytes, pages) = image::unpack_pages(path, &object::elf::ELFMAG, task)?;
+            Ok::<_, Problem>(tables::read(Sections::parse(bytes)?, &pages))
+        };
         open().map_err(|problem| DumpError { path: path.into(), problem })
     }
 

@@ -7,6 +7,7 @@ use cuda_debugapi_sys::Exception;
 use super::sections::{Kind, Record, Row, Sections};
 use super::{CoreDump, GridRows, WarpRows};
 use crate::ids::{CodeAddr, DeviceId, Dim3, GridId, LANES, Lane, LaneMask, ModuleId, SmId, WarpId, WarpSlot};
+use crate::image::Pages;
 use crate::target::{DeviceInfo, Grid, Module, Modules, SmFault, Snapshot, Warp};
 
 pub(super) fn lane_number(lane: &Record) -> Lane {
@@ -17,7 +18,7 @@ fn exception(code: u32) -> Option<Exception> {
     Some(Exception(code)).filter(|code| *code != Exception::NONE)
 }
 
-pub(super) fn read(sections: Sections) -> CoreDump {
+pub(super) fn read(sections: Sections, pages: &Pages) -> CoreDump {
     let (mut devices, mut snapshot, mut modules) = (Vec::new(), Snapshot::default(), Modules::new());
     let (mut images, mut warps, mut grids) = (HashMap::new(), HashMap::new(), HashMap::new());
     for row in sections.rows(Kind::DEVICES, Row::default()) {
@@ -46,6 +47,8 @@ pub(super) fn read(sections: Sections) -> CoreDump {
         }
         for sm_row in sections.rows(Kind::SMS, row.row) {
             let sm = SmId(sm_row.u32(0));
+            // The tables of lanes are spread through the whole file, and the kernel maps their neighbours with them.
+            pages.release();
             for block in sections.rows(Kind::BLOCKS, sm_row.row) {
                 let grid = GridId(block.u64(0));
                 let shape = snapshot.grids.get(&(device, grid)).map(|grid| grid.block_dim).unwrap_or_default();

@@ -17,6 +17,8 @@ const DEEPEST: usize = 64;
 /// Lines are not looked for in a file with more debug information than this.
 const MAX_DEBUG_INFO: usize = 256 << 20;
 
+type Line = (PathBuf, u32);
+
 /// One frame, or one inlined call in it.
 #[derive(Debug, Clone)]
 pub struct HostFrame {
@@ -79,7 +81,7 @@ impl File {
     }
 
     /// The function and the line of each inlined call at `at`, innermost first, and last the real function's.
-    fn lines(&self, at: u64) -> Vec<(Option<String>, Option<(PathBuf, u32)>)> {
+    fn lines(&self, at: u64) -> Vec<(Option<String>, Option<Line>)> {
         let read = || {
             (1..=MAX_DEBUG_INFO).contains(&self.image.section(".debug_info").len()).then_some(())?;
             let section = |id: gimli::SectionId| {

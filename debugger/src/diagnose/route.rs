@@ -1,0 +1,99 @@
+//! Which way a thread took through some branches, found by running them again.
+
+use std::collections::HashMap;
+
+use crate::ids::{Address, ImageAddr, Register};
+use crate::image::{Flow, Inputs, Operation};
+use crate::symbols::Symbols;
+
+/// How many instructions back a start is looked for, and how many starts are tried.
+const FURTHEST: usize = 512;
+const TRIES: usize = 6;
+/// How many results are computed for one route.
+const FUEL: u32 = 4096;
+
+/// Instructions before `goal`, nearest first, that every thread which stands at `now` has passed. From each, the code
+/// runs to `goal` with no loop and no call.
+pub(super) fn starts(symbols: &Symbols, goal: ImageAddr, now: ImageAddr) -> impl Iterator<Item = ImageAddr> {
+    let cubin = symbols.cubin();
+    let entry =
+        cubin.function_at(goal).filter(|function| goal < now && function.range.contains(&now)).map(|it| it.range.start);
+    let later = cubin.instructions(goal.next()..now.next()).filter(move |_| entry.is_some());
+    let mut earliest = later.flat_map(|(at, _)| symbols.predecessors(at)).min().unwrap_or(goal);
+    let (mut at, mut found) = (goal, Vec::new());
+    for _ in 0..FURTHEST {
+        let before = symbols.predecessors(at);
+        let is_call = cubin.instruction(at.previous()).is_none_or(|it| matches!(it.flow, Flow::Call(_)));
+        let is_last = entry.is_none_or(|entry| at == entry) || is_call || before.iter().any(|from| *from >= at);
+        let opens_block =
+            before != [at.previous()] || cubin.instruction(at.previous()).is_some_and(|it| it.flow != Flow::Next);
+        found.extend((entry.is_some() && at <= earliest && (opens_block || is_last)).then_some(at));
+        if is_last {
+            break;
+        }
+        (earliest, at) = (before.into_iter().fold(earliest, Ord::min), at.previous());
+    }
+    found.into_iter().take(TRIES)
+}
+
+/// The inputs after some instructions have run. Each result is computed when it is asked for.
+struct Replay<'a> {
+    start: &'a mut dyn Inputs,
+    /// Each instruction so far. One that is not known to have run, or not to have, is unsure.
+    steps: Vec<(Operation, bool)>,
+    /// How many of them are behind.
+    behind: usize,
+    results: HashMap<(usize, Register), Option<u32>>,
+    fuel: u32,
+}
+
+impl Inputs for Replay<'_> {
+    fn register(&mut self, register: Register) -> Option<u32> {
+        let Some(index) = self.steps[..self.behind].iter().rposition(|(step, _)| step.writes().has(register)) else {
+            return self.start.register(register);
+        };
+        if let Some(known) = self.results.get(&(index, register)) {
+            return *known;
+        }
+        self.fuel = self.fuel.checked_sub(1)?;
+        let ((step, is_sure), behind) = (self.steps[index], std::mem::replace(&mut self.behind, index));
+        let value = is_sure.then(|| step.value(register, self)).flatten();
+        self.behind = behind;
+        *self.results.entry((index, register)).or_insert(value)
+    }
+
+    fn constant(&mut self, bank: u32, offset: u32) -> Option<u32> {
+        self.start.constant(bank, offset)
+    }
+
+    fn special(&mut self, number: u32) -> Option<u32> {
+        self.start.special(number)
+    }
+
+    fn memory(&mut self, _: Address, _: u32) -> Option<u32> {
+        None
+    }
+}
+
+/// Whether a thread that had `inputs` at `start` came to `goal`.
+pub(super) fn leads_to(symbols: &Symbols, start: ImageAddr, goal: ImageAddr, inputs: &mut dyn Inputs) -> Option<bool> {
+    let (cubin, mut at) = (symbols.cubin(), start);
+    let mut replay = Replay { start: inputs, steps: Vec::new(), behind: 0, results: HashMap::new(), fuel: FUEL };
+    while at < goal {
+        let (instruction, operation) = (cubin.instruction(at)?, cubin.operation(at)?);
+        let runs = operation.guard().holds(&mut replay);
+        match instruction.flow {
+            Flow::Branch(to) if runs? && operation.branch_condition()?.holds(&mut replay)? => {
+                at = Some(to).filter(|to| *to > at)?;
+                continue;
+            }
+            Flow::IndirectBranch(_) | Flow::Call(_) => return None,
+            // It is still there, so it has not left.
+            Flow::Return | Flow::Exit if runs == Some(true) => return None,
+            _ if runs == Some(false) => {}
+            _ => replay.steps.push((operation, runs.is_some() && cubin.patch(at).is_none())),
+        }
+        (replay.behind, at) = (replay.steps.len(), at.next());
+    }
+    Some(at == goal)
+}

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use cudap_debugger::ids::{ImageAddr, Register, Space};
 use cudap_debugger::image::{Callee, Cubin, Direction, Flow, Operation};
+use cudap_debugger::symbols::Symbols;
 
 fn compare_access(operation: Operation, opcode: &str, operands: &str, place: &str) {
     let (name, has) = (opcode.split('.').next().unwrap(), |part: &str| opcode.split('.').any(|own| own == part));
@@ -140,5 +141,21 @@ fn instructions_are_as_nvdisasm_has_them() {
         kinds.extend(compare(&folder.join(format!("accesses_{arch}.cubin"))));
         kinds.extend(compare(&folder.join(format!("accesses_{arch}_optimised.cubin"))));
         assert_eq!(kinds.len(), 10, "sm_{arch}: {kinds:?}");
+    }
+}
+
+#[test]
+fn a_loop_that_waits_is_told_from_one_that_works() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/fixtures");
+    for name in ["loops.cubin", "loops_optimised.cubin"] {
+        let symbols = Symbols::parse(std::fs::read(folder.join(name)).unwrap().into()).unwrap();
+        let kernels: Vec<_> = symbols.cubin().functions().iter().filter(|function| function.is_kernel).collect();
+        assert_eq!(kernels.len(), 8);
+        for kernel in kernels {
+            let loops = symbols.cubin().instructions(kernel.range.clone()).filter_map(|(at, _)| symbols.loop_at(at));
+            // Each function is padded with a jump to itself.
+            let waits = loops.filter(|body| body.start() != body.end()).any(|body| symbols.only_waits(&body));
+            assert_eq!(waits, kernel.name.contains("waits"), "{} in {name}", kernel.name);
+        }
     }
 }

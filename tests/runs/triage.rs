@@ -48,6 +48,12 @@ fn made_at(name: &str, time: u32) -> Vec<u8> {
     dump
 }
 
+fn host_core() -> Vec<u8> {
+    let mut file = std::fs::read("/bin/true").unwrap();
+    file[16] = 4;
+    file
+}
+
 fn of_bytes(dump: &[u8]) -> (i32, Value) {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, dump).unwrap();
@@ -82,7 +88,9 @@ fn a_folder_is_grouped_by_cause_earliest_first() {
         ("node2/rank2", made_at("far", 1000)),
         ("rank3", made_at("hang", 1031)),
         ("core_\x1b[2J", Vec::new()),
-        ("core.host", std::fs::read("/bin/true").unwrap()),
+        ("core.host", host_core()),
+        ("app", std::fs::read("/bin/true").unwrap()),
+        ("score.txt", b"1".into()),
         ("job.log", b"text".into()),
     ] {
         std::fs::write(path(name), content).unwrap();
@@ -91,6 +99,7 @@ fn a_folder_is_grouped_by_cause_earliest_first() {
     let (status, text, errors) = run(&["--report", report.to_str().unwrap(), folder.path().to_str().unwrap()]);
     assert!(status == 1 && text.starts_with("2 causes in 4 dumps, earliest first.\n\nIllegal address"), "{text}");
     assert!(text.contains("3 dumps, 20 s after the first: rank1, rank0, rank3"), "{text}");
+    assert!(text.contains("1 dump: node2/rank2"), "{text}");
     assert!(errors.lines().count() == 2 && errors.contains("it is empty") && !errors.contains('\x1b'), "{errors}");
     let report: Value = serde_json::from_slice(&std::fs::read(report).unwrap()).unwrap();
     assert_has(&report["findings"][0]["dumps"][0], &json!({"dump": path("node2/rank2"), "time": 1000}));
@@ -105,8 +114,7 @@ fn a_folder_is_grouped_by_cause_earliest_first() {
 #[test]
 fn a_bad_file_is_named_for_what_it_is() {
     let far = bytes("far");
-    let mut host = std::fs::read("/bin/true").unwrap();
-    host[16] = 4;
+    let host = host_core();
     let table = word(&far, 40, 8);
     for (content, words) in [
         (&[][..], "it is empty"),
@@ -129,7 +137,8 @@ fn a_bad_file_is_named_for_what_it_is() {
     assert!(status == 1 && report["problems"][0]["message"].as_str().unwrap().contains("truncated"), "{report}");
     assert_eq!(report["findings"][0]["thread"], json!([9, 0, 0]));
     for length in (table..far.len()).step_by(4999) {
-        assert_ne!(of_bytes(&far[..length]).0, 0);
+        let (status, report) = of_bytes(&far[..length]);
+        assert!(status != 0 && !report.to_string().contains("exited"), "{report}");
     }
 }
 
@@ -184,5 +193,26 @@ fn a_program_that_cannot_be_judged_is_not_called_sound() {
     ] {
         let (status, _, errors) = run(arguments);
         assert!(status == 2 && errors.contains(words), "{errors}");
+    }
+}
+
+#[test]
+fn a_null_pointer_and_a_wild_index_on_one_line_are_two_causes() {
+    let [null, far] = ["null", "far"].map(paths::dump);
+    assert_eq!(json(&[null.to_str().unwrap(), far.to_str().unwrap()]).1["findings"].as_array().unwrap().len(), 2);
+}
+
+/// The guilty lane is taken out of those that run, as if it had branched off after its store.
+#[test]
+fn no_innocent_thread_is_exact_when_the_guilty_one_has_gone_on() {
+    for name in ["far", "far_nomemory"] {
+        let mut dump = bytes(name);
+        for header in headers(&dump, 14) {
+            let [start, size, row] = [24, 32, 56].map(|field| word(&dump, header + field, 8));
+            for at in (start..start + size).step_by(row).filter(|at| word(&dump, at + 24, 4) != 0).collect::<Vec<_>>() {
+                dump[at + 17] &= !2;
+            }
+        }
+        assert_has(&of_bytes(&dump).1["findings"][0], &json!({"thread": [9, 0, 0], "certainty": "likely"}));
     }
 }

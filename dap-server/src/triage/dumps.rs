@@ -15,6 +15,8 @@ use super::report::{Origin, Problem, Report};
 /// How many folders deep dumps are looked for.
 const DEEPEST: u32 = 4;
 const PLACES: usize = 3;
+/// The type of ELF file that a dump is.
+const CORE_FILE: u8 = 4;
 
 /// Whether a file starts as an ELF file or a compressed one does.
 pub fn is_binary(path: &Path) -> bool {
@@ -29,8 +31,15 @@ pub fn is_binary(path: &Path) -> bool {
 
 /// A job's folder also has its logs and scripts, which are not worth a complaint each.
 fn may_be_dump(path: &Path) -> bool {
-    let name = cudap_debugger::text::file_name(path).to_lowercase();
-    ["core", "cudmp", "dump"].iter().any(|word| name.contains(word)) || is_binary(path)
+    let (name, mut start) = (cudap_debugger::text::file_name(path).to_lowercase(), Vec::new());
+    let is_read = cudap_debugger::image::open(path).and_then(|file| file.take(18).read_to_end(&mut start)).is_ok();
+    let is_named = ["core", "dump"].iter().any(|word| name.contains(word));
+    match start[..] {
+        _ if name.contains("cudmp") => true,
+        [] => is_named && (is_read || path.is_file()),
+        [0x7f, b'E', b'L', b'F', ..] => start.get(16).is_none_or(|kind| *kind == CORE_FILE),
+        _ => is_binary(path) && ![".log", ".txt", ".tar", ".json", ".csv"].iter().any(|kind| name.contains(kind)),
+    }
 }
 
 fn collect(folder: &Path, depth: u32, files: &mut Vec<PathBuf>, report: &mut Report) {
@@ -78,7 +87,15 @@ fn read(path: &Path, report: &mut Report) -> Result<(Origin, Vec<Finding>), cont
     let lack = (!dump.has_memory()).then_some("The dump was made without global memory.");
     findings.iter_mut().for_each(|finding| finding.notes.extend(lack.map(String::from)));
     let changed = || Some(path.metadata().ok()?.modified().ok()?.duration_since(std::time::UNIX_EPOCH).ok()?.as_secs());
-    Ok((Origin { dump: Some(path.into()), process: dump.process(), time: dump.time().or_else(changed) }, findings))
+    Ok((
+        Origin {
+            dump: Some(path.into()),
+            process: dump.process(),
+            time: dump.time().or_else(changed),
+            ..Origin::default()
+        },
+        findings,
+    ))
 }
 
 /// `own` is the file that the report goes to.

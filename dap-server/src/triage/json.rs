@@ -23,9 +23,9 @@ fn calls(stack: &[Call]) -> Vec<Value> {
     stack.iter().map(call).collect()
 }
 
-fn origin(Origin { dump, process, time }: &Origin) -> Value {
+fn origin(Origin { dump, process, time, summary }: &Origin) -> Value {
     trimmed(
-        json!({"dump": dump.as_deref().map(Path::to_string_lossy), "process": process.map(|id| id.0), "time": time}),
+        json!({"dump": dump.as_deref().map(Path::to_string_lossy), "process": process.map(|id| id.0), "time": time, "summary": summary}),
     )
 }
 

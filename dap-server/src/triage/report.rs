@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use cudap_debugger::diagnose::Finding;
+use cudap_debugger::diagnose::{BadAccess, Finding};
 use cudap_debugger::ids::HostThreadId;
-use cudap_debugger::text::{counted, file_name};
+use cudap_debugger::text::counted;
 
 /// How many causes are told in full. The rest get a line each, up to the second number.
 const TOLD: (usize, usize) = (2, 20);
@@ -18,6 +18,8 @@ pub struct Origin {
     pub process: Option<HostThreadId>,
     /// In seconds since 1970.
     pub time: Option<u64>,
+    /// That of its own finding.
+    pub summary: String,
 }
 
 /// A finding, and every place where the same thing went wrong, earliest first. The finding is the first one's.
@@ -48,7 +50,12 @@ pub struct Report {
 impl Report {
     /// Findings have to come in the order of their time.
     pub fn add(&mut self, finding: Finding, origin: Origin) {
-        let key = |it: &Finding| (it.kind, it.kernel.clone(), it.place(), it.source().cloned(), it.failure.clone());
+        let origin = Origin { summary: finding.summary.clone(), ..origin };
+        let is_null = |access: &BadAccess| access.near.as_ref().is_some_and(|near| near.ends_with("null pointer"));
+        let access = |it: &Finding| it.access.as_ref().map(|access| (access.direction, is_null(access)));
+        let key = |it: &Finding| {
+            (it.kind, it.kernel.clone(), it.place(), it.source().cloned(), it.failure.clone(), access(it))
+        };
         match self.causes.iter_mut().find(|cause| key(&cause.finding) == key(&finding)) {
             Some(cause) if cause.origins.iter().any(|known| known.dump == origin.dump) => {}
             Some(cause) => cause.origins.push(origin),
@@ -67,7 +74,16 @@ impl Report {
     }
 
     fn whereabouts(&self, cause: &Cause) -> String {
-        let names: Vec<_> = cause.origins.iter().filter_map(|origin| origin.dump.as_deref()).map(file_name).collect();
+        // Each node's dump may have the same name, so the folders that tell them apart are kept.
+        let all: Vec<_> =
+            self.causes.iter().flat_map(|cause| &cause.origins).filter_map(|origin| origin.dump.as_deref()).collect();
+        let shared = all
+            .first()
+            .and_then(|one| one.ancestors().skip(1).find(|folder| all.iter().all(|path| path.starts_with(folder))));
+        let name = |path: &Path| {
+            shared.and_then(|folder| path.strip_prefix(folder).ok()).unwrap_or(path).display().to_string()
+        };
+        let names: Vec<_> = cause.origins.iter().filter_map(|origin| origin.dump.as_deref()).map(name).collect();
         let first = self.causes.first().and_then(|first| first.origins[0].time);
         let later = cause.origins[0].time.zip(first).filter(|(own, first)| own > first);
         format!(

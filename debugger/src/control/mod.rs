@@ -5,6 +5,7 @@
 
 mod arrivals;
 mod calls;
+mod ending;
 mod findings;
 mod hits;
 mod passing;

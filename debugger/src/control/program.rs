@@ -130,10 +130,7 @@ impl Program {
             let calls = self.calls.insert(CallWatch::new(driver.clone()));
             let Techniques { late_attach, device_conditions } = self.techniques;
             let late_attach = late_attach && self.on_api_error != OnApiError::Stop;
-            let topics = [Topic::Waits, Topic::Exit]
-                .into_iter()
-                .chain((self.on_api_error != OnApiError::Hide).then_some(Topic::Failures));
-            topics.into_iter().try_for_each(|topic| calls.watch(process, topic).map(drop))?;
+            [Topic::Waits, Topic::Exit].into_iter().try_for_each(|topic| calls.watch(process, topic).map(drop))?;
             let sees_loads = (late_attach || device_conditions) && calls.watch(process, Topic::Loads)?;
             if late_attach && sees_loads && calls.watch(process, Topic::Kernels)? {
                 self.standby = Standby::begin(watch, process, thread, &driver);
@@ -146,7 +143,13 @@ impl Program {
         let was_starting = matches!(watch, DriverWatch::Starting { .. });
         let sighting = watch.trapped(process, thread, at)?;
         if was_starting && matches!(watch, DriverWatch::Started) && !matches!(sighting, Some(Sighting::Failed(_))) {
-            self.calls.iter().try_for_each(|calls| calls.subscribe(process, thread))?;
+            // Not before: a failure of `cuInit` would put a second owner on the trap at its return.
+            if let Some(calls) = &mut self.calls {
+                calls.subscribe(process, thread)?;
+                if self.on_api_error != OnApiError::Hide {
+                    calls.watch(process, Topic::Failures)?;
+                }
+            }
         }
         if let (DriverWatch::Started, Some(standby)) = (watch, &mut self.standby)
             && standby.settle(process, thread)?
@@ -178,7 +181,8 @@ impl Program {
 
     pub fn set_on_api_error(&mut self, action: OnApiError) -> Result<(), HostError> {
         self.on_api_error = action;
-        match self.calls.as_mut().filter(|_| !self.has_failed) {
+        let is_started = matches!(self.watch, Some(DriverWatch::Started));
+        match self.calls.as_mut().filter(|_| is_started && !self.has_failed) {
             Some(calls) if action == OnApiError::Hide => calls.unwatch(&mut self.process, Topic::Failures),
             Some(calls) => calls.watch(&mut self.process, Topic::Failures).map(drop),
             None => Ok(()),
@@ -188,6 +192,8 @@ impl Program {
     /// Has its CUDA calls return `code` from now on, as they would after a fault. Says whether that can be done.
     pub fn fail(&mut self, code: u32) -> Result<bool, HostError> {
         let Some(calls) = &mut self.calls else { return Ok(false) };
+        // Its traps are among those that the refusals take over.
+        self.graphs = GraphWatch::default();
         self.has_failed = calls.refuse(&mut self.process, code)?;
         self.vigil.waited.drain(..).try_for_each(|thread| self.process.set_result(thread, code.into()))?;
         Ok(self.has_failed)

@@ -9,8 +9,7 @@ use super::passing::Passing;
 use super::program::News;
 use super::step::{Progress, Step, owed_trap};
 use super::{Debugger, Error, Event, Focus, Phase, Reason, StepKind, Stop, Target};
-use crate::breakpoints::Outlook;
-use crate::target::host::{Exit, Stream};
+use crate::target::host::Stream;
 use crate::target::live::WAITING_MESSAGE;
 use crate::target::{Gpu, GpuThread};
 use crate::task::{Task, Unattended};
@@ -135,22 +134,6 @@ impl Debugger {
         )
     }
 
-    /// Asks the program to end. One that stands still could not answer, and is killed.
-    pub fn terminate(&mut self) {
-        match (&self.phase, self.target.program()) {
-            (Phase::Running { .. }, Some(program)) => program.process.terminate(),
-            _ => self.kill(),
-        }
-    }
-
-    /// Ends the program at once.
-    pub fn kill(&mut self) {
-        if let (false, Some(program)) = (matches!(self.phase, Phase::Ended), self.target.program()) {
-            let exit = program.process.kill();
-            self.end(exit);
-        }
-    }
-
     /// Sleeps until [`Debugger::advance`] may have something to do, or `also` is readable.
     pub fn wait(&self, also: BorrowedFd) {
         let (Target::Program(program), false) = (&self.target, matches!(self.phase, Phase::Ended)) else {
@@ -196,22 +179,7 @@ impl Debugger {
         }
     }
 
-    /// A program that cudap can no longer control must not be left holding the GPU.
-    pub(super) fn or_give_up(&mut self, result: Result<(), Error>) {
-        let Err(error) = result else { return };
-        // Calls fail when the program has just died, and that is no failure of ours.
-        if let Some(program) = self.target.program() {
-            match program.process.is_dying() {
-                true => program.exit = Some(program.process.kill()),
-                false => self
-                    .events
-                    .push_back(Event::Warning(format!("cudap lost control of the program, and has ended it. {error}"))),
-            }
-        }
-        self.kill();
-    }
-
-    fn take_output(&mut self) -> bool {
+    pub(super) fn take_output(&mut self) -> bool {
         let output = self.target.program().map(|program| program.process.take_output()).unwrap_or_default();
         let any = !output.is_empty();
         self.events.extend(output.into_iter().map(|(stream, text)| Event::Output(stream, text)));
@@ -401,7 +369,7 @@ impl Debugger {
         Ok(())
     }
 
-    fn change_phase(&mut self, phase: Phase) {
+    pub(super) fn change_phase(&mut self, phase: Phase) {
         let Phase::Stepping(mut step) = std::mem::replace(&mut self.phase, phase) else { return };
         if let Some(gpu) = self.target.live() {
             // One stop does for all that stand at the breakpoint that the step has ended at.
@@ -431,40 +399,5 @@ impl Debugger {
         self.plant();
         self.events.push_back(Event::Stopped(stop));
         Ok(())
-    }
-
-    /// Says what a user who waited for a stop in vain needs to hear.
-    fn explain_end(&mut self, exit: Exit) {
-        self.drain_output();
-        if let Exit::Signal(number) = exit {
-            let name = nix::sys::signal::Signal::try_from(number)
-                .map_or(format!("signal {number}"), |signal| signal.to_string());
-            self.events.push_back(Event::Warning(format!("The program was ended by {name}.")));
-        }
-        let no_gpu = self.target.program().and_then(|program| program.why_no_gpu());
-        if no_gpu.is_none() && self.breakpoints.has_only_other_kernels() {
-            let text = "No kernel that was loaded is among those of the `kernels` setting, so nothing could stop. Check its spelling.";
-            self.events.push_back(Event::Warning(text.into()));
-        }
-        for (request, status) in self.breakpoints.never_placed() {
-            let why = match (status.outlook, &status.message, no_gpu) {
-                (Outlook::Failed, Some(message), _) | (Outlook::Pending, Some(message), None) => message,
-                (.., Some(why)) => why,
-                _ => "No kernel that has this code was launched.",
-            };
-            self.events.push_back(Event::Warning(format!("The breakpoint at {request} never hit. {why}")));
-        }
-    }
-
-    /// Takes what the program printed last. The limit is for a child of its that goes on printing.
-    fn drain_output(&mut self) {
-        (0..64).take_while(|_| self.take_output()).for_each(drop);
-    }
-
-    fn end(&mut self, exit: Exit) {
-        self.close_log();
-        self.drain_output();
-        self.change_phase(Phase::Ended);
-        self.events.push_back(Event::Exited(exit.code()));
     }
 }

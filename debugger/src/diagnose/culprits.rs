@@ -147,8 +147,10 @@ impl Scene<'_> {
 
     pub fn culprits(&self) -> Culprits {
         let (mut attempts, lost) = self.attempts(self.warp.active);
-        if lost.count() == 0 && attempts.iter().all(|attempt| attempt.verdict == Verdict::Good) {
-            // The guilty ones have branched off since.
+        let has = |verdict| attempts.iter().any(|attempt| attempt.verdict == verdict);
+        let stands_out = has(Verdict::Bad) || has(Verdict::Suspect) && has(Verdict::Good);
+        if lost.count() == 0 && !stands_out {
+            // The guilty ones may have branched off since.
             attempts.extend(self.attempts(LaneMask(self.warp.valid.0 & !self.warp.active.0)).0);
         }
         let worst = attempts.iter().map(|attempt| attempt.verdict).max().unwrap_or(Verdict::Good);
@@ -165,8 +167,9 @@ impl Scene<'_> {
         };
         // One lane must be guilty, and those on the same page are as guilty as it is.
         let is_one_page = found.iter().all(|one| page(one) == page(found[0]) && one.address.space.is_flat());
+        let is_complete = lost.count() == 0 && (stands_out || self.warp.active == self.launched());
         let is_proven =
-            worst == Verdict::Bad || worst != Verdict::Good && lost.count() == 0 && (is_one_page || found.len() == 1);
+            worst == Verdict::Bad || worst != Verdict::Good && is_complete && (is_one_page || found.len() == 1);
         if is_proven && found[0].address.offset < PAGE && self.follows_a_list() {
             return Culprits::new(found.iter().map(|attempt| attempt.lane).collect(), Certainty::Likely(ZEROED.into()));
         }
@@ -205,6 +208,10 @@ impl Scene<'_> {
                 let zeroed = self.zeroed(open).filter(|_| matches!(guess.certainty, Certainty::Warp(_)));
                 zeroed.map_or(guess, |lanes| Culprits::new(lanes, Certainty::Likely(ZEROED.into())))
             }
+            _ if self.warp.valid != self.launched() => Culprits::new(
+                self.launched(),
+                Certainty::Warp("what is mapped is not known, and some of them have exited".into()),
+            ),
             open => among(self.gpu, self.warp, open, "what is mapped at their addresses is not known"),
         }
     }
@@ -213,7 +220,9 @@ impl Scene<'_> {
 /// The best guess among `lanes`, where no address tells. `why` says why none does.
 pub(super) fn among(gpu: &dyn Gpu, warp: &Warp, lanes: LaneMask, why: &str) -> Culprits {
     let (lanes, certainty) = match outliers::by_variables(gpu, warp, lanes) {
-        _ if lanes.count() == 1 => (lanes, Certainty::Exact),
+        _ if lanes.count() == 1 => {
+            (lanes, Certainty::Likely(format!("{why}, but no other thread of its warp comes into question")))
+        }
         Some((odd, name)) => (odd, Certainty::Likely(format!("{why}, but its `{name}` stands out in its warp"))),
         None => (lanes, Certainty::Warp(why.into())),
     };

@@ -127,10 +127,18 @@ fn of_warp(gpu: &dyn Gpu, warp: &Warp, cause: Cause) -> Finding {
             } else {
                 "the GPU did not tell which instruction it was"
             };
-            ((cause.kind(), cause.title()), among(gpu, warp, warp.active, why))
+            (
+                (cause.kind(), cause.title()),
+                among(gpu, warp, if warp.error_pc.is_some() { warp.active } else { warp.valid }, why),
+            )
         }
         // Lanes that run together have taken the same way here.
-        None if cause.is_deliberate() || cause.kind() == "stack-overflow" => ((cause.kind(), cause.title()), all()),
+        None if cause.is_deliberate()
+            || cause.kind() == "stack-overflow"
+            || warp.active.count() == 1 && warp.error_pc.is_some() =>
+        {
+            ((cause.kind(), cause.title()), all())
+        }
         None => {
             ((cause.kind(), cause.title()), among(gpu, warp, warp.active, "the GPU lays this fault to the whole warp"))
         }
@@ -153,13 +161,15 @@ fn of_exited(gpu: &dyn Gpu, Fault { cause, device, pc, .. }: &Fault) -> Finding 
         functions.find(|function| function.is_kernel && function.range.start.section() == code.at.section())
     });
     let access = code.as_ref().and_then(|code| code.symbols.cubin().operation(code.at)?.access());
+    let (fate, why) = match gpu.is_whole() {
+        true => ("has since exited", "the thread exited before its fault came back. Build with -G to have it wait"),
+        false => ("is not in this dump", "the dump is truncated"),
+    };
     let mut finding = Finding {
         kind: cause.kind(),
         kernel: kernel.map(|kernel| names::qualified(&kernel.name)),
         device: Some(*device),
-        certainty: Certainty::Warp(
-            "the thread exited before its fault came back. Build with -G to have it wait".into(),
-        ),
+        certainty: Certainty::Warp(why.into()),
         instruction: pc.map(|pc| instruction(gpu, *device, pc)),
         access: access.map(|it| BadAccess {
             direction: it.direction,
@@ -173,7 +183,7 @@ fn of_exited(gpu: &dyn Gpu, Fault { cause, device, pc, .. }: &Fault) -> Finding 
     };
     let place = finding.place().map(|place| format!(" in {place}")).unwrap_or_default();
     let detail = finding.access.as_ref().map(deed).unwrap_or_default();
-    finding.summary = format!("{}{place}, by a thread that has since exited{detail}", cause.title());
+    finding.summary = format!("{}{place}, by a thread that {fate}{detail}", cause.title());
     finding
 }
 

@@ -1,5 +1,6 @@
 //! Telling a loop that waits for other threads from one that works.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use super::Symbols;
@@ -10,19 +11,21 @@ use crate::image::{Callee, Direction, Flow, Inputs, Operation, Registers};
 const LONGEST: usize = 256;
 /// How many calls deep an atomic is looked for. With `-G`, each wrapper is a call.
 const DEEPEST: u32 = 4;
+/// How many registers a loop that waits may count its turns and its pauses in.
+const COUNTERS: usize = 3;
+/// A value that no instruction gives by chance.
+const PROBE: u32 = 0x0123_4567;
 /// Where a function leaves its result.
 const RESULT: [Register; 2] = [Register::General(4), Register::General(5)];
 
-/// Notes whether any of `marked` is read.
-struct Reads {
-    marked: Registers,
-    any: bool,
-}
+/// Notes what is read.
+#[derive(Default)]
+struct Reads(Vec<Register>);
 
 impl Inputs for Reads {
     fn register(&mut self, register: Register) -> Option<u32> {
-        self.any |= self.marked.has(register);
-        Some(0)
+        self.0.push(register);
+        Some(PROBE)
     }
 
     fn constant(&mut self, _: u32, _: u32) -> Option<u32> {
@@ -38,13 +41,67 @@ impl Inputs for Reads {
     }
 }
 
-fn reads_any(operation: Operation, marked: Registers) -> bool {
-    let (mut reads, writes) = (Reads { marked, any: false }, operation.writes());
+fn each(registers: Registers) -> impl Iterator<Item = Register> {
     let all =
         (0..255).map(Register::General).chain((0..7).map(Register::Predicate)).chain((0..63).map(Register::Uniform));
-    let first = all.into_iter().find(|register| writes.has(*register));
-    let is_known = first.and_then(|register| operation.value(register, &mut reads)).is_some();
-    reads.any || !is_known && operation.usual_operands().any(|register| marked.has(register))
+    all.filter(move |register| registers.has(*register))
+}
+
+/// What an instruction reads, and its first result for inputs that are all [`PROBE`], if that is known.
+fn reads(operation: Operation) -> (Vec<Register>, Option<u32>) {
+    let mut reads = Reads::default();
+    let first = operation.result().map(|(register, _)| register).or_else(|| each(operation.writes()).next());
+    let result = first.and_then(|register| operation.value(register, &mut reads));
+    // An access has other things where most instructions have a predicate, and a branch where they have registers.
+    let is_operand = |register: &Register| match register.is_predicate() {
+        true => operation.access().is_none(),
+        false => first.is_some(),
+    };
+    reads.0.extend(operation.usual_operands().filter(|_| result.is_none()).filter(is_operand));
+    (reads.0, result)
+}
+
+fn reads_any(operation: Operation, marked: Registers) -> bool {
+    reads(operation).0.into_iter().any(|register| marked.has(register))
+}
+
+/// How a value comes from the registers at the start of a turn.
+#[derive(Clone, Copy, Default)]
+struct Origin {
+    from: Registers,
+    /// Whether it is more than a copy.
+    is_computed: bool,
+    /// Whether it has gone through an instruction that is not integer arithmetic.
+    is_work: bool,
+}
+
+/// Whether a loop gets anywhere by itself: what it carries from turn to turn is more than a count, or decides what
+/// it reads or when it ends.
+fn advances(operations: impl Iterator<Item = (Operation, bool)>) -> bool {
+    let (mut origins, mut deciding) = (HashMap::<Register, Origin>::new(), Registers::default());
+    for (operation, is_branch) in operations {
+        let (mut inputs, result) = reads(operation);
+        inputs.extend(operation.guard().register.filter(|_| is_branch));
+        let is_copy = inputs.len() == 1 && result == Some(PROBE);
+        let own = Origin { from: Registers::default(), is_computed: !is_copy, is_work: result.is_none() };
+        let origin = inputs.into_iter().fold(own, |all, input| {
+            let one = origins
+                .get(&input)
+                .copied()
+                .unwrap_or(Origin { from: [input].into_iter().collect(), ..Origin::default() });
+            Origin {
+                from: all.from.with(one.from),
+                is_computed: all.is_computed || one.is_computed,
+                is_work: all.is_work || one.is_work,
+            }
+        });
+        let is_load = operation.access().is_some();
+        deciding = if is_branch || is_load { deciding.with(origin.from) } else { deciding };
+        origins.extend(each(operation.writes()).map(|register| (register, origin)));
+    }
+    let carried: Vec<_> =
+        origins.iter().filter(|(register, origin)| origin.is_computed && origin.from.has(**register)).collect();
+    carried.len() > COUNTERS || carried.iter().any(|(register, origin)| origin.is_work || deciding.has(**register))
 }
 
 impl Symbols {
@@ -94,7 +151,10 @@ impl Symbols {
                 exits.push((*at, tested.any(|register| polled.has(register))));
             }
         }
+        let operations =
+            instructions.iter().filter_map(|(at, it)| Some((self.cubin.operation(*at)?, it.flow != Flow::Next)));
         instructions.len() <= LONGEST
+            && !advances(operations)
             && exits.iter().all(|(_, is_polled)| *is_polled)
             && self.has_no_other_end(body, exits.len())
     }

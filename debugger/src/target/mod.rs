@@ -151,6 +151,11 @@ pub trait Gpu {
         Mapping::Unknown
     }
 
+    /// Whether no thread is missing, as some may be from a truncated dump.
+    fn is_whole(&self) -> bool {
+        true
+    }
+
     /// Makes small reads cheaper for as long as the result is held, where that can be done.
     fn expect_many_reads(&self) -> Option<OneCore> {
         None

@@ -190,6 +190,10 @@ impl Gpu for CoreDump {
         self.constant_bank(device, grid, 0)
     }
 
+    fn is_whole(&self) -> bool {
+        self.sections.shortfall.is_none()
+    }
+
     fn mapping(&self, _: DeviceId, address: u64) -> Mapping {
         match self.sections.global_memory(address) {
             Some(_) => Mapping::Mapped,

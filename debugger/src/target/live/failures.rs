@@ -38,15 +38,17 @@ pub struct Failure {
 
 /// The name in a frame's symbol, if that is a function of the CUDA API.
 fn api_name(frame: &HostFrame) -> Option<String> {
-    let name = names::unqualified(frame.function.as_ref()?);
-    let name = name.trim_start_matches('_').split(['<', '_']).next()?;
-    let rest = name.strip_prefix("cuda").or(name.strip_prefix("cu"))?;
-    // The runtime's own are plain C. A program's helper of the same shape is mangled, and has its own source file.
-    let is_toolkits = frame
+    let mangled = frame.function.as_ref()?;
+    let name = names::unqualified(mangled);
+    // The runtime's own are plain C. Its header adds templates that return its error, and a helper for launches.
+    let may_be = !mangled.starts_with("_Z") || mangled.contains("E9cudaError") || name.starts_with("__cuda");
+    let in_header = frame
         .source
         .as_ref()
-        .is_none_or(|(path, _)| path.parent().is_some_and(|it| it.ends_with("include") || it.ends_with("crt")));
-    (rest.starts_with(char::is_uppercase) && is_toolkits).then(|| name.into())
+        .map(|(path, _)| path.parent().is_some_and(|it| it.ends_with("include") || it.ends_with("crt")));
+    let name = name.trim_start_matches('_').split(['<', '_']).next()?;
+    let rest = name.strip_prefix("cuda").or(name.strip_prefix("cu"))?;
+    (rest.starts_with(char::is_uppercase) && in_header.unwrap_or(may_be)).then(|| name.into())
 }
 
 /// Whether a frame is the driver's or the runtime's.

@@ -1,0 +1,73 @@
+//! The end of the program, by its own doing or by cudap's.
+
+use super::{Debugger, Error, Event, Phase};
+use crate::breakpoints::Outlook;
+use crate::target::host::Exit;
+
+impl Debugger {
+    /// Asks the program to end. One that stands still could not answer, and is killed.
+    pub fn terminate(&mut self) {
+        match (&self.phase, self.target.program()) {
+            (Phase::Running { .. }, Some(program)) => program.process.terminate(),
+            _ => self.kill(),
+        }
+    }
+
+    /// Ends the program at once.
+    pub fn kill(&mut self) {
+        if let (false, Some(program)) = (matches!(self.phase, Phase::Ended), self.target.program()) {
+            let exit = program.process.kill();
+            self.end(exit);
+        }
+    }
+
+    /// A program that cudap can no longer control must not be left holding the GPU.
+    pub(super) fn or_give_up(&mut self, result: Result<(), Error>) {
+        let Err(error) = result else { return };
+        // Calls fail when the program has just died, and that is no failure of ours.
+        if let Some(program) = self.target.program() {
+            match program.process.is_dying() {
+                true => program.exit = Some(program.process.kill()),
+                false => self
+                    .events
+                    .push_back(Event::Warning(format!("cudap lost control of the program, and has ended it. {error}"))),
+            }
+        }
+        self.kill();
+    }
+
+    /// Says what a user who waited for a stop in vain needs to hear.
+    pub(super) fn explain_end(&mut self, exit: Exit) {
+        self.drain_output();
+        if let Exit::Signal(number) = exit {
+            let name = nix::sys::signal::Signal::try_from(number)
+                .map_or(format!("signal {number}"), |signal| signal.to_string());
+            self.events.push_back(Event::Warning(format!("The program was ended by {name}.")));
+        }
+        let no_gpu = self.target.program().and_then(|program| program.why_no_gpu());
+        if no_gpu.is_none() && self.breakpoints.has_only_other_kernels() {
+            let text = "No kernel that was loaded is among those of the `kernels` setting, so nothing could stop. Check its spelling.";
+            self.events.push_back(Event::Warning(text.into()));
+        }
+        for (request, status) in self.breakpoints.never_placed() {
+            let why = match (status.outlook, &status.message, no_gpu) {
+                (Outlook::Failed, Some(message), _) | (Outlook::Pending, Some(message), None) => message,
+                (.., Some(why)) => why,
+                _ => "No kernel that has this code was launched.",
+            };
+            self.events.push_back(Event::Warning(format!("The breakpoint at {request} never hit. {why}")));
+        }
+    }
+
+    /// Takes what the program printed last. The limit is for a child of its that goes on printing.
+    fn drain_output(&mut self) {
+        (0..64).take_while(|_| self.take_output()).for_each(drop);
+    }
+
+    pub(super) fn end(&mut self, exit: Exit) {
+        self.close_log();
+        self.drain_output();
+        self.change_phase(Phase::Ended);
+        self.events.push_back(Event::Exited(exit.code()));
+    }
+}

@@ -39,6 +39,7 @@ fn answers() -> Vec<Answer> {
         ("wrecks", "overflow", "", "stack-overflow", [thread(0, 6), json!({"kernel": "overflow"})], json!({}), json!({})),
         ("wrecks", "jump", "jump", "invalid-pc", [thread(0, 11), json!({})], json!({}), json!({})),
         ("wrecks", "trap", "trap", "trap", [thread(0, 33), json!({})], json!({}), json!({})),
+        ("wrecks", "lone", "lone", illegal, [thread(0, 40), json!({"lanes": [8]})], json!({}), json!({})),
         ("wrecks", "mask", "syncthreads", "hang", [thread(0, 16), json!({"lanes": Vec::from_iter(16..32)})], json!({}), json!({})),
         ("wrecks", "lock", "lock", "hang", [thread(1, 0), json!({"kernel": "hoard"})], json!({}), json!({})),
     ];
@@ -161,6 +162,16 @@ mod gpu {
             std::panic::catch_unwind(|| check(answer, of_run(options, &answer.run[0], &answer.run[1]))).is_err()
         };
         assert_eq!(answers().into_iter().filter(differs).map(|answer| answer.dump).collect::<Vec<_>>(), [""; 0]);
+    }
+
+    /// All lanes have the same address, and have rejoined by the time that the fault comes.
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn one_thread_of_a_full_gpu_is_found_by_its_branch() {
+        for program in ["wrecks", "wrecks_lineinfo"] {
+            let fields = json!({"block": [100, 0, 0], "thread": [777, 0, 0], "lanes": [9], "certainty": "exact"});
+            assert_has(&of_run(&[], program, "full").1["findings"][0], &fields);
+        }
     }
 
     #[test]

@@ -20,7 +20,6 @@ use crate::target::GpuError;
 use crate::target::core::SKIP_GLOBAL_MEMORY;
 
 const SKIP_ORIGINAL_IMAGES: u32 = 1;
-const SKIP_OWN_MEMORY: u32 = 4 | 8;
 const SKIP_CONSTANT_BANKS: u32 = 32;
 
 /// Why no dump was saved. No part of one is left behind.
@@ -71,16 +70,6 @@ impl LiveGpu {
         }
         // The driver fails if it is to leave out global memory and keep the constant banks, which lie in that.
         let light = SKIP_GLOBAL_MEMORY | SKIP_CONSTANT_BANKS;
-        match self.write_dump(path, if with_memory { 0 } else { light }, limit) {
-            Err(SaveError::Driver(error)) if !with_memory => {
-                tracing::warn!("{error}, so shared and local memory are left out too");
-                self.write_dump(path, light | SKIP_OWN_MEMORY, limit)
-            }
-            saved => saved,
-        }
-    }
-
-    fn write_dump(&self, path: &Path, skips: u32, limit: Duration) -> Result<u64, SaveError> {
         let unwritable = |error| SaveError::Write(path.into(), error);
         let beside = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let (mut file, folder) =
@@ -89,7 +78,7 @@ impl LiveGpu {
         nix::unistd::mkfifo(&name, nix::sys::stat::Mode::S_IRWXU).map_err(|error| unwritable(error.into()))?;
         let pipe = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(&name).map_err(unwritable)?;
         let _ = nix::fcntl::fcntl(&pipe, nix::fcntl::FcntlArg::F_SETPIPE_SZ(1 << 20));
-        let flags = SKIP_ORIGINAL_IMAGES | skips;
+        let flags = SKIP_ORIGINAL_IMAGES | if with_memory { 0 } else { light };
         let (has_ended, c_name) =
             (AtomicBool::new(false), CString::new(name.as_os_str().as_bytes()).unwrap_or_default());
         let (written, copied) = std::thread::scope(|scope| {

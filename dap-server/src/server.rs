@@ -20,13 +20,19 @@ const GRACE: Duration = Duration::from_secs(4);
 /// Parsers and printers recurse as deep as their stated limits allow.
 pub const ENGINE_STACK: usize = 64 << 20;
 
-/// Serves one client on standard input and output.
-pub fn serve_stdio() -> io::Result<()> {
-    // The driver's library runs in this process, and whatever it prints must not land between two messages.
+/// Standard output, for the caller alone. The driver's library runs in this process, and from now on whatever it prints
+/// goes to standard error, and not between two messages or into a report.
+pub fn take_stdout() -> io::Result<std::fs::File> {
     let output = std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?;
     nix::unistd::dup2_stdout(io::stderr())?;
+    Ok(output.into())
+}
+
+/// Serves one client on standard input and output.
+pub fn serve_stdio() -> io::Result<()> {
+    let output = take_stdout()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(tokio::io::stdin(), tokio::fs::File::from_std(output.into())));
+    let result = runtime.block_on(serve(tokio::io::stdin(), tokio::fs::File::from_std(output)));
     // A read of standard input cannot be called off, so nothing is waited for.
     runtime.shutdown_background();
     result

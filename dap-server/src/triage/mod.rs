@@ -65,9 +65,7 @@ pub fn run(arguments: Arguments) -> io::Result<ExitCode> {
         false => std::fs::File::create(path).map_err(|error| unwritable(path, error)),
     };
     let file = arguments.report.as_ref().map(open).transpose()?;
-    // The driver's library runs in this process, and whatever it prints must not land in the report.
-    let mut out = std::fs::File::from(std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?);
-    nix::unistd::dup2_stdout(io::stderr())?;
+    let mut out = crate::server::take_stdout()?;
 
     let examine = || match arguments.program.is_empty() {
         true => Ok(dumps::examine(&arguments.dumps, arguments.report.as_deref())),

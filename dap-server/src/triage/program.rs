@@ -9,7 +9,7 @@ use cudap_debugger::breakpoints::SourceMap;
 use cudap_debugger::console::DUMP_LIMIT;
 use cudap_debugger::control::{Debugger, Event, Reason, Stop, Techniques};
 use cudap_debugger::diagnose::Finding;
-use cudap_debugger::target::host::{Command, Exit, Stream};
+use cudap_debugger::target::host::{Command, Exit, Stream, signal_name};
 use cudap_debugger::task::Unattended;
 use nix::sys::signal::Signal;
 
@@ -100,7 +100,7 @@ impl Run<'_> {
             _ if self.is_judged => {}
             (None, _) => self.problem(self.warnings.join(" ")),
             (Some(Exit::Signal(number)), _) => {
-                let name = Signal::try_from(number).map_or(format!("signal {number}"), |signal| signal.to_string());
+                let name = signal_name(number);
                 let summary = format!("The program was ended by {name}, with no fault on the GPU");
                 self.add(Finding { kind: "host-signal", summary, ..Finding::default() });
             }

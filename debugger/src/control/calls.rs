@@ -133,7 +133,7 @@ impl Debugger {
 
     /// The same, and then stops for what it finds or runs on.
     pub(super) fn attach(&mut self, waiting: Option<HostThreadId>, task: &dyn Task) -> Result<(), Error> {
-        if self.connect(waiting, task)? && !self.suspend_and_judge()? { self.resume_gpu() } else { Ok(()) }
+        if self.connect(waiting, task)? { self.interrupt_gpu() } else { Ok(()) }
     }
 
     pub(super) fn attach_for_fault(&mut self, task: &dyn Task) -> Result<(), Error> {

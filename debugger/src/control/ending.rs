@@ -2,7 +2,7 @@
 
 use super::{Debugger, Error, Event, Phase};
 use crate::breakpoints::Outlook;
-use crate::target::host::Exit;
+use crate::target::host::{Exit, signal_name};
 
 impl Debugger {
     /// Asks the program to end. One that stands still could not answer, and is killed.
@@ -40,8 +40,7 @@ impl Debugger {
     pub(super) fn explain_end(&mut self, exit: Exit) {
         self.drain_output();
         if let Exit::Signal(number) = exit {
-            let name = nix::sys::signal::Signal::try_from(number)
-                .map_or(format!("signal {number}"), |signal| signal.to_string());
+            let name = signal_name(number);
             self.events.push_back(Event::Warning(format!("The program was ended by {name}.")));
         }
         let no_gpu = self.target.program().and_then(|program| program.why_no_gpu());

@@ -237,8 +237,8 @@ impl Debugger {
             self.breakpoints.place(gpu);
             self.plant();
             self.report_breakpoints();
-            if self.set_probes()? && !self.suspend_and_judge()? {
-                self.resume_gpu()?;
+            if self.set_probes()? {
+                self.interrupt_gpu()?;
             }
         }
         if event.launched {
@@ -256,7 +256,7 @@ impl Debugger {
     fn guard_next_launch(&mut self) -> Result<(), Error> {
         let both = self.target.live().zip(self.passing.as_ref());
         let is_due = both.is_some_and(|(gpu, passing)| passing.sites(gpu, self.breakpoints.sites()) != *gpu.planted());
-        if is_due && !self.suspend_and_judge()? { self.resume_gpu() } else { Ok(()) }
+        if is_due { self.interrupt_gpu() } else { Ok(()) }
     }
 
     /// Brings the breakpoints in the code up to date with the user's and the step's.
@@ -280,8 +280,8 @@ impl Debugger {
         let (is_running, is_behind) = (gpu.is_running(), self.set_probes()?);
         if !is_running {
             self.plant();
-        } else if (is_behind || self.breakpoints.sites() != before) && !self.suspend_and_judge()? {
-            self.resume_gpu()?;
+        } else if is_behind || self.breakpoints.sites() != before {
+            self.interrupt_gpu()?;
         }
         Ok(())
     }
@@ -308,6 +308,11 @@ impl Debugger {
             }
         }
         self.judge_run().map(|stop| self.halt(stop)).transpose().map(|halted| halted.is_some())
+    }
+
+    /// Suspends the GPU for a moment. It runs on, unless its state calls for a stop.
+    pub(super) fn interrupt_gpu(&mut self) -> Result<(), Error> {
+        if self.suspend_and_judge()? { Ok(()) } else { self.resume_gpu() }
     }
 
     /// Undoes a suspension that led to no stop. A step does that itself, since it may have other plans.

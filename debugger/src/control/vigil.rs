@@ -55,8 +55,8 @@ impl Debugger {
         let grace = program.standby.as_ref().filter(|_| is_running).map(|_| GRACE[usize::from(is_exit)]);
         // The driver tells of an SM's record only while the GPU is suspended.
         let is_due = is_running && program.gpu.as_ref().is_some_and(|gpu| gpu.is_running());
-        if is_due && !self.suspend_and_judge()? {
-            self.resume_gpu()?;
+        if is_due {
+            self.interrupt_gpu()?;
         }
         let Some(program) = self.target.program() else { return Ok(()) };
         tracing::debug!("looked for a hidden fault in {:?}", began.elapsed());

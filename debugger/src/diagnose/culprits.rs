@@ -219,10 +219,11 @@ impl Scene<'_> {
 
 /// The best guess among `lanes`, where no address tells. `why` says why none does.
 pub(super) fn among(gpu: &dyn Gpu, warp: &Warp, lanes: LaneMask, why: &str) -> Culprits {
+    if lanes.count() == 1 {
+        let reason = format!("{why}, but no other thread of its warp comes into question");
+        return Culprits::new(lanes, Certainty::Likely(reason));
+    }
     let (lanes, certainty) = match outliers::by_variables(gpu, warp, lanes) {
-        _ if lanes.count() == 1 => {
-            (lanes, Certainty::Likely(format!("{why}, but no other thread of its warp comes into question")))
-        }
         Some((odd, name)) => (odd, Certainty::Likely(format!("{why}, but its `{name}` stands out in its warp"))),
         None => (lanes, Certainty::Warp(why.into())),
     };

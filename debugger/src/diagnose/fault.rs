@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::culprits::{Culprits, Scene, among};
-use super::finding::instruction;
+use super::finding::{from_own_code, instruction};
 use super::{BadAccess, Call, Certainty, Finding, assertion, near, words};
 use crate::ids::{CodeAddr, DeviceId, Register, Space};
 use crate::image::Direction;
@@ -148,8 +148,7 @@ fn of_warp(gpu: &dyn Gpu, warp: &Warp, cause: Cause) -> Finding {
 
 fn stack_at(gpu: &dyn Gpu, device: DeviceId, pc: CodeAddr) -> Vec<Call> {
     let frames = frames_at(Default::default(), pc, gpu.code_at(device, pc), None);
-    let own = frames.iter().position(|frame| !frame.is_intrinsic()).unwrap_or(0);
-    frames[own..].iter().filter(|frame| frame.code.is_some()).map(Call::from).collect()
+    from_own_code(&frames).iter().filter(|frame| frame.code.is_some()).map(Call::from).collect()
 }
 
 /// A fault that only an SM remembers.

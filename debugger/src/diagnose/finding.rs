@@ -130,6 +130,11 @@ pub(super) fn instruction(gpu: &dyn Gpu, device: DeviceId, pc: CodeAddr) -> (Cod
     (pc, named.unwrap_or(pc.to_string()))
 }
 
+/// `frames` without the toolkit's own at their top, unless there are no others.
+pub(super) fn from_own_code(frames: &[Frame]) -> &[Frame] {
+    &frames[frames.iter().position(|frame| !frame.is_intrinsic()).unwrap_or(0)..]
+}
+
 fn locals(gpu: &dyn Gpu, thread: &GpuThread, frame: &Frame) -> Vec<(String, String)> {
     let view = ThreadView { gpu, lane: thread.lane };
     let values: Vec<_> = match frame.variables() {
@@ -144,7 +149,7 @@ impl Finding {
     pub(super) fn about(gpu: &dyn Gpu, kind: &'static str, thread: GpuThread) -> Self {
         let device = thread.lane.warp.device;
         let frames = stack(gpu, thread.lane, None).unwrap_or_default();
-        let frames = &frames[frames.iter().position(|frame| !frame.is_intrinsic()).unwrap_or(0)..];
+        let frames = from_own_code(&frames);
         let kernel = gpu.kernel(device, thread.grid).and_then(|code| Some(names::qualified(&code.function()?.name)));
         let is_deep = frames.len() > FRAMES.0;
         Self {

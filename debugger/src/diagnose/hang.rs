@@ -3,6 +3,7 @@
 use super::finding::instruction;
 use super::waiting::{Census, Doing, Party};
 use super::{Certainty, Finding, words};
+use crate::ids::LaneMask;
 use crate::target::Gpu;
 use crate::text::{counted, file_name};
 use crate::threads::Position;
@@ -22,6 +23,12 @@ fn place(position: &Position, named: Option<&Position>) -> String {
 
 fn count(parties: &[&Party]) -> u64 {
     parties.iter().map(|party| party.lanes.count()).sum()
+}
+
+/// The parties that have the `missing` lanes of `waiter`'s warp.
+fn absentees<'a>(block: &'a [Party<'a>], waiter: &Party, missing: LaneMask) -> impl Iterator<Item = &'a Party<'a>> {
+    let warp = waiter.warp.id;
+    block.iter().filter(move |other| other.warp.id == warp && other.lanes.0 & missing.0 != 0)
 }
 
 /// The parties by their position, in the order of their first threads.
@@ -68,7 +75,7 @@ fn explain<'a>(gpu: &dyn Gpu, block: &'a [Party<'a>], all: &'a [Party<'a>]) -> O
         (block.iter().filter(loops).collect(), waiting.first().map(|group| &*group[0].position));
     let awaited = |parties: &[&Party], verb: [&str; 2], what: &str| {
         let (total, at) = (count(parties), place(&parties[0].position, named));
-        let others = if total > 1 { format!(" and {}", counted(total - 1, "other")) } else { String::new() };
+        let others = words::others(total);
         format!("{}{others}, which {} {what} {at}", words::thread(gpu, &parties[0].first), verb[usize::from(total > 1)])
     };
     match (&waiting[..], &looping[..]) {
@@ -92,9 +99,7 @@ fn explain<'a>(gpu: &dyn Gpu, block: &'a [Party<'a>], all: &'a [Party<'a>]) -> O
             first,
         )),
         ([first, ..], []) if let Doing::WarpBarrier(missing) = first[0].doing => {
-            let absent =
-                block.iter().filter(|party| party.warp.id == first[0].warp.id && party.lanes.0 & missing.0 != 0);
-            let absent: Vec<_> = absent.collect();
+            let absent: Vec<_> = absentees(block, first[0], missing).collect();
             let what = if matches!(absent.first()?.doing, Doing::Barrier) { "at the block's barrier at" } else { "at" };
             let text = format!(
                 "{} for {}. Its mask names lanes that do not come",
@@ -116,8 +121,7 @@ fn seems_stuck(block: &[Party]) -> bool {
     let is_deadlock = |party: &Party| {
         let Doing::WarpBarrier(missing) = party.doing else { return false };
         // Two warp barriers with one mask meet, wherever they are.
-        let mut absent = block.iter().filter(|other| other.warp.id == party.warp.id && other.lanes.0 & missing.0 != 0);
-        absent.any(|other| matches!(other.doing, Doing::Barrier | Doing::Rejoining))
+        absentees(block, party, missing).any(|other| matches!(other.doing, Doing::Barrier | Doing::Rejoining))
     };
     let can_move = |party: &Party| match &party.doing {
         Doing::Looping(around) => !around.only_waits,

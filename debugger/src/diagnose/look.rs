@@ -25,7 +25,7 @@ struct Sample {
 }
 
 /// Where each thread is, without the details that change as it goes round a loop.
-type Outline = Vec<(DeviceId, GridId, Dim3, Dim3, LaneMask, Option<CodeAddr>)>;
+type Outline = BTreeMap<(DeviceId, GridId, Dim3, Dim3, Option<CodeAddr>), LaneMask>;
 
 /// One look at a live GPU, to be held against a later one.
 pub struct Look {
@@ -34,20 +34,18 @@ pub struct Look {
 }
 
 fn outline(parties: &[Party]) -> Outline {
-    let mut rows: BTreeMap<_, u32> = BTreeMap::new();
+    let mut rows = Outline::new();
     for party in parties {
         let at = if let Doing::Looping(around) = &party.doing {
             around.start()
         } else {
             Some(party.warp.pc(party.first.lane.lane))
         };
-        *rows
-            .entry((party.warp.id.device, party.warp.grid, party.warp.block, party.warp.first_thread, at))
-            .or_default() |= party.lanes.0;
+        rows.entry((party.warp.id.device, party.warp.grid, party.warp.block, party.warp.first_thread, at))
+            .or_default()
+            .0 |= party.lanes.0;
     }
-    rows.into_iter()
-        .map(|((device, grid, block, first, at), lanes)| (device, grid, block, first, LaneMask(lanes), at))
-        .collect()
+    rows
 }
 
 /// The registers that a loop writes, if all that it does is to read until memory changes. It may count its turns.

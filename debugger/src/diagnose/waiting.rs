@@ -78,11 +78,11 @@ impl<'a> Census<'a> {
         })
     }
 
-    fn doing(&mut self, warp: &Warp, lane: Lane, lanes: LaneMask) -> Doing {
+    fn doing(&mut self, warp: &Warp, lane: Lane) -> Doing {
         let (pc, code) = (warp.pc(lane), self.gpu.code_at(warp.id.device, warp.pc(lane)));
         let elsewhere: LaneMask = warp.valid.iter().filter(|other| warp.pc(*other) != pc).collect();
         let here = code.as_ref().filter(|_| elsewhere.count() > 0 && !warp.in_driver.contains(lane));
-        let awaited = |mask: u32| Some(LaneMask(mask & elsewhere.0 & !lanes.0)).filter(|lanes| lanes.count() > 0);
+        let awaited = |mask: u32| Some(LaneMask(mask & elsewhere.0)).filter(|lanes| lanes.count() > 0);
         let waits = match here.and_then(|code| code.symbols.cubin().operation(code.at)).and_then(Operation::rendezvous)
         {
             _ if self.gpu.awaited_barrier(warp, lane).is_some() => Some(Doing::Barrier),
@@ -110,7 +110,7 @@ impl<'a> Census<'a> {
             first: self.gpu.snapshot().thread(warp, lane),
             lanes,
             position: self.locator.position(warp, lane),
-            doing: self.doing(warp, lane, lanes),
+            doing: self.doing(warp, lane),
         };
         parts.map(party).collect()
     }

@@ -40,8 +40,12 @@ pub(super) fn block(gpu: &dyn Gpu, of: &GpuThread) -> String {
 
 /// `thread 9 of block 3`, and how many others there are.
 pub(super) fn crowd(gpu: &dyn Gpu, first: &GpuThread, count: u64) -> String {
-    let others = if count > 1 { format!(" and {}", counted(count - 1, "other")) } else { String::new() };
-    format!("{} of {}{others}", thread(gpu, first), block(gpu, first))
+    format!("{} of {}{}", thread(gpu, first), block(gpu, first), others(count))
+}
+
+/// What follows the first of `count` threads: ` and 15 others`, or nothing.
+pub(super) fn others(count: u64) -> String {
+    if count > 1 { format!(" and {}", counted(count - 1, "other")) } else { String::new() }
 }
 
 /// A distance, exact while it is small.

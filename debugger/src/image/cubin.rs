@@ -228,30 +228,29 @@ impl Cubin {
         self.links().register_counts.get(&entry).copied()
     }
 
-    /// The first variable whose name starts with `prefix`, and its address. Only the driver's copy has the true one.
-    pub fn variable(&self, prefix: &str) -> Option<(String, u64)> {
+    /// The name and the address of the first variable that `pick` takes, given its name, its address and its size.
+    fn find_variable(&self, pick: impl Fn(&[u8], u64, u64) -> bool) -> Option<(String, u64)> {
         let tables = Tables::parse(&self.data).ok()?;
         tables.symbols.iter().filter(|symbol| symbol.st_type() != elf::STT_FUNC).find_map(|symbol| {
-            let name =
-                tables.symbols.symbol_name(LE, symbol).ok().filter(|name| name.starts_with(prefix.as_bytes()))?;
-            Some((String::from_utf8_lossy(name).into(), symbol.st_value(LE)))
+            let (name, start) = (tables.symbols.symbol_name(LE, symbol).ok()?, symbol.st_value(LE));
+            pick(name, start, symbol.st_size(LE)).then(|| (String::from_utf8_lossy(name).into(), start))
         })
+    }
+
+    /// The first variable whose name starts with `prefix`, and its address. Only the driver's copy has the true one.
+    pub fn variable(&self, prefix: &str) -> Option<(String, u64)> {
+        self.find_variable(|name, _, _| name.starts_with(prefix.as_bytes()))
     }
 
     /// The address of the variable `name`. Only the driver's copy has it.
     pub fn address_of(&self, name: &str) -> Option<u64> {
-        let tables = Tables::parse(&self.data).ok()?;
-        let is_it = |symbol: &&_| tables.symbols.symbol_name(LE, symbol) == Ok(name.as_bytes());
-        let symbol = tables.symbols.iter().filter(|symbol| symbol.st_type() != elf::STT_FUNC).find(is_it)?;
-        Some(symbol.st_value(LE)).filter(|address| *address > u32::MAX.into())
+        let (_, address) = self.find_variable(|own, _, _| own == name.as_bytes())?;
+        (address > u32::MAX.into()).then_some(address)
     }
 
     /// The name and the start of the variable that `address` is in. Only the driver's copy can tell.
     pub fn variable_at(&self, address: u64) -> Option<(String, u64)> {
-        let tables = Tables::parse(&self.data).ok()?;
-        let mut objects = tables.symbols.iter().filter(|symbol| symbol.st_type() != elf::STT_FUNC);
-        let symbol = objects.find(|symbol| address.wrapping_sub(symbol.st_value(LE)) < symbol.st_size(LE))?;
-        Some((String::from_utf8_lossy(tables.symbols.symbol_name(LE, symbol).ok()?).into(), symbol.st_value(LE)))
+        self.find_variable(|_, start, size| address.wrapping_sub(start) < size)
     }
 
     /// A word of constant bank 4, where optimised code finds the addresses of its variables. A dump leaves that out.

@@ -59,6 +59,11 @@ impl Exit {
     }
 }
 
+/// `SIGSEGV`, or `signal 40` for one that has no name.
+pub fn signal_name(number: i32) -> String {
+    nix::sys::signal::Signal::try_from(number).map_or(format!("signal {number}"), |signal| signal.to_string())
+}
+
 /// Something that happened to the process. A thread that an event names stands still until it is released.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum HostEvent {

@@ -1,6 +1,7 @@
 //! The `cudap` command.
 
 mod adapter;
+mod check;
 mod demo;
 mod doctor;
 mod framing;
@@ -29,6 +30,8 @@ enum Command {
     Demo,
     /// Say what went wrong in GPU core dumps, or in a run of a program
     Triage(triage::Arguments),
+    /// Run a program under the memory checker
+    Check(check::Arguments),
     /// Check whether this machine can debug CUDA, and say what to change
     Doctor,
 }
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
         None | Some(Command::Dap) => server::serve_stdio().map(|()| ExitCode::SUCCESS),
         Some(Command::Demo) => demo::run().map(|()| ExitCode::SUCCESS),
         Some(Command::Triage(arguments)) => triage::run(arguments),
+        Some(Command::Check(arguments)) => check::run(arguments),
         Some(Command::Doctor) => doctor::run(),
     };
     outcome.unwrap_or_else(|error| {

@@ -53,7 +53,11 @@ impl Adapter {
         self.replace(&Group::Instructions, requests.collect::<Result<_, Error>>()?)
     }
 
-    fn replace(&mut self, group: &Group, requests: Vec<(Request, Rule)>) -> Result<responses::Breakpoints, Error> {
+    pub(super) fn replace(
+        &mut self,
+        group: &Group,
+        requests: Vec<(Request, Rule)>,
+    ) -> Result<responses::Breakpoints, Error> {
         if requests.len() > MAX_BREAKPOINTS {
             return Err(Error::NotPossible(format!(
                 "That is more than the limit of {MAX_BREAKPOINTS} breakpoints. Set fewer."

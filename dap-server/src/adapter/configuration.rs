@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use cudap_debugger::breakpoints::{Kernels, SourceMap};
-use cudap_debugger::control::{OnApiError, Techniques};
+use cudap_debugger::control::{Checks, MemorySettings, OnApiError, Techniques};
 use cudap_debugger::target::host::Command;
 use serde_json::{Map, Value};
 
@@ -42,6 +42,7 @@ pub struct Configuration {
     pub break_on_launch: bool,
     pub techniques: Techniques,
     pub on_api_error: OnApiError,
+    pub memory: MemorySettings,
     /// Keys that have no effect.
     pub ignored: Vec<String>,
 }
@@ -117,16 +118,28 @@ impl Keys {
         self.object("env", expected)?.into_iter().map(entry).collect()
     }
 
-    fn kernels(&mut self) -> Result<Kernels, Error> {
-        let names = match self.take("kernels") {
+    /// A list of strings, or one by itself.
+    fn names(&mut self, key: &str, expected: &str) -> Result<Vec<String>, Error> {
+        let names = match self.take(key) {
             Some(Value::Array(names)) => names,
             Some(Value::Object(entries)) if entries.is_empty() => Vec::new(),
             one => one.into_iter().collect(),
         };
-        let names = names.iter().map(Value::as_str).collect::<Option<Vec<_>>>();
-        names
-            .map(Kernels::new)
-            .ok_or_else(|| wrong("kernels", r#"a list of names or globs, such as ["scale", "reduce*", "!*_test"]"#))
+        names.iter().map(|name| name.as_str().map(String::from).ok_or_else(|| wrong(key, expected))).collect()
+    }
+
+    fn kernels(&mut self) -> Result<Kernels, Error> {
+        let names = self.names("kernels", r#"a list of names or globs, such as ["scale", "reduce*", "!*_test"]"#)?;
+        Ok(Kernels::new(names.iter().map(String::as_str)))
+    }
+
+    fn memcheck(&mut self) -> Result<Checks, Error> {
+        if self.0.get("memcheck").is_some_and(|value| value.is_boolean() || value == "true" || value == "false") {
+            return Ok(if self.flag("memcheck", false)? { Checks::ALL } else { Checks::default() });
+        }
+        let names = self.names("memcheck", r#"true, false, or a list of checks such as ["global", "free"]"#)?;
+        Checks::named(names.iter().map(String::as_str))
+            .map_err(|why| Error::Configuration(format!("In `memcheck`: {why}")))
     }
 
     fn on_api_error(&mut self) -> Result<OnApiError, Error> {
@@ -162,6 +175,11 @@ impl Configuration {
             late_attach: keys.flag("lateAttach", true)?,
         };
         let on_api_error = keys.on_api_error()?;
+        let memory = MemorySettings {
+            checks: keys.memcheck()?,
+            data_breakpoints: keys.flag("dataBreakpoints", false)?,
+            track_allocations: keys.flag("trackAllocations", true)?,
+        };
         let subject = match (core, program) {
             (Some(core), _) => Subject::Dump(cwd.unwrap_or_default().join(core)),
             (None, Some(program)) => Subject::Program(Command { program, args, cwd, env }),
@@ -184,6 +202,7 @@ impl Configuration {
             break_on_launch,
             techniques,
             on_api_error,
+            memory,
             ignored,
         })
     }

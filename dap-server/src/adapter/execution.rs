@@ -76,6 +76,10 @@ impl Adapter {
                 }
                 control::Event::Note(text) => self.client.say(Category::Console, &text),
                 control::Event::Warning(text) => self.client.say(Category::Important, &text),
+                control::Event::Found(finding) if finding.allocation.is_some() => {
+                    let text = finding.describe(&|path| self.debugger.breakpoints().sources().local(path));
+                    self.client.say(Category::Console, &text)
+                }
                 control::Event::Found(finding) => self.client.say(Category::Console, &finding.summary),
                 control::Event::Breakpoint(status) => {
                     self.client.event(Event::Breakpoint { reason: "changed", breakpoint: self.breakpoint(status) })
@@ -106,6 +110,7 @@ impl Adapter {
                     () if requests().all(|request| matches!(request, Request::Instruction(_))) => {
                         "instruction breakpoint"
                     }
+                    () if requests().all(|request| matches!(request, Request::Data(_))) => "data breakpoint",
                     () => "breakpoint",
                 };
                 (reason, ids.iter().map(|id| id.0).collect())
@@ -114,13 +119,16 @@ impl Adapter {
             Reason::Pause | Reason::Dump if stop.findings.iter().all(|finding| finding.kind == "hang") => {
                 ("pause", Vec::new())
             }
-            Reason::Fault(_) | Reason::FailedCall(_) | Reason::Pause | Reason::Dump => ("exception", Vec::new()),
+            Reason::Fault(_) | Reason::FailedCall(_) | Reason::Stray | Reason::Pause | Reason::Dump => {
+                ("exception", Vec::new())
+            }
         };
         let untested = stop
             .problem
             .as_ref()
             .map(|why| format!("{}: it stops since it could not be tested. {why}", stop.description));
-        let text = (!stop.findings.is_empty()).then(|| stop.description.clone()).or(untested);
+        let text =
+            untested.or((!stop.findings.is_empty() || reason == "data breakpoint").then(|| stop.description.clone()));
         // Most clients show a stop's description nowhere but in a tooltip.
         text.iter().for_each(|text| self.client.say(Category::Console, text));
         let host = if let Reason::FailedCall(thread) = stop.reason { Some(thread) } else { self.debugger.pid() };

@@ -105,6 +105,12 @@ impl Shown {
             });
             vec![(name, shown)]
         };
+        // A method's own object is one, whatever follows it.
+        if let Some((array, length)) =
+            self.value.elements_in_buffer(view).filter(|_| self.path.as_deref() != Some("this"))
+        {
+            return Some(Contents::Elements(self.child(array, str::to_string), 0..length));
+        }
         match self.value.parts(view) {
             Parts::None => None,
             Parts::Named(named) => Some(Contents::Members(named.into_iter().flat_map(members).collect())),

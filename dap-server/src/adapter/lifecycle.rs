@@ -62,6 +62,8 @@ impl Adapter {
             supports_write_memory_request: true,
             supports_disassemble_request: true,
             supports_instruction_breakpoints: true,
+            supports_data_breakpoints: true,
+            supports_data_breakpoint_bytes: true,
             supports_modules_request: true,
             supports_loaded_sources_request: true,
             completion_trigger_characters: &[".", ">", "$", "@"],
@@ -79,10 +81,12 @@ impl Adapter {
             break_on_launch,
             techniques,
             on_api_error,
+            memory,
             ignored,
         } = Configuration::read(arguments.clone())?;
         self.debugger.set_kernels(kernels, break_on_launch)?;
         self.debugger.set_techniques(techniques);
+        self.debugger.set_memory(memory);
         self.setup.on_api_error = on_api_error;
         self.apply_api_errors();
         match subject {

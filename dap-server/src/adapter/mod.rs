@@ -5,6 +5,7 @@ mod client;
 mod code;
 mod configuration;
 mod console;
+mod data;
 mod error;
 mod evaluate;
 mod execution;
@@ -145,6 +146,8 @@ impl Adapter {
             "setBreakpoints" => self.call(request, Self::set_breakpoints),
             "setFunctionBreakpoints" => self.call(request, Self::set_function_breakpoints),
             "setInstructionBreakpoints" => self.call(request, Self::set_instruction_breakpoints),
+            "dataBreakpointInfo" => self.call(request, Self::data_breakpoint_info),
+            "setDataBreakpoints" => self.call(request, Self::set_data_breakpoints),
             "setExceptionBreakpoints" => self.call(request, Self::set_exception_breakpoints),
             "continue" => self.call(request, Self::resume),
             "pause" => self.call(request, Self::pause),

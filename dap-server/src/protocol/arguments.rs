@@ -46,6 +46,30 @@ pub struct SetBreakpoints {
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
+pub struct DataBreakpointInfo {
+    pub variables_reference: Option<i64>,
+    pub name: String,
+    pub frame_id: Option<i64>,
+    pub bytes: Option<u64>,
+    pub as_address: Option<bool>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DataBreakpoint {
+    pub data_id: String,
+    pub access_type: Option<String>,
+    pub condition: Option<String>,
+    pub hit_condition: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct SetDataBreakpoints {
+    pub breakpoints: Vec<DataBreakpoint>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct StackTrace {
     pub thread_id: i64,
     pub start_frame: Option<usize>,

@@ -28,6 +28,8 @@ pub struct Capabilities {
     pub supports_write_memory_request: bool,
     pub supports_disassemble_request: bool,
     pub supports_instruction_breakpoints: bool,
+    pub supports_data_breakpoints: bool,
+    pub supports_data_breakpoint_bytes: bool,
     pub supports_modules_request: bool,
     pub supports_loaded_sources_request: bool,
     pub completion_trigger_characters: &'static [&'static str],
@@ -36,6 +38,15 @@ pub struct Capabilities {
 #[derive(Debug, Serialize)]
 pub struct Breakpoints {
     pub breakpoints: Vec<types::Breakpoint>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DataBreakpointInfo {
+    pub data_id: Option<String>,
+    pub description: String,
+    pub access_types: &'static [&'static str],
+    pub can_persist: bool,
 }
 
 #[derive(Debug, Serialize)]

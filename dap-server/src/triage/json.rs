@@ -1,8 +1,9 @@
-//! A report as JSON. docs/findings.md describes the fields, which only ever grow.
+//! A report as JSON. docs/findings.md and docs/memory.md describe the fields, which only ever grow.
 
 use std::path::{Path, PathBuf};
 
-use cudap_debugger::diagnose::Call;
+use cudap_debugger::control::Reach;
+use cudap_debugger::diagnose::{Allocation, Call};
 use cudap_debugger::ids::Space;
 use cudap_debugger::image::Direction;
 use serde_json::{Map, Value, json};
@@ -29,6 +30,23 @@ fn origin(Origin { dump, process, time, summary }: &Origin) -> Value {
     )
 }
 
+fn allocation(it: &Allocation) -> Value {
+    let freed = (!it.freed.is_empty()).then(|| calls(&it.freed));
+    trimmed(
+        json!({"address": format!("{:#x}", it.start), "size": it.size, "kind": it.kind_name(), "stack": calls(&it.made), "freed": freed}),
+    )
+}
+
+fn coverage(reach: &Reach) -> Value {
+    json!({
+        "checked": reach.checked,
+        "unchecked": reach.unchecked.iter().map(|(kernel, why)| json!({"kernel": kernel, "reason": why})).collect::<Vec<_>>(),
+        "instructions": reach.instructions.iter().map(|it| json!({"place": it.place, "what": it.what})).collect::<Vec<_>>(),
+        "unknownMemory": reach.unknown_memory,
+        "caveats": reach.caveats,
+    })
+}
+
 fn finding(Cause { finding, origins }: &Cause, local: &dyn Fn(&Path) -> PathBuf) -> Value {
     let (access, first) = (finding.access.as_ref(), &origins[0]);
     trimmed(json!({
@@ -52,6 +70,9 @@ fn finding(Cause { finding, origins }: &Cause, local: &dyn Fn(&Path) -> PathBuf)
         "space": access.map(|access| access.space).filter(|space| *space != Space::Generic).map(Space::name),
         "address": access.and_then(|access| access.address).map(|address| format!("{:#x}", address.offset)),
         "near": access.and_then(|access| access.near.as_ref()),
+        "allocation": finding.allocation.as_ref().map(allocation),
+        "variable": finding.variable.as_ref().map(|(name, size)| json!({"name": name, "size": size})),
+        "leaked": finding.leaked.map(|(allocations, bytes)| json!({"allocations": allocations, "bytes": bytes})),
         "assertion": finding.assertion,
         "call": finding.failure.as_ref().map(|(call, _)| call),
         "error": finding.failure.as_ref().map(|(_, error)| error),
@@ -77,6 +98,8 @@ pub fn of(report: &Report, local: &dyn Fn(&Path) -> PathBuf) -> Value {
         "findings": report.causes.iter().map(|cause| finding(cause, local)).collect::<Vec<_>>(),
         "problems": problems.collect::<Vec<_>>(),
         "remarks": report.remarks,
+        "coverage": report.reach.as_ref().map(coverage),
+        "suppressed": report.reach.as_ref().map(|_| report.suppressed),
         "exitCode": report.exit_code,
     }))
 }

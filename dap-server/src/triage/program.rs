@@ -1,21 +1,22 @@
-//! Triage of a program: run it until it ends, faults or is out of time.
+//! Running a program until it ends, faults or is out of time, for triage or for the memory checker.
 
+use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use cudap_debugger::breakpoints::SourceMap;
+use cudap_debugger::breakpoints::{Kernels, SourceMap};
 use cudap_debugger::console::DUMP_LIMIT;
-use cudap_debugger::control::{Debugger, Event, Reason, Stop, Techniques};
+use cudap_debugger::control::{Checks, Debugger, Event, MemorySettings, Reason, Stop, Techniques};
 use cudap_debugger::diagnose::Finding;
 use cudap_debugger::target::host::{Command, Exit, Stream, signal_name};
 use cudap_debugger::task::Unattended;
 use nix::sys::signal::Signal;
 
-use super::Arguments;
 use super::dumps::places;
-use super::report::{Origin, Problem, Report};
+use super::report::{Origin, Report};
 
 /// How long a program gets to deal with its error after a fault.
 const LAST_WORDS: Duration = Duration::from_secs(3);
@@ -46,8 +47,22 @@ impl Alarm {
     }
 }
 
+/// What to run, and how.
+#[derive(Default)]
+pub struct Job<'a> {
+    /// The program and its arguments.
+    pub program: &'a [OsString],
+    pub timeout: Option<Duration>,
+    /// Where to save a fault or a hang, and whether with global memory.
+    pub save: Option<(&'a Path, bool)>,
+    pub late_attach: bool,
+    pub checks: Checks,
+    pub kernels: Kernels,
+}
+
 struct Run<'a> {
-    arguments: &'a Arguments,
+    job: Job<'a>,
+    is_suppressed: &'a mut dyn FnMut(&Finding) -> bool,
     debugger: Debugger,
     report: Report,
     alarm: Alarm,
@@ -59,14 +74,26 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn add(&mut self, finding: Finding) {
-        self.report.add(finding, Origin { process: self.debugger.pid(), ..Origin::default() });
+        let origin = Origin { process: self.debugger.pid(), ..Origin::default() };
+        match (self.is_suppressed)(&finding) {
+            true => self.report.suppressed += 1,
+            // An access that the checker has stopped may go on to fault.
+            false if self.is_judged && self.job.checks.any() => self.report.add_unless_placed(finding, origin),
+            false => self.report.add(finding, origin),
+        }
     }
 
     fn problem(&mut self, message: String) {
-        self.report.problems.push(Problem { dump: None, message });
+        self.report.problem(message);
     }
 
     fn stopped(&mut self, stop: Stop) -> io::Result<()> {
+        if matches!(stop.reason, Reason::Stray | Reason::FailedCall(_)) {
+            stop.findings.into_iter().for_each(|finding| self.add(finding));
+            // It fails only if the program has been ended meanwhile, which the next event says.
+            let _ = self.debugger.resume();
+            return Ok(());
+        }
         self.is_judged = true;
         if stop.findings.is_empty() {
             let (time, places) = (self.began.elapsed().as_secs_f64(), places(&self.debugger));
@@ -80,8 +107,8 @@ impl Run<'_> {
             ));
         }
         stop.findings.into_iter().for_each(|finding| self.add(finding));
-        if let Some(path) = &self.arguments.save {
-            match self.debugger.save_dump(path, !self.arguments.no_memory, DUMP_LIMIT) {
+        if let Some((path, with_memory)) = self.job.save {
+            match self.debugger.save_dump(path, with_memory, DUMP_LIMIT) {
                 Ok(_) => self.report.remarks.push(format!("The dump is in {}.", path.display())),
                 Err(error) => self.problem(error.to_string()),
             }
@@ -96,8 +123,12 @@ impl Run<'_> {
     fn ended(&mut self, code: i32) {
         let exit = self.debugger.own_exit();
         self.report.exit_code = exit.map(|_| code);
+        let has_checked = self.job.checks.any() && self.debugger.why_unwatched().is_none();
+        self.report.reach = has_checked.then(|| self.debugger.reach().clone());
+        let sought = if has_checked { "finding" } else { "fault, hang or failed CUDA call" };
         match (exit, self.debugger.why_unwatched().map(String::from)) {
-            _ if self.is_judged => {}
+            _ if self.is_judged && (self.report.status() != 0 || code == 0) => {}
+            (None, _) if self.is_judged => self.problem("The program could not go on after a suppressed fault.".into()),
             (None, _) => self.problem(self.warnings.join(" ")),
             (Some(Exit::Signal(number)), _) => {
                 let name = signal_name(number);
@@ -106,12 +137,13 @@ impl Run<'_> {
             }
             (_, Some(why)) => self.problem(format!("Nothing was checked. {why}")),
             _ if !self.report.causes.is_empty() => {}
-            (Some(Exit::Code(0)), _) => {
-                self.report.remarks.push("No fault, hang or failed CUDA call. The program exited with status 0.".into())
+            _ if self.debugger.breakpoints().has_only_other_kernels() => {
+                self.problem("No kernel that was loaded is among those of `--kernels`. Check its spelling.".into())
             }
-            _ => self.problem(format!(
-                "The program exited with status {code}, with no fault, hang or failed CUDA call to explain it."
-            )),
+            (Some(Exit::Code(0)), _) => {
+                self.report.remarks.push(format!("No {sought}. The program exited with status 0."))
+            }
+            _ => self.problem(format!("The program exited with status {code}, with no {sought} to explain it.")),
         }
     }
 
@@ -142,27 +174,25 @@ impl Run<'_> {
 }
 
 /// What the program prints on its standard output goes to `output`.
-pub fn examine(arguments: &Arguments, output: &mut dyn Write) -> io::Result<Report> {
-    let (debugger, report) = Default::default();
-    let mut run = Run {
-        arguments,
-        debugger,
-        report,
-        alarm: Alarm::new()?,
-        began: Instant::now(),
-        is_judged: false,
-        warnings: Vec::new(),
-    };
-    let command =
-        Command { program: (&arguments.program[0]).into(), args: arguments.program[1..].into(), ..Command::default() };
-    run.debugger.set_techniques(Techniques { device_conditions: false, late_attach: arguments.late_attach });
-    match run
-        .debugger
-        .launch(&command, true, SourceMap::default(), &Unattended)
+pub fn examine<'a>(
+    mut job: Job<'a>,
+    is_suppressed: &'a mut dyn FnMut(&Finding) -> bool,
+    output: &mut dyn Write,
+) -> io::Result<Report> {
+    let (mut debugger, report) = (Debugger::default(), Report::default());
+    let command = Command { program: (&job.program[0]).into(), args: job.program[1..].into(), ..Command::default() };
+    debugger.set_techniques(Techniques { device_conditions: false, late_attach: job.late_attach });
+    debugger.set_memory(MemorySettings { checks: job.checks, ..MemorySettings::default() });
+    let (kernels, timeout) = (std::mem::take(&mut job.kernels), job.timeout);
+    let (alarm, began) = (Alarm::new()?, Instant::now());
+    let mut run = Run { job, is_suppressed, debugger, report, alarm, began, is_judged: false, warnings: Vec::new() };
+    let started = run.debugger.set_kernels(kernels, false);
+    match started
+        .and_then(|()| run.debugger.launch(&command, true, SourceMap::default(), &Unattended))
         .and_then(|()| run.debugger.start(false))
     {
         Ok(()) => {
-            arguments.timeout.map(|time| run.alarm.set(time)).transpose()?;
+            timeout.map(|time| run.alarm.set(time)).transpose()?;
             run.follow(output)?;
         }
         Err(error) => run.problem(error.to_string()),

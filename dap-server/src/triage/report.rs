@@ -1,7 +1,8 @@
-//! The result of a triage, and its text.
+//! The result of a triage or a check, and its text.
 
 use std::path::{Path, PathBuf};
 
+use cudap_debugger::control::Reach;
 use cudap_debugger::diagnose::{BadAccess, Finding};
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::text::counted;
@@ -45,6 +46,10 @@ pub struct Report {
     pub dumps: usize,
     /// The status of a program that ended by itself.
     pub exit_code: Option<i32>,
+    /// What the memory checker has looked at, if it has run.
+    pub reach: Option<Reach>,
+    /// How many findings were left out on request.
+    pub suppressed: u64,
 }
 
 impl Report {
@@ -54,13 +59,29 @@ impl Report {
         let is_null = |access: &BadAccess| access.near.as_ref().is_some_and(|near| near.ends_with("null pointer"));
         let access = |it: &Finding| it.access.as_ref().map(|access| (access.direction, is_null(access)));
         let key = |it: &Finding| {
-            (it.kind, it.kernel.clone(), it.place(), it.source().cloned(), it.failure.clone(), access(it))
+            let leak = it.leaked.map(|_| it.stack.clone());
+            let space = it.access.as_ref().map(|access| access.space).filter(|_| origin.dump.is_none());
+            (it.kind, it.kernel.clone(), it.place(), it.source().cloned(), it.failure.clone(), access(it), space, leak)
         };
         match self.causes.iter_mut().find(|cause| key(&cause.finding) == key(&finding)) {
             Some(cause) if cause.origins.iter().any(|known| known.dump == origin.dump) => {}
             Some(cause) => cause.origins.push(origin),
             None => self.causes.push(Cause { finding, origins: vec![origin] }),
         }
+    }
+
+    /// The same, unless an access at its place has been reported in any way.
+    pub fn add_unless_placed(&mut self, finding: Finding, origin: Origin) {
+        let place = |it: &Finding| {
+            it.access.as_ref().map(|access| (access.direction, it.source().cloned().ok_or(it.stack.first().cloned())))
+        };
+        if place(&finding).is_none() || self.causes.iter().all(|cause| place(&cause.finding) != place(&finding)) {
+            self.add(finding, origin);
+        }
+    }
+
+    pub fn problem(&mut self, message: String) {
+        self.problems.push(Problem { dump: None, message });
     }
 
     pub fn status(&self) -> u8 {
@@ -106,17 +127,27 @@ impl Report {
         }
         // What ended a program comes last, and matters most.
         let is_told = |index: usize| {
-            index + 1 < TOLD.0 || if self.dumps > 0 { index < TOLD.0 } else { index + 1 == self.causes.len() }
+            index + 1 < TOLD.0
+                || self.reach.is_some() && index < TOLD.1
+                || if self.dumps > 0 { index < TOLD.0 } else { index + 1 == self.causes.len() }
         };
         for (index, cause) in self.causes.iter().enumerate().filter(|(index, _)| *index < TOLD.1 || is_told(*index)) {
             let text = if is_told(index) { cause.finding.describe(local) } else { cause.finding.summary.clone() };
             parts.push(if self.dumps > 1 { format!("{text}\n  In      {}", self.whereabouts(cause)) } else { text });
         }
         parts.extend((self.causes.len() > TOLD.1).then(|| "There are more, which `--json` lists.".into()));
-        let more = (self.remarks.len() > NAMED).then(|| format!("So it is with {} more.", self.remarks.len() - NAMED));
-        parts.extend(
-            self.remarks.iter().take(NAMED).cloned().chain(more).reduce(|all, remark| format!("{all}\n{remark}")),
-        );
+        let lines = |all: &[String], most: usize| {
+            let more = (all.len() > most).then(|| format!("So it is with {} more.", all.len() - most));
+            all.iter().take(most).cloned().chain(more).reduce(|all, line| format!("{all}\n{line}"))
+        };
+        if let Some(reach) = &self.reach {
+            let has_kernels = !reach.checked.is_empty() || !reach.unchecked.is_empty();
+            parts.extend(lines(
+                &has_kernels.then(|| reach.tally()).into_iter().chain(reach.notes()).collect::<Vec<_>>(),
+                TOLD.1,
+            ));
+        }
+        parts.extend(lines(&self.remarks, if self.dumps > 0 { NAMED } else { TOLD.1 }));
         parts.iter().map(|part| format!("{part}\n")).collect::<Vec<_>>().join("\n")
     }
 }

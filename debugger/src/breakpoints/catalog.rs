@@ -20,6 +20,14 @@ pub(super) enum Content {
 }
 
 impl Content {
+    /// Whether it has the function whose symbol is `name`.
+    pub fn has_function(&self, name: &str) -> bool {
+        match self {
+            Self::Cubin(symbols) => symbols.cubin().functions().iter().any(|function| &*function.name == name),
+            Self::Outline(outline, _) => outline.functions.iter().any(|function| function.name == name),
+        }
+    }
+
     pub fn read(entry: &Entry) -> Option<Self> {
         let bytes = entry.unpack().inspect_err(|error| tracing::warn!("{error}")).ok()?;
         if entry.kind == Kind::Cubin {
@@ -143,7 +151,7 @@ impl Catalog {
     fn on_host(&self, image: &HostImage, request: &Request, sources: &SourceMap) -> Host {
         match request {
             Request::Function(pattern) if image.functions().iter().any(|(name, _)| pattern.matches(name)) => Host::Code,
-            Request::Function(_) | Request::Instruction(_) | Request::Launch => Host::Nothing,
+            Request::Function(_) | Request::Data(_) | Request::Instruction(_) | Request::Launch => Host::Nothing,
             Request::Line { path, line } => {
                 let lines = self.host_lines.get_or_init(|| LineTable::parse(&|name| image.section(name)));
                 let chosen = sources.select(path, lines.files().map(|file| &*file.path));

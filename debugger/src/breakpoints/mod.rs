@@ -4,6 +4,8 @@
 //! module's functions do.
 
 mod catalog;
+mod data;
+mod guarding;
 mod kernels;
 mod offers;
 mod probing;
@@ -19,6 +21,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+pub use data::{Data, Datum};
 pub use kernels::Kernels;
 pub use offers::Offer;
 pub use probing::Probing;
@@ -27,7 +30,7 @@ pub use sources::SourceMap;
 pub use status::{Outlook, Status};
 pub use tester::{Tester, Verdict};
 
-use crate::ids::{BreakpointId, CodeAddr, DeviceId, ModuleId};
+use crate::ids::{BreakpointId, CodeAddr, DeviceId, HostThreadId, ModuleId};
 use crate::symbols::DebugLevel;
 use crate::symbols::names::Pattern;
 use crate::target::{Gpu, GpuError, Modules, live};
@@ -56,6 +59,8 @@ pub enum Request {
     Instruction(CodeAddr),
     /// The start of every kernel.
     Launch,
+    /// Each access to some bytes of memory.
+    Data(Data),
 }
 
 impl std::fmt::Display for Request {
@@ -65,6 +70,7 @@ impl std::fmt::Display for Request {
             Self::Function(pattern) => f.write_str(pattern.text()),
             Self::Instruction(pc) => pc.fmt(f),
             Self::Launch => f.write_str("each launch"),
+            Self::Data(data) => f.write_str(&data.datum.label),
         }
     }
 }
@@ -80,6 +86,8 @@ pub enum Group {
     Instructions,
     /// The one on every launch.
     Launches,
+    /// Those on data.
+    Data,
 }
 
 struct Breakpoint {
@@ -100,6 +108,8 @@ struct Breakpoint {
     /// Whether its code has ever been on the GPU.
     was_placed: bool,
     reported: Option<Status>,
+    /// The number that it has in the guards, if it is on data.
+    watch: Option<usize>,
 }
 
 impl Breakpoint {
@@ -119,6 +129,7 @@ impl Breakpoint {
             refusal,
             was_placed,
             reported,
+            watch: None,
         }
     }
 
@@ -155,6 +166,9 @@ pub struct Hit {
 pub struct Breakpoints {
     all: Vec<Breakpoint>,
     last_id: u32,
+    last_watch: usize,
+    /// The program's process.
+    pub process: Option<HostThreadId>,
     sources: SourceMap,
     kernels: Kernels,
     /// Whether a module has been seen that has one of those kernels.
@@ -190,9 +204,9 @@ impl Breakpoints {
         self.replace(&Group::Launches, on_launch.then_some(each_launch).into_iter().collect(), &Unattended);
     }
 
-    /// Whether there were breakpoints, and the list of kernels has left out every kernel that was loaded.
+    /// Whether there were breakpoints or checks, and the list of kernels has left out every kernel that was loaded.
     pub fn has_only_other_kernels(&self) -> bool {
-        !self.kernels.is_all() && !self.all.is_empty() && !self.has_met_kernel
+        !self.kernels.is_all() && (!self.all.is_empty() || self.probing.coverage.is_some()) && !self.has_met_kernel
     }
 
     /// Resolves every breakpoint against a program that has just been executed.
@@ -200,6 +214,7 @@ impl Breakpoints {
         self.catalog = Some(Catalog::open(program));
         self.placed.clear();
         self.probing.panels.clear();
+        self.probing.boards.clear();
         for breakpoint in &mut self.all {
             (breakpoint.forecast, breakpoint.answers) = Default::default();
         }
@@ -252,7 +267,9 @@ impl Breakpoints {
     /// A cancelled look at the program's file costs only the early word: modules are resolved as they load.
     fn forecast(&mut self, task: &dyn Task) {
         let Some(catalog) = &self.catalog else { return };
-        for breakpoint in self.all.iter_mut().filter(|breakpoint| breakpoint.forecast.is_none()) {
+        for breakpoint in
+            self.all.iter_mut().filter(|breakpoint| breakpoint.forecast.is_none() && breakpoint.group != Group::Data)
+        {
             breakpoint.forecast = catalog.forecast(&breakpoint.request, &self.sources, task).ok();
         }
     }
@@ -271,7 +288,7 @@ impl Breakpoints {
             self.has_met_kernel = functions.any(|function| function.is_kernel && self.kernels.has(&function.name));
         }
         self.probing.find_panels(gpu, is_same);
-        for breakpoint in &mut self.all {
+        for breakpoint in self.all.iter_mut().filter(|breakpoint| breakpoint.group != Group::Data) {
             breakpoint.answers.retain(|module, _| is_same(module));
             breakpoint.probes.retain(|module, _| is_same(module));
             for module in gpu.modules().values().filter(|module| !module.is_driver) {
@@ -327,6 +344,7 @@ impl Breakpoints {
             }
         }
         self.aim_probes();
+        self.place_data(gpu);
     }
 
     /// The instructions to stop at.
@@ -378,7 +396,8 @@ impl Breakpoints {
         };
         let way =
             |breakpoint: &Breakpoint| breakpoint.rule.condition.as_ref().and_then(|_| self.foreseen_way(breakpoint));
-        let statuses: Vec<_> = self.all.iter().map(|breakpoint| breakpoint.status(&known, way(breakpoint))).collect();
+        let statuses: Vec<_> =
+            self.all.iter().map(|it| self.data_status(it).unwrap_or_else(|| it.status(&known, way(it)))).collect();
         let changed = |(breakpoint, status): (&mut Breakpoint, Status)| {
             let is_shown = breakpoint.request != Request::Launch;
             (is_shown && breakpoint.reported.replace(status.clone()).as_ref() != Some(&status)).then_some(status)

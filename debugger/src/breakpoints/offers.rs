@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::catalog::Content;
 use super::resolve::Answer;
-use super::{Breakpoints, Request};
+use super::{Breakpoints, Group, Request};
 use crate::ids::BreakpointId;
 use crate::image::fatbin::{self, Entry};
 
@@ -15,6 +15,8 @@ pub struct Offer {
     pub(super) forms: Vec<Entry>,
     /// What the program asks of the driver's compiler, if that can be asked of ptxas too.
     pub(super) options: Option<Vec<String>>,
+    /// Whether it is part of one of NVIDIA's libraries.
+    pub is_vendors: bool,
     /// Why it was loaded without probes, if it would be so again.
     pub(super) refusal: RefCell<Option<String>>,
     /// The breakpoints that had a condition in it as it loaded.
@@ -29,7 +31,7 @@ impl Offer {
     pub fn new(code: Option<Bytes>, options: Option<Vec<String>>) -> Self {
         let forms = code.as_ref().map(fatbin::forms).unwrap_or_default();
         let (refusal, conditional, compiled, content) = Default::default();
-        Self { forms, options, refusal, conditional, compiled, content }
+        Self { forms, options, is_vendors: false, refusal, conditional, compiled, content }
     }
 
     pub(super) fn content(&self, gpu: u32) -> Option<&Content> {
@@ -54,7 +56,7 @@ impl Breakpoints {
         if name.is_some_and(|name| !self.kernels.has(name)) && !launches_others() {
             return false;
         }
-        self.all.iter().any(|breakpoint| {
+        self.all.iter().filter(|breakpoint| breakpoint.group != Group::Data).any(|breakpoint| {
             let content =
                 content().filter(|_| matches!(breakpoint.request, Request::Line { .. } | Request::Function(_)));
             let binding = match content.map(|content| content.answer(&breakpoint.request, &self.sources)) {

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::catalog::Content;
 use super::resolve::{self, Answer, Binding, Site};
 use super::way::Way;
 use super::{Breakpoint, Breakpoints, Offer, Request, SourceMap, rule};
 use crate::expr::filter::Filter;
 use crate::ids::{BreakpointId, ImageAddr, ModuleId, ProbeId};
 use crate::image::fatbin::{Entry, Kind};
+use crate::instrument::guards::{Board, Coverage};
 use crate::instrument::{self, Compiler, Panel, Plan, Source, Wishes};
 use crate::symbols::Symbols;
 use crate::target::Gpu;
@@ -32,6 +32,12 @@ pub struct Probing {
     pub compiler: Compiler,
     /// The loaded modules that have them.
     pub panels: BTreeMap<ModuleId, Panel>,
+    /// What guards are to check, if modules get them.
+    pub coverage: Option<Coverage>,
+    /// The loaded modules that have those.
+    pub boards: BTreeMap<ModuleId, Board>,
+    /// The modules that have PTX and got none, each with why.
+    pub(super) unguarded: Vec<(Rc<Offer>, String)>,
     plans: Vec<Rc<Plan>>,
     /// The modules that could have had them.
     pub(super) offers: VecDeque<Rc<Offer>>,
@@ -101,31 +107,35 @@ fn filter(source: &Source, users: &[(&Breakpoint, Site)]) -> Result<(Filter, Vec
 }
 
 impl Breakpoints {
-    /// The code to load in the place of `offer`, if a breakpoint should have a probe there. An error is a message
-    /// for the user, and the code then loads as it is.
+    /// The code to load in the place of `offer`, if it should have guards, or a breakpoint a probe. An error is a
+    /// message for the user, and the code then loads as it is.
     pub fn prepare(&mut self, offer: &Rc<Offer>, task: &dyn Task) -> Result<Option<Rc<Plan>>, String> {
-        let Some(gpu) = self.only_gpu().filter(|_| self.probing.obstacle.is_none()) else { return Ok(None) };
-        let Some(size) = Source::candidates(&offer.forms, gpu).map(|ptx| ptx.size()).max() else { return Ok(None) };
-        self.probing.offers.push_front(offer.clone());
-        self.probing.offers.truncate(KEPT);
+        let gpu = self.only_gpu().filter(|_| self.probing.obstacle.is_none());
+        let size = gpu.and_then(|gpu| Source::candidates(&offer.forms, gpu).map(|ptx| ptx.size()).max());
+        if size.is_some() {
+            self.probing.offers.push_front(offer.clone());
+            self.probing.offers.truncate(KEPT);
+        }
         let binds = |breakpoint: &&Breakpoint| {
             matches!(breakpoint.request, Request::Line { .. } | Request::Function(_))
-                && offer
-                    .content(gpu)
+                && size
+                    .and(gpu)
+                    .and_then(|gpu| offer.content(gpu))
                     .is_some_and(|content| content.answer(&breakpoint.request, &self.sources).binding().is_some())
         };
         let bound: Vec<_> = self.all.iter().filter(binds).collect();
         let conditional = || bound.iter().filter(|breakpoint| breakpoint.rule.condition.is_some());
         let needy = conditional().next();
         offer.conditional.replace(conditional().map(|breakpoint| breakpoint.id).collect());
-        if bound.is_empty() || needy.is_none() && size > MAX_DORMANT {
-            return Ok(None);
+        match self.guard(offer, &bound, task) {
+            Ok(Some(plan)) => return Ok(Some(self.probing.keep(plan))),
+            Ok(None) => {}
+            Err(why) => self.probing.refuse_guards(offer, why),
         }
+        let is_worth = |size: &u64| !bound.is_empty() && (needy.is_some() || *size <= MAX_DORMANT);
+        let Some(gpu) = size.filter(is_worth).and(gpu) else { return Ok(None) };
         let make = || {
-            let options =
-                offer.options.as_ref().ok_or("the program loads its module with options that ptxas does not have")?;
-            let source = Arc::new(Source::read(&offer.forms, gpu, options, &self.probing.compiler, task)?);
-            offer.compiled.get_or_init(|| Content::Cubin(source.symbols.clone()));
+            let source = self.read_source(offer, gpu, task)?;
             Plan::make(&source, &self.wishes(&source, &bound), &self.probing.compiler, task)
         };
         match make() {
@@ -149,7 +159,11 @@ impl Breakpoints {
     pub fn prepare_ahead(&self) {
         let is_small = |forms: &[Entry], gpu| Source::candidates(forms, gpu).any(|ptx| ptx.size() <= MAX_DORMANT);
         let mut units: Vec<(&[Entry], Vec<&Breakpoint>)> = Vec::new();
-        for breakpoint in self.all.iter().filter(|_| self.probing.obstacle.is_none() && self.obstacle.is_none()) {
+        for breakpoint in self
+            .all
+            .iter()
+            .filter(|_| self.probing.obstacle.is_none() && self.obstacle.is_none() && self.probing.coverage.is_none())
+        {
             for (_, forms) in breakpoint
                 .forecast
                 .iter()
@@ -176,7 +190,7 @@ impl Breakpoints {
         }
     }
 
-    fn wishes(&self, source: &Source, bound: &[&Breakpoint]) -> Wishes {
+    pub(super) fn wishes(&self, source: &Source, bound: &[&Breakpoint]) -> Wishes {
         let mut users: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for breakpoint in bound {
             let answer = resolve::in_cubin(&breakpoint.request, &source.symbols, &self.sources);
@@ -245,13 +259,16 @@ impl Probing {
         })
     }
 
-    /// Brings the panels up to date with the loaded modules, of which `is_known` picks those seen before.
+    /// Brings the panels and the boards up to date with the loaded modules, of which `is_known` picks those seen before.
     pub(super) fn find_panels(&mut self, gpu: &dyn Gpu, is_known: impl Fn(&ModuleId) -> bool) {
         self.panels.retain(|id, _| is_known(id));
         let new = gpu
             .modules()
             .values()
             .filter(|module| !self.plans.is_empty() && !module.is_driver && !is_known(&module.id));
+        self.boards.retain(|id, _| is_known(id));
+        let guarded = new.clone().filter(|_| self.coverage.is_some());
+        self.boards.extend(guarded.filter_map(|module| Some((module.id, Board::of(gpu, module, &self.plans)?))));
         self.panels.extend(new.filter_map(|module| Some((module.id, Panel::of(gpu, module, &self.plans)?))));
     }
 }

@@ -84,7 +84,7 @@ pub(super) fn in_cubin(request: &Request, symbols: &Arc<Symbols>, sources: &Sour
     match request {
         Request::Line { path, line } => line_in_cubin(path, *line, symbols, sources),
         Request::Function(pattern) => function_in_cubin(pattern, symbols),
-        Request::Instruction(_) => Answer::Absent,
+        Request::Instruction(_) | Request::Data(_) => Answer::Absent,
         Request::Launch => {
             let kernels = symbols.cubin().functions().iter().filter(|function| function.is_kernel);
             let sites = kernels.map(|kernel| Site { at: symbols.body_start(kernel.range.start), depth: 0 }).collect();
@@ -219,7 +219,7 @@ pub(super) fn in_ptx(request: &Request, ptx: &Outline, level: DebugLevel, source
     };
     let bound = |source| Answer::Bound(Binding { source, sites: Vec::new(), level, symbols: None });
     match request {
-        Request::Instruction(_) | Request::Launch => Answer::Absent,
+        Request::Data(_) | Request::Instruction(_) | Request::Launch => Answer::Absent,
         Request::Function(pattern) => ptx
             .functions
             .iter()

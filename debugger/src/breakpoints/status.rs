@@ -55,7 +55,7 @@ impl Breakpoint {
     pub(super) fn status(&self, known: &Circumstances, foreseen_way: Option<Way>) -> Status {
         let asked = match &self.request {
             Request::Line { path, line } => Some((path.clone(), *line)),
-            Request::Function(_) | Request::Instruction(_) | Request::Launch => None,
+            Request::Function(_) | Request::Instruction(_) | Request::Launch | Request::Data(_) => None,
         };
         let unbound =
             |outlook, message| Status { id: self.id, outlook, position: asked.clone(), message: Some(message) };
@@ -140,7 +140,7 @@ impl Breakpoint {
         let lacks_lines = forecast.some_code_lacks_lines || known.loaded_without_lines && !forecast.has_gpu_code;
         let (path, line) = match &self.request {
             Request::Line { path, line } => (path, line),
-            Request::Launch => return (Outlook::Pending, "No kernel has been loaded.".into()),
+            Request::Launch | Request::Data(_) => return (Outlook::Pending, "No kernel has been loaded.".into()),
             Request::Instruction(pc) => {
                 let cure = "Addresses change from run to run: take one from the disassembly.";
                 return (Outlook::Pending, format!("No GPU instruction that is loaded starts at {pc}. {cure}"));

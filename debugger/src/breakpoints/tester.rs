@@ -2,15 +2,16 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::rule::{HitTest, Piece, parse, pieces};
 use super::{Breakpoint, Breakpoints};
 use crate::expr::{Query, Scope as _};
 use crate::ids::{BreakpointId, CodeAddr, DeviceId, Dim3, GridId, LANES, LaneId, LaneMask};
 use crate::inspect::Scope;
-use crate::target::{Code, Gpu, GpuThread, Snapshot, Warp};
+use crate::target::{Gpu, GpuThread, Snapshot, Warp};
 use crate::text::{counted, grouped};
-use crate::threads::stack;
+use crate::threads::{shown_pc, stack};
 use crate::value::display;
 
 /// How many lines one log point prints between two stops.
@@ -66,8 +67,10 @@ enum Logged<'a> {
 pub struct Tester<'a> {
     gpu: &'a dyn Gpu,
     breakpoints: &'a Breakpoints,
-    /// Whether each launch is of a kernel that breakpoints are for.
-    launches: HashMap<Launch, bool>,
+    /// The symbol of each launch's kernel.
+    launches: HashMap<Launch, Option<Arc<str>>>,
+    /// Whether breakpoints are for each of those.
+    wanted: HashMap<Arc<str>, bool>,
     compiled: HashMap<(BreakpointId, Launch, CodeAddr), Result<Compiled<'a>, String>>,
 }
 
@@ -147,7 +150,7 @@ impl Tally {
 impl<'a> Tester<'a> {
     /// One for this moment. What it has parsed and read does not outlast the next resume.
     pub fn new(gpu: &'a dyn Gpu, breakpoints: &'a Breakpoints) -> Self {
-        Self { gpu, breakpoints, launches: HashMap::new(), compiled: HashMap::new() }
+        Self { gpu, breakpoints, launches: HashMap::new(), wanted: HashMap::new(), compiled: HashMap::new() }
     }
 
     /// Who is to stop, in a warp that has just trapped, at those of its breakpoints that `wanted` picks.
@@ -159,6 +162,9 @@ impl<'a> Tester<'a> {
         };
         for (&id, &depth) in hit.ids.iter().zip(&hit.depths).filter(|(id, _)| wanted(**id)) {
             let Some(breakpoint @ Breakpoint { rule, .. }) = breakpoints.get(id) else { continue };
+            if breakpoint.own_kernel().is_some_and(|own| self.kernel_of(warp).is_none_or(|kernel| *kernel != *own)) {
+                continue;
+            }
             let found = if rule.is_plain() { vec![(warp.active, None)] } else { self.apply(breakpoint, warp, depth) };
             let is_for_launch = rule.hits.is_some() && rule.condition.is_none() && breakpoint.counts_launches();
             let found = found.into_iter().filter(|(lanes, _)| lanes.count() > 0);
@@ -167,17 +173,20 @@ impl<'a> Tester<'a> {
         verdicts
     }
 
+    fn kernel_of(&mut self, warp: &Warp) -> Option<Arc<str>> {
+        let kernel = || Some(self.gpu.kernel(warp.id.device, warp.grid)?.function()?.name.clone());
+        self.launches.entry((warp.id.device, warp.grid)).or_insert_with(kernel).clone()
+    }
+
     fn is_of_interest(&mut self, warp: &Warp) -> bool {
-        let (gpu, kernels) = (self.gpu, &self.breakpoints.kernels);
-        let judge = || {
-            let kernel = gpu.kernel(warp.id.device, warp.grid);
-            kernel.as_ref().and_then(Code::function).is_none_or(|kernel| kernels.has(&kernel.name))
-        };
-        kernels.is_all() || *self.launches.entry((warp.id.device, warp.grid)).or_insert_with(judge)
+        let kernels = &self.breakpoints.kernels;
+        let kernel = (!kernels.is_all()).then(|| self.kernel_of(warp)).flatten();
+        kernel.is_none_or(|kernel| *self.wanted.entry(kernel).or_insert_with_key(|kernel| kernels.has(kernel)))
     }
 
     fn apply(&mut self, breakpoint: &'a Breakpoint, warp: &Warp, depth: usize) -> Vec<(LaneMask, Option<String>)> {
-        let (gpu, key) = (self.gpu, (breakpoint.id, (warp.id.device, warp.grid), warp.active_pc()));
+        let (gpu, key) =
+            (self.gpu, (breakpoint.id, (warp.id.device, warp.grid), shown_pc(self.gpu, warp, warp.leader())));
         let compiled = match self.compiled.entry(key).or_insert_with(|| compile(gpu, breakpoint, warp, depth)) {
             Ok(compiled) => &*compiled,
             Err(why) => return vec![(warp.active, Some(why.clone()))],

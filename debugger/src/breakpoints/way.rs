@@ -1,6 +1,5 @@
 //! Which way a breakpoint's condition is tested, and why.
 
-use super::catalog::Content;
 use super::resolve::{Binding, Site};
 use super::{Breakpoint, Breakpoints, Offer, Request};
 use crate::ids::ModuleId;
@@ -72,16 +71,10 @@ impl Breakpoints {
         site: &Site,
     ) -> Way {
         let function = binding.symbols.as_ref().and_then(|symbols| symbols.cubin().function_at(site.at));
-        let has_function =
-            |offer: &&std::rc::Rc<Offer>| match (self.only_gpu().and_then(|gpu| offer.content(gpu)), function) {
-                (Some(Content::Cubin(symbols)), Some(own)) => {
-                    symbols.cubin().functions().iter().any(|other| other.name == own.name)
-                }
-                (Some(Content::Outline(outline, _)), Some(own)) => {
-                    outline.functions.iter().any(|other| *other.name == *own.name)
-                }
-                _ => false,
-            };
+        let has_function = |offer: &&std::rc::Rc<Offer>| {
+            let content = self.only_gpu().and_then(|gpu| offer.content(gpu));
+            content.zip(function).is_some_and(|(content, own)| content.has_function(&own.name))
+        };
         let lasting = |why: &str| Way::slow(why, false);
         let plan = self.probing.panels.get(&module).map(|panel| &panel.plan);
         match self.probing.offers.iter().find(has_function) {

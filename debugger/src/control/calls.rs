@@ -4,9 +4,11 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use cudap_agent::shared::DEEP;
+
 use super::{Debugger, Error, Event, OnApiError, Phase, Stop};
 use crate::breakpoints::Offer;
-use crate::ids::{HostThreadId, LibraryHandle};
+use crate::ids::{HostThreadId, LibraryHandle, ProbeId};
 use crate::target::live::{DriverCall, Load, Shelf, Topic};
 use crate::task::Task;
 
@@ -75,6 +77,8 @@ impl Debugger {
             DriverCall::Waited => return self.look_for_fault(thread, false),
             DriverCall::Exiting => return self.look_for_fault(thread, true),
             DriverCall::Failed(failure) => self.serve_failure(thread, &failure)?,
+            DriverCall::Reported(objection) => self.serve_report(thread, objection)?,
+            DriverCall::Ending => self.serve_ending(),
             DriverCall::Faulted => {
                 // This is the thread that serves a debugger.
                 program.process.release(thread)?;
@@ -89,7 +93,10 @@ impl Debugger {
         let Some(program) = self.target.program() else { return Ok(()) };
         self.breakpoints.probing.compiler.driver = program.driver_release();
         let (process, ledger) = (&mut program.process, &mut program.ledger);
-        let offer = Rc::new(Offer::new(load.code(process, &mut ledger.shelf), load.options(process)));
+        let mut offer = Offer::new(load.code(process, &mut ledger.shelf), load.options(process));
+        let guarding = program.calls.as_ref().filter(|_| self.breakpoints.probing.coverage.is_some());
+        offer.is_vendors = guarding.is_some_and(|calls| load.is_vendors(process, &calls.symbols));
+        let offer = Rc::new(offer);
         if program.standby.is_some() {
             ledger.loading.insert(thread, offer.clone());
         }
@@ -97,11 +104,20 @@ impl Debugger {
             Ok(None) => {}
             Ok(Some(_)) if process.variable(thread, ONLY_PTX)?.is_some() => {
                 self.breakpoints.probing.obstacle = Some(format!("{ONLY_PTX} is set"));
+                self.breakpoints.probing.refuse_guards(&offer, format!("{ONLY_PTX} is set"));
             }
             Ok(Some(plan)) => {
                 tracing::debug!("loading a module with probes");
                 load.replace(process, &mut ledger.shelf, &plan.cubin, plan.source.symbols.cubin().arch())?;
-                program.calls.iter_mut().try_for_each(|calls| calls.watch(process, Topic::Frees).map(drop))?;
+                if plan.site_of(ProbeId(0)).is_some() {
+                    program.calls.iter_mut().try_for_each(|calls| calls.watch(process, Topic::Frees).map(drop))?;
+                }
+                if plan.guards.as_ref().is_some_and(|guards| guards.may_recurse) {
+                    program.heap.iter().try_for_each(|heap| heap.wish(DEEP))?;
+                }
+                let caveat = "Some optimised code may round differently with the probes in it, since other products are fused with sums.";
+                let news = plan.may_round_differently.then(|| self.reach.note_caveat(caveat.into()));
+                self.events.extend(news.flatten().map(Event::Note));
             }
             Err(why) => self.events.push_back(Event::Warning(why)),
         }

@@ -48,6 +48,8 @@ impl Debugger {
             let text = "No kernel that was loaded is among those of the `kernels` setting, so nothing could stop. Check its spelling.";
             self.events.push_back(Event::Warning(text.into()));
         }
+        let has_checked = no_gpu.is_none() && self.memory.checks.has_kernels();
+        self.events.extend(has_checked.then(|| Event::Note(self.reach.tally())));
         for (request, status) in self.breakpoints.never_placed() {
             let why = match (status.outlook, &status.message, no_gpu) {
                 (Outlook::Failed, Some(message), _) | (Outlook::Pending, Some(message), None) => message,

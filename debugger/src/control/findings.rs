@@ -54,10 +54,20 @@ impl Debugger {
         self.or_give_up(done);
     }
 
+    /// Stops the program for a finding in a call of `thread`, unless it stands still or has another reason to.
+    pub(super) fn stop_in_call(&mut self, thread: HostThreadId, finding: &Finding) -> Result<bool, Error> {
+        if self.stop().is_ok() || self.suspend_and_judge()? {
+            return Ok(false);
+        }
+        self.halt(Stop::new(Reason::FailedCall(thread), None, "").with(vec![finding.clone()])).map(|()| true)
+    }
+
     pub(super) fn serve_failure(&mut self, thread: HostThreadId, failure: &Failure) -> Result<(), Error> {
         let finding = diagnose::failed_call(failure);
-        if self.on_api_error == OnApiError::Stop && self.stop().is_err() && !self.suspend_and_judge()? {
-            return self.halt(Stop::new(Reason::FailedCall(thread), None, "").with(vec![finding]));
+        if self.target.program().is_some_and(|program| program.told.has_call(&finding))
+            || self.on_api_error == OnApiError::Stop && self.stop_in_call(thread, &finding)?
+        {
+            return Ok(());
         }
         let Some(program) = self.target.program() else { return Ok(()) };
         if program.failures.told.insert(format!("{:?} {:?}", finding.failure, finding.stack.first())) {
@@ -77,7 +87,10 @@ impl Debugger {
     pub fn resume_with_error(&mut self) -> Result<(), Error> {
         let Some(code) = self.standing_fault()?.map(|fault| fault.cause.error_code()) else { return self.resume() };
         let going = match self.target.program().map_or(Ok(false), |program| program.fail(code)) {
-            Ok(true) => self.run(),
+            Ok(true) => {
+                self.breakpoints.probing.boards.values_mut().for_each(|board| board.is_off = true);
+                self.set_probes().and_then(|_| self.run())
+            }
             other => other.map(|_| self.end_at_fault()).map_err(Error::from),
         };
         self.or_give_up(going);

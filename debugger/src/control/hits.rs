@@ -1,8 +1,8 @@
 //! From warps that have trapped in a free run, to a stop or to running on.
 
 use super::arrivals::Trap;
-use super::{Debugger, Error, Event, Phase, Stop};
-use crate::breakpoints::Rule;
+use super::{Debugger, Error, Event, Focus, Phase, Reason, Stop};
+use crate::breakpoints::{Request, Rule};
 use crate::ids::BreakpointId;
 use crate::target::{Gpu, GpuThread, Warp};
 use crate::threads::Fault;
@@ -78,6 +78,22 @@ impl Debugger {
         let mut warps: Vec<_> = gpu.snapshot().warps.values().filter(is_there).collect();
         warps.sort_by_key(|warp| warp.order());
         self.arrivals.retest(&changed, warps.into_iter(), focus);
+    }
+
+    /// Says what the thread is about to do, if it has stopped at a data breakpoint.
+    pub(super) fn describe_data_stop(&self, stop: &mut Stop) {
+        let describe = || {
+            let (Reason::Breakpoint(ids), Some(Focus { thread, .. })) = (&stop.reason, stop.focus) else { return None };
+            let Request::Data(data) = self.breakpoints.request(*ids.first()?)? else { return None };
+            let gpu = self.target.gpu()?;
+            let code =
+                gpu.code_at(thread.lane.warp.device, gpu.snapshot().warps.get(&thread.lane.warp)?.active_pc())?;
+            let verb = if code.symbols.watch_stop(code.at)?.is_write { "write" } else { "read" };
+            Some(stop.description.replacen("Breakpoint", &format!("About to {verb} {}", data.datum.label), 1))
+        };
+        if let Some(description) = describe() {
+            stop.description = description;
+        }
     }
 
     pub(super) fn report_log(&mut self) {

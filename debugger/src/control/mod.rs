@@ -5,21 +5,26 @@
 
 mod arrivals;
 mod calls;
+mod checks;
 mod ending;
 mod findings;
 mod hits;
 mod passing;
 mod probes;
 mod program;
+mod reach;
 mod run;
 mod step;
 mod stop;
+mod strays;
 mod vigil;
 
 use std::collections::VecDeque;
 use std::path::Path;
 
+pub use checks::{Checks, MemorySettings};
 pub use findings::OnApiError;
+pub use reach::Reach;
 pub use step::{StepKind, StepUnit};
 pub use stop::{Focus, Reason, Stop};
 
@@ -134,6 +139,8 @@ pub struct Debugger {
     step_unit: StepUnit,
     techniques: Techniques,
     on_api_error: OnApiError,
+    memory: MemorySettings,
+    reach: Reach,
     /// The launch that the program has been told to run past.
     passing: Option<Passing>,
     arrivals: Arrivals,
@@ -150,6 +157,8 @@ impl Default for Debugger {
             step_unit: StepUnit::Warp,
             techniques: Techniques { device_conditions: true, late_attach: true },
             on_api_error: OnApiError::default(),
+            memory: MemorySettings::default(),
+            reach: Reach::default(),
             passing: None,
             arrivals: Arrivals::default(),
             events: VecDeque::new(),
@@ -194,18 +203,25 @@ impl Debugger {
         self.techniques = techniques;
     }
 
+    /// Chooses what is done about memory in the next launch.
+    pub fn set_memory(&mut self, settings: MemorySettings) {
+        self.memory = settings;
+    }
+
     /// Ends the program with no event, so that another can be launched. The breakpoints stay.
     pub fn start_over(&mut self) {
         self.close_log();
         (self.target, self.phase) = (Target::None, Phase::Loaded);
-        (self.focus, self.passing, self.arrivals) = Default::default();
+        (self.focus, self.passing, self.arrivals, self.reach) = Default::default();
         self.breakpoints.start_over();
     }
 
     /// Starts a program, and holds it before its first instruction. Without `debug` it is only run.
     pub fn launch(&mut self, command: &Command, debug: bool, sources: SourceMap, task: &dyn Task) -> Result<(), Error> {
         self.prepare(sources)?;
-        self.target = Target::Program(Program::launch(command, debug, self.techniques, self.on_api_error)?.into());
+        self.target =
+            Target::Program(Program::launch(command, debug, self.techniques, self.on_api_error, self.memory)?.into());
+        (self.breakpoints.process, self.breakpoints.probing.coverage) = (self.pid(), self.memory.coverage());
         self.breakpoints.probing.obstacle =
             (!self.techniques.device_conditions).then(|| "`deviceConditions` is false".into());
         if !debug {

@@ -22,7 +22,7 @@ pub(super) fn hand_back(gpu: &LiveGpu, breakpoints: &Breakpoints, warp: &Warp) -
 }
 
 impl Debugger {
-    /// Sets the probes, as far as that can be done now. Says whether the GPU has to stand still for the rest.
+    /// Sets the probes and the guards, as far as that can be done now. Says whether the GPU has to stand still for the rest.
     pub(super) fn set_probes(&mut self) -> Result<bool, Error> {
         let Some(gpu) = self.target.live() else { return Ok(false) };
         let mut is_behind = false;
@@ -33,13 +33,22 @@ impl Debugger {
                 true => is_behind = true,
             }
         }
+        for (module, board) in &mut self.breakpoints.probing.boards {
+            board.table = board.table.or_else(|| gpu.table_for(*module));
+            match gpu.is_running() {
+                false => board.write(gpu)?,
+                true => is_behind |= board.is_behind(),
+            }
+        }
         Ok(is_behind)
     }
 
     /// For a GPU that has just been suspended.
     pub(super) fn review_probes(&mut self) -> Result<(), Error> {
+        self.review_allowances();
         let Some(program) = self.target.program() else { return Ok(()) };
         let Some(gpu) = &program.gpu else { return Ok(()) };
+        self.breakpoints.probing.boards.values_mut().try_for_each(|board| board.write(gpu))?;
         let mut ready = self.breakpoints.probing.panels.values_mut().filter(|panel| panel.is_ready());
         Ok(ready.try_for_each(|panel| panel.review(gpu, program.ledger.frees_later))?)
     }

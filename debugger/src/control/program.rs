@@ -2,15 +2,18 @@
 
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use super::calls::Ledger;
 use super::findings::Failures;
+use super::strays::Told;
 use super::vigil::Vigil;
-use super::{OnApiError, Techniques};
+use super::{MemorySettings, OnApiError, Techniques};
 use crate::ids::{HostAddr, HostThreadId};
 use crate::target::host::{Command, Exit, HostError, HostEvent, LaunchError, Process};
 use crate::target::live::{
-    CallWatch, DriverCall, DriverWatch, GraphWatch, LiveGpu, Sighting, Standby, Topic, architectures,
+    CallWatch, DriverCall, DriverWatch, GraphWatch, Heap, LiveGpu, Sighting, Standby, Topic, architectures,
+    install_agent,
 };
 
 /// What the program's process has done that the debugger has to act on.
@@ -47,6 +50,12 @@ pub(super) struct Program {
     pub vigil: Vigil,
     on_api_error: OnApiError,
     pub failures: Failures,
+    memory: MemorySettings,
+    /// Its allocations, once the agent records them.
+    pub heap: Option<Rc<Heap>>,
+    /// Why it does not, until the user has been told.
+    pub agent_problem: Option<HostError>,
+    pub told: Told,
     /// Whether it has been let run on from a fault. With no debugger, no GPU code would run after that.
     pub has_failed: bool,
     pub exit: Option<Exit>,
@@ -61,6 +70,7 @@ impl Program {
         debug: bool,
         techniques: Techniques,
         on_api_error: OnApiError,
+        memory: MemorySettings,
     ) -> Result<Self, LaunchError> {
         let watch = debug.then(DriverWatch::default);
         Ok(Self {
@@ -77,6 +87,10 @@ impl Program {
             vigil: Vigil::default(),
             on_api_error,
             failures: Failures::default(),
+            memory,
+            heap: None,
+            agent_problem: None,
+            told: Told::default(),
             has_failed: false,
             exit: None,
         })
@@ -102,7 +116,7 @@ impl Program {
                 (HostEvent::Executed(thread) | HostEvent::Trapped(thread, _), None) => (thread, None),
                 (HostEvent::Executed(thread), Some(watch)) => {
                     (self.gpu, self.graphs, self.standby, self.calls, self.ledger) = Default::default();
-                    (self.vigil, self.has_failed) = Default::default();
+                    (self.vigil, self.has_failed, self.heap) = Default::default();
                     *watch = DriverWatch::arm(&mut self.process)?;
                     (thread, Some(News::Executed(self.process.executable())))
                 }
@@ -128,10 +142,22 @@ impl Program {
         let (Some(watch), process) = (&mut self.watch, &mut self.process) else { return Ok(None) };
         if let Some(driver) = watch.driver_starting_at(at).cloned() {
             let calls = self.calls.insert(CallWatch::new(driver.clone()));
-            let Techniques { late_attach, device_conditions } = self.techniques;
-            let late_attach = late_attach && self.on_api_error != OnApiError::Stop;
+            // First, since it moves the instructions that traps will be on.
+            match self.memory.wishes().map(|wishes| install_agent(process, thread, &driver, wishes, &calls.symbols)) {
+                Some(Ok(Some((heap, report)))) => {
+                    self.heap = Some(heap.into());
+                    if self.memory.checks.any() {
+                        calls.watch_agent(process, report)?;
+                    }
+                }
+                Some(Err(error)) => self.agent_problem = Some(error),
+                _ => {}
+            }
+            let (Techniques { late_attach, device_conditions }, has_guards) =
+                (self.techniques, self.memory.coverage().is_some());
+            let late_attach = late_attach && self.on_api_error != OnApiError::Stop && !self.memory.checks.has_kernels();
             [Topic::Waits, Topic::Exit].into_iter().try_for_each(|topic| calls.watch(process, topic).map(drop))?;
-            let sees_loads = (late_attach || device_conditions) && calls.watch(process, Topic::Loads)?;
+            let sees_loads = (late_attach || device_conditions || has_guards) && calls.watch(process, Topic::Loads)?;
             if late_attach && sees_loads && calls.watch(process, Topic::Kernels)? {
                 self.standby = Standby::begin(watch, process, thread, &driver);
             }
@@ -215,7 +241,8 @@ impl Program {
 
     fn take_sighting(&mut self, sighting: Sighting) -> Option<News> {
         let why = match sighting {
-            Sighting::Connected(gpu) => {
+            Sighting::Connected(mut gpu) => {
+                gpu.heap.clone_from(&self.heap);
                 self.gpu = Some(gpu);
                 self.graphs = GraphWatch::arm(&mut self.process).unwrap_or_else(|_| {
                     self.gpu.iter_mut().for_each(|gpu| gpu.expect_graphs());

@@ -226,6 +226,10 @@ impl Debugger {
                 return Ok(());
             }
         }
+        if let Some(error) = self.target.program().and_then(|program| program.agent_problem.take()) {
+            let caveat = format!("Allocations cannot be followed in this run, since {error}.");
+            self.events.extend(self.reach.note_caveat(caveat).map(Event::Warning));
+        }
         self.report_breakpoints();
         Ok(())
     }
@@ -237,6 +241,7 @@ impl Debugger {
             self.breakpoints.place(gpu);
             self.plant();
             self.report_breakpoints();
+            self.note_kernels();
             if self.set_probes()? {
                 self.interrupt_gpu()?;
             }
@@ -307,7 +312,8 @@ impl Debugger {
                 _ => {}
             }
         }
-        self.judge_run().map(|stop| self.halt(stop)).transpose().map(|halted| halted.is_some())
+        let stop = self.judge_run().map_or_else(|| self.judge_strays(), |stop| Ok(Some(stop)))?;
+        stop.map(|stop| self.halt(stop)).transpose().map(|halted| halted.is_some())
     }
 
     /// Suspends the GPU for a moment. It runs on, unless its state calls for a stop.
@@ -330,7 +336,7 @@ impl Debugger {
         };
         let (was_alone, thread) = (!step.moves_everyone(), step.thread);
         match step.advance(gpu, &self.breakpoints) {
-            Ok(Progress::Going) => Ok(()),
+            Ok(Progress::Going) => self.judge_strays()?.map_or(Ok(()), |stop| self.halt(stop)),
             Ok(Progress::Stopped(stop)) => self.halt(*stop),
             Ok(Progress::NeedsEveryone) => {
                 if was_alone {
@@ -394,6 +400,7 @@ impl Debugger {
     pub(super) fn halt(&mut self, mut stop: Stop) -> Result<(), Error> {
         self.target.program().map(|program| program.process.hold()).transpose()?;
         self.take_output();
+        self.describe_data_stop(&mut stop);
         for finding in &mut stop.findings {
             finding.launch = finding.thread.map(|thread| self.launch_site(&thread)).unwrap_or_default();
         }

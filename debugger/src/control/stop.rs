@@ -20,8 +20,10 @@ pub enum Reason {
     Fault(Fault),
     /// It is a dump with no fault in it.
     Dump,
-    /// A CUDA call of this thread's has failed.
+    /// A CUDA call of this thread's has failed, or is about to since the memory checker objects to it.
     FailedCall(HostThreadId),
+    /// The focused thread is about to make an access that the memory checker objects to.
+    Stray,
 }
 
 /// The GPU thread that the user is looking at.

@@ -63,6 +63,28 @@ pub struct BadAccess {
     pub near: Option<String>,
 }
 
+/// The allocation that a finding is about.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Allocation {
+    /// Its first address.
+    pub start: u64,
+    /// How many bytes it has.
+    pub size: u64,
+    /// How it was got.
+    pub kind: cudap_agent::shared::Kind,
+    /// The host's stack then.
+    pub made: Vec<Call>,
+    /// The same when it was freed.
+    pub freed: Vec<Call>,
+}
+
+impl Allocation {
+    /// The word for how it was got.
+    pub fn kind_name(&self) -> String {
+        format!("{:?}", self.kind).to_lowercase()
+    }
+}
+
 /// One frame of a stack, of the GPU or the host.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Call {
@@ -106,6 +128,12 @@ pub struct Finding {
     pub instruction: Option<(CodeAddr, String)>,
     /// The access.
     pub access: Option<BadAccess>,
+    /// The allocation that the access or the free was meant for, or the first of a leak.
+    pub allocation: Option<Allocation>,
+    /// Or else the name and the size of the variable.
+    pub variable: Option<(String, u64)>,
+    /// How many allocations have leaked, and how many bytes they have.
+    pub leaked: Option<(u64, u64)>,
     /// The condition of a failed assert.
     pub assertion: Option<String>,
     /// The call that failed, and the name of its error.
@@ -227,6 +255,10 @@ impl Finding {
             LOCALS.1,
         );
         list("Launch", self.launch.iter().take(2).map(Call::to_string).collect(), 2);
+        if let Some(Allocation { made, freed, .. }) = self.allocation.as_ref().filter(|_| self.leaked.is_none()) {
+            list("Made", made.iter().map(Call::to_string).collect(), FRAMES.1);
+            list("Freed", freed.iter().map(Call::to_string).collect(), FRAMES.1);
+        }
         list("Note", self.notes.clone(), usize::MAX);
         rows.into_iter().fold(self.summary.clone(), |text, (name, row)| format!("{text}\n  {name:<8}{row}"))
     }

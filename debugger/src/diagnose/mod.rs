@@ -1,22 +1,28 @@
-//! Saying what went wrong: faults, hangs and failed calls, each as a [`Finding`].
+//! Saying what went wrong: faults, hangs, failed calls and misuse of memory, each as a [`Finding`].
 
 mod assertion;
+mod bounds;
 mod call;
 mod culprits;
 mod fault;
 mod finding;
 mod hang;
+mod leaks;
 mod look;
 mod near;
 mod outliers;
 mod rewind;
 mod route;
+mod strays;
 mod tail;
 mod waiting;
 mod words;
 
+pub use bounds::{Judgement, Target, judge};
 pub use call::{failed_call, launch_site};
 pub use fault::{checker_stop, faults};
-pub use finding::{BadAccess, Call, Certainty, Finding};
+pub use finding::{Allocation, BadAccess, Call, Certainty, Finding};
 pub use hang::hangs;
+pub use leaks::{Pool, leaks};
 pub use look::Look;
+pub use strays::{Stray, bad_call};

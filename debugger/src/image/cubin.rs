@@ -218,6 +218,16 @@ impl Cubin {
         self.word(at).is_some_and(sass::is_event)
     }
 
+    /// The number of that event.
+    pub fn event_number(&self, at: ImageAddr) -> Option<u32> {
+        self.word(at).filter(|word| sass::is_event(*word)).map(sass::event_number)
+    }
+
+    /// The general register whose value the store at `at` writes.
+    pub fn stored_register(&self, at: ImageAddr) -> Option<u32> {
+        self.word(at).map(sass::stored_register)
+    }
+
     /// The general register that the instruction at `at` compares with zero, if that is what it does.
     pub fn tested_register(&self, at: ImageAddr) -> Option<u32> {
         sass::tested_register(self.word(at)?)
@@ -251,6 +261,17 @@ impl Cubin {
     /// The name and the start of the variable that `address` is in. Only the driver's copy can tell.
     pub fn variable_at(&self, address: u64) -> Option<(String, u64)> {
         self.find_variable(|_, start, size| address.wrapping_sub(start) < size)
+    }
+
+    /// The name and the addresses of each variable in global memory. Only the driver's copy has any.
+    pub fn variables(&self) -> Vec<(String, Range<u64>)> {
+        let Ok(tables) = Tables::parse(&self.data) else { return Vec::new() };
+        let placed = tables.symbols.iter().filter(|symbol| symbol.st_type() != elf::STT_FUNC).filter_map(|symbol| {
+            let (name, start) = (tables.symbols.symbol_name(LE, symbol).ok()?, symbol.st_value(LE));
+            let range = start..start.checked_add(symbol.st_size(LE))?;
+            (start > u32::MAX.into() && !range.is_empty()).then(|| (String::from_utf8_lossy(name).into(), range))
+        });
+        placed.collect()
     }
 
     /// A word of constant bank 4, where optimised code finds the addresses of its variables. A dump leaves that out.

@@ -69,7 +69,7 @@ impl MemoryRef {
     }
 
     /// The thread to go through. Any of the block's will do for shared memory.
-    fn thread(&self, gpu: &dyn Gpu, focus: Option<GpuThread>) -> Result<GpuThread, GpuError> {
+    pub fn thread(&self, gpu: &dyn Gpu, focus: Option<GpuThread>) -> Result<GpuThread, GpuError> {
         let Some((device, grid, block, thread)) = self.owner else { return focus.ok_or(GpuError::NoThread) };
         let mut threads =
             gpu.snapshot().threads(gpu.snapshot().of_grid(device, grid).filter(|warp| warp.block == block));

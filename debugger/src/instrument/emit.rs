@@ -2,6 +2,7 @@
 
 use std::fmt::Write as _;
 
+use super::guards::{self, Guards, Insertions};
 use super::layout::{self, Code};
 use super::{Probe, Source, text};
 use crate::expr::filter::{Op, Step, Triple};
@@ -91,8 +92,7 @@ fn operation(op: Op, d: &str, a: &str, b: &str) -> String {
 /// The routine that tells whether so many bytes at a generic address can be read. If no range has a global address,
 /// it asks the debugger about that.
 fn check_routine(out: &mut String, mark: u32, arch: u32) {
-    // From sm_90 on, a block's own shared memory starts after a part that the driver keeps.
-    let reserved = if arch >= 90 { 1024 } else { 0 };
+    let reserved = guards::reserved_shared(arch);
     let (ranges, step, last, size) = (layout::RANGES_AT, layout::RANGE_SIZE, layout::ASKED - 1, layout::ASKED_SIZE);
     put!(
         out,
@@ -261,8 +261,14 @@ setp.ne.u32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.
     );
 }
 
-/// The text of `source` with `probes`, and with a cap on the registers of some kernels. Also the name of its variable.
-pub(super) fn module(source: &Source, probes: &[Probe], caps: &[(&str, u32)]) -> (String, String) {
+/// The text of `source` with `probes` and `guards`, and with a cap on the registers of some kernels. Also the hash
+/// that the names of its variables end in.
+pub(super) fn module(
+    source: &Source,
+    probes: &[Probe],
+    guards: Option<&(Guards, Insertions)>,
+    caps: &[(&str, u32)],
+) -> (String, String) {
     let (text, is_debug) = (&source.text, !source.is_optimised());
     // The optimiser must not take a setting out of a loop. Without it, the cache serves, which a stop empties.
     let load = if is_debug { "ld.global" } else { "ld.volatile.global" };
@@ -295,12 +301,16 @@ pub(super) fn module(source: &Source, probes: &[Probe], caps: &[(&str, u32)]) ->
     }
     let first = text.lines.iter().position(|line| line.starts_with(".address_size")).map_or(0, |line| line + 1);
     let out = before.entry(first).or_default();
-    put!(out, ".global .align 32 .b8 {CONTROL}[{}];", layout::probe_at(ProbeId(probes.len() as u32)));
-    check_routine(out, routines, source.symbols.cubin().arch());
+    if !probes.is_empty() {
+        put!(out, ".global .align 32 .b8 {CONTROL}[{}];", layout::probe_at(ProbeId(probes.len() as u32)));
+        check_routine(out, routines, source.symbols.cubin().arch());
+    }
+    let location = if files.is_empty() { String::new() } else { format!(".loc {routines} {PROBE_LINES} 0") };
+    out.extend(guards.map(|(guards, _)| guards.prelude(&location)));
     if probes.iter().any(|probe| probe.inputs.is_some()) {
         interpreter(out, routines, load, is_debug);
     }
-    let last_file = text.lines.iter().rposition(|line| text::file(line).is_some()).unwrap_or(0);
+    let last_file = text.lines.iter().rposition(|line| text::file(line).is_some());
 
     let mut all = String::new();
     for (index, line) in text.lines.iter().enumerate() {
@@ -310,9 +320,13 @@ pub(super) fn module(source: &Source, probes: &[Probe], caps: &[(&str, u32)]) ->
             let built = source.symbols.lines().files().find(|built| built.path == normalize(path.as_ref()))?;
             Some(format!(".file {number} \"{path}\", {}, {}", built.modified, built.size))
         };
-        put!(all, "{}", text::file(line).and_then(built).as_ref().unwrap_or(line));
-        all.extend((index == last_file).then_some(&*marks));
+        let mut done = 0;
+        for ((_, column), more) in guards.iter().flat_map(|(_, all)| all.range((index, 0)..(index + 1, 0))) {
+            all.extend([&line[std::mem::replace(&mut done, *column)..*column], more]);
+        }
+        put!(all, "{}", text::file(line).and_then(built).as_deref().unwrap_or(&line[done..]));
+        all.extend((Some(index) == last_file).then_some(&*marks));
     }
-    let name = format!("{CONTROL}{:032x}", twox_hash::XxHash3_128::oneshot(all.as_bytes()));
-    (all.replace(CONTROL, &name), name)
+    let hash = format!("{:032x}", twox_hash::XxHash3_128::oneshot(all.as_bytes()));
+    ([CONTROL, guards::VARIABLE].iter().fold(all, |all, name| all.replace(name, &format!("{name}{hash}"))), hash)
 }

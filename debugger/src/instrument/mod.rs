@@ -8,6 +8,7 @@
 mod compiler;
 mod emit;
 mod entrances;
+pub mod guards;
 mod layout;
 mod panel;
 mod ptxas;
@@ -26,9 +27,10 @@ pub use panel::Panel;
 pub use source::Source;
 pub use surroundings::Site;
 
+use self::guards::Guards;
 use crate::expr::filter::{Filter, Step};
 use crate::ids::{ImageAddr, ProbeId};
-use crate::symbols::Symbols;
+use crate::symbols::{GUARD_ROUTINE, Symbols};
 use crate::task::Task;
 
 /// The most probes in one module.
@@ -57,8 +59,12 @@ pub struct Plan {
     pub source: Arc<Source>,
     /// The new cubin.
     pub cubin: Bytes,
-    /// The name of the variable through which its probes are set. No other module has it.
-    control: String,
+    /// Its guards.
+    pub guards: Option<Guards>,
+    /// Whether its products may be fused with other sums than the original's, and so round differently.
+    pub may_round_differently: bool,
+    /// What the names of the variables that set its probes and guards end in. No other module has it.
+    hash: String,
     probes: Vec<Probe>,
     sites: Sites,
 }
@@ -99,30 +105,54 @@ impl Plan {
         compiler: &Compiler,
         task: &dyn Task,
     ) -> Result<Option<Self>, String> {
-        let (probes, sites) = design(source, wishes);
-        if probes.is_empty() {
+        Self::with_guards(source, wishes, None, compiler, task)
+    }
+
+    /// The same, and with guards if they are wished for.
+    pub fn with_guards(
+        source: &Arc<Source>,
+        wishes: &Wishes,
+        guards: Option<&guards::Wish>,
+        compiler: &Compiler,
+        task: &dyn Task,
+    ) -> Result<Option<Self>, String> {
+        let ((probes, sites), guards) =
+            (design(source, wishes), guards.and_then(|wish| Guards::design(source, wish, compiler, task)));
+        if probes.is_empty() && guards.is_none() {
             return Ok(None);
         }
         let cubin = source.symbols.cubin();
         let kernels = cubin.functions().iter().filter(|function| function.is_kernel);
-        let probed =
-            kernels.filter(|kernel| source.symbols.reaches(kernel.range.start, sites.keys().map(|(at, _)| *at)));
+        let probed = kernels.filter(|kernel| {
+            guards.is_some() || source.symbols.reaches(kernel.range.start, sites.keys().map(|(at, _)| *at))
+        });
         let had: Vec<_> =
             probed.filter_map(|kernel| Some((&*kernel.name, cubin.register_count(kernel.range.start)?))).collect();
         let compile = |least: u32| {
             // Registers are given out by eights.
             let caps: Vec<_> =
                 had.iter().map(|(name, count)| (*name, count.next_multiple_of(8).clamp(least, 255))).collect();
-            let (text, control) = emit::module(source, &probes, &caps);
+            let (text, hash) = emit::module(source, &probes, guards.as_ref(), &caps);
             let cubin = compiler.compile(&text, &source.options, task)?;
             let symbols = Symbols::parse(cubin.clone()).map_err(|error| format!("ptxas wrote {error}"))?;
-            check(source, &symbols, probes.len(), &caps).map(|()| (cubin, control))
+            check(&symbols, probes.len(), &caps)?;
+            match source.is_optimised()
+                && source::unfused_products(&symbols) != source::unfused_products(&source.symbols)
+            {
+                true if guards.is_none() => Err("a probe there would change how the optimised code rounds".to_string()),
+                differs => Ok((cubin, hash, differs)),
+            }
         };
-        let (cubin, control) = compile(FULL_OCCUPANCY).or_else(|why| match why == ptxas::CANCELLED {
-            true => Err(why),
-            false => compile(ANY_BLOCK_FITS),
-        })?;
-        Ok(Some(Self { source: source.clone(), cubin, control, probes, sites }))
+        // Guards need many registers. But all blocks of a grid that synchronises must still fit at once.
+        let is_cooperative = || source.text.lines.iter().any(|line| line.contains("%envreg"));
+        let least = if guards.is_some() && !is_cooperative() { ANY_BLOCK_FITS } else { FULL_OCCUPANCY };
+        let (cubin, hash, may_round_differently) =
+            compile(least).or_else(|why| match why == ptxas::CANCELLED || least == ANY_BLOCK_FITS {
+                true => Err(why),
+                false => compile(ANY_BLOCK_FITS),
+            })?;
+        let guards = guards.map(|(guards, _)| guards);
+        Ok(Some(Self { source: source.clone(), cubin, guards, may_round_differently, hash, probes, sites }))
     }
 
     /// Whether `filter` is small enough to be compiled into a probe.
@@ -158,7 +188,7 @@ impl Plan {
 }
 
 /// Makes sure that the new code can stand in for the old.
-fn check(source: &Source, new: &Symbols, probes: usize, caps: &[(&str, u32)]) -> Result<(), String> {
+fn check(new: &Symbols, probes: usize, caps: &[(&str, u32)]) -> Result<(), String> {
     if (0..probes as u32).any(|id| new.probe_stops(ProbeId(id)).next().is_none()) {
         return Err("ptxas dropped a probe".into());
     }
@@ -168,8 +198,10 @@ fn check(source: &Source, new: &Symbols, probes: usize, caps: &[(&str, u32)]) ->
             return Err("a probe would need more registers than a launch may have".into());
         }
     }
-    if source.is_optimised() && source::unfused_products(new) != source::unfused_products(&source.symbols) {
-        return Err("a probe there would change how the optimised code rounds".into());
+    let has_stop = |at| new.is_guard_trap(at);
+    let mut copies = new.cubin().functions().iter().filter(|function| &*function.name == GUARD_ROUTINE);
+    if !copies.all(|copy| new.cubin().instructions(copy.range.clone()).any(|(at, _)| has_stop(at))) {
+        return Err("ptxas has rearranged the stop of a guard".into());
     }
     Ok(())
 }

@@ -34,7 +34,7 @@ impl Panel {
     /// The panel of `module`, if that was made by one of `plans`.
     pub fn of(gpu: &dyn Gpu, module: &Rc<Module>, plans: &[Rc<Plan>]) -> Option<Self> {
         let (name, address) = module.symbols(gpu).ok()?.cubin().variable(emit::CONTROL)?;
-        let plan = plans.iter().find(|plan| plan.control == name)?.clone();
+        let plan = plans.iter().find(|plan| name.ends_with(&plan.hash))?.clone();
         let (wanted, written, readable, revised) = Default::default();
         Some(Self { module: module.clone(), plan, wanted, address, written, readable, revised, has_learnt: false })
     }

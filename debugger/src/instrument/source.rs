@@ -1,6 +1,6 @@
 //! The PTX of a module, together with the code that the driver would run for it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::text::{self, Function, Text};
@@ -54,16 +54,18 @@ pub(super) fn unfused_products(symbols: &Symbols) -> BTreeSet<String> {
 impl Source {
     /// The PTX among `forms` that may be what `gpu` runs, and that may have source lines. It takes no unpacking.
     pub fn candidates(forms: &[Entry], gpu: u32) -> impl Iterator<Item = &Entry> {
+        Self::any_candidates(forms, gpu).filter(|entry| entry.has_lines())
+    }
+
+    /// The same, with lines or without.
+    pub fn any_candidates(forms: &[Entry], gpu: u32) -> impl Iterator<Item = &Entry> {
         let chosen = fatbin::chosen(forms, gpu);
         let may_match = move |ptx: &&Entry| {
             chosen.is_some_and(|chosen| {
                 ptx.arch <= chosen.arch && (chosen.kind == Kind::Cubin || std::ptr::eq(chosen, *ptx))
             })
         };
-        forms
-            .iter()
-            .filter(move |entry| entry.kind == Kind::Ptx && entry.runs_on(gpu) && entry.has_lines())
-            .filter(may_match)
+        forms.iter().filter(move |entry| entry.kind == Kind::Ptx && entry.runs_on(gpu)).filter(may_match)
     }
 
     /// Reads the module that `forms` are. `asked` are the options that the program gives the driver's compiler.
@@ -78,7 +80,7 @@ impl Source {
         let damaged = |error| format!("its module cannot be read ({error})");
         let chosen = fatbin::chosen(forms, gpu).filter(|entry| entry.kind == Kind::Cubin);
         let built = chosen.map(|cubin| Symbols::parse(cubin.unpack()?)).transpose().map_err(damaged)?.map(Arc::new);
-        for ptx in Self::candidates(forms, gpu) {
+        for ptx in Self::any_candidates(forms, gpu) {
             let bytes = ptx.unpack().map_err(damaged)?;
             let (text, arch) = (Text::parse(&bytes), chosen.map_or(gpu, |cubin| cubin.arch));
             let suffix =
@@ -95,7 +97,11 @@ impl Source {
             // PTX for another architecture may have taken other branches of an `#if`.
             let listing = listing(&symbols);
             let is_same = |(kept, line): (&String, &String)| kept.is_empty() || *kept == squeezed(line);
-            if listing.len() > 1 && listing.iter().zip(&text.lines).all(is_same) {
+            let is_match = match listing.len() {
+                0 | 1 => symbols.debug_level() == DebugLevel::None && (built.is_none() || ptx.arch == arch),
+                _ => listing.iter().zip(&text.lines).all(is_same),
+            };
+            if is_match {
                 return Ok(Self { origins: origins(&symbols), symbols, text, options });
             }
         }
@@ -126,6 +132,18 @@ impl Source {
         let point =
             |line| self.text.location_at(function, line).and(self.text.gap_before(function, line)).zip(Some(line));
         lines.into_iter().map(point).collect()
+    }
+
+    /// The lines of the text that have instructions of their own. A module with no lines is compiled again to tell.
+    pub(super) fn lines_with_code(&self, compiler: &Compiler, task: &dyn Task) -> Option<HashSet<usize>> {
+        let lines = |table: &LineTable| {
+            Some(table.numbers().filter_map(|number| (number as usize).checked_sub(1)).collect::<HashSet<_>>())
+                .filter(|all| !all.is_empty())
+        };
+        lines(&self.origins).or_else(|| {
+            let options = [&self.options[..], &["-lineinfo".into()]].concat();
+            lines(&origins(&Symbols::parse(compiler.compile(&self.text.lines.join("\n"), &options, task).ok()?).ok()?))
+        })
     }
 
     /// Whether it was built without `-G`.

@@ -86,6 +86,17 @@ impl Text {
         Self { lines, depths, functions, variables }
     }
 
+    /// The lines that are in no braces, with their numbers.
+    pub fn outermost(&self) -> impl Iterator<Item = (usize, &str)> {
+        let lines = self.lines.iter().map(String::as_str).enumerate();
+        lines.filter(|(index, line)| self.depths[*index] == 0 && !line.is_empty())
+    }
+
+    /// The last part of the path of the file with this number.
+    pub fn file_name(&self, number: u32) -> Option<&str> {
+        self.outermost().filter_map(|(_, line)| file(line)).find(|(own, _)| *own == number)?.1.rsplit('/').next()
+    }
+
     /// The function whose definition has this line.
     pub fn function_at(&self, line: usize) -> Option<&Function> {
         self.functions

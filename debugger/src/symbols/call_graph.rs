@@ -112,6 +112,11 @@ impl Symbols {
         self.function_index(at).is_some_and(|function| self.reachable(vec![function]).1.contains(&function))
     }
 
+    /// Whether any function below the one at `entry` can.
+    pub fn has_recursion(&self, entry: ImageAddr) -> bool {
+        !self.reachable(self.function_index(entry).into_iter().collect()).1.is_empty()
+    }
+
     /// Whether a thread of the kernel at `entry` can come to any of `places`.
     pub fn reaches(&self, entry: ImageAddr, places: impl IntoIterator<Item = ImageAddr>) -> bool {
         let below = self.reachable(self.function_index(entry).into_iter().collect()).0;

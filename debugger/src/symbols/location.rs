@@ -52,6 +52,19 @@ pub trait Thread {
     fn resolve(&self, address: Address) -> Address;
     /// What a plain pointer to that place holds, where that is known.
     fn plain_pointer(&self, address: Address) -> Option<u64>;
+
+    /// The allocation or the variable that an address is in or just past, where that is known.
+    fn buffer_at(&self, _address: Address) -> Option<Buffer> {
+        None
+    }
+}
+
+/// Global memory that belongs together.
+pub struct Buffer {
+    /// Its addresses.
+    pub range: std::ops::Range<u64>,
+    /// Such as `4,000 bytes allocated at faults.cu:54`.
+    pub description: String,
 }
 
 /// Where a run of bytes is.

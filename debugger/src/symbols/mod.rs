@@ -7,6 +7,7 @@ mod call_graph;
 mod dwarf;
 mod expression;
 mod globals;
+mod guards;
 mod lines;
 mod location;
 pub mod names;
@@ -24,8 +25,9 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 
 pub use call_graph::CallGraph;
+pub use guards::{GUARD_ROUTINE, WatchStop};
 pub use lines::{LineTable, SourceFile, SourceLine, normalize};
-pub use location::{Activation, Location, Piece, Slot, Thread, Unavailable};
+pub use location::{Activation, Buffer, Location, Piece, Slot, Thread, Unavailable};
 pub use probes::{PROBE_FILE, PROBE_LINES};
 pub use ptx_home::{AnyThread, PtxHome};
 pub use types::{Kind, Member, Narrow, Pointee, Scalar, Type};

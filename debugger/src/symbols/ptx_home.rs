@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gimli::Reader as _;
 
-use super::{Activation, Slot, Symbols, Thread, Unavailable, Variable};
+use super::{Activation, Kind, Slot, Storage, Symbols, Thread, Unavailable, Variable};
 use crate::ids::{Address, ImageAddr, Register, Space};
 
 /// A variable's place, in the terms of PTX.
@@ -41,6 +41,24 @@ impl Thread for AnyThread {
 
     fn plain_pointer(&self, _: Address) -> Option<u64> {
         None
+    }
+}
+
+impl Symbols {
+    /// The variables that the function at `entry` has in its `.local` array, each with its offset there. A parameter
+    /// or a pointer may be described by the place of something else, and is left out.
+    pub fn stack_variables(self: &Arc<Self>, entry: ImageAddr) -> Vec<(u64, Variable)> {
+        let scopes = self.scopes().all_of(entry).into_iter();
+        let all = scopes.flat_map(|scope| scope.variables.iter().map(|die| (scope.ranges[0].start, die)));
+        let placed = all.filter_map(|(at, die)| {
+            let variable = Variable::read(die, true).filter(|it| it.storage == Storage::Local && it.ty.size > 0)?;
+            match (variable.ptx_home(self, at)?, &variable.ty.kind) {
+                (_, Kind::Pointer(_) | Kind::Reference(_)) => None,
+                (PtxHome::Stack(offset), _) => Some((offset, variable)),
+                _ => None,
+            }
+        });
+        placed.collect()
     }
 }
 

@@ -189,6 +189,16 @@ impl Scopes {
         self.covering(at).next().is_some()
     }
 
+    /// The scope of the function at `entry`, and all that are inside it.
+    pub fn all_of(&self, entry: ImageAddr) -> Vec<&Scope> {
+        let (mut found, mut work): (_, Vec<_>) = (Vec::new(), self.covering(entry).take(1).collect());
+        while let Some(index) = work.pop() {
+            found.push(&self.all[index]);
+            work.extend(&self.all[index].children);
+        }
+        found
+    }
+
     /// Where the first block of the function at `entry` starts.
     pub fn first_block(&self, entry: ImageAddr) -> Option<ImageAddr> {
         let blocks = self.all[self.covering(entry).next()?].children.iter().flat_map(|child| &self.all[*child].ranges);

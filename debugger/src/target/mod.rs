@@ -17,7 +17,8 @@ pub use one_core::OneCore;
 pub use snapshot::{DeviceInfo, GpuThread, Grid, SmFault, Snapshot, Warp};
 
 use crate::ids::{Address, CodeAddr, DeviceId, GridId, LaneId, ModuleId, Register, Space, WarpId};
-use crate::symbols::{Thread, Unavailable};
+use crate::symbols::{Buffer, Thread, Unavailable, names};
+use crate::text::counted;
 use crate::value::Writer;
 
 /// How far the windows on shared and local memory reach into the generic address space. They are aligned to it.
@@ -151,6 +152,11 @@ pub trait Gpu {
         Mapping::Unknown
     }
 
+    /// The program's allocations, if they are recorded.
+    fn heap(&self) -> Option<&live::Heap> {
+        None
+    }
+
     /// Whether no thread is missing, as some may be from a truncated dump.
     fn is_whole(&self) -> bool {
         true
@@ -235,6 +241,22 @@ impl Thread for ThreadView<'_> {
             _ => Space::Global,
         };
         Address { space, offset }
+    }
+
+    fn buffer_at(&self, address: Address) -> Option<Buffer> {
+        let (at, heap) = Some(address.offset).filter(|_| address.space.is_flat()).zip(self.gpu.heap())?;
+        if let Some(record) = heap.records().owner(at).filter(|record| record.state != cudap_agent::shared::State::Gone)
+        {
+            return Some(Buffer { range: record.start..record.end(), description: heap.describe(record) });
+        }
+        let grid = self.gpu.snapshot().grid(self.gpu.snapshot().warps.get(&self.lane.warp)?)?;
+        let variables = self.gpu.modules().get(&grid.module)?.symbols(self.gpu).ok()?.cubin().variables();
+        // The compiler's own, such as strings, have a `$` or two underscores.
+        let (name, range) = variables
+            .into_iter()
+            .find(|(name, range)| range.contains(&at) && !name.starts_with(['$']) && !name.starts_with("__"))?;
+        let description = format!("{} of `{}`", counted(range.end - range.start, "byte"), names::qualified(&name));
+        Some(Buffer { range, description })
     }
 
     fn plain_pointer(&self, address: Address) -> Option<u64> {

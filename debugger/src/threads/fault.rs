@@ -77,6 +77,14 @@ impl Cause {
         self.words().0
     }
 
+    /// Every such name.
+    pub fn kinds() -> impl Iterator<Item = &'static str> {
+        EXCEPTIONS
+            .iter()
+            .map(|(_, kind, _)| *kind)
+            .chain([Self::Trap, Self::Exception(Exception(u32::MAX))].map(Self::kind))
+    }
+
     /// Its name for people, such as `Illegal address`.
     pub fn title(self) -> &'static str {
         self.words().1
@@ -106,10 +114,13 @@ impl Cause {
             return None;
         }
         // A trap, and an assert met during a step, come as a plain stop just past the instruction.
-        let stopped_past = || match gpu.flow_at(warp.id.device, warp.pc(lane).previous())? {
-            Flow::Trap => Some(Self::Trap),
-            Flow::Call(Callee::Driver(routine)) if *routine == *ASSERT_ROUTINE => Some(Self::ASSERT),
-            _ => None,
+        let stopped_past = || {
+            let code = gpu.code_at(warp.id.device, warp.pc(lane).previous())?;
+            match code.instruction()?.flow {
+                Flow::Trap if !code.symbols.is_guard_trap(code.at) => Some(Self::Trap),
+                Flow::Call(Callee::Driver(routine)) if *routine == *ASSERT_ROUTINE => Some(Self::ASSERT),
+                _ => None,
+            }
         };
         // A lane inside the driver cannot have come to a breakpoint, even if one is at its return address.
         let by_itself = warp.broken && (!warp.at_breakpoint || warp.in_driver.contains(lane));

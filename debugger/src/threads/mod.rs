@@ -8,4 +8,4 @@ pub use fault::{Cause, Fault};
 pub(crate) use places::most_telling;
 pub use places::{Group, Locator, Position, State, groups};
 pub(crate) use stack::frames_at;
-pub use stack::{Frame, shown_pc, stack, stack_above};
+pub use stack::{Frame, is_in_guard, shown_pc, stack, stack_above};

@@ -64,9 +64,20 @@ impl Frame {
     }
 }
 
+/// Whether a lane is in the routine that guards call, which is no part of the program.
+pub fn is_in_guard(gpu: &dyn Gpu, warp: &Warp, lane: Lane) -> bool {
+    gpu.code_at(warp.id.device, warp.pc(lane)).is_some_and(|code| code.symbols.is_in_guard(code.at))
+}
+
 /// The instruction that a lane is at, to a user's mind. The hardware may report the one after it.
 pub fn shown_pc(gpu: &dyn Gpu, warp: &Warp, lane: Lane) -> CodeAddr {
+    let caller = || Some(gpu.return_addresses(LaneId { warp: warp.id, lane }).ok()?.first()?.previous());
     match Cause::of(gpu, warp, lane) {
+        _ if is_in_guard(gpu, warp, lane)
+            && let Some(call) = caller() =>
+        {
+            call
+        }
         Some(cause) if cause.is_deliberate() => warp.pc(lane).previous(),
         Some(_) => warp.error_pc.unwrap_or(warp.pc(lane)),
         None if warp.in_driver.contains(lane) => warp.pc(lane).previous(),
@@ -150,11 +161,11 @@ pub fn stack_above(gpu: &dyn Gpu, warp: &Warp, lane: Lane, depth: Option<usize>,
     frames.drain(..frames.iter().position(in_probe).unwrap_or(0));
     let unentered = frames.iter().take_while(|frame| depth.is_some_and(|depth| frame.depth > depth)).count();
     // `__trap` and `atomicAdd` are the toolkit's: the line of a fault is the one that called them.
-    let own_line = cause.and_then(|_| {
+    let own_line = (cause.is_some() || is_in_guard(gpu, warp, lane)).then(|| {
         let has_code = || frames.iter().position(|frame| frame.code.is_some());
         frames.iter().position(|frame| !frame.is_intrinsic()).or_else(has_code)
     });
-    frames.drain(..unentered.max(own_line.unwrap_or(0)));
+    frames.drain(..unentered.max(own_line.flatten().unwrap_or(0)));
     let top = frames.iter().position(|frame| frame.depth == 0).unwrap_or(0);
     frames.iter_mut().take(top + 1).for_each(|frame| frame.is_top = true);
     frames

@@ -3,6 +3,7 @@
 use super::{Number, Value};
 use crate::ids::{Address, Space};
 use crate::symbols::{Kind, Location, Scalar, Thread, Type, Unavailable};
+use crate::text::grouped;
 
 /// How many scalars the line of a record or an array shows before `...`.
 const PREVIEW: u32 = 12;
@@ -28,7 +29,12 @@ pub fn display(value: &Value, thread: &dyn Thread, radix: Radix) -> String {
 
 /// The same, or why no part of it can be read.
 pub fn try_display(value: &Value, thread: &dyn Thread, radix: Radix) -> Result<String, Unavailable> {
-    Printer { thread, radix, budget: PREVIEW }.value(value)
+    let text = Printer { thread, radix, budget: PREVIEW }.value(value)?;
+    Ok(match value.buffer(thread) {
+        None => text,
+        Some((0, buffer)) => format!("{text} to the {}", buffer.description),
+        Some((offset, buffer)) => format!("{text} to byte {} of the {}", grouped(offset), buffer.description),
+    })
 }
 
 struct Printer<'a> {

@@ -15,7 +15,9 @@ pub use number::{Number, scalar_of};
 pub use write::Writer;
 
 use crate::ids::{Address, Dim3};
-use crate::symbols::{Activation, Kind, Location, Member, Pointee, Scalar, Slot, Thread, Type, Unavailable, Variable};
+use crate::symbols::{
+    Activation, Buffer, Kind, Location, Member, Pointee, Scalar, Slot, Thread, Type, Unavailable, Variable,
+};
 
 static UNSIGNED: LazyLock<Arc<Type>> =
     LazyLock::new(|| Type::scalar("unsigned int", 4, Scalar::Integer { signed: false, character: false }));
@@ -111,6 +113,21 @@ impl Value {
         let (Kind::Pointer(target) | Kind::Reference(target)) = &self.ty.kind else { return None };
         let at = |(bits, _)| Slot::Memory(Address { space: target.space, offset: bits as u64 });
         Some(self.raw(thread).map(|raw| Self::new(target.ty().clone(), at(raw))))
+    }
+
+    /// For a pointer into a buffer: how far into that it points, and the buffer.
+    fn buffer(&self, thread: &dyn Thread) -> Option<(u64, Buffer)> {
+        let address =
+            matches!(self.ty.kind, Kind::Pointer(_)).then(|| self.target(thread))??.ok()?.location.address()?;
+        thread.buffer_at(address).map(|buffer| (address.offset - buffer.range.start, buffer))
+    }
+
+    /// For a pointer into a buffer that has several of its targets from there on: those, as an array.
+    pub fn elements_in_buffer(&self, thread: &dyn Thread) -> Option<(Self, u64)> {
+        let ((offset, Buffer { range, .. }), first) = (self.buffer(thread)?, self.target(thread)?.ok()?);
+        let count = (range.end - range.start).checked_sub(offset)?.checked_div(first.ty.size)?;
+        (count > 1 && !matches!(first.ty.kind, Kind::Opaque))
+            .then(|| (Self::new(Type::array(first.ty, Some(count)), first.location), count))
     }
 
     /// One of a record's members.

@@ -67,12 +67,13 @@ macro_rules! exports {
         }
     )*)*};
 }
+pub(crate) use exports;
 
 exports! {
     [cuModuleLoad cuLibraryLoadFromFile] (handle: &mut u64, path: *const c_char) { load(handle, path, true) }
     [cuModuleLoadData cuModuleLoadDataEx cuModuleLoadFatBinary cuLibraryLoadData] (handle: &mut u64, code: *const c_char) { load(handle, code, false) }
-    [cuLibraryGetModule cuModuleGetFunction cuLibraryGetKernel cuMemAlloc_v2 cuDevicePrimaryCtxRetain] (made: &mut u64) { *made = 2; 0 }
+    [cuLibraryGetModule cuModuleGetFunction cuLibraryGetKernel cuDevicePrimaryCtxRetain] (made: &mut u64) { *made = 2; 0 }
     [cuDeviceGetCount] (count: &mut u32) { *count = 1; 0 }
     [cuMemcpyDtoH_v2] (value: &mut f32) { *value = 0.0; 0 }
-    [cuCtxSetCurrent cuMemsetD32_v2] () { 0 }
+    [cuCtxSetCurrent] () { 0 }
 }

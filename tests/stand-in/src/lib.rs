@@ -22,6 +22,7 @@ mod api;
 mod describe;
 mod driver;
 mod late;
+mod memory;
 mod program;
 pub mod recording;
 mod warps;

@@ -14,10 +14,10 @@ use super::stop::{Focus, Reason, Stop};
 use crate::breakpoints::Breakpoints;
 use crate::ids::{BreakpointId, CodeAddr, INSTRUCTION, ImageAddr, LaneId, WarpId};
 use crate::image::Flow;
+use crate::symbols::Place;
 use crate::target::live::{self, LiveGpu};
 use crate::target::{Gpu, GpuError, GpuThread, Warp};
-use crate::threads::Fault;
-use crate::threads::shown_pc;
+use crate::threads::{Fault, is_in_guard, shown_pc};
 use crew::{Crew, Scene};
 use gather::Gather;
 use plan::{Meaning, Origin, Plan};
@@ -91,10 +91,17 @@ impl Step {
         // The frame to step is the innermost that has a line.
         let places_at = |pc| view.code_at(device, pc).map(|code| code.symbols.places(code.at)).unwrap_or_default();
         let frames = [shown].into_iter().chain(stack[1..].iter().map(|pc| pc.previous())).map(places_at);
-        let lined = frames.enumerate().find(|(_, places)| places.last().is_some_and(|place| place.source.is_some()));
+        // In the guards' routine that is the innermost of the user's own, as in the stack that is shown.
+        let in_guard = is_in_guard(view, warp, thread.lane.lane);
+        let own = |mut places: Vec<Place>| {
+            while places.pop_if(|place| in_guard && place.is_intrinsic()).is_some() {}
+            places
+        };
+        let mut frames = frames.map(own).enumerate().skip(in_guard.into());
+        let lined = frames.find(|(_, places)| places.last().is_some_and(|place| place.source.is_some()));
         let lined = lined.filter(|_| !by_instruction || kind == StepKind::Out);
         let by_instruction = lined.is_none();
-        let (level, mut places) = lined.unwrap_or_else(|| (0, places_at(shown)));
+        let (level, mut places) = lined.unwrap_or_else(|| (in_guard.into(), places_at(shown)));
         if let Some(depth) = focus.depth.filter(|_| level == 0) {
             if kind == StepKind::Into
                 && !by_instruction
@@ -105,8 +112,9 @@ impl Step {
             places.truncate(depth + 1);
         }
         // Out of a function with no lines means to the line that called it.
-        let callers = stack.len() - 1 - if kind == StepKind::Out { 0 } else { level };
-        let places = if kind == StepKind::Out && level > 0 { places_at(shown) } else { places };
+        let leaves_own = kind == StepKind::Out && !in_guard;
+        let callers = (stack.len() - 1).saturating_sub(if leaves_own { 0 } else { level });
+        let places = if leaves_own && level > 0 { places_at(shown) } else { places };
         let origin = Origin { kind, by_instruction, callers, places, pc: shown };
         let plan = Plan::new(view, device, &origin, &stack);
         let (began, owed) = (Instant::now(), owed_trap(gpu, &thread));
@@ -130,6 +138,11 @@ impl Step {
     /// Whether everything has been let run for it.
     pub fn moves_everyone(&self) -> bool {
         self.crew == Crew::Program
+    }
+
+    /// Whether its last resume has let this warp run.
+    pub fn has_moved(&self, warp: WarpId) -> bool {
+        self.moves_everyone() || self.moved.contains(&warp)
     }
 
     /// The instructions to stop at while the focused warp runs: the user's and the plan's.

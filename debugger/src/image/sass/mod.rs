@@ -148,6 +148,16 @@ pub(super) fn is_event(word: u128) -> bool {
     bits(word, 0, 12) == 0x801
 }
 
+/// For that: the event, which is a bit of a mask.
+pub(super) fn event_number(word: u128) -> u32 {
+    bits(word, 32, 16).trailing_zeros()
+}
+
+/// For a store: the general register that has its value.
+pub(super) fn stored_register(word: u128) -> u32 {
+    bits(word, 32, 8) as u32
+}
+
 /// For an `ISETP` of a general register against zero: that register.
 pub(super) fn tested_register(word: u128) -> Option<u32> {
     (bits(word, 0, 12) == 0x20c && bits(word, 32, 8) == 255).then(|| bits(word, 24, 8) as u32)

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 
-use super::Process;
+use super::{Memory, Process, detour};
 use crate::ids::HostAddr;
 use crate::image::{HostImage, integer_at};
 
@@ -26,6 +26,15 @@ impl Library {
         crate::text::file_name(&self.path)
             .strip_prefix(name)
             .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+
+    /// Whether it is cudap's own.
+    pub fn is_own(&self) -> bool {
+        detour::own_path().is_some_and(|path| path == self.path)
+    }
+
+    pub(super) fn start(&self) -> HostAddr {
+        self.start
     }
 
     /// Where one of its symbols is in the process.
@@ -74,17 +83,18 @@ fn mapping(line: &[u8]) -> Option<(HostAddr, HostAddr, u64, PathBuf)> {
     let (fields, path) = line.split_at(line.iter().position(|byte| *byte == b'/')?);
     let mut fields =
         std::str::from_utf8(fields).ok()?.split([' ', '-']).filter_map(|field| u64::from_str_radix(field, 16).ok());
-    Some((HostAddr(fields.next()?), HostAddr(fields.next()?), fields.next()?, OsStr::from_bytes(path).into()))
+    let path = PathBuf::from(OsStr::from_bytes(path));
+    let path = if detour::is_own_mapping(&path) { detour::own_path()? } else { path };
+    Some((HostAddr(fields.next()?), HostAddr(fields.next()?), fields.next()?, path))
 }
 
-impl Process {
-    /// What it has mapped now.
+impl Memory {
+    /// What the process has mapped now.
     pub fn libraries(&self) -> Vec<Library> {
         // Any thread will do, and the first may have exited.
-        let maps = self
-            .threads
-            .keys()
-            .find_map(|id| std::fs::read(format!("/proc/{id}/maps")).ok().filter(|maps| !maps.is_empty()));
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten().flatten();
+        let maps =
+            threads.filter_map(|thread| std::fs::read(thread.path().join("maps")).ok()).find(|maps| !maps.is_empty());
         let mut libraries: Vec<Library> = Vec::new();
         for (start, end, offset, path) in maps.unwrap_or_default().split(|byte| *byte == b'\n').filter_map(mapping) {
             match libraries.last_mut() {
@@ -94,6 +104,13 @@ impl Process {
             }
         }
         libraries
+    }
+}
+
+impl Process {
+    /// What it has mapped now.
+    pub fn libraries(&self) -> Vec<Library> {
+        self.memory.libraries()
     }
 
     /// The library that `address` is in.

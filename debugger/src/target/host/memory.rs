@@ -24,6 +24,10 @@ impl Memory {
         file.map(|file| Self(file.into(), pid)).map_err(|error| HostError::Memory(HostAddr(0), error))
     }
 
+    pub(super) fn pid(&self) -> HostThreadId {
+        self.1
+    }
+
     /// Fills `buffer` from `address`.
     pub fn read(&self, address: HostAddr, buffer: &mut [u8]) -> Result<(), HostError> {
         self.0.read_exact_at(buffer, address.0).map_err(|error| HostError::Memory(address, error))

@@ -4,6 +4,7 @@
 //! waits only for its own threads, never for any child.
 
 mod call;
+mod detour;
 mod libraries;
 mod memory;
 mod output;
@@ -23,6 +24,7 @@ pub use memory::Memory;
 pub use output::Stream;
 pub use spawn::{Command, LaunchError};
 pub use stack::{HostFrame, HostSymbols};
+pub use x86_64::Relay;
 
 use crate::ids::{HostAddr, HostThreadId};
 
@@ -38,6 +40,12 @@ pub enum HostError {
     /// A function that cudap called in it did not return.
     #[error("a call into the program did not return")]
     CallFailed,
+    /// It would not load cudap's library.
+    #[error("the program would not load cudap's library from /proc")]
+    NotLoaded,
+    /// The start of a function is not understood.
+    #[error("the function at {0} cannot be diverted")]
+    CannotDivert(HostAddr),
 }
 
 /// How a program ended.

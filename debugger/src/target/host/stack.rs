@@ -18,6 +18,7 @@ const DEEPEST: usize = 64;
 const MAX_DEBUG_INFO: usize = 256 << 20;
 
 type Line = (PathBuf, u32);
+type Files = HashMap<PathBuf, Option<Rc<File>>>;
 
 /// One frame, or one inlined call in it.
 #[derive(Debug, Clone)]
@@ -39,8 +40,8 @@ struct File {
 }
 
 /// What has been read of the program's files.
-#[derive(Default)]
-pub struct HostSymbols(RefCell<HashMap<PathBuf, Option<Rc<File>>>>);
+#[derive(Clone, Default)]
+pub struct HostSymbols(Rc<RefCell<Files>>);
 
 impl File {
     /// The caller's registers, for a frame that is at `at` of this file.
@@ -130,7 +131,12 @@ impl HostSymbols {
 
     /// The frames that `returns` lead into, innermost first.
     pub fn frames(&self, process: &Process, returns: &[HostAddr]) -> Vec<HostFrame> {
-        let (libraries, mut frames) = (process.libraries(), Vec::new());
+        self.frames_in(process.memory(), returns)
+    }
+
+    /// The same for the process that has this memory.
+    pub fn frames_in(&self, memory: &Memory, returns: &[HostAddr]) -> Vec<HostFrame> {
+        let (libraries, mut frames) = (memory.libraries(), Vec::new());
         for &address in returns {
             let found = self.find(&libraries, HostAddr(address.0.wrapping_sub(1)));
             let mut calls = found.as_ref().map(|(_, file, at)| file.lines(*at)).unwrap_or_default();

@@ -1,5 +1,6 @@
 //! All that is particular to the host's processor.
 
+use iced_x86::{BlockEncoder, BlockEncoderOptions, Decoder, DecoderOptions, InstructionBlock};
 use nix::libc::{self, user_regs_struct};
 use nix::sys::ptrace;
 
@@ -115,5 +116,48 @@ impl Drop for Saved {
         if let Err(error) = self.general.store(self.thread).and(vectors) {
             tracing::debug!("cannot restore thread {}: {error}", self.thread);
         }
+    }
+}
+
+/// How far from a library its relays may be, so that a jump of five bytes gets there from anywhere in it.
+pub(super) const REACH: u64 = 1 << 30;
+/// How much room the code of one relay may take.
+pub(super) const RELAY_SIZE: u64 = 128;
+const JUMP: usize = 5;
+
+/// The way around the start of a function.
+pub struct Relay {
+    /// What to call to have the function's own code run.
+    pub original: HostAddr,
+    /// The function, and the jump that diverts it.
+    pub(super) patch: Option<(HostAddr, [u8; JUMP])>,
+}
+
+/// `jmp [rip]`, and the address that it reads.
+fn far_jump(to: u64) -> Vec<u8> {
+    [&[0xff, 0x25, 0, 0, 0, 0], &to.to_le_bytes()[..]].concat()
+}
+
+impl Relay {
+    /// The relay of a function whose code begins with `start`, and the code to put `at` for it: a jump to where the
+    /// function is to go `instead`, the instructions that the patch covers, and a jump back to those that follow.
+    pub(super) fn new(
+        function: HostAddr,
+        start: &[u8],
+        at: HostAddr,
+        instead: Option<HostAddr>,
+    ) -> Option<(Self, Vec<u8>)> {
+        let (mut decoder, mut moved) = (Decoder::with_ip(64, start, function.0, DecoderOptions::NONE), Vec::new());
+        while decoder.position() < JUMP {
+            moved.push(Some(decoder.decode()).filter(|instruction| !instruction.is_invalid())?);
+        }
+        let mut code = far_jump(instead.unwrap_or(function).0);
+        let original = HostAddr(at.0 + code.len() as u64);
+        let block = InstructionBlock::new(&moved, original.0);
+        code.extend(BlockEncoder::encode(64, block, BlockEncoderOptions::NONE).ok()?.code_buffer);
+        code.extend(far_jump(decoder.ip()));
+        let [a, b, c, d] = i32::try_from(at.0.wrapping_sub(function.0 + JUMP as u64) as i64).ok()?.to_le_bytes();
+        let patch = instead.map(|_| (function, [0xe9, a, b, c, d]));
+        (code.len() as u64 <= RELAY_SIZE).then_some((Self { original, patch }, code))
     }
 }

@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 
+use super::agent::Objection;
 use super::failures::{self, Failure, Failures};
 use super::hooks::{Hook, Topic};
 use super::loads::Load;
@@ -36,6 +37,10 @@ pub enum DriverCall {
     Exiting,
     /// A call has just returned an error to the program.
     Failed(Failure),
+    /// The agent has something to say.
+    Reported(Objection),
+    /// The program has run all of its own code.
+    Ending,
 }
 
 /// The traps.
@@ -78,6 +83,12 @@ impl CallWatch {
             _ => {}
         }
         Ok(!found.is_empty())
+    }
+
+    /// Starts to watch the function through which the agent reports, and for the program's very end.
+    pub fn watch_agent(&mut self, process: &mut Process, report: HostAddr) -> Result<(), HostError> {
+        self.arm(process, report, Topic::Agent, Hook::Agent)?;
+        self.arm_in_libc(process, "_exit", Topic::Agent, Hook::Ending)
     }
 
     /// Stops watching a topic.
@@ -184,6 +195,8 @@ impl CallWatch {
                 Some(DriverCall::Lookup(LibraryHandle(arguments[handle]), name.map(|name| text(process, name))))
             }
             Hook::Exit => Some(DriverCall::Exiting),
+            Hook::Ending => Some(DriverCall::Ending),
+            Hook::Agent => Objection::read(arguments).map(DriverCall::Reported),
             Hook::Refuse(code) => process.skip_call(thread, code.into()).map(|()| None)?,
             Hook::Log => {
                 let failure = self.failures.logged(process, thread, arguments[2]);

@@ -54,9 +54,26 @@ fn api_name(frame: &HostFrame) -> Option<String> {
 /// Whether a frame is the driver's or the runtime's.
 pub fn is_cuda(frame: &HostFrame) -> bool {
     let is_library = |library: &Library| {
-        ["libcuda.so", "libcudart.so", "libcudadebugger.so"].iter().any(|name| library.is_named(name))
+        library.is_own()
+            || ["libcuda.so", "libcudart.so", "libcudadebugger.so"].iter().any(|name| library.is_named(name))
     };
     frame.library.as_ref().is_some_and(is_library) || api_name(frame).is_some()
+}
+
+/// The function of the CUDA API that the program has called, in a stack from inside that.
+pub fn called_function(frames: &[HostFrame]) -> Option<String> {
+    frames.iter().rev().find_map(api_name)
+}
+
+/// Whether a library is one of those that NVIDIA builds on CUDA.
+pub fn is_vendors(library: &Library) -> bool {
+    const STARTS: [&str; 13] = [
+        "cublas", "cudnn", "cufft", "cufile", "curand", "cusolver", "cusparse", "cutensor", "nccl", "npp", "nvinfer",
+        "nvjpeg", "nvshmem",
+    ];
+    crate::text::file_name(&library.path)
+        .strip_prefix("lib")
+        .is_some_and(|name| STARTS.iter().any(|start| name.starts_with(start)))
 }
 
 /// What has been heard from each thread in its present call.
@@ -140,8 +157,7 @@ impl Failures {
         let Some(mut failure) = self.open.remove(&thread).filter(|_| code != 0 && !HARMLESS.contains(&code)) else {
             return Ok(None);
         };
-        let outermost = failure.frames.iter().rev().find_map(api_name);
-        failure.function = outermost.unwrap_or(failure.function);
+        failure.function = called_function(&failure.frames).unwrap_or(failure.function);
         // The log speaks of the driver's call, and the program has made the runtime's.
         if failure.function.starts_with("cuda") && !failure.error.starts_with("cuda") {
             let runtime = failure

@@ -23,6 +23,8 @@ pub enum Topic {
     Failures,
     /// Those that would return this error after a fault, and are made to.
     Refusals(u32),
+    /// The agent's reports, and the moment after the program's last destructor.
+    Agent,
 }
 
 #[derive(Clone, Copy)]
@@ -43,6 +45,8 @@ pub(super) enum Hook {
     /// The return of a call in which something has failed.
     Outcome,
     Refuse(u32),
+    Agent,
+    Ending,
 }
 
 const FREES: [&str; 18] = [
@@ -110,7 +114,7 @@ impl Topic {
         let exact: Vec<_> = match self {
             Self::Waits => return variants(&WAITS, Hook::Wait),
             Self::Refusals(code) => return variants(&[&WAITS[..], &WORK].concat(), Hook::Refuse(code)),
-            Self::Exit => Vec::new(),
+            Self::Exit | Self::Agent => Vec::new(),
             Self::Failures => vec![(symbol::API_ERROR, Hook::Report), (LOG_CALLBACK, Hook::Log)],
             Self::Loads => [
                 ("cuLibraryLoadData", load(Origin::Memory, Some([4, 2, 3]))),

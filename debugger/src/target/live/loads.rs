@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use crate::ids::{HostAddr, HostThreadId};
 use crate::image::{self, fatbin, integer_at};
-use crate::target::host::{HostError, Process};
+use crate::target::host::{HostError, HostSymbols, Process};
 
 /// What the runtime passes in place of a fatbin: this, a version, and the fatbin's address.
 const WRAPPER: u64 = 0x4662_43b1;
@@ -96,6 +96,16 @@ impl Load {
             )?),
             _ => memory.text(at, fatbin::MAX_UNPACKED as usize).ok().map(Bytes::from),
         }
+    }
+
+    /// Whether the code is part of one of NVIDIA's libraries, or one of those loads it.
+    pub fn is_vendors(&self, process: &Process, symbols: &HostSymbols) -> bool {
+        let places: Vec<_> =
+            symbols.returns(process, self.thread).into_iter().chain([HostAddr(self.arguments[CODE])]).collect();
+        process
+            .libraries()
+            .iter()
+            .any(|library| super::is_vendors(library) && places.iter().any(|at| library.contains(*at)))
     }
 
     /// What the call asks of the driver's compiler, as options of ptxas. None if they cannot all be put so.

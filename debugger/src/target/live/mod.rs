@@ -1,5 +1,6 @@
 //! The live GPU, through NVIDIA's Debugger API. Its state is global, so a process can debug one program.
 
+mod agent;
 mod cache;
 mod calls;
 mod device_info;
@@ -8,6 +9,7 @@ mod events;
 mod failures;
 mod graphs;
 mod handshake;
+mod heap;
 mod hooks;
 mod launches;
 mod loads;
@@ -23,11 +25,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use bytes::Bytes;
 use cuda_debugapi_sys::Status;
 
+pub use agent::{Objection, install_agent};
 pub use calls::{CallWatch, DriverCall, WAITING_MESSAGE};
 pub use events::GpuEvent;
-pub use failures::{Failure, is_cuda};
+pub use failures::{Failure, called_function, is_cuda, is_vendors};
 pub use graphs::GraphWatch;
 pub use handshake::{ConnectError, DRIVER, DriverWatch, Sighting};
+pub use heap::{Heap, Records};
 pub use hooks::Topic;
 pub use loads::{Load, Shelf};
 pub use run::Breakpoints;
@@ -54,6 +58,8 @@ struct ImageHandle {
 pub struct LiveGpu {
     driver: Driver,
     host_memory: Memory,
+    /// The program's allocations, if they are recorded.
+    pub heap: Option<std::rc::Rc<Heap>>,
     devices: Vec<DeviceInfo>,
     /// The GPU of each context. One with no context can be neither suspended nor read.
     contexts: HashMap<u64, DeviceId>,
@@ -86,6 +92,7 @@ impl LiveGpu {
         Ok(Self {
             driver,
             host_memory,
+            heap: None,
             devices,
             contexts,
             modules,
@@ -146,6 +153,13 @@ impl LiveGpu {
         stack.unwrap_or_default().into_iter().map(HostAddr).collect()
     }
 
+    /// The address of the agent's table for the kernels of a module.
+    pub fn table_for(&self, module: ModuleId) -> Option<u64> {
+        let (tables, context) = (self.heap.as_ref()?.tables(), self.images.get(&module)?.context);
+        tracing::debug!("context {context:#x} among {tables:x?}");
+        tables.into_iter().find(|(own, _)| *own == context).map(|(_, table)| table.start)
+    }
+
     /// The version of the driver's API.
     pub fn version(&self) -> cuda_debugapi_sys::Version {
         self.driver.version()
@@ -191,6 +205,10 @@ impl Gpu for LiveGpu {
                 self.registers(thread, bank)?.get(number as usize).copied().ok_or(GpuError::NoRegister(register))
             }
         }
+    }
+
+    fn heap(&self) -> Option<&Heap> {
+        self.heap.as_deref()
     }
 
     fn expect_many_reads(&self) -> Option<OneCore> {

@@ -1,0 +1,101 @@
+//! What is to be done about the program's memory.
+
+use cudap_agent::shared::{BOUNDS, FREES, GUARD};
+
+use crate::diagnose::Stray;
+use crate::ids::Space;
+use crate::instrument::guards::Coverage;
+use crate::text::did_you_mean;
+
+/// The memory checker's checks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Checks {
+    /// The bounds of allocations and of `__device__` and `__constant__` variables, in kernels and in copies.
+    pub global: bool,
+    /// The bounds of shared memory.
+    pub shared: bool,
+    /// The bounds of local memory.
+    pub local: bool,
+    /// Use after free, and bad frees.
+    pub free: bool,
+    /// Leaks.
+    pub leak: bool,
+}
+
+impl Checks {
+    /// Every one.
+    pub const ALL: Self = Self { global: true, shared: true, local: true, free: true, leak: true };
+    const NAMES: [&str; 5] = ["global", "shared", "local", "free", "leak"];
+
+    /// Those that `names` has, each of which may be a list with commas. The error is a sentence.
+    pub fn named<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Self, String> {
+        let mut chosen = [false; 5];
+        for name in names.into_iter().flat_map(|list| list.split([',', ' '])).map(str::trim).filter(|it| !it.is_empty())
+        {
+            let index = Self::NAMES.iter().position(|known| known.eq_ignore_ascii_case(name)).ok_or_else(|| {
+                let (all, near) = (Self::NAMES.join(", "), did_you_mean(name, &Self::NAMES));
+                format!("There is no check called `{name:.40}`. The checks are {all}.{near}")
+            })?;
+            chosen[index] = true;
+        }
+        let [global, shared, local, free, leak] = chosen;
+        Ok(Self { global, shared, local, free, leak })
+    }
+
+    /// Whether any is on.
+    pub fn any(self) -> bool {
+        self != Self::default()
+    }
+
+    /// Whether any looks at what kernels do.
+    pub fn has_kernels(self) -> bool {
+        Self { leak: false, ..self }.any()
+    }
+
+    /// Whether one is for this access.
+    pub(super) fn covers(self, stray: &Stray) -> bool {
+        match stray.space() {
+            _ if stray.kind() == "use-after-free" => self.free,
+            Space::Shared => self.shared,
+            Space::Local => self.local,
+            _ => self.global,
+        }
+    }
+}
+
+/// The settings.
+#[derive(Debug, Clone, Copy)]
+pub struct MemorySettings {
+    /// What to check.
+    pub checks: Checks,
+    /// Whether kernels get the guards that data breakpoints need, even with nothing to check.
+    pub data_breakpoints: bool,
+    /// Whether allocations are recorded, even with nothing to check.
+    pub track_allocations: bool,
+}
+
+impl Default for MemorySettings {
+    fn default() -> Self {
+        Self { checks: Checks::default(), data_breakpoints: false, track_allocations: true }
+    }
+}
+
+impl MemorySettings {
+    /// What guards are to check, if kernels get them.
+    pub(super) fn coverage(self) -> Option<Coverage> {
+        let Checks { global, shared, local, free, .. } = self.checks;
+        (self.data_breakpoints || self.checks.has_kernels()).then_some(Coverage {
+            global: global || free,
+            shared,
+            local,
+        })
+    }
+
+    /// What the agent is to do, if there is to be one.
+    pub(super) fn wishes(self) -> Option<u64> {
+        let Checks { global, free, leak, .. } = self.checks;
+        let bits = [(global || free || leak, GUARD), (global, BOUNDS), (free, FREES)];
+        let wishes = bits.into_iter().filter_map(|(is_set, bit)| is_set.then_some(bit)).sum();
+        (self.track_allocations || wishes != 0).then_some(wishes)
+    }
+}

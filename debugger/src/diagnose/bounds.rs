@@ -1,0 +1,136 @@
+//! Whether an access to global memory is wrong, and which allocation it was meant for.
+
+use std::ops::Range;
+
+use cudap_agent::shared::{Kind, Record, State};
+
+use crate::ids::Space;
+use crate::inspect::raw_parameters;
+use crate::symbols::names;
+use crate::target::live::{Heap, LiveGpu, Records};
+use crate::target::{Gpu, GpuThread, Mapping, PAGE, ThreadView};
+
+/// Memory that has no record is taken for nobody's this close before an allocation. The driver aligns to twice as much.
+const JUST_BEFORE: u64 = 256;
+/// An address in nobody's memory that is further than this from an allocation is not said to be out of its bounds.
+const REACH: u64 = 64 << 20;
+
+/// What an access was meant for.
+#[derive(Debug, Clone)]
+pub enum Target {
+    /// An allocation, which may have been freed.
+    Allocation(Record),
+    /// A variable. With no name it is a thread's frame, or all of a block's shared memory.
+    Variable {
+        /// Its name.
+        name: Option<String>,
+        /// The memory that it is in.
+        space: Space,
+        /// Its addresses.
+        range: Range<u64>,
+        /// Whether the launch gave its size.
+        is_dynamic: bool,
+    },
+    /// Nothing that can be told.
+    Nothing,
+}
+
+/// The verdict on an access.
+#[derive(Debug)]
+pub enum Judgement {
+    /// It is right, and so is any other to these addresses.
+    Known(Range<u64>),
+    /// It is to memory whose bounds cudap cannot know, which has at least these addresses.
+    Unknown(Range<u64>),
+    /// It is wrong.
+    Wrong(Target),
+}
+
+/// Whether the driver has given all of the record's pages to allocations that have records.
+fn owns_pages(record: &Record) -> bool {
+    matches!(record.kind, Kind::Device | Kind::Pooled) && record.state != State::Gone
+}
+
+fn pages(record: &Record) -> Range<u64> {
+    let whole = record.start..record.start.saturating_add(record.extent);
+    if owns_pages(record) { whole.start / PAGE * PAGE..whole.end.next_multiple_of(PAGE) } else { whole }
+}
+
+/// The words of a launch's parameters, among which are its pointers.
+fn parameter_words(gpu: &dyn Gpu, thread: &GpuThread) -> Vec<u64> {
+    let read = |value: crate::value::Value| {
+        let mut bytes = vec![0; value.ty.size as usize];
+        let _ = value.location.read(&ThreadView { gpu, lane: thread.lane }, &mut bytes);
+        bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect::<Vec<_>>()
+    };
+    raw_parameters(gpu, thread).into_iter().flat_map(|(_, value)| read(value)).collect()
+}
+
+/// The allocation beside `address` that it is likeliest to have been meant for: one that the kernel was given, and
+/// else the nearer. An index is more often too large than negative.
+fn meant(gpu: &dyn Gpu, thread: &GpuThread, records: &Records, address: u64) -> Target {
+    let (before, after) = records.around(address);
+    let given = parameter_words(gpu, thread);
+    let is_there = |record: &&Record| record.state != State::Gone;
+    let distance = |it: &Record| if it.start > address { it.start - address } else { address.saturating_sub(it.end()) };
+    let rank = |it: &&Record| {
+        let is_given = given.iter().any(|word| (it.start..=it.end()).contains(word));
+        (!is_given, distance(it).saturating_mul(if it.start > address { 16 } else { 1 }))
+    };
+    let near = before.iter().rev().find(is_there).into_iter().chain(after.iter().find(is_there));
+    near.filter(|it| distance(it) < REACH).min_by_key(rank).map_or(Target::Nothing, |it| Target::Allocation(*it))
+}
+
+/// The variable that has `address`, among those of the program's modules.
+fn variable(gpu: &dyn Gpu, address: u64) -> Option<(String, Range<u64>)> {
+    let modules = gpu.modules().values().filter(|module| !module.is_driver);
+    let mut variables = modules.filter_map(|module| module.symbols(gpu).ok()).flat_map(|it| it.cubin().variables());
+    variables.find(|(name, range)| range.contains(&address) && !name.starts_with("__cudap"))
+}
+
+/// Judges an access by `thread` to these global addresses.
+pub fn judge(gpu: &LiveGpu, heap: &Heap, thread: &GpuThread, access: Range<u64>) -> Judgement {
+    let (records, address, device) = (heap.records(), access.start, thread.lane.warp.device);
+    let (before, after) = records.around(address);
+    let owner = records.owner(address);
+    if let Some(record) = owner.filter(|record| record.state != State::Gone) {
+        // A bulk copy may run on into the next mapping.
+        let joins = |end: u64, next: &Record| record.kind == Kind::Mapped && next.start == end && next.is_usable();
+        let end =
+            after.iter().try_fold(record.end(), |end, next| if joins(end, next) { Ok(next.end()) } else { Err(end) });
+        return match end.unwrap_or_else(|end| end) {
+            end if record.is_usable() && access.end <= end => Judgement::Known(record.start..end),
+            _ if address < record.end() => Judgement::Wrong(Target::Allocation(*record)),
+            _ => Judgement::Wrong(meant(gpu, thread, &records, address)),
+        };
+    }
+    match variable(gpu, address) {
+        Some((_, range)) if access.end <= range.end => return Judgement::Known(range),
+        Some((name, range)) => {
+            let name = Some(names::unqualified(&name));
+            return Judgement::Wrong(Target::Variable { name, space: Space::Global, range, is_dynamic: false });
+        }
+        None => {}
+    }
+    let is_there = |record: &&Record| record.state != State::Gone;
+    let (below, above) = (before.iter().rev().find(is_there), after.iter().find(is_there));
+    let floor = below.map_or(0, |record| pages(record).end);
+    let ceiling = above.map_or(u64::MAX, |record| match record.kind {
+        Kind::Registered | Kind::Mapped => record.start,
+        _ => pages(record).start.min(record.start - JUST_BEFORE),
+    });
+    let is_somebodys = match gpu.mapping(device, address) {
+        _ if heap.tables().iter().any(|(_, table)| table.contains(&address)) => false,
+        Mapping::Host => heap.reaches_host(),
+        mapping => mapping != Mapping::Unmapped,
+    };
+    match owner {
+        _ if is_somebodys && ((floor..ceiling).contains(&address) || heap.missed() > 0) => {
+            let page = address / PAGE * PAGE;
+            let all = gpu.readable_around(device, address).unwrap_or(page..page + PAGE);
+            Judgement::Unknown(all.start.max(floor).min(address)..all.end.min(ceiling).max(access.end))
+        }
+        Some(gone) if address < gone.end() => Judgement::Wrong(Target::Allocation(*gone)),
+        _ => Judgement::Wrong(meant(gpu, thread, &records, address)),
+    }
+}

@@ -1,0 +1,120 @@
+//! Whose an allocation is, and the findings for those that the program never frees.
+
+use std::collections::BTreeMap;
+
+use cudap_agent::shared::{Record, State};
+
+use super::{Allocation, Finding};
+use crate::symbols::names;
+use crate::target::host::HostFrame;
+use crate::target::live::{Heap, called_function, is_vendors};
+use crate::text::counted;
+
+/// An allocator that hands out parts of large allocations, and keeps those for itself.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Pool {
+    /// A part of the path of its library, or of the name of its function.
+    mark: &'static str,
+    /// What it is called.
+    pub name: &'static str,
+    /// How to have it allocate each buffer by itself.
+    pub cure: &'static str,
+    /// The setting of the environment that does so, if one does.
+    pub setting: Option<&'static str>,
+}
+
+const POOLS: &[Pool] = &[
+    Pool {
+        mark: "libc10_cuda.so",
+        name: "PyTorch's caching allocator",
+        cure: "set PYTORCH_NO_CUDA_MEMORY_CACHING=1",
+        setting: Some("PYTORCH_NO_CUDA_MEMORY_CACHING=1"),
+    },
+    Pool {
+        mark: "/cupy/cuda/memory.",
+        name: "CuPy's memory pool",
+        cure: "call cupy.cuda.set_allocator(None)",
+        setting: None,
+    },
+    Pool {
+        mark: "/xla_cuda_plugin.so",
+        name: "JAX's allocator",
+        cure: "set XLA_PYTHON_CLIENT_ALLOCATOR=platform",
+        setting: Some("XLA_PYTHON_CLIENT_ALLOCATOR=platform"),
+    },
+    Pool {
+        mark: "libtensorflow_framework.so",
+        name: "TensorFlow's allocator",
+        cure: "set TF_GPU_ALLOCATOR=cuda_malloc",
+        setting: Some("TF_GPU_ALLOCATOR=cuda_malloc"),
+    },
+    Pool { mark: "pool_memory_resource", name: "RMM's pool", cure: "use a cuda_memory_resource", setting: None },
+    Pool {
+        mark: "CachingDeviceAllocator",
+        name: "CUB's caching allocator",
+        cure: "call cudaMalloc in its place",
+        setting: None,
+    },
+];
+
+/// How the functions of NVIDIA's libraries start, for a program that has linked one statically.
+const VENDORS_FUNCTIONS: [&str; 8] = ["cublas", "cudnn", "cufft", "curand", "cusolver", "cusparse", "cutensor", "nccl"];
+
+impl Pool {
+    /// The one that a stack runs through.
+    pub fn of(frames: &[HostFrame]) -> Option<&'static Self> {
+        let has = |frame: &HostFrame, mark| {
+            frame.library.as_ref().is_some_and(|library| library.path.to_string_lossy().contains(mark))
+                || frame.function.as_ref().is_some_and(|name| name.contains(mark))
+        };
+        POOLS.iter().find(|pool| frames.iter().any(|frame| has(frame, pool.mark)))
+    }
+}
+
+/// Whether the allocation with this stack is the program's to free.
+fn is_programs(frames: &[HostFrame]) -> bool {
+    let is_library = |frame: &HostFrame| {
+        let name =
+            frame.function.as_deref().filter(|_| frame.source.is_none()).map(names::qualified).unwrap_or_default();
+        let is_named = |start| name.strip_prefix(start).is_some_and(|rest: &str| rest.starts_with(char::is_uppercase));
+        frame.library.as_ref().is_some_and(is_vendors) || VENDORS_FUNCTIONS.into_iter().any(is_named)
+    };
+    // The runtime allocates for itself in other calls than these.
+    let allocates = |name: String| ["alloc", "Alloc", "HostRegister", "MemMap"].iter().any(|part| name.contains(part));
+    !frames.iter().any(is_library) && Pool::of(frames).is_none() && called_function(frames).is_none_or(allocates)
+}
+
+/// A finding for each stack whose allocations were not all freed, largest first.
+pub fn leaks(heap: &Heap) -> Vec<Finding> {
+    let (records, mut by_stack) = (heap.records(), BTreeMap::<u32, Vec<&Record>>::new());
+    for record in records.placed.iter().filter(|record| record.state == State::Live).chain(&records.abandoned) {
+        by_stack.entry(record.made).or_default().push(record);
+    }
+    // The compiler may have made several calls of one line.
+    let mut by_line = BTreeMap::<_, (Allocation, Vec<&Record>)>::new();
+    for (_, lost) in by_stack.into_iter().filter(|(stack, _)| is_programs(&heap.stack(*stack))) {
+        let first = Allocation::of(heap, lost[0]);
+        let key = first.made.iter().map(|call| (call.function.clone(), call.source.clone())).collect::<Vec<_>>();
+        by_line.entry(key).or_insert((first, Vec::new())).1.extend(lost);
+    }
+    let total = |lost: &[&Record]| lost.iter().map(|record| record.size).sum::<u64>();
+    let mut groups: Vec<_> = by_line.into_values().collect();
+    groups.sort_by_key(|(_, lost)| std::cmp::Reverse(total(lost)));
+    let finding = |(first, lost): (Allocation, Vec<&Record>)| {
+        let (all, count) = (Record { size: total(&lost), ..*lost[0] }, lost.len() as u64);
+        let pieces = if count > 1 { format!(", in {},", counted(count, "allocation")) } else { String::new() };
+        Finding {
+            kind: "leak",
+            summary: format!(
+                "Leak: the {}{pieces} {} never freed",
+                heap.describe(&all),
+                if all.size == 1 { "is" } else { "are" }
+            ),
+            stack: first.made.clone(),
+            leaked: Some((count, all.size)),
+            allocation: Some(first),
+            ..Finding::default()
+        }
+    };
+    groups.into_iter().map(finding).collect()
+}

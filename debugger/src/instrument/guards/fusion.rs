@@ -1,0 +1,60 @@
+//! Keeping the rounding of optimised code.
+//!
+//! ptxas fuses a product with a sum where the two are in one run of code, and a guard in between ends the run. So each
+//! product that has no instruction of its own in the original is fused in the text.
+
+use std::collections::{HashMap, HashSet};
+
+use super::Insertions;
+use super::statements::{Body, Statement, words};
+
+/// The modifiers of a sum or a product that ptxas is free to fuse.
+fn free_type<'a>(statement: &'a Statement, operations: &[&str]) -> Option<&'a str> {
+    let (operation, kind) = statement.opcode.split_once('.')?;
+    let is_plain = statement.guard.is_none() && statement.operands.len() == 3;
+    (is_plain && operations.contains(&operation) && ["f32", "ftz.f32", "f64"].contains(&kind)).then_some(kind)
+}
+
+/// Whether `body` has any product that ptxas is free to fuse.
+pub fn has_products(body: &Body) -> bool {
+    body.statements.iter().any(|statement| free_type(statement, &["mul"]).is_some())
+}
+
+/// `kept` are the lines of the text that have instructions in the original.
+pub fn pin(body: &Body, kept: &HashSet<usize>, insertions: &mut Insertions) {
+    let mut assignments: HashMap<&str, u32> = HashMap::new();
+    let results = body.statements.iter().filter_map(|statement| statement.operands.first());
+    results.flat_map(|result| words(result)).for_each(|name| *assignments.entry(name).or_default() += 1);
+    let is_fused = |(_, it): &(usize, &Statement)| {
+        free_type(it, &["mul"]).is_some()
+            && it.scope == 0
+            && !kept.contains(&it.at.0)
+            && assignments[&*it.operands[0]] == 1
+    };
+    let products = body.statements.iter().enumerate().filter(is_fused);
+    let products: HashMap<_, _> = products.map(|(index, product)| (&*product.operands[0], (index, product))).collect();
+
+    let mut copied = HashSet::new();
+    for sum in &body.statements {
+        let Some(kind) = free_type(sum, &["add", "sub"]) else { continue };
+        let fused = |side: usize| Some((side, *products.get(&*sum.operands[side])?));
+        let (Some((side, (index, product))), None) = (fused(1).xor(fused(2)), fused(1).and(fused(2))) else { continue };
+        let (bare, [left, right]) =
+            (kind.trim_start_matches("ftz."), ["a", "b"].map(|name| format!("%cdgm{name}{index}")));
+        // The factors may have other values by the time of the sum.
+        if copied.insert(index) {
+            *insertions.entry(body.scopes[0].start).or_default() += &format!(" .reg .{bare} {left}, {right};");
+            *insertions.entry(product.at).or_default() +=
+                &format!("mov.{bare} {left}, {}; mov.{bare} {right}, {}; ", product.operands[1], product.operands[2]);
+        }
+        let copy = |negated_at| if sum.operation() == "sub" && side == negated_at { "neg" } else { "mov" };
+        *insertions.entry(sum.at).or_default() += &format!(
+            "{{ .reg .{bare} %cdgmf, %cdgms; {}.{bare} %cdgmf, {left}; {}.{bare} %cdgms, {}; fma.rn.{kind} {}, %cdgmf, {right}, %cdgms; }} /* ",
+            copy(2),
+            copy(1),
+            sum.operands[3 - side],
+            sum.operands[0]
+        );
+        insertions.entry(sum.end).or_default().insert_str(0, " */ ");
+    }
+}

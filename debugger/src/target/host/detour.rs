@@ -1,0 +1,86 @@
+//! Loading a library of cudap's into the program, and diverting functions to it.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use nix::libc;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use super::x86_64::{self, Relay};
+use super::{HostError, Library, Process};
+use crate::ids::{HostAddr, HostThreadId};
+
+const NAME: &str = "cudap-agent";
+
+/// The library's file. It is in memory, so that no folder has to be writable or to allow programs.
+static OWN: OnceLock<File> = OnceLock::new();
+
+/// The path by which it can be opened, here and in the program.
+pub(super) fn own_path() -> Option<PathBuf> {
+    Some(format!("/proc/{}/fd/{}", std::process::id(), OWN.get()?.as_raw_fd()).into())
+}
+
+/// Whether `path` is what the program's list of mappings has for it.
+pub(super) fn is_own_mapping(path: &Path) -> bool {
+    path.to_str().and_then(|path| path.strip_prefix("/memfd:")).is_some_and(|name| name.starts_with(NAME))
+}
+
+impl Process {
+    /// Loads the shared library `image`, by calls in `thread`. It has to be the same one in each call.
+    pub fn load_own(&mut self, thread: HostThreadId, image: &[u8]) -> Result<Library, HostError> {
+        if OWN.get().is_none() {
+            let mut file = File::from(memfd_create(NAME, MFdFlags::MFD_CLOEXEC)?);
+            file.write_all(image).map_err(|error| HostError::Memory(HostAddr(0), error))?;
+            OWN.get_or_init(|| file);
+        }
+        let path = own_path().ok_or(HostError::CallFailed)?;
+        let open = ["libc.so", "libdl.so"].into_iter().find_map(|name| self.library_named(name)?.symbol("dlopen"));
+        let name = self.hand_over(thread, path.as_os_str().as_encoded_bytes())?;
+        self.call(thread, open.ok_or(HostError::NotLoaded)?, [name.0, libc::RTLD_NOW as u64, 0, 0, 0, 0])?;
+        self.libraries().into_iter().find(Library::is_own).ok_or(HostError::NotLoaded)
+    }
+
+    /// Makes room for `count` relays within a jump's reach of `library`, by calls in `thread`.
+    fn room_near(&mut self, thread: HostThreadId, library: &Library, count: usize) -> Result<HostAddr, HostError> {
+        let (access, kind) = (libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let size = count as u64 * x86_64::RELAY_SIZE;
+        for step in [0, -1, 1, -2, 2, -3, 3] {
+            let hint = library.start().0.wrapping_add_signed(step * (x86_64::REACH / 4) as i64);
+            let at = self.call_libc(thread, "mmap", [hint, size, access as u64, kind as u64, u64::MAX, 0])?;
+            if at.abs_diff(library.start().0) <= x86_64::REACH {
+                return Ok(HostAddr(at));
+            }
+            self.call_libc(thread, "munmap", [at, size, 0, 0, 0, 0])?;
+        }
+        Err(nix::Error::ENOMEM.into())
+    }
+
+    /// For each function of `library`, works out a way to call it that passes by its first instruction, and so by any
+    /// trap there. One that comes with a second address is to go on there instead, once [`Process::divert`] is called.
+    /// None of them may have a trap yet.
+    pub fn relay(
+        &mut self,
+        thread: HostThreadId,
+        library: &Library,
+        functions: &[(HostAddr, Option<HostAddr>)],
+    ) -> Result<Vec<Relay>, HostError> {
+        let room = self.room_near(thread, library, functions.len().max(1))?;
+        let relays = (0..).zip(functions).map(|(index, (function, instead))| {
+            let (mut start, at) = ([0; 32], HostAddr(room.0 + index * x86_64::RELAY_SIZE));
+            self.memory.read(*function, &mut start)?;
+            let (relay, code) =
+                Relay::new(*function, &start, at, *instead).ok_or(HostError::CannotDivert(*function))?;
+            self.memory.write(at, &code).map(|()| relay)
+        });
+        relays.collect()
+    }
+
+    /// Diverts the functions of `relays`. No thread may be in the first bytes of one.
+    pub fn divert(&mut self, relays: &[Relay]) -> Result<(), HostError> {
+        let mut patches = relays.iter().filter_map(|relay| relay.patch);
+        patches.try_for_each(|(function, jump)| self.memory.write(function, &jump))
+    }
+}

@@ -1,0 +1,220 @@
+//! The memory checker in kernels: planted bugs, correct programs, and its stops in an editor.
+
+use std::process::Command;
+
+use cudap_test_support::paths;
+use serde_json::{Value, json};
+
+use crate::checking::{check, each, report};
+use crate::planted::{Object, PLANTED, Planted};
+use crate::stage::{Stage, at, scenarios};
+
+const STRAYS: &str = "strays.cu";
+
+scenarios! {
+    both: ;
+    gpu: planted_bugs_are_found_in_a_debug_build, planted_bugs_are_found_in_an_optimised_build, correct_programs_are_left_as_they_are,
+        correct_users_of_libraries_are_too, large_grids_are_checked, a_stray_stops_before_its_access_and_only_once,
+        a_step_stops_at_a_stray_and_goes_on_from_it, checks_and_kernels_narrow_it, what_is_not_checked_is_listed,
+        a_pool_is_named_with_its_cure, pointers_show_their_allocation_and_open_as_arrays;
+}
+
+/// What is wrong with the findings for one planted bug.
+fn mistakes(planted: &Planted, findings: &[Value], is_debug: bool) -> Vec<&'static str> {
+    let ([found], line) = (findings, |mark| json!(paths::line(STRAYS, mark))) else { return vec!["count"] };
+    let first_own = |stack: &Value| {
+        let frames = stack.as_array().into_iter().flatten();
+        frames
+            .filter(|frame| frame["file"].as_str().is_some_and(|file| file.ends_with(STRAYS)))
+            .map(|frame| frame["line"].clone())
+            .next()
+    };
+    let is_object = match planted.object {
+        Object::Allocated(mark, size) => {
+            first_own(&found["allocation"]["stack"]) == Some(line(mark))
+                && (size == 0 || found["allocation"]["size"] == size)
+        }
+        Object::Variable(..) if !is_debug && found["space"] == "local" => {
+            found["near"].as_str().unwrap().ends_with("local memory")
+        }
+        Object::Variable(name, size) => found["variable"] == json!({"name": name, "size": size}),
+        Object::None => found["allocation"].is_null(),
+    };
+    let parts = [
+        ("kind", found["kind"] == planted.kind),
+        ("line", first_own(&found["stack"]) == Some(line(planted.mark))),
+        ("thread", planted.who.is_none_or(|who| json!([found["block"], found["thread"]]) == json!(who))),
+        (
+            "access",
+            planted
+                .access
+                .is_none_or(|access| json!([found["access"], found["size"], found["space"]]) == json!(access)),
+        ),
+        ("object", is_object),
+        ("free", first_own(&found["allocation"]["freed"]) == planted.freed.map(line)),
+    ];
+    parts.into_iter().filter_map(|(name, is_right)| (!is_right).then_some(name)).collect()
+}
+
+fn planted_bugs_are_found(stage: Stage, program: &str, is_debug: bool) {
+    let wrong = PLANTED.iter().filter(|planted| is_debug || !planted.only_debug).filter_map(|planted| {
+        let (status, report, _) = report(stage, &[], &format!("{program} {}", planted.mode));
+        let mistakes = mistakes(planted, report["findings"].as_array().unwrap(), is_debug);
+        let told =
+            || format!("{}: {mistakes:?} in {:?} {}", planted.mode, each(&report, "summary"), report["problems"]);
+        (status != 1 || !mistakes.is_empty()).then(told)
+    });
+    assert_eq!(wrong.collect::<Vec<_>>(), [""; 0]);
+}
+
+fn planted_bugs_are_found_in_a_debug_build(stage: Stage) {
+    planted_bugs_are_found(stage, "strays", true);
+    let line = |mark| paths::line("faults.cu", mark);
+    let summary = format!(
+        "Out of bounds in write_at at faults.cu:{}: thread 9 of block 3 writes 4 bytes, 0 bytes past the end of the 4,000 bytes allocated at faults.cu:{}",
+        line("write"),
+        line("alloc")
+    );
+    assert_eq!(each(&report(stage, &[], "faults past_end").1, "summary"), [summary]);
+}
+
+fn planted_bugs_are_found_in_an_optimised_build(stage: Stage) {
+    planted_bugs_are_found(stage, "strays_lineinfo", false);
+    let report = report(stage, &[], "strays_nodebug write").1;
+    assert_eq!((each(&report, "kernel"), each(&report, "thread")), (vec![json!("poke")], vec![json!([27, 0, 0])]));
+}
+
+/// Each must print what it does alone, and have no finding and some kernel checked.
+fn assert_clean(stage: Stage, lines: impl Iterator<Item = String>) {
+    let wrong = lines.filter_map(|line| {
+        let mut words = line.split(' ');
+        let alone = Command::new(paths::program(words.next().unwrap())).args(words).output().unwrap().stdout;
+        let (status, report, printed) = report(stage, &[], &line);
+        let is_clean = status == 0 && printed.as_bytes() == alone && report["coverage"]["checked"] != json!([]);
+        let told = || {
+            format!(
+                "{line}: {printed:?} for {:?}, {:?} {}",
+                String::from_utf8_lossy(&alone),
+                each(&report, "summary"),
+                report["problems"]
+            )
+        };
+        (!is_clean).then(told)
+    });
+    assert_eq!(wrong.collect::<Vec<_>>(), [""; 0]);
+}
+
+fn both_builds<'a>(program: &'a str, modes: &'a str) -> impl Iterator<Item = String> {
+    modes.split(' ').flat_map(move |mode| ["", "_lineinfo"].map(|build| format!("{program}{build} {mode}")))
+}
+
+fn correct_programs_are_left_as_they_are(stage: Stage) {
+    let modes = "streams pools graphs many vmm heap grid cluster variables tensor reset floats global_object";
+    assert_clean(stage, both_builds("sound", modes).chain(["wide_grid_no_arch", "faults none"].map(String::from)));
+}
+
+fn correct_users_of_libraries_are_too(stage: Stage) {
+    assert_clean(stage, both_builds("libraries", "thrust cub cublas"));
+}
+
+fn large_grids_are_checked(stage: Stage) {
+    assert_clean(stage, both_builds("wide_grid", "80000 800000"));
+}
+
+fn a_stray_stops_before_its_access_and_only_once(stage: Stage) {
+    let mut client = stage.launch_with_keys("faults past_end", json!({"memcheck": true}));
+    client.configured();
+    client.stopped("exception");
+    assert_eq!((client.stack(), client.coordinates()), (vec![at("faults.cu", "write_at", "write")], (3, 9)));
+    assert_eq!(["i", "index", "data[index] == 1"].map(|text| client.value(0, text)), ["777", "1000", "false"]);
+    assert!(client.threads().iter().all(|(_, name)| !name.contains("cudap")));
+    assert!(
+        client
+            .console("cuda why")
+            .contains(&format!("Made    main at faults.cu:{}", paths::line("faults.cu", "alloc")))
+    );
+    client.go("continue");
+    assert_eq!(client.ended(), (0, "cudaSuccess\n".into()));
+
+    for (mode, marks) in
+        [("unguarded", &["unguarded"][..]), ("atomic", &["atomic"]), ("two", &["two_read", "two_write"])]
+    {
+        let mut client = stage.launch_with_keys(&format!("strays {mode}"), json!({"memcheck": true}));
+        client.configured();
+        let mut lines: Vec<_> =
+            marks.iter().map(|_| (client.stopped("exception"), client.stack()[0].1, client.go("continue")).1).collect();
+        lines.sort();
+        assert_eq!((lines, client.ended().0), (marks.iter().map(|mark| paths::line(STRAYS, mark)).collect(), 0));
+    }
+}
+
+fn a_step_stops_at_a_stray_and_goes_on_from_it(stage: Stage) {
+    let (mut client, line) =
+        (stage.launch_with_keys("strays read", json!({"memcheck": true})), paths::line(STRAYS, "read"));
+    let breakpoint = json!({"line": line - 1, "condition": "blockIdx.x == 1 && threadIdx.x == 83"});
+    client.request("setBreakpoints", json!({"source": {"path": paths::source(STRAYS)}, "breakpoints": [breakpoint]}));
+    client.configured();
+    client.stopped("breakpoint");
+    assert_eq!(client.step("next").1, line);
+    client.go("next");
+    client.stopped("exception");
+    assert_eq!((client.stack()[0].1, client.value(0, "index")), (line, "1003".into()));
+    assert_eq!((client.step("next").1, client.coordinates()), (line + 1, (1, 83)));
+    client.go("continue");
+    assert_eq!(client.ended().0, 0);
+}
+
+fn checks_and_kernels_narrow_it(stage: Stage) {
+    for (options, mode, status) in [
+        (["--checks", "shared,local,free"], "write", 0),
+        (["--checks", "global"], "shared_callee", 0),
+        (["--checks", "shared"], "shared_callee", 1),
+        (["--checks", "local"], "local_callee", 1),
+        (["--checks", "free"], "freed_write", 1),
+        (["--checks", "global"], "freed_write", 0),
+        (["--kernels", "poke_by*"], "callee", 1),
+        (["--kernels", "!tally"], "atomic", 0),
+        (["--kernels", "absent"], "write", 2),
+    ] {
+        let (own, out, errors) = check(stage, &options, &format!("strays {mode}"));
+        assert_eq!(own, status, "{options:?} {mode}: {out}{errors}");
+    }
+}
+
+fn what_is_not_checked_is_listed(stage: Stage) {
+    let (status, out, errors) = check(stage, &[], "strays_no_ptx write");
+    assert!(
+        status == 2 && out.contains("The kernel poke is not checked, since its module has no PTX"),
+        "{out}{errors}"
+    );
+    assert!(out.contains("Add `--sanitizer`"), "{out}");
+    let (status, found, errors) = report(stage, &["--sanitizer"], "strays_no_ptx write");
+    let expected = (1, vec![json!(paths::line(STRAYS, "write"))], vec![json!([27, 0, 0])]);
+    assert_eq!((status, each(&found, "line"), each(&found, "thread")), expected, "{found:#}{errors}");
+
+    let coverage = |line| report(stage, &[], line).1["coverage"].take();
+    assert_eq!(coverage("sound tensor")["instructions"][0]["what"], "a load or store of a matrix fragment");
+    assert_ne!(coverage("sound heap")["unknownMemory"], json!([]));
+}
+
+fn a_pool_is_named_with_its_cure(_: Stage) {
+    let script = "import torch; print(torch.ones(1000, device='cuda').sum().item())";
+    let output =
+        Command::new(paths::built("cudap")).args(["check", "--json", "--", "python3", "-c", script]).output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert!(
+        report["findings"] == json!([])
+            && report["coverage"]["caveats"].to_string().contains("PYTORCH_NO_CUDA_MEMORY_CACHING=1"),
+        "{report:#}"
+    );
+}
+
+fn pointers_show_their_allocation_and_open_as_arrays(stage: Stage) {
+    let mut client = stage.run_to("faults past_end", "faults.cu", "write");
+    let buffer = format!("the 4,000 bytes allocated at faults.cu:{}", paths::line("faults.cu", "alloc"));
+    let (whole, rest) = (client.locals().get("data").clone(), client.watch(0, "data + 990"));
+    assert!(whole["value"].as_str().unwrap().ends_with(&format!("(global) to {buffer}")), "{whole}");
+    assert!(rest["result"].as_str().unwrap().ends_with(&format!("(global) to byte 3,960 of {buffer}")), "{rest}");
+    assert_eq!((&whole["indexedVariables"], client.open(&rest).0.len()), (&json!(1000), 10));
+    assert_eq!(client.open(&whole).get("[999]")["evaluateName"], "data[999]");
+}

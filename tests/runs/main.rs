@@ -27,7 +27,6 @@ mod live_kernels;
 mod live_stepping;
 mod live_values;
 mod other_clients;
-mod planted;
 mod protocol;
 mod resolving;
 mod restarting;

@@ -3,10 +3,10 @@
 use std::process::Command;
 
 use cudap_test_support::paths;
+use cudap_test_support::planted::{Object, PLANTED, Planted};
 use serde_json::{Value, json};
 
 use crate::checking::{check, each, report};
-use crate::planted::{Object, PLANTED, Planted};
 use crate::stage::{Stage, at, scenarios};
 
 const STRAYS: &str = "strays.cu";

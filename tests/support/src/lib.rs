@@ -6,6 +6,7 @@ mod client;
 pub mod gdb;
 mod inspect;
 pub mod paths;
+pub mod planted;
 mod random;
 pub mod schema;
 

@@ -1,10 +1,9 @@
-//! Probes are assembled by ptxas for each family of architectures, and the debug information is read back.
+//! Probes.
 
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use cudap_debugger::breakpoints::{Breakpoints, Group, Offer, Request, Rule};
+use cudap_debugger::breakpoints::{Breakpoints, Group, Request, Rule};
 use cudap_debugger::expr::filter::Filter;
 use cudap_debugger::expr::{Query, builtin_type};
 use cudap_debugger::ids::{ImageAddr, ProbeId};
@@ -12,11 +11,7 @@ use cudap_debugger::instrument::{Compiler, Plan, Site};
 use cudap_debugger::symbols::{Activation, AnyThread, Symbols};
 use cudap_debugger::task::Unattended;
 
-const ARCHITECTURES: [u32; 3] = [75, 90, 120];
-
-fn root() -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).parent().unwrap().into()
-}
+use crate::{ARCHITECTURES, loaded, root};
 
 fn marked(file: &str, mark: &str) -> u32 {
     let text = std::fs::read_to_string(root().join("fixtures/programs").join(file)).unwrap();
@@ -26,18 +21,11 @@ fn marked(file: &str, mark: &str) -> u32 {
 /// A fatbin as cudap would load it, with breakpoints on these lines.
 fn probed(fatbin: &str, arch: u32, file: &str, lines: &[(u32, Option<&str>)]) -> (Rc<Plan>, Arc<Symbols>) {
     let (mut breakpoints, path) = (Breakpoints::default(), root().join("fixtures/programs").join(file));
-    breakpoints.probing.compiler.cache = None;
     let requests = lines.iter().map(|(line, condition)| {
         (Request::Line { path: path.clone(), line: *line }, Rule::new(condition.map(String::from), None, None))
     });
     breakpoints.replace(&Group::File(path.clone()), requests.collect(), &Unattended);
-    breakpoints.set_architectures(vec![arch]);
-    let code = std::fs::read(root().join("target/fixtures").join(fatbin)).unwrap();
-    let offer = Rc::new(Offer::new(Some(code.into()), Some(Vec::new())));
-    let plan = breakpoints.prepare(&offer, &Unattended).unwrap().expect(fatbin);
-    let symbols = Symbols::parse(plan.cubin.clone()).unwrap();
-    assert_eq!(symbols.cubin().arch(), arch);
-    (plan, symbols.into())
+    loaded(breakpoints, fatbin, arch)
 }
 
 /// All that a user sees at an instruction: each frame's function and line, and which of its variables have a value.

@@ -1,0 +1,61 @@
+//! Guards.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use cudap_debugger::breakpoints::Breakpoints;
+use cudap_debugger::instrument::Plan;
+use cudap_debugger::instrument::guards::{Coverage, WATCHES};
+use cudap_debugger::symbols::Symbols;
+
+use crate::{ARCHITECTURES, loaded};
+
+fn guarded(fatbin: &str, arch: u32) -> (Rc<Plan>, Arc<Symbols>) {
+    let mut breakpoints = Breakpoints::default();
+    breakpoints.probing.coverage = Some(Coverage { global: true, shared: true, local: true });
+    loaded(breakpoints, fatbin, arch)
+}
+
+#[test]
+fn every_architecture_has_the_stops_and_a_full_block_still_fits() {
+    for arch in ARCHITECTURES {
+        for (name, build) in [("wide_grid", ""), ("wide_grid", "_optimised"), ("values", ""), ("search", "")] {
+            let (plan, new) = guarded(&format!("{name}_{arch}{build}.fatbin"), arch);
+            let stops: BTreeSet<_> =
+                new.guard_code().filter_map(|at| new.watch_stop(at)).map(|it| (it.number, it.is_write)).collect();
+            assert_eq!(stops.len(), 2 * WATCHES, "{name} for sm_{arch}");
+            assert!(new.guard_code().any(|at| new.is_guard_trap(at)), "{name} for sm_{arch}");
+            let kernels = |symbols: &Symbols| {
+                let kernels = symbols.cubin().functions().iter().filter(|function| function.is_kernel);
+                kernels
+                    .map(|it| (it.name.to_string(), symbols.cubin().register_count(it.range.start).unwrap()))
+                    .collect::<Vec<_>>()
+            };
+            let guards = plan.guards.as_ref().unwrap();
+            assert_eq!(guards.kernels, kernels(&plan.source.symbols).into_iter().map(|(name, _)| name).collect());
+            assert!(kernels(&new).iter().all(|(_, registers)| *registers <= 64), "{:?}", kernels(&new));
+            assert!(!plan.may_round_differently);
+        }
+    }
+}
+
+#[test]
+fn variables_are_known_by_name_and_size() {
+    for (build, names) in [("", &["table_b", "middle", "inner"][..]), ("_optimised", &["table_b", "middle"])] {
+        let plan = guarded(&format!("strays{build}.fatbin"), 90).0;
+        let objects = &plan.guards.as_ref().unwrap().objects;
+        let size = |name: &&str| objects.iter().find(|object| object.name.as_deref() == Some(*name))?.size;
+        assert_eq!(names.iter().map(size).collect::<Vec<_>>(), [256, 200, 96].map(Some)[..names.len()]);
+    }
+}
+
+#[test]
+fn instructions_that_cannot_be_checked_are_listed() {
+    for build in ["", "_optimised"] {
+        let plan = guarded(&format!("sound{build}.fatbin"), 90).0;
+        let left = plan.guards.as_ref().unwrap().unguarded.values().flatten();
+        let kinds: BTreeSet<_> = left.map(|instruction| instruction.what).collect();
+        assert_eq!(kinds, ["a load or store of a matrix fragment"].into());
+    }
+}

@@ -1,0 +1,31 @@
+//! Probes and guards are assembled by ptxas for each family of architectures, and the result is read back.
+
+mod guards;
+mod probes;
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use cudap_debugger::breakpoints::{Breakpoints, Offer};
+use cudap_debugger::instrument::Plan;
+use cudap_debugger::symbols::Symbols;
+use cudap_debugger::task::Unattended;
+
+const ARCHITECTURES: [u32; 3] = [75, 90, 120];
+
+fn root() -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).parent().unwrap().into()
+}
+
+/// A fatbin as cudap would load it.
+fn loaded(mut breakpoints: Breakpoints, fatbin: &str, arch: u32) -> (Rc<Plan>, Arc<Symbols>) {
+    breakpoints.probing.compiler.cache = None;
+    breakpoints.set_architectures(vec![arch]);
+    let code = std::fs::read(root().join("target/fixtures").join(fatbin)).unwrap();
+    let offer = Rc::new(Offer::new(Some(code.into()), Some(Vec::new())));
+    let plan = breakpoints.prepare(&offer, &Unattended).unwrap().expect(fatbin);
+    let symbols = Symbols::parse(plan.cubin.clone()).unwrap();
+    assert_eq!(symbols.cubin().arch(), arch);
+    (plan, symbols.into())
+}

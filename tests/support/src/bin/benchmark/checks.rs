@@ -1,0 +1,70 @@
+//! The memory checker beside compute-sanitizer: what each costs, and which planted bugs each finds.
+
+use std::process::Command;
+
+use cudap_test_support::paths;
+use cudap_test_support::planted::PLANTED;
+
+use crate::{median, milliseconds};
+
+/// What makes compute-sanitizer look for all that it can.
+const THOROUGH: [&str; 4] = ["--leak-check", "full", "--track-stream-ordered-races", "all"];
+/// How many runs of compute-sanitizer share the GPU, where time is not measured.
+const AT_ONCE: usize = 10;
+
+/// All that a tool and the fixture under it print.
+fn printed(tool: &[&str], program: &str, mode: Option<&str>) -> String {
+    let program = paths::program(program);
+    let mut words = tool.iter().copied().chain(program.to_str()).chain(mode);
+    let output = Command::new(words.next().unwrap()).args(words).output().unwrap();
+    String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into()
+}
+
+pub fn cost(_: &str, rounds: usize) {
+    let cudap = paths::built("cudap");
+    println!("\n| Kernel | Build | Alone | cudap check | compute-sanitizer | Ratio |\n|---|---|---|---|---|---|");
+    for (program, build) in [("timed_lineinfo", "`-O2 -lineinfo`"), ("timed", "`-G`")] {
+        let tools = [&[][..], &[cudap.to_str().unwrap(), "check", "--"], &["compute-sanitizer"]];
+        let runs =
+            tools.map(|tool| (0..rounds).map(|_| milliseconds(|| printed(tool, program, None))).collect::<Vec<_>>());
+        for kernel in ["memory", "compute", "arithmetic", "small"] {
+            let time = |(text, _): &(String, f64)| {
+                text.lines().find_map(|line| line.strip_prefix(kernel)?.trim().parse::<f64>().ok()).expect(text)
+            };
+            let [alone, ours, theirs] = runs.each_ref().map(|runs| median(runs.iter().map(time)));
+            println!("| `{kernel}` | {build} | {alone:.2} ms | {ours:.2} ms | {theirs:.2} ms | {:.2} |", ours / theirs);
+        }
+        let [alone, ours, theirs] = runs.each_ref().map(|runs| median(runs.iter().map(|(_, time)| *time)));
+        println!("| The whole run | {build} | {alone:.0} ms | {ours:.0} ms | {theirs:.0} ms | {:.2} |", ours / theirs);
+    }
+}
+
+/// What compute-sanitizer makes of a planted bug.
+fn verdict(options: &[&str], program: &str, mode: &str) -> &'static str {
+    let text = printed(&[&["compute-sanitizer"], options].concat(), program, Some(mode));
+    let said = |starts: &[&str]| {
+        let mut lines = text.lines().filter_map(|line| line.strip_prefix("========= "));
+        lines.any(|line| starts.iter().any(|start| line.starts_with(start)))
+    };
+    assert!(said(&["ERROR SUMMARY"]), "{text}");
+    match () {
+        () if said(&["Invalid ", "Leaked ", "Use-after-free", "Use-before-alloc"]) => "found",
+        () if said(&["Program hit "]) => "only as a failed call",
+        () if said(&["ERROR SUMMARY: 0 errors"]) => "missed",
+        () => panic!("no verdict in {text}"),
+    }
+}
+
+/// cudap's own answers are held against the right ones by the GPU tests.
+pub fn planted(_: &str, _: usize) {
+    let padded = [&THOROUGH[..], &["--padding", "1024"]].concat();
+    println!("\n| Bug | compute-sanitizer | With `--padding 1024` |\n|---|---|---|");
+    for some in PLANTED.chunks(AT_ONCE) {
+        std::thread::scope(|scope| {
+            let padded = &padded;
+            let both = move |mode| [&THOROUGH[..], padded].map(|options| verdict(options, "strays", mode));
+            let runs: Vec<_> = some.iter().map(|bug| (bug.mode, scope.spawn(move || both(bug.mode)))).collect();
+            runs.into_iter().for_each(|(mode, run)| println!("| `{mode}` | {} |", run.join().unwrap().join(" | ")));
+        });
+    }
+}

@@ -13,7 +13,8 @@ scenarios! {
     both: a_condition_picks_its_threads, a_condition_added_at_a_stop_sees_who_is_there, each_thread_counts_its_own_hits,
         a_condition_is_about_the_innermost_call, a_log_point_prints_and_is_capped, a_condition_that_fails_stops_and_says_why,
         a_step_keeps_to_the_rules, steps_between_stops_lose_no_hit_and_count_none_twice;
-    gpu: a_condition_reaches_a_later_wave, a_slow_search_can_be_paused_and_loses_nothing, a_kernel_counts_its_launches;
+    gpu: a_condition_reaches_a_later_wave, a_slow_search_can_be_paused_and_loses_nothing, a_kernel_counts_its_launches,
+        a_stop_in_a_branch_leaves_the_barriers_of_groups_working;
 }
 
 /// Makes one marked line with `extras` the only breakpoint of a file.
@@ -259,4 +260,15 @@ fn a_slow_search_can_be_paused_and_loses_nothing(stage: Stage) {
     client.stopped("pause");
     client.go("continue");
     assert_eq!(stops(&mut client, "i"), [("65535".into(), 1)]);
+}
+
+fn a_stop_in_a_branch_leaves_the_barriers_of_groups_working(stage: Stage) {
+    for on_gpu in [true, false] {
+        let mut client = stage.launch_with_keys("groups", json!({"deviceConditions": on_gpu}));
+        set(&mut client, "groups.cu", "set", json!({"condition": "blockIdx.x == 5"}));
+        client.configured();
+        client.stopped("breakpoint");
+        assert_eq!(client.step("next").1, paths::line("groups.cu", "add"));
+        finish(&mut client, "groups.cu", "0 wrong\n");
+    }
 }

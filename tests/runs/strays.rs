@@ -85,11 +85,11 @@ fn planted_bugs_are_found_in_an_optimised_build(stage: Stage) {
 }
 
 /// Each must print what it does alone, and have no finding and some kernel checked.
-fn assert_clean(stage: Stage, lines: impl Iterator<Item = String>) {
+fn assert_clean(stage: Stage, options: &[&str], lines: impl Iterator<Item = String>) {
     let wrong = lines.filter_map(|line| {
         let mut words = line.split(' ');
         let alone = Command::new(paths::program(words.next().unwrap())).args(words).output().unwrap().stdout;
-        let (status, report, printed) = report(stage, &[], &line);
+        let (status, report, printed) = report(stage, options, &line);
         let is_clean = status == 0 && printed.as_bytes() == alone && report["coverage"]["checked"] != json!([]);
         let told = || {
             format!(
@@ -110,15 +110,18 @@ fn both_builds<'a>(program: &'a str, modes: &'a str) -> impl Iterator<Item = Str
 
 fn correct_programs_are_left_as_they_are(stage: Stage) {
     let modes = "streams pools graphs many vmm heap grid cluster variables tensor reset floats global_object";
-    assert_clean(stage, both_builds("sound", modes).chain(["wide_grid_no_arch", "faults none"].map(String::from)));
+    assert_clean(stage, &[], both_builds("sound", modes).chain(["faults none".into()]));
 }
 
 fn correct_users_of_libraries_are_too(stage: Stage) {
-    assert_clean(stage, both_builds("libraries", "thrust cub cublas"));
+    assert_clean(stage, &[], both_builds("libraries", "thrust cub cublas"));
 }
 
+/// wide_grid frees neither of its buffers.
 fn large_grids_are_checked(stage: Stage) {
-    assert_clean(stage, both_builds("wide_grid", "80000 800000"));
+    let lines = both_builds("wide_grid", "80000 800000").chain(["wide_grid_no_arch".into()]);
+    assert_clean(stage, &["--checks", "global,shared,local,free"], lines);
+    assert_eq!(each(&report(stage, &[], "wide_grid").1, "kind"), ["leak"; 2]);
 }
 
 fn a_stray_stops_before_its_access_and_only_once(stage: Stage) {

@@ -26,10 +26,7 @@ pub fn examine(program: &[OsString], limit: Option<Duration>, report: &mut Repor
     let folder = tempfile::tempdir()?;
     let dump = folder.path().join("finding.nvcudmp");
     let mut command = Command::new(tool);
-    command
-        .args(["--report-api-errors", "no", "--generate-coredump", "yes", "--coredump-name"])
-        .arg(&dump)
-        .args(program);
+    command.args(["--report-api-errors", "no", "--generate-coredump", "--coredump-name"]).arg(&dump).args(program);
     let mut child = command.stdin(Stdio::null()).stdout(io::stderr()).spawn()?;
     let began = std::time::Instant::now();
     let status = loop {

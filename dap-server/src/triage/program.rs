@@ -182,6 +182,7 @@ pub fn examine<'a>(
     let (mut debugger, report) = (Debugger::default(), Report::default());
     let command = Command { program: (&job.program[0]).into(), args: job.program[1..].into(), ..Command::default() };
     debugger.set_techniques(Techniques { device_conditions: false, late_attach: job.late_attach });
+    debugger.expect_no_user();
     debugger.set_memory(MemorySettings { checks: job.checks, ..MemorySettings::default() });
     let (kernels, timeout) = (std::mem::take(&mut job.kernels), job.timeout);
     let (alarm, began) = (Alarm::new()?, Instant::now());

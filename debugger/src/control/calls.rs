@@ -75,7 +75,10 @@ impl Debugger {
                 self.forget_memory()?;
             }
             DriverCall::Waited => return self.look_for_fault(thread, false),
-            DriverCall::Exiting => return self.look_for_fault(thread, true),
+            DriverCall::Exiting => {
+                self.watch_last_frees()?;
+                return self.look_for_fault(thread, true);
+            }
             DriverCall::Failed(failure) => self.serve_failure(thread, &failure)?,
             DriverCall::Reported(objection) => self.serve_report(thread, objection)?,
             DriverCall::Ending => self.serve_ending(),

@@ -138,6 +138,8 @@ pub struct Debugger {
     focus: Option<Focus>,
     step_unit: StepUnit,
     techniques: Techniques,
+    /// Whether there is no user who might step, or run past a launch.
+    is_unattended: bool,
     on_api_error: OnApiError,
     memory: MemorySettings,
     reach: Reach,
@@ -156,6 +158,7 @@ impl Default for Debugger {
             focus: None,
             step_unit: StepUnit::Warp,
             techniques: Techniques { device_conditions: true, late_attach: true },
+            is_unattended: false,
             on_api_error: OnApiError::default(),
             memory: MemorySettings::default(),
             reach: Reach::default(),
@@ -201,6 +204,11 @@ impl Debugger {
     /// Chooses the techniques for the next launch.
     pub fn set_techniques(&mut self, techniques: Techniques) {
         self.techniques = techniques;
+    }
+
+    /// Spares the program what only a user at a stop would need.
+    pub fn expect_no_user(&mut self) {
+        self.is_unattended = true;
     }
 
     /// Chooses what is done about memory in the next launch.

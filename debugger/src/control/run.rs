@@ -201,7 +201,13 @@ impl Debugger {
                 (self.arrivals, self.passing) = Default::default();
                 program.into_iter().for_each(|program| self.breakpoints.set_program(&program, task));
             }
-            News::Connected => self.breakpoints.set_gpus(self.target.gpu().expect("it has just connected")),
+            News::Connected => {
+                let gpu = self.target.live().expect("it has just connected");
+                self.breakpoints.set_gpus(gpu);
+                if self.is_unattended {
+                    gpu.ignore_launches()?;
+                }
+            }
             News::Standing(gpus) => self.breakpoints.set_architectures(gpus.unwrap_or_default()),
             // A program can make very many, and they change no breakpoint's status.
             News::Call(thread, call) => return self.serve_call(thread, call, task),

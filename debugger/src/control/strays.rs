@@ -8,7 +8,7 @@ use super::{Debugger, Error, Event, Phase, Reason, Stop};
 use crate::diagnose::{self, Finding, Judgement, Stray, Target};
 use crate::ids::{CodeAddr, DeviceId, GridId, HostThreadId, LaneMask, ModuleId, Space};
 use crate::instrument::guards::{Suspect, shared_offset};
-use crate::target::live::{LiveGpu, Objection};
+use crate::target::live::{LiveGpu, Objection, is_cuda};
 use crate::target::{Code, Gpu, GpuThread, Warp};
 
 /// How many warps are looked at in one stop. The rest come again if they are still in doubt.
@@ -166,11 +166,22 @@ impl Debugger {
         Ok(())
     }
 
+    /// For a program that is about to run its destructors: what those try to free is no leak.
+    pub(super) fn watch_last_frees(&mut self) -> Result<(), Error> {
+        let Some(program) = self.target.program().filter(|_| self.memory.checks.leak) else { return Ok(()) };
+        let Some((heap, calls)) = program.heap.as_ref().zip(program.calls.as_mut()) else { return Ok(()) };
+        let stacks: HashSet<_> = heap.records().placed.iter().filter(|it| it.is_usable()).map(|it| it.made).collect();
+        let callee = |stack| heap.stack(stack).iter().rfind(|frame| is_cuda(frame))?.library.clone();
+        let runtimes: HashMap<_, _> = stacks.into_iter().filter_map(callee).map(|it| (it.path.clone(), it)).collect();
+        Ok(runtimes.values().try_for_each(|runtime| calls.watch_last_frees(&mut program.process, runtime))?)
+    }
+
     /// Reports the leaks of a program that has run all of its own code.
     pub(super) fn serve_ending(&mut self) {
         self.note_pools();
         let program = self.target.program().filter(|program| self.memory.checks.leak && !program.has_failed);
-        let leaks = program.and_then(|program| program.heap.as_deref()).map(diagnose::leaks).unwrap_or_default();
+        let both = program.and_then(|program| program.heap.as_deref().zip(program.calls.as_ref()));
+        let leaks = both.map(|(heap, calls)| diagnose::leaks(heap, &calls.last_frees)).unwrap_or_default();
         self.events.extend(leaks.into_iter().map(|leak| Event::Found(leak.into())));
     }
 }

@@ -1,12 +1,12 @@
 //! Whose an allocation is, and the findings for those that the program never frees.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use cudap_agent::shared::{Record, State};
 
 use super::{Allocation, Finding};
 use crate::symbols::names;
-use crate::target::host::HostFrame;
+use crate::target::host::{HostFrame, Library};
 use crate::target::live::{Heap, called_function, is_vendors};
 use crate::text::counted;
 
@@ -32,8 +32,20 @@ const POOLS: &[Pool] = &[
     },
     Pool {
         mark: "/cupy/cuda/memory.",
-        name: "CuPy's memory pool",
+        name: "CuPy's memory pool, while it is on,",
         cure: "call cupy.cuda.set_allocator(None)",
+        setting: None,
+    },
+    Pool {
+        mark: "CachingHostAllocator",
+        name: "PyTorch's cache of pinned memory",
+        cure: "pin no tensors",
+        setting: None,
+    },
+    Pool {
+        mark: "/cupy/cuda/pinned_memory.",
+        name: "CuPy's pool of pinned memory, while it is on,",
+        cure: "call cupy.cuda.set_pinned_memory_allocator(None)",
         setting: None,
     },
     Pool {
@@ -60,6 +72,9 @@ const POOLS: &[Pool] = &[
 /// How the functions of NVIDIA's libraries start, for a program that has linked one statically.
 const VENDORS_FUNCTIONS: [&str; 8] = ["cublas", "cudnn", "cufft", "curand", "cusolver", "cusparse", "cutensor", "nccl"];
 
+/// What is allocated through these belongs to Python's objects, which need not be destroyed when it exits.
+const PYTHON_BINDINGS: &str = "/cuda/bindings/";
+
 impl Pool {
     /// The one that a stack runs through.
     pub fn of(frames: &[HostFrame]) -> Option<&'static Self> {
@@ -77,17 +92,20 @@ fn is_programs(frames: &[HostFrame]) -> bool {
         let name =
             frame.function.as_deref().filter(|_| frame.source.is_none()).map(names::qualified).unwrap_or_default();
         let is_named = |start| name.strip_prefix(start).is_some_and(|rest: &str| rest.starts_with(char::is_uppercase));
-        frame.library.as_ref().is_some_and(is_vendors) || VENDORS_FUNCTIONS.into_iter().any(is_named)
+        let is_bindings = |library: &Library| library.path.to_string_lossy().contains(PYTHON_BINDINGS);
+        frame.library.as_ref().is_some_and(|it| is_vendors(it) || is_bindings(it))
+            || VENDORS_FUNCTIONS.into_iter().any(is_named)
     };
     // The runtime allocates for itself in other calls than these.
     let allocates = |name: String| ["alloc", "Alloc", "HostRegister", "MemMap"].iter().any(|part| name.contains(part));
     !frames.iter().any(is_library) && Pool::of(frames).is_none() && called_function(frames).is_none_or(allocates)
 }
 
-/// A finding for each stack whose allocations were not all freed, largest first.
-pub fn leaks(heap: &Heap) -> Vec<Finding> {
+/// A finding for each stack whose allocations were not all freed, largest first. Those at `excused` count as freed.
+pub fn leaks(heap: &Heap, excused: &HashSet<u64>) -> Vec<Finding> {
     let (records, mut by_stack) = (heap.records(), BTreeMap::<u32, Vec<&Record>>::new());
-    for record in records.placed.iter().filter(|record| record.state == State::Live).chain(&records.abandoned) {
+    let left = records.placed.iter().filter(|record| record.state == State::Live).chain(&records.abandoned);
+    for record in left.filter(|record| !excused.contains(&record.start)) {
         by_stack.entry(record.made).or_default().push(record);
     }
     // The compiler may have made several calls of one line.

@@ -261,6 +261,16 @@ setp.ne.u32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.
     );
 }
 
+/// What is to stand for the line at `index`, if that is the barrier of cooperative groups in a `-G` build.
+///
+/// The code that ptxas makes of it lets a part of a warp through alone, and a probe that waits can split its warp.
+/// With `-G` all lanes come to this one instruction, and so the form that first gathers them does the same job.
+fn mended_barrier(source: &Source, index: usize) -> Option<String> {
+    let operands = source.text.lines[index].trim_start().strip_prefix("barrier.sync ")?;
+    let is_wrapper = source.text.function_at(index)?.name.contains("__barrier_sync") && !source.is_optimised();
+    is_wrapper.then(|| format!("barrier.sync.aligned {operands}"))
+}
+
 /// The text of `source` with `probes` and `guards`, and with a cap on the registers of some kernels. Also the hash
 /// that the names of its variables end in.
 pub(super) fn module(
@@ -324,7 +334,8 @@ pub(super) fn module(
         for ((_, column), more) in guards.iter().flat_map(|(_, all)| all.range((index, 0)..(index + 1, 0))) {
             all.extend([&line[std::mem::replace(&mut done, *column)..*column], more]);
         }
-        put!(all, "{}", text::file(line).and_then(built).as_deref().unwrap_or(&line[done..]));
+        let changed = text::file(line).and_then(built).or_else(|| mended_barrier(source, index));
+        put!(all, "{}", changed.as_deref().unwrap_or(&line[done..]));
         all.extend((Some(index) == last_file).then_some(&*marks));
     }
     let hash = format!("{:032x}", twox_hash::XxHash3_128::oneshot(all.as_bytes()));

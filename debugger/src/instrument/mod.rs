@@ -144,8 +144,7 @@ impl Plan {
             }
         };
         // Guards need many registers. But all blocks of a grid that synchronises must still fit at once.
-        let is_cooperative = || source.text.lines.iter().any(|line| line.contains("%envreg"));
-        let least = if guards.is_some() && !is_cooperative() { ANY_BLOCK_FITS } else { FULL_OCCUPANCY };
+        let least = if guards.is_some() && !source.is_cooperative() { ANY_BLOCK_FITS } else { FULL_OCCUPANCY };
         let (cubin, hash, may_round_differently) =
             compile(least).or_else(|why| match why == ptxas::CANCELLED || least == ANY_BLOCK_FITS {
                 true => Err(why),

@@ -146,6 +146,11 @@ impl Source {
         })
     }
 
+    /// Whether it has a kernel whose whole grid may synchronise. The driver passes what that needs in these registers.
+    pub fn is_cooperative(&self) -> bool {
+        self.text.lines.iter().any(|line| line.contains("%envreg"))
+    }
+
     /// Whether it was built without `-G`.
     pub fn is_optimised(&self) -> bool {
         self.symbols.debug_level() < DebugLevel::Full

@@ -5,11 +5,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use cudap_debugger::breakpoints::Breakpoints;
+use cudap_debugger::ids::ImageAddr;
 use cudap_debugger::instrument::Plan;
 use cudap_debugger::instrument::guards::{Coverage, WATCHES};
 use cudap_debugger::symbols::Symbols;
 
 use crate::{ARCHITECTURES, loaded};
+
+/// Its opcode, and the predicate that always holds.
+const YIELD: [u8; 2] = [0x46, 0x79];
 
 fn guarded(fatbin: &str, arch: u32) -> (Rc<Plan>, Arc<Symbols>) {
     let mut breakpoints = Breakpoints::default();
@@ -26,6 +30,8 @@ fn every_architecture_has_the_stops_and_a_full_block_still_fits() {
                 new.guard_code().filter_map(|at| new.watch_stop(at)).map(|it| (it.number, it.is_write)).collect();
             assert_eq!(stops.len(), 2 * WATCHES, "{name} for sm_{arch}");
             assert!(new.guard_code().any(|at| new.is_guard_trap(at)), "{name} for sm_{arch}");
+            let yields = |at: ImageAddr| new.cubin().code(at.section())[at.offset() as usize..].starts_with(&YIELD);
+            assert!(!new.guard_code().any(yields), "{name} for sm_{arch} would split its warps");
             let kernels = |symbols: &Symbols| {
                 let kernels = symbols.cubin().functions().iter().filter(|function| function.is_kernel);
                 kernels

@@ -83,7 +83,12 @@ fn dialect(source: &Source) -> Dialect {
     let version: (u32, u32) =
         version.and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok())).unwrap_or_default();
     let target = Target::of(head.as_bytes()).map_or(0, |target| target.arch);
-    Dialect { arch: source.symbols.cubin().arch(), has_clusters: target >= 90, has_parameter_window: version >= (7, 7) }
+    Dialect {
+        arch: source.symbols.cubin().arch(),
+        has_clusters: target >= 90,
+        has_parameter_window: version >= (7, 7),
+        has_workspace: source.is_cooperative(),
+    }
 }
 
 /// The objects that the debug information has in a function's frame, by their offsets. They are added to `all`.

@@ -5,6 +5,9 @@
 //! a stop for each watch and direction, which only the lanes that touch the watched bytes come to.
 //!
 //! Its address is taken, so that ptxas neither inlines it nor makes it share the caller's seven predicates.
+//!
+//! It has no volatile load. In a loop, one has ptxas add a `YIELD`, which lets lanes that wait for the caller's others go
+//! on alone. Code that was built with `-G` then hangs at a cooperative group's barrier.
 
 use cudap_agent::table::{PAGE_BITS, SLOT_SIZE};
 
@@ -15,12 +18,15 @@ use crate::symbols::GUARD_ROUTINE;
 /// How far an address is shifted before the table's mask is applied.
 pub const SLOT_SHIFT: u32 = PAGE_BITS - SLOT_SIZE.ilog2();
 
+/// A word for its size, and one for the barrier.
+const WORKSPACE_SIZE: u64 = 8;
+
 /// Goes to `$cudap_watch` if the access is inside one of `%cdgc` sorted ranges at `%cdgl`.
-fn search(name: &str, load: &str) -> String {
+fn search(name: &str) -> String {
     format!(
         "$cudap_{name}:
 setp.eq.u32 %cdgp, %cdgc, 0; @%cdgp bra $cudap_not_{name};
-shr.u32 %cdgw, %cdgc, 1; mad.wide.u32 %cdgt, %cdgw, 16, %cdgl; {load}.v2.u64 {{%cdgu, %cdgv}}, [%cdgt];
+shr.u32 %cdgw, %cdgc, 1; mad.wide.u32 %cdgt, %cdgw, 16, %cdgl; ld.global.v2.u64 {{%cdgu, %cdgv}}, [%cdgt];
 setp.ge.u64 %cdgq, %cdga, %cdgu; setp.le.and.u64 %cdgp, %cdge, %cdgv, %cdgq; @%cdgp bra $cudap_watch;
 add.u64 %cdgt, %cdgt, 16; selp.u64 %cdgl, %cdgt, %cdgl, %cdgq;
 sub.u32 %cdgc, %cdgc, %cdgw; sub.u32 %cdgc, %cdgc, 1; selp.u32 %cdgc, %cdgc, %cdgw, %cdgq; bra $cudap_{name};
@@ -59,6 +65,8 @@ pub struct Dialect {
     pub has_clusters: bool,
     /// Whether a generic address can point at a kernel's parameter.
     pub has_parameter_window: bool,
+    /// Whether it may use the driver's own memory for a grid that synchronises, which a debugger cannot read.
+    pub has_workspace: bool,
 }
 
 /// `location` is a `.loc` for it, or nothing.
@@ -69,7 +77,14 @@ pub fn text(coverage: Coverage, dialect: &Dialect, sites_at: u64, location: &str
     let (unless_shared, unless_global) = (skip_unless(coverage.shared), skip_unless(coverage.global));
     let parameter =
         if dialect.has_parameter_window { "isspacep.param %cdgp, %cdga; @%cdgp bra $cudap_out;" } else { "" };
-    let (in_table, in_module) = (search("listed", "ld.global"), search("allowed", "ld.volatile.global"));
+    let workspace = match dialect.has_workspace {
+        true => format!(
+            "mov.u32 %cdgw, %envreg2; mov.u32 %cdgc, %envreg1; mov.b64 %cdgt, {{%cdgw, %cdgc}}; setp.ne.u64 %cdgq, %cdgt, 0; \
+             sub.u64 %cdgt, %cdga, %cdgt; setp.lt.and.u64 %cdgp, %cdgt, {WORKSPACE_SIZE}, %cdgq; @%cdgp bra $cudap_out;"
+        ),
+        false => String::new(),
+    };
+    let (in_table, in_module) = (search("listed"), search("allowed"));
     let watches: String = (0..WATCHES as u64).map(watch).collect();
     format!(
         ".func {GUARD_ROUTINE}(.param .b64 __cudap_a, .param .b64 __cudap_s, .param .b64 __cudap_x, .param .b32 __cudap_n, .param .b32 __cudap_h)
@@ -102,19 +117,19 @@ ld.global.v2.u64 {{%cdgu, %cdgv}}, [%cdgt];
 setp.ge.u64 %cdgp, %cdga, %cdgu; setp.le.and.u64 %cdgp, %cdge, %cdgv, %cdgp; @%cdgp bra $cudap_watch;
 ld.global.v2.u64 {{%cdgu, %cdgv}}, [%cdgt+16]; add.u64 %cdgl, %cdgl, %cdgu; cvt.u32.u64 %cdgc, %cdgv;
 {in_table}
-{parameter}
+{parameter} {workspace}
 isspacep.const %cdgp, %cdga; @%cdgp bra $cudap_out;
-mov.u64 %cdgl, {VARIABLE}; add.u64 %cdgl, %cdgl, {RANGES_AT}; ld.volatile.global.u32 %cdgc, [{VARIABLE}+{COUNT_AT}];
+mov.u64 %cdgl, {VARIABLE}; add.u64 %cdgl, %cdgl, {RANGES_AT}; ld.global.u32 %cdgc, [{VARIABLE}+{COUNT_AT}];
 {in_module}
 $cudap_suspect:
 shr.u32 %cdgw, %cdgh, {SITE_SHIFT}; mov.u64 %cdgt, {VARIABLE}; mad.wide.u32 %cdgt, %cdgw, 8, %cdgt;
-ld.volatile.global.u64 %cdgu, [%cdgt+{sites_at}]; mov.u64 %cdgv, %gridid; add.u64 %cdgv, %cdgv, 1;
+ld.global.u64 %cdgu, [%cdgt+{sites_at}]; mov.u64 %cdgv, %gridid; add.u64 %cdgv, %cdgv, 1;
 setp.eq.u64 %cdgp, %cdgu, %cdgv; setp.eq.or.u64 %cdgp, %cdgu, {ALWAYS:#x}, %cdgp; @%cdgp bra $cudap_watch;
-ld.volatile.global.u32 %cdgw, [{VARIABLE}+{OFF_AT}]; setp.ne.u32 %cdgp, %cdgw, 0; @%cdgp bra $cudap_out;
+ld.global.u32 %cdgw, [{VARIABLE}+{OFF_AT}]; setp.ne.u32 %cdgp, %cdgw, 0; @%cdgp bra $cudap_out;
 mov.u64 %cdgt, __cudap_record;
 st.local.u64 [%cdgt], %cdga; st.local.u64 [%cdgt+8], %cdgs; st.local.u64 [%cdgt+16], %cdgx;
 st.local.u32 [%cdgt+24], %cdgn; st.local.u32 [%cdgt+28], %cdgh; st.local.u64 [%cdgt+32], %cdgv;
-cvt.u32.u64 %cdgw, %cdgt; ld.volatile.global.u32 %cdgc, [{VARIABLE}+{ZERO_AT}]; add.u32 %cdgw, %cdgw, %cdgc;
+cvt.u32.u64 %cdgw, %cdgt; ld.global.u32 %cdgc, [{VARIABLE}+{ZERO_AT}]; add.u32 %cdgw, %cdgw, %cdgc;
 st.volatile.global.u32 [{VARIABLE}+{SINK_AT}], %cdgw; brkpt; st.volatile.global.u32 [{VARIABLE}+{SINK_AT}], %cdgw;
 bra $cudap_again;
 $cudap_watch:

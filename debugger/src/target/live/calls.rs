@@ -1,11 +1,11 @@
 //! Watching the program's calls to the driver from outside, with traps on its exported functions. A statically
 //! linked runtime comes through those too.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::agent::Objection;
 use super::failures::{self, Failure, Failures};
-use super::hooks::{Hook, Topic};
+use super::hooks::{Hook, RUNTIME_FREES, Topic};
 use super::loads::Load;
 use crate::ids::{HostAddr, HostThreadId, LibraryHandle};
 use crate::target::host::{HostError, HostSymbols, Library, Process};
@@ -52,6 +52,8 @@ pub struct CallWatch {
     /// Where the functions of each topic are. Those that wait are watched and let go many times.
     found: Vec<(Topic, Vec<(HostAddr, Hook)>)>,
     failures: Failures,
+    /// The addresses that the program has asked the runtime to free on its way out.
+    pub last_frees: HashSet<u64>,
     /// For the program's stacks.
     pub symbols: HostSymbols,
 }
@@ -59,8 +61,8 @@ pub struct CallWatch {
 impl CallWatch {
     /// One that watches nothing yet.
     pub fn new(driver: Library) -> Self {
-        let (entries, returns, found, failures, symbols) = Default::default();
-        Self { driver, entries, returns, found, failures, symbols }
+        let (entries, returns, found, failures, last_frees, symbols) = Default::default();
+        Self { driver, entries, returns, found, failures, last_frees, symbols }
     }
 
     /// Starts to watch a topic, and says whether the driver has any of its functions.
@@ -89,6 +91,13 @@ impl CallWatch {
     pub fn watch_agent(&mut self, process: &mut Process, report: HostAddr) -> Result<(), HostError> {
         self.arm(process, report, Topic::Agent, Hook::Agent)?;
         self.arm_in_libc(process, "_exit", Topic::Agent, Hook::Ending)
+    }
+
+    /// Starts to watch the runtime's frees, if `library` has it. The runtime shuts down before the destructors of most
+    /// global objects run, and from then on does not pass their calls to the driver.
+    pub fn watch_last_frees(&mut self, process: &mut Process, library: &Library) -> Result<(), HostError> {
+        let mut functions = RUNTIME_FREES.iter().filter_map(|name| library.symbol(name));
+        functions.try_for_each(|at| self.arm(process, at, Topic::Agent, Hook::LastFree))
     }
 
     /// Stops watching a topic.
@@ -196,6 +205,10 @@ impl CallWatch {
             }
             Hook::Exit => Some(DriverCall::Exiting),
             Hook::Ending => Some(DriverCall::Ending),
+            Hook::LastFree => {
+                self.last_frees.insert(arguments[0]);
+                None
+            }
             Hook::Agent => Objection::read(arguments).map(DriverCall::Reported),
             Hook::Refuse(code) => process.skip_call(thread, code.into()).map(|()| None)?,
             Hook::Log => {

@@ -46,8 +46,12 @@ pub(super) enum Hook {
     Outcome,
     Refuse(u32),
     Agent,
+    LastFree,
     Ending,
 }
+
+pub(super) const RUNTIME_FREES: [&str; 5] =
+    ["cudaFree", "cudaFreeHost", "cudaFreeAsync", "cudaFreeAsync_ptsz", "cudaHostUnregister"];
 
 const FREES: [&str; 18] = [
     "cuMemFree_v2",

@@ -21,6 +21,8 @@ pub(super) struct Launches {
     left: u32,
     /// Whether kernels are launched in a way that is never announced.
     is_blind: bool,
+    /// Whether nobody will ask.
+    is_off: bool,
 }
 
 impl Launches {
@@ -32,7 +34,10 @@ impl Launches {
 
     fn renew(&mut self, driver: &Driver) -> Result<(), GpuError> {
         // With an older driver every event costs a look at the whole GPU.
-        if driver.version().release >= ANNOUNCES_STOPS && std::mem::replace(&mut self.left, ANNOUNCED) == 0 {
+        if !self.is_off
+            && driver.version().release >= ANNOUNCES_STOPS
+            && std::mem::replace(&mut self.left, ANNOUNCED) == 0
+        {
             driver.announce_launches(true)?;
         }
         Ok(())
@@ -53,6 +58,12 @@ impl LiveGpu {
     /// Has the next launches announced, since the user may ask to run past one.
     pub fn watch_launches(&mut self) -> Result<(), GpuError> {
         self.launches.renew(&self.driver)
+    }
+
+    /// Has no more launches announced.
+    pub fn ignore_launches(&mut self) -> Result<(), GpuError> {
+        self.launches = Launches { is_off: true, ..Launches::default() };
+        self.driver.announce_launches(false)
     }
 
     /// Notes that the program has begun to launch graphs.

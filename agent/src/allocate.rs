@@ -79,6 +79,25 @@ pub fn adopt(call: &Call, kind: Kind) -> Status {
     status
 }
 
+/// Gives up what is held back, if the call is short of memory.
+pub fn consume(call: &Call) -> Status {
+    match call.forward() {
+        OUT_OF_MEMORY => {
+            free::release_all();
+            call.forward()
+        }
+        other => other,
+    }
+}
+
+/// The driver takes the whole size, which for it has the gap in it, or else 0.
+pub fn attach(call: &Call) -> Status {
+    let [_, start, size, ..] = call.arguments;
+    let owner = agent().ledger.owner(start).map(|block| block.record);
+    let is_whole = owner.is_some_and(|it| (it.kind, it.start, it.size) == (Kind::Managed, start, size));
+    call.with(2, if is_whole { 0 } else { size }).forward()
+}
+
 /// Has a question about the size of an allocation answered as if there were no gap.
 pub fn hide_gap(call: &Call) -> Status {
     const RANGE_SIZE: u32 = 12;

@@ -1,6 +1,6 @@
 //! Checking copies and fills. With a gap after each allocation the driver would no longer refuse one that is too long.
 
-use crate::driver::{self, Call, INVALID_VALUE, Status};
+use crate::driver::{self, Call, FUNCTIONS, INVALID_VALUE, Status};
 use crate::hooks::{agent, is_wished, report};
 use crate::roles::Shape;
 use crate::shared::{BOUNDS, FREES, Kind, Report, State};
@@ -51,8 +51,28 @@ fn spans(call: &Call, shape: Shape) -> Option<[Option<Span>; 2]> {
     })
 }
 
+/// The stream of a call that names one, which is its last argument.
+fn stream(call: &Call, shape: Shape) -> Option<u64> {
+    let index = match shape {
+        Shape::Line { size, .. } => size + 1,
+        Shape::Plane | Shape::Volume => 1,
+        Shape::Fill(_) => 3,
+        Shape::FillRows(_) => 5,
+    };
+    FUNCTIONS[call.number].name.contains("Async").then(|| call.stream(call.arguments[index]))
+}
+
 /// The wish that a span goes against, if it does.
-fn offence((start, size): Span) -> Option<u64> {
+fn offence((start, size): Span, stream: Option<u64>) -> Option<u64> {
+    let leaving = agent().ledger.owner(start).filter(|block| size > 0 && block.record.state == State::Leaving);
+    if let Some(block) = leaving {
+        let context = crate::contexts::current();
+        let mut agent = agent();
+        driver::aside(|| agent.settle(None));
+        if stream.is_some_and(|stream| agent.is_leaving(block.record.start, stream, context)) {
+            return Some(FREES);
+        }
+    }
     let ledger = &agent().ledger;
     let mut record = ledger.owner(start).filter(|block| size > 0 && block.record.kind != Kind::Registered)?.record;
     while record.kind == Kind::Mapped
@@ -71,7 +91,7 @@ fn offence((start, size): Span) -> Option<u64> {
 /// A bad one fails, as it does with no checker.
 pub fn check(call: &Call, shape: Shape) -> Status {
     for (what, span) in [Report::Read, Report::Write].into_iter().zip(spans(call, shape).unwrap_or_default()) {
-        if let Some(((start, size), wish)) = span.zip(span.and_then(offence)) {
+        if let Some(((start, size), wish)) = span.zip(span.and_then(|span| offence(span, stream(call, shape)))) {
             if is_wished(wish) {
                 report(what, start, size);
             }

@@ -12,6 +12,8 @@ use crate::shared::{FRAMES, FREES, GUARD, HELD_BYTES, Kind, Report, State};
 const HELD_BLOCKS: usize = 1 << 16;
 /// How long a launch waits for the frees before it in its stream. The kernel before those may be waiting for this one.
 const PATIENCE: Duration = Duration::from_millis(250);
+/// How long an allocation that is short of memory waits for them.
+const LAST_PATIENCE: Duration = Duration::from_secs(30);
 const NO_TIMING: u64 = 2;
 
 /// A block that a stream is to free, with the event that follows the work before that.
@@ -60,6 +62,11 @@ impl Agent {
         done.iter().for_each(|block| self.hold(block, 0));
     }
 
+    /// Whether `stream` has been told to free the block at `start`, and has yet to.
+    pub fn is_leaving(&self, start: u64, stream: u64, context: u64) -> bool {
+        self.quarantine.leaving.get(&(context, stream)).into_iter().flatten().any(|it| it.block.record.start == start)
+    }
+
     /// Takes blocks of one kind out of the quarantine until no more than `budget` bytes are left in it.
     fn evict(&mut self, kind: Kind, budget: u64) -> Vec<Block> {
         let ((blocks, bytes), mut evicted) = (self.quarantine.held.entry(kind).or_default(), Vec::new());
@@ -97,7 +104,17 @@ pub fn trim(kind: Kind) {
     release(&[kind], HELD_BYTES);
 }
 
+/// Gives up all that is held back. The driver would by now count on what streams have yet to free, so that is waited for.
 pub fn release_all() {
+    let began = Instant::now();
+    let is_settled = || {
+        let mut agent = agent();
+        driver::aside(|| agent.settle(None));
+        agent.quarantine.leaving.is_empty()
+    };
+    while !is_settled() && began.elapsed() < LAST_PATIENCE {
+        std::thread::sleep(Duration::from_micros(200));
+    }
     release(Kind::ALL, 0);
 }
 

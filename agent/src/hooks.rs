@@ -32,7 +32,7 @@ macro_rules! thunks {
 }
 
 #[unsafe(no_mangle)]
-static CUDAP_THUNKS: [[Signature; 16]; shared::FUNCTIONS / 16] = thunks!(0 1 2 3 4 5 6 7);
+static CUDAP_THUNKS: [[Signature; 16]; shared::FUNCTIONS / 16] = thunks!(0 1 2 3 4 5 6 7 8);
 
 #[rustfmt::skip]
 extern "C" fn thunk<const NUMBER: usize>(a: u64, b: u64, c: u64, d: u64, e: u64, f: u64, g: u64, h: u64, i: u64, j: u64, k: u64) -> Status {
@@ -97,6 +97,8 @@ fn serve(call: &Call) -> Status {
         Role::AllocatePitched => allocate::pitched(call),
         Role::AllocateInStream(stream) => allocate::in_stream(call, call.stream(call.arguments[stream])),
         Role::Adopt(kind) => allocate::adopt(call, kind),
+        Role::Consume => allocate::consume(call),
+        Role::Attach => allocate::attach(call),
         Role::AddressRange | Role::Attribute | Role::Attributes => allocate::hide_gap(call),
         Role::Free { on_host } => free::at_once(call, on_host),
         Role::FreeInStream => free::in_stream(call),

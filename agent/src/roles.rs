@@ -46,6 +46,10 @@ pub(crate) enum Role {
     DestroyContext,
     /// A reset or a release of a device's primary context.
     EndPrimary,
+    /// It takes memory that gets no record.
+    Consume,
+    /// It wants the size of a managed allocation.
+    Attach,
     AddressRange,
     Attribute,
     Attributes,
@@ -68,9 +72,13 @@ impl Function {
     pub fn purpose(&self) -> Purpose {
         match self.role {
             Role::Tool => Purpose::Calling,
-            Role::AddressRange | Role::Attribute | Role::Attributes | Role::Copy(_) | Role::Launch(_) => {
-                Purpose::Guarding
-            }
+            Role::Consume
+            | Role::Attach
+            | Role::AddressRange
+            | Role::Attribute
+            | Role::Attributes
+            | Role::Copy(_)
+            | Role::Launch(_) => Purpose::Guarding,
             _ => Purpose::Tracking,
         }
     }
@@ -102,7 +110,7 @@ const LINE: Role = Role::Copy(Shape::Line { source: 1, size: 2 });
 const PEER: Role = Role::Copy(Shape::Line { source: 2, size: 4 });
 
 /// Each with the ending of its twin for programs that have a default stream for each thread.
-const DIVERTED: [(&str, &str, Role); 53] = [
+const DIVERTED: [(&str, &str, Role); 58] = [
     ("cuMemAlloc_v2", "", Role::Allocate(Kind::Device)),
     ("cuMemAllocManaged", "", Role::Allocate(Kind::Managed)),
     ("cuMemAllocHost_v2", "", Role::Allocate(Kind::Pinned)),
@@ -122,6 +130,11 @@ const DIVERTED: [(&str, &str, Role); 53] = [
     ("cuDevicePrimaryCtxReset_v2", "", Role::EndPrimary),
     ("cuDevicePrimaryCtxRelease", "", Role::EndPrimary),
     ("cuDevicePrimaryCtxRelease_v2", "", Role::EndPrimary),
+    ("cuMemCreate", "", Role::Consume),
+    ("cuArrayCreate_v2", "", Role::Consume),
+    ("cuArray3DCreate_v2", "", Role::Consume),
+    ("cuMipmappedArrayCreate", "", Role::Consume),
+    ("cuStreamAttachMemAsync", "_ptsz", Role::Attach),
     ("cuMemGetAddressRange_v2", "", Role::AddressRange),
     ("cuPointerGetAttribute", "", Role::Attribute),
     ("cuPointerGetAttributes", "", Role::Attributes),

@@ -10,7 +10,7 @@ pub const THUNKS: &str = "CUDAP_THUNKS";
 pub const REPORT: &str = "cudap_report";
 
 /// How many of the driver's functions the agent can know.
-pub const FUNCTIONS: usize = 128;
+pub const FUNCTIONS: usize = 144;
 /// How many contexts can have a table at once.
 pub const CONTEXTS: usize = 64;
 /// How many frames of a stack are kept.

@@ -16,6 +16,9 @@ const MOST_WARPS: usize = 64;
 /// A site in a function with many callers is silenced launch by launch, until so many have shown nothing new.
 const MOST_REPEATS: usize = 16;
 
+const SHARED_SITE: &str =
+    "A finding in a device function can hide those of its other callers. Mend it, and check again.";
+
 /// What the checker has said so far.
 #[derive(Default)]
 pub(super) struct Told {
@@ -124,6 +127,8 @@ impl Debugger {
             repeats.extend((is_wanted && news.is_none()).then_some(warp.grid));
             // The replays of a graph all count as one launch.
             board.silence(gpu, suspect, is_reported && suspect.is_one_place || repeats.len() >= MOST_REPEATS)?;
+            let caveat = (is_reported && !suspect.is_one_place).then(|| self.reach.note_caveat(SHARED_SITE.into()));
+            self.events.extend(caveat.flatten().map(Event::Note));
             silenced.insert((trap.module.id, suspect.site, warp.grid));
             if let Some(finding) = news {
                 stop = Some(Stop::new(Reason::Stray, None, "").with(vec![finding]));

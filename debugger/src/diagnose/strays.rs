@@ -27,7 +27,9 @@ pub struct Stray {
 
 impl Allocation {
     pub(super) fn of(heap: &Heap, record: &Record) -> Self {
-        let [made, freed] = [record.made, record.freed].map(|stack| launch_site(&heap.stack(stack)));
+        // A free that its stream has yet to come to has not taken place.
+        let [made, freed] = [record.made, if record.is_usable() { 0 } else { record.freed }]
+            .map(|stack| launch_site(&heap.stack(stack)));
         Self { start: record.start, size: record.size, kind: record.kind, made, freed }
     }
 }
@@ -152,7 +154,12 @@ pub fn bad_call(heap: &Heap, Objection { what, bytes, function }: Objection, fra
         _ => return bad_free(heap, bytes.start, &who, stack),
     };
     let address = Address { space: Space::Global, offset: bytes.start };
-    let target = heap.records().owner(bytes.start).map_or(Target::Nothing, |record| Target::Allocation(*record));
+    // Within the bounds, the agent objects only to a copy that follows the free in its stream.
+    let seen = |record: &Record| match record.state {
+        State::Leaving if bytes.end <= record.end() => Record { state: State::Held, ..*record },
+        _ => *record,
+    };
+    let target = heap.records().owner(bytes.start).map_or(Target::Nothing, |record| Target::Allocation(seen(record)));
     let stray = Stray { direction, bytes, target };
     let finding = Finding { kind: stray.kind(), stack, ..Finding::default() };
     stray.explain(Some(heap), &who, stray.whereabouts(Some(heap)), address, finding)

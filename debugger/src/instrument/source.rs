@@ -46,7 +46,8 @@ pub(super) fn unfused_products(symbols: &Symbols) -> BTreeSet<String> {
         .filter_map(|number| listing.get((number as usize).checked_sub(1)?).cloned())
         .collect::<BTreeSet<_>>();
     let may_fuse = |line: &String| {
-        ["mul.f", "mul.ftz.f", "mul.bf"].iter().any(|start| line.starts_with(start)) && !line.contains("%cdp")
+        ["mul.f", "mul.ftz.f", "mul.bf"].iter().any(|start| line.trim_start_matches('{').starts_with(start))
+            && !line.contains("%cdp")
     };
     lines.into_iter().filter(may_fuse).collect()
 }

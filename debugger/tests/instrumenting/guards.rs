@@ -57,9 +57,10 @@ fn variables_are_known_by_name_and_size() {
 }
 
 #[test]
-fn instructions_that_cannot_be_checked_are_listed() {
+fn products_stay_fused_and_instructions_that_cannot_be_checked_are_listed() {
     for build in ["", "_optimised"] {
         let plan = guarded(&format!("sound{build}.fatbin"), 90).0;
+        assert!(!plan.may_round_differently);
         let left = plan.guards.as_ref().unwrap().unguarded.values().flatten();
         let kinds: BTreeSet<_> = left.map(|instruction| instruction.what).collect();
         assert_eq!(kinds, ["a load or store of a matrix fragment"].into());

@@ -1,6 +1,8 @@
 //! What an instruction of PTX does to memory.
 
-use super::statements::{Body, Statement, address, number};
+use std::collections::HashSet;
+
+use super::statements::{Body, Statement, address, number, words};
 use crate::ids::Space;
 use crate::image::Direction;
 
@@ -46,6 +48,25 @@ pub fn space_named(word: &str) -> Option<Space> {
         "param" => Space::Parameter,
         _ => return None,
     })
+}
+
+/// The names that a function reads, or at least has anywhere but as the results of a load.
+pub fn used_names(body: &Body) -> HashSet<&str> {
+    let operands = body.statements.iter().flat_map(|it| it.operands.iter().skip(usize::from(it.operation() == "ld")));
+    operands.flat_map(|operand| words(operand)).collect()
+}
+
+/// The optimiser makes a load of four elements out of three. This is the part of such a load that has been asked for.
+pub fn narrowed<'a>(access: Access<'a>, statement: &Statement, used: &HashSet<&str>) -> Access<'a> {
+    let results: Vec<_> = statement.operands.first().into_iter().flat_map(|operand| words(operand)).collect();
+    match (statement.operation(), access.size, results.iter().rposition(|name| used.contains(name))) {
+        ("ld", Size::Fixed(size), Some(last))
+            if statement.modifiers().find_map(vector) == Some(results.len() as u64) =>
+        {
+            Access { size: Size::Fixed(size / results.len() as u64 * (last as u64 + 1)), ..access }
+        }
+        _ => access,
+    }
 }
 
 /// Its accesses. The error is what to call an instruction whose accesses cannot be told.

@@ -6,13 +6,16 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Insertions;
+use super::accesses::width;
 use super::statements::{Body, Statement, words};
+
+const KINDS: [&str; 9] = ["f32", "ftz.f32", "f64", "f16", "ftz.f16", "f16x2", "ftz.f16x2", "bf16", "bf16x2"];
 
 /// The modifiers of a sum or a product that ptxas is free to fuse.
 fn free_type<'a>(statement: &'a Statement, operations: &[&str]) -> Option<&'a str> {
     let (operation, kind) = statement.opcode.split_once('.')?;
     let is_plain = statement.guard.is_none() && statement.operands.len() == 3;
-    (is_plain && operations.contains(&operation) && ["f32", "ftz.f32", "f64"].contains(&kind)).then_some(kind)
+    (is_plain && operations.contains(&operation) && KINDS.contains(&kind)).then_some(kind)
 }
 
 /// Whether `body` has any product that ptxas is free to fuse.
@@ -25,9 +28,13 @@ pub fn pin(body: &Body, kept: &HashSet<usize>, insertions: &mut Insertions) {
     let mut assignments: HashMap<&str, u32> = HashMap::new();
     let results = body.statements.iter().filter_map(|statement| statement.operands.first());
     results.flat_map(|result| words(result)).for_each(|name| *assignments.entry(name).or_default() += 1);
+    // The narrow types come as inline assembly, in braces of their own.
+    let is_outermost = |it: &Statement, index: usize| {
+        body.declaration(it.scope, &it.operands[index]).is_some_and(|(scope, _)| scope == 0)
+    };
     let is_fused = |(_, it): &(usize, &Statement)| {
         free_type(it, &["mul"]).is_some()
-            && it.scope == 0
+            && is_outermost(it, 0)
             && !kept.contains(&it.at.0)
             && assignments[&*it.operands[0]] == 1
     };
@@ -37,19 +44,23 @@ pub fn pin(body: &Body, kept: &HashSet<usize>, insertions: &mut Insertions) {
     let mut copied = HashSet::new();
     for sum in &body.statements {
         let Some(kind) = free_type(sum, &["add", "sub"]) else { continue };
-        let fused = |side: usize| Some((side, *products.get(&*sum.operands[side])?));
+        let fused =
+            |side: usize| Some((side, *products.get(&*sum.operands[side]).filter(|_| is_outermost(sum, side))?));
         let (Some((side, (index, product))), None) = (fused(1).xor(fused(2)), fused(1).and(fused(2))) else { continue };
         let (bare, [left, right]) =
             (kind.trim_start_matches("ftz."), ["a", "b"].map(|name| format!("%cdgm{name}{index}")));
+        let plain = if bare.contains("16") { format!("b{}", 8 * width(bare).unwrap_or(0)) } else { bare.into() };
         // The factors may have other values by the time of the sum.
         if copied.insert(index) {
-            *insertions.entry(body.scopes[0].start).or_default() += &format!(" .reg .{bare} {left}, {right};");
+            *insertions.entry(body.scopes[0].start).or_default() += &format!(" .reg .{plain} {left}, {right};");
             *insertions.entry(product.at).or_default() +=
-                &format!("mov.{bare} {left}, {}; mov.{bare} {right}, {}; ", product.operands[1], product.operands[2]);
+                &format!("mov.{plain} {left}, {}; mov.{plain} {right}, {}; ", product.operands[1], product.operands[2]);
         }
-        let copy = |negated_at| if sum.operation() == "sub" && side == negated_at { "neg" } else { "mov" };
+        let copy = |negated_at| {
+            if sum.operation() == "sub" && side == negated_at { format!("neg.{bare}") } else { format!("mov.{plain}") }
+        };
         *insertions.entry(sum.at).or_default() += &format!(
-            "{{ .reg .{bare} %cdgmf, %cdgms; {}.{bare} %cdgmf, {left}; {}.{bare} %cdgms, {}; fma.rn.{kind} {}, %cdgmf, {right}, %cdgms; }} /* ",
+            "{{ .reg .{plain} %cdgmf, %cdgms; {} %cdgmf, {left}; {} %cdgms, {}; fma.rn.{kind} {}, %cdgmf, {right}, %cdgms; }} /* ",
             copy(2),
             copy(1),
             sum.operands[3 - side],

@@ -54,7 +54,10 @@ pub fn sites_at(ranges: usize) -> u64 {
     RANGES_AT + 16 * ranges as u64
 }
 
-/// From sm_90 on, a block's own shared memory starts after a part that the driver keeps.
+/// How much of each block's shared memory the driver keeps.
+pub const RESERVED_SHARED: u64 = 1024;
+
+/// From sm_90 on, a block's own shared memory starts after that part.
 pub fn reserved_shared(arch: u32) -> u64 {
-    if arch >= 90 { 1024 } else { 0 }
+    if arch >= 90 { RESERVED_SHARED } else { 0 }
 }

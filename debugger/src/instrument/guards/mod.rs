@@ -83,8 +83,11 @@ fn dialect(source: &Source) -> Dialect {
     let version: (u32, u32) =
         version.and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok())).unwrap_or_default();
     let target = Target::of(head.as_bytes()).map_or(0, |target| target.arch);
+    let arch = source.symbols.cubin().arch();
+    // Before sm_90 it follows the block's own, so it is allowed only in a module that names it.
+    let names_reserved = || source.text.lines.iter().any(|line| line.contains("%reserved_smem"));
     Dialect {
-        arch: source.symbols.cubin().arch(),
+        reserved_shared: if names_reserved() { layout::RESERVED_SHARED } else { reserved_shared(arch) },
         has_clusters: target >= 90,
         has_parameter_window: version >= (7, 7),
         has_workspace: source.is_cooperative(),
@@ -249,6 +252,7 @@ impl Guards {
         insertions: &mut Insertions,
     ) -> BTreeSet<Unguarded> {
         let (text, mut sites, mut left) = (&source.text, HashMap::new(), BTreeSet::new());
+        let used = if source.is_optimised() { accesses::used_names(flow.body) } else { HashSet::new() };
         for (index, statement) in flow.body.statements.iter().enumerate() {
             let location = statement.location.and_then(|line| text::location(&text.lines[line]));
             let accesses = accesses::of(statement, flow.body).unwrap_or_else(|what| {
@@ -259,11 +263,16 @@ impl Guards {
                 });
                 Vec::new()
             });
-            for (number, access) in accesses.iter().enumerate() {
+            for (number, access) in accesses.into_iter().enumerate() {
+                let access = &accesses::narrowed(access, statement, &used);
                 let is_named = flow.body.declaration(statement.scope, access.base).is_none();
                 let declared = || match text.variables.get(access.base) {
                     Some(space) => accesses::space_named(space),
-                    None => access.base.starts_with("__local_depot").then_some(Space::Local),
+                    None if access.base.starts_with("__local_depot") => Some(Space::Local),
+                    // Inline assembly can declare one in its braces.
+                    None => Some(access.space).filter(|space| {
+                        !space.is_flat() && !access.base.starts_with(|c: char| c == '%' || c.is_ascii_digit())
+                    }),
                 };
                 let guard = emit::Guard {
                     access,

@@ -60,8 +60,8 @@ $cudap_past_{index}:
 
 /// What the module's text is written for.
 pub struct Dialect {
-    /// The GPU that it is compiled for.
-    pub arch: u32,
+    /// How many bytes of shared memory the driver adds to a block's own.
+    pub reserved_shared: u64,
     pub has_clusters: bool,
     /// Whether a generic address can point at a kernel's parameter.
     pub has_parameter_window: bool,
@@ -71,7 +71,7 @@ pub struct Dialect {
 
 /// `location` is a `.loc` for it, or nothing.
 pub fn text(coverage: Coverage, dialect: &Dialect, sites_at: u64, location: &str) -> String {
-    let (size_mask, reserved) = ((1u64 << OBJECT_SHIFT) - 1, reserved_shared(dialect.arch));
+    let (size_mask, reserved) = ((1u64 << OBJECT_SHIFT) - 1, dialect.reserved_shared);
     let shared = if dialect.has_clusters { "shared::cluster" } else { "shared" };
     let skip_unless = |is_checked| if is_checked { "" } else { "bra $cudap_watch;" };
     let (unless_shared, unless_global) = (skip_unless(coverage.shared), skip_unless(coverage.global));

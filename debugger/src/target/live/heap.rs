@@ -91,9 +91,6 @@ impl Heap {
             if self.memory.read(HostAddr(self.field(offset_of!(Directory, records))), &mut bytes).is_ok() {
                 let all =
                     bytes.as_chunks().0.iter().filter_map(Record::read).filter(|record| record.state != State::Vacant);
-                // A free that its stream has yet to come to has not taken place.
-                let all =
-                    all.map(|record| Record { freed: if record.is_usable() { 0 } else { record.freed }, ..record });
                 let (abandoned, mut placed): (_, Vec<_>) = all.partition(|record| record.state == State::Abandoned);
                 placed.sort_unstable_by_key(|record| record.start);
                 *known = Rc::new(Records { generation, placed, abandoned });
@@ -141,7 +138,11 @@ impl Heap {
             Kind::Registered => ("of host memory registered", "unregistered"),
             Kind::Mapped => ("mapped", "unmapped"),
         };
-        let end = if record.freed != 0 { format!(" and {lost}{}", self.site(record.freed)) } else { String::new() };
+        let end = if record.freed != 0 && !record.is_usable() {
+            format!(" and {lost}{}", self.site(record.freed))
+        } else {
+            String::new()
+        };
         format!("{} {got}{}{end}", counted(record.size, "byte"), self.site(record.made))
     }
 }

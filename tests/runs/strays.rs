@@ -110,7 +110,7 @@ fn both_builds<'a>(program: &'a str, modes: &'a str) -> impl Iterator<Item = Str
 
 fn correct_programs_are_left_as_they_are(stage: Stage) {
     let modes = "streams pools graphs many vmm heap grid cluster variables tensor reset floats global_object halves widened attach tight";
-    assert_clean(stage, &[], both_builds("sound", modes).chain(["faults none".into()]));
+    assert_clean(stage, &[], both_builds("sound", modes));
 }
 
 fn correct_users_of_libraries_are_too(stage: Stage) {

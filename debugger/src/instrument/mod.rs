@@ -143,13 +143,8 @@ impl Plan {
                 differs => Ok((cubin, hash, differs)),
             }
         };
-        // Guards need many registers. But all blocks of a grid that synchronises must still fit at once.
-        let least = if guards.is_some() && !source.is_cooperative() { ANY_BLOCK_FITS } else { FULL_OCCUPANCY };
-        let (cubin, hash, may_round_differently) =
-            compile(least).or_else(|why| match why == ptxas::CANCELLED || least == ANY_BLOCK_FITS {
-                true => Err(why),
-                false => compile(ANY_BLOCK_FITS),
-            })?;
+        let (cubin, hash, may_round_differently) = compile(FULL_OCCUPANCY)
+            .or_else(|why| if why == ptxas::CANCELLED { Err(why) } else { compile(ANY_BLOCK_FITS) })?;
         let guards = guards.map(|(guards, _)| guards);
         Ok(Some(Self { source: source.clone(), cubin, guards, may_round_differently, hash, probes, sites }))
     }

@@ -52,6 +52,7 @@ calls! {
     69 (4, 0) readVirtualReturnAddress(dev: u32, sm: u32, warp: u32, lane: u32, level: u32, address: *mut u64);
     71 (4, 1) getHostAddrFromDeviceAddr(dev: u32, address: u64, host: *mut u64);
     73 (4, 1) setNotifyNewEventCallback41(callback: Notify);
+    76 (5, 0) clearAttachState();
     79 (5, 0) acknowledgeSyncEvents();
     89 (5, 5) setKernelLaunchNotificationMode(mode: u32);
     92 (5, 5) getAdjustedCodeAddress(dev: u32, address: u64, adjusted: *mut u64, action: u32);
@@ -64,6 +65,7 @@ calls! {
     101 (6, 0) readGlobalMemory(address: u64, buffer: Buffer, size: u32);
     102 (6, 0) writeGlobalMemory(address: u64, buffer: Buffer, size: u32);
     103 (6, 0) getManagedMemoryRegionInfo(first: u64, regions: *mut MemoryRegion, room: u32, count: *mut u32);
+    105 (6, 0) requestCleanupOnDetach(must_run: u32);
     106 (6, 5) readPredicates(dev: u32, sm: u32, warp: u32, lane: u32, count: u32, values: *mut u32);
     107 (6, 5) writePredicates(dev: u32, sm: u32, warp: u32, lane: u32, count: u32, values: *mut u32);
     108 (6, 5) getNumPredicates(dev: u32, count: *mut u32);

@@ -89,6 +89,7 @@ codes! {
         ELF_IMAGE_UNLOADED = 12,
         FUNCTIONS_LOADED = 13,
         ATTACH_COMPLETE = 10,
+        DETACH_COMPLETE = 11,
         ALL_DEVICES_SUSPENDED = 14,
     }
     /// The two event queues. An event of the synchronous one holds the program until it is acknowledged.

@@ -29,9 +29,13 @@ pub mod symbol {
     pub const IPC_FLAG: &str = "cudbgIpcFlag";
     /// `void (void)`: called in a program that has already started CUDA, it makes that connect.
     pub const ATTACH: &str = "cudbgApiAttach";
-    /// `u32`: after that call, whether the program has GPU state to announce.
+    /// `void (void)`: the reverse.
+    pub const DETACH: &str = "cudbgApiDetach";
+    /// `u32`: whether the program's side has met a debugger. Cleared on detaching, so that it can meet another.
+    pub const INITIALIZED: &str = "cudbgDebuggerInitialized";
+    /// `u32`: after either call, whether the program has GPU state to announce or to undo.
     pub const RESUME_FOR_ATTACH: &str = "cudbgResumeForAttachDetach";
-    /// `u64`: after that call, why it failed. The low half is a [`Status`](crate::Status).
+    /// `u64`: after an attach, why it failed. The low half is a [`Status`](crate::Status).
     pub const INTERNAL_ERROR: &str = "cudbgReportedDriverInternalErrorCode";
     /// `void (void)`: called when a call of the driver or the runtime fails while a debugger is attached.
     pub const API_ERROR: &str = "cudbgReportDriverApiError";

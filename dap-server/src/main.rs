@@ -7,6 +7,7 @@ mod doctor;
 mod framing;
 mod protocol;
 mod server;
+mod terminal;
 mod triage;
 
 use std::io::IsTerminal;
@@ -28,12 +29,15 @@ enum Command {
     Dap,
     /// Show a whole debug run: live with a GPU and nvcc, or else on a real core dump
     Demo,
-    /// Say what went wrong in GPU core dumps, or in a run of a program
+    /// Say what went wrong in GPU core dumps, in a run of a program, or in one that is running
     Triage(triage::Arguments),
     /// Run a program under the memory checker
     Check(check::Arguments),
     /// Check whether this machine can debug CUDA, and say what to change
     Doctor,
+    /// Lend this terminal to the program that a cudap is about to launch
+    #[command(hide = true)]
+    Terminal { socket: std::path::PathBuf },
 }
 
 /// Logs go to standard error, at the level that `CUDAP_LOG` names.
@@ -59,6 +63,7 @@ fn main() -> ExitCode {
         Some(Command::Triage(arguments)) => triage::run(arguments),
         Some(Command::Check(arguments)) => check::run(arguments),
         Some(Command::Doctor) => doctor::run(),
+        Some(Command::Terminal { socket }) => terminal::run(&socket),
     };
     outcome.unwrap_or_else(|error| {
         if error.kind() != std::io::ErrorKind::BrokenPipe {

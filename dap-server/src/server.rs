@@ -11,12 +11,14 @@ use tokio::sync::mpsc;
 
 use crate::adapter::{self, Cancellations, Inbox, Incoming};
 use crate::framing::{self, Decoder};
-use crate::protocol::{Message, Outgoing, Request};
+use crate::protocol::{Inbound, Message};
 
 /// How many messages may wait in each direction before their sender is held up.
 const QUEUE: usize = 256;
-/// How long the engine gets to end by itself. After that this process exits, and the kernel kills the program.
+/// How long the engine gets to end by itself. After that this process exits, and the kernel kills a launched program.
 const GRACE: Duration = Duration::from_secs(4);
+/// The same while it has a program that is to outlive it, from which it has to take its breakpoints first.
+const GUESTS_GRACE: Duration = Duration::from_secs(90);
 /// Parsers and printers recurse as deep as their stated limits allow.
 pub const ENGINE_STACK: usize = 64 << 20;
 
@@ -49,6 +51,7 @@ async fn serve(input: impl AsyncRead + Unpin, output: impl AsyncWrite + Unpin) -
 
     let (mut terminate, mut interrupt, mut hangup) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
+    let mut quit = signal(SignalKind::quit())?;
     let mut writing = std::pin::pin!(write(output, messages));
     let written = tokio::select! {
         () = read(input, requests, &bell, &cancellations) => false,
@@ -56,8 +59,9 @@ async fn serve(input: impl AsyncRead + Unpin, output: impl AsyncWrite + Unpin) -
         _ = terminate.recv() => false,
         _ = interrupt.recv() => false,
         _ = hangup.recv() => false,
+        _ = quit.recv() => false,
     };
-    // The engine finds its queue closed, and ends the program.
+    // The engine finds its queue closed, and ends or leaves the program.
     bell.write(1)?;
     let rest = async {
         if !written {
@@ -65,7 +69,7 @@ async fn serve(input: impl AsyncRead + Unpin, output: impl AsyncWrite + Unpin) -
         }
         engine_ended.recv().await
     };
-    if tokio::time::timeout(GRACE, rest).await.is_err() {
+    if tokio::time::timeout(if cancellations.has_guest() { GUESTS_GRACE } else { GRACE }, rest).await.is_err() {
         tracing::warn!("the engine did not end in time");
     }
     Ok(())
@@ -82,8 +86,10 @@ async fn read(
     while let Ok(count @ 1..) = input.read(&mut buffer).await {
         decoder.feed(&buffer[..count]);
         while let Some(body) = decoder.next() {
-            let incoming = body.map_err(|error| error.to_string()).and_then(|body| Request::parse(&body));
-            let is_last = incoming.as_ref().is_ok_and(|request| request.command == "disconnect");
+            let incoming = body.map_err(|error| error.to_string()).and_then(|body| Inbound::parse(&body));
+            let is_last = incoming
+                .as_ref()
+                .is_ok_and(|it| matches!(it, Inbound::Request(request) if request.command == "disconnect"));
             // This is what lets `cancel` and `disconnect` reach work that the engine is in the middle of.
             incoming.iter().for_each(|request| cancellations.notice(request));
             if requests.send(incoming).await.is_err() || bell.write(1).is_err() || is_last {
@@ -93,15 +99,11 @@ async fn read(
     }
 }
 
-/// Numbers and writes messages until the engine has no more, or the client is gone.
-async fn write(mut output: impl AsyncWrite + Unpin, mut messages: mpsc::Receiver<Outgoing>) {
-    let (mut seq, mut batch) = (0, Vec::new());
+/// Writes messages until the engine has no more, or the client is gone.
+async fn write(mut output: impl AsyncWrite + Unpin, mut messages: mpsc::Receiver<Message>) {
+    let mut batch = Vec::new();
     while messages.recv_many(&mut batch, QUEUE).await > 0 {
-        let mut bytes = Vec::new();
-        for body in batch.drain(..) {
-            seq += 1;
-            bytes.extend(framing::encode(&Message { seq, body }));
-        }
+        let bytes: Vec<_> = batch.drain(..).flat_map(|message| framing::encode(&message)).collect();
         if output.write_all(&bytes).await.is_err() || output.flush().await.is_err() {
             return;
         }

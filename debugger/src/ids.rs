@@ -35,6 +35,8 @@ ids! {
     ImageAddr(u64) "{:#x}";
     /// An address in the program's own process.
     HostAddr(u64) "{:#x}";
+    /// An address as an executable or a shared library has it, before the loader has moved that.
+    FileAddr(u64) "{:#x}";
     /// A thread of the program's own process.
     HostThreadId(i32) "{}";
     /// The program's own handle for a module or a library that it has loaded.

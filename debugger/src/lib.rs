@@ -5,6 +5,7 @@
 //! Start at [`control::Debugger`].
 
 pub mod breakpoints;
+mod cache;
 pub mod console;
 pub mod control;
 pub mod diagnose;

@@ -53,3 +53,8 @@ fn nearest<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a 
     let distances = known.map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name));
     distances.filter(|(distance, _)| *distance <= (typed.len() / 3).min(2)).min().map(|(_, name)| name)
 }
+
+/// Whether a file is Python's, by its name.
+pub fn is_python(path: &std::path::Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "py")
+}

@@ -38,6 +38,7 @@ fn no_hit_is_lost_and_a_call_leaves_no_trace() {
                 }
                 process.release(thread).unwrap();
             }
+            Some(other) => panic!("{other:?}"),
             None => std::thread::yield_now(),
         }
     };

@@ -47,11 +47,9 @@ fn disassembly_has_lines_and_names_and_just_the_count_that_was_asked() {
         assert_eq!((&all[200]["symbol"], &all[200]["line"]), (&json!("gather"), &line));
         assert_eq!([&all[0]["presentationHint"], &all[399]["presentationHint"]], ["invalid", "invalid"]);
     }
-    for (reference, count, cause) in [
-        ("0x10", 1i64, "No GPU code is loaded at 0x10"),
-        ("pc", 1, "not a memory reference"),
-        ("0x10", 1 << 60, "limit"),
-    ] {
+    for (reference, count, cause) in
+        [("0x10", 1i64, "No code is loaded at 0x10"), ("pc", 1, "not a memory reference"), ("0x10", 1 << 60, "limit")]
+    {
         assert!(
             client
                 .refusal("disassemble", json!({"memoryReference": reference, "instructionCount": count}))

@@ -133,7 +133,7 @@ fn a_script_that_execs_is_followed_and_one_that_forks_is_explained() {
     launch("exec \"$0\"").stopped("function breakpoint");
     let mut client = launch("(\"$0\"); exit 0");
     assert_eq!(client.ended().0, 0);
-    assert!(client.remarks().contains("does not follow its children"), "{}", client.remarks());
+    assert!(client.remarks().contains("if the editor has `startDebugging`"), "{}", client.remarks());
 }
 
 /// How many resumes each of the `next` steps to these marks takes.

@@ -77,7 +77,7 @@ fn a_fault_before_the_attach_stops_with_its_state(stage: Stage) {
 }
 
 /// `cudap` on a stand-in that can be attached to, and that writes what it is given to load to `loaded`.
-fn standing_in(loaded: &std::path::Path) -> std::process::Command {
+pub fn standing_in(loaded: &std::path::Path) -> std::process::Command {
     let mut command = replaying("wide_grid");
     command.env("LD_LIBRARY_PATH", late_stand_in());
     command.env("STAND_IN_LOADED", loaded).env("XDG_CACHE_HOME", loaded.parent().unwrap());

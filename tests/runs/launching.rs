@@ -28,6 +28,8 @@ fn output_and_status_are_the_programs_own() {
     assert!(client.ended().1.lines().eq((1..=200_000).map(|n| n.to_string())));
 
     let mut client = shell("trap 'echo caught' 40; kill -40 $$; kill -SEGV $$");
+    client.stopped("exception");
+    client.go("continue");
     assert_eq!(client.ended(), (139, "caught\n".into()));
     assert!(client.remarks().contains("SIGSEGV"));
 }
@@ -75,7 +77,7 @@ fn a_launch_that_cannot_work_says_why_and_the_next_one_does() {
         let message = client.refusal("launch", launch);
         assert!(message.contains(cause), "{message}");
     }
-    assert!(client.refusal("attach", json!({"processId": 1})).contains("cannot attach"));
+    assert!(client.refusal("attach", json!({"processId": i32::MAX})).contains("There is no process"));
     client.configured();
     client.request("launch", json!({"program": "true", "name": "x", "__sessionId": 1, "colour": "red"}));
     assert_eq!(client.ended().0, 0);
@@ -92,8 +94,7 @@ fn a_host_program_can_be_paused_and_terminated() {
     for _ in 0..10 {
         client.go("pause");
         assert_eq!(client.stopped("pause")["threadId"], client.pid());
-        assert!(client.stack()[0].0.contains(" in "));
-        assert!(client.refusal("next", json!({"threadId": client.thread})).contains("GPU threads only"));
+        assert!(client.stack().len() > 2, "{:?}", client.stack());
         client.go("continue");
     }
     client.request("terminate", json!({}));

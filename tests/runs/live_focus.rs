@@ -221,7 +221,7 @@ fn an_instruction_breakpoint_stops_there(stage: Stage) {
     let at = |offset| json!({"instructionReference": product["address"], "offset": offset});
     let set = client.request("setInstructionBreakpoints", json!({"breakpoints": [at(0), at(4), at(1i64 << 40)]}))["breakpoints"].take();
     assert_eq!([&set[0]["verified"], &set[1]["verified"], &set[2]["verified"]], [true, false, false]);
-    assert!(set[1]["message"].as_str().unwrap().contains("No GPU instruction"));
+    assert!(set[1]["message"].as_str().unwrap().contains("No instruction that is loaded"));
     client.go("continue");
     assert_eq!(client.stopped("instruction breakpoint")["hitBreakpointIds"], json!([set[0]["id"]]));
     let frame = client.frames().remove(0);

@@ -29,7 +29,7 @@ fn a_line_binds_in_every_form_of_fatbin() {
             (&set[0]["verified"], &set[0]["line"], &set[0]["message"]),
             (&json!(true), &json!(paths::line(GRID, "call")), &Value::Null)
         );
-        assert_says(&set[1], false, "is host code");
+        assert_eq!((&set[1]["verified"], &set[1]["line"]), (&json!(true), &json!(paths::line(GRID, "launch"))));
         assert_eq!(client.break_in(&["weigh"])[0]["verified"], true, "{program}");
     }
     assert_eq!(loaded("values").break_at("values.cu", &["copy"])[0]["line"], paths::line("values.cu", "copy"));
@@ -49,10 +49,10 @@ fn a_line_never_moves_into_another_function() {
     let mut client = loaded("control");
     let set = client.break_at(CONTROL, &["unused", "host"]);
     assert_says(&set[0], false, "a template that nothing instantiates");
-    assert_says(&set[1], false, "is host code");
+    assert_eq!((&set[1]["verified"], &set[1]["line"]), (&json!(true), &json!(paths::line(CONTROL, "host"))));
     let brace = paths::line(CONTROL, "negate") + 1;
     assert_says(&client.break_on_lines(&paths::source(CONTROL), &[brace])[0], false, "closing brace");
-    assert_says(&client.break_on_lines(&paths::source(CONTROL), &[4_000_000])[0], false, "in no kernel");
+    assert_says(&client.break_on_lines(&paths::source(CONTROL), &[4_000_000])[0], false, "in no function");
 }
 
 #[test]
@@ -68,8 +68,8 @@ fn a_file_or_function_that_is_not_in_the_program_is_named() {
     assert_says(&set, false, "values.cu is not in the program wide_grid");
     assert_eq!(set["reason"], "pending");
     let set = client.break_in(&["scael", "main", ""]);
-    assert_says(&set[0], false, "no kernel or device function named `scael`");
-    assert_says(&set[1], false, "is a host function");
+    assert_says(&set[0], false, "no function named `scael`");
+    assert_eq!((&set[1]["verified"], &set[1]["source"]["name"]), (&json!(true), &json!(GRID)));
     assert_eq!(set[2]["verified"], false);
 }
 

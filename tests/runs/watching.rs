@@ -19,7 +19,7 @@ fn info(client: &mut Client, expression: &str) -> Value {
 }
 
 /// Makes these the data breakpoints, each an expression, an access type and a condition.
-fn watch(client: &mut Client, wanted: &[(&str, &str, Option<&str>)]) -> Vec<Value> {
+pub fn watch(client: &mut Client, wanted: &[(&str, &str, Option<&str>)]) -> Vec<Value> {
     let all = wanted.iter().map(|(text, access, condition)| json!({"dataId": info(client, text)["dataId"], "accessType": access, "condition": condition}));
     let all: Vec<_> = all.collect();
     client.request("setDataBreakpoints", json!({"breakpoints": all}))["breakpoints"].as_array().unwrap().clone()

@@ -1,21 +1,25 @@
 //! The client: how it counts lines and spells paths, and the way to it.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use cudap_debugger::text::{file_name, printable};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use tokio::sync::mpsc;
 
 use crate::protocol::events::Category;
-use crate::protocol::{Event, Outgoing, arguments, types};
+use crate::protocol::{Event, Message, Outgoing, arguments, types};
 
 const ESCAPED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
 #[derive(Clone)]
 pub struct Client {
-    outgoing: mpsc::Sender<Outgoing>,
+    outgoing: mpsc::Sender<Message>,
+    /// The number of the last message.
+    seq: Rc<Cell<i64>>,
     /// What to take off a line number that counts from 1.
     line_shift: u32,
     pub first_column: u32,
@@ -23,11 +27,25 @@ pub struct Client {
     pub shows_progress: bool,
     /// Whether it can be told to fetch again what it shows.
     pub refreshes: bool,
+    pub has_terminals: bool,
+    /// Whether it can be asked for another debug run.
+    pub starts_runs: bool,
 }
 
 impl Client {
-    pub fn new(outgoing: mpsc::Sender<Outgoing>) -> Self {
-        Self { outgoing, line_shift: 0, first_column: 1, uses_uris: false, shows_progress: false, refreshes: false }
+    pub fn new(outgoing: mpsc::Sender<Message>) -> Self {
+        let (seq, line_shift, uses_uris, shows_progress, refreshes, has_terminals, starts_runs) = Default::default();
+        Self {
+            outgoing,
+            seq,
+            line_shift,
+            first_column: 1,
+            uses_uris,
+            shows_progress,
+            refreshes,
+            has_terminals,
+            starts_runs,
+        }
     }
 
     pub fn introduce(&mut self, arguments: &arguments::Initialize) {
@@ -36,11 +54,20 @@ impl Client {
         self.uses_uris = arguments.path_format.as_deref() == Some("uri");
         self.shows_progress = arguments.supports_progress_reporting == Some(true);
         self.refreshes = arguments.supports_invalidated_event == Some(true);
+        self.has_terminals = arguments.supports_run_in_terminal_request == Some(true);
+        self.starts_runs = arguments.supports_start_debugging_request == Some(true);
     }
 
     /// Waits while the client is slow to read. If it has gone, the server is shutting down anyway.
-    pub fn send(&self, message: Outgoing) {
-        let _ = self.outgoing.blocking_send(message);
+    pub fn send(&self, body: Outgoing) {
+        self.seq.update(|seq| seq + 1);
+        let _ = self.outgoing.blocking_send(Message { seq: self.seq.get(), body });
+    }
+
+    /// Makes a request of the client, and gives its number.
+    pub fn ask(&self, command: &'static str, arguments: serde_json::Value) -> i64 {
+        self.send(Outgoing::Request { command, arguments });
+        self.seq.get()
     }
 
     pub fn event(&self, event: Event) {

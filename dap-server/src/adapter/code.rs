@@ -1,8 +1,8 @@
 //! Requests about the code that is loaded: disassembly, modules and source files.
 
-use cudap_debugger::ids::{CodeAddr, INSTRUCTION};
+use cudap_debugger::ids::{CodeAddr, HostAddr, INSTRUCTION};
 use cudap_debugger::image::nvdisasm;
-use cudap_debugger::inspect::{Line, ModuleInfo, source_files};
+use cudap_debugger::inspect::{Line, ModuleInfo, host_lines, host_source_files, source_files};
 use cudap_debugger::symbols::DebugLevel;
 use cudap_debugger::task::Task;
 
@@ -34,11 +34,18 @@ impl Adapter {
             let mut devices = focused.into_iter().chain(gpu.devices().iter().map(|device| device.id));
             devices.find_map(|device| gpu.code_at(device, pc).or_else(|| gpu.code_at(device, reference)))
         });
-        let anchor = anchor.ok_or_else(|| {
-            Error::NotPossible(format!(
-                "No GPU code is loaded at {pc}. Use the `instructionPointerReference` of a GPU frame."
-            ))
-        })?;
+        let Some(anchor) = anchor else {
+            let layout = self.debugger.host_layout();
+            let none = || {
+                Error::NotPossible(format!(
+                    "No code is loaded at {pc}. Use the `instructionPointerReference` of a frame."
+                ))
+            };
+            let (module, _) = layout.find(HostAddr(pc.0)).ok_or_else(none)?;
+            let lines = host_lines(module, HostAddr(pc.0), arguments.instruction_offset.unwrap_or(0), count as usize);
+            let instructions = lines.into_iter().map(|(at, line)| self.instruction(CodeAddr(at.0), line));
+            return Ok(responses::Disassemble { instructions: instructions.collect() });
+        };
         let first = (pc.0 / INSTRUCTION).wrapping_add_signed(arguments.instruction_offset.unwrap_or(0));
         let addresses: Vec<_> =
             (0..count as u64).map(|index| CodeAddr(first.wrapping_add(index).wrapping_mul(INSTRUCTION))).collect();
@@ -60,39 +67,48 @@ impl Adapter {
                 ..Default::default()
             };
         };
+        let (path, line) = source.map(|source| sources.place(&source.file.path, source.line)).unzip();
         types::Instruction {
             address,
             instruction: text,
             instruction_bytes: bytes.map(|bytes| bytes.iter().map(|byte| format!("{byte:02x}")).collect()),
             symbol: function,
-            location: source.as_ref().map(|source| self.client.source(&sources.local(&source.file.path))),
-            line: source.map(|source| self.client.line_out(source.line)),
+            location: path.map(|path| self.client.source(&path)),
+            line: line.map(|line| self.client.line_out(line)),
             presentation_hint: None,
         }
     }
 
     pub(super) fn modules(&mut self, arguments: ModulesArguments) -> Result<responses::Modules, Error> {
-        let Some(gpu) = self.debugger.code() else {
-            return Ok(responses::Modules { modules: Vec::new(), total_modules: 0 });
-        };
-        let (total_modules, mut modules) = (gpu.modules().len(), Vec::new());
+        let (gpu, layout) = (self.debugger.code(), self.debugger.host_layout());
+        let on_gpu: Vec<_> =
+            gpu.iter().flat_map(|gpu| gpu.modules().values().map(move |module| (*gpu, module))).collect();
+        let (total_modules, mut modules) = (on_gpu.len() + layout.0.len(), Vec::new());
         let count = arguments.module_count.filter(|count| *count > 0).map_or(total_modules, |count| count as usize);
-        for module in gpu.modules().values().skip(arguments.start_module.unwrap_or(0).max(0) as usize).take(count) {
+        for index in (arguments.start_module.unwrap_or(0).max(0) as usize..total_modules).take(count) {
             self.job.progress("Reading modules", modules.len() as u64, count as u64)?;
-            let ModuleInfo { name, symbols, is_user_code } = ModuleInfo::of(gpu, module);
+            let (id, ModuleInfo { name, symbols, is_user_code }) = match on_gpu.get(index) {
+                Some((gpu, module)) => (module.id.to_string(), ModuleInfo::of(*gpu, module)),
+                None => {
+                    let module = &layout.0[index - on_gpu.len()];
+                    (format!("host {}", module.range.start), ModuleInfo::of_host(&module.file))
+                }
+            };
             let symbol_status = match symbols {
+                Ok(DebugLevel::Full) if index >= on_gpu.len() => "Lines and variables (-g)".into(),
                 Ok(DebugLevel::Full) => "Lines and variables (-G)".into(),
                 Ok(DebugLevel::Lines) => "Lines only (-lineinfo)".into(),
                 Ok(DebugLevel::None) => "No debug information".into(),
                 Err(why) => format!("Cannot be read: {why}"),
             };
-            modules.push(types::Module { id: module.id.to_string(), name, is_user_code, symbol_status });
+            modules.push(types::Module { id, name, is_user_code, symbol_status });
         }
         Ok(responses::Modules { modules, total_modules })
     }
 
     pub(super) fn loaded_sources(&mut self, _: Ignored) -> Result<responses::LoadedSources, Error> {
-        let files = self.debugger.code().map(|gpu| source_files(gpu, &self.job)).transpose()?.unwrap_or_default();
+        let mut files = self.debugger.code().map(|gpu| source_files(gpu, &self.job)).transpose()?.unwrap_or_default();
+        files.extend(host_source_files(&self.debugger.host_layout(), &self.job)?);
         let local = files.iter().map(|file| self.debugger.breakpoints().sources().local(file));
         Ok(responses::LoadedSources { sources: local.map(|file| self.client.source(&file)).collect() })
     }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use cudap_debugger::breakpoints::{Kernels, SourceMap};
 use cudap_debugger::control::{Checks, MemorySettings, OnApiError, Techniques};
-use cudap_debugger::target::host::Command;
+use cudap_debugger::ids::HostThreadId;
+use cudap_debugger::target::host::{Command, Origin};
 use serde_json::{Map, Value};
 
 use super::Error;
@@ -31,10 +32,21 @@ const EDITORS_OWN: &[&str] = &[
 pub enum Subject {
     Program(Command),
     Dump(PathBuf),
+    Process(HostThreadId, Origin),
+}
+
+/// Where the program has its input and output.
+#[derive(Clone, Copy)]
+pub enum Console {
+    Internal,
+    Integrated,
+    External,
 }
 
 pub struct Configuration {
     pub subject: Subject,
+    pub console: Console,
+    pub follows_children: bool,
     pub stop_on_entry: bool,
     pub no_debug: bool,
     pub sources: SourceMap,
@@ -153,6 +165,29 @@ impl Keys {
         }
     }
 
+    /// An editor's process picker gives a string.
+    fn process(&mut self) -> Result<Option<HostThreadId>, Error> {
+        let Some(value) = self.take("processId").or_else(|| self.take("pid")).filter(|value| value != "") else {
+            return Ok(None);
+        };
+        let id = word(value).and_then(|text| text.to_str()?.trim().parse().ok()).filter(|id| *id > 0);
+        id.map(|id| Some(HostThreadId(id))).ok_or_else(|| wrong("processId", "the number of a process, such as 4242"))
+    }
+
+    fn console(&mut self) -> Result<Console, Error> {
+        let Some(value) = self.take("console") else { return Ok(Console::Internal) };
+        match value.as_str().map(|word| word.trim().to_lowercase()).as_deref() {
+            Some("internalconsole" | "") => Ok(Console::Internal),
+            Some("integratedterminal") => Ok(Console::Integrated),
+            Some("externalterminal") => Ok(Console::External),
+            // It is named among those that have no effect.
+            _ => {
+                self.0.insert("console".into(), value);
+                Ok(Console::Internal)
+            }
+        }
+    }
+
     fn sources(&mut self) -> Result<SourceMap, Error> {
         let expected = r#"an object such as {"/build/path": "/local/path"}"#;
         let entry = |(built, local): (String, Value)| {
@@ -164,7 +199,8 @@ impl Keys {
 }
 
 impl Configuration {
-    pub fn read(arguments: Map<String, Value>) -> Result<Self, Error> {
+    /// `attaches` is whether they came with `attach`.
+    pub fn read(arguments: Map<String, Value>, attaches: bool) -> Result<Self, Error> {
         let mut keys = Keys(arguments);
         let (core, program, cwd) = (keys.path("core")?, keys.path("program")?, keys.path("cwd")?);
         let (args, env, sources) = (keys.args()?, keys.env()?, keys.sources()?);
@@ -180,8 +216,20 @@ impl Configuration {
             data_breakpoints: keys.flag("dataBreakpoints", false)?,
             track_allocations: keys.flag("trackAllocations", true)?,
         };
+        let (console, follows_children) = (keys.console()?, keys.flag("followChildren", true)?);
         let subject = match (core, program) {
             (Some(core), _) => Subject::Dump(cwd.unwrap_or_default().join(core)),
+            _ if attaches => {
+                let none = || {
+                    Error::Configuration(
+                        "Set `processId` to the process to attach to, or `core` to a GPU core dump.".into(),
+                    )
+                };
+                Subject::Process(
+                    keys.process()?.ok_or_else(none)?,
+                    if keys.flag("child", false)? { Origin::Child } else { Origin::Attached },
+                )
+            }
             (None, Some(program)) => Subject::Program(Command { program, args, cwd, env }),
             (None, None) => {
                 return Err(Error::Configuration(
@@ -189,12 +237,12 @@ impl Configuration {
                 ));
             }
         };
-        let is_ignored = |(key, value): &(String, Value)| {
-            !(key.starts_with("__") || EDITORS_OWN.contains(&&**key) || key == "console" && value == "internalConsole")
-        };
+        let is_ignored = |(key, _): &(String, Value)| !(key.starts_with("__") || EDITORS_OWN.contains(&&**key));
         let ignored = keys.0.into_iter().filter(is_ignored).map(|(key, _)| key).collect();
         Ok(Self {
             subject,
+            console,
+            follows_children,
             stop_on_entry,
             no_debug,
             sources,

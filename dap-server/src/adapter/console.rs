@@ -25,7 +25,11 @@ impl Adapter {
         // Some commands need no frame, and work while the program runs.
         let frame = self.frame_or_focus(frame);
         let scope = || frame.as_ref().ok()?.scope(self.debugger.gpu().ok()?).ok();
-        let command = Command::parse(line, &|name| scope().is_some_and(|scope| scope.lookup(name).is_ok()));
+        let command = Command::parse(line, &|name| {
+            let on_host = || frame.as_ref().ok()?.host_scope(&self.debugger).ok()?;
+            scope().is_some_and(|scope| scope.lookup(name).is_ok())
+                || on_host().is_some_and(|scope| scope.lookup(name).is_ok())
+        });
         let seen =
             frame.as_ref().ok().and_then(|frame| if let Who::Gpu(thread) = frame.who { Some(thread) } else { None });
         let current = seen.or(self.debugger.focus().map(|focus| focus.thread));

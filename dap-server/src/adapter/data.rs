@@ -3,7 +3,7 @@
 use cudap_debugger::breakpoints::{Data, Datum, Group, Request, Rule};
 use cudap_debugger::inspect::MemoryRef;
 use cudap_debugger::symbols::Kind;
-use cudap_debugger::target::ThreadView;
+use cudap_debugger::value::Radix;
 
 use super::evaluate::Typed;
 use super::items::{Item, Shown};
@@ -19,63 +19,65 @@ impl Adapter {
     fn named_value(&mut self, arguments: &DataBreakpointInfo) -> Result<Shown, Error> {
         let typed = Typed { text: &arguments.name, in_console: false };
         if let Some(container) = arguments.variables_reference.filter(|id| *id > 0) {
-            return match self.container(container)?.item(self.debugger.gpu()?, typed.text)? {
+            return match self.container(container)?.item(&self.debugger, typed.text)? {
                 Some(Item::Value(shown)) => Ok(shown),
                 _ => Err(Error::NotPossible(format!("`{:.80}` is not a value of the program.", typed.text))),
             };
         }
-        let scope = self.frame_or_focus(arguments.frame_id)?.scope(self.debugger.gpu()?)?;
-        let query = scope.parse(typed.text).map_err(|error| typed.fault(error))?;
-        if query.extent.is_some() || query.is_assignment() {
-            return Err(Error::Expression("A data breakpoint is on a plain expression, such as `out[5]`.".into()));
+        let frame = self.frame_or_focus(arguments.frame_id)?;
+        match self.item_of(typed, &frame, Radix::Decimal)? {
+            Item::Value(shown) => Ok(shown),
+            _ => Err(Error::Expression("A data breakpoint is on a plain expression, such as `out[5]`.".into())),
         }
-        let found = query.evaluate(&scope).map_err(|error| typed.fault(error))?;
-        Ok(Shown::named(query.bare(typed.text), found.value, found.scope.thread()))
     }
 
     fn datum(&mut self, arguments: &DataBreakpointInfo) -> Result<Datum, Error> {
-        let (thread, address, size, label) = if arguments.as_address == Some(true) {
+        let (who, address, size, label) = if arguments.as_address == Some(true) {
             let place = MemoryRef::parse(&arguments.name).ok_or_else(|| {
                 Error::NotPossible(format!("`{:.80}` is not an address. Write one such as 0x7f10.", arguments.name))
             })?;
-            let Who::Gpu(thread) = self.frame_or_focus(arguments.frame_id)?.who else {
-                return Err(cudap_debugger::control::Error::NoFocus.into());
+            let who = match self.frame_or_focus(arguments.frame_id)?.who {
+                Who::Gpu(thread) => place.thread(self.debugger.gpu()?, Some(thread))?.into(),
+                other => other,
             };
-            (
-                place.thread(self.debugger.gpu()?, Some(thread)).map_err(cudap_debugger::control::Error::from)?,
-                place.address,
-                1,
-                format!("{:#x}", place.address.offset),
-            )
+            (who, place.address, 1, format!("{:#x}", place.address.offset))
         } else {
-            let Shown { value, thread, path, .. } = self.named_value(arguments)?;
-            let (view, label) =
-                (ThreadView { gpu: self.debugger.gpu()?, lane: thread.lane }, path.unwrap_or(arguments.name.clone()));
-            let target =
-                matches!(value.ty.kind, Kind::Reference(_)).then(|| value.target(&view)).flatten().and_then(Result::ok);
+            let Shown { value, who, path, .. } = self.named_value(arguments)?;
+            let (view, label) = (who.sight(&self.debugger)?, path.unwrap_or(arguments.name.clone()));
+            let target = matches!(value.ty.kind, Kind::Reference(_))
+                .then(|| value.target(&*view))
+                .flatten()
+                .and_then(Result::ok);
             let value = target.unwrap_or(value);
             let address = value.location.address().ok_or_else(|| {
+                if let (Who::Host(_), Some(why)) = (who, value.location.missing()) {
+                    return Error::NotPossible(format!(
+                        "`{label:.80}` cannot be watched: {why}. Step further, and try again."
+                    ));
+                }
                 let cure = if let Kind::Pointer(_) = value.ty.kind {
                     format!(" For its target, write `*{label:.80}`.")
                 } else {
                     String::new()
                 };
-                Error::NotPossible(format!(
-                    "`{label:.80}` is not in memory. Only global and shared memory can be watched.{cure}"
-                ))
+                let only = if let Who::Gpu(_) = who { " Only global and shared memory can be watched." } else { "" };
+                Error::NotPossible(format!("`{label:.80}` is not in memory.{only}{cure}"))
             })?;
             (
-                thread,
+                who,
                 address,
                 value.bits.map_or(value.ty.size, |(lowest, width)| (lowest + width).div_ceil(8).into()),
                 label,
             )
         };
         let size = arguments.bytes.unwrap_or(size);
-        self.debugger
-            .breakpoints()
-            .datum(self.debugger.gpu()?, &thread, address, size, label)
-            .map_err(Error::NotPossible)
+        let breakpoints = self.debugger.breakpoints();
+        let datum = match who {
+            Who::Gpu(thread) => breakpoints.datum(self.debugger.gpu()?, &thread, address, size, label),
+            Who::Host(thread) => breakpoints.host_datum(&self.debugger.host_view(thread)?, address, size, label),
+            Who::Nobody => return Err(cudap_debugger::control::Error::NoFocus.into()),
+        };
+        datum.map_err(Error::NotPossible)
     }
 
     /// The protocol has a refusal be an answer with no id.
@@ -87,7 +89,11 @@ impl Adapter {
         Ok(responses::DataBreakpointInfo {
             data_id: datum.as_ref().ok().map(Datum::to_string),
             description: datum.as_ref().map_or_else(Error::to_string, Datum::describe),
-            access_types: if datum.is_ok() { &ACCESS_TYPES } else { &[] },
+            access_types: match &datum {
+                Ok(datum) if datum.is_on_host() => &["write", "readWrite"],
+                Ok(_) => &ACCESS_TYPES,
+                Err(_) => &[],
+            },
             can_persist: datum.is_ok_and(|datum| datum.lasts()),
         })
     }

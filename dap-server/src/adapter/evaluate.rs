@@ -1,7 +1,7 @@
 //! Expressions in watches, hovers and the console.
 
-use cudap_debugger::console::{CompletionKind, complete};
-use cudap_debugger::expr::NOT_AVAILABLE;
+use cudap_debugger::console::{CompletionKind, complete, complete_on_host};
+use cudap_debugger::expr::{self, NOT_AVAILABLE};
 use cudap_debugger::inspect;
 use cudap_debugger::symbols::Unavailable;
 use cudap_debugger::value::Radix;
@@ -23,7 +23,7 @@ pub struct Typed<'a> {
 
 impl Typed<'_> {
     /// An error that points at its place.
-    pub fn fault(self, error: impl Into<inspect::Error>) -> Error {
+    pub fn fault<E: Into<inspect::Error>>(self, error: E) -> Error {
         let inspect::Error::Expression(error) = error.into() else { return Error::Cancelled };
         let text = cudap_debugger::text::printable(&error.pointing_into(self.text));
         Error::Expression(if self.in_console { text } else { text.lines().next().unwrap_or_default().into() })
@@ -40,45 +40,60 @@ impl Adapter {
         self.expression(Typed { text: &arguments.expression, in_console: false }, &frame, radix)
     }
 
+    /// What an expression stands for. It may be an assignment only in the console.
+    pub(super) fn item_of(&mut self, typed: Typed, frame: &FrameRef, radix: Radix) -> Result<Item, Error> {
+        let refusal = |why: &str| Err(Error::Expression(why.into()));
+        let (host, fault) = (frame.host_scope(&self.debugger)?, |error| typed.fault::<expr::Error>(error));
+        let on_gpu = || frame.scope(self.debugger.gpu()?);
+        let query = match &host {
+            Some(scope) => scope.parse(typed.text),
+            None => on_gpu()?.parse(typed.text),
+        };
+        let query = query.map_err(fault)?;
+        let (value, who) = match (query.extent, &host) {
+            _ if query.is_assignment() && !typed.in_console => {
+                return refusal("Only the console assigns. To compare, write `==`.");
+            }
+            (Some(_), Some(_)) => {
+                return refusal(
+                    "`@warp`, `@block` and `@grid` are for GPU threads, and this is host code. Pick a frame of a kernel.",
+                );
+            }
+            (Some(_), _) if query.is_assignment() => {
+                return refusal("An assignment changes one thread: pick it with `@at`. To compare, write `==`.");
+            }
+            (Some(extent), _) => {
+                let summary = on_gpu()?.summarize(&query, extent, query.radix.unwrap_or(radix), &self.job);
+                let across = Across { expression: query.bare(typed.text), extent, radix: query.radix };
+                return Ok(Item::Summary(summary.map_err(|error| typed.fault(error))?, across));
+            }
+            (None, Some(scope)) => (query.run(scope).map_err(fault)?.value, frame.who),
+            (None, None) => {
+                let scope = on_gpu()?;
+                let operand = scope.check_names(&query, &[]).and_then(|()| query.run(&scope)).map_err(fault)?;
+                (operand.value, operand.scope.thread().into())
+            }
+        };
+        let shown = Shown { radix: query.radix, ..Shown::named(query.bare(typed.text), value, who) };
+        if query.is_assignment() {
+            self.after_response.extend(self.news_of_write(frame, &shown));
+        }
+        Ok(Item::Value(shown))
+    }
+
     pub(super) fn expression(
         &mut self,
         typed: Typed,
         frame: &FrameRef,
         radix: Radix,
     ) -> Result<responses::Evaluate, Error> {
-        let gpu = self.debugger.gpu()?;
-        let scope = frame.scope(gpu)?;
-        let query = scope.parse(typed.text).map_err(|error| typed.fault(error))?;
-        let refusal = |why: &str| Err(Error::Expression(why.into()));
-        let item = match query.extent {
-            _ if query.is_assignment() && !typed.in_console => {
-                return refusal("Only the console assigns. To compare, write `==`.");
-            }
-            Some(_) if query.is_assignment() => {
-                return refusal("An assignment changes one thread: pick it with `@at`. To compare, write `==`.");
-            }
-            Some(extent) => {
-                let summary = scope.summarize(&query, extent, query.radix.unwrap_or(radix), &self.job);
-                let across = Across { expression: query.bare(typed.text), extent, radix: query.radix };
-                Item::Summary(summary.map_err(|error| typed.fault(error))?, across)
-            }
-            None => {
-                scope.check_names(&query, &[]).map_err(|error| typed.fault(error))?;
-                let operand = query.run(&scope).map_err(|error| typed.fault(error))?;
-                let shown = Shown {
-                    radix: query.radix,
-                    ..Shown::named(query.bare(typed.text), operand.value, operand.scope.thread())
-                };
-                if let Err(Unavailable::Unreadable(why)) = shown.text(gpu, radix) {
-                    return refusal(&format!("{NOT_AVAILABLE}{why}."));
-                }
-                if query.is_assignment() {
-                    self.after_response.extend(self.news_of_write(frame, &shown));
-                }
-                Item::Value(shown)
-            }
-        };
-        let (result, details) = item.present(gpu, frame, radix, &mut self.view.containers);
+        let item = self.item_of(typed, frame, radix)?;
+        if let Item::Value(shown) = &item
+            && let Err(Unavailable::Unreadable(why)) = shown.text(&*shown.who.sight(&self.debugger)?, radix)
+        {
+            return Err(Error::Expression(format!("{NOT_AVAILABLE}{why}.")));
+        }
+        let (result, details) = item.present(&self.debugger, frame, radix, &mut self.view.containers);
         Ok(responses::Evaluate { result, details })
     }
 
@@ -89,8 +104,13 @@ impl Adapter {
         let column = usize::try_from(arguments.column.saturating_sub(self.client.first_column.into())).unwrap_or(0);
         let typed = String::from_utf16_lossy(&line.encode_utf16().take(column).collect::<Vec<_>>());
         let frame = self.frame_or_focus(arguments.frame_id).ok();
-        let scope = frame.zip(self.debugger.gpu().ok()).and_then(|(frame, gpu)| frame.scope(gpu).ok());
-        let (begun, found) = complete(scope.as_ref(), &typed);
+        let (begun, found) = match frame.as_ref().and_then(|frame| frame.host_scope(&self.debugger).ok()?) {
+            Some(scope) => complete_on_host(&scope, &typed),
+            None => complete(
+                frame.zip(self.debugger.gpu().ok()).and_then(|(frame, gpu)| frame.scope(gpu).ok()).as_ref(),
+                &typed,
+            ),
+        };
         let targets = found.into_iter().map(|completion| types::CompletionItem {
             label: completion.text,
             length: begun.encode_utf16().count(),

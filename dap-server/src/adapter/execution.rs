@@ -26,14 +26,20 @@ impl Adapter {
 
     /// `stepIn` and `stepOut` take the same arguments as `next`, as far as cudap uses them.
     pub(super) fn step(&mut self, kind: StepKind, arguments: NextArguments) -> Result<(), Error> {
-        let Who::Gpu(thread) = self.who(arguments.thread_id)? else {
-            return Err(Error::Configuration(
-                "cudap steps GPU threads only. Pick one, or continue to a breakpoint in a kernel.".into(),
-            ));
-        };
-        self.debugger
-            .set_focus(self.view.threads.seen_focus.filter(|_| arguments.thread_id == FOCUS).unwrap_or(thread));
-        self.debugger.step(kind, matches!(arguments.granularity, Some(SteppingGranularity::Instruction)))?;
+        let by_instruction = matches!(arguments.granularity, Some(SteppingGranularity::Instruction));
+        match self.who(arguments.thread_id)? {
+            Who::Host(thread) => self.debugger.step_host(thread, kind, by_instruction)?,
+            Who::Gpu(thread) => {
+                self.debugger
+                    .set_focus(self.view.threads.seen_focus.filter(|_| arguments.thread_id == FOCUS).unwrap_or(thread));
+                self.debugger.step(kind, by_instruction)?;
+            }
+            Who::Nobody => {
+                return Err(Error::Configuration(
+                    "The GPU has no thread left to step. Pick one of the host's, or continue.".into(),
+                ));
+            }
+        }
         self.view.expire();
         self.run = Some(Job::new(&self.client, &self.cancellations, None));
         Ok(())
@@ -84,10 +90,13 @@ impl Adapter {
                 control::Event::Breakpoint(status) => {
                     self.client.event(Event::Breakpoint { reason: "changed", breakpoint: self.breakpoint(status) })
                 }
-                control::Event::Exited(exit_code) => {
+                control::Event::Child(child) => self.offer_child(child),
+                control::Event::Exited(_) | control::Event::Detached => {
                     self.view.expire();
-                    self.setup.terminated = true;
-                    self.client.event(Event::Exited { exit_code });
+                    (self.setup.terminated, self.setup.terminal) = (true, None);
+                    if let control::Event::Exited(exit_code) = event {
+                        self.client.event(Event::Exited { exit_code });
+                    }
                     self.client.event(Event::Terminated {});
                 }
             }
@@ -119,19 +128,25 @@ impl Adapter {
             Reason::Pause | Reason::Dump if stop.findings.iter().all(|finding| finding.kind == "hang") => {
                 ("pause", Vec::new())
             }
-            Reason::Fault(_) | Reason::FailedCall(_) | Reason::Stray | Reason::Pause | Reason::Dump => {
-                ("exception", Vec::new())
-            }
+            Reason::Fault(_)
+            | Reason::FailedCall(_)
+            | Reason::Stray
+            | Reason::Signal(_)
+            | Reason::Thrown
+            | Reason::Pause
+            | Reason::Dump => ("exception", Vec::new()),
         };
         let untested = stop
             .problem
             .as_ref()
             .map(|why| format!("{}: it stops since it could not be tested. {why}", stop.description));
-        let text =
-            untested.or((!stop.findings.is_empty() || reason == "data breakpoint").then(|| stop.description.clone()));
+        let text = untested.or((!stop.findings.is_empty()
+            || reason == "data breakpoint"
+            || stop.host.as_ref().is_some_and(|it| it.api.is_some()))
+        .then(|| stop.description.clone()));
         // Most clients show a stop's description nowhere but in a tooltip.
         text.iter().for_each(|text| self.client.say(Category::Console, text));
-        let host = if let Reason::FailedCall(thread) = stop.reason { Some(thread) } else { self.debugger.pid() };
+        let host = stop.host.as_ref().map(|focus| focus.thread).or(self.debugger.pid());
         let thread_id = host.filter(|_| !self.has_focus_entry()).map_or(FOCUS, |thread| thread.0.into());
         self.client.event(Event::Stopped {
             reason,

@@ -2,16 +2,17 @@
 
 use std::ops::Range;
 
+use cudap_debugger::control::Debugger;
 use cudap_debugger::expr::Extent;
 use cudap_debugger::inspect::{MemoryRef, Summary};
-use cudap_debugger::symbols::{Kind, Unavailable};
-use cudap_debugger::target::{Gpu, GpuThread, ThreadView};
+use cudap_debugger::symbols::{Kind, Thread, Unavailable};
 use cudap_debugger::value::{Parts, Radix, Value, try_display};
 use dap::types::ValueFormat;
 
 use super::handles::Handles;
 use super::scopes::Scope;
 use super::stack::FrameRef;
+use super::threads::Who;
 use crate::protocol::types::Details;
 
 /// A value, and what it takes to show it.
@@ -19,7 +20,7 @@ use crate::protocol::types::Details;
 pub struct Shown {
     pub value: Value,
     /// The thread whose value it is.
-    pub thread: GpuThread,
+    pub who: Who,
     /// An expression for it.
     pub path: Option<String>,
     /// Its radix, if that is not the client's to choose.
@@ -70,12 +71,12 @@ fn operand(path: &str) -> String {
 }
 
 impl Shown {
-    pub fn named(name: impl Into<String>, value: Value, thread: GpuThread) -> Self {
-        Self { value, thread, path: Some(name.into()), radix: None }
+    pub fn named(name: impl Into<String>, value: Value, who: impl Into<Who>) -> Self {
+        Self { value, who: who.into(), path: Some(name.into()), radix: None }
     }
 
     fn child(&self, value: Value, path: impl FnOnce(&str) -> String) -> Self {
-        Self { value, thread: self.thread, path: self.path.as_deref().map(path), radix: self.radix }
+        Self { value, who: self.who, path: self.path.as_deref().map(path), radix: self.radix }
     }
 
     pub fn element(&self, index: u64) -> Option<Self> {
@@ -83,13 +84,14 @@ impl Shown {
     }
 
     /// The text of the value, or why none of it can be read.
-    pub fn text(&self, gpu: &dyn Gpu, radix: Radix) -> Result<String, Unavailable> {
-        try_display(&self.value, &ThreadView { gpu, lane: self.thread.lane }, self.radix.unwrap_or(radix))
+    pub fn text(&self, view: &dyn Thread, radix: Radix) -> Result<String, Unavailable> {
+        try_display(&self.value, view, self.radix.unwrap_or(radix))
     }
 
-    fn contents(&self, view: &ThreadView) -> Option<Contents> {
-        let pointee = if let Kind::Pointer(target) = &self.value.ty.kind { Some(target.ty()) } else { None };
-        let record = self.value.target(view).and_then(Result::ok).map_or(self.value.ty.clone(), |target| target.ty);
+    fn contents(&self, view: &dyn Thread) -> Option<Contents> {
+        let plain = self.value.as_pointer().unwrap_or_else(|| self.value.clone());
+        let pointee = if let Kind::Pointer(target) = &plain.ty.kind { Some(target.ty()) } else { None };
+        let record = plain.target(view).and_then(Result::ok).map_or(self.value.ty.clone(), |target| target.ty);
         let object = |path: &str| if pointee.is_some() { format!("*{}", operand(path)) } else { path.into() };
         let members = |(name, value): (String, Value)| {
             let (is_unnamed, ty) = (name == value.ty.name, value.ty.clone());
@@ -98,7 +100,12 @@ impl Shown {
                 let inner = self.child(value, object).contents(view);
                 return if let Some(Contents::Members(members)) = inner { members } else { Vec::new() };
             }
+            let is_number = |key: &str| key.strip_suffix(']').is_some_and(|key| key.parse::<i128>().is_ok());
+            if name.strip_prefix('[').is_some_and(|key| !is_number(key)) {
+                return vec![(name, Shown { path: None, ..self.child(value, str::to_string) })];
+            }
             let shown = self.child(value, |path| match &*name {
+                _ if name.starts_with('[') => format!("{}{name}", operand(&object(path))),
                 "*" => format!("*{}", operand(path)),
                 _ if is_unnamed => format!("({}){}", ty.name, operand(&object(path))),
                 _ => format!("{}{}{name}", operand(path), if pointee.is_some() { "->" } else { "." }),
@@ -119,10 +126,15 @@ impl Shown {
     }
 
     /// Where a pointer points, or where anything else lies.
-    fn memory(&self, view: &ThreadView) -> Option<MemoryRef> {
+    fn memory(&self, debugger: &Debugger, view: &dyn Thread) -> Option<MemoryRef> {
         let array = self.value.as_array(view).and_then(Result::ok);
         let object = self.value.target(view).transpose().ok()?.or(array);
-        Some(MemoryRef::new(view.gpu, &self.thread, object.as_ref().unwrap_or(&self.value).location.address()?))
+        let address = object.as_ref().unwrap_or(&self.value).location.address()?;
+        Some(if let Who::Gpu(thread) = &self.who {
+            MemoryRef::new(debugger.gpu().ok()?, thread, address)
+        } else {
+            address.into()
+        })
     }
 }
 
@@ -130,7 +142,7 @@ impl Item {
     /// Its text, and what goes with that. What opens under it gets a handle.
     pub fn present(
         self,
-        gpu: &dyn Gpu,
+        debugger: &Debugger,
         frame: &FrameRef,
         radix: Radix,
         containers: &mut Handles<Container>,
@@ -141,11 +153,13 @@ impl Item {
             Self::Summary(summary, across) => {
                 (summary.text, summary.type_name, Some(Contents::Threads(across, 0..summary.threads)), None)
             }
-            Self::Value(shown) => {
-                let (view, text) = (ThreadView { gpu, lane: shown.thread.lane }, shown.text(gpu, radix));
-                let text = text.unwrap_or_else(|why| format!("<{why}>"));
-                (text, Some(shown.value.ty.name.clone()), shown.contents(&view), shown.memory(&view))
-            }
+            Self::Value(shown) => match shown.who.sight(debugger) {
+                Ok(view) => {
+                    let text = shown.text(&*view, radix).unwrap_or_else(|why| format!("<{why}>"));
+                    (text, Some(shown.value.ty.name.clone()), shown.contents(&*view), shown.memory(debugger, &*view))
+                }
+                Err(why) => (format!("<{why}>"), None, None, None),
+            },
         };
         let indexed_variables = match &contents {
             Some(Contents::Elements(_, range) | Contents::Threads(_, range)) => Some(range.end - range.start),

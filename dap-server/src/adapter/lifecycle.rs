@@ -1,6 +1,10 @@
 //! From `initialize` to `disconnect`.
 
-use cudap_debugger::control::{self, OnApiError};
+use std::collections::HashMap;
+
+use cudap_debugger::control::{self, Catches, Child, OnApiError};
+use cudap_debugger::ids::HostThreadId;
+use cudap_debugger::target::host::command_line;
 use serde_json::{Map, Value};
 
 use super::configuration::{Configuration, Subject};
@@ -10,6 +14,7 @@ use crate::protocol::arguments::{self, Ignored};
 use crate::protocol::events::Category;
 use crate::protocol::types::ExceptionFilter;
 use crate::protocol::{Event, responses};
+use crate::terminal::Terminal;
 
 /// How far the opening exchange has come. Clients send `launch` and `configurationDone` in either order.
 #[derive(Default)]
@@ -19,7 +24,12 @@ pub struct Setup {
     /// Once launched: whether to stop before the first instruction.
     stop_on_entry: Option<bool>,
     /// The arguments of the last launch.
-    launched: Option<Map<String, Value>>,
+    pub launched: Option<Map<String, Value>>,
+    /// Whether those came with `attach`.
+    attaches: bool,
+    pub terminal: Option<Terminal>,
+    /// The requests that the client has yet to answer, each with the child that it is about.
+    pub asked: HashMap<i64, Option<Child>>,
     pub terminated: bool,
     asked_to_end: bool,
     on_api_error: OnApiError,
@@ -31,6 +41,25 @@ const FAILED_CALLS: ExceptionFilter = ExceptionFilter {
     filter: "api-error",
     label: "Failed CUDA calls",
     description: "Stop when a CUDA call returns an error",
+    default: false,
+};
+
+const THROWS: ExceptionFilter = ExceptionFilter {
+    filter: "throw",
+    label: "C++: on throw",
+    description: "Stop where host code throws an exception",
+    default: false,
+};
+const HANDLERS: ExceptionFilter = ExceptionFilter {
+    filter: "catch",
+    label: "C++: on catch",
+    description: "Stop where host code catches an exception",
+    default: false,
+};
+const SIGNALS: ExceptionFilter = ExceptionFilter {
+    filter: "signal",
+    label: "All signals",
+    description: "Stop also at signals that are no crash, or that the program handles",
     default: false,
 };
 
@@ -64,16 +93,23 @@ impl Adapter {
             supports_instruction_breakpoints: true,
             supports_data_breakpoints: true,
             supports_data_breakpoint_bytes: true,
+            support_terminate_debuggee: true,
             supports_modules_request: true,
             supports_loaded_sources_request: true,
             completion_trigger_characters: &[".", ">", "$", "@"],
-            exception_breakpoint_filters: &[FAILED_CALLS],
+            exception_breakpoint_filters: &[FAILED_CALLS, THROWS, HANDLERS, SIGNALS],
         })
     }
 
     pub(super) fn launch(&mut self, arguments: Map<String, Value>) -> Result<(), Error> {
+        self.begin(arguments, false)
+    }
+
+    fn begin(&mut self, arguments: Map<String, Value>, attaches: bool) -> Result<(), Error> {
         let Configuration {
             subject,
+            console,
+            follows_children,
             stop_on_entry,
             no_debug,
             sources,
@@ -83,24 +119,33 @@ impl Adapter {
             on_api_error,
             memory,
             ignored,
-        } = Configuration::read(arguments.clone())?;
+        } = Configuration::read(arguments.clone(), attaches)?;
         self.debugger.set_kernels(kernels, break_on_launch)?;
         self.debugger.set_techniques(techniques);
         self.debugger.set_memory(memory);
         self.setup.on_api_error = on_api_error;
         self.apply_api_errors();
-        match subject {
-            Subject::Dump(path) => self.debugger.open(&path, sources, &self.job)?,
+        self.debugger.follow_children(follows_children && self.client.starts_runs);
+        let (name, start_method) = match subject {
+            Subject::Dump(path) => (self.debugger.open(&path, sources, &self.job).map(|()| String::new())?, ""),
             Subject::Program(command) => {
-                self.debugger.launch(&command, !no_debug, sources, &self.job)?;
-                self.after_response.extend(self.debugger.pid().map(|pid| Event::Process {
-                    name: command.program.to_string_lossy().into(),
-                    system_process_id: pid.0,
-                    is_local_process: true,
-                    start_method: "launch",
-                }));
+                let terminal = self.open_terminal(console, &command)?;
+                let launched = self.debugger.launch_in(&command, terminal, !no_debug, sources, &self.job);
+                self.setup.terminal.take_if(|_| launched.is_err());
+                launched?;
+                self.setup.terminal.iter().zip(self.debugger.pid()).for_each(|(terminal, pid)| terminal.serve(pid.0));
+                (command.program.to_string_lossy().into(), "launch")
             }
-        }
+            Subject::Process(pid, origin) => {
+                self.cancellations.expect_guest();
+                self.debugger.attach_to(pid, origin, sources, &self.job)?;
+                (command_line(pid).into_iter().next().unwrap_or_default(), "attach")
+            }
+        };
+        let started =
+            |pid: HostThreadId| Event::Process { name, system_process_id: pid.0, is_local_process: true, start_method };
+        self.after_response.extend(self.debugger.pid().map(started));
+        self.setup.attaches = attaches;
         if self.setup.launched.replace(arguments.clone()) != Some(arguments) && !ignored.is_empty() {
             self.client
                 .say(Category::Console, &format!("These settings have no effect in cudap: {}.", ignored.join(", ")));
@@ -114,8 +159,11 @@ impl Adapter {
         arguments: Option<arguments::ExceptionFilters>,
     ) -> Result<responses::Breakpoints, Error> {
         let filters = arguments.and_then(|arguments| arguments.filters);
-        self.setup.stops_at_failed_calls =
-            filters.is_some_and(|all| all.as_array().is_some_and(|all| all.contains(&FAILED_CALLS.filter.into())));
+        let has = |one: ExceptionFilter| {
+            filters.as_ref().and_then(Value::as_array).is_some_and(|all| all.contains(&one.filter.into()))
+        };
+        self.setup.stops_at_failed_calls = has(FAILED_CALLS);
+        self.debugger.set_catches(Catches { throws: has(THROWS), handlers: has(HANDLERS), signals: has(SIGNALS) });
         self.apply_api_errors();
         Ok(responses::Breakpoints { breakpoints: Vec::new() })
     }
@@ -130,23 +178,22 @@ impl Adapter {
         let last = self.setup.launched.clone().ok_or(control::Error::NotStarted)?;
         let configuration =
             arguments.and_then(|arguments| arguments.arguments).filter(|new| !new.is_empty()).unwrap_or(last);
-        Configuration::read(configuration.clone())?;
+        if let Subject::Process(..) = Configuration::read(configuration.clone(), self.setup.attaches)?.subject {
+            return Err(Error::Configuration(
+                "cudap has not started this program, and cannot start it again. Disconnect, and attach anew.".into(),
+            ));
+        }
         let was_stopped = self.debugger.stop().is_ok();
         self.debugger.start_over();
         self.view.expire();
-        (self.setup.terminated, self.setup.asked_to_end) = (false, false);
+        (self.setup.terminated, self.setup.asked_to_end, self.setup.terminal) = (false, false, None);
         self.after_response
             .extend(was_stopped.then_some(Event::Continued { thread_id: FOCUS, all_threads_continued: true }));
-        self.launch(configuration)
+        self.begin(configuration, self.setup.attaches)
     }
 
     pub(super) fn attach(&mut self, arguments: Map<String, Value>) -> Result<(), Error> {
-        if arguments.get("core").is_none_or(|core| core.is_null() || core == "") {
-            return Err(Error::Configuration(
-                "cudap cannot attach to a running process. Use `launch`, or set `core` to a GPU core dump.".into(),
-            ));
-        }
-        self.launch(arguments)
+        self.begin(arguments, true)
     }
 
     pub(super) fn configuration_done(&mut self, _: Ignored) -> Result<(), Error> {
@@ -175,8 +222,12 @@ impl Adapter {
         Ok(())
     }
 
-    pub(super) fn disconnect(&mut self, _: Ignored) -> Result<(), Error> {
-        self.debugger.kill();
+    pub(super) fn disconnect(&mut self, arguments: Value) -> Result<(), Error> {
+        if arguments["terminateDebuggee"] == true {
+            self.debugger.kill()
+        } else {
+            self.debugger.leave()
+        }
         self.forward_events();
         Ok(())
     }

@@ -4,6 +4,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use cudap_debugger::inspect::{MAX_TRANSFER, MemoryRef};
 use cudap_debugger::target::GpuError;
+use cudap_debugger::target::host::HostView;
+use cudap_debugger::value::Writer;
 
 use super::{Adapter, Error};
 use crate::protocol::arguments::{ReadMemoryArguments, WriteMemoryArguments};
@@ -29,11 +31,26 @@ fn within_limit(count: i64) -> Result<usize, Error> {
 }
 
 impl Adapter {
+    /// The host thread to go through, unless the place is one that the focused GPU thread can reach.
+    fn host_for(&self, place: &MemoryRef) -> Result<Option<HostView<'_>>, Error> {
+        self.debugger.stop()?;
+        let Some(thread) = self.host_thread().filter(|_| place.is_plain()) else { return Ok(None) };
+        let (view, focus) = (self.debugger.host_view(thread)?, self.debugger.focus().map(|focus| focus.thread));
+        let is_gpus = || {
+            self.debugger.gpu().is_ok_and(|gpu| place.read(gpu, focus, 1).is_ok())
+                || place.read_on_host(&view, 1).is_empty()
+        };
+        Ok((focus.is_none() || !is_gpus()).then_some(view))
+    }
+
     pub(super) fn read_memory(&mut self, arguments: ReadMemoryArguments) -> Result<responses::ReadMemory, Error> {
         let (place, count) = (place(&arguments.memory_reference, arguments.offset)?, within_limit(arguments.count)?);
-        let bytes = match place.read(self.debugger.gpu()?, self.debugger.focus().map(|focus| focus.thread), count) {
-            Err(GpuError::BadAddress(_)) => Vec::new(),
-            other => other?,
+        let bytes = match self.host_for(&place)? {
+            Some(view) => place.read_on_host(&view, count),
+            None => match place.read(self.debugger.gpu()?, self.debugger.focus().map(|focus| focus.thread), count) {
+                Err(GpuError::BadAddress(_)) => Vec::new(),
+                other => other?,
+            },
         };
         Ok(responses::ReadMemory {
             address: format!("{:#x}", place.address.offset),
@@ -49,7 +66,19 @@ impl Adapter {
             .map_err(|why| Error::NotPossible(format!("`data` must be base64: {why}")))?;
         within_limit(bytes.len() as i64)?;
         let focus = self.debugger.focus().map(|focus| focus.thread);
-        let bytes_written = place.write(self.debugger.gpu()?, focus, &bytes, arguments.allow_partial == Some(true))?;
+        let partly = arguments.allow_partial == Some(true);
+        let bytes_written = match self.host_for(&place)? {
+            Some(view) => {
+                let room = place.read_on_host(&view, bytes.len()).len();
+                if room < bytes.len() && (!partly || room == 0) {
+                    return Err(GpuError::Unwritable(place.address.plus(room as u64)).into());
+                }
+                view.write(place.address, &bytes[..room])
+                    .map(|()| room)
+                    .map_err(|why| Error::NotPossible(format!("Cannot do that: {why}.")))?
+            }
+            None => place.write(self.debugger.gpu()?, focus, &bytes, partly)?,
+        };
         self.after_response.extend(self.values_changed());
         Ok(responses::WriteMemory { bytes_written })
     }

@@ -1,5 +1,6 @@
 //! The engine thread: it turns requests into calls on the debugger, and the debugger's events into DAP's.
 
+mod asking;
 mod breakpoints;
 mod client;
 mod code;
@@ -10,6 +11,7 @@ mod error;
 mod evaluate;
 mod execution;
 mod handles;
+mod host;
 mod items;
 mod lifecycle;
 mod memory;
@@ -35,13 +37,13 @@ use tokio::sync::mpsc::{self, error::TryRecvError};
 pub use progress::Cancellations;
 
 use crate::protocol::events::Category;
-use crate::protocol::{Event, Outgoing, Request, Response, responses, types};
+use crate::protocol::{Event, Inbound, Message, Outgoing, Request, Response, responses, types};
 use client::Client;
 use error::Error;
 use progress::Job;
 
-/// A request, or why some input could not be read as one.
-pub type Incoming = Result<Request, String>;
+/// A message, or why some input could not be read as one.
+pub type Incoming = Result<Inbound, String>;
 
 /// The engine's side of the way in.
 pub struct Inbox {
@@ -66,8 +68,8 @@ struct Adapter {
     after_response: Vec<Event>,
 }
 
-/// Serves requests until there can be no more, and then ends the program.
-pub fn run(mut inbox: Inbox, outgoing: mpsc::Sender<Outgoing>) {
+/// Serves requests until there can be no more, and then ends or leaves the program.
+pub fn run(mut inbox: Inbox, outgoing: mpsc::Sender<Message>) {
     let client = Client::new(outgoing);
     let mut adapter = Adapter {
         job: Job::new(&client, &inbox.cancellations, None),
@@ -85,15 +87,16 @@ pub fn run(mut inbox: Inbox, outgoing: mpsc::Sender<Outgoing>) {
         // Only what is queued now, so that a flood of requests cannot keep the program waiting.
         for _ in 0..=inbox.queue.len() {
             match inbox.queue.try_recv() {
-                Ok(Ok(request)) => adapter.serve(request),
+                Ok(Ok(Inbound::Request(request))) => adapter.serve(request),
+                Ok(Ok(Inbound::Reply(reply))) => adapter.take_reply(reply),
                 Ok(Err(problem)) => adapter.client.say(Category::Important, &problem),
                 Err(TryRecvError::Empty) => break,
-                Err(TryRecvError::Disconnected) => return adapter.debugger.kill(),
+                Err(TryRecvError::Disconnected) => return adapter.debugger.leave(),
             }
         }
         if let Err(bug) = adapter.guarded(None, Adapter::advance) {
             adapter.client.say(Category::Important, &bug.to_string());
-            adapter.debugger.kill();
+            adapter.debugger.leave();
         }
         adapter.forward_events();
         if inbox.queue.is_empty() && !inbox.queue.is_closed() {

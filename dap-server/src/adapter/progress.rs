@@ -1,7 +1,7 @@
 //! Reporting long work, and cancelling it.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use cudap_debugger::task::{Cancelled, Task};
 
 use super::client::Client;
 use crate::protocol::arguments::CancelArguments;
-use crate::protocol::{Event, Request};
+use crate::protocol::{Event, Inbound, Reply};
 
 /// Work that ends sooner is not worth a progress bar, and a bar is not updated more often.
 pub const NOTICEABLE: Duration = Duration::from_millis(300);
@@ -29,7 +29,11 @@ fn named_in(arguments: &CancelArguments) -> impl Iterator<Item = Work> {
 #[derive(Default)]
 pub struct Cancellations {
     named: Mutex<HashSet<Work>>,
+    /// The requests of cudap's that it has refused, and why.
+    refused: Mutex<HashMap<i64, String>>,
     leaving: AtomicBool,
+    /// Whether the engine has a program that is to outlive it.
+    has_guest: AtomicBool,
     last_progress: AtomicU64,
 }
 
@@ -38,8 +42,28 @@ impl Cancellations {
         self.named.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Looks at a request as it arrives.
-    pub fn notice(&self, request: &Request) {
+    pub fn has_guest(&self) -> bool {
+        self.has_guest.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn expect_guest(&self) {
+        self.has_guest.store(true, Ordering::Relaxed);
+    }
+
+    /// Why the client has refused the request of this number, if it has. It is told once.
+    pub(super) fn refusal_of(&self, seq: i64) -> Option<String> {
+        self.refused.lock().unwrap_or_else(PoisonError::into_inner).remove(&seq)
+    }
+
+    /// Looks at a message as it arrives.
+    pub fn notice(&self, message: &Inbound) {
+        let request = match message {
+            Inbound::Request(request) => request,
+            Inbound::Reply(Reply { request_seq, refusal }) => {
+                let mut refused = self.refused.lock().unwrap_or_else(PoisonError::into_inner);
+                return refused.extend(refusal.clone().map(|why| (*request_seq, why)));
+            }
+        };
         match &*request.command {
             "cancel" => {
                 self.named().extend(serde_json::from_value(request.arguments.clone()).iter().flat_map(named_in))

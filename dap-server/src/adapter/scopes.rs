@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use cudap_debugger::control::Debugger;
 use cudap_debugger::inspect::{raw_parameters, register_value};
 use cudap_debugger::symbols::{Storage, Variable};
 use cudap_debugger::target::{Gpu, GpuThread, ThreadView};
@@ -11,7 +12,7 @@ use cudap_debugger::value::{Radix, Value};
 use super::items::{Container, Contents, Item, Shown};
 use super::stack::FrameRef;
 use super::threads::Who;
-use super::{Adapter, Error};
+use super::{Adapter, Error, host};
 use crate::protocol::arguments::ScopesArguments;
 use crate::protocol::{Event, responses, types};
 
@@ -22,39 +23,55 @@ pub enum Scope {
     Gpu,
     Registers,
     Globals,
+    /// The arguments of the call to CUDA that a host frame is making.
+    Call,
 }
 
 impl Adapter {
     pub(super) fn scopes(&mut self, arguments: ScopesArguments) -> Result<responses::Scopes, Error> {
         let frame = self.frame(arguments.frame_id)?;
-        let Who::Gpu(thread) = frame.who else { return Ok(responses::Scopes { scopes: Vec::new() }) };
+        let all = match (frame.who, frame.host_scope(&self.debugger)?) {
+            (Who::Gpu(_), _) => vec![Scope::Locals, Scope::Shared, Scope::Gpu, Scope::Registers, Scope::Globals],
+            (_, scope) => scope.as_ref().map(host::scopes).unwrap_or_default(),
+        };
         // Clients fetch every thread's stack unasked, but scopes only for the frame that the user has picked.
-        if self.debugger.focus().is_none_or(|focus| focus.thread != thread) {
+        if let Who::Gpu(thread) = frame.who
+            && self.debugger.focus().is_none_or(|focus| focus.thread != thread)
+        {
             self.debugger.set_focus(thread);
             self.after_response.extend(self.client.refreshes.then_some(Event::Invalidated { areas: &["threads"] }));
         }
-        let all = [
-            (Scope::Locals, "Locals", Some("locals")),
-            (Scope::Shared, "Shared", None),
-            (Scope::Gpu, "GPU", None),
-            (Scope::Registers, "Registers", Some("registers")),
-            (Scope::Globals, "Globals", None),
-        ];
-        let scopes = all.map(|(scope, name, presentation_hint)| types::Scope {
-            name,
-            presentation_hint,
-            variables_reference: self
-                .view
-                .containers
-                .add(Container { frame: frame.clone(), contents: Contents::Scope(scope) }),
-            expensive: matches!(scope, Scope::Registers | Scope::Globals),
+        let scopes = all.into_iter().map(|scope| {
+            let (name, presentation_hint) = match scope {
+                Scope::Locals => ("Locals", Some("locals")),
+                Scope::Shared => ("Shared", None),
+                Scope::Gpu => ("GPU", None),
+                Scope::Registers => ("Registers", Some("registers")),
+                Scope::Globals => ("Globals", None),
+                Scope::Call => ("CUDA call", Some("arguments")),
+            };
+            let variables_reference =
+                self.view.containers.add(Container { frame: frame.clone(), contents: Contents::Scope(scope) });
+            types::Scope {
+                name,
+                presentation_hint,
+                variables_reference,
+                expensive: matches!(scope, Scope::Registers | Scope::Globals),
+            }
         });
-        Ok(responses::Scopes { scopes: scopes.into() })
+        Ok(responses::Scopes { scopes: scopes.collect() })
     }
 }
 
 impl Scope {
-    pub fn items(self, gpu: &dyn Gpu, at: &FrameRef) -> Vec<(String, Item)> {
+    pub fn items(self, debugger: &Debugger, at: &FrameRef) -> Result<Vec<(String, Item)>, Error> {
+        Ok(match at.host_scope(debugger)? {
+            Some(scope) => host::items(self, &scope),
+            None => self.on_gpu(debugger.gpu()?, at),
+        })
+    }
+
+    fn on_gpu(self, gpu: &dyn Gpu, at: &FrameRef) -> Vec<(String, Item)> {
         let (Who::Gpu(thread), Some(frame)) = (at.who, at.stack.get(at.index)) else { return Vec::new() };
         let globals = frame.code.iter().flat_map(|code| code.symbols.global_variables()).map(|v| (frame, v.clone()));
         match self {
@@ -68,7 +85,12 @@ impl Scope {
                     let raw =
                         (at.index + 1 == at.stack.len()).then(|| raw_parameters(gpu, &thread)).into_iter().flatten();
                     let raw = raw.map(|(name, value)| (name.clone(), Item::Value(Shown::named(name, value, thread))));
-                    raw.chain([("(no variables)".into(), Item::Text(format!("<{why}>")))]).collect()
+                    let is_python = frame.code.as_ref().is_some_and(|code| code.symbols.is_python());
+                    let ids = (0..).zip(<[u32; 3]>::from(thread.block)).filter(|_| is_python).map(|(axis, id)| {
+                        let name = format!("program_id({axis})");
+                        (name.clone(), Item::Value(Shown::named(name, Value::unsigned(id), thread)))
+                    });
+                    ids.chain(raw).chain([("(no variables)".into(), Item::Text(format!("<{why}>")))]).collect()
                 }
             },
             // A block's shared memory is there for all of a thread's calls, whichever of them declared it.
@@ -80,35 +102,46 @@ impl Scope {
                 named(gpu, thread, globals.chain(own).filter(|(_, variable)| variable.storage == Storage::Shared))
             }
             Self::Globals => named(gpu, thread, globals.filter(|(_, variable)| variable.storage != Storage::Shared)),
+            Self::Call => Vec::new(),
             Self::Gpu => coordinates(gpu, thread, at),
             Self::Registers => registers(gpu, thread, frame),
         }
     }
 }
 
-/// Variables by name. One that a later one hides is told apart by its line, and no expression reaches it.
+/// What to call each variable, given its name, its line and whether it is yet to be declared; and an expression for it.
+/// One that a later one hides is told apart by its line, and no expression reaches it.
+pub fn distinct_names(variables: &[(&str, u32, bool)]) -> Vec<(String, Option<String>)> {
+    let name = |(index, &(name, line, undeclared)): (usize, &(&str, u32, bool))| {
+        let same = |others: &[(&str, u32, bool)], test: &dyn Fn(bool) -> bool| {
+            others.iter().any(|other| other.0 == name && test(other.2))
+        };
+        let hidden = same(&variables[index + 1..], &|later| !later || undeclared)
+            || undeclared && same(&variables[..index], &|earlier| !earlier);
+        if hidden {
+            (format!("{name} (line {line})"), None)
+        } else {
+            (name.into(), Some(name.replace("(anonymous namespace)::", "")))
+        }
+    };
+    variables.iter().enumerate().map(name).collect()
+}
+
 fn named<'a>(
     gpu: &dyn Gpu,
     thread: GpuThread,
     variables: impl Iterator<Item = (&'a Frame, Variable)>,
 ) -> Vec<(String, Item)> {
     let (variables, view): (Vec<_>, _) = (variables.collect(), ThreadView { gpu, lane: thread.lane });
-    let mut items = Vec::new();
-    for (index, (frame, variable)) in variables.iter().enumerate() {
-        let same = |others: &[(&Frame, Variable)], test: &dyn Fn(&Variable) -> bool| {
-            others.iter().any(|(_, other)| other.name == variable.name && test(other))
-        };
-        let hidden = same(&variables[index + 1..], &|later| !later.undeclared || variable.undeclared)
-            || variable.undeclared && same(&variables[..index], &|earlier| !earlier.undeclared);
-        let name = if hidden { format!("{} (line {})", variable.name, variable.line) } else { variable.name.clone() };
-        let path = (!hidden).then(|| name.replace("(anonymous namespace)::", ""));
-        items.extend(
-            frame
-                .value(gpu, &view, variable)
-                .map(|value| (name, Item::Value(Shown { value, thread, path, radix: None }))),
-        );
-    }
-    items
+    let names =
+        distinct_names(&variables.iter().map(|(_, it)| (&*it.name, it.line, it.undeclared)).collect::<Vec<_>>());
+    let items = names.into_iter().zip(&variables).filter_map(|((name, path), (frame, variable))| {
+        Some((
+            name,
+            Item::Value(Shown { value: frame.value(gpu, &view, variable)?, who: thread.into(), path, radix: None }),
+        ))
+    });
+    items.collect()
 }
 
 fn coordinates(gpu: &dyn Gpu, thread: GpuThread, at: &FrameRef) -> Vec<(String, Item)> {

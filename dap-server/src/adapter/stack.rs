@@ -4,12 +4,15 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-use cudap_debugger::control::{self, Reason, Stop};
+use cudap_debugger::breakpoints::is_kept;
+use cudap_debugger::control::{self, Debugger, Reason};
 use cudap_debugger::diagnose::Call;
-use cudap_debugger::inspect::Scope;
+use cudap_debugger::ids::HostThreadId;
+use cudap_debugger::inspect::{HostScope, Scope};
+use cudap_debugger::target::host::signal_name;
 use cudap_debugger::target::{Gpu, GpuThread};
 use cudap_debugger::text::printable;
-use cudap_debugger::threads::{Cause, Fault, Frame};
+use cudap_debugger::threads::{Cause, CpuFrame, Fault, Frame};
 
 use super::handles::Handles;
 use super::items::Container;
@@ -24,8 +27,9 @@ pub struct FrameRef {
     /// The id of the thread that it was asked for under.
     pub thread_id: i64,
     pub who: Who,
-    /// The whole stack, and this frame's place in it. A host thread's is empty.
+    /// The whole stack, and this frame's place in it. A host thread's is the second.
     pub stack: Rc<[Frame]>,
+    pub host: Rc<[CpuFrame]>,
     pub index: usize,
     /// Whether the client named no frame, so that a name may be any frame's.
     pub is_implied: bool,
@@ -39,20 +43,25 @@ impl FrameRef {
                 let scope = Scope::new(gpu, thread, self.stack.clone(), self.index);
                 Ok(if self.is_implied { scope.visit(thread, false) } else { scope })
             }
-            Who::Host(_) => Err(Error::NotPossible("cudap reads GPU threads only. Pick a frame of one.".into())),
+            Who::Host(_) => Err(Error::NotPossible(
+                "That is for GPU threads, and this is host code. Pick a frame of a kernel.".into(),
+            )),
             _ => Err(control::Error::NoFocus.into()),
         }
     }
-}
 
-/// A thread's frames, and the id of the first.
-type Stack = (Rc<[Frame]>, i64);
+    /// The same, if it is on the host.
+    pub fn host_scope<'a>(&self, debugger: &'a Debugger) -> Result<Option<HostScope<'a>>, Error> {
+        let (Who::Host(thread), Some(frame)) = (self.who, self.host.get(self.index)) else { return Ok(None) };
+        Ok(Some(debugger.host_scope(thread, frame.clone(), self.index == 0)?))
+    }
+}
 
 /// What the client has been shown at this stop.
 pub struct View {
     pub threads: Listing,
-    /// Each stack that was asked for, by its thread id and whom that stood for.
-    stacks: HashMap<(i64, Who), Stack>,
+    /// The first frame of each stack that was asked for, by its thread id and whom that stood for.
+    stacks: HashMap<(i64, Who), i64>,
     frames: Handles<FrameRef>,
     pub containers: Handles<Container>,
 }
@@ -79,17 +88,26 @@ impl Adapter {
         self.view.frames.get(id).cloned().ok_or(Error::Stale("frame", id, "stackTrace"))
     }
 
-    /// The frame that a request names, or else the innermost of the focused thread.
+    /// The host thread that the stop is about, or else the first.
+    pub(super) fn host_thread(&self) -> Option<HostThreadId> {
+        self.debugger.stop().ok()?.host.as_ref().map(|focus| focus.thread).or(self.debugger.pid())
+    }
+
+    /// The frame that a request names, or else the innermost of the thread that the stop is about.
     pub(super) fn frame_or_focus(&mut self, id: Option<i64>) -> Result<FrameRef, Error> {
         self.debugger.stop()?;
         // Some clients send 0 or -1 for none.
         match (id.filter(|id| *id > 0), self.debugger.focus()) {
             (Some(id), _) => self.frame(id),
             (None, Some(focus)) => {
-                let (_, first) = self.stack_of(FOCUS, Who::Gpu(focus.thread))?;
+                let first = self.stack_of(FOCUS, Who::Gpu(focus.thread))?;
                 Ok(FrameRef { is_implied: true, ..self.frame(first)? })
             }
-            (None, None) => Err(control::Error::NoFocus.into()),
+            (None, None) => {
+                let thread = self.host_thread().ok_or(control::Error::NoFocus)?;
+                let first = self.stack_of(thread.0.into(), Who::Host(thread))?;
+                self.frame(first)
+            }
         }
     }
 
@@ -108,26 +126,34 @@ impl Adapter {
             let mut same = (0..stack.len()).rev().filter(|index| Some(&stack[*index].name) == name);
             let index =
                 same.nth(outer.filter(|old| Some(&old.name) == name).count()).filter(|_| frame.index > 0).unwrap_or(0);
-            *frame = FrameRef { thread_id: FOCUS, who: Who::Gpu(thread), stack: stack.clone(), index, ..*frame };
+            *frame = FrameRef {
+                thread_id: FOCUS,
+                who: Who::Gpu(thread),
+                stack: stack.clone(),
+                host: [].into(),
+                index,
+                ..*frame
+            };
         }
         Ok(())
     }
 
-    fn stack_of(&mut self, thread_id: i64, who: Who) -> Result<Stack, Error> {
-        let host_frames = self.failed_calls(who).len();
+    /// The id of a thread's first frame. Those of its others follow.
+    fn stack_of(&mut self, thread_id: i64, who: Who) -> Result<i64, Error> {
         let room = match self.view.stacks.entry((thread_id, who)) {
-            Entry::Occupied(known) => return Ok(known.get().clone()),
+            Entry::Occupied(known) => return Ok(*known.get()),
             Entry::Vacant(room) => room,
         };
-        let stack: Rc<[Frame]> = match who {
-            Who::Gpu(thread) => self.debugger.stack(thread)?.into(),
-            Who::Nobody => self.debugger.lost_frames().into(),
-            Who::Host(_) => [].into(),
+        let (stack, host): (Rc<[Frame]>, Rc<[CpuFrame]>) = match who {
+            Who::Gpu(thread) => (self.debugger.stack(thread)?.into(), [].into()),
+            Who::Nobody => (self.debugger.lost_frames().into(), [].into()),
+            Who::Host(thread) => ([].into(), self.debugger.host_stack(thread)?.into()),
         };
-        let frame = |index| FrameRef { thread_id, who, stack: stack.clone(), index, is_implied: false };
+        let frame =
+            |index| FrameRef { thread_id, who, stack: stack.clone(), host: host.clone(), index, is_implied: false };
         let first = self.view.frames.add(frame(0));
-        (1..stack.len().max(host_frames)).for_each(|index| _ = self.view.frames.add(frame(index)));
-        Ok(room.insert((stack, first)).clone())
+        (1..stack.len() + host.len()).for_each(|index| _ = self.view.frames.add(frame(index)));
+        Ok(*room.insert(first))
     }
 
     pub(super) fn stack_trace(&mut self, arguments: arguments::StackTrace) -> Result<responses::StackTrace, Error> {
@@ -135,7 +161,8 @@ impl Adapter {
         if let (FOCUS, Who::Gpu(thread)) = (arguments.thread_id, who) {
             self.view.threads.seen_focus = Some(thread);
         }
-        let (stack, first) = self.stack_of(arguments.thread_id, who)?;
+        let first = self.stack_of(arguments.thread_id, who)?;
+        let FrameRef { stack, host, .. } = self.frame(first)?;
         let bare = |id, name, pc: u64| types::StackFrame {
             id,
             name,
@@ -145,21 +172,20 @@ impl Adapter {
             instruction_pointer_reference: format!("{pc:#x}"),
             presentation_hint: Some("subtle"),
         };
-        let (host, pc) = match (who, self.failed_calls(who)) {
-            (Who::Host(thread), calls) => {
-                let (pc, function) = self.debugger.host_position(thread)?;
-                (if calls.is_empty() { vec![Call { function, source: None }] } else { calls.into() }, pc.0)
-            }
-            _ => (Vec::new(), 0),
-        };
         let total_frames = stack.len() + host.len();
-        let calls =
-            stack.iter().map(|frame| (Call::from(frame), frame.pc.0)).chain(host.into_iter().map(|call| (call, pc)));
+        let on_host = host.iter().map(|frame| {
+            let source = frame.source.as_ref().map(|source| (source.file.path.clone(), source.line));
+            (Call { function: frame.name(), source }, frame.call.pc.0)
+        });
+        let calls = stack.iter().map(|frame| (Call::from(frame), frame.pc.0)).chain(on_host);
+        let place = |call: &Call| {
+            call.source.as_ref().map(|(path, line)| self.debugger.breakpoints().sources().place(path, *line))
+        };
         let frames =
-            (first..).zip(calls).skip(arguments.start_frame.unwrap_or(0)).map(|(id, (call, pc))| match call.source {
+            (first..).zip(calls).skip(arguments.start_frame.unwrap_or(0)).map(|(id, (call, pc))| match place(&call) {
                 None => bare(id, call.function, pc),
                 Some((path, line)) => types::StackFrame {
-                    source: Some(self.client.source(&self.debugger.breakpoints().sources().local(&path))),
+                    source: Some(self.client.source(&path)),
                     line: self.client.line_out(line),
                     column: self.client.first_column,
                     presentation_hint: None,
@@ -187,6 +213,7 @@ impl Adapter {
         let type_name = match &stop.reason {
             Reason::Fault(Fault { cause: Cause::Exception(exception), .. }) => exception.to_string(),
             Reason::Fault(_) => "BPT.TRAP".into(),
+            Reason::Signal(signal) => signal_name(signal.number),
             _ => finding.failure.as_ref().map_or(finding.kind.into(), |(_, error)| error.clone()),
         };
         let details = responses::ExceptionDetails {
@@ -202,22 +229,14 @@ impl Adapter {
         })
     }
 
-    /// The calls of a host thread, if the stop is for one of them that has failed.
-    fn failed_calls(&self, who: Who) -> &[Call] {
-        let is_own = |stop: &&Stop| matches!(stop.reason, Reason::FailedCall(thread) if who == Who::Host(thread));
-        self.debugger
-            .stop()
-            .ok()
-            .filter(is_own)
-            .and_then(|stop| stop.findings.first())
-            .map_or(&[], |finding| &finding.stack)
-    }
-
     /// A client asks for a source's text when it cannot open the path itself.
-    pub(super) fn source(&mut self, arguments: arguments::SourceContent) -> Result<(), Error> {
+    pub(super) fn source(&mut self, arguments: arguments::SourceContent) -> Result<responses::Source, Error> {
         let path = arguments.source.and_then(|source| source.path).unwrap_or_else(|| "The source".into());
-        Err(Error::NotPossible(format!(
-            "{path} is not on this machine. Tell cudap where it is with `sourceMap`, as in {{\"/build/path\": \"/local/path\"}}."
-        )))
+        let kept = Some(&path).filter(|path| is_kept(path.as_ref())).and_then(|path| std::fs::read(path).ok());
+        kept.map(|text| responses::Source { content: String::from_utf8_lossy(&text).into() }).ok_or_else(|| {
+            Error::NotPossible(format!(
+                "{path} is not on this machine. Tell cudap where it is with `sourceMap`, as in {{\"/build/path\": \"/local/path\"}}. If it is generated, have it compiled under cudap: for CuPy, set CUPY_CACHE_DIR to an empty folder."
+            ))
+        })
     }
 }

@@ -3,11 +3,12 @@
 //! A GPU has too many threads to list. The list has the focused one, then one entry for each group of threads that
 //! are at the same place, then the host's threads.
 
-use cudap_debugger::control::Reason;
+use cudap_debugger::control::{self, Debugger, Reason};
 use cudap_debugger::ids::HostThreadId;
-use cudap_debugger::target::{Gpu, GpuThread};
+use cudap_debugger::target::{Gpu, GpuThread, ThreadView};
 use cudap_debugger::text::{counted, grouped};
 use cudap_debugger::threads::{State, groups};
+use cudap_debugger::value::Writer;
 
 use super::handles::Handles;
 use super::{Adapter, Error};
@@ -72,6 +73,23 @@ impl Listing {
                 .map(|group| (group.first, format!("{} ×{total}", counted(rest.len() as u64, "other place"))));
             listed.chain(others).map(|(first, name)| (self.groups.add(first), name)).collect()
         })
+    }
+}
+
+impl Who {
+    /// Its registers and its view of memory.
+    pub fn sight(self, debugger: &Debugger) -> Result<Box<dyn Writer + '_>, Error> {
+        Ok(match self {
+            Self::Gpu(thread) => Box::new(ThreadView { gpu: debugger.gpu()?, lane: thread.lane }),
+            Self::Host(thread) => Box::new(debugger.host_view(thread)?),
+            Self::Nobody => return Err(control::Error::NoFocus.into()),
+        })
+    }
+}
+
+impl From<GpuThread> for Who {
+    fn from(thread: GpuThread) -> Self {
+        Self::Gpu(thread)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use cudap_debugger::control::Debugger;
 use cudap_debugger::target::Gpu;
 use dap::types::VariablesArgumentsFilter as Filter;
 
@@ -24,7 +25,7 @@ impl Adapter {
     }
 
     pub(super) fn variables(&mut self, arguments: VariablesArguments) -> Result<responses::Variables, Error> {
-        let (container, gpu) = (self.container(arguments.variables_reference)?, self.debugger.gpu()?);
+        let (container, debugger) = (self.container(arguments.variables_reference)?, &self.debugger);
         let start = arguments.start.unwrap_or(0).max(0) as u64;
         let count = arguments.count.filter(|count| *count > 0).map_or(u64::MAX, |count| count as u64);
         let is_indexed = matches!(container.contents, Contents::Elements(..) | Contents::Threads(..));
@@ -34,19 +35,19 @@ impl Adapter {
                 let launch = self.debugger.launch_site(&thread).into_iter().take(1);
                 let launch = launch.map(|call| ("launched from".into(), Item::Text(call.to_string())));
                 container
-                    .items(gpu, 0, u64::MAX)?
+                    .items(debugger, 0, u64::MAX)?
                     .into_iter()
                     .chain(launch)
                     .skip(start as usize)
                     .take(count as usize)
                     .collect()
             }
-            _ => container.items(gpu, start, count)?,
+            _ => container.items(debugger, start, count)?,
         };
         let radix = radix_of(arguments.format);
         let variables = items.into_iter().map(|(name, item)| {
             let evaluate_name = if let Item::Value(shown) = &item { shown.path.clone() } else { None };
-            let (value, details) = item.present(gpu, &container.frame, radix, &mut self.view.containers);
+            let (value, details) = item.present(debugger, &container.frame, radix, &mut self.view.containers);
             types::Variable { name, value, evaluate_name, details }
         });
         Ok(responses::Variables { variables: variables.collect() })
@@ -63,18 +64,18 @@ fn split(range: Range<u64>, part: impl Fn(Range<u64>) -> (String, Contents)) -> 
 
 impl Container {
     /// At most `count` of its lines, from `start` on.
-    fn items(&self, gpu: &dyn Gpu, start: u64, count: u64) -> Result<Vec<(String, Item)>, Error> {
+    fn items(&self, debugger: &Debugger, start: u64, count: u64) -> Result<Vec<(String, Item)>, Error> {
         let page = |items: Vec<_>| items.into_iter().skip(start as usize).take(count as usize).collect();
         let within = |range: &Range<u64>| {
             let first = range.start.saturating_add(start).min(range.end);
             first..first.saturating_add(count).min(range.end)
         };
         Ok(match &self.contents {
-            Contents::Scope(scope) => page(scope.items(gpu, &self.frame)),
+            Contents::Scope(scope) => page(scope.items(debugger, &self.frame)?),
             Contents::Members(members) => {
                 page(members.iter().map(|(name, shown)| (name.clone(), Item::Value(shown.clone()))).collect())
             }
-            Contents::Threads(across, range) => self.threads(gpu, across, within(range))?,
+            Contents::Threads(across, range) => self.threads(debugger.gpu()?, across, within(range))?,
             Contents::Elements(array, range) => match within(range) {
                 range if range.end - range.start > PAGE => split(range, |part| {
                     (format!("[{}..{}]", part.start, part.end - 1), Contents::Elements(array.clone(), part))
@@ -102,7 +103,7 @@ impl Container {
             let item = match query.evaluate(&scope.visit(*thread, true)) {
                 Ok(operand) => Item::Value(Shown {
                     value: operand.value,
-                    thread: operand.scope.thread(),
+                    who: operand.scope.thread().into(),
                     path,
                     radix: across.radix,
                 }),
@@ -114,11 +115,11 @@ impl Container {
     }
 
     /// The line called `name`.
-    pub fn item(&self, gpu: &dyn Gpu, name: &str) -> Result<Option<Item>, Error> {
+    pub fn item(&self, debugger: &Debugger, name: &str) -> Result<Option<Item>, Error> {
         let index = match &self.contents {
             Contents::Scope(_) | Contents::Members(_) => {
                 return Ok(self
-                    .items(gpu, 0, u64::MAX)?
+                    .items(debugger, 0, u64::MAX)?
                     .into_iter()
                     .find(|(other, _)| other == name)
                     .map(|(_, item)| item));
@@ -127,7 +128,7 @@ impl Container {
                 name.trim_matches(['[', ']']).parse::<u64>().ok().and_then(|index| index.checked_sub(range.start))
             }
             Contents::Threads(across, range) => {
-                let crowd = self.frame.scope(gpu)?.crowd(across.extent);
+                let crowd = self.frame.scope(debugger.gpu()?)?.crowd(across.extent);
                 crowd.threads[range.start as usize..]
                     .iter()
                     .position(|thread| crowd.name(thread) == name)
@@ -135,7 +136,7 @@ impl Container {
             }
         };
         Ok(index
-            .map(|index| self.items(gpu, index, 1))
+            .map(|index| self.items(debugger, index, 1))
             .transpose()?
             .and_then(|mut items| items.pop())
             .map(|(_, item)| item))

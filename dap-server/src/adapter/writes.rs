@@ -1,6 +1,6 @@
 //! Requests that change a value.
 
-use cudap_debugger::expr::Operand;
+use cudap_debugger::expr::{self, Operand, Query};
 use cudap_debugger::ids::{Register, Space};
 use cudap_debugger::symbols::Slot;
 use cudap_debugger::value::{Radix, Value};
@@ -36,10 +36,19 @@ fn first_slot(value: &Value) -> Option<&Slot> {
     }
 }
 
+/// Gives `target`, which `owner` sees, the value that `typed` has in `scope`.
+fn store<S: expr::Scope>(typed: Typed, target: &Shown, owner: S, scope: &S) -> Result<(), Error> {
+    let query = Query::parse(typed.text, &|name| scope.type_named(name)).map_err(|error| typed.fault(error))?;
+    if query.extent.is_some() || query.is_assignment() {
+        return Err(Error::Expression("The new value must be a plain expression, such as `5` or `x + 1`.".into()));
+    }
+    query.assign_to(&Operand { value: target.value.clone(), scope: owner }, scope).map_err(|error| typed.fault(error))
+}
+
 impl Adapter {
     pub(super) fn set_variable(&mut self, arguments: SetVariableArguments) -> Result<responses::NewValue, Error> {
         let (container, name) = (self.container(arguments.variables_reference)?, arguments.name);
-        match container.item(self.debugger.gpu()?, &name)? {
+        match container.item(&self.debugger, &name)? {
             Some(Item::Value(shown)) => {
                 self.assign(&container.frame, shown, &arguments.value, radix_of(arguments.format))
             }
@@ -55,16 +64,10 @@ impl Adapter {
     pub(super) fn set_expression(&mut self, arguments: SetExpressionArguments) -> Result<responses::NewValue, Error> {
         let (frame, typed) =
             (self.frame_or_focus(arguments.frame_id)?, Typed { text: &arguments.expression, in_console: false });
-        let shown = {
-            let scope = frame.scope(self.debugger.gpu()?)?;
-            let query = scope.parse(typed.text).map_err(|error| typed.fault(error))?;
-            if query.extent.is_some() {
-                return Err(Error::Expression(
-                    "A summary cannot be changed. Open it, and change one thread's value.".into(),
-                ));
-            }
-            let target = query.evaluate(&scope).map_err(|error| typed.fault(error))?;
-            Shown { radix: query.radix, ..Shown::named(query.bare(typed.text), target.value, target.scope.thread()) }
+        let Item::Value(shown) = self.item_of(typed, &frame, Radix::Decimal)? else {
+            return Err(Error::Expression(
+                "A summary cannot be changed. Open it, and change one thread's value.".into(),
+            ));
         };
         self.assign(&frame, shown, &arguments.value, radix_of(arguments.format))
     }
@@ -76,16 +79,21 @@ impl Adapter {
         text: &str,
         radix: Radix,
     ) -> Result<responses::NewValue, Error> {
-        let (gpu, typed) = (self.debugger.gpu()?, Typed { text: undecorated(text), in_console: false });
-        let scope = frame.scope(gpu)?;
-        let query = scope.parse(typed.text).map_err(|error| typed.fault(error))?;
-        if query.extent.is_some() || query.is_assignment() {
-            return Err(Error::Expression("The new value must be a plain expression, such as `5` or `x + 1`.".into()));
+        let typed = Typed { text: undecorated(text), in_console: false };
+        match (frame.host_scope(&self.debugger)?, target.who) {
+            (Some(scope), _) => store(typed, &target, scope.clone(), &scope)?,
+            (None, who) => {
+                let scope = frame.scope(self.debugger.gpu()?)?;
+                store(
+                    typed,
+                    &target,
+                    if let Who::Gpu(thread) = who { scope.visit(thread, false) } else { scope.clone() },
+                    &scope,
+                )?
+            }
         }
-        let operand = Operand { value: target.value.clone(), scope: scope.visit(target.thread, false) };
-        query.assign_to(&operand, &scope).map_err(|error| typed.fault(error))?;
         self.after_response.extend(self.news_of_write(frame, &target));
-        let (value, details) = Item::Value(target).present(gpu, frame, radix, &mut self.view.containers);
+        let (value, details) = Item::Value(target).present(&self.debugger, frame, radix, &mut self.view.containers);
         Ok(responses::NewValue { value, details })
     }
 
@@ -97,12 +105,7 @@ impl Adapter {
     /// The events that follow a write. One that reaches further than it seems to says so.
     pub(super) fn news_of_write(&self, frame: &FrameRef, written: &Shown) -> Vec<Event> {
         let namesakes = |slot| {
-            let locals = self
-                .debugger
-                .gpu()
-                .ok()
-                .filter(|_| frame.who == Who::Gpu(written.thread))
-                .map(|gpu| Scope::Locals.items(gpu, frame));
+            let locals = (frame.who == written.who).then(|| Scope::Locals.items(&self.debugger, frame).ok()).flatten();
             let shares = |item: &Item| matches!(item, Item::Value(other) if first_slot(&other.value) == Some(slot));
             let names: Vec<_> = locals
                 .into_iter()

@@ -57,7 +57,7 @@ impl Arguments {
     /// Deals with the kernels that could not be checked.
     fn complete(&self, report: &mut Report) -> io::Result<()> {
         let Some(reach) = report.reach.as_ref().filter(|reach| !reach.unchecked.is_empty()) else { return Ok(()) };
-        if self.sanitizer {
+        if self.sanitizer && self.output.child().is_none() {
             return sanitizer::examine(&self.program, self.timeout, report);
         }
         if reach.checked.is_empty() {
@@ -71,14 +71,24 @@ impl Arguments {
 
     fn examine(&self, checks: Checks, suppressions: &mut Suppressions, printed: &mut dyn Write) -> io::Result<Report> {
         let kernels = Kernels::new(self.kernels.iter().map(String::as_str));
-        let job = Job { program: &self.program, timeout: self.timeout, checks, kernels, ..Job::default() };
+        let job = Job {
+            program: &self.program,
+            process: self.output.child(),
+            timeout: self.timeout,
+            checks,
+            kernels,
+            ..Job::default()
+        };
         let mut report = program::examine(job, &mut |finding| suppressions.cover(finding), printed)?;
         self.complete(&mut report)?;
         report.suppressed += report.causes.extract_if(.., |cause| suppressions.cover(&cause.finding)).count() as u64;
         report
             .remarks
             .extend((report.suppressed > 0).then(|| format!("Suppressed: {}.", counted(report.suppressed, "finding"))));
-        report.remarks.extend(suppressions.unused());
+        // A child's findings are not seen here.
+        report
+            .remarks
+            .extend(suppressions.unused().filter(|_| report.children.is_empty() && self.output.child().is_none()));
         Ok(report)
     }
 }

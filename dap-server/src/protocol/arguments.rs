@@ -19,6 +19,8 @@ pub struct Initialize {
     pub path_format: Option<String>,
     pub supports_progress_reporting: Option<bool>,
     pub supports_invalidated_event: Option<bool>,
+    pub supports_run_in_terminal_request: Option<bool>,
+    pub supports_start_debugging_request: Option<bool>,
 }
 
 #[derive(Debug, Deserialize)]

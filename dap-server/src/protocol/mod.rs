@@ -21,7 +21,25 @@ pub struct Request {
     pub arguments: Value,
 }
 
-impl Request {
+/// The client's answer to a request of cudap's.
+#[derive(Debug)]
+pub struct Reply {
+    pub request_seq: i64,
+    /// Why it has failed, if it has.
+    pub refusal: Option<String>,
+}
+
+/// A message of the client's.
+#[derive(Debug)]
+pub enum Inbound {
+    Request(Request),
+    Reply(Reply),
+}
+
+pub const NO_REQUEST: &str =
+    "A message is not a request with a `seq`, and was dropped. Send `seq`, `type` and `command` in each.";
+
+impl Inbound {
     /// Reads a message, or says why it cannot even be answered.
     pub fn parse(body: &[u8]) -> Result<Self, String> {
         let mut message: Value = serde_json::from_slice(body).map_err(|error| {
@@ -29,14 +47,21 @@ impl Request {
                 "A message is not valid JSON ({error}), and was dropped. Check its Content-Length, which counts bytes."
             )
         })?;
+        if let Some(request_seq) = message["request_seq"].as_i64().filter(|_| message["type"] == "response") {
+            let refusal =
+                (message["success"] != true).then(|| message["message"].as_str().unwrap_or("it gave no reason").into());
+            return Ok(Self::Reply(Reply { request_seq, refusal }));
+        }
         let seq = message["seq"].as_i64().filter(|seq| (0..=i32::MAX.into()).contains(seq));
         let seq = seq.filter(|_| message["type"].as_str().is_none_or(|kind| kind == "request"));
-        let seq = seq.ok_or(
-            "A message is not a request with a `seq`, and was dropped. Send `seq`, `type` and `command` in each.",
-        )?;
+        let seq = seq.ok_or(NO_REQUEST)?;
         let command = message["command"].as_str().unwrap_or_default().into();
         let arguments = Some(message["arguments"].take()).filter(|arguments| !arguments.is_null());
-        Ok(Self { seq, command, arguments: arguments.unwrap_or_else(|| Value::Object(Default::default())) })
+        Ok(Self::Request(Request {
+            seq,
+            command,
+            arguments: arguments.unwrap_or_else(|| Value::Object(Default::default())),
+        }))
     }
 }
 
@@ -58,6 +83,7 @@ pub struct Response {
 pub enum Outgoing {
     Response(Response),
     Event(Event),
+    Request { command: &'static str, arguments: Value },
 }
 
 /// A message as it is sent.

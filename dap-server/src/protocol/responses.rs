@@ -30,6 +30,7 @@ pub struct Capabilities {
     pub supports_instruction_breakpoints: bool,
     pub supports_data_breakpoints: bool,
     pub supports_data_breakpoint_bytes: bool,
+    pub support_terminate_debuggee: bool,
     pub supports_modules_request: bool,
     pub supports_loaded_sources_request: bool,
     pub completion_trigger_characters: &'static [&'static str],
@@ -149,4 +150,9 @@ pub struct LoadedSources {
 #[derive(Debug, Serialize)]
 pub struct Error {
     pub error: types::ErrorMessage,
+}
+
+#[derive(Serialize)]
+pub struct Source {
+    pub content: String,
 }

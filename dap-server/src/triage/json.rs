@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cudap_debugger::control::Reach;
+use cudap_debugger::control::{Child, Reach};
 use cudap_debugger::diagnose::{Allocation, Call};
 use cudap_debugger::ids::Space;
 use cudap_debugger::image::Direction;
@@ -93,9 +93,23 @@ pub fn of(report: &Report, local: &dyn Fn(&Path) -> PathBuf) -> Value {
         .problems
         .iter()
         .map(|it| trimmed(json!({"dump": it.dump.as_deref().map(Path::to_string_lossy), "message": it.message})));
+    let theirs = report.children.iter().flat_map(|(child, account)| {
+        account.list("findings").iter().cloned().map(|mut finding| {
+            finding["rank"] = json!(child.rank);
+            trimmed(finding)
+        })
+    });
+    let who = |child: &Child| json!({"process": child.pid.0, "rank": child.rank, "program": child.program});
+    let children = report.children.iter().map(|(child, account)| {
+        let mut all = who(child);
+        ["exitCode", "coverage"].into_iter().for_each(|field| all[field] = account.json[field].clone());
+        trimmed(all)
+    });
     trimmed(json!({
         "version": 1,
-        "findings": report.causes.iter().map(|cause| finding(cause, local)).collect::<Vec<_>>(),
+        "findings": theirs.chain(report.causes.iter().map(|cause| finding(cause, local))).collect::<Vec<_>>(),
+        "children": (!report.children.is_empty()).then(|| children.collect::<Vec<_>>()),
+        "firstFailure": report.first_failure().map(who).map(trimmed),
         "problems": problems.collect::<Vec<_>>(),
         "remarks": report.remarks,
         "coverage": report.reach.as_ref().map(coverage),

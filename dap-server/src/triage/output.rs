@@ -6,8 +6,11 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use cudap_debugger::breakpoints::SourceMap;
+use cudap_debugger::ids::HostThreadId;
+use cudap_debugger::target::host::Origin;
 use cudap_debugger::text::{parse_seconds, printable};
 
+use super::children::Account;
 use super::report::Report;
 use super::{dumps, json};
 
@@ -22,6 +25,9 @@ pub struct Output {
     /// Where sources that were built under one path are now
     #[arg(long, value_name = "BUILT=LOCAL", value_parser = prefixes)]
     source_map: Vec<(PathBuf, PathBuf)>,
+    /// Watch this child of the program in its place, for the cudap that has launched that
+    #[arg(long, hide = true)]
+    child: Option<i32>,
 }
 
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -34,6 +40,11 @@ fn prefixes(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
 }
 
 impl Output {
+    /// The process to watch, for a cudap that another has started.
+    pub fn child(&self) -> Option<(HostThreadId, Origin)> {
+        self.child.map(|pid| (HostThreadId(pid), Origin::Child))
+    }
+
     /// Runs `examine` on an engine's thread, and hands out its report. It is told where a program's own output goes.
     pub fn deliver(&self, examine: impl FnOnce(&mut dyn Write) -> io::Result<Report> + Send) -> io::Result<ExitCode> {
         let unwritable = |path: &PathBuf, error| {
@@ -44,7 +55,7 @@ impl Output {
             true => Err(unwritable(path, io::Error::other("it is a dump or a program"))),
             false => std::fs::File::create(path).map_err(|error| unwritable(path, error)),
         };
-        let file = self.report.as_ref().map(open).transpose()?;
+        let file = self.report.as_ref().filter(|_| self.child.is_none()).map(open).transpose()?;
         let mut out = crate::server::take_stdout()?;
 
         let examine = || if self.json { examine(&mut io::stderr()) } else { examine(&mut &out) };
@@ -58,6 +69,11 @@ impl Output {
 
         let sources = SourceMap::new(self.source_map.iter().cloned());
         let local = |path: &std::path::Path| sources.local(path);
+        if self.child.is_some() {
+            let account =
+                Account { json: json::of(&report, &local), text: report.text(&local), failed_at: report.failed_at };
+            return Ok(serde_json::to_writer(io::BufWriter::new(out), &account).map(|()| ExitCode::SUCCESS)?);
+        }
         let json = format!("{:#}\n", json::of(&report, &local));
         if let Some((mut file, path)) = file.zip(self.report.as_ref()) {
             file.write_all(json.as_bytes()).map_err(|error| unwritable(path, error))?;

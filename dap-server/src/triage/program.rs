@@ -11,10 +11,13 @@ use cudap_debugger::breakpoints::{Kernels, SourceMap};
 use cudap_debugger::console::DUMP_LIMIT;
 use cudap_debugger::control::{Checks, Debugger, Event, MemorySettings, Reason, Stop, Techniques};
 use cudap_debugger::diagnose::Finding;
-use cudap_debugger::target::host::{Command, Exit, Stream, signal_name};
+use cudap_debugger::ids::HostThreadId;
+use cudap_debugger::target::host::{self, Command, Exit, Stream, signal_name};
 use cudap_debugger::task::Unattended;
+use cudap_debugger::text::file_name;
 use nix::sys::signal::Signal;
 
+use super::children::{Deputy, recall};
 use super::dumps::places;
 use super::report::{Origin, Report};
 
@@ -31,7 +34,7 @@ impl Alarm {
     fn new() -> io::Result<Self> {
         let (bell, ringer) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
-        for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
+        for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT] {
             signal_hook::low_level::pipe::register(signal as i32, ringer.try_clone()?)?;
         }
         Ok(Self { bell, ringer })
@@ -52,6 +55,8 @@ impl Alarm {
 pub struct Job<'a> {
     /// The program and its arguments.
     pub program: &'a [OsString],
+    /// Or else the process that is running it.
+    pub process: Option<(HostThreadId, host::Origin)>,
     pub timeout: Option<Duration>,
     /// Where to save a fault or a hang, and whether with global memory.
     pub save: Option<(&'a Path, bool)>,
@@ -69,7 +74,10 @@ struct Run<'a> {
     began: Instant,
     /// Whether the verdict is in, so that the program's end is no news.
     is_judged: bool,
+    /// Whether the signal that will end it has been seen.
+    has_crashed: bool,
     warnings: Vec<String>,
+    deputies: Vec<Deputy>,
 }
 
 impl Run<'_> {
@@ -81,6 +89,9 @@ impl Run<'_> {
             false if self.is_judged && self.job.checks.any() => self.report.add_unless_placed(finding, origin),
             false => self.report.add(finding, origin),
         }
+        if !self.report.causes.is_empty() {
+            self.report.note_failure();
+        }
     }
 
     fn problem(&mut self, message: String) {
@@ -88,14 +99,19 @@ impl Run<'_> {
     }
 
     fn stopped(&mut self, stop: Stop) -> io::Result<()> {
-        if matches!(stop.reason, Reason::Stray | Reason::FailedCall(_)) {
-            stop.findings.into_iter().for_each(|finding| self.add(finding));
+        if matches!(stop.reason, Reason::Stray | Reason::FailedCall(_) | Reason::Signal(_)) {
+            // A program may well abort over the error of a fault.
+            let is_news = !self.is_judged || !matches!(stop.reason, Reason::Signal(_));
+            self.has_crashed |= matches!(stop.reason, Reason::Signal(_));
+            stop.findings.into_iter().filter(|_| is_news).for_each(|finding| self.add(finding));
             // It fails only if the program has been ended meanwhile, which the next event says.
             let _ = self.debugger.resume();
             return Ok(());
         }
         self.is_judged = true;
-        if stop.findings.is_empty() {
+        if stop.findings.is_empty() && self.debugger.is_guest() {
+            self.describe_guest();
+        } else if stop.findings.is_empty() && self.report.children.is_empty() {
             let (time, places) = (self.began.elapsed().as_secs_f64(), places(&self.debugger));
             let state = if stop.focus.is_some() {
                 "Its kernels were not stuck, only slow"
@@ -116,18 +132,51 @@ impl Run<'_> {
         if matches!(stop.reason, Reason::Fault(_)) && self.debugger.resume_with_error().is_ok() {
             return self.alarm.set(LAST_WORDS);
         }
-        self.debugger.kill();
+        self.debugger.leave();
         Ok(())
+    }
+
+    /// Says what a program that was attached to is doing, when nothing is wrong with it.
+    fn describe_guest(&mut self) {
+        let stack = self.debugger.pid().and_then(|pid| self.debugger.host_stack(pid).ok()).unwrap_or_default();
+        let frame = stack.iter().find(|frame| frame.is_users()).or(stack.first());
+        let line =
+            frame.and_then(|it| it.source.as_ref()).map(|it| format!(" at {}:{}", file_name(&it.file.path), it.line));
+        let host = frame
+            .map(|frame| format!(" Its first thread is in {}{}.", frame.name(), line.unwrap_or_default()))
+            .unwrap_or_default();
+        match self.debugger.code().map(|_| places(&self.debugger)) {
+            Some(places) => self.report.remarks.push(format!("No fault or hang: {places}.{host} It runs on.")),
+            None => {
+                let why = self.warnings.first().cloned().unwrap_or("The process has not started CUDA.".into());
+                self.problem(format!("Nothing was checked. {why}{host}"))
+            }
+        }
+    }
+
+    /// Takes in the reports on the children, who get `grace` to end.
+    fn hear_children(&mut self, grace: Duration) {
+        for (child, account) in recall(std::mem::take(&mut self.deputies), grace) {
+            let messages = account.list("problems").iter().filter_map(|problem| problem["message"].as_str());
+            messages.for_each(|message| self.problem(format!("In {child}: {message}")));
+            self.report.suppressed += account.json["suppressed"].as_u64().unwrap_or(0);
+            self.report.children.push((child, account));
+        }
     }
 
     fn ended(&mut self, code: i32) {
         let exit = self.debugger.own_exit();
+        if exit.is_some() && code != 0 {
+            self.report.note_failure();
+        }
+        self.hear_children(LAST_WORDS);
         self.report.exit_code = exit.map(|_| code);
         let has_checked = self.job.checks.any() && self.debugger.why_unwatched().is_none();
         self.report.reach = has_checked.then(|| self.debugger.reach().clone());
         let sought = if has_checked { "finding" } else { "fault, hang or failed CUDA call" };
         match (exit, self.debugger.why_unwatched().map(String::from)) {
-            _ if self.is_judged && (self.report.status() != 0 || code == 0) => {}
+            _ if self.is_judged && (self.report.status() != 0 || code == 0) || self.has_crashed => {}
+            (_, Some(_)) if self.report.first_failure().is_some() || code == 0 && !self.report.children.is_empty() => {}
             (None, _) if self.is_judged => self.problem("The program could not go on after a suppressed fault.".into()),
             (None, _) => self.problem(self.warnings.join(" ")),
             (Some(Exit::Signal(number)), _) => {
@@ -135,7 +184,7 @@ impl Run<'_> {
                 let summary = format!("The program was ended by {name}, with no fault on the GPU");
                 self.add(Finding { kind: "host-signal", summary, ..Finding::default() });
             }
-            (_, Some(why)) => self.problem(format!("Nothing was checked. {why}")),
+            (_, Some(why)) if self.report.children.is_empty() => self.problem(format!("Nothing was checked. {why}")),
             _ if !self.report.causes.is_empty() => {}
             _ if self.debugger.breakpoints().has_only_other_kernels() => {
                 self.problem("No kernel that was loaded is among those of `--kernels`. Check its spelling.".into())
@@ -150,8 +199,11 @@ impl Run<'_> {
     fn follow(&mut self, output: &mut dyn Write) -> io::Result<()> {
         loop {
             self.debugger.advance(&Unattended);
-            if self.alarm.has_rung() && (self.is_judged || self.debugger.pause().is_err()) {
-                self.debugger.kill();
+            if self.alarm.has_rung() {
+                self.hear_children(Duration::ZERO);
+                if self.is_judged || self.debugger.pause().is_err() {
+                    self.debugger.leave();
+                }
             }
             while let Some(event) = self.debugger.next_event() {
                 match event {
@@ -165,6 +217,19 @@ impl Run<'_> {
                         self.ended(code);
                         return Ok(());
                     }
+                    Event::Detached => {
+                        let trouble =
+                            self.warnings.iter().filter(|it| it.starts_with("The GPU was not left") || !self.is_judged);
+                        trouble.for_each(|text| self.report.problem(text.clone()));
+                        return Ok(());
+                    }
+                    Event::Child(child) => match Deputy::start(child.clone()) {
+                        Ok(deputy) => self.deputies.push(deputy),
+                        Err(error) => {
+                            self.debugger.decline_child(child.pid);
+                            self.problem(format!("No cudap could be started for {child}: {error}."));
+                        }
+                    },
                     Event::Note(_) | Event::Breakpoint(_) => {}
                 }
             }
@@ -180,20 +245,40 @@ pub fn examine<'a>(
     output: &mut dyn Write,
 ) -> io::Result<Report> {
     let (mut debugger, report) = (Debugger::default(), Report::default());
-    let command = Command { program: (&job.program[0]).into(), args: job.program[1..].into(), ..Command::default() };
+    let (program, args) =
+        job.program.split_first().map(|(program, args)| (program.into(), args.into())).unwrap_or_default();
+    let (command, process) = (Command { program, args, ..Command::default() }, job.process);
+    debugger.follow_children(true);
     debugger.set_techniques(Techniques { device_conditions: false, late_attach: job.late_attach });
     debugger.expect_no_user();
     debugger.set_memory(MemorySettings { checks: job.checks, ..MemorySettings::default() });
     let (kernels, timeout) = (std::mem::take(&mut job.kernels), job.timeout);
     let (alarm, began) = (Alarm::new()?, Instant::now());
-    let mut run = Run { job, is_suppressed, debugger, report, alarm, began, is_judged: false, warnings: Vec::new() };
+    let mut run = Run {
+        job,
+        is_suppressed,
+        debugger,
+        report,
+        alarm,
+        began,
+        is_judged: false,
+        has_crashed: false,
+        warnings: Vec::new(),
+        deputies: Vec::new(),
+    };
     let started = run.debugger.set_kernels(kernels, false);
     match started
-        .and_then(|()| run.debugger.launch(&command, true, SourceMap::default(), &Unattended))
+        .and_then(|()| match process {
+            Some((pid, origin)) => run.debugger.attach_to(pid, origin, SourceMap::default(), &Unattended),
+            None => run.debugger.launch(&command, true, SourceMap::default(), &Unattended),
+        })
         .and_then(|()| run.debugger.start(false))
     {
         Ok(()) => {
-            timeout.map(|time| run.alarm.set(time)).transpose()?;
+            timeout
+                .or(run.debugger.is_guest().then_some(Duration::ZERO))
+                .map(|time| run.alarm.set(time))
+                .transpose()?;
             run.follow(output)?;
         }
         Err(error) => run.problem(error.to_string()),

@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use cudap_debugger::control::Reach;
+use cudap_debugger::control::{Child, Reach};
 use cudap_debugger::diagnose::{BadAccess, Finding};
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::text::counted;
+
+use super::children::Account;
 
 /// How many causes are told in full. The rest get a line each, up to the second number.
 const TOLD: (usize, usize) = (2, 20);
@@ -50,6 +52,10 @@ pub struct Report {
     pub reach: Option<Reach>,
     /// How many findings were left out on request.
     pub suppressed: u64,
+    /// When the program first failed, in seconds since 1970.
+    pub failed_at: Option<f64>,
+    /// Its descendants that used CUDA, in the order in which they failed.
+    pub children: Vec<(Child, Account)>,
 }
 
 impl Report {
@@ -84,8 +90,40 @@ impl Report {
         self.problems.push(Problem { dump: None, message });
     }
 
+    /// Notes that the program has failed, if it had not yet.
+    pub fn note_failure(&mut self) {
+        self.failed_at.get_or_insert_with(|| std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64());
+    }
+
+    /// The descendant that failed before any other.
+    pub fn first_failure(&self) -> Option<&Child> {
+        self.children.first().filter(|(_, account)| account.failed_at.is_some()).map(|(child, _)| child)
+    }
+
+    /// The first to fail is told in full. What the others suffer is often only its consequence.
+    fn children_text(&self) -> Vec<String> {
+        let first = self.children.first().and_then(|(_, account)| account.failed_at);
+        let each = self.children.iter().enumerate().map(|(index, (child, account))| {
+            let mut said = account
+                .list("findings")
+                .iter()
+                .map(|it| &it["summary"])
+                .chain(account.list("problems").iter().map(|it| &it["message"]));
+            let news = said.next().and_then(|it| it.as_str()).unwrap_or_default();
+            match account.failed_at.zip(first) {
+                Some(_) if index == 0 => format!(
+                    "The first to fail was {child}.\n{}",
+                    Some(account.text.trim_end()).filter(|_| !account.list("findings").is_empty()).unwrap_or(news)
+                ),
+                Some((own, first)) => format!("Then {child}, {:.2} s later: {news}", own - first),
+                None => format!("In {child}:\n{}", account.text.trim_end()),
+            }
+        });
+        each.collect()
+    }
+
     pub fn status(&self) -> u8 {
-        if !self.causes.is_empty() {
+        if !self.causes.is_empty() || self.children.iter().any(|(_, account)| !account.list("findings").is_empty()) {
             1
         } else if self.problems.is_empty() {
             0
@@ -117,7 +155,7 @@ impl Report {
     }
 
     pub fn text(&self, local: &dyn Fn(&Path) -> PathBuf) -> String {
-        let mut parts = Vec::new();
+        let mut parts = self.children_text();
         if self.dumps > 1 && !self.causes.is_empty() {
             parts.push(format!(
                 "{} in {}, earliest first.",

@@ -10,7 +10,8 @@ use super::resolve::{self, Answer};
 use super::{Request, SourceMap};
 use crate::image::fatbin::{self, Entry, Kind};
 use crate::image::{HostImage, ptx};
-use crate::symbols::{DebugLevel, LineTable, Symbols};
+use crate::symbols::host::HostFile;
+use crate::symbols::{DebugLevel, Symbols};
 use crate::task::{Cancelled, Task};
 
 pub(super) enum Content {
@@ -81,24 +82,13 @@ impl Unit {
     }
 }
 
-/// What the host's side of the program has for a request.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Host {
-    #[default]
-    Nothing,
-    /// Code from that file, but not from that line.
-    File,
-    /// That line, or a function of that name.
-    Code,
-}
-
 /// What the program's file says.
 #[derive(Clone, Default)]
 pub(super) struct Forecast {
     /// Each answer other than "absent", with the forms in which its unit was built.
     pub answers: Vec<(Answer, Vec<Entry>)>,
-    /// Looked at only when no GPU code binds.
-    pub host: Host,
+    /// Whether host code has lines from the breakpoint's file. It is looked at only when no GPU code binds.
+    pub is_on_host: bool,
     /// Whether some of the program's GPU code has no line table, and so may be from any file.
     pub some_code_lacks_lines: bool,
     pub has_gpu_code: bool,
@@ -107,10 +97,9 @@ pub(super) struct Forecast {
 /// The GPU code in a program's file. Each unit is unpacked when a request first needs it.
 pub(super) struct Catalog {
     pub program: PathBuf,
-    image: Option<HostImage>,
+    host: Option<HostFile>,
     /// Those built with `-G` come first.
     units: Vec<Unit>,
-    host_lines: OnceCell<LineTable>,
 }
 
 impl Catalog {
@@ -119,7 +108,7 @@ impl Catalog {
         let containers = image.iter().flat_map(|image| fatbin::containers(&image.section(".nv_fatbin")));
         let mut units: Vec<_> = containers.map(|entries| Unit { entries, content: OnceCell::new() }).collect();
         units.sort_by_key(|unit| !unit.entries.iter().any(Entry::is_debug));
-        Self { program: program.into(), image, units, host_lines: OnceCell::new() }
+        Self { program: program.into(), host: image.map(|image| HostFile::new(program.into(), image)), units }
     }
 
     pub fn forecast(&self, request: &Request, sources: &SourceMap, task: &dyn Task) -> Result<Forecast, Cancelled> {
@@ -143,21 +132,13 @@ impl Catalog {
             }
         }
         if !forecast.answers.iter().any(|(answer, _)| matches!(answer, Answer::Bound(_))) {
-            forecast.host = self.image.as_ref().map(|image| self.on_host(image, request, sources)).unwrap_or_default();
+            forecast.is_on_host = match (request, &self.host) {
+                (Request::Line { path, .. }, Some(file)) => {
+                    !sources.select(path, file.namesakes(path).iter().map(PathBuf::as_path)).is_empty()
+                }
+                _ => false,
+            };
         }
         Ok(forecast)
-    }
-
-    fn on_host(&self, image: &HostImage, request: &Request, sources: &SourceMap) -> Host {
-        match request {
-            Request::Function(pattern) if image.functions().iter().any(|(name, _)| pattern.matches(name)) => Host::Code,
-            Request::Function(_) | Request::Data(_) | Request::Instruction(_) | Request::Launch => Host::Nothing,
-            Request::Line { path, line } => {
-                let lines = self.host_lines.get_or_init(|| LineTable::parse(&|name| image.section(name)));
-                let chosen = sources.select(path, lines.files().map(|file| &*file.path));
-                let rows = lines.rows_in(|file| chosen.contains(&file.path));
-                rows.map(|row| if row.1 == *line { Host::Code } else { Host::File }).max().unwrap_or_default()
-            }
-        }
     }
 }

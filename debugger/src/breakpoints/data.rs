@@ -4,9 +4,10 @@ use std::fmt;
 
 use super::way::SLOW;
 use super::{Breakpoint, Breakpoints, Hit, Outlook, Request, Status};
-use crate::ids::{Address, Dim3, HostThreadId, Space};
+use crate::ids::{Address, BreakpointId, Dim3, HostAddr, HostThreadId, Space};
 use crate::instrument::guards::{WATCHES, Watch};
 use crate::symbols::Thread as _;
+use crate::target::host::{HostView, HostWatch, WATCH_REGISTERS};
 use crate::target::{Gpu, GpuThread, ThreadView};
 use crate::text::{counted, parse_number};
 
@@ -22,6 +23,8 @@ enum Owner {
     Run(HostThreadId),
     /// Shared memory, of this block in each launch of the kernel that has this symbol.
     Block(Dim3, String),
+    /// The host's own memory, in the run that has this process.
+    Host(HostThreadId),
 }
 
 /// Bytes that a data breakpoint can be on. As text, it is what a client keeps to name them.
@@ -50,6 +53,7 @@ impl fmt::Display for Datum {
         write!(f, "{:#x} {} ", self.address, self.size)?;
         match &self.owner {
             Owner::Run(process) => write!(f, "{process} {}", self.label),
+            Owner::Host(process) => write!(f, "host,{process} {}", self.label),
             Owner::Block(Dim3 { x, y, z }, kernel) => write!(f, "{x},{y},{z},{kernel} {}", self.label),
         }
     }
@@ -61,6 +65,7 @@ impl Datum {
         let [address, size, owner, label] = text.splitn(4, ' ').collect::<Vec<_>>()[..] else { return None };
         let owner = match owner.split(',').collect::<Vec<_>>()[..] {
             [process] => Owner::Run(HostThreadId(process.parse().ok()?)),
+            ["host", process] => Owner::Host(HostThreadId(process.parse().ok()?)),
             [x, y, z, kernel] => {
                 Owner::Block([x.parse().ok()?, y.parse().ok()?, z.parse().ok()?].into(), kernel.into())
             }
@@ -74,10 +79,15 @@ impl Datum {
         matches!(self.owner, Owner::Block(..))
     }
 
+    /// Whether the host's processor watches it, which cannot tell reads from writes.
+    pub fn is_on_host(&self) -> bool {
+        matches!(self.owner, Owner::Host(_))
+    }
+
     /// What it is, for people.
     pub fn describe(&self) -> String {
         let place = match &self.owner {
-            Owner::Run(_) => format!("at {:#x}", self.address),
+            Owner::Run(_) | Owner::Host(_) => format!("at {:#x}", self.address),
             Owner::Block(block, _) => format!("in the shared memory of block {block}"),
         };
         format!("{} ({} {place})", self.label, counted(self.size, "byte"))
@@ -102,11 +112,16 @@ impl Breakpoint {
     fn watch(&self) -> Option<Watch> {
         let Data { datum: Datum { address, size, owner, .. }, reads, writes } = self.data()?;
         let (space, block) = match owner {
+            Owner::Host(_) => return None,
             Owner::Run(_) => (Space::Global, None),
             Owner::Block(block, _) => (Space::Shared, Some(*block).filter(|_| !self.is_for_every_block())),
         };
         Some(Watch { address: Address { space, offset: *address }, size: *size, reads: *reads, writes: *writes, block })
     }
+}
+
+fn no_size(label: &str) -> String {
+    format!("`{label:.80}` has no size. Pick an element, or write `*p@n`.")
 }
 
 impl Breakpoints {
@@ -126,7 +141,7 @@ impl Breakpoints {
         let kernel = gpu.kernel(thread.lane.warp.device, thread.grid).ok_or("The thread's kernel is not known.")?;
         let name = kernel.function().map(|function| function.name.to_string()).unwrap_or_default();
         let owner = match space {
-            _ if size == 0 => return Err(format!("`{label:.80}` has no size. Pick an element, or write `*p@n`.")),
+            _ if size == 0 => return Err(no_size(&label)),
             Space::Global | Space::Managed => Owner::Run(self.process.unwrap_or_default()),
             Space::Shared => Owner::Block(thread.block, name.clone()),
             _ => {
@@ -143,13 +158,49 @@ impl Breakpoints {
         }
     }
 
+    /// The same for bytes that a host thread sees, which may be the GPU's.
+    pub fn host_datum(&self, view: &HostView, address: Address, size: u64, label: String) -> Result<Datum, String> {
+        let (process, offset) = (self.process.unwrap_or_default(), address.offset);
+        let owner = match view.resolve(address).space {
+            _ if size == 0 => return Err(no_size(&label)),
+            Space::Global if self.probing.coverage.is_none() => return Err(NO_GUARDS.into()),
+            Space::Global => Owner::Run(process),
+            _ if HostWatch::covering(HostAddr(offset), size, false).len() > WATCH_REGISTERS => {
+                return Err(format!(
+                    "`{label:.80}` is too large. The processor watches {WATCH_REGISTERS} aligned words of up to 8 bytes: pick a member or an element."
+                ));
+            }
+            _ => Owner::Host(process),
+        };
+        Ok(Datum { address: offset, size, owner, label })
+    }
+
+    /// What the processor's debug registers are to watch, each for its breakpoint.
+    pub fn host_watches(&self) -> Vec<(BreakpointId, HostWatch)> {
+        let mut all = Vec::new();
+        for (id, data) in self.all.iter().filter_map(|it| Some((it.id, it.data()?))) {
+            let own = HostWatch::covering(HostAddr(data.datum.address), data.datum.size, data.reads);
+            if data.datum.is_on_host() && self.hindrance(data).is_none() && all.len() + own.len() <= WATCH_REGISTERS {
+                all.extend(own.into_iter().map(|watch| (id, watch)));
+            }
+        }
+        all
+    }
+
+    /// Notes that those could not be set.
+    pub fn refused_host_watches(&mut self, why: &dyn fmt::Display) {
+        let watching = self.all.iter_mut().filter(|it| it.data().is_some_and(|data| data.datum.is_on_host()));
+        watching.for_each(|it| it.refusal = Some(format!("This machine does not lend its debug registers ({why}).")));
+    }
+
     /// Why a data breakpoint cannot hit, whatever code loads.
     fn hindrance(&self, data: &Data) -> Option<&str> {
         match data.datum.owner {
-            _ if self.obstacle.is_some() => self.obstacle.as_deref(),
-            Owner::Run(process) if Some(process) != self.process => {
-                Some("Its address is from an earlier run. Stop in a kernel, and set it again.")
+            Owner::Run(process) | Owner::Host(process) if Some(process) != self.process => {
+                Some("Its address is from an earlier run. Stop where it can be seen, and set it again.")
             }
+            Owner::Host(_) => None,
+            _ if self.obstacle.is_some() => self.obstacle.as_deref(),
             _ => (self.process.is_some() && self.probing.coverage.is_none()).then_some(NO_GUARDS),
         }
     }
@@ -158,7 +209,7 @@ impl Breakpoints {
     pub(super) fn place_data(&mut self, gpu: &dyn Gpu) {
         self.probing.boards.values_mut().for_each(|board| board.watches = Default::default());
         for index in 0..self.all.len() {
-            if self.all[index].data().is_none_or(|data| self.hindrance(data).is_some()) {
+            if self.all[index].data().is_none_or(|data| data.datum.is_on_host() || self.hindrance(data).is_some()) {
                 continue;
             }
             // A warp may still be on its way to the stop of a number that has just been given up.
@@ -197,6 +248,18 @@ impl Breakpoints {
             (_, Err(why)) => {
                 return status(Outlook::Failed, format!("{why} Until that is mended, it stops at every hit."));
             }
+            (None, Ok(_)) if data.datum.is_on_host() => {
+                return match self.host_watches().iter().any(|(id, _)| *id == breakpoint.id) {
+                    true => status(
+                        Outlook::Bound,
+                        "It stops just after a host thread's access. The GPU and system calls are not watched.".into(),
+                    ),
+                    false => status(
+                        Outlook::Failed,
+                        format!("The processor watches {WATCH_REGISTERS} words at once. Remove a data breakpoint."),
+                    ),
+                };
+            }
             _ if self.modules.is_empty() => {
                 return status(Outlook::Pending, "Waiting for the program's code to load.".into());
             }
@@ -212,7 +275,7 @@ impl Breakpoints {
             (None, Ok(notes)) => notes,
         };
         let whose = match &data.datum.owner {
-            Owner::Run(_) => "It stops before a kernel's access. Copies are not watched.".into(),
+            Owner::Run(_) | Owner::Host(_) => "It stops before a kernel's access. Copies are not watched.".into(),
             Owner::Block(..) if breakpoint.is_for_every_block() => {
                 format!("It is for every block, since its condition names `blockIdx`. {SLOW}.")
             }

@@ -5,7 +5,9 @@
 
 mod catalog;
 mod data;
+mod generated;
 mod guarding;
+mod host;
 mod kernels;
 mod offers;
 mod probing;
@@ -22,6 +24,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 pub use data::{Data, Datum};
+pub use generated::{MAX_GENERATED, is_kept, keep_generated};
+pub use host::HostHit;
 pub use kernels::Kernels;
 pub use offers::Offer;
 pub use probing::Probing;
@@ -30,9 +34,9 @@ pub use sources::SourceMap;
 pub use status::{Outlook, Status};
 pub use tester::{Tester, Verdict};
 
-use crate::ids::{BreakpointId, CodeAddr, DeviceId, HostThreadId, ModuleId};
-use crate::symbols::DebugLevel;
+use crate::ids::{BreakpointId, CodeAddr, DeviceId, HostAddr, HostThreadId, ModuleId};
 use crate::symbols::names::Pattern;
+use crate::symbols::{DebugLevel, Symbols};
 use crate::target::{Gpu, GpuError, Modules, live};
 use crate::task::{Task, Unattended};
 use crate::text::file_name;
@@ -88,6 +92,8 @@ pub enum Group {
     Launches,
     /// Those on data.
     Data,
+    /// The one at which a step into a launch ends.
+    Step,
 }
 
 struct Breakpoint {
@@ -110,6 +116,12 @@ struct Breakpoint {
     reported: Option<Status>,
     /// The number that it has in the guards, if it is on data.
     watch: Option<usize>,
+    /// Where it lands in each of the host's files.
+    host: Vec<host::HostAnswer>,
+    /// Why it could not be set there.
+    host_refusal: Option<String>,
+    /// Whether a library that it was in has been unloaded.
+    was_unloaded: bool,
 }
 
 impl Breakpoint {
@@ -130,15 +142,15 @@ impl Breakpoint {
             was_placed,
             reported,
             watch: None,
+            host: Vec::new(),
+            host_refusal: None,
+            was_unloaded: false,
         }
     }
 
     /// Whether it is on a kernel by name, where a hit is a launch.
     fn counts_launches(&self) -> bool {
-        let foreseen =
-            self.forecast.iter().flat_map(|forecast| &forecast.answers).filter_map(|(answer, _)| answer.binding());
-        let mut bindings = self.bindings().map(|(_, binding)| binding).chain(foreseen);
-        matches!(self.request, Request::Function(_) | Request::Launch) && bindings.any(Binding::is_kernel)
+        matches!(self.request, Request::Function(_) | Request::Launch) && self.gpu_bindings().any(Binding::is_kernel)
     }
 
     /// Where it lands. A module that has no code for the line does not get to move it past one that has.
@@ -180,6 +192,7 @@ pub struct Breakpoints {
     /// The modules that the answers are for.
     modules: Modules,
     placed: BTreeMap<(DeviceId, CodeAddr), Hit>,
+    on_host: BTreeMap<HostAddr, Vec<HostHit>>,
     log: RefCell<Vec<String>>,
     /// Their probes.
     pub probing: Probing,
@@ -189,6 +202,17 @@ impl Breakpoints {
     /// How the build's paths map to this machine's.
     pub fn sources(&self) -> &SourceMap {
         &self.sources
+    }
+
+    /// Looks for the text of each generated file of an image: in the files that have breakpoints, then in `scripts`.
+    pub fn find_generated(&self, symbols: &Symbols, scripts: &dyn Fn() -> Vec<PathBuf>) {
+        let opened = || {
+            self.all.iter().filter_map(|it| if let Group::File(path) = &it.group { Some(path.clone()) } else { None })
+        };
+        for file in generated::Generated::in_cubin(symbols) {
+            let mut homes = opened().chain(scripts()).chain(file.copies());
+            self.sources.rehouse(&file.built, homes.find_map(|home| file.shift_in(&home).map(|shift| (home, shift))));
+        }
     }
 
     /// Sets that map. It must come before any program.
@@ -216,7 +240,7 @@ impl Breakpoints {
         self.probing.panels.clear();
         self.probing.boards.clear();
         for breakpoint in &mut self.all {
-            (breakpoint.forecast, breakpoint.answers) = Default::default();
+            (breakpoint.forecast, breakpoint.answers, breakpoint.host) = Default::default();
         }
         self.forecast(task);
     }
@@ -237,7 +261,11 @@ impl Breakpoints {
             reported: old.reported,
             ..Breakpoint::new(old.id, old.group, old.request, old.rule)
         };
-        *self = Self { all: self.all.drain(..).map(fresh).collect(), last_id: self.last_id, ..Self::default() };
+        *self = Self {
+            all: self.all.drain(..).filter(|old| old.group != Group::Step).map(fresh).collect(),
+            last_id: self.last_id,
+            ..Self::default()
+        };
     }
 
     /// Notes that no breakpoint can hit, and why.
@@ -365,6 +393,11 @@ impl Breakpoints {
         }
     }
 
+    /// The breakpoint at which a step into a launch ends, while there is one.
+    pub fn of_step(&self) -> Option<BreakpointId> {
+        self.all.iter().find(|breakpoint| breakpoint.group == Group::Step).map(|breakpoint| breakpoint.id)
+    }
+
     /// What a breakpoint asks for.
     pub fn request(&self, id: BreakpointId) -> Option<&Request> {
         self.get(id).map(|breakpoint| &breakpoint.request)
@@ -399,7 +432,7 @@ impl Breakpoints {
         let statuses: Vec<_> =
             self.all.iter().map(|it| self.data_status(it).unwrap_or_else(|| it.status(&known, way(it)))).collect();
         let changed = |(breakpoint, status): (&mut Breakpoint, Status)| {
-            let is_shown = breakpoint.request != Request::Launch;
+            let is_shown = !matches!(breakpoint.group, Group::Launches | Group::Step);
             (is_shown && breakpoint.reported.replace(status.clone()).as_ref() != Some(&status)).then_some(status)
         };
         self.all.iter_mut().zip(statuses).filter_map(changed).collect()
@@ -412,7 +445,10 @@ impl Breakpoints {
 
     /// The breakpoints whose code was never on the GPU, with their last status.
     pub fn never_placed(&self) -> impl Iterator<Item = (&Request, &Status)> {
-        let missed = self.all.iter().filter(|breakpoint| !breakpoint.was_placed);
+        let missed = self
+            .all
+            .iter()
+            .filter(|it| !it.was_placed && !matches!(&it.request, Request::Data(data) if data.datum.is_on_host()));
         missed.filter_map(|breakpoint| Some((&breakpoint.request, breakpoint.reported.as_ref()?)))
     }
 }

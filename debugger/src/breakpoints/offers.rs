@@ -34,6 +34,12 @@ impl Offer {
         Self { forms, options, is_vendors: false, refusal, conditional, compiled, content }
     }
 
+    /// The same with the PTX that its cubin was compiled from, if that has been found elsewhere.
+    pub fn with(mut self, ptx: Option<Entry>) -> Self {
+        self.forms.extend(ptx);
+        self
+    }
+
     pub(super) fn content(&self, gpu: u32) -> Option<&Content> {
         self.compiled
             .get()
@@ -42,6 +48,11 @@ impl Offer {
 }
 
 impl Breakpoints {
+    /// Whether code that loads now may get probes or guards.
+    pub fn may_want_ptx(&self) -> bool {
+        self.probing.coverage.is_some() || self.probing.obstacle.is_none() && !self.all.is_empty()
+    }
+
     /// The architecture of the program's GPUs, if they all have the same.
     pub(super) fn only_gpu(&self) -> Option<u32> {
         self.gpus.first().copied().filter(|first| self.gpus.iter().all(|gpu| gpu == first))

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::sources::{self, SourceMap};
+use super::generated::Generated;
+use super::sources::{self, SourceMap, shifted};
 use super::{Kernels, Request};
 use crate::ids::{INSTRUCTION, ImageAddr};
 use crate::image::Flow;
@@ -64,11 +65,11 @@ pub(super) enum Answer {
 }
 
 /// Each function's lines that have code, in one file.
-type FunctionLines = HashMap<Arc<str>, BTreeSet<u32>>;
+pub(super) type FunctionLines = HashMap<Arc<str>, BTreeSet<u32>>;
 
 /// The line that a breakpoint on `line` moves to. It stays within the function that it was put in, so that a line
 /// of host code never slides into the kernel below it.
-fn settle(line: u32, functions: &FunctionLines, local: &Path) -> Option<u32> {
+pub(super) fn settle(line: u32, functions: &FunctionLines, local: &Path) -> Option<u32> {
     let within = |line: u32| {
         let around = functions.values().filter(|lines| lines.first().is_some_and(|first| *first <= line));
         around.filter_map(|lines| lines.range(line..).next().copied()).min()
@@ -80,9 +81,34 @@ fn unmatched<'a>(path: &Path, mut files: impl Iterator<Item = &'a Path>) -> Answ
     files.find(|file| file.file_name() == path.file_name()).map_or(Answer::Absent, |file| Answer::Namesake(file.into()))
 }
 
+/// The answer for a line of `path`, which may have the text of one of the `generated` files. `answer` is given that
+/// file and the line of it.
+fn in_generated(
+    (path, line): (&Path, u32),
+    generated: Vec<Generated>,
+    answer: impl Fn(&[PathBuf], u32) -> Answer,
+) -> Option<Answer> {
+    generated.into_iter().find_map(|file| {
+        let shift = file.shift_in(path)?;
+        let Answer::Bound(binding) = answer(&[file.built], shifted(line, -shift)?) else { return None };
+        let file = Arc::new(SourceFile { path: path.into(), modified: 0, size: 0 });
+        let source = Some(SourceLine { file, line: shifted(binding.line(), shift)? });
+        Some(Answer::Bound(Binding { source, ..binding }))
+    })
+}
+
 pub(super) fn in_cubin(request: &Request, symbols: &Arc<Symbols>, sources: &SourceMap) -> Answer {
     match request {
-        Request::Line { path, line } => line_in_cubin(path, *line, symbols, sources),
+        Request::Line { path, line } => {
+            let paths = || symbols.lines().files().map(|file| &*file.path);
+            match &sources.select(path, paths())[..] {
+                [] => in_generated((path, *line), Generated::in_cubin(symbols), |chosen, line| {
+                    line_in_cubin(&chosen[0], line, symbols, chosen)
+                })
+                .unwrap_or_else(|| unmatched(path, paths())),
+                chosen => line_in_cubin(path, *line, symbols, chosen),
+            }
+        }
         Request::Function(pattern) => function_in_cubin(pattern, symbols),
         Request::Instruction(_) | Request::Data(_) => Answer::Absent,
         Request::Launch => {
@@ -107,11 +133,9 @@ pub(super) fn instruction(code: Option<Code>) -> Answer {
     })
 }
 
-fn line_in_cubin(path: &Path, line: u32, symbols: &Arc<Symbols>, sources: &SourceMap) -> Answer {
-    let paths = || symbols.lines().files().map(|file| &*file.path);
-    let chosen = sources.select(path, paths());
+fn line_in_cubin(path: &Path, line: u32, symbols: &Arc<Symbols>, chosen: &[PathBuf]) -> Answer {
     let ours = |file: &SourceFile| chosen.contains(&file.path);
-    let Some(file) = symbols.lines().files().find(|file| ours(file)) else { return unmatched(path, paths()) };
+    let Some(file) = symbols.lines().files().find(|file| ours(file)) else { return Answer::Absent };
 
     // An inlined call may be all the code that its line has.
     let calls =
@@ -227,16 +251,23 @@ pub(super) fn in_ptx(request: &Request, ptx: &Outline, level: DebugLevel, source
             .map_or(Answer::Absent, |_| bound(None)),
         Request::Line { path, line } => {
             let paths = || ptx.files.values().map(PathBuf::as_path);
-            let chosen = sources.select(path, paths());
-            let Some(file) = chosen.first() else { return unmatched(path, paths()) };
-            let ours = |(file, _): &&(u32, u32)| ptx.files.get(file).is_some_and(|path| chosen.contains(path));
-            let lines = ptx
-                .functions
-                .iter()
-                .map(|f| (Arc::from(&*f.name), f.lines.iter().filter(ours).map(|at| at.1).collect()));
-            match settle(*line, &lines.collect(), path) {
-                Some(line) => bound(Some(source(file, line))),
-                None => Answer::NoCode(source(file, 0).file),
+            let answer = |local: &Path, chosen: &[PathBuf], line| {
+                let ours = |(file, _): &&(u32, u32)| ptx.files.get(file).is_some_and(|path| chosen.contains(path));
+                let lines = ptx
+                    .functions
+                    .iter()
+                    .map(|f| (Arc::from(&*f.name), f.lines.iter().filter(ours).map(|at| at.1).collect()));
+                match settle(line, &lines.collect(), local) {
+                    Some(line) => bound(Some(source(&chosen[0], line))),
+                    None => Answer::NoCode(source(&chosen[0], 0).file),
+                }
+            };
+            match &sources.select(path, paths())[..] {
+                [] => {
+                    in_generated((path, *line), Generated::in_ptx(ptx), |chosen, line| answer(&chosen[0], chosen, line))
+                        .unwrap_or_else(|| unmatched(path, paths()))
+                }
+                chosen => answer(path, chosen, *line),
             }
         }
     }

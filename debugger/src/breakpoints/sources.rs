@@ -14,6 +14,8 @@ pub struct SourceMap {
     prefixes: Vec<(PathBuf, PathBuf)>,
     /// What the user's breakpoints have shown, so that a stop names the file as the editor has it open.
     learnt: RefCell<HashMap<PathBuf, PathBuf>>,
+    /// The file that has the text of each generated one, and how many lines further down.
+    homes: RefCell<HashMap<PathBuf, (PathBuf, i64)>>,
 }
 
 impl SourceMap {
@@ -21,7 +23,7 @@ impl SourceMap {
     pub fn new(prefixes: impl IntoIterator<Item = (PathBuf, PathBuf)>) -> Self {
         let mut prefixes: Vec<_> = prefixes.into_iter().map(|(built, local)| (normalize(&built), local)).collect();
         prefixes.sort_by_key(|(built, _)| std::cmp::Reverse(built.components().count()));
-        Self { prefixes, learnt: RefCell::default() }
+        Self { prefixes, ..Self::default() }
     }
 
     fn mapped(&self, built: &Path) -> PathBuf {
@@ -33,6 +35,23 @@ impl SourceMap {
     /// Where a file of the build is on this machine.
     pub fn local(&self, built: &Path) -> PathBuf {
         self.learnt.borrow().get(built).cloned().unwrap_or_else(|| self.mapped(built))
+    }
+
+    pub(super) fn rehouse(&self, built: &Path, home: Option<(PathBuf, i64)>) {
+        let mut homes = self.homes.borrow_mut();
+        homes.remove(built);
+        homes.extend(home.map(|home| (built.into(), home)));
+    }
+
+    /// Where a line of a generated file is, if its text has been found.
+    pub fn home_of(&self, built: &Path, line: u32) -> Option<(PathBuf, u32)> {
+        let (home, shift) = self.homes.borrow().get(built)?.clone();
+        Some((home, shifted(line, shift)?))
+    }
+
+    /// Where a line of the build is on this machine.
+    pub fn place(&self, built: &Path, line: u32) -> (PathBuf, u32) {
+        self.home_of(built, line).unwrap_or_else(|| (self.local(built), line))
     }
 
     /// Those of `files` that are the user's file `wanted`.
@@ -61,6 +80,11 @@ impl SourceMap {
         }
         chosen
     }
+}
+
+/// The line so many further down, if there is one.
+pub(super) fn shifted(line: u32, shift: i64) -> Option<u32> {
+    u32::try_from(i64::from(line) + shift).ok().filter(|line| *line > 0)
 }
 
 /// Whether the file at `local` has changed since `program` was built from it.

@@ -2,15 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::catalog::{Forecast, Host};
+use super::catalog::Forecast;
 use super::resolve::{Answer, Binding};
 use super::sources::{is_closing_brace, is_stale};
 use super::way::{SLOW, Way};
 use super::{Breakpoint, Kernels, Request, SourceMap};
 use crate::ids::BreakpointId;
 use crate::image::fatbin::{Entry, Kind};
-use crate::symbols::{DebugLevel, SourceFile};
-use crate::text::file_name;
+use crate::symbols::{DebugLevel, PYTHON_VARIABLES, SourceFile};
+use crate::text::{file_name, is_python};
+
+const AWAITS_KERNEL: &str = "Waiting for a kernel that has this line to be compiled. Numba's needs `debug=True` or `lineinfo=True`, and CuPy's the option -G or -lineinfo. A line that Python itself runs cannot stop.";
 
 /// Whether a breakpoint can hit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,8 +51,6 @@ pub(super) struct Circumstances<'a> {
     pub loaded_without_lines: bool,
 }
 
-const HOST_CODE: &str = "cudap stops in GPU code only: put the breakpoint in a kernel or a device function.";
-
 impl Breakpoint {
     pub(super) fn status(&self, known: &Circumstances, foreseen_way: Option<Way>) -> Status {
         let asked = match &self.request {
@@ -59,6 +59,12 @@ impl Breakpoint {
         };
         let unbound =
             |outlook, message| Status { id: self.id, outlook, position: asked.clone(), message: Some(message) };
+        let is_on_gpu = self.gpu_bindings().next().is_some();
+        if let Some(mut status) = self.host_status(known.sources).filter(|_| !is_on_gpu || known.obstacle.is_some()) {
+            let only = known.obstacle.filter(|_| is_on_gpu).map(|why| format!("It stops in host code only. {why}"));
+            status.message = status.message.into_iter().chain(only).reduce(|notes, more| format!("{notes} {more}"));
+            return status;
+        }
         if let Some(why) = known.obstacle.or(self.refusal.as_deref()) {
             return unbound(Outlook::Failed, why.into());
         }
@@ -93,7 +99,7 @@ impl Breakpoint {
             );
         }
 
-        let found = binding.source.as_ref().map(|source| (known.sources.local(&source.file.path), source.line));
+        let found = binding.source.as_ref().map(|source| known.sources.place(&source.file.path, source.line));
         let position = asked.clone().map(|(path, _)| (path, binding.line())).or(found);
         let mut notes = Vec::new();
         // The driver stamps code that it compiles from PTX with the source's present time, so the original counts.
@@ -107,8 +113,12 @@ impl Breakpoint {
                 binding.line()
             ));
         }
+        notes.extend(self.host_sites().next().map(|_| "It stops in host code too.".into()));
         notes.extend(match binding.level {
             DebugLevel::Full => None,
+            DebugLevel::Lines if binding.symbols.as_ref().is_some_and(|symbols| symbols.is_python()) => {
+                Some(format!("The code is optimised, so lines may run out of order. {PYTHON_VARIABLES}."))
+            }
             DebugLevel::Lines => {
                 Some("Built with -lineinfo: lines may run out of order, and variables need nvcc -G.".into())
             }
@@ -137,28 +147,38 @@ impl Breakpoint {
     fn why_unbound(&self, forecast: &Forecast, program: &Path, known: &Circumstances) -> (Outlook, String) {
         let name = file_name(program);
         let later = "It will bind if a library or code compiled at run time has it.";
+        let is_interpreter = name.starts_with("python");
         let lacks_lines = forecast.some_code_lacks_lines || known.loaded_without_lines && !forecast.has_gpu_code;
         let (path, line) = match &self.request {
+            _ if self.was_unloaded => {
+                return (Outlook::Pending, "Its library has been unloaded. It will bind if that loads again.".into());
+            }
+            Request::Line { path, .. } if is_python(path) || super::is_kept(path) => {
+                return (Outlook::Pending, AWAITS_KERNEL.into());
+            }
             Request::Line { path, line } => (path, line),
             Request::Launch | Request::Data(_) => return (Outlook::Pending, "No kernel has been loaded.".into()),
             Request::Instruction(pc) => {
                 let cure = "Addresses change from run to run: take one from the disassembly.";
-                return (Outlook::Pending, format!("No GPU instruction that is loaded starts at {pc}. {cure}"));
+                return (Outlook::Pending, format!("No instruction that is loaded starts at {pc}. {cure}"));
             }
             Request::Function(pattern) => {
                 let wanted = pattern.text();
-                return match forecast.host {
-                    Host::Code => (Outlook::Failed, format!("`{wanted}` is a host function. {HOST_CODE}")),
-                    _ if lacks_lines => (
+                return match () {
+                    () if is_interpreter => (
+                        Outlook::Pending,
+                        format!("Waiting for a kernel, or a function of a library, named `{wanted}`."),
+                    ),
+                    () if lacks_lines => (
                         Outlook::Pending,
                         format!(
-                            "{name} has no kernel or device function named `{wanted}`. It was built without -G, so the function may have been inlined: rebuild with nvcc -g -G."
+                            "{name} has no function named `{wanted}`. It was built without -G, so the function may have been inlined: rebuild with nvcc -g -G."
                         ),
                     ),
-                    _ => (
+                    () => (
                         Outlook::Pending,
                         format!(
-                            "{name} has no kernel or device function named `{wanted}`. Check the spelling, and that something calls it. {later}"
+                            "{name} has no function named `{wanted}`. Check the spelling, and that something calls it. {later}"
                         ),
                     ),
                 };
@@ -166,27 +186,37 @@ impl Breakpoint {
         };
         let answers = || self.answers.values().chain(forecast.answers.iter().map(|(answer, _)| answer));
         let file = answers().find_map(|answer| if let Answer::NoCode(file) = answer { Some(file) } else { None });
-        let namesake = answers().find_map(|answer| if let Answer::Namesake(path) = answer { Some(path) } else { None });
+        let namesake = answers()
+            .find_map(|answer| if let Answer::Namesake(path) = answer { Some(path) } else { None })
+            .or(self.host_namesake());
         let (short, is_cuda) = (file_name(path), path.extension().is_some_and(|ending| ending == "cu"));
-        let message = match (file, namesake, forecast.host) {
+        let uncompiled = || {
+            format!(
+                "Line {line} is in no function that was compiled. One that nothing calls, or a template that nothing instantiates, has no code."
+            )
+        };
+        let message = match (file, namesake, forecast.is_on_host) {
             (Some(file), ..) if let Some(note) = stale_note(path, file, Some(program)) => {
                 format!("Line {line} has no GPU code. {note}")
             }
             (Some(_), ..) if is_closing_brace(path, *line) => format!(
                 "Line {line} is a closing brace, which has no GPU code. In a device function, put the breakpoint on the line before it."
             ),
-            (Some(_), _, Host::Code) => format!("Line {line} is host code. {HOST_CODE}"),
-            (Some(_), ..) => format!(
-                "Line {line} is in no kernel or device function that was compiled. A function that nothing calls, or a template that nothing instantiates, has no code. {HOST_CODE}"
+            (Some(_), _, false) => format!(
+                "Line {line} is in no kernel or device function that was compiled. If it is host code, rebuild with nvcc -g -G."
             ),
+            (Some(_), ..) => uncompiled(),
             (None, Some(other), _) => format!(
                 "{name} was built from {}, not from this file. Rebuild it, or map that folder to this one with `sourceMap`.",
                 other.display()
             ),
-            (None, None, Host::Code | Host::File) if lacks_lines && is_cuda => format!(
+            (None, None, _) if is_interpreter => {
+                let cure = "An extension needs -g -G, as in `extra_cuda_cflags=[\"-g\", \"-G\"]`.";
+                return (Outlook::Pending, format!("Waiting for code from {short} to load. {cure}"));
+            }
+            (None, None, true) if lacks_lines && is_cuda => format!(
                 "{short} was built without -G, so its GPU code has no line information. Rebuild with nvcc -g -G."
             ),
-            (None, None, Host::Code) => format!("Line {line} is host code. {HOST_CODE}"),
             (None, None, _) if lacks_lines => {
                 return (
                     Outlook::Pending,
@@ -195,12 +225,12 @@ impl Breakpoint {
                     ),
                 );
             }
-            (None, None, Host::File) => format!("{name} has only host code from {short}. {HOST_CODE}"),
-            (None, None, Host::Nothing) => {
+            (None, None, true) => uncompiled(),
+            (None, None, false) => {
                 return (
                     Outlook::Pending,
                     format!(
-                        "{short} is not in the program {name}. Check `program`, and that the file is part of its build. {later}"
+                        "{short} is not in the program {name}. Check `program`, and that the file is part of its build, with -g. {later}"
                     ),
                 );
             }
@@ -221,14 +251,15 @@ impl Binding {
     }
 }
 
+pub(super) fn stale_words(local: &Path) -> String {
+    let name = file_name(local);
+    format!(
+        "{name} is newer than the binary, or differs from what was built, so lines may be off. Rebuild the program."
+    )
+}
+
 fn stale_note(local: &Path, built: &SourceFile, program: Option<&Path>) -> Option<String> {
-    let note = || {
-        format!(
-            "{} is newer than the binary, or differs from what was built, so lines may be off. Rebuild the program.",
-            file_name(local)
-        )
-    };
-    is_stale(local, built, program).then(note)
+    is_stale(local, built, program).then(|| stale_words(local))
 }
 
 fn wrong_architecture(builds: &[Entry], gpu: u32) -> String {

@@ -15,7 +15,7 @@ use crate::threads::{shown_pc, stack};
 use crate::value::display;
 
 /// How many lines one log point prints between two stops.
-const MAX_LOGGED: u64 = 1000;
+pub(super) const MAX_LOGGED: u64 = 1000;
 
 type Launch = (DeviceId, GridId);
 
@@ -31,7 +31,9 @@ pub(super) struct Tally {
     /// The running launches whose first warp has hit.
     begun: Vec<Launch>,
     /// How many lines it has had to print since the last stop.
-    logged: u64,
+    pub logged: u64,
+    /// How many hits host threads have made.
+    pub on_host: u64,
     /// How many threads the debugger has looked at, and how many of them were due to stop or to log.
     pub seen: (u64, u64),
 }

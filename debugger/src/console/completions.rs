@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::command::VERBS;
-use crate::expr::FUNCTIONS;
-use crate::inspect::{COORDINATES, Scope, Table};
+use crate::expr::{self, FUNCTIONS, Query};
+use crate::inspect::{COORDINATES, HostScope, Scope, Table};
 use crate::symbols::Kind;
 
 /// The most that are offered.
@@ -44,8 +44,9 @@ fn last_operand(text: &str) -> &str {
     before.map_or(text, |(at, c)| &text[at + c.len_utf8()..])
 }
 
-fn members(scope: &Scope, operand: &str) -> Option<Vec<String>> {
-    let ty = scope.parse(operand).ok()?.evaluate(scope).ok()?.value.ty;
+fn members<S: expr::Scope>(scope: &S, operand: &str) -> Option<Vec<String>> {
+    let value = Query::parse(operand, &|name| scope.type_named(name)).ok()?.evaluate(scope).ok()?.value;
+    let ty = value.as_pointer().unwrap_or(value).ty;
     Some(match &ty.kind {
         Kind::Pointer(target) | Kind::Reference(target) => target.ty().member_names(),
         Kind::Array(element, _) => element.member_names(),
@@ -53,12 +54,28 @@ fn members(scope: &Scope, operand: &str) -> Option<Vec<String>> {
     })
 }
 
-fn registers(scope: &Scope) -> Vec<String> {
-    scope.gpu().registers_of(scope.thread().lane).map(|register| format!("${register}")).collect()
-}
-
 /// The ways to go on from `typed`, and the end of it that each one replaces.
 pub fn complete<'t>(scope: Option<&Scope>, typed: &'t str) -> (&'t str, Vec<Completion>) {
+    let names = |scope: &Scope, with_registers: bool| {
+        let registers = with_registers.then(|| scope.gpu().registers_of(scope.thread().lane)).into_iter().flatten();
+        scope.names().into_iter().chain(registers.map(|register| format!("${register}"))).collect()
+    };
+    complete_in(scope, names, typed)
+}
+
+/// The same in a frame of the host.
+pub fn complete_on_host<'t>(scope: &HostScope, typed: &'t str) -> (&'t str, Vec<Completion>) {
+    let names = |scope: &HostScope, with_registers| {
+        scope.names().into_iter().filter(|it| with_registers || !it.starts_with('$')).collect()
+    };
+    complete_in(Some(scope), names, typed)
+}
+
+fn complete_in<'t, S: expr::Scope>(
+    scope: Option<&S>,
+    names: impl Fn(&S, bool) -> Vec<String>,
+    typed: &'t str,
+) -> (&'t str, Vec<Completion>) {
     let (before, begun) = typed.split_at(typed.trim_end_matches(is_word).len());
     let keywords =
         |words: &[&str]| words.iter().map(|word| (word.to_string(), CompletionKind::Keyword)).collect::<Vec<_>>();
@@ -80,8 +97,7 @@ pub fn complete<'t>(scope: Option<&Scope>, typed: &'t str) -> (&'t str, Vec<Comp
                 .collect()
         }
         ref words => {
-            let mut names = scope.map(|scope| scope.names()).unwrap_or_default();
-            names.extend(scope.filter(|_| begun.starts_with('$')).map(registers).unwrap_or_default());
+            let names = scope.map(|scope| names(scope, begun.starts_with('$'))).unwrap_or_default();
             let functions = of_kind(FUNCTIONS.iter().map(|name| name.to_string()).collect(), CompletionKind::Function);
             let commands = keywords(if words.is_empty() { &["cuda", "info", "help", "sizeof"] } else { &["sizeof"] });
             of_kind(names, CompletionKind::Variable).chain(functions).chain(commands).collect()

@@ -4,4 +4,4 @@ mod command;
 mod completions;
 
 pub use command::{Command, DUMP_LIMIT, HELP};
-pub use completions::{Completion, CompletionKind, complete};
+pub use completions::{Completion, CompletionKind, complete, complete_on_host};

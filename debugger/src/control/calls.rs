@@ -95,15 +95,23 @@ impl Debugger {
     fn serve_load(&mut self, thread: HostThreadId, load: &Load, task: &dyn Task) -> Result<(), Error> {
         let Some(program) = self.target.program() else { return Ok(()) };
         self.breakpoints.probing.compiler.driver = program.driver_release();
+        let code = load.code(&program.process, &mut program.ledger.shelf);
+        let recipe = code.as_ref().filter(|_| self.breakpoints.may_want_ptx());
+        let (ptx, ptxas) =
+            recipe.and_then(|code| program.triton_recipe(thread, code)).map(|it| (it.ptx, it.ptxas)).unzip();
         let (process, ledger) = (&mut program.process, &mut program.ledger);
-        let mut offer = Offer::new(load.code(process, &mut ledger.shelf), load.options(process));
+        let mut offer = Offer::new(code, load.options(process)).with(ptx);
         let guarding = program.calls.as_ref().filter(|_| self.breakpoints.probing.coverage.is_some());
         offer.is_vendors = guarding.is_some_and(|calls| load.is_vendors(process, &calls.symbols));
         let offer = Rc::new(offer);
         if program.standby.is_some() {
             ledger.loading.insert(thread, offer.clone());
         }
-        match self.breakpoints.prepare(&offer, task) {
+        let compiler = &mut self.breakpoints.probing.compiler;
+        let usual = ptxas.flatten().map(|ptxas| std::mem::replace(compiler, compiler.with_program(ptxas)));
+        let plan = self.breakpoints.prepare(&offer, task);
+        usual.into_iter().for_each(|usual| self.breakpoints.probing.compiler = usual);
+        match plan {
             Ok(None) => {}
             Ok(Some(_)) if process.variable(thread, ONLY_PTX)?.is_some() => {
                 self.breakpoints.probing.obstacle = Some(format!("{ONLY_PTX} is set"));

@@ -2,7 +2,7 @@
 
 use super::{Debugger, Error, Event, Phase};
 use crate::breakpoints::Outlook;
-use crate::target::host::{Exit, signal_name};
+use crate::target::host::{Exit, Origin, signal_name};
 
 impl Debugger {
     /// Asks the program to end. One that stands still could not answer, and is killed.
@@ -28,6 +28,12 @@ impl Debugger {
         if let Some(program) = self.target.program() {
             match program.process.is_dying() {
                 true => program.exit = Some(program.process.kill()),
+                false if program.process.origin() == Origin::Attached => {
+                    self.events.push_back(Event::Warning(format!(
+                        "cudap lost control of the program, and leaves it running. {error}"
+                    )));
+                    return self.leave();
+                }
                 false => self
                     .events
                     .push_back(Event::Warning(format!("cudap lost control of the program, and has ended it. {error}"))),
@@ -68,6 +74,7 @@ impl Debugger {
     pub(super) fn end(&mut self, exit: Exit) {
         self.close_log();
         self.drain_output();
+        self.target.program().into_iter().for_each(|program| program.brood = Default::default());
         self.change_phase(Phase::Ended);
         self.events.push_back(Event::Exited(exit.code()));
     }

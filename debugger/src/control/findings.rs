@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use super::{Debugger, Error, Event, Phase, Reason, Stop, Target};
 use crate::diagnose::{self, Call, Finding, Look};
-use crate::ids::HostThreadId;
+use crate::ids::{HostAddr, HostThreadId};
 use crate::target::core::CoreDump;
 use crate::target::host::Exit;
 use crate::target::live::{Failure, LiveGpu, Topic};
 use crate::target::{GpuError, GpuThread};
 use crate::task::Task;
+use crate::threads::HostFocus;
 
 /// How long the program runs between the two looks for a hang.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
@@ -59,7 +60,17 @@ impl Debugger {
         if self.stop().is_ok() || self.suspend_and_judge()? {
             return Ok(false);
         }
-        self.halt(Stop::new(Reason::FailedCall(thread), None, "").with(vec![finding.clone()])).map(|()| true)
+        // The thread may stand at the call's return, which can be the start of the next line.
+        let first = self.target.program().and_then(|program| {
+            program.cpu.layout.take();
+            program.frames(&thread.into(), 1).pop()
+        });
+        let line = first.and_then(|frame| {
+            frame.call.module.as_ref().map(|it| it.file.line_at(it.in_file(HostAddr(frame.call.pc.0.wrapping_sub(1)))))
+        });
+        let host = Some(HostFocus { is_in_cuda: true, line: line.flatten(), ..thread.into() });
+        self.halt(Stop { host, ..Stop::new(Reason::FailedCall(thread), None, "").with(vec![finding.clone()]) })
+            .map(|()| true)
     }
 
     pub(super) fn serve_failure(&mut self, thread: HostThreadId, failure: &Failure) -> Result<(), Error> {

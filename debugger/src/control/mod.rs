@@ -4,26 +4,35 @@
 //! [`Debugger::advance`], and sleeps in [`Debugger::wait`] when neither has anything to do.
 
 mod arrivals;
+mod attaching;
+mod brood;
 mod calls;
 mod checks;
 mod ending;
 mod findings;
 mod hits;
+mod host;
+mod host_step;
+mod host_stops;
 mod passing;
 mod probes;
 mod program;
 mod reach;
 mod run;
+mod run_time;
 mod step;
 mod stop;
 mod strays;
 mod vigil;
 
 use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
+pub use brood::Child;
 pub use checks::{Checks, MemorySettings};
 pub use findings::OnApiError;
+pub use host::Catches;
 pub use reach::Reach;
 pub use step::{StepKind, StepUnit};
 pub use stop::{Focus, Reason, Stop};
@@ -33,7 +42,7 @@ use crate::diagnose::Finding;
 use crate::ids::{CodeAddr, HostAddr, HostThreadId};
 use crate::symbols::names;
 use crate::target::core::{CoreDump, DumpError};
-use crate::target::host::{Command, HostError, LaunchError, Stream};
+use crate::target::host::{AttachError, Command, HostError, LaunchError, Origin, Process, Stream};
 use crate::target::live::{LiveGpu, SaveError};
 use crate::target::{Gpu, GpuError, GpuThread};
 use crate::task::Task;
@@ -70,6 +79,9 @@ pub enum Error {
     /// The program could not be started.
     #[error(transparent)]
     Launch(#[from] LaunchError),
+    /// The program could not be attached to.
+    #[error(transparent)]
+    Attach(#[from] AttachError),
     /// The dump could not be opened.
     #[error(transparent)]
     Open(#[from] DumpError),
@@ -86,6 +98,7 @@ pub enum Error {
 
 /// Something that the user should hear of.
 #[derive(Debug, Clone)]
+#[expect(clippy::large_enum_variant, reason = "the shape of `Stopped` is released")]
 pub enum Event {
     /// The program stands still.
     Stopped(Stop),
@@ -101,6 +114,10 @@ pub enum Event {
     Breakpoint(Status),
     /// The program has ended, with this status.
     Exited(i32),
+    /// cudap has left the program running.
+    Detached,
+    /// A descendant of the program waits for another cudap to attach, or for [`Debugger::decline_child`].
+    Child(Child),
 }
 
 /// The ways to go faster that can be turned off.
@@ -140,6 +157,8 @@ pub struct Debugger {
     techniques: Techniques,
     /// Whether there is no user who might step, or run past a launch.
     is_unattended: bool,
+    follows_children: bool,
+    catches: Catches,
     on_api_error: OnApiError,
     memory: MemorySettings,
     reach: Reach,
@@ -159,6 +178,8 @@ impl Default for Debugger {
             step_unit: StepUnit::Warp,
             techniques: Techniques { device_conditions: true, late_attach: true },
             is_unattended: false,
+            follows_children: false,
+            catches: Catches::default(),
             on_api_error: OnApiError::default(),
             memory: MemorySettings::default(),
             reach: Reach::default(),
@@ -218,6 +239,9 @@ impl Debugger {
 
     /// Ends the program with no event, so that another can be launched. The breakpoints stay.
     pub fn start_over(&mut self) {
+        if self.is_guest() {
+            self.leave();
+        }
         self.close_log();
         (self.target, self.phase) = (Target::None, Phase::Loaded);
         (self.focus, self.passing, self.arrivals, self.reach) = Default::default();
@@ -226,12 +250,47 @@ impl Debugger {
 
     /// Starts a program, and holds it before its first instruction. Without `debug` it is only run.
     pub fn launch(&mut self, command: &Command, debug: bool, sources: SourceMap, task: &dyn Task) -> Result<(), Error> {
-        self.prepare(sources)?;
-        self.target =
-            Target::Program(Program::launch(command, debug, self.techniques, self.on_api_error, self.memory)?.into());
+        self.launch_in(command, None, debug, sources, task)
+    }
+
+    /// Has the descendants that start CUDA be offered, as [`Event::Child`], from the next launch on.
+    pub fn follow_children(&mut self, follows: bool) {
+        self.follows_children = follows;
+    }
+
+    /// Lets a descendant that was offered run on with no debugger.
+    pub fn decline_child(&mut self, pid: HostThreadId) {
+        self.target.program().into_iter().for_each(|program| _ = program.brood.release(|child, _| child.pid == pid));
+    }
+
+    fn adopt(&mut self, mut program: Program) {
+        if self.follows_children && program.is_debugged() && program.process.origin() != Origin::Attached {
+            program.process.follow_children();
+        }
+        self.target = Target::Program(program.into());
         (self.breakpoints.process, self.breakpoints.probing.coverage) = (self.pid(), self.memory.coverage());
-        self.breakpoints.probing.obstacle =
-            (!self.techniques.device_conditions).then(|| "`deviceConditions` is false".into());
+        if !self.techniques.device_conditions {
+            self.breakpoints.probing.obstacle = Some("`deviceConditions` is false".into());
+        }
+    }
+
+    /// [`Debugger::launch`], with the program's standard input, output and error on `terminal` if one is given.
+    pub fn launch_in(
+        &mut self,
+        command: &Command,
+        terminal: Option<[OwnedFd; 3]>,
+        debug: bool,
+        sources: SourceMap,
+        task: &dyn Task,
+    ) -> Result<(), Error> {
+        self.prepare(sources)?;
+        self.adopt(Program::new(
+            Process::launch_in(command, terminal)?,
+            debug,
+            self.techniques,
+            self.on_api_error,
+            self.memory,
+        ));
         if !debug {
             self.breakpoints.set_obstacle("The program is running without debugging (`noDebug`).".into());
         }
@@ -272,7 +331,7 @@ impl Debugger {
         self.close_log();
         let ids = self.breakpoints.replace(group, requests, task);
         let was_suspended = self.target.live().is_some_and(|gpu| !gpu.is_running());
-        let placed = self.replace_sites();
+        let placed = self.replace_sites().and_then(|()| self.trap_host());
         if was_suspended {
             self.retest(&before);
         }
@@ -331,7 +390,7 @@ impl Debugger {
     /// A GPU thread's frames, innermost first.
     pub fn stack(&self, thread: GpuThread) -> Result<Vec<Frame>, Error> {
         let depth = self.focus.filter(|focus| focus.thread == thread).and_then(|focus| focus.depth);
-        Ok(stack(self.gpu()?, thread.lane, depth)?)
+        Ok(stack(self.gpu()?, thread.lane, depth).inspect(|frames| self.find_sources(frames))?)
     }
 
     /// The frames of a fault whose thread has exited, as far as its instruction tells them.

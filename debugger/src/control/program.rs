@@ -1,25 +1,28 @@
-//! A launched program: its process, and its GPU once it has started CUDA.
+//! A program: its process, and its GPU once it has started CUDA.
 
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Instant;
 
+use super::brood::Brood;
 use super::calls::Ledger;
 use super::findings::Failures;
+use super::host::Cpu;
 use super::strays::Told;
 use super::vigil::Vigil;
 use super::{MemorySettings, OnApiError, Techniques};
 use crate::ids::{HostAddr, HostThreadId};
-use crate::target::host::{Command, Exit, HostError, HostEvent, LaunchError, Process};
+use crate::target::host::{Exit, HostError, HostEvent, Origin, Process, Signalled};
 use crate::target::live::{
-    CallWatch, DriverCall, DriverWatch, GraphWatch, Heap, LiveGpu, Sighting, Standby, Topic, architectures,
-    install_agent,
+    CallWatch, DRIVER, DriverCall, DriverWatch, GraphWatch, Heap, LiveGpu, Sighting, Standby, Topic, architectures,
+    dismiss, install_agent,
 };
 
 /// What the program's process has done that the debugger has to act on.
 pub(super) enum News {
-    /// It is now running this file.
-    Executed(Option<PathBuf>),
+    /// It is now running this file, and the thread waits to be released.
+    Executed(HostThreadId, Option<PathBuf>),
     /// It has started CUDA, and [`Program::gpu`] is there.
     Connected,
     /// It has started CUDA, or tried to, and the GPU cannot be debugged.
@@ -32,6 +35,12 @@ pub(super) enum News {
     Standing(Option<Vec<u32>>),
     /// This thread makes a call to the driver, and waits to be released.
     Call(HostThreadId, DriverCall),
+    /// This thread has come to one of the user's stops, and waits to be passed.
+    Reached(HostThreadId, HostAddr),
+    /// The same for the watchpoints whose bits these are.
+    Touched(HostThreadId, u8),
+    /// The same for a signal.
+    Signalled(HostThreadId, Signalled),
     Exited(Exit),
 }
 
@@ -39,6 +48,11 @@ pub(super) enum News {
 pub(super) struct Program {
     pub process: Process,
     pub gpu: Option<Box<LiveGpu>>,
+    pub brood: Brood,
+    pub cpu: Cpu,
+    pub began: Instant,
+    /// What was found as it was attached to.
+    first_news: Option<News>,
     /// None when the program is only to be run.
     watch: Option<DriverWatch>,
     graphs: GraphWatch,
@@ -50,7 +64,7 @@ pub(super) struct Program {
     pub vigil: Vigil,
     on_api_error: OnApiError,
     pub failures: Failures,
-    memory: MemorySettings,
+    pub memory: MemorySettings,
     /// Its allocations, once the agent records them.
     pub heap: Option<Rc<Heap>>,
     /// Why it does not, until the user has been told.
@@ -60,21 +74,27 @@ pub(super) struct Program {
     pub has_failed: bool,
     pub exit: Option<Exit>,
     forked: bool,
+    /// Whether a descendant has started CUDA.
+    pub has_offered: bool,
     /// Why its GPU cannot be debugged.
     pub refusal: Option<String>,
 }
 
 impl Program {
-    pub fn launch(
-        command: &Command,
+    pub fn new(
+        process: Process,
         debug: bool,
         techniques: Techniques,
         on_api_error: OnApiError,
         memory: MemorySettings,
-    ) -> Result<Self, LaunchError> {
+    ) -> Self {
         let watch = debug.then(DriverWatch::default);
-        Ok(Self {
-            process: Process::launch(command)?,
+        Self {
+            process,
+            brood: Brood::default(),
+            cpu: Cpu::default(),
+            began: Instant::now(),
+            first_news: None,
             gpu: None,
             watch,
             graphs: GraphWatch::default(),
@@ -83,6 +103,7 @@ impl Program {
             calls: None,
             ledger: Ledger::default(),
             forked: false,
+            has_offered: false,
             refusal: None,
             vigil: Vigil::default(),
             on_api_error,
@@ -93,18 +114,65 @@ impl Program {
             told: Told::default(),
             has_failed: false,
             exit: None,
-        })
+        }
+    }
+
+    /// Starts to watch a program that has been running, and is held. Says whether it has started CUDA.
+    pub fn take_up(&mut self) -> Result<bool, HostError> {
+        let process = &mut self.process;
+        let watch = self.watch.insert(DriverWatch::take_up(process)?);
+        if process.origin() == Origin::Child {
+            // It has allowed any process to trace it, for this one's sake.
+            let thread = process.borrow_thread(|_| ())?;
+            let _ = process.call_libc(thread, "prctl", [nix::libc::PR_SET_PTRACER as u64, 0, 0, 0, 0, 0]);
+            return process.release(thread).map(|()| false);
+        }
+        let Some(driver) = process.library_named(DRIVER) else { return Ok(false) };
+        let Some(gpus) = Standby::has_started(process)? else { return Ok(false) };
+        watch.skip(process)?;
+        let calls = self.calls.insert(CallWatch::new(driver.clone()));
+        calls.symbols = self.cpu.symbols.clone();
+        [Topic::Waits, Topic::Exit].into_iter().try_for_each(|topic| calls.watch(process, topic).map(drop))?;
+        self.first_news = Some(match Standby::take_up(&driver) {
+            Ok(standby) => {
+                self.standby = Some(standby);
+                News::Standing(Some(gpus))
+            }
+            Err(error) => News::NoGpu(self.refusal.insert(error.to_string()).clone()),
+        });
+        Ok(true)
+    }
+
+    /// Has nothing be put into the program that would stay there: no agent, no probe and no setting of its driver.
+    pub fn keep_clean(&mut self) {
+        self.techniques = Techniques { device_conditions: false, late_attach: false };
+        self.memory = MemorySettings { track_allocations: false, ..MemorySettings::default() };
+    }
+
+    pub fn is_debugged(&self) -> bool {
+        self.watch.is_some()
+    }
+
+    /// Whether it has made its context, and may have something on the GPU.
+    pub fn has_gpu_state(&self) -> bool {
+        self.ledger.has_kernels() || self.heap.as_ref().is_some_and(|heap| !heap.records().placed.is_empty())
     }
 
     pub fn notifiers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.process.notifiers().chain(self.gpu.as_ref().and_then(|gpu| gpu.notifier()))
+        self.process.notifiers().chain(self.brood.notifiers()).chain(self.gpu.as_ref().and_then(|gpu| gpu.notifier()))
     }
 
     /// Serves the process's events until one is news.
     pub fn next_news(&mut self) -> Result<Option<News>, HostError> {
+        if let Some(news) = self.first_news.take() {
+            return Ok(Some(news));
+        }
         while let Some(event) = self.process.next_event()? {
             let (thread, news) = match (event, &mut self.watch) {
                 (HostEvent::Exited(exit), _) => return Ok(Some(News::Exited(exit))),
+                (HostEvent::Reached(thread, at), _) => return Ok(Some(News::Reached(thread, at))),
+                (HostEvent::Touched(thread, bits), _) => return Ok(Some(News::Touched(thread, bits))),
+                (HostEvent::Signalled(thread, signal), _) => return Ok(Some(News::Signalled(thread, signal))),
                 (HostEvent::Forked, _) => {
                     self.forked = true;
                     continue;
@@ -117,8 +185,9 @@ impl Program {
                 (HostEvent::Executed(thread), Some(watch)) => {
                     (self.gpu, self.graphs, self.standby, self.calls, self.ledger) = Default::default();
                     (self.vigil, self.has_failed, self.heap) = Default::default();
+                    self.cpu = Cpu::default();
                     *watch = DriverWatch::arm(&mut self.process)?;
-                    (thread, Some(News::Executed(self.process.executable())))
+                    return Ok(Some(News::Executed(thread, self.process.executable())));
                 }
                 (HostEvent::Trapped(thread, at), Some(_)) => {
                     let call = self.calls.as_mut().map(|calls| calls.trapped(&mut self.process, thread, at));
@@ -142,6 +211,7 @@ impl Program {
         let (Some(watch), process) = (&mut self.watch, &mut self.process) else { return Ok(None) };
         if let Some(driver) = watch.driver_starting_at(at).cloned() {
             let calls = self.calls.insert(CallWatch::new(driver.clone()));
+            calls.symbols = self.cpu.symbols.clone();
             // First, since it moves the instructions that traps will be on.
             match self.memory.wishes().map(|wishes| install_agent(process, thread, &driver, wishes, &calls.symbols)) {
                 Some(Ok(Some((heap, report)))) => {
@@ -196,6 +266,10 @@ impl Program {
         let sighting = match standby.attach(&mut self.process, waiting) {
             Ok(gpu) => Sighting::Connected(gpu.into()),
             Err(_) if self.process.is_dying() => return Ok(None),
+            Err(error) if self.process.origin() == Origin::Attached => {
+                dismiss(&self.process);
+                Sighting::Refused(error)
+            }
             Err(error) => {
                 return Ok(Some(News::Stranded(format!(
                     "It could not be attached to late: set `lateAttach` to false. {error}"
@@ -262,8 +336,11 @@ impl Program {
     pub fn why_no_gpu(&self) -> Option<&'static str> {
         match self.watch.as_ref()? {
             DriverWatch::Started | DriverWatch::Starting { .. } => None,
+            _ if self.has_offered => {
+                Some("This process never started CUDA. Each child that did has had a debug run of its own.")
+            }
             _ if self.forked => Some(
-                "This process never started CUDA, and cudap does not follow its children. Set `program` to the CUDA program itself, or have the script `exec` it.",
+                "This process never started CUDA. A child that does gets a debug run of its own, if the editor has `startDebugging`. Otherwise set `program` to the CUDA program itself, or have the script `exec` it.",
             ),
             watch if watch.saw_driver() => Some(
                 "The program never started CUDA. If it tried to, its CUDA runtime may be newer than the driver: run `cudap doctor`.",

@@ -1,15 +1,15 @@
 //! The changes between running, stepping and standing still.
 
 use std::os::fd::BorrowedFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::passing::Passing;
-use super::program::News;
+use super::program::{News, Program};
 use super::step::{Progress, Step, owed_trap};
 use super::{Debugger, Error, Event, Focus, Phase, Reason, StepKind, Stop, Target};
-use crate::target::host::Stream;
+use crate::target::host::{Origin, Stream};
 use crate::target::live::WAITING_MESSAGE;
 use crate::target::{Gpu, GpuThread};
 use crate::task::{Task, Unattended};
@@ -17,6 +17,9 @@ use crate::threads::{Fault, most_telling};
 
 /// How often a step that has let the whole program run comes back to say that it is still going.
 const HEARTBEAT_MS: u16 = 250;
+
+/// How long the host's events are served before requests get their turn.
+const SLICE: Duration = Duration::from_millis(50);
 
 fn kernel_ends(thread: GpuThread) -> Event {
     Event::Note(format!("The kernel ends here for {thread}. The program runs on."))
@@ -28,6 +31,14 @@ impl Debugger {
         match (&self.phase, &self.target) {
             (Phase::Loaded, Target::None) => Err(Error::NotStarted),
             (Phase::Loaded, Target::Dump(dump)) => self.halt(Stop::for_dump(&**dump)),
+            (Phase::Loaded, Target::Program(program)) if program.process.origin() == Origin::Attached => {
+                let started = self
+                    .run()
+                    .and_then(|()| self.serve_host(&Unattended))
+                    .and_then(|()| self.attach(None, &Unattended));
+                self.or_give_up(started);
+                if stop_on_entry && !matches!(self.phase, Phase::Ended) { self.pause() } else { Ok(()) }
+            }
             (Phase::Loaded, _) if stop_on_entry => {
                 self.halt(Stop::new(Reason::Entry, None, "Before the program's first instruction"))
             }
@@ -113,7 +124,7 @@ impl Debugger {
     }
 
     fn pause_now(&mut self) -> Result<(), Error> {
-        if self.target.program().is_some_and(|program| program.ledger.has_kernels()) {
+        if self.target.program().is_some_and(|program| program.has_gpu_state()) {
             self.connect(None, &Unattended)?;
         }
         if matches!(self.phase, Phase::Ended) {
@@ -149,7 +160,8 @@ impl Debugger {
             _ => PollTimeout::NONE,
         };
         let due =
-            program.vigil.deadline().map(|at| at.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000));
+            [program.vigil.deadline(), program.brood.deadline(), self.host_deadline()].into_iter().flatten().min();
+        let due = due.map(|at| at.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000));
         let due = due.and_then(|due| PollTimeout::try_from(due).ok());
         let timeout = due.filter(|due| timeout.is_none() || *due < timeout).unwrap_or(timeout);
         let mut files: Vec<_> =
@@ -170,13 +182,27 @@ impl Debugger {
             let served = served
                 .and_then(|()| self.serve_host(task))
                 .and_then(|()| self.serve_gpu())
+                .and_then(|()| self.stop_on_host(task).map(drop))
                 .and_then(|()| self.keep_vigil())
                 .and_then(|()| self.advance_step());
             let is_testing = matches!(self.phase, Phase::Running { .. }) && self.arrivals.is_testing();
             let served = served.and_then(|()| if is_testing { self.test_hits() } else { Ok(()) });
+            self.tend_brood();
             self.report_log();
             self.or_give_up(served);
         }
+    }
+
+    fn tend_brood(&mut self) {
+        let Some(program) = self.target.program().filter(|_| !matches!(self.phase, Phase::Ended)) else { return };
+        let offered = program.brood.tend(program.process.take_children());
+        program.has_offered |= !offered.is_empty();
+        self.events.extend(offered.into_iter().map(Event::Child));
+        let unclaimed = program.brood.release(|_, is_late| is_late).into_iter();
+        self.events.extend(
+            unclaimed
+                .map(|child| Event::Warning(format!("No debugger has come for {child}, which runs on without one."))),
+        );
     }
 
     pub(super) fn take_output(&mut self) -> bool {
@@ -187,7 +213,10 @@ impl Debugger {
     }
 
     pub(super) fn serve_host(&mut self, task: &dyn Task) -> Result<(), Error> {
+        // Many threads can keep a breakpoint busy for ever.
+        let began = Instant::now();
         while !matches!(self.phase, Phase::Ended)
+            && began.elapsed() < SLICE
             && let Some(news) = self.target.program().map(|program| program.next_news()).transpose()?.flatten()
         {
             self.take_news(news, task)?;
@@ -197,10 +226,16 @@ impl Debugger {
 
     pub(super) fn take_news(&mut self, news: News, task: &dyn Task) -> Result<(), Error> {
         match news {
-            News::Executed(program) => {
+            News::Executed(thread, program) => {
                 (self.arrivals, self.passing) = Default::default();
                 program.into_iter().for_each(|program| self.breakpoints.set_program(&program, task));
+                self.target.program().into_iter().for_each(Program::find_own_nvrtc);
+                self.trap_host()?;
+                self.target.program().map(|program| program.process.release(thread)).transpose()?;
             }
+            News::Reached(thread, at) => return self.serve_reach(thread, at, task),
+            News::Touched(thread, bits) => return self.serve_touch(thread, bits),
+            News::Signalled(thread, signal) => return self.serve_signal(thread, signal),
             News::Connected => {
                 let gpu = self.target.live().expect("it has just connected");
                 self.breakpoints.set_gpus(gpu);
@@ -246,6 +281,7 @@ impl Debugger {
         if event.code_changed {
             self.breakpoints.place(gpu);
             self.plant();
+            self.trap_host()?;
             self.report_breakpoints();
             self.note_kernels();
             if self.set_probes()? {
@@ -354,7 +390,9 @@ impl Debugger {
                 self.let_everything_run()
             }
             Ok(Progress::ThreadEnds) => {
-                self.events.push_back(kernel_ends(thread));
+                if !self.return_to_launcher()? {
+                    self.events.push_back(kernel_ends(thread));
+                }
                 self.run()
             }
             Err(error) if !self.target.program().is_some_and(|program| program.process.is_dying()) => {
@@ -371,7 +409,10 @@ impl Debugger {
         let planted =
             |pc: &_| self.focus.is_some_and(|focus| self.breakpoints.at(focus.thread.lane.warp.device, *pc).is_some());
         self.change_phase(Phase::Running { owed: owed.filter(planted) });
-        self.test_hits()
+        if let Some(program) = self.target.program() {
+            program.cpu.standing.take().map(|thread| program.process.pass(thread)).transpose()?;
+        }
+        if self.stop_on_host(&Unattended)? { Ok(()) } else { self.test_hits() }
     }
 
     fn let_everything_run(&mut self) -> Result<(), Error> {
@@ -406,7 +447,9 @@ impl Debugger {
     pub(super) fn halt(&mut self, mut stop: Stop) -> Result<(), Error> {
         self.target.program().map(|program| program.process.hold()).transpose()?;
         self.take_output();
+        self.end_host_step(&mut stop)?;
         self.describe_data_stop(&mut stop);
+        self.rehouse(&mut stop);
         for finding in &mut stop.findings {
             finding.launch = finding.thread.map(|thread| self.launch_site(&thread)).unwrap_or_default();
         }

@@ -2,8 +2,9 @@
 
 use crate::diagnose::{self, Certainty, Finding};
 use crate::ids::{BreakpointId, HostThreadId};
+use crate::target::host::Signalled;
 use crate::target::{Gpu, GpuThread};
-use crate::threads::{Cause, Fault, most_telling};
+use crate::threads::{Cause, Fault, HostFocus, most_telling};
 
 /// Why the program stands still.
 #[derive(Debug, Clone)]
@@ -24,6 +25,10 @@ pub enum Reason {
     FailedCall(HostThreadId),
     /// The focused thread is about to make an access that the memory checker objects to.
     Stray,
+    /// A host thread is about to get this signal.
+    Signal(Signalled),
+    /// A host thread throws or catches an exception.
+    Thrown,
 }
 
 /// The GPU thread that the user is looking at.
@@ -48,6 +53,8 @@ pub struct Stop {
     pub reason: Reason,
     /// The thread to show. None when no kernel is running.
     pub focus: Option<Focus>,
+    /// The host thread that it is about, if it is about one.
+    pub host: Option<HostFocus>,
     /// One line about it.
     pub description: String,
     /// Why a breakpoint's condition could not be tested, if that is why it stopped.
@@ -61,6 +68,7 @@ impl Stop {
         Self {
             reason,
             focus,
+            host: None,
             problem: None,
             findings: Vec::new(),
             description: focus.map_or(what.into(), |focus| format!("{what} in {}", focus.thread)),

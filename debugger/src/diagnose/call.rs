@@ -19,11 +19,21 @@ fn is_twin(stub: &HostFrame, frame: &HostFrame) -> bool {
     })
 }
 
-/// The program's own calls among `frames`, without CUDA's, and without what nvcc has made of `<<<>>>`.
+/// Where the program's own calls start among `frames`: past CUDA's, and past what nvcc has made of `<<<>>>`.
+pub fn first_own_frame(frames: &[HostFrame]) -> usize {
+    frames
+        .iter()
+        .rposition(|frame| is_cuda(frame) || is_stub(frame))
+        .map_or(0, |last| last + 1 + usize::from(frames.get(last + 1).is_some_and(|next| is_twin(&frames[last], next))))
+}
+
+/// Those calls.
 pub fn launch_site(frames: &[HostFrame]) -> Vec<Call> {
-    let first = frames.iter().rposition(|frame| is_cuda(frame) || is_stub(frame)).map_or(0, |last| {
-        last + 1 + usize::from(frames.get(last + 1).is_some_and(|next| is_twin(&frames[last], next)))
-    });
+    calls(frames.get(first_own_frame(frames)..).unwrap_or_default())
+}
+
+/// The first of `frames`, up to `main`.
+pub fn calls(frames: &[HostFrame]) -> Vec<Call> {
     let end =
         frames.iter().position(|frame| frame.function.as_deref() == Some("main")).map_or(frames.len(), |main| main + 1);
     let call = |frame: &HostFrame| {
@@ -34,7 +44,7 @@ pub fn launch_site(frames: &[HostFrame]) -> Vec<Call> {
             source: frame.source.clone(),
         }
     };
-    frames.get(first..end).unwrap_or_default().iter().take(SHOWN).map(call).collect()
+    frames[..end].iter().take(SHOWN).map(call).collect()
 }
 
 /// The finding for a call that has failed.

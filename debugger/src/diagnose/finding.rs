@@ -97,7 +97,14 @@ pub struct Call {
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&shortened(&self.function, WIDTH))?;
-        self.source.iter().try_for_each(|(path, line)| write!(f, " at {}:{line}", file_name(path)))
+        self.source.iter().try_for_each(|source| write!(f, " at {}", Self::place(source)))
+    }
+}
+
+impl Call {
+    /// `faults.cu:54`.
+    pub fn place((path, line): &(PathBuf, u32)) -> String {
+        format!("{}:{line}", file_name(path))
     }
 }
 

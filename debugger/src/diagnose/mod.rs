@@ -19,7 +19,7 @@ mod waiting;
 mod words;
 
 pub use bounds::{Judgement, Target, judge};
-pub use call::{failed_call, launch_site};
+pub use call::{calls, failed_call, first_own_frame, launch_site};
 pub use fault::{checker_stop, faults};
 pub use finding::{Allocation, BadAccess, Call, Certainty, Finding};
 pub use hang::hangs;

@@ -131,7 +131,7 @@ fn named_type(name: &str) -> Option<Arc<Type>> {
 /// The constant called `name`. Macros are not in the debug information, so the commonest are here.
 pub(super) fn constant(name: &str) -> Option<Value> {
     let (ty, number) = match name {
-        "true" | "false" => (BOOL.clone(), Number::Unsigned((name == "true").into())),
+        "true" | "false" | "True" | "False" => (BOOL.clone(), Number::Unsigned(name.ends_with("rue").into())),
         "nullptr" | "NULL" => (Type::pointer(Type::opaque("void"), crate::ids::Space::Generic), Number::Unsigned(0)),
         "NAN" | "nan" => (FLOAT.clone(), Number::Float(f64::NAN)),
         "INFINITY" | "inf" => (FLOAT.clone(), Number::Float(f64::INFINITY)),

@@ -253,7 +253,11 @@ impl<'a> Parser<'a> {
         let (start, mut node) = (self.span().start, self.primary()?);
         loop {
             let form = if self.eat("[") {
-                let index = self.expression()?;
+                let mut index = self.expression()?;
+                while self.eat(",") {
+                    node = self.node(start, Form::Index([node, index].into()))?;
+                    index = self.expression()?;
+                }
                 self.expect("]")?;
                 Form::Index([node, index].into())
             } else if self.eat(".") || self.eat("->") {
@@ -283,6 +287,38 @@ impl<'a> Parser<'a> {
             }
             name += "::";
         }
+    }
+
+    /// A thread's coordinates as Numba and Triton spell them, and `len`, if one of those comes next.
+    fn in_python(&mut self) -> Result<Option<Form>, Error> {
+        let (start, before) = (self.span().start, self.position);
+        if let (Token::Word("cuda" | "tl"), Token::Mark(".")) = (self.peek(0), self.peek(1)) {
+            self.position += 2;
+        }
+        let (name, whole) = match (self.peek(0).clone(), self.peek(1)) {
+            (Token::Word(name @ ("threadIdx" | "blockIdx" | "blockDim" | "gridDim")), _) => (name, None),
+            (Token::Word(name @ "len"), Token::Mark("(")) => (name, None),
+            (Token::Word(name @ "program_id"), Token::Mark("(")) => (name, Some("blockIdx")),
+            (Token::Word(name @ "num_programs"), Token::Mark("(")) => (name, Some("gridDim")),
+            _ => {
+                self.position = before;
+                return Ok(None);
+            }
+        };
+        self.position += 1;
+        let form = match whole {
+            None if name != "len" => return Ok(Some(Form::Name(name.into()))),
+            None => Form::Method(self.expect("(").and_then(|()| self.expression())?.into(), "size".into()),
+            Some(whole) => {
+                self.position += if matches!(self.peek(1), Token::Word("axis")) { 3 } else { 1 };
+                self.position = self.position.min(self.tokens.len() - 1);
+                let axis = ["0", "1", "2"].iter().position(|number| *number == &self.text[self.span()]);
+                let axis = axis.ok_or_else(|| self.unexpected("0, 1 or 2"))?;
+                self.position += 1;
+                Form::Member(self.node(start, Form::Name(whole.into()))?.into(), ["x", "y", "z"][axis].into())
+            }
+        };
+        self.expect(")").map(|()| Some(form))
     }
 
     fn primary(&mut self) -> Parsed {
@@ -327,6 +363,7 @@ impl<'a> Parser<'a> {
                 }
                 Form::Cast(ty, operand.into())
             }
+            _ if let Some(form) = self.in_python()? => form,
             _ => {
                 let name = self.name().ok_or_else(|| self.unexpected("a value"))?;
                 if !self.eat("(") {

@@ -89,6 +89,12 @@ impl Entry {
         Some(Self { kind, arch, flags, unpacked_size: 0, payload: code.clone(), options: Bytes::new() })
     }
 
+    /// PTX that is in no container, and is to be compiled with these options.
+    pub fn of_ptx(text: &Bytes, options: &str) -> Option<Self> {
+        let entry = Self::bare(text).filter(|entry| entry.kind == Kind::Ptx)?;
+        Some(Self { options: Bytes::copy_from_slice(options.as_bytes()), ..entry })
+    }
+
     /// The cubin or the text.
     pub fn unpack(&self) -> Result<Bytes, ImageError> {
         if self.flags & (LZ4 | ZSTD) == 0 {

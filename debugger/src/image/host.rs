@@ -1,18 +1,33 @@
 //! A host executable or shared library.
 
-use std::path::Path;
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use object::read::elf::ElfFile64;
-use object::{LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, SymbolKind};
+use object::{
+    CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable,
+    RelocationTarget, SymbolKind,
+};
+
+/// Where a distribution's packages put separate debug files.
+const DEBUG_FOLDER: &str = "/usr/lib/debug";
+/// The most that a compressed section may unpack to.
+const MAX_SECTION: u64 = 4 << 30;
 
 /// A mapped ELF file of the host. Addresses are the file's own, before the loader adds its bias.
+#[derive(Clone)]
 pub struct HostImage(Bytes);
 
 impl HostImage {
     /// Maps the file. `None` if it cannot be read or is no 64-bit ELF file, as a script is not.
     pub fn open(path: &Path) -> Option<Self> {
-        Some(Self(super::map(&super::open(path).ok()?).ok()?)).filter(|image| image.elf().is_some())
+        Self::parse(super::map(&super::open(path).ok()?).ok()?)
+    }
+
+    /// The same for one that has no file.
+    pub fn parse(bytes: Bytes) -> Option<Self> {
+        Some(Self(bytes)).filter(|image| image.elf().is_some())
     }
 
     fn elf(&self) -> Option<ElfFile64<'_, LittleEndian>> {
@@ -25,9 +40,92 @@ impl HostImage {
         data.map(|data| self.0.slice_ref(data)).unwrap_or_default()
     }
 
+    /// The same, unpacked if the linker has compressed it.
+    pub fn debug_section(&self, name: &str) -> Bytes {
+        let unpack = || {
+            let packed = self.elf()?.section_by_name(name)?.compressed_data().ok()?;
+            let reader: Box<dyn Read> = match packed.format {
+                CompressionFormat::None => return Some(self.0.slice_ref(packed.data)),
+                _ if packed.uncompressed_size > MAX_SECTION => return None,
+                CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(packed.data)),
+                _ => Box::new(ruzstd::decoding::StreamingDecoder::new(packed.data).ok()?),
+            };
+            let mut bytes = Vec::new();
+            reader.take(packed.uncompressed_size).read_to_end(&mut bytes).ok()?;
+            Some(bytes.into())
+        };
+        unpack().unwrap_or_default()
+    }
+
+    /// The file that its debug information has been moved to, if it is itself at `path`. One of another build is none.
+    pub fn debug_file(&self, path: &Path) -> Option<Self> {
+        let (elf, folder) = (self.elf()?, path.parent()?);
+        let id = elf.build_id().ok().flatten();
+        let by_id = id.and_then(<[u8]>::split_first).map(|(first, rest)| {
+            let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+            PathBuf::from(format!("{DEBUG_FOLDER}/.build-id/{first:02x}/{rest}.debug"))
+        });
+        let link = elf.gnu_debuglink().ok().flatten();
+        let mirrored = Path::new(DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
+        let folders = [folder.into(), folder.join(".debug"), mirrored];
+        let linked =
+            link.iter().flat_map(|(name, _)| folders.iter().map(|it| it.join(&*String::from_utf8_lossy(name))));
+        let is_same_build = |other: &Self| match id {
+            Some(_) => other.elf().and_then(|elf| elf.build_id().ok().flatten()) == id,
+            None => {
+                let mut sum = flate2::Crc::new();
+                sum.update(&other.0);
+                link.is_some_and(|(_, wanted)| sum.sum() == wanted)
+            }
+        };
+        let found = by_id.into_iter().chain(linked).filter_map(|path| Self::open(&path));
+        found.filter(|other| !other.section(".debug_info").is_empty()).find(is_same_build)
+    }
+
+    /// What the file has from `address` to the end of its segment.
+    pub fn bytes_at(&self, address: u64) -> &[u8] {
+        let inside = |elf: ElfFile64<'_, _>| {
+            elf.segments().find_map(|part| {
+                let (offset, (start, size)) = (address.checked_sub(part.address())?, part.file_range());
+                (offset < size).then(|| start.saturating_add(offset) as usize..start.saturating_add(size) as usize)
+            })
+        };
+        self.elf().and_then(inside).and_then(|range| self.0.get(range)).unwrap_or_default()
+    }
+
+    /// The words in which the loader puts the addresses of other files' symbols, each with that symbol.
+    pub fn imports(&self) -> Vec<(u64, &str)> {
+        let Some(elf) = self.elf() else { return Vec::new() };
+        let Some((table, all)) = elf.dynamic_symbol_table().zip(elf.dynamic_relocations()) else { return Vec::new() };
+        let named = all.filter_map(|(at, relocation)| match relocation.target() {
+            RelocationTarget::Symbol(index) => Some((at, table.symbol_by_index(index).ok()?.name().ok()?)),
+            _ => None,
+        });
+        named.collect()
+    }
+
+    /// Whether it defines a variable whose symbol `wanted` picks.
+    pub fn has_variable(&self, wanted: impl Fn(&str) -> bool) -> bool {
+        let is_variable = |kind| matches!(kind, SymbolKind::Data | SymbolKind::Tls);
+        self.elf().is_some_and(|elf| {
+            let mut symbols = elf.symbols().chain(elf.dynamic_symbols());
+            symbols.any(|it| is_variable(it.kind()) && !it.is_undefined() && it.name().is_ok_and(&wanted))
+        })
+    }
+
+    /// A name that one of its methods has given, with no copy made.
+    pub fn keep(&self, name: &str) -> Bytes {
+        self.0.slice_ref(name.as_bytes())
+    }
+
     /// The address of a section.
     pub fn section_address(&self, name: &str) -> Option<u64> {
         Some(self.elf()?.section_by_name(name)?.address())
+    }
+
+    /// How many bytes it has.
+    pub fn size(&self) -> u64 {
+        self.0.len() as u64
     }
 
     /// The address of the file's first byte.

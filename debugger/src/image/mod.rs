@@ -10,6 +10,7 @@ mod relocate;
 mod sass;
 pub mod tool;
 mod unpack;
+pub mod x86;
 
 use std::fs::File;
 use std::path::Path;

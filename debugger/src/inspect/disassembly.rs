@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::hash::{Hash, Hasher};
 
-use crate::ids::{CodeAddr, INSTRUCTION, ImageAddr};
-use crate::image::{Patch, nvdisasm};
+use crate::ids::{CodeAddr, FileAddr, HostAddr, INSTRUCTION, ImageAddr};
+use crate::image::{Patch, nvdisasm, x86};
+use crate::symbols::host::{Callee, HostModule};
 use crate::symbols::{SourceLine, names};
 use crate::target::Code;
 use crate::task::Task;
@@ -82,4 +83,45 @@ impl Disassembler {
         };
         Ok(addresses.iter().map(line).collect())
     }
+}
+
+/// `count` instructions of the host, each with its address, from the one that is `offset` instructions past `pc`.
+/// Their lengths differ, so those before it are found from the start of a function. What lies beyond that has no line.
+pub fn host_lines(module: &HostModule, pc: HostAddr, offset: i64, count: usize) -> Vec<(HostAddr, Option<Line>)> {
+    const FURTHEST: u64 = 1 << 20;
+    let (file, at) = (&module.file, module.in_file(pc));
+    let back = offset.min(0).unsigned_abs().saturating_mul(x86::LONGEST as u64).min(FURTHEST);
+    let starts = (at.0.saturating_sub(back)..=at.0).filter_map(|near| Some(file.symbol_at(FileAddr(near))?.1.start));
+    let lands = |start: &FileAddr| {
+        file.instructions(*start).find(|it| it.range().start >= at.0).is_some_and(|it| it.range().start == at.0)
+    };
+    let mut tried = std::collections::HashSet::new();
+    let start = starts.filter(|start| tried.insert(*start)).find(lands).unwrap_or(at);
+    let before = file.instructions(start).take_while(|it| it.range().start < at.0).count() as i64;
+    let missing = before.saturating_add(offset).min(0).unsigned_abs();
+    let line = |instruction: x86::Instruction| {
+        let range = instruction.range();
+        let (at, bytes) =
+            (FileAddr(range.start), &file.image().bytes_at(range.start)[..(range.end - range.start) as usize]);
+        // Addresses in the text are those of the process.
+        let mut text = x86::decode(bytes, module.address(at).0).next().unwrap_or(instruction).text();
+        if let x86::Flow::Call(to) | x86::Flow::Jump(to) = instruction.flow() {
+            let name = match file.callee(to) {
+                Callee::Own(to) => file.symbol_at(to).filter(|(_, range)| range.start == to).map(|(name, _)| name),
+                Callee::Imported(name) => Some(name),
+                Callee::Unknown => None,
+            };
+            text.extend(name.map(|name| format!("  // {}", names::qualified(name))));
+        }
+        let function = file.symbol_at(at).map(|(name, _)| names::qualified(name));
+        (module.address(at), Some(Line { text, bytes: Some(bytes.into()), function, source: file.line_at(at) }))
+    };
+    let real =
+        file.instructions(start).skip(before.saturating_add(offset).clamp(0, FURTHEST as i64) as usize).map(line);
+    let filler = (0..missing.min(count as u64))
+        .map(|index| (HostAddr(module.address(start).0.wrapping_sub(missing - index)), None));
+    let mut lines: Vec<_> = filler.chain(real).take(count).collect();
+    let last = lines.last().map_or(pc.0, |(at, _)| at.0.saturating_add(x86::LONGEST as u64));
+    lines.extend((last..).map(|at| (HostAddr(at), None)).take(count - lines.len()));
+    lines
 }

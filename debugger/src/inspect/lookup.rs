@@ -5,7 +5,9 @@ use std::rc::Rc;
 use super::parameters::raw_parameters;
 use crate::expr::builtin_type;
 use crate::ids::{ImageAddr, LANES, Register, Space};
-use crate::symbols::{DebugLevel, Kind, Scalar, Slot, Storage, Symbols, Thread, Type, Variable, names};
+use crate::symbols::{
+    DebugLevel, Kind, PYTHON_VARIABLES, Scalar, Slot, Storage, Symbols, Thread, Type, Variable, names,
+};
 use crate::target::{Bank, Gpu, GpuError, GpuThread, ThreadView};
 use crate::text::did_you_mean;
 use crate::threads::Frame;
@@ -112,7 +114,9 @@ pub fn why_not_at(symbols: &Symbols, at: ImageAddr, depth: usize, name: &str) ->
     {
         return None;
     }
-    let hint = if symbols.debug_level() < DebugLevel::Full {
+    let hint = if symbols.debug_level() < DebugLevel::Full && symbols.is_python() {
+        format!(" {PYTHON_VARIABLES}.")
+    } else if symbols.debug_level() < DebugLevel::Full {
         " Variables need nvcc -G.".into()
     } else {
         did_you_mean(name, &known)

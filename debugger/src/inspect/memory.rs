@@ -3,6 +3,8 @@
 use std::fmt;
 
 use crate::ids::{Address, DeviceId, Dim3, GridId, Space};
+use crate::symbols::Thread;
+use crate::target::host::HostView;
 use crate::target::{Gpu, GpuError, GpuThread};
 use crate::text::parse_number;
 
@@ -37,7 +39,43 @@ impl fmt::Display for MemoryRef {
     }
 }
 
+impl From<Address> for MemoryRef {
+    fn from(address: Address) -> Self {
+        Self { address, owner: None }
+    }
+}
+
+/// As many of `count` bytes as `read` gives from `start` on. It is an error only if not one can be read.
+fn read_some<E>(
+    start: Address,
+    count: usize,
+    read: impl Fn(Address, &mut [u8]) -> Result<(), E>,
+) -> Result<Vec<u8>, E> {
+    let (mut bytes, mut done, mut step) = (vec![0; count], 0, count);
+    while done < count {
+        let end = count.min(done + step);
+        match read(start.plus(done as u64), &mut bytes[done..end]) {
+            Ok(()) => done = end,
+            Err(_) if step > 1 => step /= 2,
+            Err(why) if done == 0 => return Err(why),
+            Err(_) => break,
+        }
+    }
+    bytes.truncate(done);
+    Ok(bytes)
+}
+
 impl MemoryRef {
+    /// Whether it is a plain address, which a host thread can be asked about too.
+    pub fn is_plain(&self) -> bool {
+        self.owner.is_none() && self.address.space.is_flat()
+    }
+
+    /// As many of `count` bytes as a host thread can read from here on.
+    pub fn read_on_host(&self, view: &HostView, count: usize) -> Vec<u8> {
+        read_some(self.address, count, |address, buffer| view.read(address, buffer)).unwrap_or_default()
+    }
+
     /// `address` as `thread` sees it.
     pub fn new(gpu: &dyn Gpu, thread: &GpuThread, address: Address) -> Self {
         let is_own = !address.space.is_flat() || gpu.behind_window(thread.lane, address).is_some();
@@ -79,19 +117,8 @@ impl MemoryRef {
 
     /// As many of `count` bytes as can be read from here on. It is an error only if not one can.
     pub fn read(&self, gpu: &dyn Gpu, focus: Option<GpuThread>, count: usize) -> Result<Vec<u8>, GpuError> {
-        let (lane, mut bytes) = (self.thread(gpu, focus)?.lane, vec![0; count]);
-        let (mut done, mut step) = (0, count);
-        while done < count {
-            let end = count.min(done + step);
-            match gpu.read(lane, self.address.plus(done as u64), &mut bytes[done..end]) {
-                Ok(()) => done = end,
-                Err(_) if step > 1 => step /= 2,
-                Err(why) if done == 0 => return Err(why),
-                Err(_) => break,
-            }
-        }
-        bytes.truncate(done);
-        Ok(bytes)
+        let lane = self.thread(gpu, focus)?.lane;
+        read_some(self.address, count, |address, buffer| gpu.read(lane, address, buffer))
     }
 
     /// Writes as many of `bytes` as there is memory for if `partly`, and else all or none. Says how many it wrote.

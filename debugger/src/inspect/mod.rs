@@ -1,6 +1,8 @@
-//! Looking at a GPU that stands still: names and values in one thread or across many, who is running, and the code.
+//! Looking at a program that stands still: names and values in one thread or across many, who is running, and the code.
 
+mod api;
 mod disassembly;
+mod host;
 mod lookup;
 mod memory;
 mod modules;
@@ -13,11 +15,13 @@ mod summary;
 mod survey;
 mod tables;
 
-pub use disassembly::{Disassembler, Line};
+pub use api::api_function;
+pub use disassembly::{Disassembler, Line, host_lines};
+pub use host::HostScope;
 pub(crate) use lookup::{pick, this_type};
 pub use lookup::{register_value, why_not_at};
 pub use memory::{MAX_TRANSFER, MemoryRef};
-pub use modules::{ModuleInfo, source_files};
+pub use modules::{ModuleInfo, host_source_files, source_files};
 pub use parameters::raw_parameters;
 pub use scope::Scope;
 pub(crate) use select::COORDINATES;

@@ -1,8 +1,9 @@
-//! What is loaded on the GPU, for lists.
+//! What is loaded, for lists.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use crate::symbols::host::{HostFile, Layout};
 use crate::symbols::{DebugLevel, names};
 use crate::target::{Gpu, Module};
 use crate::task::{Cancelled, Task};
@@ -19,6 +20,12 @@ pub struct ModuleInfo {
 }
 
 impl ModuleInfo {
+    /// That of one of the host's files.
+    pub fn of_host(file: &HostFile) -> Self {
+        let level = if file.is_described() { DebugLevel::Full } else { DebugLevel::None };
+        Self { name: file_name(&file.path).into(), symbols: Ok(level), is_user_code: Some(is_users(file)) }
+    }
+
     /// Reads a module's image, if that has not been done.
     pub fn of(gpu: &dyn Gpu, module: &Module) -> Self {
         let symbols = module.symbols(gpu);
@@ -49,6 +56,20 @@ pub fn source_files(gpu: &dyn Gpu, task: &dyn Task) -> Result<BTreeSet<PathBuf>,
         files.extend(
             module.symbols(gpu).into_iter().flat_map(|symbols| symbols.lines().files()).map(|file| file.path.clone()),
         );
+    }
+    Ok(files)
+}
+
+fn is_users(file: &HostFile) -> bool {
+    !file.is_systems() && file.is_described()
+}
+
+/// The same for the user's own files on the host.
+pub fn host_source_files(layout: &Layout, task: &dyn Task) -> Result<BTreeSet<PathBuf>, Cancelled> {
+    let mut files = BTreeSet::new();
+    for (index, module) in layout.0.iter().enumerate().filter(|(_, module)| is_users(&module.file)) {
+        task.progress("Reading modules", index as u64, layout.0.len() as u64)?;
+        files.extend(module.file.sources());
     }
     Ok(files)
 }

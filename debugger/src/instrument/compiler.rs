@@ -2,14 +2,14 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use bytes::Bytes;
 use twox_hash::XxHash3_128;
 
-use super::ptxas::{CANCELLED, Job, assemble, find};
+use super::ptxas::{CANCELLED, Job, assemble, find, identify};
+use crate::cache;
 use crate::task::Task;
 
 /// The cache loses its longest unused files above this size.
@@ -31,18 +31,13 @@ pub struct Compiler {
 impl Default for Compiler {
     fn default() -> Self {
         Self {
-            cache: cache_folder(),
+            cache: cache::folder(),
             driver: None,
             found: OnceCell::new(),
             jobs: RefCell::default(),
             only_starts: Cell::new(false),
         }
     }
-}
-
-fn cache_folder() -> Option<PathBuf> {
-    let base = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|base| base.is_absolute());
-    Some(base.or_else(|| Some(std::env::home_dir()?.join(".cache")))?.join("cudap"))
 }
 
 /// A file of the cache is a cubin and then its hash.
@@ -54,27 +49,16 @@ fn fetch(path: &Path) -> Option<Bytes> {
 }
 
 fn store(path: &Path, cubin: &[u8]) -> std::io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    std::fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(cubin)?;
-    file.write_all(&XxHash3_128::oneshot(cubin).to_le_bytes())?;
-    file.persist(path)?;
-
-    let ours = std::fs::read_dir(folder)?.flatten().filter(|entry| entry.path().extension() == path.extension());
-    let mut files: Vec<_> = ours.filter_map(|entry| Some((entry.metadata().ok()?, entry.path()))).collect();
-    files.sort_by_key(|(about, _)| std::cmp::Reverse(about.modified().ok()));
-    let mut total = 0;
-    for (about, path) in files {
-        total += about.len();
-        if total > CACHE_SIZE {
-            std::fs::remove_file(path)?;
-        }
-    }
-    Ok(())
+    cache::store(path, &[cubin, &XxHash3_128::oneshot(cubin).to_le_bytes()])?;
+    cache::trim(path.parent().unwrap_or(path), "probed", CACHE_SIZE)
 }
 
 impl Compiler {
+    /// One like it that runs `program`.
+    pub fn with_program(&self, program: PathBuf) -> Self {
+        Self { cache: self.cache.clone(), driver: self.driver, found: identify(program).into(), ..Self::default() }
+    }
+
     fn usable(&self) -> Result<&(PathBuf, String), String> {
         let found @ (path, version) = self.found.get_or_init(find).as_ref()?;
         let release = version.split_once("release ").and_then(|(_, rest)| rest.split('.').next()?.parse::<u32>().ok());

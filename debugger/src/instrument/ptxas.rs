@@ -18,8 +18,12 @@ const PATIENCE: Duration = Duration::from_secs(600);
 
 /// The program, and what it says of itself.
 pub(super) fn find() -> Result<(PathBuf, String), String> {
-    let path =
-        find_tool("ptxas").ok_or("ptxas was not found. Put the CUDA toolkit's bin folder on PATH, or set CUDA_HOME")?;
+    identify(
+        find_tool("ptxas").ok_or("ptxas was not found. Put the CUDA toolkit's bin folder on PATH, or set CUDA_HOME")?,
+    )
+}
+
+pub(super) fn identify(path: PathBuf) -> Result<(PathBuf, String), String> {
     let (_, version) = tool::run(Command::new(&path).arg("--version"), "", PATIENCE, &Unattended)
         .map_err(|error| format!("{} does not run: {error}", path.display()))?;
     Ok((path, version))

@@ -87,7 +87,8 @@ pub(super) fn files<R: Reader>(
     let file = |number| {
         let entry = header.file(number)?;
         let folder = |number| header.directory(number).and_then(path).unwrap_or_default();
-        let path = normalize(&folder(0).join(folder(entry.directory_index())).join(path(entry.path_name())?));
+        let own = Some(entry.directory_index()).filter(|number| *number > 0).map(folder).unwrap_or_default();
+        let path = normalize(&folder(0).join(own).join(path(entry.path_name())?));
         Some(SourceFile { path, modified: entry.timestamp(), size: entry.size() })
     };
     let unknown = || SourceFile { path: PathBuf::new(), modified: 0, size: 0 };

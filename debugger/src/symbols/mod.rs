@@ -4,10 +4,12 @@
 
 mod call_frames;
 mod call_graph;
+mod containers;
 mod dwarf;
 mod expression;
 mod globals;
 mod guards;
+pub mod host;
 mod lines;
 mod location;
 pub mod names;
@@ -25,12 +27,13 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 
 pub use call_graph::CallGraph;
+pub use containers::ELEMENT;
 pub use guards::{GUARD_ROUTINE, WatchStop};
 pub use lines::{LineTable, SourceFile, SourceLine, normalize};
 pub use location::{Activation, Buffer, Location, Piece, Slot, Thread, Unavailable};
 pub use probes::{PROBE_FILE, PROBE_LINES};
 pub use ptx_home::{AnyThread, PtxHome};
-pub use types::{Kind, Member, Narrow, Pointee, Scalar, Type};
+pub use types::{DISCRIMINATOR, Kind, Member, Narrow, Pointee, Scalar, Type};
 pub use variables::{Storage, Variable};
 
 use crate::ids::ImageAddr;
@@ -38,6 +41,9 @@ use crate::image::{Cubin, ImageError};
 use call_frames::CallFrames;
 use register_map::RegisterMap;
 use scopes::Scopes;
+
+/// What is said of a kernel in Python that has no variables.
+pub const PYTHON_VARIABLES: &str = "Numba keeps variables only with `debug=True, opt=False`, and Triton keeps none";
 
 /// How much a module was told to keep for a debugger.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -126,6 +132,11 @@ impl Symbols {
             (true, false) => DebugLevel::Lines,
             (false, _) => DebugLevel::None,
         }
+    }
+
+    /// Whether it was compiled from Python.
+    pub fn is_python(&self) -> bool {
+        self.lines().files().any(|file| crate::text::is_python(&file.path))
     }
 
     /// The line table.

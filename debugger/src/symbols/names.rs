@@ -18,7 +18,16 @@ fn demangle(mangled: &str, options: DemangleOptions) -> String {
 /// A name with its scope and template arguments, but without parameters: `physics::Ring<int, 3>::at`.
 pub fn qualified(mangled: &str) -> String {
     let name = demangle(mangled, DemangleOptions::new().no_params().no_return_type().hide_expression_literal_types());
+    // Numba puts a function's version and its compiler's flags into tags.
+    let mut parts = name.strip_prefix("__main__::").unwrap_or(&name).split("[abi:");
+    let first = parts.next().into_iter();
+    let name: String = first.chain(parts.filter_map(|part| Some(part.split_once(']')?.1))).collect();
     name.strip_suffix(" const").map(String::from).unwrap_or(name)
+}
+
+/// The name of a type, as C++ has it for `typeid`.
+pub fn type_name(mangled: &str) -> String {
+    qualified(&format!("_ZTS{mangled}")).strip_prefix("typeinfo name for ").unwrap_or(mangled).into()
 }
 
 /// A name without its scope: `at`.
@@ -100,12 +109,19 @@ fn split_parameters(name: &str) -> (&str, Option<&str>) {
 pub struct Pattern {
     text: String,
     canonical: String,
+    identifier: String,
 }
 
 impl Pattern {
     /// Any text is a pattern.
     pub fn new(text: &str) -> Self {
-        Self { text: text.trim().into(), canonical: canonical(text) }
+        let canonical = canonical(text);
+        let last = scopes(split_parameters(&canonical).0).pop().and_then(|last| last.split('<').next());
+        Self {
+            text: text.trim().into(),
+            identifier: last.unwrap_or_default().trim_start_matches('~').into(),
+            canonical,
+        }
     }
 
     /// What the user typed.
@@ -113,19 +129,24 @@ impl Pattern {
         &self.text
     }
 
+    /// The function's own name in it, without scope, template arguments or parameters.
+    pub fn identifier(&self) -> &str {
+        &self.identifier
+    }
+
     /// Whether it names the function whose symbol is `mangled`.
     pub fn matches(&self, mangled: &str) -> bool {
         if mangled == self.text {
             return true;
         }
-        let (name, parameters) = split_parameters(&self.canonical);
-        let rooted = name.strip_prefix("::");
-        let wanted = scopes(rooted.unwrap_or(name));
         // Demangling is slow, and an identifier stands in a mangled name as it is.
-        let last = wanted.last().map_or("", |last| last.split('<').next().unwrap_or(last).trim_start_matches('~'));
+        let last = &*self.identifier;
         if last.is_empty() || !(last.starts_with("operator") || mangled.contains(last)) {
             return false;
         }
+        let (name, parameters) = split_parameters(&self.canonical);
+        let rooted = name.strip_prefix("::");
+        let wanted = scopes(rooted.unwrap_or(name));
         let actual = canonical(&qualified(mangled));
         let actual = scopes(&actual);
         let same = |(wanted, actual): (&&str, &&str)| {
@@ -155,6 +176,7 @@ mod tests {
         assert_eq!(qualified("_Z6surveyIfEvP8ParticleT_b"), "survey<float>");
         assert_eq!(qualified("_ZN39_INTERNAL_5cc48d26_9_values_cu_kWeights12__float2halfEf"), "__float2half");
         assert_eq!(qualified("f"), "f");
+        assert_eq!(qualified("_ZN8__main__7doubledB2v2B6cw51cXEf"), "doubled");
         assert_eq!(unqualified("_ZN5Phase3GasE"), "Gas");
     }
 

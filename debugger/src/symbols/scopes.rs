@@ -223,7 +223,12 @@ fn ranges(die: &Die, entry: &Entry) -> gimli::Result<Vec<Range<ImageAddr>>> {
     Ok(found)
 }
 
-fn source_line(die: &Die, file: gimli::DwAt, line: gimli::DwAt, files: &[Arc<SourceFile>]) -> Option<SourceLine> {
+pub(super) fn source_line(
+    die: &Die,
+    file: gimli::DwAt,
+    line: gimli::DwAt,
+    files: &[Arc<SourceFile>],
+) -> Option<SourceLine> {
     let AttributeValue::FileIndex(file) = die.attribute(file)?.value() else { return None };
     Some(SourceLine { file: files.get(file as usize)?.clone(), line: die.number(line)? as u32 })
 }

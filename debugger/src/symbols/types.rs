@@ -5,11 +5,14 @@ use std::sync::{Arc, OnceLock};
 use gimli::Reader as _;
 
 use super::dwarf::Die;
-use super::names;
+use super::{containers, names};
 use crate::ids::Space;
 
 /// How deep types may nest by value. Only damaged information comes near it.
 const MAX_DEPTH: u32 = 64;
+
+/// How the member is called that tells which of the members after it holds a variable of Numba's.
+pub const DISCRIMINATOR: &str = "discriminator-";
 
 /// A type. A typedef is its underlying type under another name.
 #[derive(Debug, Clone)]
@@ -118,6 +121,11 @@ impl Pointee {
         Self { space, entry: None, ty: ty.into() }
     }
 
+    /// A target of the type that `entry` describes.
+    pub(super) fn of(entry: Option<Die>) -> Self {
+        Self { space: Space::Generic, entry, ty: OnceLock::new() }
+    }
+
     /// The target's type.
     pub fn ty(&self) -> &Arc<Type> {
         self.ty.get_or_init(|| Type::read(self.entry.as_ref()))
@@ -204,7 +212,8 @@ fn read(entry: Option<&Die>, depth: u32, seen: &mut Seen) -> Arc<Type> {
         gimli::DW_TAG_typedef
         | gimli::DW_TAG_const_type
         | gimli::DW_TAG_volatile_type
-        | gimli::DW_TAG_restrict_type => {
+        | gimli::DW_TAG_restrict_type
+        | gimli::DW_TAG_atomic_type => {
             let inner = inner(die);
             (inner.size, inner.kind.clone())
         }
@@ -214,15 +223,27 @@ fn read(entry: Option<&Die>, depth: u32, seen: &mut Seen) -> Arc<Type> {
         }
         gimli::DW_TAG_enumeration_type => (size.unwrap_or(4), enumeration(die, size.unwrap_or(4), &inner(die))),
         gimli::DW_TAG_structure_type | gimli::DW_TAG_class_type | gimli::DW_TAG_union_type => match (&*name, size) {
-            (_, None) => (0, Kind::Opaque),
+            (_, None) => match die.definition() {
+                Some(defined) => return read(Some(&defined), depth + 1, seen),
+                None => containers::undescribed(&name).unwrap_or((0, Kind::Opaque)),
+            },
             (name, Some(size)) if let Some(kind) = narrow_kind(name, size) => (size, kind),
-            (_, Some(size)) => {
-                (size, Kind::Record(die.children().iter().filter_map(|m| member(m, &mut inner)).collect()))
+            (name, Some(size)) => {
+                let members = die.children().into_iter().flat_map(cases).filter_map(|it| member(&it, &mut inner));
+                (size, Kind::Record(members.chain(containers::element(name, die)).collect()))
             }
         },
         _ => (size.unwrap_or(0), Kind::Opaque),
     };
     seen.entry(key).or_insert(Arc::new(Type { name, size, kind })).clone()
+}
+
+/// The members of a variant part, or else `entry` itself.
+fn cases(entry: Die) -> Vec<Die> {
+    match entry.tag() {
+        gimli::DW_TAG_variant_part => entry.children().iter().flat_map(Die::children).collect(),
+        _ => vec![entry],
+    }
 }
 
 /// A narrow number, or two or four fp8 numbers that are packed into one integer.
@@ -256,6 +277,8 @@ fn name_of(entry: Option<&Die>, depth: u32) -> String {
     let inner = || name_of(die.type_entry().as_ref(), depth + 1);
     let qualified = |word: &str| match inner() {
         pointer if pointer.ends_with('*') => format!("{pointer}{word}"),
+        // gcc qualifies both an array and its elements.
+        array if array.starts_with(&format!("{word} ")) => array,
         other => format!("{word} {other}"),
     };
     let derived = |sign: &str| derived_name(&inner(), sign);
@@ -265,15 +288,18 @@ fn name_of(entry: Option<&Die>, depth: u32) -> String {
         gimli::DW_TAG_rvalue_reference_type => derived("&&"),
         gimli::DW_TAG_const_type => qualified("const"),
         gimli::DW_TAG_volatile_type => qualified("volatile"),
-        gimli::DW_TAG_restrict_type => inner(),
+        gimli::DW_TAG_restrict_type | gimli::DW_TAG_atomic_type => inner(),
         gimli::DW_TAG_subroutine_type => format!("{} ()", inner()),
         gimli::DW_TAG_array_type => {
             lengths(die).into_iter().rev().fold(Type::opaque(&inner()), Type::array).name.clone()
         }
         // nvcc describes a class a second time, under this prefix, for its use as a base.
-        _ => own_name(die).map_or("(anonymous)".into(), |name| match name.strip_prefix("__SO__") {
-            Some(base) => names::qualified(&format!("_Z{base}")),
-            None => names::qualified(&name),
+        _ => own_name(die).and_then(|_| die.scoped_name()).map_or("(anonymous)".into(), |name| {
+            match name.strip_prefix("__SO__") {
+                Some(base) => names::qualified(&format!("_Z{base}")),
+                // Numba adds the type as LLVM has it.
+                None => names::qualified(name.split(" ({").next().unwrap_or(&name)),
+            }
         }),
     }
 }

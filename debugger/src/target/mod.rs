@@ -245,9 +245,8 @@ impl Thread for ThreadView<'_> {
 
     fn buffer_at(&self, address: Address) -> Option<Buffer> {
         let (at, heap) = Some(address.offset).filter(|_| address.space.is_flat()).zip(self.gpu.heap())?;
-        if let Some(record) = heap.records().owner(at).filter(|record| record.state != cudap_agent::shared::State::Gone)
-        {
-            return Some(Buffer { range: record.start..record.end(), description: heap.describe(record) });
+        if let Some(buffer) = heap.buffer_at(at) {
+            return Some(buffer);
         }
         let grid = self.gpu.snapshot().grid(self.gpu.snapshot().warps.get(&self.lane.warp)?)?;
         let variables = self.gpu.modules().get(&grid.module)?.symbols(self.gpu).ok()?.cubin().variables();

@@ -1,10 +1,12 @@
 //! What each thread of a GPU that stands still is doing: its place, its state, its stack and its fault.
 
 mod fault;
+mod host;
 mod places;
 mod stack;
 
 pub use fault::{Cause, Fault};
+pub use host::{CpuFrame, HostFocus, cpu_frames};
 pub(crate) use places::most_telling;
 pub use places::{Group, Locator, Position, State, groups};
 pub(crate) use stack::frames_at;

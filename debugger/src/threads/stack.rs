@@ -5,7 +5,9 @@ use std::rc::Rc;
 use super::fault::Cause;
 use crate::ids::{Address, CodeAddr, Lane, LaneId, Space};
 use crate::image::{Callee, Flow};
-use crate::symbols::{Activation, DebugLevel, Kind, Place, SourceLine, Thread, Type, Variable, names};
+use crate::symbols::{
+    Activation, DebugLevel, Kind, PYTHON_VARIABLES, Place, SourceLine, Thread, Type, Variable, names,
+};
 use crate::target::{Code, Gpu, GpuError, Warp};
 use crate::value::Value;
 
@@ -38,6 +40,7 @@ impl Frame {
             DebugLevel::Full if self.call.is_none() => Err("the thread has since returned from this function"),
             DebugLevel::Full if self.source.is_none() => Err("this function has no debug information"),
             DebugLevel::Full => Ok(code.symbols.frame_variables(code.at, self.depth)),
+            DebugLevel::Lines if code.symbols.is_python() => Err(PYTHON_VARIABLES),
             DebugLevel::Lines => Err("built with -lineinfo, which keeps no variables; rebuild with nvcc -G"),
             DebugLevel::None => Err("built without debug information; rebuild with nvcc -G"),
         }
@@ -52,7 +55,7 @@ impl Frame {
 
     /// The value of one of its variables, or of a global. Finding it may take reads, which go to `thread`.
     pub fn value(&self, gpu: &dyn Gpu, thread: &dyn Thread, variable: &Variable) -> Option<Value> {
-        let mut value = Value::of(variable, self.call.as_deref()?, thread);
+        let mut value = Value::of(variable, self.call.as_deref()?, thread).settled(thread);
         // An `extern __shared__` array takes what the launch gave beyond the static shared memory.
         if let (Kind::Array(element, None), Some(Address { space: Space::Shared, offset })) =
             (&value.ty.kind, value.location.address())

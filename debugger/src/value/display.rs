@@ -7,6 +7,8 @@ use crate::text::grouped;
 
 /// How many scalars the line of a record or an array shows before `...`.
 const PREVIEW: u32 = 12;
+/// How many levels of it are shown.
+const DEEPEST: u32 = 64;
 /// How many bytes of a string are shown.
 const MAX_STRING: u64 = 200;
 
@@ -29,7 +31,7 @@ pub fn display(value: &Value, thread: &dyn Thread, radix: Radix) -> String {
 
 /// The same, or why no part of it can be read.
 pub fn try_display(value: &Value, thread: &dyn Thread, radix: Radix) -> Result<String, Unavailable> {
-    let text = Printer { thread, radix, budget: PREVIEW }.value(value)?;
+    let text = Printer { thread, radix, budget: PREVIEW, depth: 0 }.value(value)?;
     Ok(match value.buffer(thread) {
         None => text,
         Some((0, buffer)) => format!("{text} to the {}", buffer.description),
@@ -41,6 +43,7 @@ struct Printer<'a> {
     thread: &'a dyn Thread,
     radix: Radix,
     budget: u32,
+    depth: u32,
 }
 
 fn is_character(ty: &Type) -> bool {
@@ -88,6 +91,17 @@ impl Printer<'_> {
             }
             Kind::Array(_, None) => value.location.address().map_or("{...}".into(), |address| self.address(address)),
             _ if let Some(array) = value.as_array(self.thread) => self.value(&array?)?,
+            _ if let Some(pointer) = value.as_pointer() => self.owner(&pointer)?,
+            _ if let Some(held) = value.as_optional(self.thread) => match held? {
+                Some(held) => self.value(&held)?,
+                None => "nullopt".into(),
+            },
+            _ if let Some(entries) = value.entries(self.thread, PREVIEW as usize + 1) => {
+                let entries = entries?.first;
+                let key = |key: &Option<Value>| Some(format!("[{}]", display(key.as_ref()?, self.thread, self.radix)));
+                let keys: Vec<_> = entries.iter().map(|(own, _)| key(own)).collect();
+                self.list(keys.iter().map(Option::as_deref).zip(entries.into_iter().map(|(_, value)| value)))?
+            }
             _ if let Some((real, imaginary)) = value.as_complex() => {
                 let (real, imaginary) = (self.value(&real)?, self.value(&imaginary)?);
                 imaginary.strip_prefix('-').map_or(format!("{real} + {imaginary}i"), |size| format!("{real} - {size}i"))
@@ -103,9 +117,22 @@ impl Printer<'_> {
         })
     }
 
-    /// An address, with the memory that it is in: `0x7f4d00000418 (shared)`.
+    /// A smart pointer, and what it owns: `0x55d0 -> {x = 1}`.
+    fn owner(&mut self, pointer: &Value) -> Result<String, Unavailable> {
+        let text = self.value(pointer)?;
+        let target = pointer.target(self.thread).transpose()?.filter(|it| !it.is_null() && !is_character(&it.ty));
+        Ok(match target.filter(|it| self.budget > 0 && !matches!(it.ty.kind, Kind::Opaque)) {
+            Some(target) => format!("{text} -> {}", self.value(&target).unwrap_or_else(|why| format!("<{why}>"))),
+            None => text,
+        })
+    }
+
+    /// An address, with the memory that it is in: `0x7f4d00000418 (shared)`. The host's own has no name.
     fn address(&self, address: Address) -> String {
         let space = self.thread.resolve(address).space;
+        if space == Space::Generic {
+            return address.to_string();
+        }
         let is_wild = space == Space::Global && self.thread.read(address, &mut [0]).is_err();
         format!(
             "{:#x} ({}{})",
@@ -123,10 +150,12 @@ impl Printer<'_> {
                 shown.push("...".into());
                 break;
             }
-            let text = self
-                .value(&item)
-                .inspect(|_| any_read = true)
-                .unwrap_or_else(|why| format!("<{}>", failure.insert(why)));
+            self.depth += 1;
+            let text = if self.depth > DEEPEST { Ok("...".into()) } else { self.value(&item) };
+            self.depth -= 1;
+            let text = text.inspect(|_| any_read = true).unwrap_or_else(|why| format!("<{}>", failure.insert(why)));
+            // A damaged container may hold itself many times over.
+            self.budget = self.budget.saturating_sub((text == "...").into());
             shown.push(label.map_or(text.clone(), |label| format!("{label} = {text}")));
         }
         failure.filter(|_| !any_read).map_or_else(|| Ok(format!("{{{}}}", shown.join(", "))), Err)

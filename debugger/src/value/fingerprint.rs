@@ -40,10 +40,15 @@ impl Value {
                 "it is past the limit of 64 KiB for comparing; pick a part of it".into(),
             ));
         }
+        let mut hasher = DefaultHasher::new();
+        if let (false, Kind::Array(_, Some(length))) = (value.is_contiguous(), &value.ty.kind) {
+            let mut elements = (0..*length).take(MAX_COMPARED as usize).filter_map(|index| value.element(index));
+            elements.try_for_each(|element| element.fingerprint(thread).map(|hash| hasher.write_u64(hash)))?;
+            return Ok(hasher.finish());
+        }
         let (mut bytes, mut mask) = (vec![0; value.ty.size as usize], vec![0; value.ty.size as usize]);
         value.location.read(thread, &mut bytes)?;
         mark(&value.ty, &mut mask);
-        let mut hasher = DefaultHasher::new();
         bytes.iter().zip(mask).for_each(|(byte, mask)| hasher.write_u8(byte & mask));
         Ok(hasher.finish())
     }

@@ -10,7 +10,7 @@ impl Value {
         if let Kind::Record(members) = &self.ty.kind { members } else { &[] }
     }
 
-    /// For a `cuda::std::array` or a `span`: its elements, as a plain array.
+    /// For an `array`, a `span`, a vector, a string or a tensor: its elements, as a plain array.
     pub fn as_array(&self, thread: &dyn Thread) -> Option<Result<Self, Unavailable>> {
         let (data, length) = match self.members() {
             [only] if matches!(&*only.name, "__elems_" | "_M_elems") && matches!(only.ty.kind, Kind::Array(..)) => {
@@ -22,7 +22,7 @@ impl Value {
             [data] if data.name == "__data_" && self.ty.name.contains("span<") => {
                 (data, Ok(self.ty.name.rsplit(',').next()?.trim_matches([' ', 'U', 'L', '>']).parse().ok()?))
             }
-            _ => return None,
+            _ => return self.as_sequence(thread).or_else(|| self.as_tensor(thread)),
         };
         let first = self.member(data).target(thread)?;
         Some(first.and_then(|first| Ok(Self::new(Type::array(first.ty, Some(length?)), first.location))))
@@ -32,7 +32,7 @@ impl Value {
     pub fn as_complex(&self) -> Option<(Self, Self)> {
         let name = self.ty.name.trim_start_matches("const ");
         let is_named =
-            name.starts_with("complex<") || matches!(name, "cuComplex" | "cuFloatComplex" | "cuDoubleComplex");
+            name.starts_with("complex") || matches!(name, "cuComplex" | "cuFloatComplex" | "cuDoubleComplex");
         let pair = |outer: &Self| match outer.members() {
             [real, imaginary] if is_named || real.name == "__re_" => {
                 Some((outer.member(real), outer.member(imaginary)))

@@ -2,14 +2,17 @@
 //!
 //! A [`Value`] is a type and a location. Nothing is read until it is shown, so an array of any length is free.
 
+mod containers;
 mod display;
 mod fingerprint;
 mod library;
 mod number;
+mod tensors;
 mod write;
 
 use std::sync::{Arc, LazyLock};
 
+pub use containers::Entries;
 pub use display::{Radix, display, try_display};
 pub use number::{Number, scalar_of};
 pub use write::Writer;
@@ -18,6 +21,9 @@ use crate::ids::{Address, Dim3};
 use crate::symbols::{
     Activation, Buffer, Kind, Location, Member, Pointee, Scalar, Slot, Thread, Type, Unavailable, Variable,
 };
+
+/// How many entries of a map, a set or a list can be opened. Each takes a few reads.
+pub const MAX_ENTRIES: usize = 10_000;
 
 static UNSIGNED: LazyLock<Arc<Type>> =
     LazyLock::new(|| Type::scalar("unsigned int", 4, Scalar::Integer { signed: false, character: false }));
@@ -33,6 +39,8 @@ pub struct Value {
     pub bits: Option<(u32, u32)>,
     /// Whether it is a member or an element, which may share a register with its neighbours.
     is_part: bool,
+    /// For an array with gaps: the bytes from one element to the next, in each dimension.
+    strides: Vec<u64>,
 }
 
 /// What can be opened under a value.
@@ -49,7 +57,7 @@ pub enum Parts {
 impl Value {
     /// The value of type `ty` at `location`.
     pub fn new(ty: Arc<Type>, location: impl Into<Location>) -> Self {
-        Self { ty, location: location.into(), bits: None, is_part: false }
+        Self { ty, location: location.into(), bits: None, is_part: false, strides: Vec::new() }
     }
 
     /// A value that is nowhere in the program: these are its bits.
@@ -132,14 +140,15 @@ impl Value {
 
     /// One of a record's members.
     pub fn member(&self, member: &Member) -> Self {
-        Self { ty: member.ty.clone(), location: self.location.plus(member.offset), bits: member.bits, is_part: true }
+        Self { bits: member.bits, is_part: true, ..Self::new(member.ty.clone(), self.location.plus(member.offset)) }
     }
 
     /// One of an array's elements. The index is not checked.
     pub fn element(&self, index: u64) -> Option<Self> {
         let Kind::Array(element, _) = &self.ty.kind else { return None };
-        let location = self.location.plus(index.wrapping_mul(element.size));
-        Some(Self { is_part: true, ..Self::new(element.clone(), location) })
+        let (stride, inner) = self.strides.split_first().unwrap_or((&element.size, &[]));
+        let location = self.location.plus(index.wrapping_mul(*stride));
+        Some(Self { is_part: true, strides: inner.into(), ..Self::new(element.clone(), location) })
     }
 
     /// What can be opened under it. A pointer to a record opens as the record.
@@ -148,6 +157,23 @@ impl Value {
         match &self.ty.kind {
             _ if self.location.missing().is_some() => Parts::None,
             _ if let Some(Ok(array)) = self.as_array(thread) => array.parts(thread),
+            _ if let Some(pointer) = self.as_pointer() => pointer.parts(thread),
+            _ if let Some(Ok(held)) = self.as_optional(thread) => {
+                held.map_or(Parts::None, |held| Parts::Named(vec![("*".into(), held)]))
+            }
+            _ if let Some(Ok(Entries { count, first })) = self.entries(thread, MAX_ENTRIES) => {
+                let label = |(index, (key, value)): (usize, (Option<Self>, _))| {
+                    (format!("[{}]", key.map_or(index.to_string(), |key| display(&key, thread, Radix::Decimal))), value)
+                };
+                let left = count - first.len() as u64;
+                let rest =
+                    (left > 0).then(|| ("[not shown]".into(), Self::unsigned(left.try_into().unwrap_or(u32::MAX))));
+                if count == 0 {
+                    Parts::None
+                } else {
+                    Parts::Named(first.into_iter().enumerate().map(label).chain(rest).collect())
+                }
+            }
             Kind::Record(members) if !members.is_empty() => {
                 let name =
                     |member: &Member| if member.name.is_empty() { member.ty.name.clone() } else { member.name.clone() };

@@ -148,6 +148,7 @@ fn callers(sm: u32, slot: u32, lane: u32) -> Result<Vec<u64>, Status> {
 }
 
 calls! {
+    clearAttachState() {}
     initialize() { call_program() }
     finalize() { driver().reset() }
     setNotifyNewEventCallback41(callback: sys::Notify) { driver().notify = Some(callback) }

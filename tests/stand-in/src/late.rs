@@ -25,8 +25,19 @@ extern "C" fn cudbgApiAttach() {
         return cudbgReportedDriverInternalErrorCode
             .store(cuda_debugapi_sys::Status::ATTACH_NOT_POSSIBLE.0.into(), SeqCst);
     }
+    cudbgResumeForAttachDetach.store(1, SeqCst);
     let listener = listen();
     *DEBUGGER.lock().unwrap() = Some(std::thread::spawn(|| meet(listener)));
+}
+
+#[unsafe(no_mangle)]
+static cudbgDebuggerInitialized: AtomicU32 = AtomicU32::new(0);
+
+/// It has nothing to undo.
+#[unsafe(no_mangle)]
+extern "C" fn cudbgApiDetach() {
+    cudbgResumeForAttachDetach.store(0, SeqCst);
+    DEBUGGER.lock().unwrap().take();
 }
 
 #[unsafe(no_mangle)]
@@ -73,7 +84,7 @@ exports! {
     [cuModuleLoad cuLibraryLoadFromFile] (handle: &mut u64, path: *const c_char) { load(handle, path, true) }
     [cuModuleLoadData cuModuleLoadDataEx cuModuleLoadFatBinary cuLibraryLoadData] (handle: &mut u64, code: *const c_char) { load(handle, code, false) }
     [cuLibraryGetModule cuModuleGetFunction cuLibraryGetKernel cuDevicePrimaryCtxRetain] (made: &mut u64) { *made = 2; 0 }
-    [cuDeviceGetCount] (count: &mut u32) { *count = 1; 0 }
+    [cuDeviceGetCount] (count: &mut u32) { *count = 1; if crate::program::IS_STARTED.load(SeqCst) { 0 } else { 3 } }
     [cuMemcpyDtoH_v2] (value: &mut f32) { *value = 0.0; 0 }
     [cuCtxSetCurrent] () { 0 }
 }

@@ -5,7 +5,9 @@
 use std::ffi::{CStr, c_char};
 use std::io::{Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+
+pub static IS_STARTED: AtomicBool = AtomicBool::new(false);
 
 const NO_DEVICE: u32 = 100;
 const NOT_SUPPORTED: u32 = 801;
@@ -24,6 +26,7 @@ pub static cudbgIpcFlag: AtomicU32 = AtomicU32::new(0);
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn cuInit(_: u32) -> u32 {
+    IS_STARTED.store(true, SeqCst);
     match cudbgIpcFlag.load(SeqCst) {
         _ if crate::setting("LOADED").is_some() => 0,
         1 => play(meet(listen())),

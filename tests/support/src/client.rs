@@ -61,11 +61,16 @@ impl Client {
         }
     }
 
-    pub fn initialize(mut self) -> Self {
-        self.request(
-            "initialize",
-            json!({"adapterID": "cudap", "supportsProgressReporting": true, "supportsInvalidatedEvent": true}),
-        );
+    pub fn initialize(self) -> Self {
+        self.initialize_with(&[])
+    }
+
+    /// The same for an editor that has these capabilities too.
+    pub fn initialize_with(mut self, more: &[&str]) -> Self {
+        let mut arguments =
+            json!({"adapterID": "cudap", "supportsProgressReporting": true, "supportsInvalidatedEvent": true});
+        more.iter().for_each(|name| arguments[name] = true.into());
+        self.request("initialize", arguments);
         self.event("initialized");
         self
     }
@@ -100,7 +105,7 @@ impl Client {
     pub fn response(&mut self, seq: u64) -> Value {
         loop {
             match self.receive() {
-                event if event["type"] == "event" => self.pending.push_back(event),
+                event if event["type"] != "response" => self.pending.push_back(event),
                 response => {
                     assert_eq!(response["request_seq"], seq, "{response}");
                     return response;
@@ -130,10 +135,15 @@ impl Client {
     /// The first event that `wanted` takes. A stop or an end that nobody waited for is a failure.
     #[track_caller]
     pub fn event_where(&mut self, wanted: impl Fn(&Value) -> bool) -> Value {
+        self.message_where(wanted)["body"].take()
+    }
+
+    #[track_caller]
+    fn message_where(&mut self, wanted: impl Fn(&Value) -> bool) -> Value {
         loop {
-            let mut event = self.pending.pop_front().unwrap_or_else(|| self.receive());
+            let event = self.pending.pop_front().unwrap_or_else(|| self.receive());
             if wanted(&event) {
-                return event["body"].take();
+                return event;
             }
             assert!(event["event"] != "stopped" && event["event"] != "terminated", "unexpected {event}");
         }
@@ -142,6 +152,21 @@ impl Client {
     #[track_caller]
     pub fn event(&mut self, name: &str) -> Value {
         self.event_where(|event| event["event"] == name)
+    }
+
+    /// Waits for a request of cudap's.
+    #[track_caller]
+    pub fn asked(&mut self, command: &str) -> Value {
+        self.message_where(|message| message["type"] == "request" && message["command"] == command)
+    }
+
+    /// Answers one. With a `refusal` the answer is no.
+    pub fn reply(&mut self, request: &Value, refusal: Option<&str>) {
+        self.seq += 1;
+        let mut body = json!({"seq": self.seq, "type": "response", "request_seq": request["seq"], "body": {}});
+        (body["command"], body["success"], body["message"]) =
+            (request["command"].clone(), refusal.is_none().into(), refusal.into());
+        self.write(format!("Content-Length: {}\r\n\r\n{body}", body.to_string().len()).as_bytes());
     }
 
     /// Waits until `text` has been printed in any category.

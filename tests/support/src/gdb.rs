@@ -1,4 +1,4 @@
-//! cuda-gdb on a core dump, as a second opinion.
+//! cuda-gdb on a core dump, or gdb on a program, as a second opinion.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, PipeReader, Write};
@@ -14,7 +14,7 @@ pub type Thread = [[u32; 3]; 2];
 pub struct Gdb {
     child: Child,
     output: BufReader<PipeReader>,
-    _dump: tempfile::NamedTempFile,
+    dump: Option<tempfile::NamedTempFile>,
 }
 
 /// Each `(x,y,z)` in `text`.
@@ -27,33 +27,49 @@ pub fn triples(text: &str) -> Vec<[u32; 3]> {
 }
 
 impl Gdb {
-    pub fn open(name: &str) -> Self {
-        let dump = paths::unpacked_dump(name);
+    fn start(program: &str) -> Self {
         let (output, writer) = std::io::pipe().unwrap();
-        let child = Command::new(paths::tools().join("cuda-gdb-13.2/bin/cuda-gdb"))
+        let child = Command::new(paths::tools().join(program))
             .args(["-nx", "-q", "-ex", &format!("set prompt {PROMPT}\\n")])
+            .env_remove("DEBUGINFOD_URLS")
             .stdin(Stdio::piped())
             .stdout(writer.try_clone().unwrap())
             .stderr(writer)
             .spawn()
-            .expect("scripts/install-tools installs cuda-gdb");
-        let target = format!("target cudacore {}", dump.path().display());
-        let mut gdb = Self { child, output: BufReader::new(output), _dump: dump };
+            .expect("scripts/install-tools installs it");
+        let mut gdb = Self { child, output: BufReader::new(output), dump: None };
         gdb.answer();
         let print = ["elements unlimited", "repeats unlimited", "frame-arguments none"];
         let settings = ["width 0", "height 0"].map(String::from);
         for setting in settings.into_iter().chain(print.map(|setting| format!("print {setting}"))) {
             assert_eq!(gdb.ask(&format!("set {setting}")), "");
         }
+        gdb
+    }
+
+    pub fn open(name: &str) -> Self {
+        let mut gdb = Self::start("cuda-gdb-13.2/bin/cuda-gdb");
+        let target = format!("target cudacore {}", gdb.dump.insert(paths::unpacked_dump(name)).path().display());
         let opened = gdb.ask(&target);
         assert!(opened.contains("Current focus"), "{opened}");
+        gdb
+    }
+
+    /// Runs a host program, with one argument, to a breakpoint at `place`.
+    pub fn run_to(program: &str, argument: &str, place: &str) -> Self {
+        let mut gdb = Self::start("host/bin/gdb");
+        gdb.ask("set auto-load python-scripts off");
+        gdb.ask(&format!("file {}", paths::program(program).display()));
+        gdb.ask(&format!("break {place}"));
+        let stop = gdb.ask(&format!("run {argument} </dev/null >/dev/null"));
+        assert!(stop.contains("Breakpoint 1"), "{stop}");
         gdb
     }
 
     fn answer(&mut self) -> String {
         let mut text = String::new();
         loop {
-            assert_ne!(self.output.read_line(&mut text).unwrap(), 0, "cuda-gdb has ended: {text}");
+            assert_ne!(self.output.read_line(&mut text).unwrap(), 0, "it has ended: {text}");
             if let Some(answer) = text.trim_end().strip_suffix(PROMPT) {
                 return answer.trim().into();
             }

@@ -21,7 +21,8 @@ pub fn check(message: &Value) {
         Some("event") => capitalised("event") + "Event",
         Some("response") if message["success"] == true => capitalised("command") + "Response",
         Some("response") => "ErrorResponse".into(),
-        _ => panic!("neither an event nor a response: {message}"),
+        Some("request") => capitalised("command") + "Request",
+        _ => panic!("not a message: {message}"),
     };
     let compile = || {
         let schema = json!({"definitions": SCHEMA["definitions"], "$ref": format!("#/definitions/{definition}")});

@@ -93,7 +93,7 @@ impl<S: Scope> Evaluator<'_, S> {
 
     /// Reads a number, an enumerator or a pointer. An array gives its address.
     fn read(&self, operand: &Operand<S>, span: &Span) -> Outcome<Typed> {
-        let value = &pointers::decayed(&operand.value, span)?;
+        let value = &pointers::decayed(operand.value.as_pointer().as_ref().unwrap_or(&operand.value), span)?;
         let scalar = scalar_of(&value.ty).ok_or_else(|| {
             let cure = if matches!(value.ty.kind, Kind::Record(_)) { " Pick one of its members." } else { "" };
             Error::new(span, format!("`{}` is not a number.{cure}", value.ty.name))
@@ -276,7 +276,12 @@ impl<S: Scope> Evaluator<'_, S> {
     }
 
     fn member(&self, record: &Node, name: &str, span: &Span) -> Outcome<Operand<S>> {
-        let Operand { value, scope } = self.record(self.operand(record)?, &record.span)?;
+        let mut operand = self.record(self.operand(record)?, &record.span)?;
+        let is_wrapper = operand.value.as_pointer().is_some() || operand.value.as_optional(&operand.scope).is_some();
+        if is_wrapper && operand.value.ty.member(name).is_none() {
+            operand = self.follow(operand, &record.span)?;
+        }
+        let Operand { value, scope } = operand;
         let member = value.ty.member(name).or_else(|| storage(&value.ty, name)).ok_or_else(|| {
             let hint = did_you_mean(name, &value.ty.member_names());
             let message = format!("`{}` has no member `{name}`.{hint}", value.ty.name);
@@ -291,12 +296,22 @@ impl<S: Scope> Evaluator<'_, S> {
         let plain = matches!(operand.value.ty.kind, Kind::Array(..)).then(|| operand.value.clone());
         let Operand { value, scope } = self.record(operand, &record.span)?;
         let array = plain.or(value.as_array(&scope).transpose().map_err(|why| unreadable(span, why))?);
+        let length = match array.as_ref().map(|array| &array.ty.kind) {
+            Some(Kind::Array(_, length)) => *length,
+            _ => value.entries(&scope, 0).transpose().map_err(|why| unreadable(span, why))?.map(|it| it.count),
+        };
         let value = match (name, array, value.as_complex()) {
             ("real", _, Some((part, _))) | ("imag", _, Some((_, part))) => part,
-            ("data", Some(array), _) => pointers::decayed(&array, span)?,
-            ("size", Some(array), _) if let Kind::Array(_, Some(length)) = array.ty.kind => {
+            ("data" | "c_str", Some(array), _) => pointers::decayed(&array, span)?,
+            ("size" | "length", ..) if let Some(length) = length => {
                 Value::number(integer(8, false), Number::Unsigned(length.into()))
             }
+            ("empty", ..) if let Some(length) = length => Typed::truth(length == 0).into_value(),
+            ("get", ..) if let Some(pointer) = value.as_pointer() => pointer,
+            ("has_value", ..) if let Some(held) = value.as_optional(&scope) => {
+                Typed::truth(held.map_err(|why| unreadable(span, why))?.is_some()).into_value()
+            }
+            ("value", ..) if value.as_optional(&scope).is_some() => return self.follow(Operand { value, scope }, span),
             _ => return Err(Error::new(span, "cudap cannot call the program's functions. Read the members instead.")),
         };
         Ok(Operand { value, scope })

@@ -8,7 +8,7 @@ use crate::expr::operators::{self, Typed};
 use crate::expr::{Error, Scope, Span};
 use crate::ids::{Address, Space};
 use crate::symbols::{Kind, Pointee, Scalar, Slot, Type};
-use crate::value::{Number, Value, scalar_of};
+use crate::value::{MAX_ENTRIES, Number, Value, scalar_of};
 
 /// The largest array that an expression may make, in bytes. No GPU has more memory.
 const MAX_ARRAY: i128 = 1 << 40;
@@ -34,6 +34,7 @@ pub(super) fn is_address(ty: &Type) -> bool {
 /// An array as a pointer to its first element. Anything else stays as it is.
 pub(super) fn decayed(value: &Value, span: &Span) -> Outcome<Value> {
     match (&value.ty.kind, value.location.missing()) {
+        _ if !value.is_contiguous() => Err(Error::new(span, "This array has gaps, and so is no pointer. Index it.")),
         (Kind::Array(element, _), _) => pointer_to(element, value, span),
         (Kind::Reference(_), Some(why)) => Err(unreadable(span, why.clone())),
         _ => Ok(value.clone()),
@@ -107,7 +108,14 @@ pub(super) fn binary<S: Scope>(operator: &str, left: (Typed, S), right: (Typed, 
 impl<S: Scope> Evaluator<'_, S> {
     /// What a pointer or a reference points at.
     pub(super) fn follow(&self, pointer: Operand<S>, span: &Span) -> Outcome<Operand<S>> {
-        let value = if self.reads { pointer.value } else { Value::known(pointer.value.ty, 1) };
+        if let Some(held) = pointer.value.as_optional(&pointer.scope) {
+            let value = held
+                .map_err(|why| unreadable(span, why))?
+                .ok_or_else(|| Error::new(span, "This optional is empty."))?;
+            return Ok(Operand { value, scope: pointer.scope });
+        }
+        let plain = pointer.value.as_pointer().unwrap_or(pointer.value);
+        let value = if self.reads { plain } else { Value::known(plain.ty, 1) };
         let no_pointer = || Error::new(span, format!("`{}` is neither a pointer nor an array.", value.ty.name));
         let target = value.target(&pointer.scope).ok_or_else(no_pointer)?.map_err(|why| unreadable(span, why))?;
         match target.ty.kind {
@@ -133,6 +141,19 @@ impl<S: Scope> Evaluator<'_, S> {
                 return Err(Error::new(span, format!("Index {index} is outside this array of {length} elements.")));
             }
             Kind::Array(..) => array.element(index as u64).expect("it is an array"),
+            _ if let Some(entries) = array.entries(&operand.scope, MAX_ENTRIES) => {
+                let number =
+                    |key: &Value| Some(Number::decode(scalar_of(&key.ty)?, key.raw(&operand.scope).ok()?).integer());
+                let mut entries = (0..).zip(entries.map_err(|why| unreadable(span, why))?.first);
+                let found =
+                    entries.find(|(position, (key, _))| key.as_ref().map_or(Some(*position), number) == Some(index));
+                found
+                    .ok_or_else(|| {
+                        Error::new(span, format!("There is no entry {index} among its first {MAX_ENTRIES}."))
+                    })?
+                    .1
+                    .1
+            }
             _ => {
                 let first = self.follow(operand.clone(), span)?.value;
                 Value::new(first.ty.clone(), first.location.plus((index as u64).wrapping_mul(first.ty.size)))

@@ -6,7 +6,7 @@ use nix::libc;
 
 use super::threads::State;
 use super::x86_64::{Registers, Saved};
-use super::{HostError, HostEvent, Process};
+use super::{HostError, Process};
 use crate::ids::{HostAddr, HostThreadId};
 
 /// How long a call may take. One that waits for a lock which its own thread holds would take for ever.
@@ -18,11 +18,13 @@ impl Process {
     pub fn call(&mut self, thread: HostThreadId, function: HostAddr, arguments: [u64; 6]) -> Result<u64, HostError> {
         let state = *self.threads.get(&thread).ok_or(HostError::CallFailed)?;
         // The program's entry point runs once, so nothing else will reach a trap there.
-        let back = self.auxiliary(libc::AT_ENTRY).ok_or(HostError::CallFailed)?;
+        let back = self.memory.auxiliary(libc::AT_ENTRY).ok_or(HostError::CallFailed)?;
         let saved = Saved::take(thread)?;
         self.set_trap(back)?;
         saved.general.calling(function, arguments, back, &self.memory)?.store(thread)?;
         self.threads.insert(thread, State::QUIET);
+        let (was_stepping, had_reached) = (self.stepping.remove(&thread), self.reached.remove(&thread));
+        let earlier: Vec<_> = self.events.iter().copied().filter(|event| event.thread() == Some(thread)).collect();
 
         let began = Instant::now();
         let returned = loop {
@@ -40,7 +42,11 @@ impl Process {
             self.resume_where(|id, held| id == thread || !held)?;
             self.await_change()?;
         };
-        self.events.retain(|event| !matches!(event, HostEvent::Trapped(trapped, _) if *trapped == thread));
+        self.events.retain(|event| event.thread() != Some(thread));
+        self.events.extend(earlier);
+        self.stepping.extend(was_stepping.then_some(thread));
+        self.reached.remove(&thread);
+        self.reached.extend(had_reached.then_some(thread));
         self.clear_trap(back)?;
         let result = Registers::of(thread)?.result();
         self.threads.insert(thread, state);

@@ -60,7 +60,7 @@ impl Process {
 
     /// For each function of `library`, works out a way to call it that passes by its first instruction, and so by any
     /// trap there. One that comes with a second address is to go on there instead, once [`Process::divert`] is called.
-    /// None of them may have a trap yet.
+    /// None of them may have a trap but at its very start.
     pub fn relay(
         &mut self,
         thread: HostThreadId,
@@ -70,7 +70,7 @@ impl Process {
         let room = self.room_near(thread, library, functions.len().max(1))?;
         let relays = (0..).zip(functions).map(|(index, (function, instead))| {
             let (mut start, at) = ([0; 32], HostAddr(room.0 + index * x86_64::RELAY_SIZE));
-            self.memory.read(*function, &mut start)?;
+            self.read_code(*function, &mut start)?;
             let (relay, code) =
                 Relay::new(*function, &start, at, *instead).ok_or(HostError::CannotDivert(*function))?;
             self.memory.write(at, &code).map(|()| relay)
@@ -81,6 +81,6 @@ impl Process {
     /// Diverts the functions of `relays`. No thread may be in the first bytes of one.
     pub fn divert(&mut self, relays: &[Relay]) -> Result<(), HostError> {
         let mut patches = relays.iter().filter_map(|relay| relay.patch);
-        patches.try_for_each(|(function, jump)| self.memory.write(function, &jump))
+        patches.try_for_each(|(function, jump)| self.write_code(function, &jump))
     }
 }

@@ -18,6 +18,7 @@ pub struct Library {
     /// Where its first byte is mapped.
     start: HostAddr,
     end: HostAddr,
+    has_code: bool,
 }
 
 impl Library {
@@ -60,6 +61,15 @@ impl Library {
         Some((HostAddr(start), image.section(name)))
     }
 
+    /// Whether any of it can be run. A program may also map an executable only to read it.
+    pub(super) fn has_code(&self) -> bool {
+        self.has_code
+    }
+
+    pub(super) fn range(&self) -> std::ops::Range<HostAddr> {
+        self.start..self.end
+    }
+
     /// The address that `image`, its file, has for `address`.
     pub(super) fn in_file(&self, image: &HostImage, address: HostAddr) -> u64 {
         address.0.wrapping_sub(self.start.0).wrapping_add(image.base())
@@ -78,17 +88,25 @@ impl Library {
     }
 }
 
-/// One line of `/proc/PID/maps`: its extent, its offset in the file, and the file.
-fn mapping(line: &[u8]) -> Option<(HostAddr, HostAddr, u64, PathBuf)> {
+/// One line of `/proc/PID/maps`: its extent, its offset in the file, the file, and whether it can be run.
+fn mapping(line: &[u8]) -> Option<(HostAddr, HostAddr, u64, PathBuf, bool)> {
+    let is_code = line.split(|byte| *byte == b' ').nth(1)?.contains(&b'x');
     let (fields, path) = line.split_at(line.iter().position(|byte| *byte == b'/')?);
     let mut fields =
         std::str::from_utf8(fields).ok()?.split([' ', '-']).filter_map(|field| u64::from_str_radix(field, 16).ok());
     let path = PathBuf::from(OsStr::from_bytes(path));
     let path = if detour::is_own_mapping(&path) { detour::own_path()? } else { path };
-    Some((HostAddr(fields.next()?), HostAddr(fields.next()?), fields.next()?, path))
+    Some((HostAddr(fields.next()?), HostAddr(fields.next()?), fields.next()?, path, is_code))
 }
 
 impl Memory {
+    /// A value that the kernel passed to the program when it started.
+    pub(super) fn auxiliary(&self, key: u64) -> Option<HostAddr> {
+        let vector = std::fs::read(format!("/proc/{}/auxv", self.pid())).ok()?;
+        let entry = vector.chunks_exact(16).find(|entry| integer_at(entry, 0, 8) == Some(key))?;
+        integer_at(entry, 8, 8).map(HostAddr)
+    }
+
     /// What the process has mapped now.
     pub fn libraries(&self) -> Vec<Library> {
         // Any thread will do, and the first may have exited.
@@ -96,10 +114,14 @@ impl Memory {
         let maps =
             threads.filter_map(|thread| std::fs::read(thread.path().join("maps")).ok()).find(|maps| !maps.is_empty());
         let mut libraries: Vec<Library> = Vec::new();
-        for (start, end, offset, path) in maps.unwrap_or_default().split(|byte| *byte == b'\n').filter_map(mapping) {
+        for (start, end, offset, path, has_code) in
+            maps.unwrap_or_default().split(|byte| *byte == b'\n').filter_map(mapping)
+        {
             match libraries.last_mut() {
-                Some(library) if library.path == path => library.end = end,
-                _ if offset == 0 => libraries.push(Library { path, start, end }),
+                Some(library) if library.path == path => {
+                    (library.end, library.has_code) = (end, library.has_code || has_code)
+                }
+                _ if offset == 0 => libraries.push(Library { path, start, end, has_code }),
                 _ => {}
             }
         }
@@ -123,17 +145,10 @@ impl Process {
         self.libraries().into_iter().find(|library| library.is_named(name))
     }
 
-    /// A value that the kernel passed to the program when it started.
-    pub(super) fn auxiliary(&self, key: u64) -> Option<HostAddr> {
-        let vector = std::fs::read(format!("/proc/{}/auxv", self.pid)).ok()?;
-        let entry = vector.chunks_exact(16).find(|entry| integer_at(entry, 0, 8) == Some(key))?;
-        integer_at(entry, 8, 8).map(HostAddr)
-    }
-
     /// Its dynamic loader, which may also have been run as the program.
     pub fn loader(&self) -> Option<Library> {
-        let base = self.auxiliary(nix::libc::AT_BASE).filter(|base| base.0 != 0);
-        self.library_at(base.or_else(|| self.auxiliary(nix::libc::AT_ENTRY))?)
+        let base = self.memory.auxiliary(nix::libc::AT_BASE).filter(|base| base.0 != 0);
+        self.library_at(base.or_else(|| self.memory.auxiliary(nix::libc::AT_ENTRY))?)
     }
 
     /// The file that it is running now.

@@ -61,6 +61,15 @@ impl Memory {
         process_vm_readv(Pid::from_raw(self.1.0), &mut [IoSliceMut::new(&mut [0])], &[there]) != Err(Errno::EFAULT)
     }
 
+    /// Fills `buffer` from memory that the process itself can read.
+    pub fn read_own(&self, address: HostAddr, buffer: &mut [u8]) -> Result<(), HostError> {
+        let last = HostAddr(address.0.saturating_add(buffer.len().saturating_sub(1) as u64));
+        match self.is_readable(address) && (last.0 / PAGE == address.0 / PAGE || self.is_readable(last)) {
+            true => self.read(address, buffer),
+            false => Err(HostError::Memory(address, Errno::EFAULT.into())),
+        }
+    }
+
     /// Writes `bytes` at `address`.
     pub fn write(&self, address: HostAddr, bytes: &[u8]) -> Result<(), HostError> {
         self.0.write_all_at(bytes, address.0).map_err(|error| HostError::Memory(address, error))

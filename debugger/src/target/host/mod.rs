@@ -3,27 +3,36 @@
 //! The kernel ties a tracee to the thread that attached, so a [`Process`] stays on the thread that launched it. It
 //! waits only for its own threads, never for any child.
 
+mod attach;
 mod call;
+mod children;
 mod detour;
 mod libraries;
 mod memory;
 mod output;
+mod proc;
 mod ptrace;
 mod spawn;
 mod stack;
 mod threads;
 mod traps;
+mod view;
+mod watchpoints;
 mod x86_64;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::marker::PhantomData;
 use std::os::fd::BorrowedFd;
 
+pub use attach::{AttachError, Origin};
 pub use libraries::Library;
 pub use memory::Memory;
 pub use output::Stream;
+pub use proc::{command_line, environment, status_field};
 pub use spawn::{Command, LaunchError};
 pub use stack::{HostFrame, HostSymbols};
+pub use view::HostView;
+pub use watchpoints::{HostWatch, WATCH_REGISTERS};
 pub use x86_64::Relay;
 
 use crate::ids::{HostAddr, HostThreadId};
@@ -72,6 +81,29 @@ pub fn signal_name(number: i32) -> String {
     nix::sys::signal::Signal::try_from(number).map_or(format!("signal {number}"), |signal| signal.to_string())
 }
 
+/// A signal on its way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Signalled {
+    /// Its number.
+    pub number: i32,
+    /// For a bad access: the address.
+    pub address: Option<HostAddr>,
+    /// Whether the program has a handler for it, or ignores it.
+    pub is_handled: bool,
+}
+
+/// Which signals stop a thread.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Signals {
+    /// None.
+    #[default]
+    None,
+    /// Those of a crash, unless the program handles them.
+    Crashes,
+    /// All but those that are everyday traffic, such as timers.
+    All,
+}
+
 /// Something that happened to the process. A thread that an event names stands still until it is released.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum HostEvent {
@@ -79,21 +111,52 @@ pub enum HostEvent {
     Trapped(HostThreadId, HostAddr),
     /// It became another program, and so lost every trap and all threads but this one.
     Executed(HostThreadId),
-    /// It started a child process, which runs on undisturbed.
+    /// It started a child process, which runs on undisturbed unless children are [followed](Process::follow_children).
     Forked,
+    /// A thread reached one of the user's [stops](Process::set_stops), or has run the instruction that it was to. It
+    /// goes on by [`Process::pass`].
+    Reached(HostThreadId, HostAddr),
+    /// A thread has touched the bytes of the [watchpoints](Process::set_watches) whose bits these are.
+    Touched(HostThreadId, u8),
+    /// A thread is about to get a signal that the user wants to [hear of](Process::report_signals).
+    Signalled(HostThreadId, Signalled),
     /// It ended.
     Exited(Exit),
 }
 
-/// A launched program. Dropping it kills it.
+impl HostEvent {
+    /// The thread that it has stopped.
+    fn thread(self) -> Option<HostThreadId> {
+        match self {
+            Self::Trapped(thread, _)
+            | Self::Reached(thread, _)
+            | Self::Touched(thread, _)
+            | Self::Signalled(thread, _) => Some(thread),
+            Self::Executed(_) | Self::Forked | Self::Exited(_) => None,
+        }
+    }
+}
+
+/// A traced program. Dropping it kills it, or lets it go if it was running before cudap came.
 pub struct Process {
     pid: HostThreadId,
     memory: Memory,
     output: output::Output,
     wakeup: threads::Wakeup,
     threads: BTreeMap<HostThreadId, threads::State>,
-    /// The byte that each trap replaced.
-    traps: HashMap<HostAddr, u8>,
+    origin: Origin,
+    traps: HashMap<HostAddr, traps::Trap>,
+    /// The threads that have been reported to reach a stop, and have yet to be for a trap at the same place.
+    reached: HashSet<HostThreadId>,
+    /// The threads that are to run one instruction when they are next let go.
+    stepping: HashSet<HostThreadId>,
+    watches: Vec<HostWatch>,
+    signals: Signals,
+    children: children::Children,
+    /// Whether it is a child whose memory is still its parent's.
+    shares_memory: bool,
+    /// Whether it is about to be detached from.
+    is_leaving: bool,
     /// Cleared traps, which a thread may have reached just before.
     cleared: HashSet<HostAddr>,
     events: VecDeque<HostEvent>,
@@ -104,6 +167,44 @@ pub struct Process {
 }
 
 impl Process {
+    /// One that is held, and has no thread yet.
+    fn new(pid: HostThreadId, origin: Origin, memory: Memory, wakeup: threads::Wakeup) -> Self {
+        let (output, threads, traps, reached, stepping, watches, signals, children, cleared, events) =
+            Default::default();
+        let (held, exit, one_thread_only) = (true, None, PhantomData);
+        Self {
+            pid,
+            memory,
+            output,
+            wakeup,
+            threads,
+            origin,
+            traps,
+            reached,
+            stepping,
+            watches,
+            signals,
+            children,
+            shares_memory: false,
+            is_leaving: false,
+            cleared,
+            events,
+            held,
+            exit,
+            one_thread_only,
+        }
+    }
+
+    /// How it came to be traced.
+    pub fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    /// Chooses the signals that are reported.
+    pub fn report_signals(&mut self, signals: Signals) {
+        self.signals = signals;
+    }
+
     /// Its process id, which is also that of its first thread.
     pub fn pid(&self) -> HostThreadId {
         self.pid
@@ -116,7 +217,7 @@ impl Process {
 
     /// What to wait on before [`Process::next_event`] and [`Process::take_output`] have anything new.
     pub fn notifiers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.output.notifiers().chain([self.wakeup.notifier()])
+        self.output.notifiers().chain([self.wakeup.notifier()]).chain(self.children.notifiers())
     }
 
     /// Some of what it has printed since the last call.
@@ -173,6 +274,6 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.kill();
+        if self.origin == Origin::Attached { self.detach() } else { _ = self.kill() }
     }
 }

@@ -30,6 +30,7 @@ struct Source {
     partial: Vec<u8>,
 }
 
+#[derive(Default)]
 pub(super) struct Output(Vec<Source>);
 
 impl Output {

@@ -4,20 +4,21 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::libc;
-use nix::sys::ptrace::{self, Options};
+use nix::sys::ptrace;
 use nix::unistd::{AccessFlags, ForkResult, access, pipe2};
 
 use super::ptrace::{Change, restart, wait};
 use super::threads::{State, Wakeup};
-use super::{HostError, HostEvent, Memory, Process, output::Output};
+use super::{HostError, HostEvent, Memory, Origin, Process, output::Output};
 use crate::ids::HostThreadId;
+use crate::text::is_python;
 
 /// A program to run.
 #[derive(Debug, Clone, Default)]
@@ -104,6 +105,16 @@ impl Command {
         Ok(environment)
     }
 
+    /// For a Python script that cannot run by itself: the same under `python3`.
+    fn interpreted(&self, cwd: &Path) -> Option<Self> {
+        let script = Some(cwd.join(&self.program)).filter(|path| is_python(path) && path.is_file())?;
+        let mut start = [0; 2];
+        let has_line = File::open(&script).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *b"#!";
+        let is_runnable = has_line && access(&script, AccessFlags::X_OK).is_ok();
+        let args = [script.into()].into_iter().chain(self.args.clone()).collect();
+        (!is_runnable).then(|| Self { program: "python3".into(), args, ..self.clone() })
+    }
+
     fn find(&self, cwd: &Path, search: Option<&OsString>) -> Result<PathBuf, LaunchError> {
         let runnable = |path: &PathBuf| path.is_file() && access(path, AccessFlags::X_OK).is_ok();
         let search = search.filter(|_| !self.program.as_os_str().as_bytes().contains(&b'/'));
@@ -161,7 +172,14 @@ impl Child {
 impl Process {
     /// Starts a program. It is held, with a [`HostEvent::Executed`] waiting.
     pub fn launch(command: &Command) -> Result<Self, LaunchError> {
+        Self::launch_in(command, None)
+    }
+
+    /// The same with its standard input, output and error on `terminal`, if one is given.
+    pub fn launch_in(command: &Command, terminal: Option<[OwnedFd; 3]>) -> Result<Self, LaunchError> {
         let (cwd, environment) = (command.directory()?, command.environment()?);
+        let interpreted = command.interpreted(&cwd);
+        let command = interpreted.as_ref().unwrap_or(command);
         let program = command.find(&cwd, environment.get(OsStr::new("PATH")))?;
         let args = [program.as_os_str()].into_iter().chain(command.args.iter().map(OsString::as_os_str));
         let args = args.map(c_string).collect::<Result<Vec<_>, _>>()?;
@@ -170,8 +188,14 @@ impl Process {
         let pointers =
             |strings: &[CString]| strings.iter().map(|text| text.as_ptr()).chain([std::ptr::null()]).collect();
 
-        let (wakeup, (output, stdout, stderr)) = (Wakeup::new()?, Output::open()?);
-        let stdin = nix::fcntl::open("/dev/null", OFlag::O_RDONLY | OFlag::O_CLOEXEC, nix::sys::stat::Mode::empty())?;
+        let captured = || {
+            let (output, stdout, stderr) = Output::open()?;
+            let stdin =
+                nix::fcntl::open("/dev/null", OFlag::O_RDONLY | OFlag::O_CLOEXEC, nix::sys::stat::Mode::empty())?;
+            Ok::<_, Errno>((output, [stdin, stdout, stderr]))
+        };
+        let (wakeup, (output, [stdin, stdout, stderr])) =
+            (Wakeup::new()?, terminal.map_or_else(captured, |files| Ok((Output::default(), files)))?);
         let (gate, failure) = (pipe2(OFlag::O_CLOEXEC)?, pipe2(OFlag::O_CLOEXEC)?);
         let child = Child {
             program: c_string(program.as_os_str())?,
@@ -188,8 +212,7 @@ impl Process {
         drop((stdout, stderr, failure.1));
 
         // With EXITKILL the kernel ends the program if cudap dies, however it dies.
-        let follow = Options::PTRACE_O_TRACECLONE | Options::PTRACE_O_TRACEFORK | Options::PTRACE_O_TRACEEXEC;
-        if let Err(error) = ptrace::seize(pid.into(), follow | Options::PTRACE_O_EXITKILL) {
+        if let Err(error) = ptrace::seize(pid.into(), Origin::Launched.options()) {
             drop(gate);
             wait(pid, true);
             return Err(LaunchError::Ptrace(error));
@@ -215,18 +238,9 @@ impl Process {
             let _ = ptrace::kill(pid.into());
             wait(pid, true);
         })?;
-        Ok(Self {
-            pid,
-            memory,
-            output,
-            wakeup,
-            threads: [(pid, State::REPORTED)].into(),
-            traps: Default::default(),
-            cleared: Default::default(),
-            events: [HostEvent::Executed(pid)].into(),
-            held: true,
-            exit: None,
-            one_thread_only: Default::default(),
-        })
+        let mut process = Self::new(pid, Origin::Launched, memory, wakeup);
+        (process.output, process.threads, process.events) =
+            (output, [(pid, State::REPORTED)].into(), [HostEvent::Executed(pid)].into());
+        Ok(process)
     }
 }

@@ -1,24 +1,22 @@
-//! A host thread's stack: unwinding it by `.eh_frame`, and naming its frames.
+//! The files that a process has mapped, and its threads' stacks by their names.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::collections::HashMap;
-use std::ops::Range;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use gimli::{CfaRule, EndianRcSlice, LittleEndian, RegisterRule, UnwindSection};
-
-use super::x86_64::{PC, Registers, SP};
-use super::{Library, Memory, Process};
+use super::{HostView, Library, Memory, Process};
 use crate::ids::{HostAddr, HostThreadId};
 use crate::image::HostImage;
+use crate::symbols::host::{HostCall, HostFile, HostModule, Layout};
 
 const DEEPEST: usize = 64;
-/// Lines are not looked for in a file with more debug information than this.
-const MAX_DEBUG_INFO: usize = 256 << 20;
+/// What the kernel calls the code that it puts into each process, and how much of that there can be.
+const KERNELS_CODE: (&str, usize) = ("[vdso]", 64 << 10);
 
-type Line = (PathBuf, u32);
-type Files = HashMap<PathBuf, Option<Rc<File>>>;
+/// By path, inode and time of change: a library may be built anew between two loads.
+type Files = HashMap<(PathBuf, u64, i64), Option<Rc<HostFile>>>;
 
 /// One frame, or one inlined call in it.
 #[derive(Debug, Clone)]
@@ -33,100 +31,41 @@ pub struct HostFrame {
     pub source: Option<(PathBuf, u32)>,
 }
 
-struct File {
-    image: HostImage,
-    functions: OnceCell<Vec<(Range<u64>, String)>>,
-    lines: OnceCell<Option<addr2line::Context<EndianRcSlice<LittleEndian>>>>,
-}
-
 /// What has been read of the program's files.
 #[derive(Clone, Default)]
 pub struct HostSymbols(Rc<RefCell<Files>>);
 
-impl File {
-    /// The caller's registers, for a frame that is at `at` of this file.
-    fn unwind(&self, at: u64, registers: [u64; 17], memory: &Memory) -> Option<[u64; 17]> {
-        let (index, frames) = (self.image.section(".eh_frame_hdr"), self.image.section(".eh_frame"));
-        let bases = gimli::BaseAddresses::default()
-            .set_eh_frame_hdr(self.image.section_address(".eh_frame_hdr")?)
-            .set_eh_frame(self.image.section_address(".eh_frame")?);
-        let (index, frames) = (
-            gimli::EhFrameHdr::new(&index, LittleEndian).parse(&bases, 8).ok()?,
-            gimli::EhFrame::new(&frames, LittleEndian),
-        );
-        let mut context = gimli::UnwindContext::new();
-        let row = index
-            .table()?
-            .unwind_info_for_address(&frames, &bases, &mut context, at, gimli::EhFrame::cie_from_offset)
-            .ok()?;
-        let CfaRule::RegisterAndOffset { register, offset } = *row.cfa() else { return None };
-        let (base, mut caller) = (registers.get(register.0 as usize)?.wrapping_add_signed(offset), registers);
-        (caller[SP], caller[PC]) = (base, 0);
-        for (register, rule) in row.registers() {
-            if let (Some(room), RegisterRule::Offset(offset)) = (caller.get_mut(register.0 as usize), rule) {
-                *room = memory.word(HostAddr(base.wrapping_add_signed(*offset))).ok()?;
-            }
-        }
-        (caller[PC] != 0).then_some(caller)
-    }
-
-    fn function(&self, at: u64) -> Option<String> {
-        let all = self.functions.get_or_init(|| {
-            let mut all: Vec<_> =
-                self.image.functions().into_iter().map(|(name, range)| (range, name.into())).collect();
-            all.sort_unstable_by_key(|(range, _): &(Range<u64>, _)| (range.start, range.end));
-            all
-        });
-        let (range, name) = all[..all.partition_point(|(range, _)| range.start <= at)].last()?;
-        range.contains(&at).then(|| name.clone())
-    }
-
-    /// The function and the line of each inlined call at `at`, innermost first, and last the real function's.
-    fn lines(&self, at: u64) -> Vec<(Option<String>, Option<Line>)> {
-        let read = || {
-            (1..=MAX_DEBUG_INFO).contains(&self.image.section(".debug_info").len()).then_some(())?;
-            let section = |id: gimli::SectionId| {
-                Ok::<_, ()>(EndianRcSlice::new(self.image.section(id.name())[..].into(), LittleEndian))
-            };
-            addr2line::Context::from_dwarf(gimli::Dwarf::load(section).ok()?).ok()
-        };
-        let mut frames =
-            self.lines.get_or_init(read).as_ref().and_then(|lines| lines.find_frames(at).skip_all_loads().ok());
-        let frames = std::iter::from_fn(|| frames.as_mut()?.next().ok()?);
-        let named = frames.map(|frame| {
-            let source = frame.location.and_then(|at| Some((crate::symbols::normalize(at.file?.as_ref()), at.line?)));
-            (frame.function.and_then(|name| Some(name.raw_name().ok()?.into_owned())), source)
-        });
-        named.collect()
-    }
-}
-
 impl HostSymbols {
-    fn find(&self, libraries: &[Library], address: HostAddr) -> Option<(Library, Rc<File>, u64)> {
-        let library = libraries.iter().find(|library| library.contains(address))?;
-        let open = || {
-            Some(Rc::new(File {
-                image: HostImage::open(&library.path)?,
-                functions: OnceCell::new(),
-                lines: OnceCell::new(),
-            }))
+    /// The file at `path`, if it is one of code.
+    pub fn file(&self, path: &Path) -> Option<Rc<HostFile>> {
+        let (about, open) = (path.metadata().ok()?, || Some(HostFile::new(path.into(), HostImage::open(path)?).into()));
+        self.0.borrow_mut().entry((path.into(), about.ino(), about.mtime_nsec())).or_insert_with(open).clone()
+    }
+
+    fn kernels_code(&self, memory: &Memory) -> Option<HostModule> {
+        let ((name, most), start) = (KERNELS_CODE, memory.auxiliary(nix::libc::AT_SYSINFO_EHDR)?);
+        let read = || {
+            let mut sizes = (1..=most / 4096).map(|pages| vec![0; 4096 * pages]);
+            let image = sizes.find_map(|mut bytes| {
+                memory.read(start, &mut bytes).ok().and_then(|()| HostImage::parse(bytes.into()))
+            });
+            Some(HostFile::new(name.into(), image?).into())
         };
-        let file = self.0.borrow_mut().entry(library.path.clone()).or_insert_with(open).clone()?;
-        let at = library.in_file(&file.image, address);
-        Some((library.clone(), file, at))
+        let file = self.0.borrow_mut().entry((name.into(), 0, 0)).or_insert_with(read).clone()?;
+        Some(HostModule::new(file.clone(), start..HostAddr(start.0 + file.image().size())))
+    }
+
+    /// The code that the process with this memory has now.
+    pub fn layout(&self, memory: &Memory) -> Layout {
+        let libraries = memory.libraries().into_iter().filter(Library::has_code);
+        let modules = libraries.filter_map(|library| Some(HostModule::new(self.file(&library.path)?, library.range())));
+        Layout(modules.chain(self.kernels_code(memory)).collect())
     }
 
     /// Where each call of a thread that stands still returns to, innermost first.
     pub fn returns(&self, process: &Process, thread: HostThreadId) -> Vec<HostAddr> {
-        let (libraries, mut returns) = (process.libraries(), Vec::new());
-        let mut registers = Registers::of(thread).ok().map(Registers::numbered);
-        while let Some(own) = registers.filter(|_| returns.len() < DEEPEST) {
-            // A return address may be the first byte of the next function.
-            let found = self.find(&libraries, HostAddr(own[PC] - u64::from(!returns.is_empty())));
-            registers = found.and_then(|(_, file, at)| file.unwind(at, own, process.memory()));
-            returns.extend(registers.map(|caller| HostAddr(caller[PC])));
-        }
-        returns
+        let (layout, view) = (self.layout(process.memory()), HostView { process, thread, gpu: None, heap: None });
+        HostCall::all(&layout, &view).skip(1).take(DEEPEST).map(|call| call.pc).collect()
     }
 
     /// The frames that `returns` lead into, innermost first.
@@ -138,16 +77,18 @@ impl HostSymbols {
     pub fn frames_in(&self, memory: &Memory, returns: &[HostAddr]) -> Vec<HostFrame> {
         let (libraries, mut frames) = (memory.libraries(), Vec::new());
         for &address in returns {
-            let found = self.find(&libraries, HostAddr(address.0.wrapping_sub(1)));
-            let mut calls = found.as_ref().map(|(_, file, at)| file.lines(*at)).unwrap_or_default();
-            let (described, source) = calls.pop().unwrap_or_default();
-            calls.push((found.as_ref().and_then(|(_, file, at)| file.function(*at)).or(described), source));
-            let library = found.map(|(library, ..)| library);
-            frames.extend(calls.into_iter().map(|(function, source)| HostFrame {
-                address,
-                library: library.clone(),
-                function,
-                source,
+            // A return address may be the first byte of the next function.
+            let call = HostAddr(address.0.wrapping_sub(1));
+            let library = libraries.iter().find(|library| library.contains(call));
+            let module = library.and_then(|library| Some(HostModule::new(self.file(&library.path)?, library.range())));
+            let places = module.map(|module| module.file.places(module.in_file(call))).unwrap_or_default();
+            let frame = |function, source| HostFrame { address, library: library.cloned(), function, source };
+            frames.extend(places.is_empty().then(|| frame(None, None)));
+            frames.extend(places.into_iter().rev().map(|place| {
+                frame(
+                    Some(place.function.to_string()),
+                    place.source.map(|source| (source.file.path.clone(), source.line)),
+                )
             }));
         }
         frames

@@ -12,7 +12,7 @@ use nix::sys::ptrace;
 use nix::sys::signal::{self, Signal};
 
 use super::ptrace::{Change, restart, wait};
-use super::{Exit, HostError, HostEvent, Memory, Process};
+use super::{Exit, HostError, HostEvent, Memory, Origin, Process, Signalled, Signals};
 use crate::ids::{HostAddr, HostThreadId};
 
 /// How long threads get to stop, or a killed process to end. One that is stuck in a driver may take for ever.
@@ -70,6 +70,7 @@ impl Drop for Wakeup {
 impl Process {
     /// The next thing that happened, without waiting.
     pub fn next_event(&mut self) -> Result<Option<HostEvent>, HostError> {
+        self.tend_children();
         if self.events.is_empty() && self.wakeup.take() {
             self.collect()?;
             self.resume_quiet()?;
@@ -82,6 +83,7 @@ impl Process {
         let timeout = PollTimeout::try_from(time).unwrap_or(PollTimeout::MAX);
         let _ = poll(&mut [PollFd::new(self.wakeup.notifier(), PollFlags::POLLIN)], timeout);
         self.wakeup.take();
+        self.tend_children();
         self.collect()?;
         if self.exit.is_some() { Err(Errno::ESRCH.into()) } else { self.resume_quiet() }
     }
@@ -103,6 +105,16 @@ impl Process {
     pub fn hold(&mut self) -> Result<(), HostError> {
         self.held = true;
         self.stop_all()
+    }
+
+    /// Whether all threads are to stand still.
+    pub fn is_held(&self) -> bool {
+        self.held
+    }
+
+    /// How it has ended, if it has.
+    pub fn exit(&self) -> Option<Exit> {
+        self.exit
     }
 
     /// Lets every thread run.
@@ -129,12 +141,13 @@ impl Process {
     /// Ends it, and the children that are still in its process group. Says how it ended, which may have been sooner.
     pub fn kill(&mut self) -> Exit {
         if self.exit.is_none() {
-            let _ = signal::killpg(self.pid.into(), Signal::SIGKILL);
+            // The group of any other is not its own.
+            if self.origin == Origin::Launched {
+                let _ = signal::killpg(self.pid.into(), Signal::SIGKILL);
+            }
             let _ = signal::kill(self.pid.into(), Signal::SIGKILL);
             // A thread that was being created may never have been reported, and the first cannot end before it.
-            let tasks = std::fs::read_dir(format!("/proc/{}/task", self.pid)).into_iter().flatten().flatten();
-            let tasks = tasks.filter_map(|task| task.file_name().to_str()?.parse().ok());
-            self.threads.extend(tasks.map(|id| (HostThreadId(id), State::Running)));
+            self.threads.extend(super::proc::threads(self.pid).into_iter().map(|thread| (thread, State::Running)));
             let _ = self.wait_until(|process| process.exit.is_some());
         }
         *self.exit.get_or_insert(Exit::Signal(libc::SIGKILL))
@@ -148,7 +161,7 @@ impl Process {
         self.wait_until(|process| !process.threads.iter().any(runs))
     }
 
-    fn wait_until(&mut self, done: impl Fn(&Self) -> bool) -> Result<(), HostError> {
+    pub(super) fn wait_until(&mut self, done: impl Fn(&Self) -> bool) -> Result<(), HostError> {
         let began = Instant::now();
         while !done(self) && began.elapsed() < PATIENCE {
             self.await_change()?;
@@ -191,10 +204,12 @@ impl Process {
         };
         let mut born = None;
         let state = match event {
-            libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK => {
+            libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK => {
                 // It fails only if the thread has been killed meanwhile.
                 match ptrace::getevent(thread.into()).map(|child| HostThreadId(child as i32)) {
-                    Ok(child) if event == libc::PTRACE_EVENT_FORK => self.let_child_go(child),
+                    Ok(child) if event != libc::PTRACE_EVENT_CLONE => {
+                        self.take_child(child, event == libc::PTRACE_EVENT_VFORK)
+                    }
                     Ok(child) => born = self.threads.insert(child, State::Running).is_none().then_some(child),
                     Err(_) => {}
                 }
@@ -203,30 +218,73 @@ impl Process {
             libc::PTRACE_EVENT_EXEC => {
                 self.memory = Memory::open(self.pid)?;
                 self.traps.clear();
-                self.cleared.clear();
+                (self.cleared, self.reached, self.stepping, self.watches) = Default::default();
                 self.events.push_back(HostEvent::Executed(thread));
                 State::REPORTED
             }
-            libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => {
+            libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP && !self.is_leaving => {
                 restart(libc::PTRACE_LISTEN, thread, 0)?;
                 State::Suspended
             }
             0 if signal == libc::SIGTRAP => self.take_trap(thread),
-            0 => State::Stopped { signal, trap: None, reported: false },
-            _ => State::QUIET,
+            0 => self.take_signal(thread, signal),
+            // This is also how a new thread first stops, and it inherits no watchpoint.
+            _ => {
+                let _ = (!self.watches.is_empty()).then(|| self.arm_watches(thread));
+                State::QUIET
+            }
         };
         self.threads.insert(thread, state);
         Ok(born)
     }
 
+    /// The state of a thread that is about to get `number`.
+    pub(super) fn take_signal(&mut self, thread: HostThreadId, number: i32) -> State {
+        use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+        let is_traffic = matches!(
+            number,
+            libc::SIGCHLD
+                | libc::SIGALRM
+                | libc::SIGVTALRM
+                | libc::SIGPROF
+                | libc::SIGWINCH
+                | libc::SIGURG
+                | libc::SIGIO
+                | libc::SIGCONT
+                | libc::SIGSTOP
+                | 32..
+        );
+        let is_crash = matches!(number, SIGABRT | SIGBUS | SIGFPE | SIGILL | SIGSEGV | SIGSYS | SIGTRAP);
+        let has_bit = |field| {
+            super::status_field(thread, field)
+                .and_then(|it| u64::from_str_radix(&it, 16).ok())
+                .is_some_and(|mask| mask >> (number - 1) & 1 == 1)
+        };
+        let is_handled = !is_traffic && ["SigCgt", "SigIgn"].into_iter().any(has_bit);
+        let reported = match self.signals {
+            Signals::None => false,
+            Signals::Crashes => is_crash && !is_handled,
+            Signals::All => !is_traffic,
+        };
+        if reported {
+            let fault = ptrace::getsiginfo(thread.into())
+                .ok()
+                .filter(|info| matches!(number, SIGSEGV | SIGBUS) && (1..libc::SI_KERNEL).contains(&info.si_code));
+            // SAFETY: the kernel fills in the address of these two signals when it raises them for an access.
+            let address = fault.map(|info| HostAddr(unsafe { info.si_addr() } as u64));
+            self.events.push_back(HostEvent::Signalled(thread, Signalled { number, address, is_handled }));
+        }
+        State::Stopped { signal: number, trap: None, reported }
+    }
+
     /// Resumes each thread that stopped for nothing of interest, unless the process is held.
-    fn resume_quiet(&mut self) -> Result<(), HostError> {
+    pub(super) fn resume_quiet(&mut self) -> Result<(), HostError> {
         if self.held { Ok(()) } else { self.resume_where(|_, _| true) }
     }
 
     /// Resumes those of them that `pick` takes, given the thread and whether the process is held.
     pub(super) fn resume_where(&mut self, pick: impl Fn(HostThreadId, bool) -> bool) -> Result<(), HostError> {
-        self.step_past_traps()?;
+        self.step_past_traps(&pick)?;
         for (thread, state) in self.threads.iter_mut().filter(|(thread, _)| pick(**thread, self.held)) {
             if let State::Stopped { signal, reported: false, .. } = *state {
                 restart(libc::PTRACE_CONT, *thread, signal)?;

@@ -1,30 +1,73 @@
 //! Breakpoints in host code that lose no hit, however many threads run through them.
+//!
+//! One instruction can have a trap of cudap's own, a stop of the user's, or both. The stop is then reported first.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
 
 use nix::libc;
 
 use super::ptrace::{Change, restart, set_signal_mask, signal_mask, wait};
 use super::threads::{State, is_zombie};
 use super::x86_64::{Registers, TRAP};
-use super::{HostError, HostEvent, Memory, Process};
+use super::{HostError, HostEvent, Process};
 use crate::ids::{HostAddr, HostThreadId};
+use crate::image::x86::{self, Flow};
+
+#[derive(Clone, Copy)]
+pub(super) struct Trap {
+    /// The byte that it replaced.
+    pub original: u8,
+    pub is_own: bool,
+    pub is_stop: bool,
+}
 
 impl Process {
+    fn change_trap(&mut self, at: HostAddr, change: impl FnOnce(&mut Trap)) -> Result<(), HostError> {
+        let known = self.traps.get(&at).copied();
+        let mut trap = known.unwrap_or(Trap { original: 0, is_own: false, is_stop: false });
+        change(&mut trap);
+        match (known, trap.is_own || trap.is_stop) {
+            (None, true) => {
+                self.memory.read(at, std::slice::from_mut(&mut trap.original))?;
+                self.memory.write(at, &[TRAP])?;
+            }
+            (Some(_), true) => {}
+            (Some(_), false) => {
+                self.traps.remove(&at);
+                self.cleared.insert(at);
+                return self.memory.write(at, &[trap.original]);
+            }
+            (None, false) => return Ok(()),
+        }
+        self.traps.insert(at, trap);
+        Ok(())
+    }
+
     /// Makes each thread that reaches `at` stop and report it.
     pub fn set_trap(&mut self, at: HostAddr) -> Result<(), HostError> {
-        if !self.traps.contains_key(&at) {
-            let mut original = [0];
-            self.memory.read(at, &mut original)?;
-            self.memory.write(at, &[TRAP])?;
-            self.traps.insert(at, original[0]);
-        }
-        Ok(())
+        self.change_trap(at, |trap| trap.is_own = true)
     }
 
     /// Puts the instruction at `at` back.
     pub fn clear_trap(&mut self, at: HostAddr) -> Result<(), HostError> {
-        let Some(original) = self.traps.remove(&at) else { return Ok(()) };
-        self.cleared.insert(at);
-        self.memory.write(at, &[original])
+        self.change_trap(at, |trap| trap.is_own = false)
+    }
+
+    /// Makes `wanted` the user's stops. Gives those that could not be set.
+    pub fn set_stops(&mut self, wanted: &BTreeSet<HostAddr>) -> Vec<(HostAddr, HostError)> {
+        let old = self.traps.iter().filter(|(at, trap)| trap.is_stop && !wanted.contains(at)).map(|(at, _)| *at);
+        for at in old.collect::<Vec<_>>() {
+            // It fails only if the code has gone.
+            let _ = self.change_trap(at, |trap| trap.is_stop = false);
+        }
+        wanted.iter().filter_map(|at| Some((*at, self.change_trap(*at, |trap| trap.is_stop = true).err()?))).collect()
+    }
+
+    /// Whether the code at `at` has a trap in it, which it does not once it has been unmapped.
+    pub fn has_trap_at(&self, at: HostAddr) -> bool {
+        let mut byte = [0];
+        self.memory.read(at, &mut byte).is_ok() && byte == [TRAP]
     }
 
     /// Drops a trap whose code has been unmapped.
@@ -32,47 +75,118 @@ impl Process {
         self.traps.remove(&at);
     }
 
-    /// Sorts out a thread's SIGTRAP: one of ours, one that was ours a moment ago, or the program's own.
-    pub(super) fn take_trap(&mut self, thread: HostThreadId) -> State {
-        let from_instruction =
-            nix::sys::ptrace::getsiginfo(thread.into()).is_ok_and(|info| info.si_code == libc::SI_KERNEL);
-        let ours = |before: &Registers| self.traps.contains_key(&before.pc()) || self.cleared.contains(&before.pc());
-        let before =
-            Registers::of(thread).ok().map(Registers::before_trap).filter(|before| from_instruction && ours(before));
-        let Some(before) = before.filter(|before| before.store(thread).is_ok()) else {
-            return State::Stopped { signal: libc::SIGTRAP, trap: None, reported: false };
-        };
-        let trap = Some(before.pc()).filter(|at| self.traps.contains_key(at));
-        self.events.extend(trap.map(|at| HostEvent::Trapped(thread, at)));
-        State::Stopped { signal: 0, trap, reported: trap.is_some() }
+    /// The same for all in `range`.
+    pub fn forget_traps(&mut self, range: &Range<HostAddr>) {
+        self.traps.retain(|at, _| !range.contains(at));
     }
 
-    /// Runs the replaced instruction in each released thread that stands on a trap. All other threads stand still
-    /// meanwhile, or they could pass the place while the trap is out.
-    pub(super) fn step_past_traps(&mut self) -> Result<(), HostError> {
-        let on_trap = |(thread, state): (&HostThreadId, &State)| match state {
-            State::Stopped { trap: Some(at), reported: false, .. } => Some((*thread, *at, *self.traps.get(at)?)),
-            _ => None,
+    /// Puts the bytes that traps have replaced into `bytes`, which were read at `address`.
+    pub(super) fn hide_traps(&self, address: HostAddr, bytes: &mut [u8]) {
+        for (at, byte) in (address.0..).map(HostAddr).zip(bytes).filter(|(_, byte)| **byte == TRAP) {
+            *byte = self.traps.get(&at).map_or(TRAP, |trap| trap.original);
+        }
+    }
+
+    pub(super) fn has_trap_in(&self, address: HostAddr, length: usize) -> bool {
+        self.traps.keys().any(|at| at.0.wrapping_sub(address.0) < length as u64)
+    }
+
+    /// Reads memory as it would be with no traps.
+    pub fn read_code(&self, address: HostAddr, buffer: &mut [u8]) -> Result<(), HostError> {
+        self.memory.read(address, buffer).map(|()| self.hide_traps(address, buffer))
+    }
+
+    /// Writes memory under its traps.
+    pub(super) fn write_code(&mut self, address: HostAddr, bytes: &[u8]) -> Result<(), HostError> {
+        let under = |(at, byte): (u64, &u8)| {
+            self.traps.get_mut(&HostAddr(at)).map_or(*byte, |trap| (trap.original = *byte, TRAP).1)
         };
-        for (thread, at, original) in self.threads.iter().filter_map(on_trap).collect::<Vec<_>>() {
-            self.stop_all()?;
-            // The writes fail only if the process has been killed meanwhile, which the next wait reports.
-            if self.traps.contains_key(&at) && self.memory.write(at, &[original]).is_ok() {
-                self.step(thread)?;
-                let _ = self.memory.write(at, &[TRAP]);
+        let bytes: Vec<_> = (address.0..).zip(bytes).map(under).collect();
+        self.memory.write(address, &bytes)
+    }
+
+    /// The instruction at `at`.
+    pub fn instruction(&self, at: HostAddr) -> Option<x86::Instruction> {
+        let mut code = [0; x86::LONGEST];
+        // The next page need not be there.
+        let length = (1..=code.len()).rev().find(|length| self.read_code(at, &mut code[..*length]).is_ok())?;
+        x86::decode(&code[..length], at.0).next()
+    }
+
+    /// Sorts out a thread's SIGTRAP: one of ours, one that was ours a moment ago, or the program's own.
+    pub(super) fn take_trap(&mut self, thread: HostThreadId) -> State {
+        let code = nix::sys::ptrace::getsiginfo(thread.into()).map_or(0, |info| info.si_code);
+        if code == libc::TRAP_HWBKPT {
+            return self.take_touch(thread).unwrap_or(State::QUIET);
+        }
+        let ours = |before: &Registers| self.traps.contains_key(&before.pc()) || self.cleared.contains(&before.pc());
+        let before =
+            Registers::of(thread).ok().map(Registers::before_trap).filter(|it| code == libc::SI_KERNEL && ours(it));
+        let Some(at) = before.filter(|before| before.store(thread).is_ok()).map(Registers::pc) else {
+            return self.take_signal(thread, libc::SIGTRAP);
+        };
+        match self.traps.get(&at) {
+            Some(trap) if trap.is_stop => return self.reach(thread, at),
+            Some(_) => self.events.push_back(HostEvent::Trapped(thread, at)),
+            None => return State::QUIET,
+        }
+        State::Stopped { signal: 0, trap: Some(at), reported: true }
+    }
+
+    fn reach(&mut self, thread: HostThreadId, at: HostAddr) -> State {
+        self.reached.insert(thread);
+        self.events.push_back(HostEvent::Reached(thread, at));
+        State::Stopped { signal: 0, trap: Some(at), reported: true }
+    }
+
+    /// Lets a thread go on from a stop of the user's, once the process is not held.
+    pub fn pass(&mut self, thread: HostThreadId) -> Result<(), HostError> {
+        match (self.reached.remove(&thread), self.threads.get(&thread)) {
+            (true, Some(&State::Stopped { trap: Some(at), .. })) if self.traps.get(&at).is_some_and(|it| it.is_own) => {
+                self.events.push_back(HostEvent::Trapped(thread, at));
+                Ok(())
             }
+            _ => self.release(thread),
+        }
+    }
+
+    /// Has a thread run just one instruction when it next goes on, or with `false` run freely after all.
+    pub fn set_stepping(&mut self, thread: HostThreadId, is_stepping: bool) {
+        if is_stepping {
+            self.stepping.insert(thread)
+        } else {
+            self.stepping.remove(&thread)
+        };
+    }
+
+    /// Runs one instruction in each released thread that `pick` takes, if it stands on a trap or is stepping. While a
+    /// trap is out all other threads stand still, or they could pass the place.
+    pub(super) fn step_past_traps(&mut self, pick: &impl Fn(HostThreadId, bool) -> bool) -> Result<(), HostError> {
+        let due = |(thread, state): (&HostThreadId, &State)| {
+            let State::Stopped { trap, reported: false, signal: 0 } = state else { return None };
+            let trap = trap.filter(|at| self.traps.contains_key(at));
+            (pick(*thread, self.held) && (trap.is_some() || self.stepping.contains(thread))).then_some((*thread, trap))
+        };
+        for (thread, at) in self.threads.iter().filter_map(due).collect::<Vec<_>>() {
+            at.map(|_| self.stop_all()).transpose()?;
+            // The writes fail only if the process has been killed meanwhile, which the next wait reports.
+            let lifted =
+                at.filter(|at| self.traps.get(at).is_some_and(|it| self.memory.write(*at, &[it.original]).is_ok()));
+            self.step(thread)?;
+            let _ = lifted.filter(|at| self.traps.contains_key(at)).map(|at| self.memory.write(at, &[TRAP]));
         }
         Ok(())
     }
 
     /// Runs one instruction. Signals from outside wait meanwhile: a handler would come back to the trap, and the
-    /// one arrival would be reported twice.
+    /// one arrival would be reported twice. A system call may never end, and so is only begun.
     fn step(&mut self, thread: HostThreadId) -> Result<(), HostError> {
-        let Ok(mask) = signal_mask(thread) else { return Ok(()) };
+        let (Ok(mask), Ok(pc)) = (signal_mask(thread), self.pc(thread)) else { return Ok(()) };
         let own = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP];
         let _ = set_signal_mask(thread, own.iter().fold(u64::MAX, |mask, signal| mask & !(1 << (signal - 1))));
+        let is_system = self.instruction(pc).is_some_and(|instruction| instruction.flow() == Flow::System);
         let change = loop {
-            restart(libc::PTRACE_SINGLESTEP, thread, 0)?;
+            restart(if is_system { libc::PTRACE_SYSCALL } else { libc::PTRACE_SINGLESTEP }, thread, 0)?;
             // A killed first thread is not reported until the others have been, so this must not block.
             let mut changes = std::iter::repeat_with(|| (wait(thread, false), std::thread::yield_now()).0);
             match changes.find(|change| change.is_some() || thread == self.pid && is_zombie(thread)).flatten() {
@@ -82,21 +196,16 @@ impl Process {
             }
         };
         let _ = set_signal_mask(thread, mask);
-        match change {
-            Change::Stopped { signal: libc::SIGTRAP, event: 0 } => drop(self.threads.insert(thread, State::QUIET)),
-            other => drop(self.take_change(thread, other)?),
-        }
+        let was_stepping = self.stepping.remove(&thread);
+        let state = match change {
+            Change::Stopped { signal: libc::SIGTRAP, event: 0 } => match (self.take_touch(thread), self.pc(thread)) {
+                (Some(touched), _) => touched,
+                (None, Ok(at)) if was_stepping => self.reach(thread, at),
+                _ => State::QUIET,
+            },
+            other => return self.take_change(thread, other).map(drop),
+        };
+        self.threads.insert(thread, state);
         Ok(())
-    }
-
-    /// Detaches from a forked child, after taking the traps out of its copy of the code.
-    pub(super) fn let_child_go(&mut self, child: HostThreadId) {
-        if let Some(Change::Stopped { .. }) = wait(child, true) {
-            if let Ok(memory) = Memory::open(child) {
-                self.traps.iter().for_each(|(at, original)| drop(memory.write(*at, &[*original])));
-            }
-            let _ = restart(libc::PTRACE_DETACH, child, 0);
-        }
-        self.events.push_back(HostEvent::Forked);
     }
 }

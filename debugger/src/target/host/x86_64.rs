@@ -10,10 +10,6 @@ use crate::ids::{HostAddr, HostThreadId};
 /// `int3`. A thread that runs it stops just past it.
 pub(super) const TRAP: u8 = 0xcc;
 
-/// Where [`Registers::numbered`] has the stack pointer and the instruction pointer.
-pub(super) const SP: usize = 7;
-pub(super) const PC: usize = 16;
-
 /// Leaf functions keep data this far below the stack pointer.
 const RED_ZONE: u64 = 128;
 /// The register set with the floating-point and vector state, and room for all of it.
@@ -68,13 +64,18 @@ impl Registers {
         Ok(Self(user_regs_struct { rip: self.return_address(memory)?.0, rsp: self.0.rsp.wrapping_add(8), ..self.0 }))
     }
 
-    /// By the numbers that call frame information has for them.
-    pub fn numbered(self) -> [u64; 17] {
-        let r = self.0;
-        [
-            r.rax, r.rdx, r.rcx, r.rbx, r.rsi, r.rdi, r.rbp, r.rsp, r.r8, r.r9, r.r10, r.r11, r.r12, r.r13, r.r14,
-            r.r15, r.rip,
-        ]
+    /// The one that has this number in DWARF.
+    pub fn numbered(&mut self, number: u32) -> Option<&mut u64> {
+        let r = &mut self.0;
+        let general = [
+            &mut r.rax, &mut r.rdx, &mut r.rcx, &mut r.rbx, &mut r.rsi, &mut r.rdi, &mut r.rbp, &mut r.rsp, &mut r.r8,
+            &mut r.r9, &mut r.r10, &mut r.r11, &mut r.r12, &mut r.r13, &mut r.r14, &mut r.r15, &mut r.rip,
+        ];
+        match number {
+            49 => Some(&mut r.eflags),
+            58 => Some(&mut r.fs_base),
+            _ => general.into_iter().nth(number as usize),
+        }
     }
 
     /// As at the start of a call of `function` that returns to `back`.
@@ -91,6 +92,38 @@ impl Registers {
         Ok(Self(user_regs_struct { rip: function.0, rsp, rax: 0, orig_rax: u64::MAX, ..self.0 })
             .with_arguments(arguments))
     }
+}
+
+/// DWARF's number for xmm0, how many follow, and where they start among the floating-point registers.
+const VECTORS: (u32, u32, usize) = (17, 16, 160);
+
+/// Reads one of a thread's registers by the [words](crate::symbols::host) that it is numbered in, after changing it
+/// to `new` if that is given. None if there is no such word.
+pub(super) fn access_word(thread: HostThreadId, word: u32, new: Option<u32>) -> nix::Result<Option<u32>> {
+    let (number, part) = (word / 4, word as usize % 4);
+    let change = |bytes: &mut [u8]| {
+        let own = bytes.as_chunks_mut().0.get_mut(part)?;
+        *own = new.map_or(*own, u32::to_le_bytes);
+        Some(u32::from_le_bytes(*own))
+    };
+    if let Some(index) = number.checked_sub(VECTORS.0).filter(|index| *index < VECTORS.1) {
+        let (mut all, set) = ([0; 512], libc::NT_PRFPREG as usize);
+        super::ptrace::register_set(libc::PTRACE_GETREGSET, thread, set, &mut all)?;
+        let value = change(&mut all[VECTORS.2 + 16 * index as usize..]);
+        new.map(|_| super::ptrace::register_set(libc::PTRACE_SETREGSET, thread, set, &mut all)).transpose()?;
+        return Ok(value);
+    }
+    let mut all = Registers::of(thread)?;
+    let Some(register) = all.numbered(number) else { return Ok(None) };
+    let mut bytes = register.to_le_bytes();
+    let value = change(&mut bytes);
+    *register = u64::from_le_bytes(bytes);
+    new.map(|_| all.store(thread)).transpose().map(|_| value)
+}
+
+/// Where ptrace has the debug register of this number.
+pub(super) fn debug_register(number: usize) -> ptrace::AddressType {
+    std::ptr::without_provenance_mut(std::mem::offset_of!(libc::user, u_debugreg) + 8 * number)
 }
 
 /// Every register of a thread, put back when this is dropped.

@@ -100,6 +100,14 @@ impl Driver {
         call!(self, acknowledgeSyncEvents())
     }
 
+    pub fn clean_up(&self, must_run: u32) -> Result<()> {
+        call!(self, requestCleanupOnDetach(must_run))
+    }
+
+    pub fn clear_attach_state(&self) -> Result<()> {
+        call!(self, clearAttachState())
+    }
+
     pub fn device_count(&self) -> Result<u32> {
         fetch!(self, getNumDevices())
     }

@@ -22,6 +22,8 @@ pub struct GpuEvent {
     pub stopped: bool,
     /// All that the program had loaded before the debugger came has been announced.
     pub attached: bool,
+    /// The driver has undone what it did for the debugger.
+    pub detached: bool,
 }
 
 fn case<T: Plain>(event: &sys::Event) -> T {
@@ -93,6 +95,7 @@ impl LiveGpu {
             }
             EventKind::ALL_DEVICES_SUSPENDED => summary.stopped = true,
             EventKind::ATTACH_COMPLETE => summary.attached = true,
+            EventKind::DETACH_COMPLETE => summary.detached = true,
             EventKind::INTERNAL_ERROR => {
                 let status = Status(case::<sys::InternalError>(event).errorType);
                 return Err(GpuError::Driver { call: "its own work", status });

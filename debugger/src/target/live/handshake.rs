@@ -134,6 +134,21 @@ impl DriverWatch {
         process.set_trap(hook).map(|()| Self::Loader(hook))
     }
 
+    /// The same for one that has been running, and may have the driver mapped.
+    pub fn take_up(process: &mut Process) -> Result<Self, HostError> {
+        let mut watch = Self::arm(process)?;
+        if let Self::Loader(loader) = watch {
+            watch.libraries_changed(process, loader)?;
+        }
+        Ok(watch)
+    }
+
+    /// Notes that the program has started CUDA unseen.
+    pub fn skip(&mut self, process: &mut Process) -> Result<(), HostError> {
+        let Self::Mapped { loader, init, .. } = std::mem::replace(self, Self::Started) else { return Ok(()) };
+        process.clear_trap(loader).and_then(|()| process.clear_trap(init))
+    }
+
     /// Looks at a thread that has stopped on the trap at `at`.
     pub fn trapped(
         &mut self,

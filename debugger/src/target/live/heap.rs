@@ -10,12 +10,10 @@ use cudap_agent::shared::{self, Directory, Kind, Record, State};
 
 use super::is_cuda;
 use crate::ids::HostAddr;
-use crate::symbols::names;
+use crate::symbols::host::is_library_source;
+use crate::symbols::{Buffer, names};
 use crate::target::host::{HostError, HostFrame, HostSymbols, Memory};
 use crate::text::{counted, file_name};
-
-/// A line in one of these folders is seldom the one that a user wants to hear of.
-const LIBRARY_FOLDERS: [&str; 5] = ["/usr/include/", "/include/c++/", "/thrust/", "/cub/", "/cccl/"];
 
 /// The allocations at one moment.
 #[derive(Default)]
@@ -115,18 +113,19 @@ impl Heap {
     pub fn site(&self, stack: u32) -> String {
         let frames = self.stack(stack);
         let own = &frames[frames.iter().rposition(is_cuda).map_or(0, |last| last + 1)..];
-        let is_users = |frame: &&HostFrame| {
-            frame
-                .source
-                .as_ref()
-                .is_none_or(|(path, _)| !LIBRARY_FOLDERS.iter().any(|it| path.to_string_lossy().contains(it)))
-        };
+        let is_users = |frame: &&HostFrame| frame.source.as_ref().is_none_or(|(path, _)| !is_library_source(path));
         match own.iter().find(is_users).or(own.first()) {
             Some(HostFrame { source: Some((path, line)), .. }) => format!(" at {}:{line}", file_name(path)),
             Some(HostFrame { function: Some(name), .. }) => format!(" in {:.100}", names::qualified(name)),
             Some(HostFrame { library: Some(library), .. }) => format!(" in {}", file_name(&library.path)),
             _ => String::new(),
         }
+    }
+
+    /// The allocation that `address` is in, or in the gap of.
+    pub fn buffer_at(&self, address: u64) -> Option<Buffer> {
+        let record = self.records().owner(address).copied().filter(|record| record.state != State::Gone)?;
+        Some(Buffer { range: record.start..record.end(), description: self.describe(&record) })
     }
 
     /// `4,000 bytes allocated at faults.cu:54`, and where they were freed.

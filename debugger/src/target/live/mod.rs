@@ -3,6 +3,7 @@
 mod agent;
 mod cache;
 mod calls;
+mod detach;
 mod device_info;
 mod driver;
 mod events;
@@ -27,6 +28,7 @@ use cuda_debugapi_sys::Status;
 
 pub use agent::{Objection, install_agent};
 pub use calls::{CallWatch, DriverCall, WAITING_MESSAGE};
+pub use detach::{detach, dismiss};
 pub use events::GpuEvent;
 pub use failures::{Failure, called_function, is_cuda, is_vendors};
 pub use graphs::GraphWatch;
@@ -163,6 +165,11 @@ impl LiveGpu {
     /// The version of the driver's API.
     pub fn version(&self) -> cuda_debugapi_sys::Version {
         self.driver.version()
+    }
+
+    /// Whether the program has a context on any GPU, and so can have memory there.
+    pub fn has_contexts(&self) -> bool {
+        !self.contexts.is_empty()
     }
 
     fn devices_in_use(&self) -> BTreeSet<DeviceId> {

@@ -37,7 +37,25 @@ pub struct Standby {
     variable: Option<HostAddr>,
 }
 
+/// A thread in which to call the driver, best one of its own that sleeps.
+pub(super) fn borrow_thread(process: &mut Process) -> Result<HostThreadId, HostError> {
+    process.borrow_thread(|name| (name == WORKER, !name.starts_with("cuda")))
+}
+
 impl Standby {
+    /// The architectures of the GPUs of a program that is held, if it has started CUDA.
+    pub fn has_started(process: &mut Process) -> Result<Option<Vec<u32>>, HostError> {
+        let thread = borrow_thread(process)?;
+        let found = architectures(process, thread);
+        process.release(thread).map(|()| found)
+    }
+
+    /// For a program that had started CUDA before cudap came.
+    pub fn take_up(driver: &Library) -> Result<Self, ConnectError> {
+        driver.symbol(symbol::ATTACH).ok_or_else(|| ConnectError::NotADriver(driver.path.clone(), symbol::ATTACH))?;
+        Ok(Self { api: try_api(driver)?, driver: driver.clone(), variable: None })
+    }
+
     /// For a `thread` at the start of `cuInit`. None if the debugger has to come at once, or cannot come at all.
     pub fn begin(
         watch: &mut DriverWatch,
@@ -78,12 +96,12 @@ impl Standby {
     pub fn attach(&self, process: &mut Process, waiting: Option<HostThreadId>) -> Result<LiveGpu, ConnectError> {
         tracing::debug!("attaching");
         introduce(process, &self.driver, self.api)?;
-        let thread =
-            waiting.map_or_else(|| process.borrow_thread(|name| (name == WORKER, !name.starts_with("cuda"))), Ok)?;
-        self.ask(process, thread)?;
+        let thread = waiting.map_or_else(|| borrow_thread(process), Ok)?;
+        let asked = self.ask(process, thread);
         if waiting.is_none() {
             process.release(thread)?;
         }
+        asked?;
         tracing::debug!("the driver expects us");
 
         let began = Instant::now();

@@ -1,0 +1,268 @@
+//! Where breakpoints land in host code, and whether a thread that comes there is to stop.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::resolve::{Binding, FunctionLines, settle};
+use super::rule::{HitTest, Piece, parse, pieces};
+use super::sources::is_stale;
+use super::status::stale_words;
+use super::tester::MAX_LOGGED;
+use super::{Breakpoint, Breakpoints, Group, Outlook, Request, SourceMap, Status};
+use crate::expr::Scope as _;
+use crate::ids::{BreakpointId, FileAddr, HostAddr};
+use crate::inspect::{HostScope, api_function};
+use crate::symbols::SourceLine;
+use crate::symbols::host::{HostFile, HostModule, HostSite, Layout};
+use crate::symbols::names::Pattern;
+use crate::value::display;
+
+/// Where a breakpoint lands in one file.
+pub(super) struct HostAnswer {
+    module: HostModule,
+    sites: Vec<HostSite>,
+    /// A file of the same name that it has code from, in the place of the user's.
+    namesake: Option<PathBuf>,
+}
+
+/// One of the user's breakpoints at an instruction of the host.
+#[derive(Debug, Clone)]
+pub struct HostHit {
+    /// The breakpoint.
+    pub id: BreakpointId,
+    /// How many inlined calls deep its line is.
+    pub depth: usize,
+    /// That line.
+    pub line: Option<SourceLine>,
+    /// The function of CUDA's that it is on, if it is on one.
+    pub api: Option<String>,
+}
+
+/// The lines of each function, for the files in which a breakpoint has had to move.
+type Outlines = HashMap<(*const HostFile, PathBuf), FunctionLines>;
+
+fn line_sites(
+    file: &HostFile,
+    (path, line): (&Path, u32),
+    paths: &[PathBuf],
+    may_move: bool,
+    outlines: &mut Outlines,
+) -> Vec<HostSite> {
+    let sites = file.line_sites(paths, line);
+    if !sites.is_empty() || !may_move {
+        return sites;
+    }
+    let functions = outlines.entry((file, path.into())).or_insert_with(|| file.function_lines(paths));
+    settle(line, functions, path).map(|line| file.line_sites(paths, line)).unwrap_or_default()
+}
+
+/// The name of CUDA's function that `pattern` is, in any of its versions.
+fn api_named(pattern: &Pattern) -> Option<&str> {
+    api_function(pattern.text())
+}
+
+/// Whether an instruction starts at `at`, as far as that can be told.
+fn starts_instruction(file: &HostFile, at: FileAddr) -> bool {
+    let start = file.symbol_at(at).map(|(_, range)| range.start);
+    start
+        .and_then(|start| file.instructions(start).find(|it| it.range().start >= at.0))
+        .is_some_and(|it| it.range().start == at.0)
+}
+
+impl Breakpoint {
+    /// Where it lands on the GPU, or is likely to.
+    pub(super) fn gpu_bindings(&self) -> impl Iterator<Item = &Binding> {
+        let foreseen = self.forecast.iter().flat_map(|it| &it.answers).filter_map(|(answer, _)| answer.binding());
+        self.bindings().map(|(_, binding)| binding).chain(&self.last_binding).chain(foreseen)
+    }
+
+    fn answer_of(&self, module: &HostModule, sources: &SourceMap, outlines: &mut Outlines) -> HostAnswer {
+        let (file, mut namesake) = (&*module.file, None);
+        let bare = |at| HostSite { at, depth: 0, source: None };
+        let sites = match &self.request {
+            _ if self.gpu_bindings().any(Binding::is_kernel) => Vec::new(),
+            Request::Line { path, line } => {
+                let named = file.namesakes(path);
+                let paths = sources.select(path, named.iter().map(PathBuf::as_path));
+                namesake = named.first().filter(|_| paths.is_empty()).cloned();
+                let may_move = self.gpu_bindings().next().is_none();
+                if paths.is_empty() { Vec::new() } else { line_sites(file, (path, *line), &paths, may_move, outlines) }
+            }
+            // The header's templates of the same name only pass the call on. A function of the user's has lines.
+            Request::Function(pattern) if let Some(name) = api_named(pattern) => {
+                let own = file.function_sites(pattern).into_iter().filter(|site| {
+                    site.source.as_ref().is_some_and(|it| !crate::symbols::host::is_library_source(&it.file.path))
+                });
+                let entries = file.entries(|symbol| {
+                    symbol == pattern.text() || name == pattern.text() && api_function(symbol) == Some(name)
+                });
+                entries.into_iter().filter(|at| file.line_at(*at).is_none()).map(bare).chain(own).collect()
+            }
+            Request::Function(pattern) => file.function_sites(pattern),
+            Request::Instruction(pc) if module.range.contains(&HostAddr(pc.0)) => {
+                let at = Some(module.in_file(HostAddr(pc.0))).filter(|at| starts_instruction(file, *at));
+                Vec::from_iter(at.map(|at| HostSite {
+                    at,
+                    depth: file.places(at).len().saturating_sub(1),
+                    source: file.line_at(at),
+                }))
+            }
+            Request::Instruction(_) | Request::Launch | Request::Data(_) => Vec::new(),
+        };
+        HostAnswer { module: module.clone(), sites, namesake }
+    }
+
+    /// Its sites on the host. What is meant for the GPU has those only where the host has the same line, or a function
+    /// of that name with lines. A file that has no code for the line does not get to move it past one that has.
+    pub(super) fn host_sites(&self) -> impl Iterator<Item = (&HostModule, &HostSite)> {
+        let all = || self.host.iter().flat_map(|answer| answer.sites.iter().map(|site| (&answer.module, site)));
+        let line = |site: &HostSite| site.source.as_ref().map(|source| source.line);
+        let is_line = matches!(self.request, Request::Line { .. });
+        let on_gpu = self.gpu_bindings().map(Binding::line).min();
+        let nearest = move |module: &HostModule| {
+            let answer = self.host.iter().find(|it| it.module.range == module.range)?;
+            answer.sites.iter().filter_map(line).min()
+        };
+        let least = all().filter_map(|(_, site)| line(site)).chain(on_gpu).min();
+        let is_kernel = self.gpu_bindings().any(Binding::is_kernel);
+        all().filter(move |(module, site)| match is_line {
+            _ if is_kernel => false,
+            true => nearest(module) == least,
+            false => on_gpu.is_none() || site.source.is_some(),
+        })
+    }
+
+    /// A file of the same name as its own that host code comes from.
+    pub(super) fn host_namesake(&self) -> Option<&PathBuf> {
+        self.host.iter().find_map(|answer| answer.namesake.as_ref())
+    }
+
+    /// Its status, if it lands in host code.
+    pub(super) fn host_status(&self, sources: &SourceMap) -> Option<Status> {
+        let (module, site) =
+            self.host_sites().min_by_key(|(_, site)| site.source.as_ref().map_or(u32::MAX, |it| it.line))?;
+        let mut position = site.source.as_ref().map(|source| (sources.local(&source.file.path), source.line));
+        let mut notes = Vec::new();
+        if let (Request::Line { path, line }, Some((local, landed))) = (&self.request, &mut position) {
+            local.clone_from(path);
+            notes.extend(
+                (line != landed)
+                    .then(|| format!("Line {line} has no code of its own, so the breakpoint moved to line {landed}.")),
+            );
+        }
+        let is_stale = |(local, _): &&(PathBuf, u32)| {
+            site.source.as_ref().is_some_and(|it| is_stale(local, &it.file, Some(&module.file.path)))
+        };
+        notes.extend(position.as_ref().filter(is_stale).map(|(local, _)| stale_words(local)));
+        notes.extend(match &self.request {
+            _ if site.source.is_some() => None,
+            Request::Function(pattern) if api_named(pattern).is_some() => {
+                Some("It stops in the caller, and shows the arguments.".into())
+            }
+            _ => Some("Built without -g: it stops at the first instruction, with no lines or variables.".into()),
+        });
+        notes.extend(
+            self.rule.hits.as_ref().map(|_| "The hit count counts the hits of all host threads together.".into()),
+        );
+        let (outlook, notes) = match self.host_refusal.clone().map_or_else(|| self.rule.review(None, false), Err) {
+            Ok(_) => (Outlook::Bound, notes),
+            Err(why) if self.host_refusal.is_some() => (Outlook::Failed, vec![why]),
+            Err(why) => (Outlook::Failed, vec![why, "Until that is mended, it stops at every hit.".into()]),
+        };
+        Some(Status { id: self.id, outlook, position, message: (!notes.is_empty()).then(|| notes.join(" ")) })
+    }
+}
+
+impl Breakpoints {
+    /// Whether any breakpoint may land in a library that the program has yet to load.
+    pub fn awaits_libraries(&self) -> bool {
+        self.all.iter().any(|it| {
+            matches!(it.group, Group::File(_) | Group::Functions) && !it.gpu_bindings().any(Binding::is_kernel)
+        }) || self.all.iter().any(|it| it.group == Group::Instructions)
+    }
+
+    /// Resolves each breakpoint in each file that is new to it, and gives the instructions to stop at.
+    pub fn place_on_host(&mut self, layout: &Layout) -> BTreeSet<HostAddr> {
+        let is_same = |one: &HostModule, other: &HostModule| {
+            one.range.start == other.range.start && Rc::ptr_eq(&one.file, &other.file)
+        };
+        let mut outlines = Outlines::new();
+        self.on_host.clear();
+        for breakpoint in
+            self.all.iter_mut().filter(|it| !matches!(it.group, Group::Data | Group::Step | Group::Launches))
+        {
+            let (known, loaded) = (&mut breakpoint.host, &layout.0);
+            let gone = known.extract_if(.., |answer| !loaded.iter().any(|module| is_same(module, &answer.module)));
+            breakpoint.was_unloaded |= gone.filter(|answer| !answer.sites.is_empty()).count() > 0;
+            for module in loaded.iter() {
+                if !breakpoint.host.iter().any(|answer| is_same(module, &answer.module)) {
+                    let answer = breakpoint.answer_of(module, &self.sources, &mut outlines);
+                    breakpoint.host.push(answer);
+                }
+            }
+            let api = if let Request::Function(pattern) = &breakpoint.request { api_named(pattern) } else { None };
+            for (module, HostSite { at, depth, source }) in breakpoint.host_sites() {
+                let hits = self.on_host.entry(module.address(*at)).or_default();
+                if hits.iter().all(|hit| hit.id != breakpoint.id) {
+                    let api = api.filter(|_| source.is_none()).map(String::from);
+                    hits.push(HostHit { id: breakpoint.id, depth: *depth, line: source.clone(), api });
+                }
+            }
+            let is_placed = breakpoint.host_sites().next().is_some();
+            (breakpoint.was_placed, breakpoint.host_refusal) = (breakpoint.was_placed || is_placed, None);
+        }
+        self.on_host.keys().copied().collect()
+    }
+
+    /// The breakpoints at one instruction of the host.
+    pub fn at_host(&self, at: HostAddr) -> &[HostHit] {
+        self.on_host.get(&at).map_or(&[], |hits| hits)
+    }
+
+    /// Notes that no trap could be put at an instruction.
+    pub fn refused_on_host(&mut self, at: HostAddr, why: &dyn std::fmt::Display) {
+        let hits = self.on_host.get(&at).map_or(&[][..], |hits| hits);
+        for breakpoint in self.all.iter_mut().filter(|it| hits.iter().any(|hit| hit.id == it.id)) {
+            breakpoint.host_refusal = Some(format!("It could not be set: {why}."));
+        }
+    }
+
+    /// Whether a host thread that has come to a breakpoint is to stop, or why that cannot be told. It counts the hit
+    /// and logs. `scope` is asked for only if an expression needs it.
+    pub fn test_on_host<'a>(
+        &self,
+        id: BreakpointId,
+        scope: &dyn Fn() -> Option<HostScope<'a>>,
+    ) -> Result<bool, String> {
+        let Some(Breakpoint { rule, tally, .. }) = self.get(id) else { return Ok(false) };
+        let scope = std::cell::LazyCell::new(scope);
+        let query = |text: &str| {
+            let scope = scope.as_ref().ok_or("The thread's stack cannot be read.")?;
+            parse(text, &|name| scope.type_named(name)).map(|query| (query, scope))
+        };
+        if let Some((condition, scope)) = rule.condition.as_deref().map(query).transpose()?
+            && !condition.holds(scope).map_err(|error| error.message)?
+        {
+            return Ok(false);
+        }
+        let mut tally = tally.borrow_mut();
+        tally.on_host += 1;
+        let is_due =
+            rule.hits.as_deref().map(HitTest::parse).transpose()?.is_none_or(|test| test.passes(tally.on_host));
+        let Some(log) = rule.log.as_deref().filter(|_| is_due) else { return Ok(is_due) };
+        tally.logged += 1;
+        let text = |piece| match piece {
+            Piece::Text(text) => Ok(text.to_string()),
+            Piece::Expression(text) => query(text).map(|(query, scope)| match query.evaluate(scope) {
+                Ok(found) => display(&found.value, &found.scope, query.radix.unwrap_or_default()),
+                Err(error) => error.as_value(),
+            }),
+        };
+        if tally.logged <= MAX_LOGGED {
+            let line = pieces(log)?.into_iter().map(text).collect::<Result<_, String>>()?;
+            self.log.borrow_mut().push(line);
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,185 @@
+//! The host's side of a run: its files, the traps that the user's wishes need there, and looking at its threads.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+
+use super::host_step::HostStep;
+use super::host_stops::Due;
+use super::program::Program;
+use super::{Debugger, Error, Phase, Target};
+use crate::diagnose;
+use crate::ids::{HostAddr, HostThreadId};
+use crate::inspect::HostScope;
+use crate::symbols::host::{HostFile, Layout};
+use crate::target::host::{HostSymbols, HostView, Signals};
+use crate::text::file_name;
+use crate::threads::{CpuFrame, HostFocus, cpu_frames};
+
+/// What stops a host thread, beside breakpoints and crashes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Catches {
+    /// Each C++ exception, where it is thrown.
+    pub throws: bool,
+    /// And where it is caught.
+    pub handlers: bool,
+    /// Signals that are no crash, or that the program handles.
+    pub signals: bool,
+}
+
+/// What a thread that comes to one of the C++ runtime's functions is about to do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unwinding {
+    Throw,
+    Rethrow,
+    Catch,
+}
+
+#[derive(Default)]
+pub(super) struct Cpu {
+    pub symbols: HostSymbols,
+    /// It is read when something needs it.
+    pub layout: RefCell<Option<Layout>>,
+    /// The layout that the traps are in.
+    trapped: Layout,
+    /// The function that the loader calls whenever it has changed what is mapped.
+    pub loader: OnceCell<Option<HostAddr>>,
+    /// Whether the traps follow those changes.
+    is_watching: bool,
+    /// The function through which NVRTC is given a program.
+    pub nvrtc: Option<HostAddr>,
+    pub unwinding: BTreeMap<HostAddr, Unwinding>,
+    pub step: Option<HostStep>,
+    /// The threads that are owed a stop, and wait for it.
+    pub due: VecDeque<Due>,
+    /// The thread of the present stop, if it has to be let go.
+    pub standing: Option<HostThreadId>,
+    /// The thread whose launch has been stepped into.
+    pub launcher: Option<HostThreadId>,
+}
+
+impl Program {
+    pub(super) fn layout(&self) -> Layout {
+        self.cpu.layout.borrow_mut().get_or_insert_with(|| self.cpu.symbols.layout(self.process.memory())).clone()
+    }
+
+    pub(super) fn view(&self, thread: HostThreadId) -> HostView<'_> {
+        let gpu = self.gpu.as_deref().filter(|gpu| !gpu.is_running());
+        HostView { process: &self.process, thread, gpu, heap: self.heap.as_deref() }
+    }
+
+    /// The first `most` of a thread's frames.
+    pub(super) fn frames(&self, focus: &HostFocus, most: usize) -> Vec<CpuFrame> {
+        let (layout, view) = (self.layout(), self.view(focus.thread));
+        if !focus.is_in_cuda {
+            return cpu_frames(&layout, &view, focus).take(most).collect();
+        }
+        let mut frames: Vec<_> = cpu_frames(&layout, &view, focus).collect();
+        let first = diagnose::first_own_frame(&CpuFrame::outlines(&frames, &view));
+        frames.drain(..if first < frames.len() { first } else { 0 });
+        frames
+    }
+
+    /// The innermost of those, for expressions.
+    pub(super) fn scope(&self, focus: &HostFocus) -> Option<HostScope<'_>> {
+        let frame = self.frames(focus, 1).into_iter().next()?;
+        Some(HostScope::new(self.view(focus.thread), self.layout(), frame, focus.api.clone()))
+    }
+}
+
+impl Debugger {
+    /// Chooses what stops a host thread, from now on.
+    pub fn set_catches(&mut self, catches: Catches) {
+        self.catches = catches;
+        let done = self.trap_host();
+        self.or_give_up(done);
+    }
+
+    /// Brings the host's traps and watchpoints up to date with the breakpoints, the step and the files that are mapped.
+    pub(super) fn trap_host(&mut self) -> Result<(), Error> {
+        let is_live = !matches!(self.phase, Phase::Ended);
+        let Some(program) = self.target.program().filter(|program| is_live && program.is_debugged()) else {
+            return Ok(());
+        };
+        let Catches { throws, handlers, signals } = self.catches;
+        program.process.report_signals(if signals { Signals::All } else { Signals::Crashes });
+        let is_watching = throws || handlers || self.breakpoints.awaits_libraries();
+        let was_watching = std::mem::replace(&mut program.cpu.is_watching, is_watching);
+        if is_watching != was_watching {
+            program.cpu.layout.take();
+        }
+        let layout = if is_watching || program.cpu.step.is_some() { program.layout() } else { Layout::default() };
+        if is_watching {
+            let old = std::mem::replace(&mut program.cpu.trapped, layout.clone());
+            let gone = old.0.iter().filter(|old| {
+                was_watching
+                    && !layout.0.iter().any(|new| new.range.start == old.range.start && new.file.path == old.file.path)
+            });
+            gone.for_each(|module| program.process.forget_traps(&module.range));
+        }
+        let has_runtime = |file: &HostFile| {
+            ["libstdc++", "libc++abi"].iter().any(|name| file_name(&file.path).starts_with(name)) || file.is_described()
+        };
+        let wanted = [
+            (throws, "__cxa_throw", Unwinding::Throw),
+            (throws, "__cxa_rethrow", Unwinding::Rethrow),
+            (handlers, "__cxa_begin_catch", Unwinding::Catch),
+        ];
+        let found = wanted.into_iter().filter(|(is_wanted, ..)| *is_wanted).flat_map(|(_, name, what)| {
+            layout.functions_called(name, has_runtime).into_iter().map(move |at| (at, what))
+        });
+        program.cpu.unwinding = found.collect();
+
+        let mut stops = self.breakpoints.place_on_host(&layout);
+        let loader = program.cpu.loader.get_or_init(|| program.process.loader()?.symbol("_dl_debug_state"));
+        stops.extend(loader.iter().chain(&program.cpu.nvrtc).chain(program.cpu.unwinding.keys()));
+        stops.extend(program.cpu.step.iter().flat_map(HostStep::stops));
+        program.process.set_stops(&stops).iter().for_each(|(at, error)| self.breakpoints.refused_on_host(*at, error));
+        let watches: Vec<_> = self.breakpoints.host_watches().into_iter().map(|(_, watch)| watch).collect();
+        if let Err(error) = program.process.set_watches(&watches) {
+            self.breakpoints.refused_host_watches(&error);
+            let _ = program.process.set_watches(&[]);
+        }
+        Ok(())
+    }
+
+    fn standing_program(&self) -> Result<&Program, Error> {
+        self.stop()?;
+        if let Target::Program(program) = &self.target { Ok(program) } else { Err(Error::Dump) }
+    }
+
+    /// How a host thread is shown at the present stop.
+    pub(super) fn host_focus(&self, thread: HostThreadId) -> HostFocus {
+        self.stop()
+            .ok()
+            .and_then(|stop| stop.host.clone())
+            .filter(|focus| focus.thread == thread)
+            .unwrap_or(thread.into())
+    }
+
+    /// A host thread's frames, innermost first.
+    pub fn host_stack(&self, thread: HostThreadId) -> Result<Vec<CpuFrame>, Error> {
+        Ok(self.standing_program()?.frames(&self.host_focus(thread), usize::MAX))
+    }
+
+    /// A host thread, for reading memory as it sees that.
+    pub fn host_view(&self, thread: HostThreadId) -> Result<HostView<'_>, Error> {
+        Ok(self.standing_program()?.view(thread))
+    }
+
+    /// One of a host thread's frames, for expressions. `is_top` is whether it is the first that is shown.
+    pub fn host_scope(&self, thread: HostThreadId, frame: CpuFrame, is_top: bool) -> Result<HostScope<'_>, Error> {
+        let (program, api) = (self.standing_program()?, self.host_focus(thread).api.filter(|_| is_top));
+        Ok(HostScope::new(program.view(thread), program.layout(), frame, api))
+    }
+
+    /// The host's files, which can be had while the program runs.
+    pub fn host_layout(&self) -> Layout {
+        match (&self.target, &self.phase) {
+            (Target::Program(program), Phase::Stopped(_)) => program.layout(),
+            (Target::Program(program), phase) if !matches!(phase, Phase::Ended) => {
+                program.cpu.symbols.layout(program.process.memory())
+            }
+            _ => Layout::default(),
+        }
+    }
+}

@@ -1,0 +1,304 @@
+//! A step of a host thread.
+//!
+//! The thread is not run instruction by instruction: one line can be a loop of a billion turns. Its code is followed to
+//! every way out of the line, each of those gets a trap, and the whole program runs.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Instant;
+
+use super::StepKind;
+use crate::ids::{FileAddr, HostAddr, HostThreadId};
+use crate::image::x86::{Destination, Flow};
+use crate::inspect::api_function;
+use crate::symbols::host::{Callee, HostCall, HostModule, Layout, is_library_source};
+use crate::symbols::{Place, SourceLine, names};
+use crate::target::host::HostView;
+use crate::text::file_name;
+use crate::threads::{CpuFrame, HostFocus};
+
+/// The unwinder is told through this where an exception is to go on.
+const LANDING: &str = "_Unwind_SetIP";
+
+/// What it means for the stepping thread to come to an instruction.
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Mark {
+    /// The step ends, so many inlined calls deep, if the thread is in no call below the one with this base.
+    End(Option<usize>, u64),
+    /// Only running this instruction tells where it goes.
+    Pivot,
+    /// This kernel is about to be launched, or one that is not known.
+    Launch(Option<String>),
+    /// The same for the kernel whose twin is the first argument.
+    LaunchOfArgument,
+    /// An exception is being unwound.
+    Throw,
+    /// It has come here.
+    Landing,
+}
+
+/// What has become of a step.
+pub(super) enum Outcome {
+    Going,
+    Ended(HostFocus),
+    /// It goes on in the kernel of this name, or in the next to start.
+    Launches(Option<String>),
+}
+
+pub(super) struct HostStep {
+    pub thread: HostThreadId,
+    pub began: Instant,
+    /// Whether the thread is to run one instruction next.
+    pub is_single: bool,
+    kind: StepKind,
+    by_instruction: bool,
+    /// Whether it began in one of the system's libraries, and so may go deeper there.
+    is_in_system: bool,
+    /// The base of the real call that is being stepped.
+    base: u64,
+    /// Its places, down to the inlined call that is being stepped.
+    places: Vec<Place>,
+    marks: HashMap<HostAddr, Mark>,
+    seen: HashSet<HostAddr>,
+}
+
+fn is_users(place: &Place) -> bool {
+    place.source.as_ref().is_some_and(|source: &SourceLine| !is_library_source(&source.file.path))
+}
+
+impl HostStep {
+    /// Plans a step from the first of `frames`. The error is where it ends without moving.
+    pub fn begin(
+        view: &HostView,
+        layout: &Layout,
+        frames: &[CpuFrame],
+        kind: StepKind,
+        by_instruction: bool,
+    ) -> Result<Self, HostFocus> {
+        let (marks, seen, thread) = (HashMap::new(), HashSet::new(), view.thread);
+        let mut step = Self {
+            thread,
+            began: Instant::now(),
+            is_single: false,
+            kind,
+            by_instruction,
+            is_in_system: false,
+            base: 0,
+            places: Vec::new(),
+            marks,
+            seen,
+        };
+        let is_unwinder = |file: &crate::symbols::host::HostFile| {
+            ["libgcc_s", "libunwind"].iter().any(|name| file_name(&file.path).starts_with(name)) || file.is_described()
+        };
+        step.marks.extend(layout.functions_called(LANDING, is_unwinder).into_iter().map(|at| (at, Mark::Throw)));
+        let top = HostCall::all(layout, view).next();
+        if let Some(top) = top.as_ref().filter(|_| by_instruction && kind != StepKind::Out) {
+            step.base = top.base.unwrap_or(0);
+            match view.process.instruction(top.pc).map(|it| (it.flow(), HostAddr(it.range().end))) {
+                Some((Flow::Call(_), next)) if kind == StepKind::Over => {
+                    _ = step.marks.insert(next, Mark::End(None, step.base))
+                }
+                Some((Flow::System, next)) => _ = step.marks.insert(next, Mark::End(None, 0)),
+                _ => step.is_single = true,
+            }
+            return Ok(step);
+        }
+        // A thread that is inside a library steps in the first of its frames that the user can see.
+        let is_readable = |frame: &CpuFrame| frame.source.as_ref().is_some_and(|source| source.file.path.is_file());
+        let is_in_library = frames.first().is_some_and(|frame| is_readable(frame) && !frame.is_users());
+        step.is_in_system = is_in_library && frames[0].call.module.as_ref().is_some_and(|it| it.file.is_systems());
+        let is_visible = |frame: &CpuFrame| frame.is_users() || is_in_library && frame.source.is_some();
+        let Some(index) = frames.iter().position(is_visible).or(frames.first().map(|_| 0)) else { return Ok(step) };
+        let frame = &frames[index];
+        let is_top = top.is_some_and(|top| top.pc == frame.call.pc && top.base == frame.call.base);
+        if kind == StepKind::Out && index > 0 && !is_top {
+            step.marks.insert(frame.call.pc, Mark::End(Some(frame.depth), frame.call.base.unwrap_or(0)));
+            return Ok(step);
+        }
+        let mut callers = frames[index..].iter().filter(|caller| caller.call.base != frame.call.base);
+        let caller = callers.clone().find(|caller| is_visible(caller) && frame.source.is_some()).or(callers.next());
+        step.marks.extend(
+            caller.map(|caller| (caller.call.pc, Mark::End(Some(caller.depth), caller.call.base.unwrap_or(0)))),
+        );
+        step.base = frame.call.base.unwrap_or(0);
+        let Some((module, at)) =
+            frame.call.at().filter(|_| frame.source.is_some() && (kind != StepKind::Out || frame.depth > 0))
+        else {
+            return Ok(step);
+        };
+        step.places = module.file.places(at);
+        if kind == StepKind::Into && is_top && step.places.get(frame.depth + 1).is_some_and(is_users) {
+            return Err(HostFocus { depth: Some(frame.depth + 1), ..thread.into() });
+        }
+        step.places.truncate(frame.depth + 1);
+        step.places.last_mut().into_iter().for_each(|place| place.source.clone_from(&frame.source));
+        step.follow(layout, module, frame.call.pc, is_top);
+        step.is_single = is_top && step.marks.get(&frame.call.pc) == Some(&Mark::Pivot);
+        Ok(step)
+    }
+
+    /// The instructions that need traps.
+    pub fn stops(&self) -> BTreeSet<HostAddr> {
+        self.marks.keys().copied().collect()
+    }
+
+    /// If the step ends at `at`: how many inlined calls deep that is shown.
+    fn end_at(&self, module: &HostModule, at: FileAddr) -> Option<usize> {
+        let places = module.file.starts_statement(at).then(|| module.file.places(at))?;
+        let shared = places.iter().zip(&self.places).take_while(|(there, own)| there.copy == own.copy).count();
+        match (self.kind, self.places.last()) {
+            _ if shared < self.places.len() => Some(shared.saturating_sub(1)),
+            (StepKind::Out, _) | (_, None) => None,
+            (_, Some(own))
+                if places[shared - 1].source.as_ref().is_some_and(|line| Some(line) != own.source.as_ref()) =>
+            {
+                Some(shared - 1)
+            }
+            (StepKind::Into, _) => places.get(shared).is_some_and(is_users).then_some(shared),
+            _ => None,
+        }
+    }
+
+    /// Marks every way out of the line from `start` on. A thread that stands there has left nothing yet.
+    fn follow(&mut self, layout: &Layout, module: &HostModule, start: HostAddr, stands_there: bool) {
+        let own = |at: FileAddr| {
+            module.file.places(at).first().map(|place| place.copy) == self.places.first().map(|place| place.copy)
+        };
+        let (mut work, mut calls, mut marks) = (vec![start], Vec::new(), Vec::new());
+        while let Some(pc) = work.pop() {
+            let at = module.in_file(pc);
+            let Some(instruction) = module.file.instructions(at).next().filter(|_| self.seen.insert(pc)) else {
+                continue;
+            };
+            if let Some(depth) = self.end_at(module, at).filter(|_| pc != start || !stands_there) {
+                marks.push((pc, Mark::End(Some(depth), self.base)));
+                continue;
+            }
+            let (next, flow) = (FileAddr(instruction.range().end), instruction.flow());
+            // What follows a call that never returns may be another function.
+            let goes_on = match flow {
+                Flow::Call(_) => own(next),
+                _ => matches!(flow, Flow::Next | Flow::System | Flow::Branch(_)),
+            };
+            work.extend(goes_on.then(|| module.address(next)));
+            match flow {
+                Flow::Branch(to) | Flow::Jump(Destination::Fixed(to)) if own(FileAddr(to)) => {
+                    work.push(module.address(FileAddr(to)))
+                }
+                Flow::Jump(Destination::Computed) => marks.push((pc, Mark::Pivot)),
+                Flow::Branch(to) => calls.push((pc, Destination::Fixed(to))),
+                Flow::Call(to) | Flow::Jump(to) => calls.push((pc, to)),
+                _ => {}
+            }
+        }
+        self.marks.extend(marks);
+        for (pc, to) in calls.into_iter().filter(|_| self.kind == StepKind::Into).collect::<Vec<_>>() {
+            match module.file.callee(to) {
+                Callee::Own(at) => self.enter(layout, module.address(at)),
+                Callee::Imported(name) => {
+                    let found =
+                        layout.functions_called(name, |file| file.is_described() || api_function(name).is_some());
+                    found.into_iter().for_each(|at| self.enter(layout, at))
+                }
+                Callee::Unknown => _ = self.marks.insert(pc, Mark::Pivot),
+            }
+        }
+    }
+
+    /// Marks the function at `entry`, if it is one to step into.
+    fn enter(&mut self, layout: &Layout, entry: HostAddr) {
+        let Some((module, at)) = layout.find(entry) else { return };
+        let symbol = module.file.symbol_at(at).map_or("", |(name, _)| name);
+        let (function, body) = (names::unqualified(symbol), module.file.body_start(at));
+        let launches = |name: &str| {
+            name.trim_start_matches('_').starts_with("cudaLaunchKernel")
+                || name.starts_with("cudaLaunchCooperativeKernel")
+        };
+        let mark = match api_function(symbol) {
+            None if module.file.is_systems() && !self.is_in_system => None,
+            _ if module.file.is_stub(at) => Some((entry, Mark::Launch(kernel_of(symbol)))),
+            _ if launches(&function) => Some((entry, Mark::LaunchOfArgument)),
+            Some(
+                "cuLaunchKernel"
+                | "cuLaunchKernelEx"
+                | "cuLaunchCooperativeKernel"
+                | "cudaGraphLaunch"
+                | "cuGraphLaunch",
+            ) => Some((entry, Mark::Launch(None))),
+            _ => module
+                .file
+                .places(body)
+                .first()
+                .is_some_and(is_users)
+                .then(|| (module.address(body), Mark::End(Some(0), 0))),
+        };
+        self.marks.extend(mark);
+    }
+
+    /// Has the step end at the next statement of `call`, if that is of a function of the user's. Says whether it is.
+    fn go_on_from(&mut self, view: &HostView, layout: &Layout, call: &HostCall) -> bool {
+        let Some((module, own)) = call.at() else { return false };
+        let entry = module.file.symbol_at(own).map_or(own, |(_, range)| range.start);
+        let is_own = [own, entry].iter().any(|at| module.file.places(*at).first().is_some_and(is_users));
+        let place = module.file.places(own).into_iter().next().filter(|_| is_own && !module.file.is_systems());
+        let Some(place) = place else { return false };
+        (self.base, self.kind) = (call.base.unwrap_or(0), StepKind::Over);
+        self.places = vec![Place { source: None, ..place }];
+        self.seen.remove(&call.pc);
+        self.follow(layout, module, call.pc, true);
+        let caller =
+            HostCall::all(layout, view).nth(1).filter(|it| it.module.as_ref().is_some_and(|it| !it.file.is_systems()));
+        self.marks.extend(caller.map(|caller| (caller.pc, Mark::End(None, caller.base.unwrap_or(0)))));
+        true
+    }
+
+    /// Takes in that its thread has come to `at`.
+    pub fn arrive(&mut self, view: &HostView, layout: &Layout, at: HostAddr) -> Outcome {
+        let (was_single, focus) = (std::mem::take(&mut self.is_single), HostFocus::from(self.thread));
+        let Some(top) = HostCall::all(layout, view).next() else { return Outcome::Going };
+        let base = top.base.unwrap_or(u64::MAX);
+        match top.at().filter(|_| was_single) {
+            _ if was_single && self.by_instruction => return Outcome::Ended(focus),
+            Some((module, own))
+                if base == self.base
+                    && module.file.places(own).first().map(|it| it.copy) == self.places.first().map(|it| it.copy) =>
+            {
+                self.follow(layout, module, at, false)
+            }
+            Some(_) if self.kind == StepKind::Into => self.enter(layout, at),
+            _ => {}
+        }
+        let argument = |index: usize| view.process.arguments(self.thread).ok().map(|all| HostAddr(all[index]));
+        match self.marks.get(&at).cloned() {
+            Some(Mark::End(depth, least)) if base >= least => {
+                let lacks_line = top.at().is_some_and(|(module, own)| module.file.line_at(own).is_none());
+                if self.by_instruction || !lacks_line || !self.go_on_from(view, layout, &top) {
+                    return Outcome::Ended(HostFocus { depth, ..focus });
+                }
+            }
+            Some(Mark::Pivot) => self.is_single = base >= self.base,
+            Some(Mark::Launch(kernel)) => return Outcome::Launches(kernel),
+            Some(Mark::LaunchOfArgument) => {
+                let twin =
+                    argument(0).and_then(|twin| layout.find(twin)).and_then(|(module, at)| module.file.symbol_at(at));
+                return Outcome::Launches(twin.and_then(|(symbol, _)| kernel_of(symbol)));
+            }
+            Some(Mark::Throw) => self.marks.extend(argument(1).map(|landing| (landing, Mark::Landing))),
+            // The code that finds the handler has the line of the `catch`, of a closing brace, or none.
+            Some(Mark::Landing) if base >= self.base => _ = self.go_on_from(view, layout, &top),
+            _ => {}
+        }
+        Outcome::Going
+    }
+}
+
+/// The name of the kernel whose twin has this symbol, without its template arguments.
+fn kernel_of(twin: &str) -> Option<String> {
+    let name = names::qualified(twin.split('.').next()?)
+        .replace("(anonymous namespace)::", "")
+        .replace("__wrapper__device_stub_", "")
+        .replace("__device_stub__", "");
+    let inner =
+        name.starts_with('Z').then(|| names::qualified(&format!("_{name}"))).filter(|inner| !inner.starts_with("_Z"));
+    inner.unwrap_or(name).split('<').next().map(String::from)
+}

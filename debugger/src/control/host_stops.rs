@@ -1,0 +1,302 @@
+//! From host threads that have trapped, to a stop of the whole program or to running on.
+
+use std::time::{Duration, Instant};
+
+use super::host::Unwinding;
+use super::host_step::{HostStep, Outcome};
+use super::program::Program;
+use super::{Debugger, Error, Event, Phase, Reason, StepKind, Stop};
+use crate::breakpoints::{Breakpoints, Group, HostHit, Request, Rule};
+use crate::diagnose::{self, Finding};
+use crate::ids::{HostAddr, HostThreadId};
+use crate::symbols::names::{self, Pattern};
+use crate::target::host::{Signalled, signal_name};
+use crate::task::{Task, Unattended};
+use crate::threads::{CpuFrame, HostFocus};
+use crate::value::{Radix, display};
+
+/// How long other threads wait at breakpoints for a step to end. After that it may be waiting for them.
+const COURTESY: Duration = Duration::from_secs(1);
+
+/// A stop that a host thread is owed.
+pub(super) struct Due(Box<Stop>);
+
+impl Due {
+    fn thread(&self) -> Option<HostThreadId> {
+        self.0.host.as_ref().map(|focus| focus.thread)
+    }
+}
+
+fn stop_of(reason: Reason, focus: HostFocus, what: &str) -> Stop {
+    let description = format!("{what} in host thread {}", focus.thread);
+    Stop { host: Some(focus), ..Stop::new(reason, None, &description) }
+}
+
+impl Program {
+    /// The stop for those of `hits` whose rules hold.
+    fn test(&self, breakpoints: &Breakpoints, thread: HostThreadId, hits: &[HostHit], what: &str) -> Option<Stop> {
+        let focus = |hit: &HostHit| HostFocus {
+            thread,
+            depth: Some(hit.depth),
+            line: hit.line.clone(),
+            is_in_cuda: hit.api.is_some(),
+            api: hit.api.clone(),
+        };
+        let verdicts = hits.iter().map(|hit| (hit, breakpoints.test_on_host(hit.id, &|| self.scope(&focus(hit)))));
+        let due: Vec<_> = verdicts.filter(|(_, verdict)| *verdict != Ok(false)).collect();
+        let (first, _) = due.iter().min_by_key(|(hit, _)| hit.depth)?;
+        let stop = stop_of(Reason::Breakpoint(due.iter().map(|(hit, _)| hit.id).collect()), focus(first), what);
+        Some(Stop { problem: due.iter().find_map(|(_, verdict)| verdict.clone().err()), ..stop })
+    }
+
+    fn finding(&self, focus: &HostFocus, kind: &'static str, what: &str) -> Finding {
+        let (frames, view) = (self.frames(focus, 64), self.view(focus.thread));
+        let place = frames.iter().find(|frame| frame.is_users()).or(frames.first());
+        let stack = |frames: &[CpuFrame]| diagnose::calls(&CpuFrame::outlines(frames, &view));
+        let place = place
+            .and_then(|frame| stack(std::slice::from_ref(frame)).pop())
+            .map(|call| format!(" in {call}"))
+            .unwrap_or_default();
+        Finding {
+            kind,
+            summary: format!("{what}{place}, by host thread {}", focus.thread),
+            stack: stack(&frames),
+            ..Finding::default()
+        }
+    }
+
+    /// The stop of a thread that is at the start of one of the C++ runtime's functions.
+    fn exception(&self, thread: HostThreadId, what: Unwinding) -> Stop {
+        let (memory, [first, second, ..]) = (self.process.memory(), self.process.arguments(thread).unwrap_or_default());
+        // A handler is given the last part of the exception's header, which has its type so far before that.
+        let ty = match what {
+            Unwinding::Throw => Some(second),
+            Unwinding::Catch => memory.word(HostAddr(first.wrapping_sub(80))).ok(),
+            Unwinding::Rethrow => None,
+        };
+        let name = ty.and_then(|ty| memory.text(HostAddr(memory.word(HostAddr(ty.wrapping_add(8))).ok()?), 1024).ok());
+        let name = name.map(|name| names::type_name(String::from_utf8_lossy(&name).trim_start_matches('*')));
+        let verb = match what {
+            Unwinding::Throw => "thrown",
+            Unwinding::Rethrow => "thrown again",
+            Unwinding::Catch => "caught",
+        };
+        let what = format!(
+            "{} is {verb}",
+            name.map_or("An exception".into(), |name| format!("An exception of type `{name:.200}`"))
+        );
+        stop_of(Reason::Thrown, thread.into(), "").with(vec![self.finding(&thread.into(), "exception", &what)])
+    }
+}
+
+impl Debugger {
+    fn owe(&mut self, thread: HostThreadId, stop: Option<Stop>) -> Result<(), Error> {
+        let Some(program) = self.target.program() else { return Ok(()) };
+        match stop {
+            Some(stop) => program.cpu.due.push_back(Due(stop.into())),
+            None => program.process.pass(thread)?,
+        }
+        Ok(())
+    }
+
+    /// Serves a thread that has come to one of the user's stops, or has run one instruction.
+    pub(super) fn serve_reach(&mut self, thread: HostThreadId, at: HostAddr, task: &dyn Task) -> Result<(), Error> {
+        if let Some(program) = self.target.program().filter(|program| program.cpu.loader.get() == Some(&Some(at))) {
+            program.cpu.layout.take();
+            program.find_nvrtc();
+            self.trap_host()?;
+            self.report_breakpoints();
+        }
+        let Some(program) = self.target.program() else { return Ok(()) };
+        if program.cpu.nvrtc == Some(at) {
+            program.keep_nvrtc_text(thread);
+        }
+        let stop = program.test(&self.breakpoints, thread, self.breakpoints.at_host(at), "Breakpoint");
+        let mut stop = stop.or_else(|| Some(program.exception(thread, *program.cpu.unwinding.get(&at)?)));
+        if let Some(mut step) = program.cpu.step.take_if(|step| step.thread == thread) {
+            match step.arrive(&program.view(thread), &program.layout(), at) {
+                Outcome::Going => {
+                    program.process.set_stepping(thread, step.is_single && stop.is_none());
+                    program.cpu.step = Some(step);
+                }
+                Outcome::Ended(focus) => stop = stop.or(Some(stop_of(Reason::Step, focus, "Step"))),
+                Outcome::Launches(kernel) => {
+                    program.cpu.launcher = Some(thread);
+                    let request = kernel.map_or(Request::Launch, |name| Request::Function(Pattern::new(&name)));
+                    self.events.push_back(Event::Note(
+                        format!("The step ends when {request} starts on the GPU.")
+                            .replace("each launch", "the next kernel"),
+                    ));
+                    self.set_breakpoints(&Group::Step, vec![(request, Rule::default())], task);
+                }
+            }
+            self.trap_host()?;
+            // The end of a step comes before the stops of others, who have waited for it.
+            if let Some((program, stop)) = self.target.program().zip(stop.take()) {
+                program.cpu.due.push_front(Due(stop.into()));
+                return Ok(());
+            }
+        }
+        self.owe(thread, stop)
+    }
+
+    /// Serves a thread that has touched the bytes of the watchpoints whose bits are `touched`.
+    pub(super) fn serve_touch(&mut self, thread: HostThreadId, touched: u8) -> Result<(), Error> {
+        let watches = self.breakpoints.host_watches().into_iter().enumerate();
+        let mut ids: Vec<_> = watches.filter(|(index, _)| touched >> index & 1 == 1).map(|(_, (id, _))| id).collect();
+        ids.dedup();
+        let what = match ids.first().and_then(|id| self.breakpoints.request(*id)) {
+            Some(Request::Data(data)) => {
+                format!("{} has just been {}", data.datum.label, if data.reads { "used" } else { "written" })
+            }
+            _ => String::new(),
+        };
+        let hits: Vec<_> =
+            ids.into_iter().map(|id| HostHit { id, depth: usize::MAX - 1, line: None, api: None }).collect();
+        let stop = self.target.program().and_then(|program| program.test(&self.breakpoints, thread, &hits, &what));
+        self.owe(thread, stop)
+    }
+
+    /// Serves a thread that is about to get a signal.
+    pub(super) fn serve_signal(&mut self, thread: HostThreadId, signal: Signalled) -> Result<(), Error> {
+        let at = signal.address.map(|address| {
+            let buffer = self.target.program().and_then(|program| program.heap.as_ref()?.buffer_at(address.0));
+            format!(
+                " at {address}{}",
+                buffer.map(|it| format!(", among the GPU's {},", it.description)).unwrap_or_default()
+            )
+        });
+        let what = format!("{}{}", signal_name(signal.number), at.unwrap_or_default());
+        let finding = self.target.program().map(|program| program.finding(&thread.into(), "host-signal", &what));
+        self.owe(thread, Some(stop_of(Reason::Signal(signal), thread.into(), "").with(finding.into_iter().collect())))
+    }
+
+    /// When a thread that waits for a step to end is to get its stop all the same.
+    pub(super) fn host_deadline(&self) -> Option<Instant> {
+        let (super::Target::Program(program), Phase::Running { .. }) = (&self.target, &self.phase) else { return None };
+        let may_wait = |due: &Due, step: &&HostStep| {
+            matches!(due.0.reason, Reason::Breakpoint(_)) && due.thread() != Some(step.thread)
+        };
+        let until = |due| {
+            program
+                .cpu
+                .step
+                .as_ref()
+                .filter(|step| may_wait(due, step))
+                .map_or(program.began, |step| step.began + COURTESY)
+        };
+        program.cpu.due.iter().map(until).min()
+    }
+
+    /// Stops a running program for a host thread that is owed that, and says whether it stands still.
+    pub(super) fn stop_on_host(&mut self, task: &dyn Task) -> Result<bool, Error> {
+        while self.host_deadline().is_some_and(|deadline| deadline <= Instant::now()) {
+            let Some(program) = self.target.program() else { break };
+            let urgent = program.cpu.due.iter().position(|due| !matches!(due.0.reason, Reason::Breakpoint(_)));
+            let index = urgent.filter(|_| program.cpu.step.is_some()).unwrap_or(0);
+            let Some(mut due) = program.cpu.due.remove(index) else { break };
+            // Its breakpoints may have been removed while it waited.
+            if let Reason::Breakpoint(ids) = &mut due.0.reason {
+                ids.retain(|id| self.breakpoints.request(*id).is_some());
+                if ids.is_empty() {
+                    due.thread().map(|thread| program.process.pass(thread)).transpose()?;
+                    continue;
+                }
+            }
+            // A program that has crashed may hold a lock that attaching needs.
+            if !program.process.is_held() && program.has_gpu_state() && !matches!(due.0.reason, Reason::Signal(_)) {
+                self.connect(None, task)?;
+            }
+            if matches!(self.phase, Phase::Ended) || self.suspend_and_judge()? {
+                self.target.program().into_iter().for_each(|program| program.cpu.due.push_front(Due(due.0.clone())));
+                return Ok(true);
+            }
+            let Some(program) = self.target.program() else { break };
+            program.cpu.standing = due.thread();
+            if let Some(scope) =
+                due.0.host.as_ref().filter(|focus| focus.api.is_some()).and_then(|focus| program.scope(focus))
+                && let Some((function, arguments)) = scope.call()
+            {
+                let shown = arguments
+                    .iter()
+                    .map(|(name, value)| format!("{name} = {}", display(value, &scope.view, Radix::Decimal)));
+                due.0.description = format!("About to call {function}({})", shown.collect::<Vec<_>>().join(", "));
+            }
+            return self.halt(*due.0).map(|()| true);
+        }
+        Ok(false)
+    }
+
+    /// Steps a host thread, while all else runs. The step ends in a later [`Event::Stopped`], or with the thread.
+    pub fn step_host(&mut self, thread: HostThreadId, kind: StepKind, by_instruction: bool) -> Result<(), Error> {
+        self.standing_fault()?;
+        match self.plan_host_step(&self.host_focus(thread), kind, by_instruction)? {
+            Some(focus) => {
+                let standing = self.target.program().and_then(|program| program.cpu.standing);
+                self.halt(stop_of(Reason::Step, focus, "Step"))?;
+                self.target.program().into_iter().for_each(|program| program.cpu.standing = standing);
+                Ok(())
+            }
+            None => self.resume(),
+        }
+    }
+
+    /// Gives where the step ends, if that takes no running.
+    fn plan_host_step(
+        &mut self,
+        focus: &HostFocus,
+        kind: StepKind,
+        by_instruction: bool,
+    ) -> Result<Option<HostFocus>, Error> {
+        let Some(program) = self.target.program() else { return Err(Error::Dump) };
+        let (thread, frames) = (focus.thread, program.frames(focus, 256));
+        let step = match HostStep::begin(&program.view(thread), &program.layout(), &frames, kind, by_instruction) {
+            Ok(step) => step,
+            Err(focus) => return Ok(Some(focus)),
+        };
+        // A stop that it is owed is for where it stands, which the user has now seen.
+        if let Some(index) = program
+            .cpu
+            .due
+            .iter()
+            .position(|due| due.thread() == Some(thread) && matches!(due.0.reason, Reason::Breakpoint(_)))
+        {
+            program.cpu.due.remove(index);
+            program.process.pass(thread)?;
+        }
+        program.process.set_stepping(thread, step.is_single);
+        program.cpu.step = Some(step);
+        self.trap_host().map(|()| None)
+    }
+
+    /// For a step that has run off the end of a kernel: goes on with the host thread whose launch was stepped into, to
+    /// the next line of the user's. Says whether there is one.
+    pub(super) fn return_to_launcher(&mut self) -> Result<bool, Error> {
+        let launcher = self.target.program().and_then(|it| it.cpu.launcher.take().filter(|_| it.process.is_held()));
+        launcher.map_or(Ok(false), |thread| self.plan_host_step(&thread.into(), StepKind::Over, false).map(|_| true))
+    }
+
+    /// Ends whatever step the host is in, for a stop. The end of one into a kernel is a breakpoint of cudap's own.
+    pub(super) fn end_host_step(&mut self, stop: &mut Stop) -> Result<(), Error> {
+        if let Some(id) = self.breakpoints.of_step() {
+            if let Reason::Breakpoint(ids) = &mut stop.reason {
+                ids.retain(|own| *own != id);
+                if ids.is_empty() {
+                    (stop.reason, stop.description) =
+                        (Reason::Step, stop.description.replacen("Breakpoint", "Step", 1));
+                }
+            }
+            self.breakpoints.replace(&Group::Step, Vec::new(), &Unattended);
+            self.target.live().into_iter().for_each(|gpu| self.breakpoints.place(gpu));
+            self.set_probes()?;
+        }
+        let Some(program) = self.target.program() else { return Ok(()) };
+        program.cpu.layout.take();
+        let Some(step) = program.cpu.step.take() else { return Ok(()) };
+        program.process.set_stepping(step.thread, false);
+        program.cpu.due.retain(|due| {
+            !matches!(due.0.reason, Reason::Step) || due.thread().is_some_and(|it| program.process.pass(it).is_err())
+        });
+        self.trap_host()
+    }
+}

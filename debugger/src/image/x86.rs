@@ -1,0 +1,88 @@
+//! The flow of control in x86-64 code, and its text.
+
+use iced_x86::{Decoder, DecoderOptions, FastFormatter, FlowControl, Mnemonic};
+
+/// The most bytes that an instruction has.
+pub const LONGEST: usize = 15;
+
+/// Where a jump or a call goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Destination {
+    /// To this address.
+    Fixed(u64),
+    /// To the address in the word at this one.
+    Through(u64),
+    /// To one that only running it tells.
+    Computed,
+}
+
+/// What follows an instruction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flow {
+    /// The next.
+    Next,
+    /// The next, once the kernel has done its part.
+    System,
+    /// The next, or the one at this address.
+    Branch(u64),
+    /// Another.
+    Jump(Destination),
+    /// A function, and then the next.
+    Call(Destination),
+    /// The caller.
+    Return,
+    /// Nothing.
+    End,
+}
+
+/// One instruction.
+#[derive(Clone, Copy)]
+pub struct Instruction(iced_x86::Instruction);
+
+/// The instructions in `code`, which lies at `address`.
+pub fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter().map(Instruction)
+}
+
+impl Instruction {
+    /// Its addresses.
+    pub fn range(&self) -> std::ops::Range<u64> {
+        self.0.ip()..self.0.next_ip()
+    }
+
+    /// Whether it only marks a place that may be jumped to.
+    pub fn is_landing(&self) -> bool {
+        self.0.mnemonic() == Mnemonic::Endbr64
+    }
+
+    /// What follows it.
+    pub fn flow(&self) -> Flow {
+        let fixed = self.0.near_branch_target();
+        let indirect = match self.0.is_ip_rel_memory_operand() {
+            true => Destination::Through(self.0.ip_rel_memory_address()),
+            false => Destination::Computed,
+        };
+        match self.0.flow_control() {
+            _ if self.0.mnemonic() == Mnemonic::Syscall => Flow::System,
+            FlowControl::ConditionalBranch => Flow::Branch(fixed),
+            FlowControl::UnconditionalBranch => Flow::Jump(Destination::Fixed(fixed)),
+            FlowControl::IndirectBranch => Flow::Jump(indirect),
+            FlowControl::Call => Flow::Call(Destination::Fixed(fixed)),
+            FlowControl::IndirectCall => Flow::Call(indirect),
+            FlowControl::Return => Flow::Return,
+            FlowControl::Exception => Flow::End,
+            _ => Flow::Next,
+        }
+    }
+
+    /// Its text, in Intel's syntax.
+    pub fn text(&self) -> String {
+        let (mut formatter, mut text) = (FastFormatter::new(), String::new());
+        let options = formatter.options_mut();
+        options.set_space_after_operand_separator(true);
+        options.set_use_hex_prefix(true);
+        options.set_uppercase_hex(false);
+        formatter.format(&self.0, &mut text);
+        text
+    }
+}

@@ -1,0 +1,185 @@
+//! A frame of the host as an expression sees it.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::api::api_arguments;
+use crate::expr::{self, Query, builtin_type};
+use crate::ids::{Address, Dim3, Register, Space};
+use crate::symbols::host::{HostVariable, Layout, register_named, registers};
+use crate::symbols::{Buffer, Kind, Slot, Thread, Type, Unavailable};
+use crate::target::host::HostView;
+use crate::text::did_you_mean;
+use crate::threads::CpuFrame;
+use crate::value::{Value, Writer};
+
+/// What gcc calls a lambda's own object. A capture is a member of that, with two underscores before its name.
+const CLOSURE: &str = "__closure";
+
+/// One frame of one host thread, in which expressions can be evaluated.
+#[derive(Clone)]
+pub struct HostScope<'a> {
+    /// Its thread.
+    pub view: HostView<'a>,
+    /// The frame.
+    pub frame: CpuFrame,
+    layout: Layout,
+    variables: Option<Rc<[HostVariable]>>,
+    /// The function of CUDA's that it is calling, if the thread stands at the start of that.
+    api: Option<String>,
+}
+
+impl<'a> HostScope<'a> {
+    /// `api` is the function of CUDA's that the frame is calling, if the thread stands at the start of that.
+    pub fn new(view: HostView<'a>, layout: Layout, frame: CpuFrame, api: Option<String>) -> Self {
+        Self { view, layout, variables: frame.variables().map(Rc::from), frame, api }
+    }
+
+    /// Parses an expression that is to be evaluated here.
+    pub fn parse(&self, text: &str) -> Result<Query, expr::Error> {
+        Query::parse(text, &|name| expr::Scope::type_named(self, name))
+    }
+
+    /// Its variables, innermost block last, or why it has none.
+    pub fn variables(&self) -> Result<Vec<(HostVariable, Value)>, &'static str> {
+        let all = self.variables.as_ref().ok_or("its code was built without -g")?.iter();
+        Ok(all.filter_map(|it| Some((it.clone(), self.frame.value(&self.view, it)?))).collect())
+    }
+
+    /// The user's global variables in its translation unit.
+    pub fn globals(&self) -> Vec<(HostVariable, Value)> {
+        let all = self.frame.call.at().into_iter().flat_map(|(module, at)| module.file.globals_at(at));
+        all.filter_map(|it| self.frame.value(&self.view, &it).map(|value| (it, value))).collect()
+    }
+
+    /// The function of CUDA's that it is calling, and the arguments.
+    pub fn call(&self) -> Option<(&str, Vec<(String, Value)>)> {
+        self.api.as_deref().map(|function| (function, api_arguments(function, &self.view)))
+    }
+
+    /// Each register, as the frame has it.
+    pub fn registers(&self) -> Vec<(String, Value)> {
+        registers().filter_map(|(name, _)| self.register_value(&name).map(|value| (name, value))).collect()
+    }
+
+    fn register_value(&self, name: &str) -> Option<Value> {
+        let whole = name.strip_prefix('e').or_else(|| name.strip_prefix('r')?.strip_suffix('d'));
+        if let Some(number) = whole.and_then(|rest| register_named(&format!("r{rest}"))) {
+            return Some(Value::new(builtin_type("int")?, self.frame.call.register(number)));
+        }
+        let number = register_named(name)?;
+        Some(match name.to_lowercase().as_str() {
+            "pc" | "rip" => {
+                Value::known(Type::pointer(Type::opaque("void ()"), Space::Generic), self.frame.call.pc.0.into())
+            }
+            name if name.starts_with("xmm") => {
+                Value::new(Type::array(builtin_type("float")?, Some(4)), self.frame.call.register(number))
+            }
+            _ => Value::new(builtin_type("size_t")?, self.frame.call.register(number)),
+        })
+    }
+
+    fn local(&self, name: &str) -> Option<Value> {
+        let named = || self.variables.iter().flat_map(|all| all.iter()).rev().filter(|variable| variable.name == name);
+        self.frame.value(&self.view, named().find(|variable| !variable.undeclared).or(named().next())?)
+    }
+
+    /// The member `name` of what `pointer` points at.
+    fn member_of(&self, pointer: Value, name: &str) -> Option<Value> {
+        let member = pointer.ty.target()?.member(name)?;
+        let object = pointer.target(&self.view)?;
+        Some(object.map_or_else(|why| Value::new(member.ty.clone(), Slot::Missing(why)), |it| it.member(&member)))
+    }
+
+    fn own(&self, name: &str) -> Option<Value> {
+        let captured = |name: &str| self.member_of(self.local(CLOSURE)?, &format!("__{name}"));
+        let this = || self.local("this").or_else(|| captured("this"));
+        // clang calls the lambda's own object `this`, and what that has captured too.
+        let member =
+            || self.member_of(this()?, name).or_else(|| self.member_of(self.member_of(this()?, "this")?, name));
+        let argument = || Some(self.call()?.1.into_iter().find(|(own, _)| own == name)?.1);
+        self.local(name).or_else(|| captured(name)).or_else(member).or_else(argument)
+    }
+
+    fn global(&self, name: &str) -> Option<Value> {
+        let near = self.frame.call.at().and_then(|(module, at)| {
+            let enumerator = || module.file.enumerator_at(at, name).map(|(ty, bits)| Value::known(ty, bits.into()));
+            module.file.global_at(at, name).and_then(|it| self.frame.value(&self.view, &it)).or_else(enumerator)
+        });
+        let mut modules = self.frame.call.module.iter().chain(self.layout.0.iter());
+        near.or_else(|| {
+            let (module, variable) = modules.find_map(|module| Some((module, module.file.global(name)?)))?;
+            Some(Value::new(variable.ty(), variable.locate(module, &self.frame.call, &self.view)))
+        })
+    }
+
+    /// The names that can be used here, but for those of other translation units.
+    pub fn names(&self) -> Vec<String> {
+        let mut names: Vec<_> =
+            self.variables.iter().flat_map(|all| all.iter().rev()).map(|it| it.name.clone()).collect();
+        let this = self.local("this").filter(|this| matches!(this.ty.kind, Kind::Pointer(_)));
+        names.extend(this.iter().filter_map(|this| this.ty.target()).flat_map(|ty| ty.member_names()));
+        names.extend(self.call().into_iter().flat_map(|(_, arguments)| arguments).map(|(name, _)| name));
+        names.extend(self.globals().into_iter().map(|(variable, _)| variable.name));
+        names.extend(registers().map(|(name, _)| format!("${name}")));
+        names
+    }
+}
+
+impl Thread for HostScope<'_> {
+    fn register(&self, register: Register) -> Result<u32, Unavailable> {
+        self.view.register(register)
+    }
+
+    fn read(&self, address: Address, buffer: &mut [u8]) -> Result<(), Unavailable> {
+        self.view.read(address, buffer)
+    }
+
+    fn resolve(&self, address: Address) -> Address {
+        self.view.resolve(address)
+    }
+
+    fn plain_pointer(&self, address: Address) -> Option<u64> {
+        self.view.plain_pointer(address)
+    }
+
+    fn buffer_at(&self, address: Address) -> Option<Buffer> {
+        self.view.buffer_at(address)
+    }
+}
+
+impl Writer for HostScope<'_> {
+    fn set_register(&self, register: Register, value: u32) -> Result<(), Unavailable> {
+        self.view.set_register(register, value)
+    }
+
+    fn write(&self, address: Address, bytes: &[u8]) -> Result<(), Unavailable> {
+        self.view.write(address, bytes)
+    }
+}
+
+impl expr::Scope for HostScope<'_> {
+    fn lookup(&self, name: &str) -> Result<Value, String> {
+        if let Some(register) = name.strip_prefix('$') {
+            let unknown = || format!("There is no `{name:.80}` on the host. Try $rax, $rsp, $xmm0 or $pc.");
+            return self.register_value(register).ok_or_else(unknown);
+        }
+        self.own(name).or_else(|| self.global(name)).ok_or_else(|| {
+            let hint = match (name, &self.variables) {
+                ("threadIdx" | "blockIdx" | "blockDim" | "gridDim", _) => " This is host code.".into(),
+                (_, None) => " It has no variables: its code was built without -g.".into(),
+                _ => did_you_mean(name, &self.names()),
+            };
+            format!("There is no `{name:.80}` in `{}`.{hint}", self.frame.name())
+        })
+    }
+
+    fn type_named(&self, name: &str) -> Option<Arc<Type>> {
+        let defined = || self.frame.call.at().and_then(|(module, at)| module.file.type_at(at, name));
+        builtin_type(name).or_else(defined).filter(|_| self.own(name).is_none())
+    }
+
+    fn in_thread(&self, _: Dim3, _: Dim3) -> Result<Self, String> {
+        Err("`@at` names a GPU thread, and this is host code. Pick a frame of the kernel.".into())
+    }
+}

@@ -1,0 +1,56 @@
+//! What the types of libstdc++'s containers do not say by their members.
+
+use std::sync::Arc;
+
+use super::dwarf::{Die, is_record};
+use super::{Kind, Member, Pointee, Scalar, Type};
+use crate::ids::Space;
+
+/// The name of a member that is added to a container of nodes. It is an empty array of pointers to an element, and
+/// its offset is that of the element in a node.
+pub const ELEMENT: &str = "(element)";
+
+/// Each with the template argument that is its element, and how many bytes of links a node starts with.
+const LINKED: [(&str, usize, u64); 3] =
+    [("std::_Rb_tree<", 1, 32), ("std::_Hashtable<", 1, 8), ("std::_List_base<", 0, 16)];
+
+fn alignment(die: Option<Die>, depth: u32) -> u64 {
+    let Some(die) = die.filter(|_| depth < 16) else { return 1 };
+    let inner =
+        |die: &Die| die.number(gimli::DW_AT_alignment).unwrap_or_else(|| alignment(die.type_entry(), depth + 1));
+    let is_part = |it: &&Die| {
+        matches!(it.tag(), gimli::DW_TAG_member | gimli::DW_TAG_inheritance)
+            && it.attribute(gimli::DW_AT_declaration).is_none()
+    };
+    match die.tag() {
+        _ if let Some(stated) = die.number(gimli::DW_AT_alignment) => stated,
+        tag if is_record(tag) => die.children().iter().filter(is_part).map(inner).max().unwrap_or(1),
+        gimli::DW_TAG_pointer_type | gimli::DW_TAG_reference_type => 8,
+        gimli::DW_TAG_base_type => die.number(gimli::DW_AT_byte_size).unwrap_or(1),
+        _ => inner(&die),
+    }
+}
+
+/// That member, if the record is such a container.
+pub(super) fn element(name: &str, record: &Die) -> Option<Member> {
+    let (_, index, links) = LINKED.into_iter().find(|(start, ..)| name.starts_with(start) && name.ends_with('>'))?;
+    let arguments = record.children().into_iter().filter(|it| it.tag() == gimli::DW_TAG_template_type_parameter);
+    let entry = { arguments }.nth(index)?.type_entry();
+    let offset = links.checked_next_multiple_of(alignment(entry.clone(), 0))?;
+    let pointer = Arc::new(Type { name: "value_type *".into(), size: 8, kind: Kind::Pointer(Pointee::of(entry)) });
+    Some(Member { name: ELEMENT.into(), ty: Type::array(pointer, Some(0)), offset, bits: None, is_base: false })
+}
+
+/// The size and the start of `std::string`, which clang leaves to the library's own debug information.
+pub(super) fn undescribed(name: &str) -> Option<(u64, Kind)> {
+    let integer = |name, size, signed| Type::scalar(name, size, Scalar::Integer { signed, character: size == 1 });
+    let member = |name: &str, ty, offset| Member { name: name.into(), ty, offset, bits: None, is_base: false };
+    let members = [
+        member("_M_dataplus", Type::pointer(integer("char", 1, true), Space::Generic), 0),
+        member("_M_string_length", integer("size_t", 8, false), 8),
+    ];
+    match name.strip_prefix("std::basic_string<char,")? {
+        rest if rest.ends_with(">::_Alloc_hider") => Some((8, Kind::Record(members[..1].into()))),
+        rest => rest.ends_with('>').then(|| (32, Kind::Record(members.into()))),
+    }
+}

@@ -1,0 +1,84 @@
+//! What host code calls, and telling the functions that nvcc writes for it from the user's own.
+
+use super::HostFile;
+use super::unit::Scope;
+use crate::ids::FileAddr;
+use crate::image::x86::{self, Destination, Flow, Instruction};
+
+/// No function that only launches a kernel has more bytes.
+const LONGEST_STUB: u64 = 16 << 10;
+
+/// What a call goes to.
+pub enum Callee<'a> {
+    /// Code of the same file.
+    Own(FileAddr),
+    /// The function that the loader finds for this symbol.
+    Imported(&'a str),
+    /// Only running it tells.
+    Unknown,
+}
+
+/// Whether a symbol is of a function that nvcc or clang has written to launch a kernel.
+fn is_stub_name(name: &str) -> bool {
+    name.contains("__device_stub_")
+}
+
+impl HostFile {
+    /// Its instructions from `at` on.
+    pub fn instructions(&self, at: FileAddr) -> impl Iterator<Item = Instruction> {
+        x86::decode(self.image.bytes_at(at.0), at.0)
+    }
+
+    /// Sees through the table by which a file calls those of others.
+    pub fn callee(&self, destination: Destination) -> Callee<'_> {
+        let imports = || {
+            let read = || self.image.imports().into_iter().map(|(at, name)| (at, self.image.keep(name))).collect();
+            self.imports.get_or_init(read)
+        };
+        let imported = |word| Some(Callee::Imported(std::str::from_utf8(imports().get(&word)?).ok()?));
+        match destination {
+            Destination::Fixed(to) => {
+                match self.instructions(FileAddr(to)).find(|it| !it.is_landing()).map(|it| it.flow()) {
+                    Some(Flow::Jump(Destination::Through(word))) => imported(word),
+                    _ => None,
+                }
+                .unwrap_or(Callee::Own(FileAddr(to)))
+            }
+            Destination::Through(word) => imported(word).unwrap_or(Callee::Unknown),
+            Destination::Computed => Callee::Unknown,
+        }
+    }
+
+    /// Whether the function that has `at` is the host's twin of a kernel: it takes a launch's shape, and gives none.
+    pub fn is_stub(&self, at: FileAddr) -> bool {
+        let Some((name, range)) = self.symbol_at(at).filter(|(_, it)| it.end.0 - it.start.0 < LONGEST_STUB) else {
+            return false;
+        };
+        let own = self.instructions(range.start).take_while(|it| it.range().start < range.end.0);
+        let callees = own.filter_map(|instruction| match instruction.flow() {
+            Flow::Call(to) | Flow::Jump(to) => match self.callee(to) {
+                Callee::Own(to) if !range.contains(&to) => Some(self.symbol_at(to)?.0),
+                Callee::Imported(name) => Some(name),
+                _ => None,
+            },
+            _ => None,
+        });
+        let callees: Vec<_> = callees.collect();
+        is_stub_name(name)
+            || callees.iter().any(|name| is_stub_name(name) || *name == "__cudaPopCallConfiguration")
+                && !callees.contains(&"__cudaPushCallConfiguration")
+    }
+
+    /// Whether `at` is in code that only stands for the GPU's: a kernel's twin, be it inlined, or the body that nvcc gives
+    /// a device function on the host.
+    pub fn is_for_gpu(&self, at: FileAddr, depth: usize) -> bool {
+        let is_inlined_stub = |scope: &Scope| {
+            let is_stub = |inner: &Scope| inner.is_call && inner.die.name().is_some_and(|name| is_stub_name(&name));
+            depth > 0 && scope.children.iter().any(is_stub)
+        };
+        let is_dummy = |scope: &Scope| scope.variables.iter().any(|it| it.name().as_deref() == Some("___"));
+        let function = self.function_at(at).map(|(_, function)| function);
+        let own = function.iter().flat_map(|it| it.around(at)).filter(|scope| scope.is_call).nth(depth);
+        self.is_stub(at) || own.is_some_and(|scope| is_dummy(scope) || is_inlined_stub(scope))
+    }
+}

@@ -1,0 +1,249 @@
+//! The symbols of the host's executables and shared libraries, from gcc or clang.
+//!
+//! Types, locations and values are those of the GPU's. But a host's file can be a gigabyte of which one unit matters,
+//! so its lines and scopes are read unit by unit, and its functions one by one.
+
+mod calls;
+mod frames;
+mod names;
+mod sites;
+mod unit;
+mod variables;
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use calls::Callee;
+pub use frames::{HostCall, register_location, register_named, registers};
+pub use sites::HostSite;
+pub use variables::HostVariable;
+
+use super::dwarf::Info;
+use super::{Place, SourceLine};
+use crate::ids::{FileAddr, HostAddr};
+use crate::image::HostImage;
+use unit::{Function, Unit};
+
+/// A line in one of these folders is seldom the one that a user wants to hear of.
+const LIBRARY_FOLDERS: [&str; 10] = [
+    "/torch/include/",
+    "/include/pybind11/",
+    "/usr/include/",
+    "/include/c++/",
+    "/thrust/",
+    "/cub/",
+    "/cccl/",
+    "/include/crt/",
+    "-linux/include/",
+    "/lib/clang/",
+];
+
+/// Whether a source file is the standard library's or the toolkit's.
+pub fn is_library_source(path: &Path) -> bool {
+    let text = path.to_string_lossy();
+    LIBRARY_FOLDERS.iter().any(|folder| text.contains(folder))
+        || text.ends_with(".cudafe1.stub.c")
+        || path.with_file_name("cuda_runtime.h").exists()
+}
+
+struct Debug {
+    info: Arc<Info>,
+    /// Each range of code with its unit, in order.
+    ranges: Vec<(Range<u64>, usize)>,
+    units: Vec<OnceCell<Unit>>,
+}
+
+impl Debug {
+    fn read(image: &HostImage) -> Self {
+        let (info, mut ranges) = (Info::of_host(image), Vec::new());
+        for (index, unit) in info.units.iter().enumerate() {
+            let own = info.dwarf.unit_ranges(unit).into_iter().flat_map(unit::kept);
+            ranges.extend(own.map(|range| (range, index)));
+        }
+        ranges.sort_by_key(|(range, _)| range.start);
+        Self { units: info.units.iter().map(|_| OnceCell::new()).collect(), info, ranges }
+    }
+
+    fn unit(&self, index: usize) -> &Unit {
+        self.units[index].get_or_init(|| Unit::read(&self.info, index))
+    }
+}
+
+/// Of entries that are in the order of their ranges, the one that has `at`.
+fn covering<T>(all: &[(Range<u64>, T)], at: FileAddr) -> Option<&(Range<u64>, T)> {
+    all[..all.partition_point(|(range, _)| range.start <= at.0)].last().filter(|(range, _)| range.contains(&at.0))
+}
+
+/// One file.
+pub struct HostFile {
+    /// Where it is.
+    pub path: PathBuf,
+    image: HostImage,
+    base: u64,
+    /// The file that has its debug information, which may be itself.
+    described: OnceCell<Option<HostImage>>,
+    debug: OnceCell<Debug>,
+    functions: OnceCell<Vec<(Range<u64>, Bytes)>>,
+    imports: OnceCell<std::collections::HashMap<u64, Bytes>>,
+}
+
+/// A file, where a process has it.
+#[derive(Clone)]
+pub struct HostModule {
+    /// The file.
+    pub file: Rc<HostFile>,
+    /// What it takes up.
+    pub range: Range<HostAddr>,
+    bias: u64,
+}
+
+impl HostModule {
+    /// One that has the file's first byte at the start of `range`.
+    pub fn new(file: Rc<HostFile>, range: Range<HostAddr>) -> Self {
+        Self { bias: range.start.0.wrapping_sub(file.base), file, range }
+    }
+
+    /// Where the process has an address of the file's.
+    pub fn address(&self, at: FileAddr) -> HostAddr {
+        HostAddr(at.0.wrapping_add(self.bias))
+    }
+
+    /// The reverse.
+    pub fn in_file(&self, at: HostAddr) -> FileAddr {
+        FileAddr(at.0.wrapping_sub(self.bias))
+    }
+}
+
+/// All that a process has mapped at one moment.
+#[derive(Clone, Default)]
+pub struct Layout(pub Rc<[HostModule]>);
+
+impl Layout {
+    /// The module that has `address`, and that as its file has it.
+    pub fn find(&self, address: HostAddr) -> Option<(&HostModule, FileAddr)> {
+        self.0.iter().find(|module| module.range.contains(&address)).map(|module| (module, module.in_file(address)))
+    }
+
+    /// Each function whose symbol is `name`, in the files that `wanted` picks.
+    pub fn functions_called(&self, name: &str, wanted: impl Fn(&HostFile) -> bool) -> Vec<HostAddr> {
+        let modules = self.0.iter().filter(|module| wanted(&module.file));
+        modules.filter_map(|module| Some(module.address(module.file.function_called(name)?))).collect()
+    }
+}
+
+impl HostFile {
+    /// Reads nothing yet.
+    pub fn new(path: PathBuf, image: HostImage) -> Self {
+        let (described, debug, functions, imports) = Default::default();
+        Self { path, base: image.base(), image, described, debug, functions, imports }
+    }
+
+    /// Its bytes.
+    pub fn image(&self) -> &HostImage {
+        &self.image
+    }
+
+    fn described(&self) -> Option<&HostImage> {
+        let own = || Some(self.image.clone()).filter(|image| !image.section(".debug_info").is_empty());
+        self.described.get_or_init(|| own().or_else(|| self.image.debug_file(&self.path))).as_ref()
+    }
+
+    /// Whether it is one of the system's libraries, whose lines are of no more interest for being there.
+    pub fn is_systems(&self) -> bool {
+        let is_in = |folder: &Path| ["/usr/lib", "/usr/lib64", "/lib", "/lib64"].map(Path::new).contains(&folder);
+        let folder = self.path.parent().unwrap_or(&self.path);
+        is_in(folder) || folder.ends_with("x86_64-linux-gnu") && folder.parent().is_some_and(is_in)
+    }
+
+    /// Whether it has debug information, in itself or in a file of its own.
+    pub fn is_described(&self) -> bool {
+        self.described().is_some()
+    }
+
+    fn debug(&self) -> Option<&Debug> {
+        self.described().map(|image| self.debug.get_or_init(|| Debug::read(image)))
+    }
+
+    fn unit_at(&self, at: FileAddr) -> Option<&Unit> {
+        let debug = self.debug()?;
+        covering(&debug.ranges, at).map(|(_, index)| debug.unit(*index))
+    }
+
+    fn function_at(&self, at: FileAddr) -> Option<(&Unit, Rc<Function>)> {
+        self.unit_at(at).and_then(|unit| Some((unit, unit.function_at(at)?)))
+    }
+
+    fn symbols(&self) -> &[(Range<u64>, Bytes)] {
+        self.functions.get_or_init(|| {
+            // A stripped file has only those that it exports.
+            let other = self.image.section(".symtab").is_empty().then(|| self.described()).flatten();
+            let images = other.into_iter().chain([&self.image]);
+            let mut all: Vec<_> = images
+                .flat_map(|image| image.functions().into_iter().map(|(name, range)| (range, image.keep(name))))
+                .collect();
+            // Of several names for one function the last counts, and that is to be the one that people call it by.
+            let underscores = |name: &Bytes| name.iter().take_while(|byte| **byte == b'_').count();
+            all.sort_unstable_by_key(|(range, name)| {
+                (range.start, range.end, std::cmp::Reverse((underscores(name), name.len())))
+            });
+            all
+        })
+    }
+
+    /// The symbol and the extent of the function that has `at`.
+    pub fn symbol_at(&self, at: FileAddr) -> Option<(&str, Range<FileAddr>)> {
+        let (range, name) = covering(self.symbols(), at)?;
+        Some((std::str::from_utf8(name).ok()?, FileAddr(range.start)..FileAddr(range.end)))
+    }
+
+    /// The function whose symbol is `name`.
+    pub fn function_called(&self, name: &str) -> Option<FileAddr> {
+        self.symbols().iter().find(|(_, own)| own == name.as_bytes()).map(|(range, _)| FileAddr(range.start))
+    }
+
+    /// The line of the instruction at `at`.
+    pub fn line_at(&self, at: FileAddr) -> Option<SourceLine> {
+        self.unit_at(at)?.line_at(at)
+    }
+
+    /// Whether a statement starts at `at`.
+    pub fn starts_statement(&self, at: FileAddr) -> bool {
+        self.unit_at(at).is_some_and(|unit| unit.starts_statement(at))
+    }
+
+    /// The functions that the instruction at `at` belongs to: the real one, then each one inlined into it.
+    pub fn places(&self, at: FileAddr) -> Vec<Place> {
+        let (symbol, described) = (self.symbol_at(at), self.function_at(at));
+        let calls = described.iter().flat_map(|(_, function)| function.around(at)).filter(|scope| scope.is_call);
+        let mut places: Vec<Place> = Vec::new();
+        for scope in calls {
+            let real = symbol.as_ref().filter(|_| places.is_empty()).and_then(|(name, _)| name.split('.').next());
+            let name = scope.die.mangled_name().or(real.map(String::from)).or_else(|| scope.die.scoped_name());
+            places.last_mut().into_iter().for_each(|caller| caller.source.clone_from(&scope.site));
+            places.push(Place { function: name.unwrap_or("??".into()).into(), copy: scope.id(), source: None });
+        }
+        let bare = symbol.filter(|_| places.is_empty());
+        places.extend(bare.map(|(name, range)| Place { function: name.into(), copy: range.start.0, source: None }));
+        places.last_mut().into_iter().for_each(|place| place.source = self.line_at(at));
+        places
+    }
+
+    /// Where the body of the function at `entry` starts: past the prologue, so that its parameters can be read.
+    pub fn body_start(&self, entry: FileAddr) -> FileAddr {
+        self.function_at(entry).map_or(entry, |(unit, function)| unit.body_start(&function, entry))
+    }
+
+    /// The source files that its code comes from.
+    pub fn sources(&self) -> Vec<PathBuf> {
+        let units = self
+            .debug()
+            .into_iter()
+            .flat_map(|debug| (0..debug.units.len()).map(|index| unit::files(&debug.info, index)));
+        units.flatten().map(|file| file.path.clone()).filter(|path| !path.as_os_str().is_empty()).collect()
+    }
+}

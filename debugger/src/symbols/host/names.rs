@@ -1,0 +1,89 @@
+//! The names that host code sees beyond its frame: global variables, types and enumerators.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::super::dwarf::Die;
+use super::super::scopes::source_line;
+use super::super::{Type, names};
+use super::unit::Unit;
+use super::{HostFile, HostVariable, is_library_source};
+use crate::ids::FileAddr;
+
+/// The last word of a name such as `space::Ring<int>`.
+fn plain(name: &str) -> &str {
+    name.split('<').next().and_then(|name| name.rsplit("::").next()).unwrap_or(name).trim()
+}
+
+/// The one that `typed` names best: just so, or else by the shortest scope left out.
+fn nearest<T>(typed: &str, named: impl Iterator<Item = (String, T)>) -> Option<T> {
+    named.filter(|(name, _)| names::ends_with(name, typed)).min_by_key(|(name, _)| name.len()).map(|(_, found)| found)
+}
+
+impl Unit {
+    fn global(&self, typed: &str) -> Option<HostVariable> {
+        let named = self.globals.iter().filter(|die| die.name().is_some_and(|name| plain(&name) == plain(typed)));
+        nearest(typed, named.filter_map(|die| HostVariable::read(die, false)).map(|it| (it.name.clone(), it)))
+    }
+
+    /// The types and the enumerators whose last word is that of `typed`. An enumerator stands as its type.
+    fn types_near(&self, typed: &str) -> &[Die] {
+        let all = self.type_names.get_or_init(|| {
+            let mut all = HashMap::<_, Vec<_>>::new();
+            for die in &self.types {
+                let is_enumeration = die.tag() == gimli::DW_TAG_enumeration_type;
+                let own = is_enumeration.then(|| die.children()).into_iter().flatten().chain([die.clone()]);
+                own.filter_map(|it| it.name())
+                    .for_each(|name| all.entry(plain(&name).into()).or_default().push(die.clone()));
+            }
+            all
+        });
+        all.get(plain(typed)).map_or(&[], |dies| dies)
+    }
+}
+
+impl HostFile {
+    /// The user's own variables outside any function, in the unit that has `at`.
+    pub fn globals_at(&self, at: FileAddr) -> Vec<HostVariable> {
+        let Some(unit) = self.unit_at(at) else { return Vec::new() };
+        let is_own = |die: &&Die| {
+            let line = source_line(die, gimli::DW_AT_decl_file, gimli::DW_AT_decl_line, &unit.files);
+            line.is_some_and(|line| !is_library_source(&line.file.path))
+        };
+        let all = unit.globals.iter().filter(is_own).filter_map(|die| HostVariable::read(die, false));
+        all.filter(|variable| !variable.name.starts_with("__")).collect()
+    }
+
+    /// The global variable that `typed` means in the unit that has `at`.
+    pub fn global_at(&self, at: FileAddr, typed: &str) -> Option<HostVariable> {
+        self.unit_at(at)?.global(typed)
+    }
+
+    /// The same in any unit. Its symbols tell whether those are worth reading.
+    pub fn global(&self, typed: &str) -> Option<HostVariable> {
+        let is_meant =
+            |symbol: &str| symbol.contains(plain(typed)) && names::ends_with(&names::qualified(symbol), typed);
+        let debug = self.described().filter(|image| image.has_variable(is_meant)).and_then(|_| self.debug())?;
+        (0..debug.units.len()).find_map(|index| debug.unit(index).global(typed))
+    }
+
+    /// The type called `typed` in the unit that has `at`.
+    pub fn type_at(&self, at: FileAddr, typed: &str) -> Option<Arc<Type>> {
+        let named = self.unit_at(at)?.types_near(typed).iter().filter_map(|die| Some((die.scoped_name()?, die)));
+        nearest(typed, named).map(|die| Type::read(Some(die)))
+    }
+
+    /// The enumeration and the bits of the enumerator called `typed` there.
+    pub fn enumerator_at(&self, at: FileAddr, typed: &str) -> Option<(Arc<Type>, u64)> {
+        let types =
+            self.unit_at(at)?.types_near(typed).iter().filter(|die| die.tag() == gimli::DW_TAG_enumeration_type);
+        let found = types.map(|die| Type::read(Some(die))).filter_map(|ty| {
+            let super::super::Kind::Enum(_, members) = &ty.kind else { return None };
+            let (name, bits) = members.iter().find(|(name, _)| name == plain(typed))?;
+            // A plain enumeration's are in the scope around it too.
+            let outer = ty.name.rsplit_once("::").map_or("", |(outer, _)| outer);
+            Some([&*ty.name, outer].map(|scope| (format!("{scope}::{name}"), (ty.clone(), *bits))))
+        });
+        nearest(typed, found.flatten())
+    }
+}

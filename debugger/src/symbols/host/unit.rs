@@ -1,0 +1,208 @@
+//! One translation unit: its lines, and its functions with their blocks and inlined calls.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::super::dwarf::{Die, Info, Reader, is_record};
+use super::super::scopes::source_line;
+use super::super::{SourceFile, SourceLine, lines};
+use super::covering;
+use crate::ids::FileAddr;
+
+/// How deep blocks and inlined calls may nest. Only damaged information comes near it.
+const MAX_DEPTH: u32 = 512;
+
+#[derive(Clone, Copy)]
+pub struct Row {
+    pub at: FileAddr,
+    pub file: u32,
+    /// 0 for code of no line, and at the end of a run of rows.
+    pub line: u32,
+    pub is_statement: bool,
+    ends_prologue: bool,
+    is_end: bool,
+}
+
+/// A function, a block or an inlined call.
+pub struct Scope {
+    pub die: Die,
+    pub ranges: Vec<Range<u64>>,
+    pub is_call: bool,
+    /// The line of the call, if it is inlined.
+    pub site: Option<SourceLine>,
+    pub variables: Vec<Die>,
+    pub children: Vec<Scope>,
+}
+
+pub type Function = Scope;
+
+pub struct Unit {
+    pub files: Vec<Arc<SourceFile>>,
+    /// In the order of their addresses.
+    pub rows: Vec<Row>,
+    functions: Vec<(Range<u64>, Die)>,
+    parsed: RefCell<HashMap<usize, Rc<Function>>>,
+    pub inlined: Vec<Die>,
+    /// Variables outside any function.
+    pub globals: Vec<Die>,
+    /// The types that have a name.
+    pub types: Vec<Die>,
+    /// Those by their plain names.
+    pub type_names: OnceCell<HashMap<String, Vec<Die>>>,
+    pub is_optimised: bool,
+}
+
+/// Leaves out what the linker has dropped, which it moves to the very start or end.
+pub fn kept(mut ranges: gimli::RangeIter<Reader>) -> Vec<Range<u64>> {
+    let all = std::iter::from_fn(|| ranges.next().ok().flatten());
+    all.map(|range| range.begin..range.end).filter(|range| range.start > 1 && !range.is_empty()).collect()
+}
+
+pub fn ranges(die: &Die) -> Vec<Range<u64>> {
+    die.unit().entry(die.offset).and_then(|entry| die.unit().die_ranges(&entry)).map(kept).unwrap_or_default()
+}
+
+pub fn files(info: &Info, index: usize) -> Vec<Arc<SourceFile>> {
+    let unit = info.units[index].unit_ref(&info.dwarf);
+    let programs = unit.line_program.iter();
+    programs.flat_map(|program| lines::files(program.header(), |value| unit.attr_string(value).ok())).collect()
+}
+
+fn rows(unit: &gimli::Unit<Reader>) -> Vec<Row> {
+    let (mut all, mut run) = (Vec::new(), Vec::<Row>::new());
+    let Some(mut rows) = unit.line_program.clone().map(|program| program.rows()) else { return all };
+    while let Ok(Some((_, row))) = rows.next_row() {
+        let (at, is_end) = (FileAddr(row.address()), row.end_sequence());
+        if is_end {
+            run.retain(|row| row.at < at);
+        }
+        run.push(Row {
+            at,
+            file: row.file_index() as u32,
+            line: row.line().filter(|_| !is_end).map_or(0, |line| line.get() as u32),
+            is_statement: row.is_stmt() && !is_end,
+            ends_prologue: row.prologue_end(),
+            is_end,
+        });
+        if is_end {
+            let is_kept = run[0].at.0 > 1;
+            all.extend(run.drain(..).filter(|_| is_kept));
+        }
+    }
+    all.sort_by_key(|row| (row.at, !row.is_end));
+    all
+}
+
+impl Scope {
+    fn read(die: Die, files: &[Arc<SourceFile>], depth: u32) -> Self {
+        let site = source_line(&die, gimli::DW_AT_call_file, gimli::DW_AT_call_line, files);
+        let (ranges, is_call) = (ranges(&die), die.tag() != gimli::DW_TAG_lexical_block);
+        let (mut work, mut variables, mut children) = (die.children(), Vec::new(), Vec::new());
+        work.reverse();
+        while let Some(child) = work.pop() {
+            match child.tag() {
+                gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter => variables.push(child),
+                gimli::DW_TAG_GNU_formal_parameter_pack => work.extend(child.children().into_iter().rev()),
+                gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine if depth < MAX_DEPTH => {
+                    children.push(Self::read(child, files, depth + 1))
+                }
+                _ => {}
+            }
+        }
+        Self { die, ranges, is_call, site, variables, children }
+    }
+
+    /// Tells it from all others in its unit.
+    pub fn id(&self) -> u64 {
+        self.die.offset.0 as u64
+    }
+
+    pub fn covers(&self, at: FileAddr) -> bool {
+        self.ranges.iter().any(|range| range.contains(&at.0))
+    }
+
+    /// Itself, and the scopes in it that have `at`, outermost first.
+    pub fn around(&self, at: FileAddr) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), move |outer| outer.children.iter().find(|inner| inner.covers(at)))
+    }
+}
+
+impl Unit {
+    pub fn read(info: &Arc<Info>, index: usize) -> Self {
+        let (mut functions, mut inlined, mut globals, mut types) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut function_depth, mut is_optimised) = (None, false);
+        info.walk(index, |entry, die| {
+            function_depth.take_if(|depth| entry.depth() <= *depth);
+            let location = entry.attr(gimli::DW_AT_location);
+            is_optimised |= location.is_some_and(|location| location.exprloc_value().is_none());
+            match entry.tag() {
+                gimli::DW_TAG_subprogram => {
+                    function_depth.get_or_insert(entry.depth());
+                    let has_code = entry.has_attr(gimli::DW_AT_low_pc) || entry.has_attr(gimli::DW_AT_ranges);
+                    let own = has_code.then(|| ranges(&die())).into_iter().flatten();
+                    functions.extend(own.map(|range| (range, die())));
+                }
+                gimli::DW_TAG_inlined_subroutine => inlined.push(die()),
+                gimli::DW_TAG_variable if function_depth.is_none() => {
+                    globals.extend((location.is_some() || entry.has_attr(gimli::DW_AT_const_value)).then(die))
+                }
+                tag if is_record(tag) || matches!(tag, gimli::DW_TAG_enumeration_type | gimli::DW_TAG_typedef) => {
+                    types.push(die())
+                }
+                _ => {}
+            }
+        });
+        functions.sort_by_key(|(range, _)| range.start);
+        let (files, rows, (parsed, type_names)) = (files(info, index), rows(&info.units[index]), Default::default());
+        Self { files, rows, functions, parsed, inlined, globals, types, type_names, is_optimised }
+    }
+
+    pub fn function_at(&self, at: FileAddr) -> Option<Rc<Function>> {
+        let (_, die) = covering(&self.functions, at)?;
+        let read = || Scope::read(die.clone(), &self.files, 0).into();
+        Some(self.parsed.borrow_mut().entry(die.offset.0).or_insert_with(read).clone())
+    }
+
+    /// The rows that start where the one that has `at` does.
+    fn rows_at(&self, at: FileAddr) -> impl Iterator<Item = &Row> + Clone {
+        let before = &self.rows[..self.rows.partition_point(|row| row.at <= at)];
+        before.iter().rev().take_while(move |row| Some(row.at) == before.last().map(|last| last.at))
+    }
+
+    pub fn source(&self, row: &Row) -> Option<SourceLine> {
+        Some(SourceLine { file: self.files.get(row.file as usize).filter(|_| row.line != 0)?.clone(), line: row.line })
+    }
+
+    pub fn line_at(&self, at: FileAddr) -> Option<SourceLine> {
+        let mut rows = self.rows_at(at);
+        self.source(rows.clone().find(|row| row.is_statement).or(rows.next())?)
+    }
+
+    pub fn starts_statement(&self, at: FileAddr) -> bool {
+        self.rows_at(at).any(|row| row.at == at && row.is_statement && row.line != 0)
+    }
+
+    /// The rows of `function` from `from` on, in that part of its code.
+    pub fn rows_from<'a>(&'a self, function: &'a Function, from: FileAddr) -> impl Iterator<Item = &'a Row> + Clone {
+        let rows = self.rows[self.rows.partition_point(|row| row.at < from)..].iter().skip_while(|row| row.is_end);
+        rows.take_while(|row| function.covers(row.at))
+    }
+
+    pub fn body_start(&self, function: &Function, entry: FileAddr) -> FileAddr {
+        // Optimised code has its parameters from the start, and may have the mark inside a loop.
+        if self.is_optimised {
+            return entry;
+        }
+        let mut rows = self.rows_from(function, entry);
+        if let Some(marked) = rows.clone().find(|row| row.ends_prologue) {
+            return marked.at;
+        }
+        let Some(first) = rows.next() else { return entry };
+        // gcc may give the function's first line a second row, for the guard of its stack.
+        let later = rows.filter(|row| row.at > entry);
+        later.clone().take(2).find(|row| row.line != first.line).or({ later }.next()).map_or(entry, |row| row.at)
+    }
+}

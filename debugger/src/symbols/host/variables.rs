@@ -1,0 +1,211 @@
+//! The variables of the host's frames, and where each one is.
+
+use std::sync::Arc;
+
+use gimli::{EvaluationResult, Reader as _};
+
+use super::super::dwarf::{Die, Reader};
+use super::super::{Kind, Location, Piece, Slot, Storage, Thread, Type, Unavailable};
+use super::frames::{FS_BASE, MAX_STEPS, integer, memory};
+use super::{HostCall, HostFile, HostModule};
+use crate::ids::FileAddr;
+
+/// A variable, apart from any thread.
+#[derive(Debug, Clone)]
+pub struct HostVariable {
+    /// Its name in the source.
+    pub name: String,
+    /// How long it lives.
+    pub storage: Storage,
+    /// The line that declares it.
+    pub line: u32,
+    /// Whether the frame has yet to run its declaration.
+    pub undeclared: bool,
+    die: Die,
+}
+
+/// What an expression is evaluated for.
+struct Subject<'a> {
+    module: &'a HostModule,
+    call: &'a HostCall,
+    thread: &'a dyn Thread,
+    die: &'a Die,
+}
+
+impl HostVariable {
+    pub(super) fn read(die: &Die, in_function: bool) -> Option<Self> {
+        let storage = match die.tag() {
+            gimli::DW_TAG_formal_parameter => Storage::Parameter,
+            _ if in_function => Storage::Local,
+            _ => Storage::Static,
+        };
+        let name = if in_function { die.name() } else { die.scoped_name() }?;
+        let line = die.number(gimli::DW_AT_decl_line).unwrap_or(0) as u32;
+        Some(Self { name, storage, line, undeclared: false, die: die.clone() })
+    }
+
+    /// Its type.
+    pub fn ty(&self) -> Arc<Type> {
+        Type::read(self.die.type_entry().as_ref())
+    }
+
+    /// Where it is in `call`, a frame of `thread`. `module` is the one that describes it.
+    pub fn locate(&self, module: &HostModule, call: &HostCall, thread: &dyn Thread) -> Location {
+        let found = match self.die.constant() {
+            _ if self.undeclared => Err(Unavailable::NotAssigned),
+            Some(bytes) => Ok(Slot::Known(bytes.into()).into()),
+            None => Subject { module, call, thread, die: &self.die }.locate(gimli::DW_AT_location),
+        };
+        found.unwrap_or_else(|why| Slot::Missing(why).into())
+    }
+}
+
+impl Subject<'_> {
+    fn at(&self) -> FileAddr {
+        self.call.at().map(|(_, at)| at).unwrap_or_default()
+    }
+
+    fn expression(&self, name: gimli::DwAt) -> Result<gimli::Expression<Reader>, Unavailable> {
+        let attribute = self.die.attribute(name).ok_or(Unavailable::OptimisedOut)?;
+        if let Some(expression) = attribute.exprloc_value() {
+            return Ok(expression);
+        }
+        let mut list = self.die.unit().attr_locations(attribute.value())?.ok_or(Unavailable::OptimisedOut)?;
+        while let Some(entry) = list.next()? {
+            if (entry.range.begin..entry.range.end).contains(&self.at().0) {
+                return Ok(entry.data);
+            }
+        }
+        Err(Unavailable::OptimisedOut)
+    }
+
+    fn frame_base(&self) -> Result<u64, Unavailable> {
+        let (_, function) = self.module.file.function_at(self.at()).ok_or(Unavailable::OptimisedOut)?;
+        if function.die.offset == self.die.offset {
+            return Err(Unavailable::NotUnderstood("a frame's base depends on itself".into()));
+        }
+        let base = Subject { die: &function.die, ..*self }.locate(gimli::DW_AT_frame_base)?;
+        let is_named = Subject { die: &function.die, ..*self }.names_register();
+        base.address()
+            .filter(|_| !is_named)
+            .map_or_else(|| integer(&base, 8, self.thread), |address| Ok(address.offset))
+    }
+
+    /// Whether a function's base is what a register holds. A callee may have put that in memory.
+    fn names_register(&self) -> bool {
+        let first = self.expression(gimli::DW_AT_frame_base).ok().and_then(|it| it.0.first().copied());
+        first.is_some_and(|opcode| (gimli::DW_OP_reg0.0..=gimli::DW_OP_reg31.0).contains(&opcode))
+    }
+
+    /// The program's own thread-local variables are the first block in each thread's list of those.
+    fn thread_local(&self, offset: u64) -> Result<u64, Unavailable> {
+        if self.module.file.image().section(".interp").is_empty() {
+            return Err(Unavailable::Unreadable("cudap cannot find a library's thread-local variables".into()));
+        }
+        let word = |address: u64, offset| integer(&memory(address.wrapping_add(offset)), 8, self.thread);
+        Ok(word(word(self.call.value(FS_BASE, self.thread)?, 8)?, 16)?.wrapping_add(offset))
+    }
+
+    fn value_type(&self, offset: gimli::UnitOffset) -> gimli::ValueType {
+        let entry = (offset.0 != 0).then(|| self.die.unit().entry(offset).ok()).flatten();
+        entry.and_then(|entry| gimli::ValueType::from_entry(&entry).ok()?).unwrap_or(gimli::ValueType::Generic)
+    }
+
+    fn typed(&self, location: &Location, size: u8, ty: gimli::UnitOffset) -> Result<gimli::Value, Unavailable> {
+        let bits = integer(location, size, self.thread)?;
+        Ok(match self.value_type(ty) {
+            gimli::ValueType::Generic => gimli::Value::Generic(bits),
+            ty => gimli::Value::parse(ty, crate::image::cursor(&bits.to_le_bytes()))?,
+        })
+    }
+
+    fn locate(&self, name: gimli::DwAt) -> Result<Location, Unavailable> {
+        let mut run = self.expression(name)?.evaluation(self.die.unit().encoding());
+        run.set_max_iterations(MAX_STEPS);
+        let (mut state, moved) = (run.evaluate()?, |at| self.module.address(FileAddr(at)).0);
+        loop {
+            state = match state {
+                EvaluationResult::Complete => break,
+                EvaluationResult::RequiresMemory { address, size, base_type, .. } => {
+                    run.resume_with_memory(self.typed(&memory(address), size, base_type)?)
+                }
+                EvaluationResult::RequiresRegister { register, base_type } => {
+                    run.resume_with_register(self.typed(&self.call.register(register.0), 8, base_type)?)
+                }
+                EvaluationResult::RequiresFrameBase => run.resume_with_frame_base(self.frame_base()?),
+                EvaluationResult::RequiresCallFrameCfa => {
+                    run.resume_with_call_frame_cfa(self.call.base.ok_or(Unavailable::OptimisedOut)?)
+                }
+                // The linker leaves 0 for what it has dropped.
+                EvaluationResult::RequiresRelocatedAddress(at @ 1..) => run.resume_with_relocated_address(moved(at)),
+                EvaluationResult::RequiresIndexedAddress { index, relocate } => {
+                    let at = self.die.unit().address(index)?;
+                    run.resume_with_indexed_address(if relocate { moved(at) } else { at })
+                }
+                EvaluationResult::RequiresTls(offset) => run.resume_with_tls(self.thread_local(offset)?),
+                EvaluationResult::RequiresBaseType(offset) => run.resume_with_base_type(self.value_type(offset)),
+                _ => return Err(Unavailable::OptimisedOut),
+            }?;
+        }
+        let mut pieces = Vec::new();
+        for piece in run.result() {
+            let known = |bytes: &[u8]| Location::from(Slot::Known(bytes.into()));
+            let whole = match piece.location {
+                _ if piece.bit_offset.unwrap_or(0) != 0 => Slot::Missing(Unavailable::OptimisedOut).into(),
+                gimli::Location::Register { register } => self.call.register(register.0),
+                gimli::Location::Address { address } => memory(address),
+                gimli::Location::Value { value: gimli::Value::F32(value) } => known(&value.to_le_bytes()),
+                gimli::Location::Value { value: gimli::Value::F64(value) } => known(&value.to_le_bytes()),
+                gimli::Location::Value { value } => known(&value.to_u64(u64::MAX)?.to_le_bytes()),
+                gimli::Location::Bytes { value } => known(&value.to_slice()?),
+                _ => Slot::Missing(Unavailable::OptimisedOut).into(),
+            };
+            let mut left = piece.size_in_bits.map_or(u64::MAX, |bits| bits.div_ceil(8));
+            for part in whole.0 {
+                let size = part.size.min(left);
+                pieces.extend((size > 0).then_some(Piece { size, ..part }));
+                left -= size;
+            }
+        }
+        if pieces.is_empty() { Err(Unavailable::OptimisedOut) } else { Ok(Location(pieces)) }
+    }
+}
+
+impl HostFile {
+    /// The variables of one frame at `at`, innermost block last. None if its function is not described.
+    pub fn frame_variables(&self, at: FileAddr, depth: usize) -> Option<Vec<HostVariable>> {
+        let (unit, function) = self.function_at(at)?;
+        let scopes: Vec<_> = function.around(at).collect();
+        let frame = scopes.chunk_by(|_, inner| !inner.is_call).nth(depth)?;
+        let here = self.places(at).into_iter().nth(depth)?.source.filter(|_| !unit.is_optimised);
+        let mut variables = Vec::new();
+        for scope in frame {
+            // A variable that has a place from the start holds rubbish until a statement of its line has run.
+            let rows = unit.rows_from(&function, FileAddr(scope.ranges.first().map_or(at.0, |range| range.start)));
+            let reached = rows
+                .take_while(|row| row.at < at)
+                .filter(|row| unit.source(row).zip(here.as_ref()).is_some_and(|(own, here)| own.file == here.file));
+            let reached: std::collections::HashSet<_> = reached.map(|row| row.line).collect();
+            for mut variable in scope.variables.iter().filter_map(|die| HostVariable::read(die, true)) {
+                let location = variable.die.attribute(gimli::DW_AT_location).and_then(|it| it.exprloc_value());
+                let is_on_stack = location.is_some_and(|it| it.0.first() == Some(&gimli::DW_OP_fbreg.0));
+                let is_ahead = here.as_ref().is_some_and(|here| {
+                    here.line < variable.line || here.line == variable.line && !reached.contains(&variable.line)
+                });
+                variable.undeclared = variable.storage == Storage::Local && is_on_stack && is_ahead;
+                let is_made_up =
+                    variable.die.attribute(gimli::DW_AT_artificial).is_some() && variable.name.starts_with("__");
+                let is_extern = variable.die.attribute(gimli::DW_AT_declaration).is_some();
+                variables.extend((!is_extern && (!is_made_up || variable.name == "__closure")).then_some(variable));
+            }
+        }
+        Some(variables)
+    }
+}
+
+impl Type {
+    /// What it points at or refers to, if it does.
+    pub fn target(&self) -> Option<&Arc<Self>> {
+        if let Kind::Pointer(target) | Kind::Reference(target) = &self.kind { Some(target.ty()) } else { None }
+    }
+}

@@ -1,0 +1,173 @@
+//! Tracing a process that is running already, and letting one go.
+
+use nix::errno::Errno;
+use nix::libc;
+use nix::sys::ptrace::{self, Options};
+use nix::sys::signal::{Signal, kill};
+
+use super::ptrace::restart;
+use super::threads::{State, Wakeup, is_zombie};
+use super::{HostError, HostEvent, Memory, Process, proc, status_field};
+use crate::ids::HostThreadId;
+
+/// How a process came to be traced.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// cudap has started it.
+    Launched,
+    /// It was running, and is to outlive cudap.
+    Attached,
+    /// A program that another cudap has launched has started it. It ends with this one.
+    Child,
+}
+
+impl Origin {
+    pub(super) fn options(self) -> Options {
+        let follow = Options::PTRACE_O_TRACECLONE
+            | Options::PTRACE_O_TRACEFORK
+            | Options::PTRACE_O_TRACEVFORK
+            | Options::PTRACE_O_TRACEEXEC;
+        if self == Self::Attached { follow } else { follow | Options::PTRACE_O_EXITKILL }
+    }
+}
+
+/// Why a process cannot be attached to. Each message ends with the cure.
+#[derive(Debug, thiserror::Error)]
+pub enum AttachError {
+    /// There is none.
+    #[error("There is no process {0}, or it has ended. `nvidia-smi` and `ps` list the ones that are running.")]
+    Gone(HostThreadId),
+    /// It is a thread.
+    #[error("{0} is a thread of process {1}. Attach to that.")]
+    Thread(HostThreadId, String),
+    /// It is cudap.
+    #[error("Process {0} is this cudap itself. Give the id of the program.")]
+    Own(HostThreadId),
+    /// Another debugger has it.
+    #[error("Process {0} is being traced by process {1} ({2}). Detach that first.")]
+    Traced(HostThreadId, i32, String),
+    /// It is not the user's.
+    #[error("Process {0} belongs to the user with id {1}. Run cudap as that user, or as root.")]
+    Foreign(HostThreadId, String),
+    /// The kernel's policy forbids it.
+    #[error(
+        "This machine lets a debugger trace only what it has started (kernel.yama.ptrace_scope is {0}). Run `sudo sysctl kernel.yama.ptrace_scope=0`, run cudap as root, or launch the program from cudap."
+    )]
+    Scope(String),
+    /// The kernel has refused for another reason.
+    #[error("This machine does not let cudap trace process {} ({}). In a container add `--cap-add=SYS_PTRACE`. A program that is setuid, or not dumpable, needs root.", .0, .1.desc())]
+    Refused(HostThreadId, Errno),
+    /// It could not be controlled once traced.
+    #[error("{0}")]
+    Host(#[from] HostError),
+}
+
+fn explain(pid: HostThreadId, error: Errno) -> AttachError {
+    let user = |process| Some(status_field(process, "Uid")?.split_whitespace().next()?.to_string());
+    let (owner, own) = (user(pid), user(HostThreadId(std::process::id() as i32)));
+    let tracer = status_field(pid, "TracerPid").and_then(|id| id.parse().ok()).filter(|id| *id != 0);
+    let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
+    match (owner, tracer) {
+        (None, _) => AttachError::Gone(pid),
+        _ if error == Errno::ESRCH || is_zombie(pid) => AttachError::Gone(pid),
+        (_, Some(tracer)) => {
+            let process = status_field(HostThreadId(tracer), "Tgid").and_then(|id| id.parse().ok()).unwrap_or(tracer);
+            AttachError::Traced(pid, process, status_field(HostThreadId(process), "Name").unwrap_or_default())
+        }
+        (Some(owner), _) if own.as_ref().is_some_and(|own| *own != owner && own != "0") => {
+            AttachError::Foreign(pid, owner)
+        }
+        _ if !matches!(scope.trim(), "" | "0") => AttachError::Scope(scope.trim().into()),
+        _ => AttachError::Refused(pid, error),
+    }
+}
+
+impl Process {
+    /// Traces a running process, and holds it. One that a signal had stopped will run when it is resumed.
+    pub fn attach(pid: HostThreadId, origin: Origin) -> Result<Self, AttachError> {
+        match status_field(pid, "Tgid").filter(|_| pid.0 > 0) {
+            None => return Err(AttachError::Gone(pid)),
+            Some(process) if process != pid.to_string() => return Err(AttachError::Thread(pid, process)),
+            Some(_) if pid.0 as u32 == std::process::id() => return Err(AttachError::Own(pid)),
+            Some(_) => {}
+        }
+        // The kernel asks the same of those who open its memory as of those who trace it.
+        let memory = Memory::open(pid).map_err(|_| explain(pid, Errno::EPERM))?;
+        let mut process = Self::new(pid, Origin::Attached, memory, Wakeup::new().map_err(HostError::from)?);
+        ptrace::seize(pid.into(), origin.options()).map_err(|error| explain(pid, error))?;
+        (process.origin, process.threads) = (origin, [(pid, State::Running)].into());
+        // A thread that is not traced yet may start another.
+        loop {
+            process.stop_all()?;
+            let new = proc::threads(pid).into_iter().filter(|thread| !process.threads.contains_key(thread));
+            let new: Vec<_> = new.filter(|thread| ptrace::seize((*thread).into(), origin.options()).is_ok()).collect();
+            if new.is_empty() {
+                break;
+            }
+            process.threads.extend(new.into_iter().map(|thread| (thread, State::Running)));
+        }
+        let is_suspended = |process: &Self| process.threads.values().any(|state| *state == State::Suspended);
+        if is_suspended(&process) {
+            let _ = kill(pid.into(), Signal::SIGCONT);
+            process.wait_until(|process| !is_suspended(process))?;
+        }
+        if process.exit.is_some() { Err(AttachError::Gone(pid)) } else { Ok(process) }
+    }
+
+    fn remove_traps(&mut self) {
+        self.held = true;
+        let _ = self.stop_all();
+        let _ = self.set_watches(&[]);
+        self.drain_traps();
+        for (at, trap) in self.traps.drain().filter(|_| !self.shares_memory) {
+            let _ = self.memory.write(at, &[trap.original]);
+        }
+        self.events.retain(|event| matches!(event, HostEvent::Exited(_)));
+    }
+
+    /// Takes every trap and watchpoint out of it, and lets all of its threads run.
+    pub fn free(&mut self) {
+        self.remove_traps();
+        (self.signals, self.stepping) = Default::default();
+        for state in self.threads.values_mut() {
+            if let State::Stopped { reported, .. } = state {
+                *reported = false;
+            }
+        }
+        let _ = self.resume();
+    }
+
+    /// The same, and no longer traces it.
+    pub fn detach(&mut self) {
+        self.children.let_go();
+        if self.exit.is_some() || self.threads.is_empty() {
+            return;
+        }
+        // A thread that a signal has stopped takes no request until it is interrupted.
+        self.threads.values_mut().filter(|state| **state == State::Suspended).for_each(|state| *state = State::Running);
+        self.is_leaving = true;
+        self.remove_traps();
+        for (thread, state) in std::mem::take(&mut self.threads) {
+            let _ = restart(
+                libc::PTRACE_DETACH,
+                thread,
+                if let State::Stopped { signal, .. } = state { signal } else { 0 },
+            );
+        }
+        self.children.let_go();
+    }
+
+    /// A thread that was interrupted just as it ran a trap has the signal still to come, and would die of it.
+    fn drain_traps(&mut self) {
+        let has_trap = |thread: &HostThreadId| {
+            let pending = status_field(*thread, "SigPnd").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
+            pending.is_some_and(|mask| mask >> (libc::SIGTRAP - 1) & 1 == 1)
+        };
+        let quiet = self.threads.iter().filter(|(_, state)| **state == State::QUIET).map(|(thread, _)| *thread);
+        for thread in quiet.filter(has_trap).collect::<Vec<_>>() {
+            self.threads.insert(thread, State::Running);
+            let _ = restart(libc::PTRACE_CONT, thread, 0);
+            let _ = self.wait_until(|process| process.threads.get(&thread) != Some(&State::Running));
+        }
+    }
+}

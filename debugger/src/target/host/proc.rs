@@ -1,0 +1,31 @@
+//! What `/proc` says of any process.
+
+use crate::ids::HostThreadId;
+
+fn strings(process: HostThreadId, file: &str) -> Vec<String> {
+    let bytes = std::fs::read(format!("/proc/{process}/{file}")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
+}
+
+/// Its program and its arguments.
+pub fn command_line(process: HostThreadId) -> Vec<String> {
+    strings(process, "cmdline")
+}
+
+/// One of the variables that it was started with.
+pub fn environment(process: HostThreadId, name: &str) -> Option<String> {
+    strings(process, "environ").iter().find_map(|entry| Some(entry.strip_prefix(name)?.strip_prefix('=')?.into()))
+}
+
+/// One line of a thread's `status`, such as `TracerPid`.
+pub fn status_field(thread: HostThreadId, name: &str) -> Option<String> {
+    let status = std::fs::read(format!("/proc/{thread}/status")).ok()?;
+    String::from_utf8_lossy(&status)
+        .lines()
+        .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into()))
+}
+
+pub(super) fn threads(process: HostThreadId) -> Vec<HostThreadId> {
+    let tasks = std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()).map(HostThreadId).collect()
+}

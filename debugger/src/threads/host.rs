@@ -1,0 +1,116 @@
+//! A host thread's frames.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::ids::HostThreadId;
+use crate::symbols::host::{HostCall, HostVariable, Layout, is_library_source};
+use crate::symbols::{Place, SourceLine, Thread, names};
+use crate::target::host::{HostFrame, HostView};
+use crate::text::file_name;
+use crate::value::Value;
+
+/// The most real calls that are shown. A stack that has overflowed has a hundred thousand.
+const DEEPEST: usize = 4096;
+
+/// The host thread that a stop is about, and how its stack is to be shown.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HostFocus {
+    /// The thread.
+    pub thread: HostThreadId,
+    /// How many inlined calls deep it is shown, where it stands at the start of more.
+    pub depth: Option<usize>,
+    /// The line to show, where several start at its instruction.
+    pub line: Option<SourceLine>,
+    /// Whether it is inside a call to CUDA, whose frames are left out.
+    pub is_in_cuda: bool,
+    /// The function of CUDA's at whose first instruction it stands, if a breakpoint is on that.
+    pub api: Option<String>,
+}
+
+impl From<HostThreadId> for HostFocus {
+    fn from(thread: HostThreadId) -> Self {
+        Self { thread, depth: None, line: None, is_in_cuda: false, api: None }
+    }
+}
+
+/// One real or inlined call on the host.
+#[derive(Clone)]
+pub struct CpuFrame {
+    /// The real call that it is, or is inlined in.
+    pub call: Rc<HostCall>,
+    /// How many inlined calls deep it is.
+    pub depth: usize,
+    /// The mangled name of its function.
+    pub function: Option<Arc<str>>,
+    /// Its line.
+    pub source: Option<SourceLine>,
+}
+
+/// A thread's frames up to `main`, innermost first. Each real call is unwound when it is asked for.
+pub fn cpu_frames<'a>(
+    layout: &'a Layout,
+    thread: &'a dyn Thread,
+    focus: &'a HostFocus,
+) -> impl Iterator<Item = CpuFrame> + 'a {
+    let frames = HostCall::all(layout, thread).take(DEEPEST).map(Rc::new).enumerate().flat_map(|(index, call)| {
+        let mut places = call.at().map(|(module, at)| module.file.places(at)).unwrap_or_default();
+        if index == 0 {
+            places.truncate(focus.depth.map_or(usize::MAX, |depth| depth + 1));
+            places.last_mut().into_iter().for_each(|top| top.source = focus.line.clone().or(top.source.take()));
+        }
+        let bare = places.is_empty().then(|| CpuFrame { call: call.clone(), depth: 0, function: None, source: None });
+        let frame = move |(depth, Place { function, source, .. })| CpuFrame {
+            call: call.clone(),
+            depth,
+            function: Some(function),
+            source,
+        };
+        places.into_iter().enumerate().rev().map(frame).chain(bare)
+    });
+    let mut is_past_main = false;
+    frames.take_while(move |frame| !std::mem::replace(&mut is_past_main, frame.function.as_deref() == Some("main")))
+}
+
+impl CpuFrame {
+    /// Its function, and its file if it has no line.
+    pub fn name(&self) -> String {
+        let name = self.function.as_deref().map_or(self.call.pc.to_string(), names::qualified);
+        match self.call.module.as_ref().filter(|_| self.source.is_none()) {
+            Some(module) => format!("{name} in {}", file_name(&module.file.path)),
+            None => name,
+        }
+    }
+
+    /// Whether it is at a line of the user's own.
+    pub fn is_users(&self) -> bool {
+        let is_foreign = || {
+            self.call
+                .at()
+                .is_some_and(|(module, at)| module.file.is_systems() || module.file.is_for_gpu(at, self.depth))
+        };
+        self.source.as_ref().is_some_and(|source| !is_library_source(&source.file.path)) && !is_foreign()
+    }
+
+    /// Its variables, innermost block last. None if its function has no debug information.
+    pub fn variables(&self) -> Option<Vec<HostVariable>> {
+        self.call.at().and_then(|(module, at)| module.file.frame_variables(at, self.depth))
+    }
+
+    /// The value of one of those, or of a global variable of the same file.
+    pub fn value(&self, thread: &dyn Thread, variable: &HostVariable) -> Option<Value> {
+        Some(Value::new(variable.ty(), variable.locate(self.call.module.as_ref()?, &self.call, thread)))
+    }
+
+    /// Each of `frames` by its names alone.
+    pub fn outlines(frames: &[Self], view: &HostView) -> Vec<HostFrame> {
+        let libraries = view.process.libraries();
+        let outline = |frame: &Self| HostFrame {
+            address: frame.call.pc,
+            library: libraries.iter().find(|library| library.contains(frame.call.pc)).cloned(),
+            function: frame.function.as_deref().map(String::from),
+            source: frame.source.as_ref().map(|source| (source.file.path.clone(), source.line)),
+        };
+        frames.iter().map(outline).collect()
+    }
+}

@@ -1,0 +1,188 @@
+//! The containers of libstdc++ and Thrust, read as their contents.
+//!
+//! A typedef hides a type's name, so they are known by their members.
+
+use std::sync::Arc;
+
+use super::Value;
+use crate::ids::{Address, Space};
+use crate::symbols::{ELEMENT, Kind, Member, Scalar, Slot, Thread, Type, Unavailable};
+
+/// No container that has been constructed has more bytes.
+const LARGEST: u64 = 1 << 42;
+
+/// The start of a container whose elements are not in a row.
+pub struct Entries {
+    /// How many it has.
+    pub count: u64,
+    /// The first of them, each with its key if it is a map's.
+    pub first: Vec<(Option<Value>, Value)>,
+}
+
+type Read<T> = Result<T, Unavailable>;
+
+fn rubbish() -> Unavailable {
+    Unavailable::Unreadable("it has not been constructed, or has been destroyed".into())
+}
+
+fn at(address: u64) -> Slot {
+    Slot::Memory(Address { space: Space::Generic, offset: address })
+}
+
+fn word(thread: &dyn Thread, address: u64, index: u64) -> Read<u64> {
+    let mut bytes = [0; 8];
+    at(address).read(thread, 8 * index, &mut bytes).map(|()| u64::from_le_bytes(bytes))
+}
+
+/// The nodes of a red-black tree in order. A node starts with its colour, its parent and its two children.
+fn tree_nodes(thread: &dyn Thread, root: u64, count: usize) -> Read<Vec<u64>> {
+    const DEEPEST: usize = 128;
+    let (mut found, mut above, mut node) = (Vec::new(), Vec::new(), root);
+    while found.len() < count {
+        while node != 0 && above.len() < DEEPEST {
+            above.push(node);
+            node = word(thread, node, 2)?;
+        }
+        let next = above.pop().filter(|_| node == 0).ok_or_else(rubbish)?;
+        found.push(next);
+        node = word(thread, next, 3)?;
+    }
+    Ok(found)
+}
+
+/// The nodes of a list. Each starts with the next, and so does its `head`.
+fn linked_nodes(thread: &dyn Thread, head: u64, count: usize) -> Read<Vec<u64>> {
+    let mut node = head;
+    (0..count).map(|_| word(thread, node, 0).inspect(|next| node = *next)).collect()
+}
+
+impl Value {
+    pub(super) fn field(&self, name: &str) -> Option<Self> {
+        self.ty.member(name).map(|member| self.member(&member))
+    }
+
+    fn count(&self, name: &str, thread: &dyn Thread) -> Option<Read<u64>> {
+        Some(self.field(name)?.raw(thread).map(|(bits, _)| bits as u64))
+    }
+
+    /// The names of its own members, looking through a base class that is all there is to it.
+    pub(super) fn shape(&self) -> Vec<&str> {
+        let mut ty = &self.ty;
+        while let Kind::Record(members) = &ty.kind {
+            let is_filled = |member: &&Member| !member.is_base || !member.ty.member_names().is_empty();
+            match members.iter().filter(is_filled).collect::<Vec<_>>()[..] {
+                [only] if only.is_base => ty = &only.ty,
+                ref all => return all.iter().map(|member| &*member.name).collect(),
+            }
+        }
+        Vec::new()
+    }
+
+    /// The first part of it that `wanted` picks.
+    fn part(&self, wanted: &dyn Fn(&Type) -> bool) -> Option<Self> {
+        match &self.ty.kind {
+            _ if wanted(&self.ty) => Some(self.clone()),
+            Kind::Record(members) => members.iter().find_map(|member| self.member(member).part(wanted)),
+            _ => None,
+        }
+    }
+
+    fn first_pointer(&self) -> Option<Self> {
+        self.part(&|ty| matches!(ty.kind, Kind::Pointer(_)))
+    }
+
+    /// For a string or a vector, also Thrust's: its elements, as a plain array.
+    pub(super) fn as_sequence(&self, thread: &dyn Thread) -> Option<Read<Self>> {
+        let (data, length) = match self.shape()[..] {
+            ["_M_dataplus", "_M_string_length", ..] => {
+                (self.field("_M_dataplus")?.first_pointer()?, self.count("_M_string_length", thread)?)
+            }
+            ["_M_len", "_M_str"] => (self.field("_M_str")?, self.count("_M_len", thread)?),
+            ["m_storage", "m_size"] => {
+                (self.field("m_storage")?.field("m_begin")?.first_pointer()?, self.count("m_size", thread)?)
+            }
+            ["_M_impl"] => {
+                let inner = self.field("_M_impl")?;
+                let (data, start, end) =
+                    (inner.field("_M_start")?, inner.count("_M_start", thread)?, inner.count("_M_finish", thread)?);
+                let size = data.ty.target()?.size.max(1);
+                (data, start.and_then(|start| Ok(end?.checked_sub(start).ok_or_else(rubbish)? / size)))
+            }
+            _ => return None,
+        };
+        let (first, length) =
+            (data.target(thread)?, length.and_then(|it| if it < LARGEST { Ok(it) } else { Err(rubbish()) }));
+        Some(first.and_then(|first| Ok(Self::new(Type::array(first.ty, Some(length?)), first.location))))
+    }
+
+    /// For a smart pointer: the plain one in it.
+    pub fn as_pointer(&self) -> Option<Self> {
+        match self.shape()[..] {
+            ["_M_ptr", "_M_refcount"] => self.field("_M_ptr"),
+            ["_M_t"] if self.field("_M_t")?.field(ELEMENT).is_none() => {
+                self.part(&|ty| ty.name.starts_with("std::_Head_base<0"))?.first_pointer()
+            }
+            _ => None,
+        }
+    }
+
+    /// For an `optional`: what it holds.
+    pub fn as_optional(&self, thread: &dyn Thread) -> Option<Read<Option<Self>>> {
+        let payload = (self.shape() == ["_M_payload"]).then(|| self.field("_M_payload"))??;
+        let value = payload.field("_M_payload")?.field("_M_value")?;
+        Some(payload.count("_M_engaged", thread)?.map(|engaged| (engaged != 0).then_some(value)))
+    }
+
+    fn bits(&self, thread: &dyn Thread, limit: usize) -> Option<Read<Entries>> {
+        let (start, end) = (self.field("_M_start")?.count("_M_p", thread)?, self.field("_M_finish")?);
+        let (end, rest) = (end.count("_M_p", thread)?, end.count("_M_offset", thread)?);
+        let read = || {
+            let (start, ty) = (start?, Type::scalar("bool", 1, Scalar::Bool));
+            let count = end?.checked_sub(start).filter(|bytes| *bytes < LARGEST).ok_or_else(rubbish)? * 8 + rest? % 64;
+            let bit = |index: u64| Self {
+                bits: Some((index as u32 % 8, 1)),
+                ..Self::new(ty.clone(), at(start.wrapping_add(index / 8)))
+            };
+            Ok(Entries { count, first: (0..count).take(limit).map(|index| (None, bit(index))).collect() })
+        };
+        Some(read())
+    }
+
+    /// For a map, a set, a list or a `vector<bool>`: up to `limit` of its entries, in its own order.
+    pub fn entries(&self, thread: &dyn Thread, limit: usize) -> Option<Read<Entries>> {
+        let (owner, head, count) = match self.shape()[..] {
+            ["_M_impl"] => return self.field("_M_impl")?.bits(thread, limit),
+            ["_M_t"] => {
+                let inner = self.field("_M_t")?.field("_M_impl")?;
+                (self.field("_M_t")?, inner.field("_M_header")?, inner.count("_M_node_count", thread)?)
+            }
+            ["_M_h"] => {
+                let table = self.field("_M_h")?;
+                (table.clone(), table.field("_M_before_begin")?, table.count("_M_element_count", thread)?)
+            }
+            ["_M_impl", ELEMENT] => {
+                let head = self.field("_M_impl")?.field("_M_node")?;
+                (self.clone(), head.clone(), head.count("_M_size", thread)?)
+            }
+            _ => return None,
+        };
+        let element = owner.ty.member(ELEMENT)?;
+        let Kind::Array(pointer, _) = &element.ty.kind else { return None };
+        let (ty, head): (&Arc<Type>, _) = (pointer.target()?, head.location.address()?.offset);
+        let is_map = ty.name.starts_with("std::pair<const ")
+            || ty.name.starts_with("std::pair<") && ty.member("first").is_some_and(|key| key.ty.name.contains("const"));
+        let read = || {
+            let count = Some(count?).filter(|count| *count < LARGEST).ok_or_else(rubbish)?;
+            let nodes = match (self.shape() == ["_M_t"], limit.min(count as usize)) {
+                (true, wanted) => tree_nodes(thread, word(thread, head, 1)?, wanted)?,
+                (false, wanted) => linked_nodes(thread, head, wanted)?,
+            };
+            let entry = |node: u64| match Self::new(ty.clone(), at(node.wrapping_add(element.offset))) {
+                pair if is_map && let Some(value) = pair.field("second") => (pair.field("first"), value),
+                value => (None, value),
+            };
+            Ok(Entries { count, first: nodes.into_iter().map(entry).collect() })
+        };
+        Some(read())
+    }
+}

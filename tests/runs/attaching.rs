@@ -1,0 +1,180 @@
+//! Attaching to a program that is running, and leaving it so.
+
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use cudap_test_support::{Client, paths};
+use serde_json::json;
+
+use crate::host_values::TOUR;
+use crate::stage::{Stage, assert_gone, at, run_to, scenarios};
+use crate::triage;
+use crate::watching::watch;
+
+const WHOLE: &str = "whole.cu";
+
+scenarios! {
+    both: ;
+    gpu: a_hang_is_explained, twenty_visits_leave_a_job_right;
+}
+
+pub fn signal(name: &str, pid: u64) {
+    assert!(Command::new("kill").args([name, &pid.to_string()]).status().unwrap().success());
+}
+
+/// A fixture that works until a file appears, and then says whether all of its results were right.
+struct Job {
+    process: Child,
+    output: BufReader<ChildStdout>,
+    folder: tempfile::TempDir,
+}
+
+impl Job {
+    fn spawn(program: &str, mode: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = Command::new(paths::program(program));
+        let mut process = command.arg(mode).arg(folder.path().join("end")).stdout(Stdio::piped()).spawn().unwrap();
+        Self { output: BufReader::new(process.stdout.take().unwrap()), process, folder }
+    }
+
+    fn start(program: &str, mode: &str) -> Self {
+        let (mut job, mut line) = (Self::spawn(program, mode), String::new());
+        job.output.read_line(&mut line).unwrap();
+        assert_eq!(line, "working\n");
+        job
+    }
+
+    fn attach(&self) -> Client {
+        let mut client = Client::start();
+        client.request("attach", json!({"processId": self.process.id().to_string()}));
+        client
+    }
+
+    #[track_caller]
+    fn finish(mut self) {
+        std::fs::write(self.folder.path().join("end"), "").unwrap();
+        assert_gone(self.process.id().into());
+        let mut rest = String::new();
+        self.output.read_to_string(&mut rest).unwrap();
+        assert_eq!((self.process.wait().unwrap().code(), &*rest), (Some(0), "right\n"));
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
+}
+
+#[test]
+fn the_program_goes_on_however_cudap_leaves() {
+    let job = Job::start("tour", "work");
+    for way in ["disconnect", "hang up", "-TERM", "-INT", "-HUP"].repeat(4).into_iter().enumerate() {
+        let mut client = run_to(job.attach(), TOUR, "square");
+        assert!(client.remarks().contains("has not started CUDA") && client.threads().len() == 5);
+        watch(&mut client, &[("n", "write", Some("false"))]);
+        if way.0 % 2 == 1 {
+            let never = json!([{"line": paths::line(TOUR, "square"), "condition": "n < 0"}]);
+            client.request("setBreakpoints", json!({"source": {"path": paths::source(TOUR)}, "breakpoints": never}));
+            client.go("continue");
+        }
+        match way.1 {
+            "disconnect" => drop(client.request("disconnect", json!({}))),
+            "hang up" => {}
+            name => signal(name, client.server.id().into()),
+        }
+        assert!(client.hang_up().unwrap().success(), "{way:?}");
+    }
+    job.finish();
+}
+
+#[test]
+fn it_can_be_stopped_at_once_and_ended_on_request() {
+    let job = Job::start("tour", "work");
+    signal("-STOP", job.process.id().into());
+    let mut client = Client::start();
+    client.request("attach", json!({"pid": job.process.id(), "stopOnEntry": true}));
+    client.configured();
+    client.stopped("pause");
+    assert!(client.stack().contains(&at(TOUR, "work", "join")));
+    assert!(client.refusal("restart", json!({})).contains("attach anew"));
+    client.request("disconnect", json!({"terminateDebuggee": true}));
+    assert_gone(job.process.id().into());
+}
+
+#[test]
+fn what_cannot_be_attached_to_says_why() {
+    let (job, mut client) = (Job::start("tour", "work"), Client::start());
+    let (pid, holder) = (job.process.id(), job.attach());
+    let mut threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().map(|it| it.unwrap().file_name());
+    let thread = threads.find(|name| *name != *pid.to_string()).unwrap().into_string().unwrap();
+    let mut dead = Command::new("true").spawn().unwrap();
+    assert_gone(dead.id().into());
+    for (id, cause) in [
+        (json!(pid), format!("being traced by process {} (cudap)", holder.server.id())),
+        (json!(thread), format!("a thread of process {pid}")),
+        (json!(dead.id()), "There is no process".into()),
+        (json!(client.server.id()), "this cudap itself".into()),
+        (json!("${command:pickProcess}"), "the number of a process".into()),
+        (json!(0), "the number of a process".into()),
+        (json!(null), "Set `processId`".into()),
+    ] {
+        let message = client.refusal("attach", json!({"processId": id}));
+        assert!(message.contains(&cause), "{message}");
+    }
+    dead.wait().unwrap();
+    drop(holder);
+    let (status, _, errors) = triage::run(&["--pid", &pid.to_string()]);
+    assert!(
+        status == 2 && errors.contains("has not started CUDA") && errors.contains("in work at tour.cpp"),
+        "{errors}"
+    );
+    job.finish();
+}
+
+fn a_hang_is_explained(_: Stage) {
+    let job = Job::spawn("faults", "hang");
+    let pid = job.process.id().to_string();
+    let (status, report) = (0..20)
+        .map(|_| (std::thread::sleep(std::time::Duration::from_secs(2)), triage::json(&["--pid", &pid])).1)
+        .find(|(status, _)| *status == 1)
+        .unwrap();
+    let finding = &report["findings"][0];
+    assert_eq!(
+        (status, &finding["block"][0], &finding["thread"][0], &finding["line"]),
+        (1, &json!(2), &json!(70), &json!(paths::line("faults.cu", "spin"))),
+        "{report}"
+    );
+    let mut client = job.attach();
+    client.configured();
+    client.go("pause");
+    client.stopped("pause");
+    assert!(client.console("cuda why").contains("thread 70"));
+    let main = client.request("stackTrace", json!({"threadId": job.process.id()}))["stackFrames"].to_string();
+    assert!(main.contains("cudaDeviceSynchronize") && main.contains("\"main\""), "{main}");
+    client.console("cuda block 2 thread 70");
+    client.console("*flag = 1");
+    client.request("disconnect", json!({}));
+    assert_gone(job.process.id().into());
+}
+
+fn twenty_visits_leave_a_job_right(_: Stage) {
+    let job = Job::start("whole", "job");
+    for visit in 0..20 {
+        if visit % 4 == 3 {
+            let (status, out, errors) = triage::run(&["--pid", &job.process.id().to_string()]);
+            assert!(status == 0 && out.contains("It runs on."), "{out}{errors}");
+            continue;
+        }
+        let mut client = run_to(job.attach(), WHOLE, if visit % 4 == 2 { "round" } else { "count" });
+        assert!(client.value(0, "sums[31]").parse::<u64>().unwrap().is_multiple_of(31));
+        match visit % 8 {
+            1 => signal("-TERM", client.server.id().into()),
+            _ => drop(client.request("disconnect", json!({}))),
+        }
+        assert!(client.hang_up().unwrap().success());
+        assert_eq!(client.output(&["important"]), "");
+    }
+    job.finish();
+}

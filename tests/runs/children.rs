@@ -1,0 +1,108 @@
+//! Programs that start others.
+
+use std::process::Command;
+
+use cudap_test_support::{Client, paths};
+use serde_json::{Value, json};
+
+use crate::host_values::TOUR;
+use crate::stage::{Stage, assert_gone, at, replaying, run_to, scenarios};
+
+const GRID: &str = "wide_grid.cu";
+
+scenarios! {
+    both: a_child_that_starts_cuda_gets_a_run_of_its_own, one_that_is_declined_runs_on, triage_names_the_rank;
+    gpu: triage_names_the_rank_under_torchrun;
+}
+
+fn cudap(stage: Stage, recording: &str) -> Command {
+    if stage == Stage::Gpu { Command::new(paths::built("cudap")) } else { replaying(recording) }
+}
+
+fn server(stage: Stage) -> Client {
+    Client::spawn(if stage == Stage::Gpu { Client::command() } else { replaying("wide_grid") })
+}
+
+/// Starts wide_grid as a grandchild, and gives the offer of it.
+fn offered(stage: Stage) -> (Client, Value) {
+    let mut parent = server(stage).initialize_with(&["supportsStartDebuggingRequest"]);
+    let args = json!(["-c", "ls >/dev/null; (RANK=3 \"$0\"; true); echo over", paths::program("wide_grid")]);
+    parent.request("launch", json!({"program": "sh", "args": args, "sourceMap": {"/src": paths::source("")}}));
+    parent.configured();
+    let offer = parent.asked("startDebugging");
+    assert!(offer["arguments"]["configuration"]["name"].as_str().unwrap().starts_with("rank 3 (wide_grid"), "{offer}");
+    (parent, offer)
+}
+
+fn a_child_that_starts_cuda_gets_a_run_of_its_own(stage: Stage) {
+    let ((mut parent, offer), mut child) = (offered(stage), server(stage).initialize());
+    child.request("attach", offer["arguments"]["configuration"].clone());
+    parent.reply(&offer, None);
+    let mut child = run_to(child, GRID, "call");
+    assert_eq!(child.stack(), [at(GRID, "scale", "call")]);
+    child.break_at(GRID, &[]);
+    child.go("continue");
+    assert_eq!((child.ended().0, child.remarks()), (0, String::new()));
+    let (status, printed) = parent.ended();
+    assert!(status == 0 && printed.ends_with("\nover\n"), "{printed}");
+}
+
+fn one_that_is_declined_runs_on(stage: Stage) {
+    let (mut parent, offer) = offered(stage);
+    parent.reply(&offer, Some("not now"));
+    assert!(parent.ended().1.ends_with("over\n") && parent.remarks().contains("runs on without: not now"));
+
+    let (parent, offer) = offered(stage);
+    drop(parent);
+    assert_gone(offer["arguments"]["configuration"]["processId"].as_u64().unwrap());
+}
+
+fn report(mut command: Command, program: &[&str]) -> Value {
+    let output = command.args(["triage", "--json", "--"]).args(program).output().unwrap();
+    assert_eq!(output.status.code(), Some(1), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn triage_names_the_rank(stage: Stage) {
+    let faults = paths::program("faults");
+    let script = "RANK=5 \"$0\" far; RANK=2 \"$0\" far; exit 1";
+    let report = report(cudap(stage, "faults-far"), &["sh", "-c", script, faults.to_str().unwrap()]);
+    let ranks: Vec<_> = report["findings"].as_array().unwrap().iter().map(|it| (&it["rank"], &it["line"])).collect();
+    let line = json!(paths::line("faults.cu", "write"));
+    assert_eq!(ranks, [(&json!(5), &line), (&json!(2), &line)], "{report}");
+    assert_eq!(report["firstFailure"]["rank"], 5);
+}
+
+fn triage_names_the_rank_under_torchrun(stage: Stage) {
+    let script = paths::source("ranks.py");
+    let report =
+        report(cudap(stage, ""), &["torchrun", "--standalone", "--nproc-per-node=2", script.to_str().unwrap()]);
+    let first = &report["findings"][0];
+    assert_eq!(
+        (&report["firstFailure"]["rank"], &first["rank"], &first["kind"]),
+        (&json!(1), &json!(1), &json!("assert")),
+        "{report}"
+    );
+}
+
+#[test]
+fn helpers_run_through_the_parents_breakpoints() {
+    for capabilities in [&[][..], &["supportsStartDebuggingRequest"]] {
+        let mut client = Client::spawn(Client::command()).initialize_with(capabilities);
+        client.request("launch", json!({"program": paths::program("tour"), "args": "helpers"}));
+        let mut client = run_to(client, TOUR, "square");
+        assert_eq!(client.value(0, "n"), "4");
+        client.go("continue");
+        assert_eq!(client.ended(), (0, "4 9 7 16\n".into()));
+    }
+}
+
+#[test]
+fn host_breakpoints_follow_an_exec() {
+    let mut client = Client::start();
+    client.request("launch", json!({"program": "sh", "args": ["-c", "exec \"$0\" steps", paths::program("tour")]}));
+    client.break_at(TOUR, &["last"]);
+    client.configured();
+    client.stopped("breakpoint");
+    assert_eq!(client.value(0, "total"), "22");
+}

@@ -1,0 +1,186 @@
+//! Breakpoints, steps, watchpoints, signals and exceptions in host code.
+
+use std::collections::BTreeSet;
+
+use cudap_test_support::{Client, paths};
+use serde_json::{Value, json};
+
+use crate::host_values::{TOUR, UNOPTIMISED, launch, stopped_at};
+use crate::stage::{at, finish, nexts, walk};
+use crate::watching::watch;
+
+fn with_rule(line: &str, mark: &str, mut rule: Value) -> Client {
+    let mut client = launch(line);
+    rule["line"] = paths::line(TOUR, mark).into();
+    client.request("setBreakpoints", json!({"source": {"path": paths::source(TOUR)}, "breakpoints": [rule]}));
+    client.configured();
+    client
+}
+
+#[test]
+fn sixteen_threads_stop_ten_thousand_times() {
+    let (mut client, mut seen) = (with_rule("tour crowd", "visit", json!({})), BTreeSet::new());
+    client.validate = false;
+    for _ in 0..10_000 {
+        client.stopped("breakpoint");
+        let visit = client.request("evaluate", json!({"expression": "who * 625 + turn"}))["result"].take();
+        assert!(seen.insert(visit.as_str().unwrap().parse::<u32>().unwrap()), "{visit} twice");
+        client.go("continue");
+    }
+    assert_eq!((client.ended(), seen.last()), ((0, "10000\n".into()), Some(&9999)));
+}
+
+#[test]
+fn conditions_counts_and_logs_see_every_hit() {
+    let mut client = with_rule("tour crowd", "visit", json!({"condition": "who == 11 && turn == 600"}));
+    client.stopped("breakpoint");
+    assert_eq!((&*client.value(0, "who"), &*client.value(0, "turn")), ("11", "600"));
+    assert!(client.threads().iter().any(|(id, _)| *id == client.thread));
+    client.go("continue");
+    assert_eq!(client.ended(), (0, "10000\n".into()));
+
+    let mut client = with_rule("tour crowd", "visit", json!({"hitCondition": "10000"}));
+    client.stopped("breakpoint");
+    client.go("continue");
+    assert_eq!(client.ended().0, 0);
+
+    let mut client = with_rule("tour steps", "square_return", json!({"logMessage": "{n} gives {product}"}));
+    assert_eq!((client.ended().0, &*client.remarks()), (0, "3 gives 9\n2 gives 4\n2 gives 4\n"));
+}
+
+#[test]
+fn steps_go_by_lines_and_calls() {
+    for program in UNOPTIMISED {
+        let mut client = stopped_at(&format!("{program} steps"), "first");
+        walk(&mut client, TOUR, &[("stepIn", "square"), ("next", "square_return"), ("stepOut", "first")]);
+        nexts(&mut client, TOUR, &["loop", "body"]);
+        while client.step("next").1 != paths::line(TOUR, "long") {}
+        nexts(&mut client, TOUR, &["pointer", "indirect"]);
+        walk(&mut client, TOUR, &[("stepIn", "square"), ("stepOut", "indirect"), ("next", "inlined")]);
+        walk(&mut client, TOUR, &[("stepIn", "cube")]);
+        assert_eq!(client.stack()[..2], [at(TOUR, "cube", "cube"), at(TOUR, "steps", "inlined")], "{program}");
+        walk(&mut client, TOUR, &[("next", "cube_return"), ("stepOut", "inlined"), ("next", "library")]);
+        walk(&mut client, TOUR, &[("stepIn", "print")]);
+        assert_eq!(client.step("stepIn").0, "steps");
+        walk(&mut client, TOUR, &[("stepOut", "main_steps")]);
+        finish(&mut client, TOUR, "22\n");
+    }
+}
+
+#[test]
+fn a_step_keeps_to_its_call_and_its_thread() {
+    let mut client = with_rule("tour", "descend", json!({"condition": "depth == 2"}));
+    client.stopped("breakpoint");
+    client.step("next");
+    assert_eq!(client.value(0, "depth"), "2");
+
+    let mut client = stopped_at("tour crowd", "visit");
+    let (thread, who) = (client.thread.clone(), client.value(0, "who"));
+    assert_eq!(client.step("next").1, paths::line(TOUR, "visit") + 1);
+    assert_eq!((client.thread.clone(), client.value(0, "who")), (thread, who));
+    finish(&mut client, TOUR, "10000\n");
+}
+
+#[test]
+fn optimised_code_can_be_stepped_to_its_end() {
+    for program in ["tour_optimised steps", "tour_clang_optimised steps"] {
+        let mut client = launch(program);
+        client.break_in(&["steps"]);
+        client.configured();
+        client.stopped("function breakpoint");
+        assert!((0..60).any(|_| client.step("next") == at(TOUR, "steps", "print")), "{program}");
+        let last = (0..9).map(|_| client.step("next")).find(|frame| frame.0 != "steps").unwrap();
+        assert!(last.0 == "main" && last.1 > 0, "{program}: {last:?}");
+    }
+}
+
+#[test]
+fn a_library_binds_each_time_that_it_loads() {
+    const PLUGIN: &str = "../host/plugin.cpp";
+    let mut client = launch(&format!("tour library {}", paths::program("plugin.so").display()));
+    assert_eq!(client.break_at(PLUGIN, &["plugged"])[0]["reason"], "pending");
+    client.configured();
+    for sum in ["41", "42"] {
+        client.stopped("breakpoint");
+        assert_eq!(client.stack()[..2], [at(PLUGIN, "plugged", "plugged"), at(TOUR, "library", "plug")]);
+        assert_eq!((&*client.value(0, "sum"), &*client.value(0, "base")), (sum, "40"));
+        client.go("continue");
+    }
+    assert_eq!((client.ended(), client.remarks()), ((0, "41\n42\n".into()), String::new()));
+}
+
+#[test]
+fn a_watchpoint_sees_threads_that_start_later() {
+    let mut client = stopped_at("tour watch", "watch");
+    let (first, set) = (client.thread.clone(), watch(&mut client, &[("watched", "write", Some("watched == 2"))]));
+    client.go("continue");
+    assert_eq!(client.stopped("data breakpoint")["hitBreakpointIds"], json!([set[0]["id"]]));
+    assert!(client.thread != first && client.stack()[0].1 == paths::line(TOUR, "other_wrote"));
+    watch(&mut client, &[("watched", "readWrite", None)]);
+    client.go("continue");
+    client.stopped("data breakpoint");
+    assert_eq!((&client.thread.clone(), client.stack()[0].1), (&first, paths::line(TOUR, "read") - 1));
+    client.go("continue");
+    assert_eq!(client.ended().0, 0);
+}
+
+#[test]
+fn exceptions_stop_where_asked_and_one_that_nobody_catches_always() {
+    for program in ["tour throws", "tour_clang throws"] {
+        let mut client = launch(program);
+        client.request("setExceptionBreakpoints", json!({"filters": ["throw", "catch"]}));
+        client.configured();
+        for (verb, mark) in [("thrown", "throw"), ("caught", "catch"), ("thrown", "throw")] {
+            let said = client.stopped("exception")["description"].take();
+            assert!(said.as_str().unwrap().contains(&format!("`std::out_of_range` is {verb}")), "{said}");
+            assert_eq!(client.stack()[1].1, paths::line(TOUR, mark));
+            client.go("continue");
+        }
+        drop(client);
+
+        let mut client = stopped_at(program, "try");
+        assert!((0..3).any(|_| client.step("next").1 == paths::line(TOUR, "handler")), "{program}");
+        client.go("continue");
+        assert!(client.stopped("exception")["description"].as_str().unwrap().starts_with("SIGABRT in refuse"));
+        assert!(client.stack().contains(&at(TOUR, "throws", "uncaught")));
+        client.go("continue");
+        assert_eq!(client.ended(), (134, "first\n".into()));
+    }
+}
+
+#[test]
+fn a_crash_stops_and_a_handled_signal_only_if_asked() {
+    let mut client = launch("tour crash");
+    client.configured();
+    assert!(client.stopped("exception")["description"].as_str().unwrap().starts_with("SIGSEGV at 0x10 in crash"));
+    assert_eq!((client.stack().remove(0), &*client.value(0, "pointer")), (at(TOUR, "crash", "crash"), "0x10"));
+    client.go("next");
+    assert_eq!(client.ended().0, 139);
+
+    let mut client = stopped_at("tour signal", "handle");
+    assert_eq!(client.stack().last(), Some(&at(TOUR, "main", "raise")));
+    let mut client = launch("tour signal");
+    client.request("setExceptionBreakpoints", json!({"filters": ["signal"]}));
+    client.configured();
+    assert!(client.stopped("exception")["description"].as_str().unwrap().starts_with("SIGUSR1"));
+    client.go("continue");
+    assert_eq!(client.ended().0, 10);
+}
+
+#[test]
+fn a_program_that_is_killed_at_any_moment_is_said_to_be() {
+    for (mark, command) in [("long", "next"), ("long", "stepOut"), ("first", "stackTrace"), ("first", "stepIn")] {
+        let mut client = stopped_at("tour steps", mark);
+        let (pid, moves_first) = (client.pid(), mark == "long");
+        let arguments = json!({"threadId": client.thread});
+        moves_first.then(|| client.request(command, arguments.clone()));
+        crate::attaching::signal("-KILL", pid);
+        if !moves_first {
+            let seq = client.send(command, arguments);
+            client.response(seq);
+        }
+        let end = std::iter::repeat_with(|| client.event_where(|_| true)).find(|body| body["exitCode"].is_i64());
+        assert_eq!(end.unwrap()["exitCode"], 137);
+        assert!(!client.remarks().contains("lost control"), "{}", client.remarks());
+    }
+}

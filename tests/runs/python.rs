@@ -1,0 +1,187 @@
+//! Kernels that a Python program builds or compiles as it runs.
+
+use std::path::Path;
+use std::process::Command;
+
+use cudap_test_support::{Client, paths};
+use serde_json::{Value, json};
+
+use crate::device_conditions::loader;
+use crate::late_attach::standing_in;
+use crate::stage::{Stage, at, late_stand_in, launch_with_keys, nexts, scenarios, walk};
+
+const NUMBA: &str = "in_numba.py";
+const CUPY: &str = "in_cupy.py";
+const TRITON: &str = "in_triton.py";
+const EXTENSION: &str = "extension.cu";
+
+scenarios! {
+    both: ;
+    gpu: numba_stops_steps_and_shows_arrays, cupy_stops_in_the_string, triton_stops_by_a_condition_on_the_gpu,
+        triton_is_checked, an_extension_stops_on_both_sides;
+}
+
+fn launch(script: &str, mut keys: Value) -> Client {
+    let mut client = Client::start();
+    keys["program"] = json!(paths::source(script));
+    client.request("launch", keys);
+    client
+}
+
+/// Runs to a breakpoint that has to wait for its code.
+#[track_caller]
+fn run_to(mut client: Client, file: &str, mark: &str, condition: Option<&str>) -> Client {
+    let wanted = json!([{"line": paths::line(file, mark), "condition": condition}]);
+    let set = client.request("setBreakpoints", json!({"source": {"path": paths::source(file)}, "breakpoints": wanted}));
+    assert!(set["breakpoints"][0]["message"].as_str().unwrap().starts_with("Waiting for"), "{set}");
+    client.configured();
+    client.stopped("breakpoint");
+    let top = client.frames().remove(0);
+    assert_eq!((&top["source"]["name"], &top["line"]), (&json!(file), &wanted[0]["line"]));
+    client
+}
+
+#[track_caller]
+fn finish(mut client: Client, file: &str, output: &str) {
+    crate::stage::finish(&mut client, file, output);
+    assert_eq!(client.output(&["important"]), "");
+}
+
+/// What thread 37 has at `@sum`.
+fn assert_numbas_values(client: &mut Client) {
+    let locals = client.locals();
+    for (name, value) in [
+        ("grid", "{{0, 1, 2, 3}, {4, 5, 6, 7}, {8, 9, 10, 11}}"),
+        ("turned", "{{0, 4, 8}, {1, 5, 9}, {2, 6, 10}, {3, 7, 11}}"),
+        ("own", "{{370, 371}, {372, 373}}"),
+        ("total", "117"),
+    ] {
+        assert_eq!(locals.value(name), value, "{name}");
+    }
+    assert_eq!(locals.get("turned")["type"], "array(int32, 2d, F)");
+    assert_eq!(locals.get("odd")["indexedVariables"], 64);
+    assert_eq!(client.open(locals.get("odd")).value("[63]"), "127");
+    assert_eq!(client.open(locals.get("tile")).value("[31]"), "63.5");
+    assert_eq!(client.value(0, "row[i] + turned[2, 1] + len(row) + grid.shape[1] + cuda.blockIdx.x"), "176");
+    client.console_refuses("row[128]", "outside this array of 128");
+}
+
+fn numba_stops_steps_and_shows_arrays(_: Stage) {
+    let mut client = run_to(launch(NUMBA, json!({})), NUMBA, "ready", Some("i == 37"));
+    walk(&mut client, NUMBA, &[("next", "call"), ("stepIn", "doubled"), ("next", "doubled_return")]);
+    assert_eq!(client.stack(), [at(NUMBA, "doubled", "doubled_return"), at(NUMBA, "mix", "call")]);
+    walk(&mut client, NUMBA, &[("stepOut", "call"), ("next", "sum")]);
+    assert_numbas_values(&mut client);
+    finish(client, NUMBA, "505.0\n");
+}
+
+fn cupy_stops_in_the_string(_: Stage) {
+    // The second run finds the kernel in CuPy's cache.
+    let cache = tempfile::tempdir().unwrap();
+    for _ in 0..2 {
+        let mut client =
+            run_to(launch(CUPY, json!({"env": {"CUPY_CACHE_DIR": cache.path()}})), CUPY, "ready", Some("i == 37"));
+        walk(&mut client, CUPY, &[("next", "call"), ("stepIn", "squared")]);
+        assert_eq!(client.stack(), [at(CUPY, "squared", "squared"), at(CUPY, "squares", "call")]);
+        assert_eq!(client.value(0, "x"), "37.5");
+        finish(client, CUPY, "1406.25\n");
+    }
+}
+
+fn triton_stops_by_a_condition_on_the_gpu(_: Stage) {
+    let condition = "tl.program_id(0) == 70000 and threadIdx.x == 0";
+    let mut client = run_to(launch(TRITON, json!({"args": ["80000"]})), TRITON, "load", Some(condition));
+    assert!(client.console("info breakpoints").contains("tested on the GPU"), "{}", client.console("info breakpoints"));
+    assert_eq!(client.locals().value("program_id(0)"), "70000");
+    assert!((0..6).any(|_| client.step("next") == at(TRITON, "scale", "store")));
+    finish(client, TRITON, "21.0\n");
+}
+
+fn triton_is_checked(_: Stage) {
+    let mut command = Command::new(paths::built("cudap"));
+    command.args(["check", "--json", "--checks", "global", "--"]).arg(paths::source(TRITON)).arg("past_end");
+    let report: Value =
+        serde_json::from_slice(&command.env("PYTORCH_NO_CUDA_MEMORY_CACHING", "1").output().unwrap().stdout).unwrap();
+    let found = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| (it["line"].clone(), it["block"][0].clone(), it["thread"][0].clone()));
+    let wanted = ["load", "store"].map(|mark| (json!(paths::line(TRITON, mark)), json!(7), json!(124)));
+    assert_eq!(found.collect::<Vec<_>>(), wanted, "{report}");
+}
+
+fn an_extension_stops_on_both_sides(_: Stage) {
+    let folder = paths::root().join("target/fixtures/extension");
+    assert!(Command::new("python3").arg(paths::source("in_torch.py")).arg(&folder).status().unwrap().success());
+    let mut client = run_to(launch("in_torch.py", json!({"args": [folder]})), EXTENSION, "launch", None);
+    assert_eq!((&*client.value(0, "rows"), &*client.value(0, "from[1][5]")), ("4", "37"));
+    assert_eq!(client.step("stepIn").0, "shift");
+    nexts(&mut client, EXTENSION, &["ready", "store"]);
+    assert_eq!(client.value(0, "y - in[blockIdx.x, threadIdx.x]"), "0.5");
+    finish(client, EXTENSION, "37.5\n");
+}
+
+#[test]
+fn a_script_is_run_by_python() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = folder.path().join("job.py");
+    std::fs::write(&script, "import sys\nprint(sys.argv[1])\n").unwrap();
+    let mut client = Client::start();
+    client.request("launch", json!({"program": "job.py", "cwd": folder.path(), "args": ["two words"]}));
+    let set = client.break_on_lines(&script, &[2]).remove(0);
+    assert!(set["reason"] == "pending" && set["message"].as_str().unwrap().contains("Python itself"), "{set}");
+    client.configured();
+    assert_eq!(client.ended(), (0, "two words\n".into()));
+}
+
+/// Has `loaders` load something under the stand-in, with a condition at a line. Gives what the program printed,
+/// and the module that the driver was given.
+fn load(folder: &Path, line: &str, keys: Value, (file, at): (&Path, u64), condition: &str) -> (String, String) {
+    let loaded = folder.join("loaded");
+    let mut client = launch_with_keys(standing_in(&loaded), line, keys);
+    let wanted = json!([{"line": at, "condition": condition}]);
+    client.request("setBreakpoints", json!({"source": {"path": file}, "breakpoints": wanted}));
+    client.configured();
+    let printed = client.ended().1;
+    (printed, String::from_utf8_lossy(&std::fs::read(&loaded).unwrap()).into())
+}
+
+#[test]
+fn what_nvrtc_is_given_is_kept_and_found_in_its_string() {
+    let folder = tempfile::tempdir().unwrap();
+    let libraries = std::env::join_paths([late_stand_in().clone(), paths::tools().join("host/lib")]).unwrap();
+    let (line, keys) = (loader("nvrtc", CUPY, "squares"), json!({"env": {"LD_LIBRARY_PATH": libraries.to_str()}}));
+    let binds = |file: &Path, at| {
+        let (printed, module) = load(folder.path(), &line, keys.clone(), (file, at), "i == 37");
+        assert_eq!(printed.contains("cudaSuccess"), module.contains("__cudap_control_"), "{printed}");
+        printed.contains("cudaSuccess")
+    };
+    let (script, ready) = (paths::source(CUPY), paths::line(CUPY, "ready"));
+    assert!(binds(&script, ready) && !binds(&script, 3) && !binds(&script, ready + 9));
+
+    let copies: Vec<_> =
+        std::fs::read_dir(folder.path().join("cudap/sources")).unwrap().map(|it| it.unwrap().path()).collect();
+    let text = std::fs::read_to_string(&copies[0]).unwrap();
+    assert!(copies.len() == 1 && text.starts_with("\n__device__ float squared"), "{copies:?}");
+    assert!(binds(&copies[0], text.lines().position(|line| line.ends_with("@ready")).unwrap() as u64 + 1));
+
+    // Of two kernels that look alike, neither can be told to be the one.
+    let twice = folder.path().join("twice.py");
+    std::fs::write(&twice, std::fs::read_to_string(&script).unwrap().repeat(2)).unwrap();
+    assert!(!binds(&twice, ready));
+}
+
+#[test]
+fn tritons_ptx_is_found_for_probes() {
+    let (folder, cache) = (tempfile::tempdir().unwrap(), paths::root().join("fixtures/triton"));
+    let triton = folder.path().join("libtriton.so");
+    std::fs::copy(paths::program("plugin.so"), &triton).unwrap();
+    let line = format!("loaders cuModuleLoad {} other", cache.join("scale/scale.cubin").display());
+    let place = (&*paths::source(TRITON), paths::line(TRITON, "root"));
+    for (cache, is_found) in [(&*cache, true), (folder.path(), false)] {
+        let keys = json!({"env": {"LD_PRELOAD": triton, "TRITON_CACHE_DIR": cache}});
+        let (_, module) = load(folder.path(), &line, keys, place, "tl.program_id(axis=0) == 5");
+        assert_eq!(module.contains("__cudap_control_"), is_found);
+    }
+}

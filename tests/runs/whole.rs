@@ -3,7 +3,7 @@
 use cudap_test_support::paths;
 use serde_json::json;
 
-use crate::stage::{Stage, at, finish, run_to, scenarios, walk};
+use crate::stage::{Stage, at, finish, launch_with, replaying, run_to, scenarios, walk};
 
 const WHOLE: &str = "whole.cu";
 const GRID: &str = "wide_grid.cu";
@@ -107,4 +107,29 @@ fn breakpoints_outlive_a_reset_and_hit_in_each_context(stage: Stage) {
     client.configured();
     client.ended();
     assert!(client.remarks().contains("CUDA_VISIBLE_DEVICES"), "{}", client.remarks());
+}
+
+#[test]
+fn two_gpus_stop_together_and_are_told_apart() {
+    let mut command = replaying("wide_grid");
+    command.env("STAND_IN_GPUS", "2");
+    let mut client = run_to(launch_with(command, "wide_grid"), GRID, "call");
+    let names: Vec<_> = client.threads().into_iter().map(|(_, name)| name).collect();
+    assert!(
+        names[0].ends_with("device 0") && names[1].ends_with("device 0") && names[2].ends_with("device 1"),
+        "{names:?}"
+    );
+    assert_eq!((client.table("devices").len(), client.table("kernels").len()), (2, 2));
+
+    assert!(client.console("cuda device 1").contains("device 1"));
+    client.console("i = 77");
+    assert_eq!(client.value(0, "i"), "77");
+    client.break_at(GRID, &[]);
+    assert_eq!(client.step("stepIn").0, "weigh");
+    assert!(client.threads()[0].1.ends_with("device 1"));
+
+    client.console("cuda device 0");
+    assert_eq!((client.stack(), &*client.value(0, "i")), (vec![at(GRID, "scale", "call")], "0"));
+    client.go("continue");
+    assert_eq!(client.ended().0, 0);
 }

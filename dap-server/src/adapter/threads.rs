@@ -65,8 +65,9 @@ impl Listing {
         self.listed.get_or_insert_with(|| {
             let mut groups = groups(gpu);
             let rest = groups.split_off(if groups.len() > MAX_GROUPS { MAX_GROUPS - 1 } else { groups.len() });
-            let listed =
-                groups.iter().map(|group| (group.first, format!("{} ×{}", group.position, grouped(group.count))));
+            let listed = groups.iter().map(|group| {
+                (group.first, format!("{} ×{}{}", group.position, grouped(group.count), device_note(gpu, &group.first)))
+            });
             let total = grouped(rest.iter().map(|group| group.count).sum());
             let others = rest
                 .first()
@@ -74,6 +75,13 @@ impl Listing {
             listed.chain(others).map(|(first, name)| (self.groups.add(first), name)).collect()
         })
     }
+}
+
+/// Names a thread's GPU, where several have threads.
+fn device_note(gpu: &dyn Gpu, thread: &GpuThread) -> String {
+    let own = thread.lane.warp.device;
+    let has_others = gpu.snapshot().grids.keys().any(|(device, _)| *device != own);
+    if has_others { format!(", device {own}") } else { String::new() }
 }
 
 impl Who {
@@ -119,9 +127,10 @@ impl Adapter {
 
     fn focus_name(&self, thread: GpuThread) -> String {
         let gpu = self.debugger.gpu().ok();
+        let device = gpu.map(|gpu| device_note(gpu, &thread)).unwrap_or_default();
         match gpu.and_then(|gpu| Some(State::of(gpu, gpu.snapshot().find(&thread)?.0, thread.lane.lane))) {
-            Some(state @ (State::Divergent | State::Waiting)) => format!("GPU {thread}, {}", state.name()),
-            _ => format!("GPU {thread}"),
+            Some(state @ (State::Divergent | State::Waiting)) => format!("GPU {thread}{device}, {}", state.name()),
+            _ => format!("GPU {thread}{device}"),
         }
     }
 

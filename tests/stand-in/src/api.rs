@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use cuda_debugapi_sys::{self as sys, CALLS, Status};
 
-use crate::driver::{Driver, MODULE, RECORDING, call_program, driver, log};
+use crate::driver::{Driver, RECORDING, call_program, driver, gpu_count, log, module};
 use crate::recording::Kind;
 use crate::warps::{self, Outcome, Warp};
 
@@ -77,35 +77,29 @@ fn save(path: *const std::ffi::c_char) -> Result<(), Status> {
     std::io::copy(&mut from, &mut to).map(drop).map_err(|_| Status::INTERNAL)
 }
 
-fn find(driver: &Driver, sm: u32, slot: u32) -> Result<usize, Status> {
-    assert!(driver.suspended, "cudap read or stepped a GPU that was running");
+/// A GPU, an SM, a warp's slot and a lane.
+type Thread = (u32, u32, u32, u32);
+
+fn find(driver: &mut Driver, dev: u32, sm: u32, slot: u32) -> Result<usize, Status> {
+    assert!(driver.gpu(dev).suspended, "cudap read or stepped a GPU that was running");
     let resident = |warp: &Warp| (warp.trace.sm, warp.trace.slot) == (sm, slot) && warp.state().valid != 0;
-    driver.warps.iter().position(resident).ok_or(Status::INVALID_WARP)
+    driver.gpu(dev).warps.iter().position(resident).ok_or(Status::INVALID_WARP)
 }
 
-fn cells(sm: u32, slot: u32, lane: u32, kind: Kind, indexes: impl Iterator<Item = u32>) -> Result<Vec<u64>, Status> {
-    let driver = driver();
-    let warp = &driver.warps[find(&driver, sm, slot)?];
+fn cells((dev, sm, slot, lane): Thread, kind: Kind, indexes: impl Iterator<Item = u32>) -> Result<Vec<u64>, Status> {
+    let mut driver = driver();
+    let index = find(&mut driver, dev, sm, slot)?;
+    let warp = &driver.gpu(dev).warps[index];
     indexes.map(|index| warp.cell(lane, kind, index).ok_or(Status::INVALID_MEMORY_ACCESS)).collect()
 }
 
-fn registers(
-    to: *mut u32,
-    (sm, slot, lane): (u32, u32, u32),
-    kind: Kind,
-    first: u32,
-    count: u32,
-) -> Result<(), Status> {
-    give(
-        to,
-        count,
-        &cells(sm, slot, lane, kind, first..first + count)?.iter().map(|word| *word as u32).collect::<Vec<_>>(),
-    )
+fn registers(to: *mut u32, thread: Thread, kind: Kind, first: u32, count: u32) -> Result<(), Status> {
+    give(to, count, &cells(thread, kind, first..first + count)?.iter().map(|word| *word as u32).collect::<Vec<_>>())
 }
 
-fn words(to: *mut u8, (sm, slot, lane): (u32, u32, u32), kind: Kind, address: u64, size: u32) -> Result<(), Status> {
+fn words(to: *mut u8, thread: Thread, kind: Kind, address: u64, size: u32) -> Result<(), Status> {
     let addresses = address as u32..(address as u32).saturating_add(size);
-    let words = cells(sm, slot, lane, kind, addresses.clone().map(|at| at & !3))?;
+    let words = cells(thread, kind, addresses.clone().map(|at| at & !3))?;
     give(to, size, &words.iter().zip(addresses).map(|(word, at)| (word >> (at % 4 * 8)) as u8).collect::<Vec<_>>())
 }
 
@@ -127,24 +121,24 @@ fn take<T: Copy>(from: *const T, count: u32) -> Vec<T> {
 }
 
 /// A write can be read back, but the recorded run goes on as if it had not been made.
-fn change((sm, slot, lane): (u32, u32, u32), kind: Kind, first: u32, words: &[u32]) -> Result<(), Status> {
+fn change((dev, sm, slot, lane): Thread, kind: Kind, first: u32, words: &[u32]) -> Result<(), Status> {
     let mut driver = driver();
-    let index = find(&driver, sm, slot)?;
-    (first..).zip(words).for_each(|(at, word)| driver.warps[index].set_cell((lane, kind, at), (*word).into()));
+    let index = find(&mut driver, dev, sm, slot)?;
+    (first..).zip(words).for_each(|(at, word)| driver.gpu(dev).warps[index].set_cell((lane, kind, at), (*word).into()));
     Ok(())
 }
 
-fn patch((sm, slot, lane): (u32, u32, u32), kind: Kind, address: u64, bytes: &[u8]) -> Result<(), Status> {
+fn patch(thread: Thread, kind: Kind, address: u64, bytes: &[u8]) -> Result<(), Status> {
     for (at, byte) in (address as u32..).zip(bytes) {
-        let mut word = (cells(sm, slot, lane, kind, [at & !3].into_iter())?[0] as u32).to_le_bytes();
+        let mut word = (cells(thread, kind, [at & !3].into_iter())?[0] as u32).to_le_bytes();
         word[at as usize % 4] = *byte;
-        change((sm, slot, lane), kind, at & !3, &[u32::from_le_bytes(word)])?;
+        change(thread, kind, at & !3, &[u32::from_le_bytes(word)])?;
     }
     Ok(())
 }
 
-fn callers(sm: u32, slot: u32, lane: u32) -> Result<Vec<u64>, Status> {
-    cells(sm, slot, lane, Kind::ReturnAddress, 0..cells(sm, slot, lane, Kind::CallDepth, 0..1)?[0] as u32)
+fn callers(thread: Thread) -> Result<Vec<u64>, Status> {
+    cells(thread, Kind::ReturnAddress, 0..cells(thread, Kind::CallDepth, 0..1)?[0] as u32)
 }
 
 calls! {
@@ -158,7 +152,7 @@ calls! {
     }
     acknowledgeSyncEvents() { driver().acknowledge() }
 
-    getNumDevices(count: &mut u32) { *count = 1 }
+    getNumDevices(count: &mut u32) { *count = gpu_count() }
     getNumSMs(_: u32, count: &mut u32) { *count = RECORDING.sms }
     getDeviceName(_: u32, text: *mut u8, room: u32) { give(text, room, format!("{}\0", RECORDING.gpu).as_bytes())? }
     getSmType(_: u32, text: *mut u8, room: u32) { give(text, room, format!("sm_{}\0", RECORDING.arch).as_bytes())? }
@@ -173,59 +167,61 @@ calls! {
     }
 
     getAdjustedCodeAddress(_: u32, address: u64, adjusted: &mut u64, _: u32) { *adjusted = address }
-    setBreakpoint(_: u32, address: u64) { driver().breakpoints.insert(address).then_some(()).ok_or(Status::INVALID_ADDRESS)? }
-    unsetBreakpoint(_: u32, address: u64) { driver().breakpoints.remove(&address).then_some(()).ok_or(Status::INVALID_ADDRESS)? }
-    suspendDevice(_: u32) { (!std::mem::replace(&mut driver().suspended, true)).then_some(()).ok_or(Status::SUSPENDED_DEVICE)? }
-    resumeDevice(_: u32) { log("device"); driver().resume() }
-    resumeWarpsUntilPC60(_: u32, sm: u32, mask: u64, until: u64) {
-        let movers = (0..64).filter(|slot| mask >> slot & 1 == 1).map(|slot| find(&driver(), sm, slot));
+    setBreakpoint(dev: u32, address: u64) { driver().gpu(dev).breakpoints.insert(address).then_some(()).ok_or(Status::INVALID_ADDRESS)? }
+    unsetBreakpoint(dev: u32, address: u64) { driver().gpu(dev).breakpoints.remove(&address).then_some(()).ok_or(Status::INVALID_ADDRESS)? }
+    suspendDevice(dev: u32) { (!std::mem::replace(&mut driver().gpu(dev).suspended, true)).then_some(()).ok_or(Status::SUSPENDED_DEVICE)? }
+    resumeDevice(dev: u32) { log("device"); driver().resume(dev) }
+    resumeWarpsUntilPC60(dev: u32, sm: u32, mask: u64, until: u64) {
+        let movers = (0..64).filter(|slot| mask >> slot & 1 == 1).map(|slot| find(&mut driver(), dev, sm, slot));
         let movers = movers.collect::<Result<Vec<_>, _>>().map_err(|_| Status::INVALID_WARP_MASK)?;
-        if driver().warps[movers[0]].waited {
+        if driver().gpu(dev).warps[movers[0]].waited {
             return Err(Status::WARP_RESUME_NOT_POSSIBLE);
         }
         log("warps");
         // Warps that loop keep the call, and see new breakpoints only when the driver looks in on them.
         while {
-            let driver = &mut *driver();
-            driver.in_run = false;
-            warps::run(&mut driver.warps, &movers, &driver.breakpoints, Some(until)) == Outcome::Looping
+            let mut driver = driver();
+            let gpu = driver.gpu(dev);
+            gpu.in_run = false;
+            warps::run(&mut gpu.warps, &movers, &gpu.breakpoints, Some(until)) == Outcome::Looping
         } {
             std::thread::sleep(Duration::from_millis(250));
         }
     }
-    singleStepWarp(_: u32, sm: u32, slot: u32, _: u32, _: u32, _: u32, stepped: &mut u64) {
+    singleStepWarp(dev: u32, sm: u32, slot: u32, _: u32, _: u32, _: u32, stepped: &mut u64) {
         log("instruction");
-        let index = find(&driver(), sm, slot)?;
-        driver().warps[index].advance();
+        let index = find(&mut driver(), dev, sm, slot)?;
+        driver().gpu(dev).warps[index].advance();
         *stepped = 1 << slot
     }
 
     getDeviceInfoSizes(_: u32, sizes: &mut sys::DeviceInfoSizes) { *sizes = crate::describe::sizes() }
-    getDeviceInfo(_: u32, kind: u32, to: *mut u8, room: u32, written: &mut u32) {
+    getDeviceInfo(dev: u32, kind: u32, to: *mut u8, room: u32, written: &mut u32) {
         let driver = &mut *driver();
-        let answer = crate::describe::describe(&mut driver.warps, if crate::setting("SAME_GRID").is_some() { 1 } else { driver.grid }, kind, driver.in_run);
+        let (grid, gpu) = (if crate::setting("SAME_GRID").is_some() { 1 } else { driver.grid }, driver.gpu(dev));
+        let answer = crate::describe::describe(&mut gpu.warps, grid, kind, gpu.in_run);
         *written = answer.len() as u32;
         give(to, room, &answer)?
     }
-    getGridInfo120(_: u32, _: u64, info: &mut sys::GridInfo) {
-        (info.module, info.functionEntry, info.gridDim, info.blockDim) = (MODULE, RECORDING.entry, RECORDING.grid_dim, RECORDING.block_dim)
+    getGridInfo120(dev: u32, _: u64, info: &mut sys::GridInfo) {
+        (info.module, info.functionEntry, info.gridDim, info.blockDim) = (module(dev), RECORDING.entry, RECORDING.grid_dim, RECORDING.block_dim)
     }
     readWarpResources(_: u32, _: u32, _: u32, has: &mut sys::WarpResources) {
         (has.sharedMemSize, has.numRegisters) = (RECORDING.warps[0].shared_size, RECORDING.warps[0].banks[0])
     }
-    readCallDepth(_: u32, sm: u32, slot: u32, lane: u32, depth: &mut u32) { *depth = callers(sm, slot, lane)?.len() as u32 }
-    readVirtualReturnAddress(_: u32, sm: u32, slot: u32, lane: u32, level: u32, to: &mut u64) { *to = callers(sm, slot, lane)?[level as usize] }
-    readAllVirtualReturnAddresses(_: u32, sm: u32, slot: u32, lane: u32, to: *mut u64, room: u32, _: *mut u32, _: *mut u32) {
-        give(to, room, &callers(sm, slot, lane)?)?
+    readCallDepth(dev: u32, sm: u32, slot: u32, lane: u32, depth: &mut u32) { *depth = callers((dev, sm, slot, lane))?.len() as u32 }
+    readVirtualReturnAddress(dev: u32, sm: u32, slot: u32, lane: u32, level: u32, to: &mut u64) { *to = callers((dev, sm, slot, lane))?[level as usize] }
+    readAllVirtualReturnAddresses(dev: u32, sm: u32, slot: u32, lane: u32, to: *mut u64, room: u32, _: *mut u32, _: *mut u32) {
+        give(to, room, &callers((dev, sm, slot, lane))?)?
     }
-    readRegisterRange60(_: u32, sm: u32, slot: u32, lane: u32, first: u32, count: u32, to: *mut u32) {
-        registers(to, (sm, slot, lane), Kind::Register, first, count)?
+    readRegisterRange60(dev: u32, sm: u32, slot: u32, lane: u32, first: u32, count: u32, to: *mut u32) {
+        registers(to, (dev, sm, slot, lane), Kind::Register, first, count)?
     }
-    readPredicates(_: u32, sm: u32, slot: u32, lane: u32, count: u32, to: *mut u32) { registers(to, (sm, slot, lane), Kind::Predicate, 0, count)? }
-    readUniformRegisterRange(_: u32, sm: u32, slot: u32, first: u32, count: u32, to: *mut u32) { registers(to, (sm, slot, 0), Kind::Uniform, first, count)? }
-    readUniformPredicates(_: u32, sm: u32, slot: u32, count: u32, to: *mut u32) { registers(to, (sm, slot, 0), Kind::UniformPredicate, 0, count)? }
-    readLocalMemory(_: u32, sm: u32, slot: u32, lane: u32, at: u64, to: *mut u8, size: u32) { words(to, (sm, slot, lane), Kind::Local, at, size)? }
-    readSharedMemory(_: u32, sm: u32, slot: u32, at: u64, to: *mut u8, size: u32) { words(to, (sm, slot, 0), Kind::Shared, at, size)? }
+    readPredicates(dev: u32, sm: u32, slot: u32, lane: u32, count: u32, to: *mut u32) { registers(to, (dev, sm, slot, lane), Kind::Predicate, 0, count)? }
+    readUniformRegisterRange(dev: u32, sm: u32, slot: u32, first: u32, count: u32, to: *mut u32) { registers(to, (dev, sm, slot, 0), Kind::Uniform, first, count)? }
+    readUniformPredicates(dev: u32, sm: u32, slot: u32, count: u32, to: *mut u32) { registers(to, (dev, sm, slot, 0), Kind::UniformPredicate, 0, count)? }
+    readLocalMemory(dev: u32, sm: u32, slot: u32, lane: u32, at: u64, to: *mut u8, size: u32) { words(to, (dev, sm, slot, lane), Kind::Local, at, size)? }
+    readSharedMemory(dev: u32, sm: u32, slot: u32, at: u64, to: *mut u8, size: u32) { words(to, (dev, sm, slot, 0), Kind::Shared, at, size)? }
     readParamMemory(_: u32, _: u32, _: u32, at: u64, to: *mut u8, size: u32) { bytes(to, [&RECORDING.parameters].into_iter(), at, size)? }
     readGlobalMemory(at: u64, to: *mut u8, size: u32) { bytes(to, RECORDING.buffers.iter(), at, size)? }
     getManagedMemoryRegionInfo(_: u64, _: *mut sys::MemoryRegion, _: u32, count: &mut u32) { *count = 0 }
@@ -234,10 +230,10 @@ calls! {
     generateCoredump(path: *const std::ffi::c_char, _: u32) { save(path)? }
     getConstBankAddress(_: u32, _: u64, _: u32, _: *mut u64, _: *mut u32) { Err(Status::INVALID_ARGS)? }
 
-    writeRegister(_: u32, sm: u32, slot: u32, lane: u32, index: u32, value: u32) { change((sm, slot, lane), Kind::Register, index, &[value])? }
-    writeUniformRegister(_: u32, sm: u32, slot: u32, index: u32, value: u32) { change((sm, slot, 0), Kind::Uniform, index, &[value])? }
-    writePredicates(_: u32, sm: u32, slot: u32, lane: u32, count: u32, from: *const u32) { change((sm, slot, lane), Kind::Predicate, 0, &take(from, count))? }
-    writeLocalMemory(_: u32, sm: u32, slot: u32, lane: u32, at: u64, from: *const u8, size: u32) { patch((sm, slot, lane), Kind::Local, at, &take(from, size))? }
-    writeSharedMemory(_: u32, sm: u32, slot: u32, at: u64, from: *const u8, size: u32) { patch((sm, slot, 0), Kind::Shared, at, &take(from, size))? }
+    writeRegister(dev: u32, sm: u32, slot: u32, lane: u32, index: u32, value: u32) { change((dev, sm, slot, lane), Kind::Register, index, &[value])? }
+    writeUniformRegister(dev: u32, sm: u32, slot: u32, index: u32, value: u32) { change((dev, sm, slot, 0), Kind::Uniform, index, &[value])? }
+    writePredicates(dev: u32, sm: u32, slot: u32, lane: u32, count: u32, from: *const u32) { change((dev, sm, slot, lane), Kind::Predicate, 0, &take(from, count))? }
+    writeLocalMemory(dev: u32, sm: u32, slot: u32, lane: u32, at: u64, from: *const u8, size: u32) { patch((dev, sm, slot, lane), Kind::Local, at, &take(from, size))? }
+    writeSharedMemory(dev: u32, sm: u32, slot: u32, at: u64, from: *const u8, size: u32) { patch((dev, sm, slot, 0), Kind::Shared, at, &take(from, size))? }
     readGenericMemory(_: u32, _: u32, _: u32, _: u32, at: u64, to: *mut u8, size: u32) { bytes(to, RECORDING.buffers.iter(), at, size)? }
 }

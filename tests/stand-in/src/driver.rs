@@ -12,8 +12,17 @@ use crate::program::{cudbgApiClientRevision, cudbgSessionId};
 use crate::recording::Recording;
 use crate::warps::{self, Outcome, Warp};
 
-pub const MODULE: u64 = 0x1000;
-const CONTEXT: u64 = 0x2000;
+pub fn module(gpu: u32) -> u64 {
+    0x1000 + u64::from(gpu)
+}
+
+fn context(gpu: u32) -> u64 {
+    0x2000 + u64::from(gpu)
+}
+
+pub fn gpu_count() -> u32 {
+    crate::setting("GPUS").map_or(1, |count| count.parse().unwrap())
+}
 
 pub static RECORDING: LazyLock<Recording> = LazyLock::new(crate::load);
 static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(Mutex::default);
@@ -33,15 +42,21 @@ enum Next {
     LoadAgainOrEnd,
 }
 
+/// Each GPU plays the whole recording, with its code at the same addresses.
 #[derive(Default)]
-pub struct Driver {
-    pub notify: Option<sys::Notify>,
-    pub events: VecDeque<sys::Event>,
+pub struct Gpu {
     pub warps: Vec<Warp>,
     pub breakpoints: BTreeSet<u64>,
     pub suspended: bool,
     /// Whether the warps last ran with the whole GPU, and not in a step.
     pub in_run: bool,
+}
+
+#[derive(Default)]
+pub struct Driver {
+    pub notify: Option<sys::Notify>,
+    pub events: VecDeque<sys::Event>,
+    gpus: [Gpu; 2],
     /// Whether each launch is an event.
     pub announces: bool,
     /// The id of the newest launch.
@@ -72,7 +87,7 @@ pub fn call_program() {
         assert_eq!((revision, session), (cudbgApiClientRevision.load(SeqCst), cudbgSessionId.load(SeqCst)));
         assert_ne!(capabilities & Capability::LAZY_FUNCTION_LOADING.0, 0);
         driver().capabilities = capabilities;
-        driver().post(EventKind::CTX_CREATE, sys::ContextChanged { dev: 0, tid: 0, context: CONTEXT });
+        driver().post_each(EventKind::CTX_CREATE, |dev| sys::ContextChanged { dev, tid: 0, context: context(dev) });
         if crate::setting("LOADED").is_some() {
             driver().post(EventKind::ATTACH_COMPLETE, sys::InternalError::default());
         }
@@ -104,6 +119,22 @@ impl Driver {
         self.call_back();
     }
 
+    fn post_each<T: Plain>(&mut self, kind: EventKind, case: impl Fn(u32) -> T) {
+        (0..gpu_count()).for_each(|dev| self.post(kind, case(dev)));
+    }
+
+    pub fn gpu(&mut self, dev: u32) -> &mut Gpu {
+        &mut self.gpus()[dev as usize]
+    }
+
+    fn gpus(&mut self) -> &mut [Gpu] {
+        &mut self.gpus[..gpu_count() as usize]
+    }
+
+    fn is_suspended(&self) -> bool {
+        self.gpus.iter().any(|gpu| gpu.suspended)
+    }
+
     fn call_back(&self) {
         let Some(notify) = self.notify else { return };
         // SAFETY: the debugger has given this callback for this use.
@@ -112,15 +143,18 @@ impl Driver {
 
     fn load_image(&mut self) {
         let size = RECORDING.image.len() as u64;
-        self.post(
-            EventKind::ELF_IMAGE_LOADED,
-            sys::ImageLoaded { context: CONTEXT, module: MODULE, size, ..Default::default() },
-        );
+        self.post_each(EventKind::ELF_IMAGE_LOADED, |dev| sys::ImageLoaded {
+            dev,
+            context: context(dev),
+            module: module(dev),
+            size,
+            ..Default::default()
+        });
         self.next = Next::LoadFunctions;
     }
 
     pub fn acknowledge(&mut self) {
-        if self.events.is_empty() && !self.suspended {
+        if self.events.is_empty() && !self.is_suspended() {
             self.proceed();
         }
     }
@@ -130,10 +164,12 @@ impl Driver {
             Next::Nothing => {}
             Next::LoadFunctions => {
                 let count = RECORDING.sections.len() as u32;
-                self.post(
-                    EventKind::FUNCTIONS_LOADED,
-                    sys::FunctionsLoaded { dev: 0, count, context: CONTEXT, module: MODULE },
-                );
+                self.post_each(EventKind::FUNCTIONS_LOADED, |dev| sys::FunctionsLoaded {
+                    dev,
+                    count,
+                    context: context(dev),
+                    module: module(dev),
+                });
                 self.next = Next::Announce;
             }
             Next::Announce => {
@@ -143,7 +179,7 @@ impl Driver {
                 if self.announces { self.post(EventKind::KERNEL_READY, launch) } else { self.proceed() }
             }
             Next::Launch => {
-                self.warps = RECORDING.warps.iter().map(Warp::new).collect();
+                self.gpus().iter_mut().for_each(|gpu| gpu.warps = RECORDING.warps.iter().map(Warp::new).collect());
                 self.run();
             }
             Next::LoadAgainOrEnd if self.rounds > 0 => self.load_image(),
@@ -154,30 +190,38 @@ impl Driver {
         }
     }
 
-    pub fn resume(&mut self) {
-        self.suspended = false;
-        if self.warps.is_empty() { self.acknowledge() } else { self.run() }
+    /// Nothing runs until every GPU has been resumed.
+    pub fn resume(&mut self, dev: u32) {
+        self.gpu(dev).suspended = false;
+        if !self.is_suspended() {
+            if self.gpus[0].warps.is_empty() { self.acknowledge() } else { self.run() }
+        }
     }
 
     fn run(&mut self) {
-        self.in_run = true;
-        let all: Vec<_> = (0..self.warps.len()).collect();
-        if warps::run(&mut self.warps, &all, &self.breakpoints, None) == Outcome::Trapped {
-            self.suspended = true;
+        let traps = |gpu: &mut Gpu| {
+            gpu.in_run = true;
+            let all: Vec<_> = (0..gpu.warps.len()).collect();
+            usize::from(warps::run(&mut gpu.warps, &all, &gpu.breakpoints, None) == Outcome::Trapped)
+        };
+        if self.gpus().iter_mut().map(traps).sum::<usize>() > 0 {
+            self.gpus().iter_mut().for_each(|gpu| gpu.suspended = true);
             match self.capabilities & Capability::SUSPEND_EVENTS.0 {
                 0 => self.call_back(),
                 _ => self.post(EventKind::ALL_DEVICES_SUSPENDED, sys::InternalError::default()),
             }
-        } else if self.warps.iter().all(|warp| warp.state().valid == 0) {
-            self.warps.clear();
+        } else if self.gpus.iter().flat_map(|gpu| &gpu.warps).all(|warp| warp.state().valid == 0) {
+            self.gpus().iter_mut().for_each(|gpu| gpu.warps.clear());
             if crate::setting("LAUNCHES").is_some_and(|launches| self.grid < launches.parse().unwrap()) {
                 self.next = Next::Announce;
                 return self.proceed();
             }
-            self.post(
-                EventKind::ELF_IMAGE_UNLOADED,
-                sys::ImageUnloaded { context: CONTEXT, module: MODULE, ..Default::default() },
-            );
+            self.post_each(EventKind::ELF_IMAGE_UNLOADED, |dev| sys::ImageUnloaded {
+                dev,
+                context: context(dev),
+                module: module(dev),
+                ..Default::default()
+            });
             (self.next, self.rounds) = (Next::LoadAgainOrEnd, self.rounds - 1);
         }
     }

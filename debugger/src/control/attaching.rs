@@ -66,7 +66,8 @@ impl Debugger {
         }
         let Some(program) = self.target.program().filter(|_| !matches!(self.phase, Phase::Ended)) else { return };
         program.process.free();
-        if let Some(Err(error)) = program.gpu.take().map(|gpu| detach(*gpu, &mut program.process))
+        if let Some(Err(error)) =
+            program.gpu.take().map(|gpu| program.process.without_following(|process| detach(*gpu, process)))
             && !program.process.is_dying()
         {
             self.events

@@ -131,6 +131,7 @@ impl Debugger {
 
         let mut stops = self.breakpoints.place_on_host(&layout);
         let loader = program.cpu.loader.get_or_init(|| program.process.loader()?.symbol("_dl_debug_state"));
+        program.process.set_loader_hook(*loader);
         stops.extend(loader.iter().chain(&program.cpu.nvrtc).chain(program.cpu.unwinding.keys()));
         stops.extend(program.cpu.step.iter().flat_map(HostStep::stops));
         program.process.set_stops(&stops).iter().for_each(|(at, error)| self.breakpoints.refused_on_host(*at, error));
@@ -140,6 +141,15 @@ impl Debugger {
             let _ = program.process.set_watches(&[]);
         }
         Ok(())
+    }
+
+    /// The same after the loader has changed what is mapped.
+    pub(super) fn follow_loader(&mut self) -> Result<(), Error> {
+        if let Some(program) = self.target.program() {
+            program.cpu.layout.take();
+            program.find_nvrtc();
+        }
+        self.trap_host()
     }
 
     fn standing_program(&self) -> Result<&Program, Error> {

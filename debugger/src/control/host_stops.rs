@@ -101,10 +101,8 @@ impl Debugger {
 
     /// Serves a thread that has come to one of the user's stops, or has run one instruction.
     pub(super) fn serve_reach(&mut self, thread: HostThreadId, at: HostAddr, task: &dyn Task) -> Result<(), Error> {
-        if let Some(program) = self.target.program().filter(|program| program.cpu.loader.get() == Some(&Some(at))) {
-            program.cpu.layout.take();
-            program.find_nvrtc();
-            self.trap_host()?;
+        if self.target.program().is_some_and(|program| program.cpu.loader.get() == Some(&Some(at))) {
+            self.follow_loader()?;
             self.report_breakpoints();
         }
         let Some(program) = self.target.program() else { return Ok(()) };

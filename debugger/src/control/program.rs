@@ -41,6 +41,8 @@ pub(super) enum News {
     Touched(HostThreadId, u8),
     /// The same for a signal.
     Signalled(HostThreadId, Signalled),
+    /// What it has mapped has changed.
+    Loaded,
     Exited(Exit),
 }
 
@@ -173,6 +175,7 @@ impl Program {
                 (HostEvent::Reached(thread, at), _) => return Ok(Some(News::Reached(thread, at))),
                 (HostEvent::Touched(thread, bits), _) => return Ok(Some(News::Touched(thread, bits))),
                 (HostEvent::Signalled(thread, signal), _) => return Ok(Some(News::Signalled(thread, signal))),
+                (HostEvent::Loaded, _) => return Ok(Some(News::Loaded)),
                 (HostEvent::Forked, _) => {
                     self.forked = true;
                     continue;
@@ -263,7 +266,7 @@ impl Program {
         let Some(standby) = self.standby.take_if(|standby| standby.is_ready()) else { return Ok(None) };
         self.ledger.forget_kernels();
         self.calls.iter_mut().try_for_each(|calls| calls.unwatch(&mut self.process, Topic::Kernels))?;
-        let sighting = match standby.attach(&mut self.process, waiting) {
+        let sighting = match self.process.without_following(|process| standby.attach(process, waiting)) {
             Ok(gpu) => Sighting::Connected(gpu.into()),
             Err(_) if self.process.is_dying() => return Ok(None),
             Err(error) if self.process.origin() == Origin::Attached => {

@@ -234,6 +234,7 @@ impl Debugger {
                 self.target.program().map(|program| program.process.release(thread)).transpose()?;
             }
             News::Reached(thread, at) => return self.serve_reach(thread, at, task),
+            News::Loaded => self.follow_loader()?,
             News::Touched(thread, bits) => return self.serve_touch(thread, bits),
             News::Signalled(thread, signal) => return self.serve_signal(thread, signal),
             News::Connected => {

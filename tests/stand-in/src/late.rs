@@ -15,9 +15,14 @@ static cudbgResumeForAttachDetach: AtomicU32 = AtomicU32::new(1);
 #[unsafe(no_mangle)]
 static cudbgReportedDriverInternalErrorCode: AtomicU64 = AtomicU64::new(0);
 
+unsafe extern "C" {
+    fn dlopen(name: *const c_char, flags: i32) -> *mut ();
+}
+
 static DEBUGGER: Mutex<Option<JoinHandle<UnixStream>>> = Mutex::new(None);
 
-/// The first call is refused, as when another thread holds a lock.
+/// The first call is refused, as when another thread holds a lock. The next waits for another thread, which loads a
+/// library and runs a helper.
 #[unsafe(no_mangle)]
 extern "C" fn cudbgApiAttach() {
     static CALLS: AtomicU32 = AtomicU32::new(0);
@@ -25,6 +30,12 @@ extern "C" fn cudbgApiAttach() {
         return cudbgReportedDriverInternalErrorCode
             .store(cuda_debugapi_sys::Status::ATTACH_NOT_POSSIBLE.0.into(), SeqCst);
     }
+    let prepare = || {
+        // SAFETY: the name is a C string, and the library is one of the C library's own.
+        unsafe { dlopen(c"libresolv.so.2".as_ptr(), 1) };
+        std::process::Command::new("true").status().unwrap()
+    };
+    assert!(std::thread::spawn(prepare).join().unwrap().success());
     cudbgResumeForAttachDetach.store(1, SeqCst);
     let listener = listen();
     *DEBUGGER.lock().unwrap() = Some(std::thread::spawn(|| meet(listener)));

@@ -176,9 +176,10 @@ impl Unit {
         Some(SourceLine { file: self.files.get(row.file as usize).filter(|_| row.line != 0)?.clone(), line: row.line })
     }
 
+    /// Statements that have no code of their own start where the next instruction does, and go no further.
     pub fn line_at(&self, at: FileAddr) -> Option<SourceLine> {
         let mut rows = self.rows_at(at);
-        self.source(rows.clone().find(|row| row.is_statement).or(rows.next())?)
+        self.source(rows.clone().find(|row| row.is_statement && row.at == at).or(rows.next())?)
     }
 
     pub fn starts_statement(&self, at: FileAddr) -> bool {

@@ -6,13 +6,39 @@ use nix::libc;
 
 use super::threads::State;
 use super::x86_64::{Registers, Saved};
-use super::{HostError, Process};
+use super::{HostError, HostEvent, Process};
 use crate::ids::{HostAddr, HostThreadId};
 
 /// How long a call may take. One that waits for a lock which its own thread holds would take for ever.
 const PATIENCE: Duration = Duration::from_secs(20);
+/// How long other threads stay at the user's stops during a call. After that it may be waiting for one of them.
+const COURTESY: Duration = Duration::from_secs(2);
 
 impl Process {
+    /// Names the stop on the loader's hook. The driver's own threads load libraries while cudap waits for them.
+    pub fn set_loader_hook(&mut self, at: Option<HostAddr>) {
+        self.loader_hook = at;
+    }
+
+    /// For a wait in which no event is served: lets children run, and threads past the loader's hook, or with `all` past
+    /// any stop of the user's. Those in `except` stay.
+    pub(super) fn wave_on(&mut self, except: &[HostThreadId], all: bool) -> Result<(), HostError> {
+        self.tend_children();
+        for event in std::mem::take(&mut self.events) {
+            match event {
+                HostEvent::Reached(thread, at)
+                    if !except.contains(&thread) && (all || self.loader_hook == Some(at)) =>
+                {
+                    tracing::debug!("waving thread {thread} on at {at}");
+                    self.events.extend((self.loader_hook == Some(at)).then_some(HostEvent::Loaded));
+                    self.pass(thread)?
+                }
+                _ => self.events.push_back(event),
+            }
+        }
+        Ok(())
+    }
+
     /// Calls `function` in a thread that an event has named, and puts the thread back as it was. Other threads go
     /// on as before, so the function may wait for them. Arguments that it does not take are ignored.
     pub fn call(&mut self, thread: HostThreadId, function: HostAddr, arguments: [u64; 6]) -> Result<u64, HostError> {
@@ -26,7 +52,7 @@ impl Process {
         let (was_stepping, had_reached) = (self.stepping.remove(&thread), self.reached.remove(&thread));
         let earlier: Vec<_> = self.events.iter().copied().filter(|event| event.thread() == Some(thread)).collect();
 
-        let began = Instant::now();
+        let (began, waiting) = (Instant::now(), self.reached.iter().copied().chain([thread]).collect::<Vec<_>>());
         let returned = loop {
             let Some(state) = self.threads.get_mut(&thread) else { break false };
             match state {
@@ -39,6 +65,7 @@ impl Process {
                 _ if began.elapsed() > PATIENCE => break self.stop_all().map(|()| false)?,
                 _ => {}
             }
+            self.wave_on(&waiting, began.elapsed() > COURTESY)?;
             self.resume_where(|id, held| id == thread || !held)?;
             self.await_change()?;
         };

@@ -38,12 +38,21 @@ impl Process {
         self.children.are_followed = true;
     }
 
+    /// Does `work` that waits for the process, and so could not serve a child. Those that it starts meanwhile run free.
+    pub fn without_following<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let were_followed = std::mem::take(&mut self.children.are_followed);
+        let result = work(self);
+        self.children.are_followed = were_followed;
+        result
+    }
+
     /// The children that it has started since the last call, each held and with no trap. Dropping one lets it go.
     pub fn take_children(&mut self) -> Vec<Self> {
         std::mem::take(&mut self.children.new)
     }
 
     pub(super) fn take_child(&mut self, pid: HostThreadId, shares_memory: bool) {
+        tracing::debug!("child {pid}, which shares memory: {shares_memory}");
         self.events.push_back(HostEvent::Forked);
         let Some(Change::Stopped { .. }) = wait(pid, true) else { return };
         let Some((memory, wakeup)) = Memory::open(pid).ok().zip(Wakeup::new().ok()) else {

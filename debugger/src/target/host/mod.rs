@@ -120,6 +120,8 @@ pub enum HostEvent {
     Touched(HostThreadId, u8),
     /// A thread is about to get a signal that the user wants to [hear of](Process::report_signals).
     Signalled(HostThreadId, Signalled),
+    /// The loader has changed what is mapped, in a thread that could not be kept waiting.
+    Loaded,
     /// It ended.
     Exited(Exit),
 }
@@ -132,7 +134,7 @@ impl HostEvent {
             | Self::Reached(thread, _)
             | Self::Touched(thread, _)
             | Self::Signalled(thread, _) => Some(thread),
-            Self::Executed(_) | Self::Forked | Self::Exited(_) => None,
+            Self::Executed(_) | Self::Forked | Self::Loaded | Self::Exited(_) => None,
         }
     }
 }
@@ -150,6 +152,7 @@ pub struct Process {
     reached: HashSet<HostThreadId>,
     /// The threads that are to run one instruction when they are next let go.
     stepping: HashSet<HostThreadId>,
+    loader_hook: Option<HostAddr>,
     watches: Vec<HostWatch>,
     signals: Signals,
     children: children::Children,
@@ -182,6 +185,7 @@ impl Process {
             traps,
             reached,
             stepping,
+            loader_hook: None,
             watches,
             signals,
             children,

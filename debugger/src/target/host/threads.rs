@@ -83,8 +83,8 @@ impl Process {
         let timeout = PollTimeout::try_from(time).unwrap_or(PollTimeout::MAX);
         let _ = poll(&mut [PollFd::new(self.wakeup.notifier(), PollFlags::POLLIN)], timeout);
         self.wakeup.take();
-        self.tend_children();
         self.collect()?;
+        self.wave_on(&[], false)?;
         if self.exit.is_some() { Err(Errno::ESRCH.into()) } else { self.resume_quiet() }
     }
 

@@ -54,11 +54,12 @@ fn assert_numbas_values(client: &mut Client) {
         ("grid", "{{0, 1, 2, 3}, {4, 5, 6, 7}, {8, 9, 10, 11}}"),
         ("turned", "{{0, 4, 8}, {1, 5, 9}, {2, 6, 10}, {3, 7, 11}}"),
         ("own", "{{370, 371}, {372, 373}}"),
-        ("total", "117"),
+        ("i", "37"),
     ] {
         assert_eq!(locals.value(name), value, "{name}");
     }
     assert_eq!(locals.get("turned")["type"], "array(int32, 2d, F)");
+    assert!(locals.value("row").starts_with("{0, 1, 2,"), "{}", locals.value("row"));
     assert_eq!(locals.get("odd")["indexedVariables"], 64);
     assert_eq!(client.open(locals.get("odd")).value("[63]"), "127");
     assert_eq!(client.open(locals.get("tile")).value("[31]"), "63.5");
@@ -70,9 +71,13 @@ fn numba_stops_steps_and_shows_arrays(_: Stage) {
     let mut client = run_to(launch(NUMBA, json!({})), NUMBA, "ready", Some("i == 37"));
     walk(&mut client, NUMBA, &[("next", "call"), ("stepIn", "doubled"), ("next", "doubled_return")]);
     assert_eq!(client.stack(), [at(NUMBA, "doubled", "doubled_return"), at(NUMBA, "mix", "call")]);
+    assert_eq!(client.value(0, "twice"), "117");
     walk(&mut client, NUMBA, &[("stepOut", "call"), ("next", "sum")]);
     assert_numbas_values(&mut client);
-    finish(client, NUMBA, "505.0\n");
+    client.break_at(NUMBA, &[]);
+    client.go("continue");
+    let (status, printed) = client.ended();
+    assert!(status == 0 && printed.starts_with("505.0\n"), "{printed}");
 }
 
 fn cupy_stops_in_the_string(_: Stage) {

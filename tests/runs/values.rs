@@ -42,10 +42,14 @@ pub fn check_types(client: &mut Client, frame: usize) {
         ("in_shared", "shared", "0"),
         ("in_local", "local", "-37"),
     ] {
-        assert!(locals.value(name).ends_with(&format!(" ({space})")), "{name} is {}", locals.value(name));
+        // In a live run, one into an allocation goes on to name that, and opens as an array.
+        assert!(locals.value(name).contains(&format!(" ({space})")), "{name} is {}", locals.value(name));
+        let first = if locals.get(name)["indexedVariables"].is_null() { "*" } else { "[0]" };
         // No thread writes the element that this one points at.
         if name != "in_shared" {
-            assert_eq!(client.open(locals.get(name)).value("*"), target, "{name}");
+            let page = json!({"variablesReference": locals.get(name)["variablesReference"], "start": 0, "count": 1});
+            let child = client.request("variables", page)["variables"][0].take();
+            assert_eq!((&child["name"], &child["value"]), (&json!(first), &json!(target)), "{name}");
         }
     }
     assert_eq!(client.scope(frame, "Shared").get("extra")["type"], "double[64]");

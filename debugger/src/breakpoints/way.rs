@@ -4,6 +4,7 @@ use super::resolve::{Binding, Site};
 use super::{Breakpoint, Breakpoints, Offer, Request};
 use crate::ids::ModuleId;
 use crate::instrument::Source;
+use crate::text::is_python;
 use crate::text::{counted, grouped};
 
 /// What is said of a rule that stops the GPU at each hit.
@@ -75,7 +76,13 @@ impl Breakpoints {
             let content = self.only_gpu().and_then(|gpu| offer.content(gpu));
             content.zip(function).is_some_and(|(content, own)| content.has_function(&own.name))
         };
-        let lasting = |why: &str| Way::slow(why, false);
+        let is_pythons = matches!(&breakpoint.request, Request::Line { path, .. } if is_python(path));
+        let lasting = |why: &str| match why {
+            Source::NO_PTX if is_pythons => {
+                Way::slow("Numba and CuPy load a cubin, and keep no PTX to put a probe in", false)
+            }
+            _ => Way::slow(why, false),
+        };
         let plan = self.probing.panels.get(&module).map(|panel| &panel.plan);
         match self.probing.offers.iter().find(has_function) {
             _ if let Some(why) = &self.probing.obstacle => lasting(why),

@@ -10,7 +10,7 @@ use gimli::{Format, Reader};
 
 use super::register_map::Home;
 use crate::ids::{ImageAddr, Register};
-use crate::image::{Cursor, cursor};
+use crate::image::{Cubin, Cursor, Flow, cursor};
 
 /// Where the caller's value of a register is. One with no rule is lost.
 #[derive(Debug, Clone, Copy)]
@@ -75,7 +75,7 @@ impl CallFrames {
     }
 
     /// The state of the frame before the instruction at `at` runs.
-    pub fn row(&self, at: ImageAddr) -> Option<Row> {
+    pub fn row(&self, cubin: &Cubin, at: ImageAddr) -> Option<Row> {
         let (start, function) = self.functions.range(..=at).next_back().filter(|(_, function)| at < function.end)?;
         let run = || -> gimli::Result<Row> {
             let (mut common, _) = read_entry(&mut cursor(self.section.get(function.common..).unwrap_or_default()))?;
@@ -85,7 +85,9 @@ impl CallFrames {
             let mut machine = Machine {
                 code_unit: common.read_uleb128()?,
                 data_unit: common.read_sleb128()?,
-                left: at.0 - start.0,
+                cubin,
+                location: *start,
+                at,
                 row: Row::default(),
             };
             common.skip_leb128()?;
@@ -98,15 +100,25 @@ impl CallFrames {
     }
 }
 
-struct Machine {
+struct Machine<'a> {
     code_unit: u64,
     data_unit: i64,
-    /// How many bytes of code lie between the row being built and the instruction of interest.
-    left: u64,
+    cubin: &'a Cubin,
+    /// Where the row that is being built starts.
+    location: ImageAddr,
+    /// The instruction of interest.
+    at: ImageAddr,
     row: Row,
 }
 
-impl Machine {
+impl Machine<'_> {
+    /// Whether the row is in an epilogue that returns before the instruction of interest. ptxas may put one in the
+    /// middle of a function, and does not say that the frame is still whole in the code after it.
+    fn is_in_other_epilogue(&self) -> bool {
+        let mut ahead = self.cubin.instructions(self.location..self.at).map(|(_, instruction)| instruction);
+        ahead.find(|it| it.flow != Flow::Next).is_some_and(|it| it.flow == Flow::Return && !it.conditional)
+    }
+
     fn set(&mut self, code: u64, rule: Option<Rule>) {
         match (register(code), rule) {
             (Some(register), Some(rule)) => drop(self.row.rules.insert(register, rule)),
@@ -122,6 +134,7 @@ impl Machine {
             let opcode = gimli::DwCfa(bytes.read_u8()?);
             match opcode {
                 gimli::DW_CFA_nop => {}
+                gimli::DW_CFA_restore_extended if self.is_in_other_epilogue() => bytes.skip_leb128()?,
                 gimli::DwCfa(short @ 0x40..0x80) => advance = u32::from(short & 0x3f),
                 gimli::DW_CFA_advance_loc1 => advance = bytes.read_u8()?.into(),
                 gimli::DW_CFA_advance_loc2 => advance = bytes.read_u16()?.into(),
@@ -160,8 +173,10 @@ impl Machine {
                 gimli::DW_CFA_restore_state => self.row = remembered.pop().unwrap_or_default(),
                 _ => return Err(gimli::Error::UnknownCallFrameInstruction(opcode)),
             }
-            let Some(left) = self.left.checked_sub(self.code_unit.saturating_mul(advance.into())) else { break };
-            self.left = left;
+            self.location.0 = self.location.0.saturating_add(self.code_unit.saturating_mul(advance.into()));
+            if self.location > self.at {
+                break;
+            }
         }
         Ok(())
     }

@@ -22,6 +22,9 @@ pub enum Unavailable {
     /// The compiler kept it nowhere at this instruction.
     #[error("optimised out at this instruction")]
     OptimisedOut,
+    /// Numba keeps zeros in the place of an array that is not in use.
+    #[error("Numba has it cleared, as before its first use and after its last")]
+    Cleared,
     /// A callee has reused its register without saving it.
     #[error("its register is in use by a called function")]
     Overwritten,
@@ -204,7 +207,7 @@ impl Activation {
     }
 
     fn row(&self) -> Result<&Row, Unavailable> {
-        let row = self.row.get_or_init(|| self.symbols.call_frames().row(self.reached));
+        let row = self.row.get_or_init(|| self.symbols.call_frames().row(self.symbols.cubin(), self.reached));
         row.as_ref().ok_or_else(|| Unavailable::NotUnderstood("a function has no call frame information".into()))
     }
 

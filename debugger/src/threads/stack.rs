@@ -6,7 +6,7 @@ use super::fault::Cause;
 use crate::ids::{Address, CodeAddr, Lane, LaneId, Space};
 use crate::image::{Callee, Flow};
 use crate::symbols::{
-    Activation, DebugLevel, Kind, PYTHON_VARIABLES, Place, SourceLine, Thread, Type, Variable, names,
+    Activation, DebugLevel, Kind, PYTHON_VARIABLES, Place, Slot, SourceLine, Storage, Thread, Type, Variable, names,
 };
 use crate::target::{Code, Gpu, GpuError, Warp};
 use crate::value::Value;
@@ -56,6 +56,9 @@ impl Frame {
     /// The value of one of its variables, or of a global. Finding it may take reads, which go to `thread`.
     pub fn value(&self, gpu: &dyn Gpu, thread: &dyn Thread, variable: &Variable) -> Option<Value> {
         let mut value = Value::of(variable, self.call.as_deref()?, thread).settled(thread);
+        if variable.storage == Storage::Parameter && value.is_cleared(thread) {
+            value = self.as_launched(variable).unwrap_or(value);
+        }
         // An `extern __shared__` array takes what the launch gave beyond the static shared memory.
         if let (Kind::Array(element, None), Some(Address { space: Space::Shared, offset })) =
             (&value.ty.kind, value.location.address())
@@ -64,6 +67,22 @@ impl Frame {
             value.ty = Type::array(element.clone(), length);
         }
         Some(value)
+    }
+
+    /// A parameter of a kernel of Numba's, as the launch gave it. Each of its words is a parameter to the driver.
+    fn as_launched(&self, parameter: &Variable) -> Option<Value> {
+        let code = self.code.as_ref().filter(|_| self.depth == 0)?;
+        let mut words =
+            code.symbols.cubin().parameters(code.function().filter(|it| it.is_kernel)?.range.start.section());
+        for own in self.variables().ok()?.iter().filter(|it| it.storage == Storage::Parameter) {
+            let offset = words.first()?.offset;
+            let count = words.iter().position(|word| word.offset + word.size == offset + own.ty.size)? + 1;
+            if own.name == parameter.name {
+                return Some(Value::new(own.ty.clone(), Slot::Memory(Address { space: Space::Parameter, offset })));
+            }
+            words = &words[count..];
+        }
+        None
     }
 }
 

@@ -7,7 +7,14 @@ use crate::symbols::{DISCRIMINATOR, Kind, Thread, Type, Unavailable};
 const LONGEST: u64 = 1 << 42;
 const MAX_RANK: u64 = 32;
 
+const NUMBAS: [&str; 7] = ["meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides"];
+
 impl Value {
+    /// Whether it is an array of Numba's that has been cleared.
+    pub fn is_cleared(&self, thread: &dyn Thread) -> bool {
+        self.shape() == NUMBAS && self.field("itemsize").is_some_and(|size| matches!(size.raw(thread), Ok((0, _))))
+    }
+
     /// The signed numbers of a short array.
     fn numbers(&self, thread: &dyn Thread) -> Option<Result<Vec<u64>, Unavailable>> {
         let Kind::Array(_, length) = self.ty.kind else { return None };
@@ -19,9 +26,8 @@ impl Value {
     /// For one of those arrays: its elements, with an index for each of its dimensions.
     pub(super) fn as_tensor(&self, thread: &dyn Thread) -> Option<Result<Self, Unavailable>> {
         let (names, counts_bytes) = match self.shape()[..] {
-            ["meminfo", "parent", "nitems", "itemsize", "data", "shape", "strides"] => {
-                (["data", "shape", "strides"], true)
-            }
+            _ if self.is_cleared(thread) => return Some(Err(Unavailable::Cleared)),
+            ref all if all == NUMBAS => (["data", "shape", "strides"], true),
             ["data_", "sizes_", "strides_"] => (["data_", "sizes_", "strides_"], false),
             _ => return None,
         };

@@ -5,11 +5,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use cudap_debugger::breakpoints::Breakpoints;
-use cudap_debugger::ids::ImageAddr;
+use cudap_debugger::ids::{ImageAddr, Register};
 use cudap_debugger::instrument::Plan;
 use cudap_debugger::instrument::guards::{Coverage, WATCHES};
-use cudap_debugger::symbols::Symbols;
+use cudap_debugger::symbols::{Activation, AnyThread, Slot, Symbols};
 
+use crate::probes::{marked, with_lines};
 use crate::{ARCHITECTURES, loaded};
 
 /// Its opcode, and the predicate that always holds.
@@ -43,6 +44,23 @@ fn every_architecture_has_the_stops_and_a_full_block_still_fits() {
             assert!(kernels(&new).iter().all(|(_, registers)| *registers <= 64), "{:?}", kernels(&new));
             assert!(!plan.may_round_differently);
         }
+    }
+}
+
+/// In these builds ptxas puts the routine's return before its stops.
+#[test]
+fn the_callers_registers_are_found_at_every_stop() {
+    for arch in ARCHITECTURES {
+        let mut breakpoints = with_lines("wide_grid.cu", &[(marked("wide_grid.cu", "first"), None)]);
+        breakpoints.probing.coverage = Some(Coverage { global: false, shared: false, local: false });
+        let new = loaded(breakpoints, &format!("wide_grid_{arch}.fatbin"), arch).1;
+        let homes = |at| {
+            let caller = Activation::new(new.clone(), at, Some(Activation::new(new.clone(), at, None).into()));
+            (16..32).map(|number| caller.slot(Register::General(number), &AnyThread)).collect::<Vec<_>>()
+        };
+        let expected = homes(new.guard_code().nth(32).unwrap());
+        assert!(expected.iter().any(|home| matches!(home, Slot::Memory(_))), "sm_{arch} saves nothing");
+        new.guard_code().filter(|at| new.watch_stop(*at).is_some()).for_each(|at| assert_eq!(homes(at), expected));
     }
 }
 

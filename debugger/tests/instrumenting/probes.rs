@@ -13,19 +13,23 @@ use cudap_debugger::task::Unattended;
 
 use crate::{ARCHITECTURES, loaded, root};
 
-fn marked(file: &str, mark: &str) -> u32 {
+pub fn marked(file: &str, mark: &str) -> u32 {
     let text = std::fs::read_to_string(root().join("fixtures/programs").join(file)).unwrap();
     text.lines().position(|line| line.ends_with(&format!("@{mark}"))).unwrap() as u32 + 1
 }
 
-/// A fatbin as cudap would load it, with breakpoints on these lines.
-fn probed(fatbin: &str, arch: u32, file: &str, lines: &[(u32, Option<&str>)]) -> (Rc<Plan>, Arc<Symbols>) {
+pub fn with_lines(file: &str, lines: &[(u32, Option<&str>)]) -> Breakpoints {
     let (mut breakpoints, path) = (Breakpoints::default(), root().join("fixtures/programs").join(file));
     let requests = lines.iter().map(|(line, condition)| {
         (Request::Line { path: path.clone(), line: *line }, Rule::new(condition.map(String::from), None, None))
     });
     breakpoints.replace(&Group::File(path.clone()), requests.collect(), &Unattended);
-    loaded(breakpoints, fatbin, arch)
+    breakpoints
+}
+
+/// A fatbin as cudap would load it, with breakpoints on these lines.
+fn probed(fatbin: &str, arch: u32, file: &str, lines: &[(u32, Option<&str>)]) -> (Rc<Plan>, Arc<Symbols>) {
+    loaded(with_lines(file, lines), fatbin, arch)
 }
 
 /// All that a user sees at an instruction: each frame's function and line, and which of its variables have a value.

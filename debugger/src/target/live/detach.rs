@@ -29,6 +29,14 @@ fn undo(gpu: &mut LiveGpu, process: &mut Process) -> Result<(), ConnectError> {
     gpu.suspend()?;
     gpu.plant(&Default::default());
     gpu.ignore_launches()?;
+    // A warp that is detached from while it stands at a breakpoint fails its launch, even with that taken out.
+    gpu.resume()?;
+    for _ in 0..2 {
+        process.keep_going(MOMENT)?;
+        gpu.take_events()?;
+        gpu.acknowledge()?;
+    }
+    gpu.suspend()?;
     let thread = borrow_thread(process)?;
     let called = process.call(thread, address(symbol::DETACH)?, [0; 6]);
     process.release(thread)?;

@@ -1,6 +1,7 @@
-//! The host layer, live: traps under threads, signals and fork, and calls into the program.
+//! The host layer, live: traps under threads, signals and fork, and calls into the program. And the lines of calls.
 
-use cudap_debugger::target::host::{Command, Exit, HostEvent, Process};
+use cudap_debugger::ids::FileAddr;
+use cudap_debugger::target::host::{Command, Exit, HostEvent, HostSymbols, Process};
 
 #[test]
 fn no_hit_is_lost_and_a_call_leaves_no_trace() {
@@ -43,4 +44,23 @@ fn no_hit_is_lost_and_a_call_leaves_no_trace() {
         }
     };
     assert_eq!((hits, forks, exit), (4000, 1, Exit::Code(0)));
+}
+
+#[test]
+fn each_call_in_optimised_code_has_the_line_that_addr2line_gives() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/fixtures/strays_lineinfo");
+    let printed = |tool: &str, args: &[String]| {
+        String::from_utf8(std::process::Command::new(tool).args(args).output().unwrap().stdout).unwrap()
+    };
+    let (file, code) =
+        (HostSymbols::default().file(path.as_ref()).unwrap(), printed("objdump", &["-d".into(), path.into()]));
+    let starts = code.lines().filter(|line| line.contains("\tcall")).filter_map(|line| line.trim().split_once(':'));
+    let calls = starts.map(|(start, _)| FileAddr(u64::from_str_radix(start, 16).unwrap() + 1));
+    let ours: Vec<_> = calls.filter_map(|at| Some((at, file.line_at(at)?.line))).collect();
+    let addresses = ours.iter().map(|(at, _)| format!("{:#x}", at.0));
+    let theirs = printed("addr2line", &["-e".into(), path.into()].into_iter().chain(addresses).collect::<Vec<_>>());
+    assert!(ours.len() > 500 && theirs.lines().count() == ours.len());
+    for ((at, line), place) in ours.iter().zip(theirs.lines()) {
+        assert!(format!("{place} ").contains(&format!(":{line} ")), "{:#x} is on line {line}, and not {place}", at.0);
+    }
 }

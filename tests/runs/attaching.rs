@@ -1,6 +1,10 @@
 //! Attaching to a program that is running, and leaving it so.
 
+use std::fs::Permissions;
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use cudap_test_support::{Client, paths};
@@ -131,6 +135,29 @@ fn what_cannot_be_attached_to_says_why() {
         "{errors}"
     );
     job.finish();
+}
+
+/// Only root can start another user's process. Anyone else can start one whose file they may not read.
+#[test]
+fn a_process_that_may_not_be_traced_says_what_to_change() {
+    let folder = tempfile::tempdir().unwrap();
+    let allow = |path: &Path, mode| std::fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+    let (cudap, sleep) = (folder.path().join("cudap"), folder.path().join("sleep"));
+    assert!(
+        Command::new("cp").arg(paths::built("cudap")).arg("/bin/sleep").arg(folder.path()).status().unwrap().success()
+    );
+    allow(folder.path(), 0o755);
+    allow(&sleep, 0o111);
+    let (mut program, mut command) = (Command::new(&sleep).arg("60").spawn().unwrap(), Command::new(cudap));
+    let is_root = sleep.metadata().unwrap().uid() == 0;
+    if is_root {
+        command.uid(65534);
+    }
+    let output = command.args(["triage", "--pid", &program.id().to_string()]).output().unwrap();
+    program.kill().and_then(|()| program.wait()).unwrap();
+    let (said, cure) =
+        (String::from_utf8_lossy(&output.stderr), if is_root { "as that user, or as root" } else { "root" });
+    assert!(output.status.code() == Some(2) && said.contains(cure), "{said}");
 }
 
 fn a_hang_is_explained(_: Stage) {

@@ -59,12 +59,21 @@ fn assert_numbas_values(client: &mut Client) {
         assert_eq!(locals.value(name), value, "{name}");
     }
     assert_eq!(locals.get("turned")["type"], "array(int32, 2d, F)");
+    // Numba has cleared this one, which it does not use again.
     assert!(locals.value("row").starts_with("{0, 1, 2,"), "{}", locals.value("row"));
     assert_eq!(locals.get("odd")["indexedVariables"], 64);
     assert_eq!(client.open(locals.get("odd")).value("[63]"), "127");
     assert_eq!(client.open(locals.get("tile")).value("[31]"), "63.5");
     assert_eq!(client.value(0, "row[i] + turned[2, 1] + len(row) + grid.shape[1] + cuda.blockIdx.x"), "176");
     client.console_refuses("row[128]", "outside this array of 128");
+}
+
+#[test]
+fn numbas_arrays_read_right_in_a_dump() {
+    let mut client = crate::dumps::open_file(&paths::dump("numba"), "pause");
+    client.console("cuda block 1 thread 5");
+    assert_eq!(client.stack(), [at(NUMBA, "mix", "sum")]);
+    assert_numbas_values(&mut client);
 }
 
 fn numba_stops_steps_and_shows_arrays(_: Stage) {

@@ -41,5 +41,6 @@ mod strays;
 mod terminal;
 mod triage;
 mod values;
+mod views;
 mod watching;
 mod whole;

@@ -51,7 +51,7 @@ impl Adapter {
             }
             Command::Focus(selector) => {
                 let thread = selector.select(self.standing_gpu()?, current).map_err(Error::NotPossible)?;
-                self.turn_to(thread, frame.ok())?
+                self.focus_on(thread, frame.ok())?
             }
             Command::Find(text) => self.find(Typed { text, in_console: true }, frame?)?,
             Command::Step(unit) => {
@@ -74,7 +74,7 @@ impl Adapter {
         Ok(responses::Evaluate { result: printable(&text), ..Default::default() })
     }
 
-    fn standing_gpu(&self) -> Result<&dyn Gpu, Error> {
+    pub(super) fn standing_gpu(&self) -> Result<&dyn Gpu, Error> {
         self.debugger.stop()?;
         self.debugger
             .code()
@@ -90,36 +90,12 @@ impl Adapter {
             }
             scope.find(&query, &self.job).map_err(|error| typed.fault(error))?
         };
-        let turned = matches.first.map(|thread| self.turn_to(thread, Some(frame))).transpose()?;
+        let turned = matches.first.map(|thread| self.focus_on(thread, Some(frame))).transpose()?;
         Ok([matches.text].into_iter().chain(turned).collect::<Vec<_>>().join("\n"))
     }
 
-    /// Moves the focus from the frame that the user is in, and has the client follow.
-    fn turn_to(&mut self, thread: GpuThread, from: Option<FrameRef>) -> Result<String, Error> {
-        let listed_as = from.as_ref().filter(|frame| matches!(frame.who, Who::Gpu(_))).map(|frame| frame.thread_id);
-        if listed_as != Some(FOCUS)
-            || from.is_some_and(|frame| frame.who != Who::Gpu(thread))
-            || self.debugger.focus().is_none_or(|focus| focus.thread != thread)
-        {
-            self.refocus(thread, listed_as)?;
-            // Only a stop makes a client turn to another entry of its thread list.
-            let stays = self.client.refreshes && listed_as == Some(FOCUS);
-            if !stays {
-                self.view.threads.expire();
-                self.after_response.extend(self.view.threads.news(true));
-            }
-            self.after_response.push(match stays {
-                true => Event::Invalidated { areas: &["threads", "stacks", "variables"] },
-                false => Event::Stopped {
-                    reason: "focus",
-                    description: format!("Focus on {thread}"),
-                    thread_id: FOCUS,
-                    all_threads_stopped: true,
-                    text: None,
-                    hit_breakpoint_ids: Vec::new(),
-                },
-            });
-        }
+    fn focus_on(&mut self, thread: GpuThread, from: Option<FrameRef>) -> Result<String, Error> {
+        self.turn_to(thread, from)?;
         Ok(format!("Focus on {}", describe_focus(self.debugger.gpu()?, &thread)))
     }
 }

@@ -101,6 +101,7 @@ impl Adapter {
                 }
             }
         }
+        self.report_focus();
     }
 
     fn report_stop(&mut self, stop: Stop) {

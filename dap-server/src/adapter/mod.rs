@@ -10,6 +10,7 @@ mod data;
 mod error;
 mod evaluate;
 mod execution;
+mod focus;
 mod handles;
 mod host;
 mod items;
@@ -20,6 +21,7 @@ mod scopes;
 mod stack;
 mod threads;
 mod variables;
+mod views;
 mod writes;
 
 use std::os::fd::AsFd;
@@ -172,6 +174,11 @@ impl Adapter {
             "disassemble" => self.call(request, Self::disassemble),
             "modules" => self.call(request, Self::modules),
             "loadedSources" => self.call(request, Self::loaded_sources),
+            "changeCudaFocus" => self.call(request, Self::change_focus),
+            "cudap/gpu" => self.call(request, Self::gpu_view),
+            "cudap/stacks" => self.call(request, Self::stacks_view),
+            "cudap/across" => self.call(request, Self::across_view),
+            "cudap/array" => self.call(request, Self::array_view),
             _ => Err(Error::UnknownRequest(request.command.chars().take(80).collect())),
         }
     }

@@ -64,12 +64,14 @@ pub struct View {
     stacks: HashMap<(i64, Who), i64>,
     frames: Handles<FrameRef>,
     pub containers: Handles<Container>,
+    /// The focus that it has last been told of. This outlasts the stop.
+    pub told_focus: Option<GpuThread>,
 }
 
 impl Default for View {
     fn default() -> Self {
         let (frames, containers) = (Handles::starting_at(1), Handles::starting_at(1));
-        Self { threads: Listing::default(), stacks: HashMap::new(), frames, containers }
+        Self { threads: Listing::default(), stacks: HashMap::new(), frames, containers, told_focus: None }
     }
 }
 

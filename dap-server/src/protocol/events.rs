@@ -74,4 +74,7 @@ pub enum Event {
         exit_code: i32,
     },
     Terminated {},
+    ChangedCudaFocus {
+        focus: super::views::Focus,
+    },
 }

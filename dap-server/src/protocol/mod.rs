@@ -7,6 +7,7 @@ pub mod arguments;
 pub mod events;
 pub mod responses;
 pub mod types;
+pub mod views;
 
 use serde::Serialize;
 use serde_json::Value;

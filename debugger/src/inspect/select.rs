@@ -11,15 +11,22 @@ pub(crate) const COORDINATES: &[&str] = &["block", "thread", "kernel", "grid", "
 /// Some of a thread's coordinates.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Selector {
-    pub(super) device: Option<DeviceId>,
+    /// A GPU.
+    pub device: Option<DeviceId>,
     /// A launch, by its place among those that are running.
-    pub(super) kernel: Option<usize>,
-    pub(super) grid: Option<GridId>,
-    pub(super) block: Option<Dim3>,
-    pub(super) thread: Option<Dim3>,
-    pub(super) sm: Option<SmId>,
-    pub(super) warp: Option<WarpSlot>,
-    pub(super) lane: Option<Lane>,
+    pub kernel: Option<usize>,
+    /// A launch, by its id.
+    pub grid: Option<GridId>,
+    /// `blockIdx`.
+    pub block: Option<Dim3>,
+    /// `threadIdx`.
+    pub thread: Option<Dim3>,
+    /// An SM.
+    pub sm: Option<SmId>,
+    /// A warp's slot there.
+    pub warp: Option<WarpSlot>,
+    /// A lane.
+    pub lane: Option<Lane>,
 }
 
 /// The number that `cuda kernel` knows a launch by.

@@ -22,20 +22,28 @@ fn some(items: impl Iterator<Item = String>, count: usize) -> String {
     if count > SHOWN { format!("{shown} and {} more", grouped((count - SHOWN) as u64)) } else { shown }
 }
 
-/// The threads that have no value: for each reason, the first of them and how many they are.
+fn bare(why: &str) -> &str {
+    why.trim_start_matches(NOT_AVAILABLE).trim_end_matches('.')
+}
+
+/// The threads that have no value: for each reason, their places in the crowd.
 #[derive(Default)]
-pub(super) struct Failures(HashMap<String, (usize, u64)>);
+pub(super) struct Failures(HashMap<String, Vec<usize>>);
 
 impl Failures {
     pub fn add(&mut self, index: usize, why: String) {
-        self.0.entry(why).or_insert((index, 0)).1 += 1;
+        self.0.entry(why).or_default().push(index);
+    }
+
+    /// Each of them, with its reason.
+    pub fn each(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.0.iter().flat_map(|(why, all)| all.iter().map(|index| (*index, bare(why))))
     }
 
     pub fn describe(&self, crowd: &Crowd) -> Vec<String> {
-        let mut reasons: Vec<_> = self.0.iter().collect();
+        let mut reasons: Vec<_> = self.0.iter().map(|(why, all)| (bare(why), (all[0], all.len() as u64))).collect();
         reasons.sort_by_key(|(_, (first, count))| (std::cmp::Reverse(*count), *first));
-        let describe = |(why, (first, count)): &(&String, &(usize, u64))| {
-            let why = why.trim_start_matches(NOT_AVAILABLE).trim_end_matches('.');
+        let describe = |(why, (first, count)): &(&str, (usize, u64))| {
             let who = if *count == 1 { crowd.name(&crowd.threads[*first]) } else { counted(*count, "thread") };
             format!("<{why}> in {who}")
         };
@@ -81,15 +89,16 @@ impl Column<'_> {
         }
     }
 
-    /// The parts of the summary.
-    pub fn describe(&self) -> Vec<String> {
+    /// The parts of the summary, and the places in the crowd of the threads that stand out.
+    pub fn describe(&self) -> (Vec<String>, Vec<usize>) {
         let finite: Vec<_> = self.values.iter().filter(|(_, number)| number.float().is_finite()).collect();
         let mut counts: HashMap<i128, (usize, &Sample)> = HashMap::new();
         finite.iter().for_each(|sample| counts.entry(identity(sample.1)).or_insert((0, sample)).0 += 1);
         let mut counts: Vec<_> = counts.into_values().collect();
         counts.sort_by_key(|(count, first)| (std::cmp::Reverse(*count), first.0));
 
-        let (rule, is_rule) = (!counts.is_empty()).then(|| self.rule(&finite, &counts)).unzip();
+        let mut odd = Vec::new();
+        let (rule, is_rule) = (!counts.is_empty()).then(|| self.rule(&finite, &counts, &mut odd)).unzip();
         let mut parts = Vec::from_iter(rule);
         let tests: [fn(f64) -> bool; 3] =
             [f64::is_nan, |number| number == f64::INFINITY, |number| number == f64::NEG_INFINITY];
@@ -108,11 +117,11 @@ impl Column<'_> {
             let range = finite.iter().min_by(order).zip(finite.iter().rev().max_by(order));
             parts.extend(range.map(|(least, most)| format!("min {}, max {}", end(least), end(most))));
         }
-        parts
+        (parts, odd)
     }
 
     /// What most of the values are, which are not, and whether that accounts for all. `counts` has each different value, commonest first.
-    fn rule(&self, samples: &[&Sample], counts: &[(usize, &Sample)]) -> (String, bool) {
+    fn rule(&self, samples: &[&Sample], counts: &[(usize, &Sample)], marked: &mut Vec<usize>) -> (String, bool) {
         let commonest = counts[0].1.1;
         let mut odd: Vec<_> =
             samples.iter().copied().filter(|sample| identity(sample.1) != identity(commonest)).collect();
@@ -131,6 +140,7 @@ impl Column<'_> {
             return (rule, true);
         }
         if odd.len() * RULE <= samples.len() {
+            marked.extend(odd.iter().map(|sample| sample.0));
             return (format!("{rule}, except {}", self.list(&odd)), true);
         }
         if counts.len() <= SHOWN + 1 {
@@ -141,6 +151,7 @@ impl Column<'_> {
             return (each.collect::<Vec<_>>().join(", "), true);
         }
         let far = if self.is_quantity { far_out(samples) } else { Vec::new() };
+        marked.extend(far.iter().map(|sample| sample.0));
         let far = (!far.is_empty()).then(|| format!(", far out: {}", self.list(&far)));
         (format!("{} different values{}", grouped(counts.len() as u64), far.unwrap_or_default()), false)
     }

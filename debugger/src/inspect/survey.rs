@@ -36,6 +36,18 @@ pub struct Summary {
     pub threads: u64,
 }
 
+/// One thread's value among those of a crowd.
+pub struct Cell {
+    /// The thread.
+    pub thread: GpuThread,
+    /// The value, or why there is none.
+    pub text: String,
+    /// The same, if it is a number.
+    pub number: Option<f64>,
+    /// Whether it breaks the rule of the others, or lies far from them.
+    pub is_odd: bool,
+}
+
 /// The threads in which a condition holds.
 pub struct Matches {
     /// The first of them.
@@ -148,7 +160,33 @@ impl Scope<'_> {
 
     /// Evaluates `query` across `extent`. It is an error only if it is one in every thread.
     pub fn summarize(&self, query: &Query, extent: Extent, radix: Radix, task: &dyn Task) -> Result<Summary, Error> {
-        let (crowd, mut samples) = (self.crowd(extent), Samples::default());
+        self.gather(query, &self.crowd(extent), radix, task, &mut [])
+    }
+
+    /// The same, with each thread's value.
+    pub fn tabulate(
+        &self,
+        query: &Query,
+        extent: Extent,
+        radix: Radix,
+        task: &dyn Task,
+    ) -> Result<(Summary, Vec<Cell>), Error> {
+        let crowd = self.crowd(extent);
+        let blank = |thread: &GpuThread| Cell { thread: *thread, text: String::new(), number: None, is_odd: false };
+        let mut cells: Vec<_> = crowd.threads.iter().map(blank).collect();
+        Ok((self.gather(query, &crowd, radix, task, &mut cells)?, cells))
+    }
+
+    /// `cells` has one for each of the crowd's threads, or none.
+    fn gather(
+        &self,
+        query: &Query,
+        crowd: &Crowd,
+        radix: Radix,
+        task: &dyn Task,
+        cells: &mut [Cell],
+    ) -> Result<Summary, Error> {
+        let mut samples = Samples::default();
         let failures = crowd.survey(self, query, task, Query::evaluate, |index, operand| {
             samples.add(index, &operand.value, &operand.scope, radix)
         })?;
@@ -165,9 +203,16 @@ impl Scope<'_> {
             };
             let is_quantity = is_address || matches!(ty.kind, Kind::Scalar(scalar) if scalar != Scalar::Bool);
             let in_hex = is_address || radix == Radix::Hexadecimal;
-            parts = Column { crowd: &crowd, values: &samples.numbers, show: &show, is_quantity, in_hex }.describe();
+            let odd;
+            (parts, odd) = Column { crowd, values: &samples.numbers, show: &show, is_quantity, in_hex }.describe();
+            for (index, number) in samples.numbers.iter().take(cells.len()) {
+                let cell = &mut cells[*index];
+                (cell.text, cell.is_odd) = (show(*number), odd.contains(index));
+                cell.number = texts.is_empty().then(|| number.float());
+            }
         }
-        parts.extend(failures.describe(&crowd));
+        failures.each().take(cells.len()).for_each(|(index, why)| cells[index].text = format!("<{why}>"));
+        parts.extend(failures.describe(crowd));
         parts.push(crowd.coverage());
         let type_name = samples.ty.map(|ty| ty.name.clone());
         Ok(Summary { text: parts.join("; "), type_name, threads: crowd.threads.len() as u64 })

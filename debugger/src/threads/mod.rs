@@ -4,6 +4,7 @@ mod fault;
 mod host;
 mod places;
 mod stack;
+mod stacks;
 
 pub use fault::{Cause, Fault};
 pub use host::{CpuFrame, HostFocus, cpu_frames};
@@ -11,3 +12,4 @@ pub(crate) use places::most_telling;
 pub use places::{Group, Locator, Position, State, groups};
 pub(crate) use stack::frames_at;
 pub use stack::{Frame, is_in_guard, shown_pc, stack, stack_above};
+pub use stacks::{StackGroup, stack_groups};

@@ -7,6 +7,7 @@ mod display;
 mod fingerprint;
 mod library;
 mod number;
+mod plot;
 mod tensors;
 mod write;
 
@@ -15,6 +16,7 @@ use std::sync::{Arc, LazyLock};
 pub use containers::Entries;
 pub use display::{Radix, display, try_display};
 pub use number::{Number, scalar_of};
+pub use plot::Numbers;
 pub use write::Writer;
 
 use crate::ids::{Address, Dim3};

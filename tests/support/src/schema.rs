@@ -12,12 +12,20 @@ static SCHEMA: LazyLock<Value> = LazyLock::new(|| {
 });
 static VALIDATORS: LazyLock<Mutex<HashMap<String, Arc<Validator>>>> = LazyLock::new(Mutex::default);
 
+fn is_own(command: &str) -> bool {
+    command.starts_with("cudap/") || command == "changeCudaFocus"
+}
+
 pub fn check(message: &Value) {
     let capitalised = |key: &str| {
         let word = message[key].as_str().unwrap();
         word[..1].to_uppercase() + &word[1..]
     };
     let definition = match message["type"].as_str() {
+        Some("event") if message["event"] == "changedCudaFocus" => "Event".into(),
+        Some("response") if message["success"] == true && message["command"].as_str().is_some_and(is_own) => {
+            "Response".into()
+        }
         Some("event") => capitalised("event") + "Event",
         Some("response") if message["success"] == true => capitalised("command") + "Response",
         Some("response") => "ErrorResponse".into(),

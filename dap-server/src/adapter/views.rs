@@ -1,0 +1,147 @@
+//! Requests that give the state of the GPU as data, for a client to draw.
+
+use std::collections::HashSet;
+
+use cudap_debugger::diagnose::Call;
+use cudap_debugger::expr::Extent;
+use cudap_debugger::ids::LANES;
+use cudap_debugger::symbols::names;
+use cudap_debugger::target::{Gpu, Warp};
+use cudap_debugger::text::printable;
+use cudap_debugger::threads::{State, stack_groups};
+use cudap_debugger::value::Radix;
+
+use super::evaluate::Typed;
+use super::items::Item;
+use super::{Adapter, Error};
+use crate::protocol::arguments::Ignored;
+use crate::protocol::views::{self, Over, Sample};
+
+/// The most stacks that are listed.
+const MAX_GROUPS: usize = 200;
+
+/// A letter for the state of each lane.
+fn lanes(gpu: &dyn Gpu, warp: &Warp) -> String {
+    let mut letters = ['.'; LANES];
+    for (first, part) in warp.parts() {
+        let letter = match State::of(gpu, warp, first) {
+            State::Active if warp.broken && warp.at_breakpoint => 'b',
+            State::Active => 'a',
+            State::Divergent => 'd',
+            State::Waiting => 'w',
+            State::Faulted => 'f',
+            State::Exited => '.',
+        };
+        part.iter().for_each(|lane| letters[lane.0 as usize] = letter);
+    }
+    letters.iter().collect()
+}
+
+impl Adapter {
+    pub(super) fn gpu_view(&mut self, _: Ignored) -> Result<views::Gpu, Error> {
+        let local = |path: &_| self.debugger.breakpoints().sources().local(path);
+        let findings = self.debugger.stop()?.findings.iter().map(|finding| views::Finding {
+            kind: finding.kind,
+            summary: printable(&finding.summary),
+            text: printable(&finding.describe(&local)),
+            thread: finding.thread.map(Into::into),
+        });
+        let mut view = views::Gpu { findings: findings.collect(), ..Default::default() };
+        let Ok(gpu) = self.debugger.gpu() else { return Ok(view) };
+        view.focus = self.debugger.focus().map(|focus| focus.thread.into());
+        view.devices.extend(gpu.devices().iter().map(|it| views::Device {
+            device: it.id.0,
+            name: it.name.clone(),
+            sms: it.sms,
+        }));
+        for (&(device, id), grid) in &gpu.snapshot().grids {
+            let warps = || gpu.snapshot().of_grid(device, id);
+            view.warps.extend(warps().map(|warp| views::Warp {
+                kernel: view.kernels.len(),
+                sm: warp.id.sm.0,
+                warp: warp.id.slot.0,
+                block: warp.block.into(),
+                first: warp.first_thread.into(),
+                lanes: lanes(gpu, warp),
+            }));
+            let name = gpu.kernel(device, id).and_then(|code| Some(names::qualified(&code.function()?.name)));
+            view.kernels.push(views::Kernel {
+                device: device.0,
+                grid: id.0,
+                name: name.unwrap_or_else(|| grid.entry.to_string()),
+                grid_dim: grid.grid_dim.into(),
+                block_dim: grid.block_dim.into(),
+                resident_blocks: warps().map(|warp| warp.block).collect::<HashSet<_>>().len(),
+                resident_threads: warps().map(|warp| warp.valid.count()).sum(),
+            });
+        }
+        Ok(view)
+    }
+
+    pub(super) fn stacks_view(&mut self, _: Ignored) -> Result<views::Stacks, Error> {
+        self.debugger.stop()?;
+        let found = self.debugger.gpu().ok().map(|gpu| stack_groups(gpu, &self.job)).transpose()?;
+        let (groups, sampled) = found.unwrap_or_default();
+        let frame = |Call { function, source }| {
+            let (path, line) =
+                source.map(|(path, line)| self.debugger.breakpoints().sources().place(&path, line)).unzip();
+            let (source, line) =
+                (path.map(|path| self.client.source(&path)), line.map(|line| self.client.line_out(line)));
+            views::Frame { name: function, source, line }
+        };
+        let listed = groups.iter().take(MAX_GROUPS).map(|group| views::Group {
+            count: group.count,
+            first: group.first.into(),
+            frames: group.frames.iter().map(Call::from).map(frame).collect(),
+        });
+        let more = groups.iter().skip(MAX_GROUPS).map(|group| group.count).sum();
+        Ok(views::Stacks { groups: listed.collect(), more, sampled })
+    }
+
+    pub(super) fn across_view(&mut self, arguments: views::AcrossArguments) -> Result<views::Across, Error> {
+        let (frame, typed) =
+            (self.frame_or_focus(arguments.frame_id)?, Typed { text: &arguments.expression, in_console: false });
+        let scope = frame.scope(self.standing_gpu()?)?;
+        let query = scope.parse(typed.text).map_err(|error| typed.fault(error))?;
+        if query.is_assignment() {
+            return Err(Error::Expression("Only the console assigns. To compare, write `==`.".into()));
+        }
+        let extent = match arguments.over {
+            Over::Warp => Extent::Warp,
+            Over::Block => Extent::Block,
+        };
+        let (summary, cells) = scope
+            .tabulate(&query, extent, query.radix.unwrap_or(Radix::Decimal), &self.job)
+            .map_err(|error| typed.fault(error))?;
+        let cells = cells.into_iter().map(|it| views::Cell {
+            thread: it.thread.into(),
+            text: it.text,
+            number: Sample(it.number),
+            odd: it.is_odd,
+        });
+        let block_dim = scope.gpu().snapshot().grid_of(&scope.thread()).map_or([1; 3], |grid| grid.block_dim.into());
+        Ok(views::Across { summary: summary.text, block_dim, values: cells.collect() })
+    }
+
+    pub(super) fn array_view(&mut self, arguments: views::ArrayArguments) -> Result<views::Array, Error> {
+        let (frame, typed) =
+            (self.frame_or_focus(arguments.frame_id)?, Typed { text: &arguments.expression, in_console: false });
+        let Item::Value(shown) = self.item_of(typed, &frame, Radix::Decimal)? else {
+            return Err(Error::Expression(
+                "A plot is of one thread's array. Leave out `@warp`, `@block` or `@grid`.".into(),
+            ));
+        };
+        let read = shown
+            .value
+            .plotted(&*shown.who.sight(&self.debugger)?, arguments.columns, &self.job)
+            .map_err(Error::Expression)?;
+        if read.numbers.len() as u64 != read.shape.iter().product::<u64>() {
+            return Err(Error::Cancelled);
+        }
+        Ok(views::Array {
+            shape: read.shape,
+            numbers: read.numbers.into_iter().map(Sample).collect(),
+            total: read.total,
+        })
+    }
+}

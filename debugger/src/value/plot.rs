@@ -1,0 +1,68 @@
+//! An array as plain numbers, for plotting.
+
+use super::{Number, Parts, Value, scalar_of};
+use crate::symbols::{Kind, Slot, Thread};
+use crate::task::Task;
+
+/// The most elements that are read.
+const MOST: u64 = 1 << 18;
+
+/// The first elements of an array.
+pub struct Numbers {
+    /// Its length, or its rows and columns.
+    pub shape: Vec<u64>,
+    /// Row by row. None for one that cannot be read.
+    pub numbers: Vec<Option<f64>>,
+    /// How many elements the whole array has.
+    pub total: u64,
+}
+
+impl Value {
+    fn as_row(&self, thread: &dyn Thread) -> Option<(Self, u64)> {
+        let indexed =
+            || if let Parts::Indexed(array, length) = self.parts(thread) { Some((array, length)) } else { None };
+        self.elements_in_buffer(thread).or_else(indexed)
+    }
+
+    /// Its elements, if it is an array of numbers with one or two dimensions. `columns` folds one into rows. It gives
+    /// fewer if `task` is cancelled.
+    pub fn plotted(&self, thread: &dyn Thread, columns: Option<u64>, task: &dyn Task) -> Result<Numbers, String> {
+        if let Some(why) = self.location.missing() {
+            return Err(format!("It has no value: {why}."));
+        }
+        let (array, length) = self.as_row(thread).ok_or_else(|| match self.ty.kind {
+            Kind::Pointer(_) => "It is not known how many elements this points at. Write `*pointer@length`.".into(),
+            _ => format!("A `{}` has no elements to plot. Name an array, or write `*pointer@length`.", self.ty.name),
+        })?;
+        let first = array.element(0).ok_or("It is empty.")?;
+        let inner = if let Kind::Array(_, Some(width @ 1..)) = first.ty.kind { Some(width) } else { None };
+        let element = |index: u64| match inner {
+            Some(width) => array.element(index / width)?.element(index % width),
+            None => array.element(index),
+        };
+        let ty = element(0).unwrap_or(first).ty;
+        let scalar = scalar_of(&ty).filter(|_| !matches!(ty.kind, Kind::Pointer(_))).ok_or_else(|| {
+            format!("Its elements are of type `{}`, and only numbers in one or two dimensions can be plotted.", ty.name)
+        })?;
+        let total = length.saturating_mul(inner.unwrap_or(1));
+        let width = inner.or(columns.filter(|columns| *columns > 0)).map(|width| width.min(MOST).min(total));
+        let shape = match width {
+            Some(width) if inner.is_some_and(|inner| inner > width) => vec![1, width],
+            Some(width) => vec![total.div_ceil(width).min(MOST / width), width],
+            None => vec![total.min(MOST)],
+        };
+        let count: u64 = shape.iter().product();
+        let mut bulk = vec![0; (count.min(total) * ty.size) as usize];
+        let is_read = array.is_contiguous() && array.location.read(thread, &mut bulk).is_ok();
+        let number = |index: u64| {
+            let value = match is_read {
+                true => Self::new(ty.clone(), Slot::Known(bulk.chunks(ty.size as usize).nth(index as usize)?.into())),
+                false => element(index).filter(|_| index < total)?,
+            };
+            Some(Number::decode(scalar, value.raw(thread).ok()?).float())
+        };
+        let wanted =
+            (0..count).take_while(|index| index % 256 != 0 || task.progress("Reading an array", *index, count).is_ok());
+        Ok(Numbers { numbers: wanted.map(number).collect(), shape, total })
+    }
+}

@@ -7,6 +7,7 @@ mod doctor;
 mod framing;
 mod protocol;
 mod server;
+mod signals;
 mod terminal;
 mod triage;
 

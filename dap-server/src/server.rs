@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use crate::adapter::{self, Cancellations, Inbox, Incoming};
@@ -49,17 +48,12 @@ async fn serve(input: impl AsyncRead + Unpin, output: impl AsyncWrite + Unpin) -
     let engine = std::thread::Builder::new().name("engine".into()).stack_size(ENGINE_STACK);
     engine.spawn(move || (adapter::run(inbox, outgoing), drop(alive)))?;
 
-    let (mut terminate, mut interrupt, mut hangup) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
-    let mut quit = signal(SignalKind::quit())?;
+    let signalled = crate::signals::arrival()?;
     let mut writing = std::pin::pin!(write(output, messages));
     let written = tokio::select! {
         () = read(input, requests, &bell, &cancellations) => false,
         () = &mut writing => true,
-        _ = terminate.recv() => false,
-        _ = interrupt.recv() => false,
-        _ = hangup.recv() => false,
-        _ = quit.recv() => false,
+        () = signalled => false,
     };
     // The engine finds its queue closed, and ends or leaves the program.
     bell.write(1)?;

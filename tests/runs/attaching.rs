@@ -74,7 +74,7 @@ impl Drop for Job {
 #[test]
 fn the_program_goes_on_however_cudap_leaves() {
     let job = Job::start("tour", "work");
-    for way in ["disconnect", "hang up", "-TERM", "-INT", "-HUP"].repeat(4).into_iter().enumerate() {
+    for way in ["disconnect", "hang up", "-TERM", "-INT", "-HUP", "-USR1", "-XCPU"].repeat(2).into_iter().enumerate() {
         let mut client = run_to(job.attach(), TOUR, "square");
         assert!(client.remarks().contains("has not started CUDA") && client.threads().len() == 5);
         watch(&mut client, &[("n", "write", Some("false"))]);
@@ -134,6 +134,33 @@ fn what_cannot_be_attached_to_says_why() {
         status == 2 && errors.contains("has not started CUDA") && errors.contains("in work at tour.cpp"),
         "{errors}"
     );
+    job.finish();
+}
+
+#[test]
+fn a_program_that_has_been_built_anew_keeps_its_symbols() {
+    let folder = tempfile::tempdir().unwrap();
+    let copy = folder.path().join("tour");
+    assert!(Command::new("cp").arg(paths::program("tour")).arg(&copy).status().unwrap().success());
+    let job = Job::start(copy.to_str().unwrap(), "work");
+    std::fs::remove_file(&copy).and_then(|()| std::fs::write(&copy, "another")).unwrap();
+    assert_eq!(run_to(job.attach(), TOUR, "square").stack()[0], at(TOUR, "square", "square"));
+    job.finish();
+}
+
+#[test]
+fn triage_leaves_a_stopped_job_stopped() {
+    let job = Job::start("tour", "work");
+    let pid = job.process.id();
+    let await_stop = || {
+        let is_stopped = || std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap().contains(") T ");
+        assert!((0..3000).any(|_| is_stopped() || (std::thread::sleep(std::time::Duration::from_millis(5)), false).1));
+    };
+    signal("-STOP", pid.into());
+    await_stop();
+    triage::run(&["--pid", &pid.to_string()]);
+    await_stop();
+    signal("-CONT", pid.into());
     job.finish();
 }
 

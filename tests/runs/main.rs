@@ -20,6 +20,7 @@ mod expressions;
 mod failed_calls;
 mod findings;
 mod focus;
+mod host_corners;
 mod host_running;
 mod host_values;
 mod late_attach;

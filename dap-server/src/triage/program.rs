@@ -15,7 +15,7 @@ use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::target::host::{self, Command, Exit, Stream, signal_name};
 use cudap_debugger::task::Unattended;
 use cudap_debugger::text::file_name;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
 
 use super::children::{Deputy, recall};
 use super::dumps::places;
@@ -34,8 +34,8 @@ impl Alarm {
     fn new() -> io::Result<Self> {
         let (bell, ringer) = UnixStream::pair()?;
         bell.set_nonblocking(true)?;
-        for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT] {
-            signal_hook::low_level::pipe::register(signal as i32, ringer.try_clone()?)?;
+        for signal in crate::signals::fatal() {
+            signal_hook::low_level::pipe::register(signal, ringer.try_clone()?)?;
         }
         Ok(Self { bell, ringer })
     }
@@ -266,6 +266,10 @@ pub fn examine<'a>(
         warnings: Vec::new(),
         deputies: Vec::new(),
     };
+    let is_stopped = |(pid, origin): &(_, _)| {
+        *origin == host::Origin::Attached && host::status_field(*pid, "State").is_some_and(|it| it.starts_with('T'))
+    };
+    let stopped = process.filter(is_stopped);
     let started = run.debugger.set_kernels(kernels, false);
     match started
         .and_then(|()| match process {
@@ -280,6 +284,11 @@ pub fn examine<'a>(
                 .map(|time| run.alarm.set(time))
                 .transpose()?;
             run.follow(output)?;
+            if stopped.is_some_and(|(pid, _)| kill(pid.into(), Signal::SIGSTOP).is_ok()) {
+                run.report.remarks.push(
+                    "A signal had stopped the process. It ran while it was looked at, and is stopped again.".into(),
+                );
+            }
         }
         Err(error) => run.problem(error.to_string()),
     }

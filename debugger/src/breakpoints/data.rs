@@ -178,13 +178,18 @@ impl Breakpoints {
     /// What the processor's debug registers are to watch, each for its breakpoint.
     pub fn host_watches(&self) -> Vec<(BreakpointId, HostWatch)> {
         let mut all = Vec::new();
-        for (id, data) in self.all.iter().filter_map(|it| Some((it.id, it.data()?))) {
+        for (id, data) in self.all.iter().filter(|it| it.refusal.is_none()).filter_map(|it| Some((it.id, it.data()?))) {
             let own = HostWatch::covering(HostAddr(data.datum.address), data.datum.size, data.reads);
             if data.datum.is_on_host() && self.hindrance(data).is_none() && all.len() + own.len() <= WATCH_REGISTERS {
                 all.extend(own.into_iter().map(|watch| (id, watch)));
             }
         }
         all
+    }
+
+    /// Has one of those stop no more.
+    pub fn retire(&mut self, id: BreakpointId, why: &str) {
+        self.all.iter_mut().filter(|it| it.id == id).for_each(|it| it.refusal = Some(why.into()));
     }
 
     /// Notes that those could not be set.

@@ -16,6 +16,7 @@ use crate::inspect::{HostScope, api_function};
 use crate::symbols::SourceLine;
 use crate::symbols::host::{HostFile, HostModule, HostSite, Layout};
 use crate::symbols::names::Pattern;
+use crate::text::file_name;
 use crate::value::display;
 
 /// Where a breakpoint lands in one file.
@@ -24,6 +25,8 @@ pub(super) struct HostAnswer {
     sites: Vec<HostSite>,
     /// A file of the same name that it has code from, in the place of the user's.
     namesake: Option<PathBuf>,
+    /// Whether the sites are the stubs through which the file calls a function that has a version for each processor.
+    is_by_stub: bool,
 }
 
 /// One of the user's breakpoints at an instruction of the host.
@@ -77,7 +80,13 @@ impl Breakpoint {
         self.bindings().map(|(_, binding)| binding).chain(&self.last_binding).chain(foreseen)
     }
 
-    fn answer_of(&self, module: &HostModule, sources: &SourceMap, outlines: &mut Outlines) -> HostAnswer {
+    fn answer_of(
+        &self,
+        module: &HostModule,
+        is_by_stub: bool,
+        sources: &SourceMap,
+        outlines: &mut Outlines,
+    ) -> HostAnswer {
         let (file, mut namesake) = (&*module.file, None);
         let bare = |at| HostSite { at, depth: 0, source: None };
         let sites = match &self.request {
@@ -99,6 +108,14 @@ impl Breakpoint {
                 });
                 entries.into_iter().filter(|at| file.line_at(*at).is_none()).map(bare).chain(own).collect()
             }
+            // The loader has copies of the C library's functions, for its own use.
+            Request::Function(pattern)
+                if file_name(&file.path).starts_with("ld-linux") && !pattern.text().contains("dl_") =>
+            {
+                Vec::new()
+            }
+            Request::Function(_) if is_by_stub && file.is_systems() => Vec::new(),
+            Request::Function(pattern) if is_by_stub => file.stubs(pattern).into_iter().map(bare).collect(),
             Request::Function(pattern) => file.function_sites(pattern),
             Request::Instruction(pc) if module.range.contains(&HostAddr(pc.0)) => {
                 let at = Some(module.in_file(HostAddr(pc.0))).filter(|at| starts_instruction(file, *at));
@@ -110,7 +127,7 @@ impl Breakpoint {
             }
             Request::Instruction(_) | Request::Launch | Request::Data(_) => Vec::new(),
         };
-        HostAnswer { module: module.clone(), sites, namesake }
+        HostAnswer { module: module.clone(), sites, namesake, is_by_stub }
     }
 
     /// Its sites on the host. What is meant for the GPU has those only where the host has the same line, or a function
@@ -157,6 +174,9 @@ impl Breakpoint {
         notes.extend(position.as_ref().filter(is_stale).map(|(local, _)| stale_words(local)));
         notes.extend(match &self.request {
             _ if site.source.is_some() => None,
+            _ if self.host.iter().any(|answer| answer.is_by_stub) => Some(
+                "It stops at the calls that your own code makes. The compiler may have expanded some in place.".into(),
+            ),
             Request::Function(pattern) if api_named(pattern).is_some() => {
                 Some("It stops in the caller, and shows the arguments.".into())
             }
@@ -195,9 +215,13 @@ impl Breakpoints {
             let (known, loaded) = (&mut breakpoint.host, &layout.0);
             let gone = known.extract_if(.., |answer| !loaded.iter().any(|module| is_same(module, &answer.module)));
             breakpoint.was_unloaded |= gone.filter(|answer| !answer.sites.is_empty()).count() > 0;
+            let c_library = loaded.iter().filter(|it| ["libc.so.6", "libm.so.6"].contains(&&*file_name(&it.file.path)));
+            let is_by_stub = matches!(&breakpoint.request, Request::Function(pattern)
+                if { c_library }.any(|it| it.file.is_indirect(pattern.text())));
+            known.retain(|answer| answer.is_by_stub == is_by_stub);
             for module in loaded.iter() {
                 if !breakpoint.host.iter().any(|answer| is_same(module, &answer.module)) {
-                    let answer = breakpoint.answer_of(module, &self.sources, &mut outlines);
+                    let answer = breakpoint.answer_of(module, is_by_stub, &self.sources, &mut outlines);
                     breakpoint.host.push(answer);
                 }
             }

@@ -1,7 +1,7 @@
 //! The end of the program, by its own doing or by cudap's.
 
 use super::{Debugger, Error, Event, Phase};
-use crate::breakpoints::Outlook;
+use crate::breakpoints::{Outlook, Request};
 use crate::target::host::{Exit, Origin, signal_name};
 
 impl Debugger {
@@ -59,6 +59,7 @@ impl Debugger {
         for (request, status) in self.breakpoints.never_placed() {
             let why = match (status.outlook, &status.message, no_gpu) {
                 (Outlook::Failed, Some(message), _) | (Outlook::Pending, Some(message), None) => message,
+                (_, Some(message), Some(why)) if matches!(request, Request::Function(_)) => &format!("{message} {why}"),
                 (.., Some(why)) => why,
                 _ => "No kernel that has this code was launched.",
             };

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::host_step::HostStep;
 use super::host_stops::Due;
+use super::locals::Owner;
 use super::program::Program;
 use super::{Debugger, Error, Phase, Target};
 use crate::diagnose;
-use crate::ids::{HostAddr, HostThreadId};
+use crate::ids::{BreakpointId, HostAddr, HostThreadId};
 use crate::inspect::HostScope;
 use crate::symbols::host::{HostFile, Layout};
 use crate::target::host::{HostSymbols, HostView, Signals};
@@ -49,6 +50,8 @@ pub(super) struct Cpu {
     pub nvrtc: Option<HostAddr>,
     pub unwinding: BTreeMap<HostAddr, Unwinding>,
     pub step: Option<HostStep>,
+    /// The call on whose stack each data breakpoint is, if it is on one.
+    pub owners: BTreeMap<BreakpointId, Option<Owner>>,
     /// The threads that are owed a stop, and wait for it.
     pub due: VecDeque<Due>,
     /// The thread of the present stop, if it has to be let go.
@@ -135,7 +138,18 @@ impl Debugger {
         stops.extend(loader.iter().chain(&program.cpu.nvrtc).chain(program.cpu.unwinding.keys()));
         stops.extend(program.cpu.step.iter().flat_map(HostStep::stops));
         program.process.set_stops(&stops).iter().for_each(|(at, error)| self.breakpoints.refused_on_host(*at, error));
-        let watches: Vec<_> = self.breakpoints.host_watches().into_iter().map(|(_, watch)| watch).collect();
+        let (ids, watches): (Vec<_>, Vec<_>) = self.breakpoints.host_watches().into_iter().unzip();
+        program.cpu.owners.retain(|id, _| ids.contains(id));
+        for (id, watch) in ids.into_iter().zip(&watches) {
+            if program.process.is_held() && !program.cpu.owners.contains_key(&id) {
+                let owner = program
+                    .process
+                    .threads()
+                    .into_iter()
+                    .find_map(|(thread, _)| program.owner_of(thread, watch.address));
+                program.cpu.owners.insert(id, owner);
+            }
+        }
         if let Err(error) = program.process.set_watches(&watches) {
             self.breakpoints.refused_host_watches(&error);
             let _ = program.process.set_watches(&[]);

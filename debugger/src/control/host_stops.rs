@@ -141,8 +141,27 @@ impl Debugger {
     /// Serves a thread that has touched the bytes of the watchpoints whose bits are `touched`.
     pub(super) fn serve_touch(&mut self, thread: HostThreadId, touched: u8) -> Result<(), Error> {
         let watches = self.breakpoints.host_watches().into_iter().enumerate();
-        let mut ids: Vec<_> = watches.filter(|(index, _)| touched >> index & 1 == 1).map(|(_, (id, _))| id).collect();
+        let (mut ids, mut ended) = (Vec::new(), Vec::new());
+        for (_, (id, watch)) in watches.filter(|(index, _)| touched >> index & 1 == 1) {
+            let has_returned = self.target.program().is_some_and(|program| {
+                let owner = program.cpu.owners.get(&id).copied().flatten().filter(|owner| owner.thread == thread);
+                owner.is_some() && program.owner_of(thread, watch.address) != owner
+            });
+            if has_returned { &mut ended } else { &mut ids }.push(id);
+        }
         ids.dedup();
+        ended.dedup();
+        for id in ended {
+            let why = "The call that had this variable has returned.";
+            let note = self
+                .breakpoints
+                .request(id)
+                .map(|request| format!("The data breakpoint on {request} has ended. {why}"));
+            self.events.extend(note.map(Event::Note));
+            self.breakpoints.retire(id, why);
+            self.trap_host()?;
+            self.report_breakpoints();
+        }
         let what = match ids.first().and_then(|id| self.breakpoints.request(*id)) {
             Some(Request::Data(data)) => {
                 format!("{} has just been {}", data.datum.label, if data.reads { "used" } else { "written" })

@@ -14,6 +14,7 @@ mod hits;
 mod host;
 mod host_step;
 mod host_stops;
+mod locals;
 mod passing;
 mod probes;
 mod program;

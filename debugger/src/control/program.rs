@@ -43,6 +43,8 @@ pub(super) enum News {
     Signalled(HostThreadId, Signalled),
     /// What it has mapped has changed.
     Loaded,
+    /// This signal has stopped it.
+    Suspended(i32),
     Exited(Exit),
 }
 
@@ -176,6 +178,7 @@ impl Program {
                 (HostEvent::Touched(thread, bits), _) => return Ok(Some(News::Touched(thread, bits))),
                 (HostEvent::Signalled(thread, signal), _) => return Ok(Some(News::Signalled(thread, signal))),
                 (HostEvent::Loaded, _) => return Ok(Some(News::Loaded)),
+                (HostEvent::Suspended(signal), _) => return Ok(Some(News::Suspended(signal))),
                 (HostEvent::Forked, _) => {
                     self.forked = true;
                     continue;

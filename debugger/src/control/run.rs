@@ -9,7 +9,7 @@ use super::passing::Passing;
 use super::program::{News, Program};
 use super::step::{Progress, Step, owed_trap};
 use super::{Debugger, Error, Event, Focus, Phase, Reason, StepKind, Stop, Target};
-use crate::target::host::{Origin, Stream};
+use crate::target::host::{Origin, Stream, signal_name};
 use crate::target::live::WAITING_MESSAGE;
 use crate::target::{Gpu, GpuThread};
 use crate::task::{Task, Unattended};
@@ -235,6 +235,13 @@ impl Debugger {
             }
             News::Reached(thread, at) => return self.serve_reach(thread, at, task),
             News::Loaded => self.follow_loader()?,
+            News::Suspended(signal) => {
+                let text = format!(
+                    "{} has stopped the program. Pause to look at it, and it will run when you continue.",
+                    signal_name(signal)
+                );
+                self.events.push_back(Event::Note(text));
+            }
             News::Touched(thread, bits) => return self.serve_touch(thread, bits),
             News::Signalled(thread, signal) => return self.serve_signal(thread, signal),
             News::Connected => {

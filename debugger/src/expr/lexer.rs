@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::builtin::{self, builtin_type, integer};
 use super::{Error, Span};
+use crate::symbols::{Slot, Type};
 use crate::value::{Number, Value};
 
 /// The longest expression, in bytes.
@@ -68,7 +69,9 @@ pub(super) fn tokens(text: &str) -> Result<Vec<(Token<'_>, Span)>, Error> {
         } else if let Some(mark) = MARKS.iter().find(|mark| rest.starts_with(**mark)) {
             (Token::Mark(mark), mark.len())
         } else if first == '"' {
-            return Err(wrong(1, "An expression cannot hold a string. Compare its characters one by one.".into()));
+            let (value, length) = string(&rest[1..])
+                .ok_or_else(|| wrong(1, "This string has no end, or an escape that is not known.".into()))?;
+            (Token::Literal(value), length + 1)
         } else {
             return Err(wrong(first.len_utf8(), format!("{first:?} has no meaning in an expression.")));
         };
@@ -144,10 +147,27 @@ fn character(text: &str, ty: &str) -> Option<(Value, usize)> {
     let code = match body.as_bytes() {
         [b'\\', b'x' | b'u' | b'U', ..] => u32::from_str_radix(&body[2..], 16).ok()?,
         [b'\\', b'0'..=b'7', ..] => u32::from_str_radix(&body[1..], 8).ok()?,
-        [b'\\', letter] => {
-            b"\x07\x08\t\n\x0b\x0c\r\\'\"?"[b"abtnvfr\\'\"?".iter().position(|known| known == letter)?].into()
-        }
+        [b'\\', letter] => escaped(*letter)?.into(),
         _ => body.parse::<char>().ok().filter(|c| c.is_ascii() || ty.size > 1)?.into(),
     };
     (u64::from(code) >> ty.width() == 0).then(|| (Value::number(ty, Number::Unsigned(code.into())), end + 1))
+}
+
+/// A string, given what follows its first quote, and how much of that it takes.
+fn string(text: &str) -> Option<(Value, usize)> {
+    let (mut bytes, mut rest) = (Vec::new(), text.bytes());
+    loop {
+        match rest.next()? {
+            b'"' => break,
+            b'\\' => bytes.push(rest.next().and_then(|letter| if letter == b'0' { Some(0) } else { escaped(letter) })?),
+            byte => bytes.push(byte),
+        }
+    }
+    let ty = Type::array(builtin_type("char")?, Some(bytes.len() as u64 + 1));
+    Some((Value::new(ty, Slot::Known(bytes.into())), text.len() - rest.len()))
+}
+
+/// What a letter stands for after a backslash.
+fn escaped(letter: u8) -> Option<u8> {
+    b"abtnvfr\\'\"?".iter().position(|known| *known == letter).map(|index| b"\x07\x08\t\n\x0b\x0c\r\\'\"?"[index])
 }

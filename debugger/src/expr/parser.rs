@@ -334,10 +334,7 @@ impl<'a> Parser<'a> {
                 | (Token::Word(name), Token::Mark(")"), Token::Word(_) | Token::Literal(_)) =
                     (self.peek(0), self.peek(1), self.peek(2))
                 {
-                    return Err(Error::new(
-                        &self.span(),
-                        format!("`{name}` is not a type that this module's GPU code uses."),
-                    ));
+                    return Err(Error::new(&self.span(), format!("`{name}` is not a type that this code uses.")));
                 }
                 let mut inner = self.expression()?;
                 // Only here is a comma C++'s operator. Outside parentheses it starts a format or a length.

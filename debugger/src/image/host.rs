@@ -7,13 +7,21 @@ use bytes::Bytes;
 use object::read::elf::ElfFile64;
 use object::{
     CompressionFormat, LittleEndian, Object, ObjectSection, ObjectSegment, ObjectSymbol, ObjectSymbolTable,
-    RelocationTarget, SymbolKind,
+    RelocationFlags, RelocationTarget, SymbolKind, elf,
 };
 
 /// Where a distribution's packages put separate debug files.
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// The most that a compressed section may unpack to.
 const MAX_SECTION: u64 = 4 << 30;
+
+/// The word in which the loader notes where a library's thread-local variables are.
+pub enum ThreadStorage {
+    /// It has the number of their block.
+    Numbered(u64),
+    /// It has how far from the thread's own address the one at this offset in the block is.
+    Fixed(u64, u64),
+}
 
 /// A mapped ELF file of the host. Addresses are the file's own, before the loader adds its bias.
 #[derive(Clone)]
@@ -102,6 +110,46 @@ impl HostImage {
             _ => None,
         });
         named.collect()
+    }
+
+    /// How a library finds its own thread-local variables.
+    pub fn thread_storage(&self) -> Option<ThreadStorage> {
+        let elf = self.elf()?;
+        let (table, mut all) = elf.dynamic_symbol_table().zip(elf.dynamic_relocations())?;
+        all.find_map(|(at, relocation)| {
+            let offset = || match relocation.target() {
+                RelocationTarget::Symbol(index) => {
+                    table.symbol_by_index(index).ok().filter(|it| !it.is_undefined()).map(|it| it.address())
+                }
+                _ => Some(0),
+            };
+            match relocation.flags() {
+                RelocationFlags::Elf { r_type: elf::R_X86_64_DTPMOD64 } => {
+                    offset().map(|_| ThreadStorage::Numbered(at))
+                }
+                RelocationFlags::Elf { r_type: elf::R_X86_64_TPOFF64 } => {
+                    Some(ThreadStorage::Fixed(at, offset()?.wrapping_add_signed(relocation.addend())))
+                }
+                _ => None,
+            }
+        })
+    }
+
+    /// The address of a variable that it exports, which is not thread-local.
+    pub fn exported_variable(&self, name: &str) -> Option<u64> {
+        let elf = self.elf()?;
+        let found = elf
+            .dynamic_symbols()
+            .find(|it| it.kind() == SymbolKind::Data && !it.is_undefined() && it.name() == Ok(name));
+        found.map(|symbol| symbol.address())
+    }
+
+    /// The functions that it exports of which the loader picks a version for the processor, such as `memcpy`.
+    pub fn indirect_functions(&self) -> Vec<&str> {
+        let Some(elf) = self.elf() else { return Vec::new() };
+        let all =
+            elf.dynamic_symbols().filter(|it| it.elf_symbol().st_type() == elf::STT_GNU_IFUNC && !it.is_undefined());
+        all.filter_map(|symbol| symbol.name().ok()).collect()
     }
 
     /// Whether it defines a variable whose symbol `wanted` picks.

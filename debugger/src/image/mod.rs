@@ -18,7 +18,7 @@ use std::path::Path;
 use bytes::Bytes;
 
 pub use cubin::{Cubin, FunctionSymbol};
-pub use host::HostImage;
+pub use host::{HostImage, ThreadStorage};
 pub use links::{Parameter, Patch};
 pub use sass::{Access, Callee, Direction, Flow, Guard, Inputs, Instruction, Operation, Registers, Rendezvous};
 pub(crate) use unpack::unpack_pages;

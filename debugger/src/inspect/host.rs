@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::api::api_arguments;
 use crate::expr::{self, Query, builtin_type};
-use crate::ids::{Address, Dim3, Register, Space};
-use crate::symbols::host::{HostVariable, Layout, register_named, registers};
-use crate::symbols::{Buffer, Kind, Slot, Thread, Type, Unavailable};
+use crate::ids::{Address, Dim3, FileAddr, Register, Space};
+use crate::symbols::host::{HostModule, HostVariable, Layout, register_named, registers};
+use crate::symbols::{Buffer, Kind, Slot, Thread, Type, Unavailable, names};
 use crate::target::host::HostView;
 use crate::text::did_you_mean;
 use crate::threads::CpuFrame;
@@ -48,8 +48,13 @@ impl<'a> HostScope<'a> {
 
     /// The user's global variables in its translation unit.
     pub fn globals(&self) -> Vec<(HostVariable, Value)> {
-        let all = self.frame.call.at().into_iter().flat_map(|(module, at)| module.file.globals_at(at));
-        all.filter_map(|it| self.frame.value(&self.view, &it).map(|value| (it, value))).collect()
+        let all = self
+            .frame
+            .call
+            .at()
+            .into_iter()
+            .flat_map(|(module, at)| module.file.globals_at(at).into_iter().map(move |it| (module, it)));
+        all.map(|(module, it)| (it.clone(), self.static_value(module, &it))).collect()
     }
 
     /// The function of CUDA's that it is calling, and the arguments.
@@ -101,15 +106,37 @@ impl<'a> HostScope<'a> {
         self.local(name).or_else(|| captured(name)).or_else(member).or_else(argument)
     }
 
+    /// The name of its function, with its scopes.
+    fn function(&self) -> String {
+        self.frame.function.as_deref().map(names::qualified).unwrap_or_default()
+    }
+
+    /// The value of a variable of `module`'s. One that the executable exports too is the executable's: the linker
+    /// copies there what it uses of a library.
+    fn static_value(&self, module: &HostModule, variable: &HostVariable) -> Value {
+        let mut value = Value::new(variable.ty(), variable.locate(module, &self.frame.call, &self.view));
+        let copy = || {
+            let (symbol, path) =
+                (variable.exported_as().filter(|_| module.file.is_library())?, self.view.process.executable()?);
+            let own = self.layout.0.iter().find(|it| it.file.path == path)?;
+            Some(own.address(FileAddr(own.file.image().exported_variable(&symbol)?)))
+        };
+        copy()
+            .into_iter()
+            .for_each(|at| value.location = Slot::Memory(Address { space: Space::Generic, offset: at.0 }).into());
+        value
+    }
+
     fn global(&self, name: &str) -> Option<Value> {
+        let function = &self.function();
         let near = self.frame.call.at().and_then(|(module, at)| {
-            let enumerator = || module.file.enumerator_at(at, name).map(|(ty, bits)| Value::known(ty, bits.into()));
-            module.file.global_at(at, name).and_then(|it| self.frame.value(&self.view, &it)).or_else(enumerator)
+            let enumerator =
+                || module.file.enumerator_at(at, name, function).map(|(ty, bits)| Value::known(ty, bits.into()));
+            module.file.global_at(at, name, function).map(|it| self.static_value(module, &it)).or_else(enumerator)
         });
         let mut modules = self.frame.call.module.iter().chain(self.layout.0.iter());
         near.or_else(|| {
-            let (module, variable) = modules.find_map(|module| Some((module, module.file.global(name)?)))?;
-            Some(Value::new(variable.ty(), variable.locate(module, &self.frame.call, &self.view)))
+            modules.find_map(|module| Some(self.static_value(module, &module.file.global(name, function)?)))
         })
     }
 
@@ -175,8 +202,11 @@ impl expr::Scope for HostScope<'_> {
     }
 
     fn type_named(&self, name: &str) -> Option<Arc<Type>> {
-        let defined = || self.frame.call.at().and_then(|(module, at)| module.file.type_at(at, name));
-        builtin_type(name).or_else(defined).filter(|_| self.own(name).is_none())
+        let defined = || self.frame.call.at().and_then(|(module, at)| module.file.type_at(at, name, &self.function()));
+        // A base class is a member by its own name.
+        builtin_type(name)
+            .or_else(defined)
+            .filter(|ty| self.own(name).is_none_or(|own| own.ty.name == ty.name && self.local(name).is_none()))
     }
 
     fn in_thread(&self, _: Dim3, _: Dim3) -> Result<Self, String> {

@@ -10,6 +10,9 @@ use crate::ids::Space;
 /// its offset is that of the element in a node.
 pub const ELEMENT: &str = "(element)";
 
+/// The name of such a pointer's type, if the elements are pairs of a key and a value.
+pub const KEYED: &str = "entry *";
+
 /// Each with the template argument that is its element, and how many bytes of links a node starts with.
 const LINKED: [(&str, usize, u64); 3] =
     [("std::_Rb_tree<", 1, 32), ("std::_Hashtable<", 1, 8), ("std::_List_base<", 0, 16)];
@@ -37,7 +40,8 @@ pub(super) fn element(name: &str, record: &Die) -> Option<Member> {
     let arguments = record.children().into_iter().filter(|it| it.tag() == gimli::DW_TAG_template_type_parameter);
     let entry = { arguments }.nth(index)?.type_entry();
     let offset = links.checked_next_multiple_of(alignment(entry.clone(), 0))?;
-    let pointer = Arc::new(Type { name: "value_type *".into(), size: 8, kind: Kind::Pointer(Pointee::of(entry)) });
+    let name = if name.contains("::_Select1st") { KEYED } else { "value_type *" };
+    let pointer = Arc::new(Type { name: name.into(), size: 8, kind: Kind::Pointer(Pointee::of(entry)) });
     Some(Member { name: ELEMENT.into(), ty: Type::array(pointer, Some(0)), offset, bits: None, is_base: false })
 }
 

@@ -102,6 +102,11 @@ impl Die {
         self.unit().entry(self.offset).ok()
     }
 
+    /// Another entry of its unit.
+    pub fn sibling_at(&self, offset: gimli::UnitOffset) -> Self {
+        Self { offset, ..self.clone() }
+    }
+
     pub fn tag(&self) -> DwTag {
         self.entry().map_or(gimli::DW_TAG_null, |entry| entry.tag())
     }

@@ -27,7 +27,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 
 pub use call_graph::CallGraph;
-pub use containers::ELEMENT;
+pub use containers::{ELEMENT, KEYED};
 pub use guards::{GUARD_ROUTINE, WatchStop};
 pub use lines::{LineTable, SourceFile, SourceLine, normalize};
 pub use location::{Activation, Buffer, Location, Piece, Slot, Thread, Unavailable};

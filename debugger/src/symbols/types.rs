@@ -323,12 +323,14 @@ fn base_kind(die: &Die) -> Kind {
     }
 }
 
-/// An array's length in each dimension. nvcc writes 0 for one that is not known.
+/// The length of one of an array's dimensions, if it is a constant. nvcc writes 0 for one that is not known.
+pub(super) fn length(range: &Die) -> Option<u64> {
+    let length = range.number(gimli::DW_AT_count).or_else(|| range.number(gimli::DW_AT_upper_bound)?.checked_add(1));
+    length.filter(|length| *length != 0)
+}
+
 fn lengths(array: &Die) -> Vec<Option<u64>> {
-    let length = |range: &Die| {
-        range.number(gimli::DW_AT_count).or_else(|| range.number(gimli::DW_AT_upper_bound)?.checked_add(1))
-    };
-    array.children().iter().take(MAX_DEPTH as usize).map(|range| length(range).filter(|length| *length != 0)).collect()
+    array.children().iter().take(MAX_DEPTH as usize).map(length).collect()
 }
 
 fn enumeration(die: &Die, size: u64, underlying: &Type) -> Kind {

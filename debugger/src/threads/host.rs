@@ -99,7 +99,8 @@ impl CpuFrame {
 
     /// The value of one of those, or of a global variable of the same file.
     pub fn value(&self, thread: &dyn Thread, variable: &HostVariable) -> Option<Value> {
-        Some(Value::new(variable.ty(), variable.locate(self.call.module.as_ref()?, &self.call, thread)))
+        let module = self.call.module.as_ref()?;
+        Some(Value::new(variable.ty_in(module, &self.call, thread), variable.locate(module, &self.call, thread)))
     }
 
     /// Each of `frames` by its names alone.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Value;
 use crate::ids::{Address, Space};
-use crate::symbols::{ELEMENT, Kind, Member, Scalar, Slot, Thread, Type, Unavailable};
+use crate::symbols::{ELEMENT, KEYED, Kind, Member, Scalar, Slot, Thread, Type, Unavailable};
 
 /// No container that has been constructed has more bytes.
 const LARGEST: u64 = 1 << 42;
@@ -126,6 +126,13 @@ impl Value {
         }
     }
 
+    /// Whether it is a `weak_ptr` whose object has gone. The count of owners follows the control block's first word.
+    pub fn has_expired(&self, thread: &dyn Thread) -> bool {
+        let block = (self.shape() == ["_M_ptr", "_M_refcount"])
+            .then(|| self.field("_M_refcount")?.count("_M_pi", thread)?.ok());
+        block.flatten().is_some_and(|block| block != 0 && word(thread, block, 1).is_ok_and(|counts| counts as u32 == 0))
+    }
+
     /// For an `optional`: what it holds.
     pub fn as_optional(&self, thread: &dyn Thread) -> Option<Read<Option<Self>>> {
         let payload = (self.shape() == ["_M_payload"]).then(|| self.field("_M_payload"))??;
@@ -169,8 +176,7 @@ impl Value {
         let element = owner.ty.member(ELEMENT)?;
         let Kind::Array(pointer, _) = &element.ty.kind else { return None };
         let (ty, head): (&Arc<Type>, _) = (pointer.target()?, head.location.address()?.offset);
-        let is_map = ty.name.starts_with("std::pair<const ")
-            || ty.name.starts_with("std::pair<") && ty.member("first").is_some_and(|key| key.ty.name.contains("const"));
+        let is_map = pointer.name == KEYED;
         let read = || {
             let count = Some(count?).filter(|count| *count < LARGEST).ok_or_else(rubbish)?;
             let nodes = match (self.shape() == ["_M_t"], limit.min(count as usize)) {

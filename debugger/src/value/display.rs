@@ -75,7 +75,7 @@ impl Printer<'_> {
             Kind::Pointer(_) => {
                 let target = value.target(self.thread).expect("it is a pointer")?;
                 let address = target.location.address().expect("a pointer's target is in memory");
-                let text = is_character(&target.ty).then(|| self.string(&target.location, None).ok()).flatten();
+                let text = is_character(&target.ty).then(|| self.string(&target.location, None, true).ok()).flatten();
                 match target.is_null() || target.ty.name.ends_with("()") {
                     true => address.to_string(),
                     false => self.address(address) + &text.map(|text| format!(" {text}")).unwrap_or_default(),
@@ -84,12 +84,19 @@ impl Printer<'_> {
             Kind::Reference(_) if self.budget == 0 => "...".into(),
             Kind::Reference(_) => self.value(&value.target(self.thread).expect("it is a reference")?)?,
             Kind::Array(element, Some(length)) if is_character(element) => {
-                self.string(&value.location, Some(*length))?
+                self.string(&value.location, Some(*length), true)?
             }
             Kind::Array(_, Some(length)) => {
                 self.list((0..*length).filter_map(|index| Some((None, value.element(index)?))))?
             }
             Kind::Array(_, None) => value.location.address().map_or("{...}".into(), |address| self.address(address)),
+            _ if let Some(Ok(array)) = value.as_sequence(self.thread)
+                && let Kind::Array(element, length) = &array.ty.kind
+                && is_character(element) =>
+            {
+                self.string(&array.location, *length, false)?
+            }
+            _ if value.has_expired(self.thread) => "expired".into(),
             _ if let Some(array) = value.as_array(self.thread) => self.value(&array?)?,
             _ if let Some(pointer) = value.as_pointer() => self.owner(&pointer)?,
             _ if let Some(held) = value.as_optional(self.thread) => match held? {
@@ -184,13 +191,13 @@ impl Printer<'_> {
         }
     }
 
-    /// The text at `location`, up to its NUL or to `length`.
-    fn string(&self, location: &Location, length: Option<u64>) -> Result<String, Unavailable> {
+    /// The text at `location`, up to `length`, or to its NUL if that ends it.
+    fn string(&self, location: &Location, length: Option<u64>, ends_at_nul: bool) -> Result<String, Unavailable> {
         let limit = length.unwrap_or(u64::MAX).min(MAX_STRING);
         let mut bytes = Vec::new();
         // The string may end just before memory does, so a read that fails is tried again a byte at a time.
         let mut step = 32;
-        while (bytes.len() as u64) < limit && !bytes.contains(&0) {
+        while (bytes.len() as u64) < limit && !(ends_at_nul && bytes.contains(&0)) {
             let mut part = vec![0; step.min(limit - bytes.len() as u64) as usize];
             match location.plus(bytes.len() as u64).read(self.thread, &mut part) {
                 Ok(()) => bytes.extend(part),
@@ -199,7 +206,7 @@ impl Printer<'_> {
                 Err(_) => break,
             }
         }
-        let text = bytes.split(|byte| *byte == 0).next().unwrap_or_default();
+        let text = bytes.split(|byte| ends_at_nul && *byte == 0).next().unwrap_or_default();
         let mut shown = String::from('"');
         for chunk in text.utf8_chunks() {
             for c in chunk.valid().chars() {

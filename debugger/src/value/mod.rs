@@ -157,7 +157,7 @@ impl Value {
     pub fn parts(&self, thread: &dyn Thread) -> Parts {
         let is_aggregate = |value: &Self| matches!(value.ty.kind, Kind::Record(_) | Kind::Array(..));
         match &self.ty.kind {
-            _ if self.location.missing().is_some() => Parts::None,
+            _ if self.location.missing().is_some() || self.has_expired(thread) => Parts::None,
             _ if let Some(Ok(array)) = self.as_array(thread) => array.parts(thread),
             _ if let Some(pointer) = self.as_pointer() => pointer.parts(thread),
             _ if let Some(Ok(held)) = self.as_optional(thread) => {

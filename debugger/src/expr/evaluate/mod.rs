@@ -2,6 +2,7 @@
 
 mod assign;
 mod pointers;
+mod text;
 
 use super::builtin::{self, integer};
 use super::operators::{self, Typed};
@@ -181,12 +182,21 @@ impl<S: Scope> Evaluator<'_, S> {
                 computed(Ok(Typed::truth(if first == (*operator == "||") { first } else { self.is_true(&both[1])? })))
             }
             Form::Binary(",", both) => self.operand(&both[0]).and_then(|_| self.operand(&both[1])),
+            Form::Binary(operator @ ("==" | "!="), both)
+                if let Some((text, other)) =
+                    (0..2).find_map(|side| Some((text::literal(&both[side])?, &both[1 - side]))) =>
+            {
+                self.compare_text(other, &text, *operator == "==")
+            }
             Form::Binary(operator, both) => self.binary(
                 operator,
                 (self.operand(&both[0])?, &both[0].span),
                 (self.operand(&both[1])?, &both[1].span),
             ),
             Form::Conditional(parts) => self.conditional(parts),
+            Form::Index(both) if let Some(key) = text::literal(&both[1]) => {
+                self.entry_named(self.operand(&both[0])?, &key, span)
+            }
             Form::Index(both) => {
                 let (outer, inner) = (self.operand(&both[0])?, self.operand(&both[1])?);
                 // `2[p]` is `p[2]`.
@@ -294,7 +304,12 @@ impl<S: Scope> Evaluator<'_, S> {
     fn method(&self, record: &Node, name: &str, span: &Span) -> Outcome<Operand<S>> {
         let operand = self.operand(record)?;
         let plain = matches!(operand.value.ty.kind, Kind::Array(..)).then(|| operand.value.clone());
-        let Operand { value, scope } = self.record(operand, &record.span)?;
+        let mut operand = self.record(operand, &record.span)?;
+        let is_wrapper = operand.value.as_pointer().is_some() || operand.value.as_optional(&operand.scope).is_some();
+        if is_wrapper && !matches!(name, "get" | "has_value" | "value") {
+            operand = self.follow(operand, &record.span)?;
+        }
+        let Operand { value, scope } = operand;
         let array = plain.or(value.as_array(&scope).transpose().map_err(|why| unreadable(span, why))?);
         let length = match array.as_ref().map(|array| &array.ty.kind) {
             Some(Kind::Array(_, length)) => *length,

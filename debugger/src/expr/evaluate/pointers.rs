@@ -114,6 +114,9 @@ impl<S: Scope> Evaluator<'_, S> {
                 .ok_or_else(|| Error::new(span, "This optional is empty."))?;
             return Ok(Operand { value, scope: pointer.scope });
         }
+        if pointer.value.has_expired(&pointer.scope) {
+            return Err(Error::new(span, "This `weak_ptr` has expired."));
+        }
         let plain = pointer.value.as_pointer().unwrap_or(pointer.value);
         let value = if self.reads { plain } else { Value::known(plain.ty, 1) };
         let no_pointer = || Error::new(span, format!("`{}` is neither a pointer nor an array.", value.ty.name));
@@ -156,6 +159,12 @@ impl<S: Scope> Evaluator<'_, S> {
             }
             _ => {
                 let first = self.follow(operand.clone(), span)?.value;
+                if index != 0 && matches!(first.ty.kind, Kind::Array(_, None)) {
+                    return Err(Error::new(
+                        span,
+                        "The length of its rows is not known. Cast it to a pointer to its elements.",
+                    ));
+                }
                 Value::new(first.ty.clone(), first.location.plus((index as u64).wrapping_mul(first.ty.size)))
             }
         };

@@ -29,6 +29,12 @@ impl HostFile {
         x86::decode(self.image.bytes_at(at.0), at.0)
     }
 
+    /// Whether the loader picks a version of its function `name` for the processor. Its symbol is then of the picker.
+    pub fn is_indirect(&self, name: &str) -> bool {
+        let read = || self.image.indirect_functions().into_iter().map(|name| self.image.keep(name)).collect();
+        self.indirect.get_or_init(read).iter().any(|own| own == name)
+    }
+
     /// Sees through the table by which a file calls those of others.
     pub fn callee(&self, destination: Destination) -> Callee<'_> {
         let imports = || {

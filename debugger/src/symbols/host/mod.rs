@@ -89,6 +89,7 @@ pub struct HostFile {
     described: OnceCell<Option<HostImage>>,
     debug: OnceCell<Debug>,
     functions: OnceCell<Vec<(Range<u64>, Bytes)>>,
+    indirect: OnceCell<Vec<Bytes>>,
     imports: OnceCell<std::collections::HashMap<u64, Bytes>>,
 }
 
@@ -139,8 +140,8 @@ impl Layout {
 impl HostFile {
     /// Reads nothing yet.
     pub fn new(path: PathBuf, image: HostImage) -> Self {
-        let (described, debug, functions, imports) = Default::default();
-        Self { path, base: image.base(), image, described, debug, functions, imports }
+        let (described, debug, functions, indirect, imports) = Default::default();
+        Self { path, base: image.base(), image, described, debug, functions, indirect, imports }
     }
 
     /// Its bytes.
@@ -158,6 +159,11 @@ impl HostFile {
         let is_in = |folder: &Path| ["/usr/lib", "/usr/lib64", "/lib", "/lib64"].map(Path::new).contains(&folder);
         let folder = self.path.parent().unwrap_or(&self.path);
         is_in(folder) || folder.ends_with("x86_64-linux-gnu") && folder.parent().is_some_and(is_in)
+    }
+
+    /// Whether it is no program. The C library can be run too.
+    pub fn is_library(&self) -> bool {
+        self.image.section(".interp").is_empty() || crate::text::file_name(&self.path).contains(".so.")
     }
 
     /// Whether it has debug information, in itself or in a file of its own.
@@ -235,7 +241,10 @@ impl HostFile {
 
     /// Where the body of the function at `entry` starts: past the prologue, so that its parameters can be read.
     pub fn body_start(&self, entry: FileAddr) -> FileAddr {
-        self.function_at(entry).map_or(entry, |(unit, function)| unit.body_start(&function, entry))
+        /// `mov rax, fs:[0x28]`.
+        const READS_GUARD: [u8; 6] = [0x64, 0x48, 0x8b, 0x04, 0x25, 0x28];
+        let is_guard = |at: FileAddr| self.image.bytes_at(at.0).starts_with(&READS_GUARD);
+        self.function_at(entry).map_or(entry, |(unit, function)| unit.body_start(&function, entry, is_guard))
     }
 
     /// The source files that its code comes from.

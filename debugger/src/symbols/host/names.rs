@@ -15,15 +15,26 @@ fn plain(name: &str) -> &str {
     name.split('<').next().and_then(|name| name.rsplit("::").next()).unwrap_or(name).trim()
 }
 
-/// The one that `typed` names best: just so, or else by the shortest scope left out.
-fn nearest<T>(typed: &str, named: impl Iterator<Item = (String, T)>) -> Option<T> {
-    named.filter(|(name, _)| names::ends_with(name, typed)).min_by_key(|(name, _)| name.len()).map(|(_, found)| found)
+/// How well `name` answers to `typed` in `function`. Less is better: first the scopes around the function from the inside
+/// out, and then any other, which a `using` may have opened.
+fn distance(name: &str, typed: &str, function: &str) -> (bool, isize) {
+    let named = |text: &str| text.replace("(anonymous namespace)::", "");
+    let (name, left_out) =
+        (named(name), |name: &str| name.matches("::").count().saturating_sub(typed.matches("::").count()));
+    let scope: String = name.split_inclusive("::").take(left_out(&name)).collect();
+    if named(function).starts_with(&scope) { (false, -(scope.len() as isize)) } else { (true, name.len() as isize) }
+}
+
+/// The one that `typed` means in `function`.
+fn nearest<T>(typed: &str, function: &str, named: impl Iterator<Item = (String, T)>) -> Option<T> {
+    let fitting = named.filter(|(name, _)| names::ends_with(name, typed));
+    fitting.min_by_key(|(name, _)| distance(name, typed, function)).map(|(_, found)| found)
 }
 
 impl Unit {
-    fn global(&self, typed: &str) -> Option<HostVariable> {
+    fn global(&self, typed: &str, function: &str) -> Option<HostVariable> {
         let named = self.globals.iter().filter(|die| die.name().is_some_and(|name| plain(&name) == plain(typed)));
-        nearest(typed, named.filter_map(|die| HostVariable::read(die, false)).map(|it| (it.name.clone(), it)))
+        nearest(typed, function, named.filter_map(|die| HostVariable::read(die, false)).map(|it| (it.name.clone(), it)))
     }
 
     /// The types and the enumerators whose last word is that of `typed`. An enumerator stands as its type.
@@ -54,27 +65,28 @@ impl HostFile {
         all.filter(|variable| !variable.name.starts_with("__")).collect()
     }
 
-    /// The global variable that `typed` means in the unit that has `at`.
-    pub fn global_at(&self, at: FileAddr, typed: &str) -> Option<HostVariable> {
-        self.unit_at(at)?.global(typed)
+    /// The global variable that `typed` means in `function`, among those of the unit that has `at`.
+    pub fn global_at(&self, at: FileAddr, typed: &str, function: &str) -> Option<HostVariable> {
+        self.unit_at(at)?.global(typed, function)
     }
 
     /// The same in any unit. Its symbols tell whether those are worth reading.
-    pub fn global(&self, typed: &str) -> Option<HostVariable> {
+    pub fn global(&self, typed: &str, function: &str) -> Option<HostVariable> {
         let is_meant =
             |symbol: &str| symbol.contains(plain(typed)) && names::ends_with(&names::qualified(symbol), typed);
         let debug = self.described().filter(|image| image.has_variable(is_meant)).and_then(|_| self.debug())?;
-        (0..debug.units.len()).find_map(|index| debug.unit(index).global(typed))
+        let found = (0..debug.units.len()).filter_map(|index| debug.unit(index).global(typed, function));
+        nearest(typed, function, found.map(|it| (it.name.clone(), it)))
     }
 
     /// The type called `typed` in the unit that has `at`.
-    pub fn type_at(&self, at: FileAddr, typed: &str) -> Option<Arc<Type>> {
+    pub fn type_at(&self, at: FileAddr, typed: &str, function: &str) -> Option<Arc<Type>> {
         let named = self.unit_at(at)?.types_near(typed).iter().filter_map(|die| Some((die.scoped_name()?, die)));
-        nearest(typed, named).map(|die| Type::read(Some(die)))
+        nearest(typed, function, named).map(|die| Type::read(Some(die)))
     }
 
     /// The enumeration and the bits of the enumerator called `typed` there.
-    pub fn enumerator_at(&self, at: FileAddr, typed: &str) -> Option<(Arc<Type>, u64)> {
+    pub fn enumerator_at(&self, at: FileAddr, typed: &str, function: &str) -> Option<(Arc<Type>, u64)> {
         let types =
             self.unit_at(at)?.types_near(typed).iter().filter(|die| die.tag() == gimli::DW_TAG_enumeration_type);
         let found = types.map(|die| Type::read(Some(die))).filter_map(|ty| {
@@ -84,6 +96,6 @@ impl HostFile {
             let outer = ty.name.rsplit_once("::").map_or("", |(outer, _)| outer);
             Some([&*ty.name, outer].map(|scope| (format!("{scope}::{name}"), (ty.clone(), *bits))))
         });
-        nearest(typed, found.flatten())
+        nearest(typed, function, found.flatten())
     }
 }

@@ -8,8 +8,9 @@ use std::sync::Arc;
 use super::super::SourceLine;
 use super::super::names::Pattern;
 use super::unit::{self, Row, Unit};
-use super::{Debug, HostFile};
+use super::{Callee, Debug, HostFile};
 use crate::ids::FileAddr;
+use crate::image::x86::Destination;
 
 /// What the compilers add to a file has lines all over it.
 const GENERATED: [&str; 5] = ["_GLOBAL__", "__static_initialization", "__cxx_global", "__sti__", "__nv_"];
@@ -91,8 +92,13 @@ impl HostFile {
         let (mut sites, mut seen) = (Vec::new(), HashSet::new());
         for (unit, row, before) in self.statements(paths).into_iter().filter(|(_, row, _)| row.line == line) {
             let Some((depth, copy, _)) = self.call_of(&row, paths) else { continue };
-            let is_run =
-                unit.is_optimised && before.is_none_or(|before| (before.file, before.line) != (row.file, line));
+            // The statements of a call that is inlined in the line do not end its run.
+            let goes_on = |before: Row| {
+                let caller = || self.places(before.at).into_iter().nth(depth).filter(|it| it.copy == copy.1)?.source;
+                let is_callee = || before.file != row.file || self.places(before.at).len() > depth + 1;
+                (before.file, before.line) == (row.file, line) || is_callee() && caller() == unit.source(&row)
+            };
+            let is_run = unit.is_optimised && !before.is_some_and(goes_on);
             if seen.insert(copy) || is_run {
                 let at = if row.at == copy.0 && depth == 0 { self.body_start(row.at) } else { row.at };
                 sites.push(HostSite {
@@ -128,6 +134,19 @@ impl HostFile {
             source: self.places(at).into_iter().nth(depth).and_then(|it: super::Place| it.source),
         };
         starts.into_iter().filter(|(at, depth)| !self.is_for_gpu(*at, *depth)).map(site).collect()
+    }
+
+    /// The stubs through which it calls the functions of other files that `pattern` names.
+    pub fn stubs(&self, pattern: &Pattern) -> Vec<FileAddr> {
+        let table = [".plt.sec", ".plt"].into_iter().find(|name| !self.image.section(name).is_empty());
+        let tables = table.map(|name| (name, 16)).into_iter().chain([(".plt.got", 8)]);
+        let entries = tables.filter_map(|(name, size)| {
+            let start = self.image.section_address(name)?;
+            Some((start..start + self.image.section(name).len() as u64).step_by(size))
+        });
+        let is_meant =
+            |at: &u64| matches!(self.callee(Destination::Fixed(*at)), Callee::Imported(name) if name == pattern.text());
+        entries.flatten().filter(is_meant).map(FileAddr).collect()
     }
 
     /// The start of each function whose symbol `wanted` picks, before any prologue.

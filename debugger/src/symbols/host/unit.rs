@@ -133,11 +133,15 @@ impl Scope {
 impl Unit {
     pub fn read(info: &Arc<Info>, index: usize) -> Self {
         let (mut functions, mut inlined, mut globals, mut types) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        let (mut function_depth, mut is_optimised) = (None, false);
+        let (mut function_depth, mut parameter_moves, mut variable_moves) = (None, None, false);
         info.walk(index, |entry, die| {
             function_depth.take_if(|depth| entry.depth() <= *depth);
             let location = entry.attr(gimli::DW_AT_location);
-            is_optimised |= location.is_some_and(|location| location.exprloc_value().is_none());
+            let moves = location.map(|location| location.exprloc_value().is_none());
+            match entry.tag() {
+                gimli::DW_TAG_formal_parameter => parameter_moves = parameter_moves.max(moves),
+                _ => variable_moves |= moves == Some(true),
+            }
             match entry.tag() {
                 gimli::DW_TAG_subprogram => {
                     function_depth.get_or_insert(entry.depth());
@@ -155,6 +159,8 @@ impl Unit {
                 _ => {}
             }
         });
+        // Even in plain code, clang moves a variable-length array from place to place.
+        let is_optimised = parameter_moves.unwrap_or(variable_moves);
         functions.sort_by_key(|(range, _)| range.start);
         let (files, rows, (parsed, type_names)) = (files(info, index), rows(&info.units[index]), Default::default());
         Self { files, rows, functions, parsed, inlined, globals, types, type_names, is_optimised }
@@ -192,7 +198,7 @@ impl Unit {
         rows.take_while(|row| function.covers(row.at))
     }
 
-    pub fn body_start(&self, function: &Function, entry: FileAddr) -> FileAddr {
+    pub fn body_start(&self, function: &Function, entry: FileAddr, is_guard: impl Fn(FileAddr) -> bool) -> FileAddr {
         // Optimised code has its parameters from the start, and may have the mark inside a loop.
         if self.is_optimised {
             return entry;
@@ -201,9 +207,7 @@ impl Unit {
         if let Some(marked) = rows.clone().find(|row| row.ends_prologue) {
             return marked.at;
         }
-        let Some(first) = rows.next() else { return entry };
-        // gcc may give the function's first line a second row, for the guard of its stack.
-        let later = rows.filter(|row| row.at > entry);
-        later.clone().take(2).find(|row| row.line != first.line).or({ later }.next()).map_or(entry, |row| row.at)
+        // gcc gives the function's first line a second row if it sets a guard on its stack.
+        rows.find(|row| row.at > entry && !is_guard(row.at)).map_or(entry, |row| row.at)
     }
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use gimli::{EvaluationResult, Reader as _};
 
 use super::super::dwarf::{Die, Reader};
-use super::super::{Kind, Location, Piece, Slot, Storage, Thread, Type, Unavailable};
+use super::super::{Kind, Location, Piece, Slot, Storage, Thread, Type, Unavailable, types};
 use super::frames::{FS_BASE, MAX_STEPS, integer, memory};
 use super::{HostCall, HostFile, HostModule};
-use crate::ids::FileAddr;
+use crate::ids::{FileAddr, Space};
+use crate::image::ThreadStorage;
 
 /// A variable, apart from any thread.
 #[derive(Debug, Clone)]
@@ -47,6 +48,17 @@ impl HostVariable {
     /// Its type.
     pub fn ty(&self) -> Arc<Type> {
         Type::read(self.die.type_entry().as_ref())
+    }
+
+    /// The same in `call`, which knows the lengths of its variable-length arrays.
+    pub fn ty_in(&self, module: &HostModule, call: &HostCall, thread: &dyn Thread) -> Arc<Type> {
+        let subject = Subject { module, call, thread, die: &self.die };
+        self.die.type_entry().and_then(|entry| subject.varying_type(&entry, 0)).unwrap_or_else(|| self.ty())
+    }
+
+    /// Its symbol, if other files can use it.
+    pub fn exported_as(&self) -> Option<String> {
+        self.die.attribute(gimli::DW_AT_external).and_then(|_| self.die.linkage_name().or_else(|| self.die.name()))
     }
 
     /// Where it is in `call`, a frame of `thread`. `module` is the one that describes it.
@@ -97,13 +109,74 @@ impl Subject<'_> {
         first.is_some_and(|opcode| (gimli::DW_OP_reg0.0..=gimli::DW_OP_reg31.0).contains(&opcode))
     }
 
-    /// The program's own thread-local variables are the first block in each thread's list of those.
+    /// Each thread has a list of blocks of these, in which the executable's is the first.
     fn thread_local(&self, offset: u64) -> Result<u64, Unavailable> {
-        if self.module.file.image().section(".interp").is_empty() {
-            return Err(Unavailable::Unreadable("cudap cannot find a library's thread-local variables".into()));
+        let word = |address: u64, offset: u64| integer(&memory(address.wrapping_add(offset)), 8, self.thread);
+        let (own, noted) = (self.call.value(FS_BASE, self.thread)?, |at| word(self.module.address(FileAddr(at)).0, 0));
+        let number = match self.module.file.is_library().then(|| self.module.file.image().thread_storage()) {
+            None => 1,
+            Some(Some(ThreadStorage::Numbered(at))) => noted(at)?,
+            Some(Some(ThreadStorage::Fixed(at, of))) => {
+                return Ok(own.wrapping_add(noted(at)?).wrapping_sub(of).wrapping_add(offset));
+            }
+            Some(None) => {
+                return Err(Unavailable::Unreadable(
+                    "its library does not say where its thread-local variables are".into(),
+                ));
+            }
+        };
+        // The list's length stands before it, and a block is made when the thread first uses it.
+        let list = word(own, 8)?;
+        let block = (number <= word(list, 16u64.wrapping_neg())?).then(|| word(list, 16 * number)).transpose()?;
+        block
+            .filter(|block| ![0, u64::MAX].contains(block))
+            .map(|block| block.wrapping_add(offset))
+            .ok_or(Unavailable::NotAssigned)
+    }
+
+    /// The value of a bound that is computed as the program runs. gcc gives an expression, and clang a variable.
+    fn bound(&self, range: &Die, name: gimli::DwAt) -> Option<Option<u64>> {
+        let found = match range.attribute(name)?.value() {
+            gimli::AttributeValue::Exprloc(_) => {
+                Subject { die: range, ..*self }.locate(name).ok().and_then(|it| Some(it.address()?.offset))
+            }
+            gimli::AttributeValue::UnitRef(offset) => {
+                let die = &range.sibling_at(offset);
+                let size = Type::read(die.type_entry().as_ref()).size.min(8) as u8;
+                Subject { die, ..*self }
+                    .locate(gimli::DW_AT_location)
+                    .and_then(|it| integer(&it, size, self.thread))
+                    .ok()
+            }
+            _ => return None,
+        };
+        Some(found)
+    }
+
+    /// The type of `entry`, if it has a variable-length array in it.
+    fn varying_type(&self, entry: &Die, depth: u32) -> Option<Arc<Type>> {
+        const DEEPEST: u32 = 8;
+        const LONGEST: u64 = 1 << 32;
+        let inner = || self.varying_type(&entry.type_entry().filter(|_| depth < DEEPEST)?, depth + 1);
+        match entry.tag() {
+            gimli::DW_TAG_pointer_type => Some(Type::pointer(inner()?, Space::Generic)),
+            gimli::DW_TAG_typedef
+            | gimli::DW_TAG_const_type
+            | gimli::DW_TAG_volatile_type
+            | gimli::DW_TAG_restrict_type => inner(),
+            gimli::DW_TAG_array_type => {
+                let (element, mut lengths, mut varies) = (inner(), Vec::new(), false);
+                for range in entry.children().iter().take(DEEPEST as usize) {
+                    let last = || Some(self.bound(range, gimli::DW_AT_upper_bound)?.map(|last| last.wrapping_add(1)));
+                    let computed = self.bound(range, gimli::DW_AT_count).or_else(last);
+                    varies |= computed.is_some();
+                    lengths.push(computed.unwrap_or_else(|| types::length(range)).filter(|length| *length < LONGEST));
+                }
+                let element = element.or_else(|| varies.then(|| Type::read(entry.type_entry().as_ref())))?;
+                Some(lengths.into_iter().rev().fold(element, Type::array))
+            }
+            _ => None,
         }
-        let word = |address: u64, offset| integer(&memory(address.wrapping_add(offset)), 8, self.thread);
-        Ok(word(word(self.call.value(FS_BASE, self.thread)?, 8)?, 16)?.wrapping_add(offset))
     }
 
     fn value_type(&self, offset: gimli::UnitOffset) -> gimli::ValueType {

@@ -3,7 +3,6 @@
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::ptrace::{self, Options};
-use nix::sys::signal::{Signal, kill};
 
 use super::ptrace::restart;
 use super::threads::{State, Wakeup, is_zombie};
@@ -40,6 +39,9 @@ pub enum AttachError {
     /// It is a thread.
     #[error("{0} is a thread of process {1}. Attach to that.")]
     Thread(HostThreadId, String),
+    /// The kernel lets nobody trace its first thread.
+    #[error("The first thread of process {0} has exited, so it cannot be attached to. Launch it from cudap.")]
+    Headless(HostThreadId),
     /// It is cudap.
     #[error("Process {0} is this cudap itself. Give the id of the program.")]
     Own(HostThreadId),
@@ -69,6 +71,7 @@ fn explain(pid: HostThreadId, error: Errno) -> AttachError {
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     match (owner, tracer) {
         (None, _) => AttachError::Gone(pid),
+        _ if is_zombie(pid) && proc::threads(pid).len() > 1 => AttachError::Headless(pid),
         _ if error == Errno::ESRCH || is_zombie(pid) => AttachError::Gone(pid),
         (_, Some(tracer)) => {
             let process = status_field(HostThreadId(tracer), "Tgid").and_then(|id| id.parse().ok()).unwrap_or(tracer);
@@ -106,11 +109,7 @@ impl Process {
             }
             process.threads.extend(new.into_iter().map(|thread| (thread, State::Running)));
         }
-        let is_suspended = |process: &Self| process.threads.values().any(|state| *state == State::Suspended);
-        if is_suspended(&process) {
-            let _ = kill(pid.into(), Signal::SIGCONT);
-            process.wait_until(|process| !is_suspended(process))?;
-        }
+        process.wake()?;
         if process.exit.is_some() { Err(AttachError::Gone(pid)) } else { Ok(process) }
     }
 

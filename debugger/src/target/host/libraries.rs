@@ -125,7 +125,15 @@ impl Memory {
                 _ => {}
             }
         }
+        libraries.iter_mut().for_each(|library| library.path = self.reachable(std::mem::take(&mut library.path)));
         libraries
+    }
+
+    /// A path by which a mapped file can be opened. The executable has one even after it has been built anew.
+    fn reachable(&self, path: PathBuf) -> PathBuf {
+        let link = || PathBuf::from(format!("/proc/{}/exe", self.pid()));
+        let is_deleted = path.as_os_str().as_bytes().ends_with(b" (deleted)");
+        if is_deleted && link().read_link().is_ok_and(|own| own == path) { link() } else { path }
     }
 }
 
@@ -153,6 +161,6 @@ impl Process {
 
     /// The file that it is running now.
     pub fn executable(&self) -> Option<PathBuf> {
-        std::fs::read_link(format!("/proc/{}/exe", self.pid)).ok()
+        std::fs::read_link(format!("/proc/{}/exe", self.pid)).ok().map(|path| self.memory.reachable(path))
     }
 }

@@ -122,6 +122,8 @@ pub enum HostEvent {
     Signalled(HostThreadId, Signalled),
     /// The loader has changed what is mapped, in a thread that could not be kept waiting.
     Loaded,
+    /// This signal has stopped it, as it would with no debugger.
+    Suspended(i32),
     /// It ended.
     Exited(Exit),
 }
@@ -134,7 +136,7 @@ impl HostEvent {
             | Self::Reached(thread, _)
             | Self::Touched(thread, _)
             | Self::Signalled(thread, _) => Some(thread),
-            Self::Executed(_) | Self::Forked | Self::Loaded | Self::Exited(_) => None,
+            Self::Executed(_) | Self::Forked | Self::Loaded | Self::Suspended(_) | Self::Exited(_) => None,
         }
     }
 }

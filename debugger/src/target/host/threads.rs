@@ -104,7 +104,16 @@ impl Process {
     /// Stops every thread, and keeps them so until [`Process::resume`].
     pub fn hold(&mut self) -> Result<(), HostError> {
         self.held = true;
-        self.stop_all()
+        self.stop_all().and_then(|()| self.wake())
+    }
+
+    /// For a process that is held: ends a stop by a signal, in which its threads could not be read.
+    pub(super) fn wake(&mut self) -> Result<(), HostError> {
+        let is_suspended = |process: &Self| process.threads.values().any(|state| *state == State::Suspended);
+        if is_suspended(self) {
+            let _ = signal::kill(self.pid.into(), Signal::SIGCONT);
+        }
+        self.wait_until(|process| !is_suspended(process))
     }
 
     /// Whether all threads are to stand still.
@@ -224,6 +233,8 @@ impl Process {
             }
             libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP && !self.is_leaving => {
                 restart(libc::PTRACE_LISTEN, thread, 0)?;
+                let is_news = !self.held && self.threads.values().all(|state| *state != State::Suspended);
+                self.events.extend(is_news.then_some(HostEvent::Suspended(signal)));
                 State::Suspended
             }
             0 if signal == libc::SIGTRAP => self.take_trap(thread),

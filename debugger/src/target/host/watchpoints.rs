@@ -15,7 +15,8 @@ const CONTROL: usize = 7;
 /// What one of them watches: 1, 2, 4 or 8 bytes that are aligned to their size.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct HostWatch {
-    address: HostAddr,
+    /// Its first byte.
+    pub address: HostAddr,
     size: u64,
     /// Whether reads stop too. The processor cannot watch them alone.
     reads: bool,

@@ -1,0 +1,123 @@
+//! Corners of C++ in which a wrong answer would look like a right one.
+
+use cudap_test_support::{Client, paths};
+use serde_json::json;
+
+use crate::host_values::launch;
+use crate::stage::{at, finish, run_to};
+use crate::watching::watch;
+
+const NOOKS: &str = "../host/nooks.cpp";
+const BUILDS: [&str; 2] = ["nooks", "nooks_clang"];
+
+#[track_caller]
+fn assert_values(program: &str, file: &str, mark: &str, pairs: &[(&str, &str)]) -> Client {
+    let mut client = launch(program);
+    client.break_at(file, &[mark]);
+    client.configured();
+    client.stopped("breakpoint");
+    pairs.iter().for_each(|(text, value)| assert_eq!(client.value(0, text), *value, "{text} in {program}"));
+    client
+}
+
+#[test]
+fn a_name_is_the_one_of_the_nearest_scope() {
+    let pairs = [
+        ("limit", "2"),
+        ("level", "20"),
+        ("count", "5"),
+        ("::count", "100"),
+        ("a::level", "10"),
+        ("((Base *)this)->tag", "6"),
+    ];
+    BUILDS.into_iter().for_each(|program| drop(assert_values(program, NOOKS, "scoped", &pairs)));
+}
+
+#[test]
+fn a_librarys_variables_are_read_where_the_program_has_them() {
+    for program in BUILDS {
+        let mut client = assert_values(program, "../host/lender.cpp", "borrow", &[("lent", "77"), ("visits", "9")]);
+        assert_eq!(client.value(1, "lent"), "77");
+        watch(&mut client, &[("lent", "write", None)]);
+        client.go("continue");
+        client.stopped("data breakpoint");
+        assert_eq!(client.value(0, "lent"), "78");
+    }
+}
+
+#[test]
+fn arrays_have_the_length_that_they_were_given() {
+    let mut client =
+        assert_values("nooks", NOOKS, "rows", &[("own", "{10, 11, 12}"), ("table[1][1]", "5"), ("sizeof own", "12")]);
+    client.console_refuses("own[3]", "outside this array of 3");
+    assert_values("nooks_clang", NOOKS, "rows", &[("own", "{10, 11, 12}")]).console_refuses("table[1][1]", "not known");
+}
+
+#[test]
+fn strings_compare_and_containers_keep_their_meaning() {
+    let pairs = [
+        ("gone", "expired"),
+        ("holed", r#""a\x00b""#),
+        ("pairs[0].second", "1"),
+        (r#"ages["bo"] + maybe->size()"#, "9"),
+        (r#"word == "hello" && "hi" == plain && holed == "a\0b""#, "true"),
+        (r#"word == "hell" || word == "hello!" || plain == "h" || plain != "hi" || holed == "a""#, "false"),
+    ];
+    for program in BUILDS {
+        let mut client = assert_values(program, NOOKS, "ready", &pairs);
+        for (text, cause) in [
+            ("*gone", "expired"),
+            (r#"ages["cy"]"#, "no such key"),
+            (r#"slot == "5""#, "not a string"),
+            (r#""open"#, "no end"),
+        ] {
+            client.console_refuses(text, cause);
+        }
+    }
+}
+
+#[test]
+fn a_function_stops_before_a_statement_on_its_first_line_and_memcpy_at_its_call() {
+    for program in BUILDS {
+        let mut client = run_to(launch(program), NOOKS, "ready");
+        client.break_in(&["release"]);
+        client.go("continue");
+        client.stopped("function breakpoint");
+        assert_eq!(client.value(0, "*slot"), "5", "{program}");
+        client.break_in(&["memcpy"]);
+        client.go("continue");
+        client.stopped("function breakpoint");
+        assert_eq!(client.stack()[1], at(NOOKS, "main", "copy"));
+    }
+}
+
+#[test]
+fn an_optimised_line_hits_once_in_each_turn() {
+    let mut client = launch("nooks_optimised");
+    let point = json!([{"line": paths::line(NOOKS, "turn"), "logMessage": "turn"}]);
+    client.request("setBreakpoints", json!({"source": {"path": paths::source(NOOKS)}, "breakpoints": point}));
+    client.configured();
+    client.ended();
+    assert_eq!(client.remarks().matches("turn\n").count(), 3, "{}", client.remarks());
+}
+
+#[test]
+fn a_data_breakpoint_ends_with_its_call() {
+    let mut client = run_to(launch("nooks"), NOOKS, "brief");
+    watch(&mut client, &[("x", "write", None)]);
+    client.go("continue");
+    client.stopped("data breakpoint");
+    finish(&mut client, NOOKS, "57\n");
+    assert!(client.remarks().contains("The data breakpoint on x has ended"), "{}", client.remarks());
+}
+
+#[test]
+fn a_program_that_stops_itself_can_be_looked_at_and_continued() {
+    let mut client = launch("nooks stop");
+    client.configured();
+    client.await_output("SIGSTOP has stopped the program");
+    client.go("pause");
+    client.stopped("pause");
+    assert_eq!(client.stack().last().unwrap().0, "main");
+    finish(&mut client, NOOKS, "60\n");
+}

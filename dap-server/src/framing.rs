@@ -79,8 +79,12 @@ impl Decoder {
 
 /// A message with its header.
 pub fn encode(message: &impl serde::Serialize) -> Vec<u8> {
-    let body = serde_json::to_vec(message).expect("messages have only text for keys");
-    [format!("Content-Length: {}\r\n\r\n", body.len()).into_bytes(), body].concat()
+    frame(&serde_json::to_vec(message).expect("messages have only text for keys"))
+}
+
+/// The same for one that is JSON already.
+pub fn frame(body: &[u8]) -> Vec<u8> {
+    [format!("Content-Length: {}\r\n\r\n", body.len()).as_bytes(), body].concat()
 }
 
 #[cfg(test)]

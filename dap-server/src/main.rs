@@ -6,12 +6,13 @@ mod demo;
 mod doctor;
 mod framing;
 mod protocol;
+mod remote;
 mod server;
 mod signals;
 mod terminal;
 mod triage;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -27,7 +28,15 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Serve the Debug Adapter Protocol on standard input and output
-    Dap,
+    Dap {
+        #[command(flatten)]
+        remote: remote::connect::Arguments,
+        /// Be one of the debug runs of a `cudap serve`
+        #[arg(long, hide = true)]
+        served: bool,
+    },
+    /// Serve the same over TCP, with TLS and a token
+    Serve(remote::listen::Arguments),
     /// Show a whole debug run: live with a GPU and nvcc, or else on a real core dump
     Demo,
     /// Say what went wrong in GPU core dumps, in a run of a program, or in one that is running
@@ -36,6 +45,8 @@ enum Command {
     Check(check::Arguments),
     /// Check whether this machine can debug CUDA, and say what to change
     Doctor,
+    /// Print the script that completes cudap's commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Lend this terminal to the program that a cudap is about to launch
     #[command(hide = true)]
     Terminal { socket: std::path::PathBuf },
@@ -59,7 +70,18 @@ fn main() -> ExitCode {
     start_logging();
     let outcome = match command {
         None if std::io::stdin().is_terminal() => Arguments::command().print_help().map(|()| ExitCode::SUCCESS),
-        None | Some(Command::Dap) => server::serve_stdio().map(|()| ExitCode::SUCCESS),
+        None => server::serve_stdio(false).map(|()| ExitCode::SUCCESS),
+        Some(Command::Dap { remote, served }) => match &remote.connect {
+            Some(address) => remote::connect::run(address, &remote),
+            None => server::serve_stdio(served),
+        }
+        .map(|()| ExitCode::SUCCESS),
+        Some(Command::Serve(arguments)) => remote::listen::run(arguments).map(|()| ExitCode::SUCCESS),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "cudap", &mut script);
+            std::io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS)
+        }
         Some(Command::Demo) => demo::run().map(|()| ExitCode::SUCCESS),
         Some(Command::Triage(arguments)) => triage::run(arguments),
         Some(Command::Check(arguments)) => check::run(arguments),

@@ -29,24 +29,24 @@ pub fn take_stdout() -> io::Result<std::fs::File> {
     Ok(output.into())
 }
 
-/// Serves one client on standard input and output.
-pub fn serve_stdio() -> io::Result<()> {
+/// Serves one client on standard input and output. `is_served` is whether `cudap serve` stands between.
+pub fn serve_stdio(is_served: bool) -> io::Result<()> {
     let output = take_stdout()?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(tokio::io::stdin(), tokio::fs::File::from_std(output)));
+    let result = runtime.block_on(serve(tokio::io::stdin(), tokio::fs::File::from_std(output), is_served));
     // A read of standard input cannot be called off, so nothing is waited for.
     runtime.shutdown_background();
     result
 }
 
-async fn serve(input: impl AsyncRead + Unpin, output: impl AsyncWrite + Unpin) -> io::Result<()> {
+async fn serve(input: impl AsyncRead + Unpin, output: impl AsyncWrite + Unpin, is_served: bool) -> io::Result<()> {
     let ((requests, queue), (outgoing, messages)) = (mpsc::channel(QUEUE), mpsc::channel(QUEUE));
     let bell = Arc::new(EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC)?);
     let cancellations = Arc::new(Cancellations::default());
     let inbox = Inbox { queue, bell: bell.clone(), cancellations: cancellations.clone() };
     let (alive, mut engine_ended) = mpsc::channel::<()>(1);
     let engine = std::thread::Builder::new().name("engine".into()).stack_size(ENGINE_STACK);
-    engine.spawn(move || (adapter::run(inbox, outgoing), drop(alive)))?;
+    engine.spawn(move || (adapter::run(inbox, outgoing, is_served), drop(alive)))?;
 
     let signalled = crate::signals::arrival()?;
     let mut writing = std::pin::pin!(write(output, messages));

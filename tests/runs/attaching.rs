@@ -27,8 +27,8 @@ pub fn signal(name: &str, pid: u64) {
 }
 
 /// A fixture that works until a file appears, and then says whether all of its results were right.
-struct Job {
-    process: Child,
+pub struct Job {
+    pub process: Child,
     output: BufReader<ChildStdout>,
     folder: tempfile::TempDir,
 }
@@ -41,7 +41,7 @@ impl Job {
         Self { output: BufReader::new(process.stdout.take().unwrap()), process, folder }
     }
 
-    fn start(program: &str, mode: &str) -> Self {
+    pub fn start(program: &str, mode: &str) -> Self {
         let (mut job, mut line) = (Self::spawn(program, mode), String::new());
         job.output.read_line(&mut line).unwrap();
         assert_eq!(line, "working\n");
@@ -55,7 +55,7 @@ impl Job {
     }
 
     #[track_caller]
-    fn finish(mut self) {
+    pub fn finish(mut self) {
         std::fs::write(self.folder.path().join("end"), "").unwrap();
         assert_gone(self.process.id().into());
         let mut rest = String::new();

@@ -14,7 +14,11 @@ use crate::protocol::events::Category;
 use crate::terminal::Invitation;
 
 /// The keys that say how to start a program, and so mean nothing for its child.
-const FOR_LAUNCH: [&str; 10] = [
+const FOR_LAUNCH: [&str; 14] = [
+    "environment",
+    "envFile",
+    "stopAtEntry",
+    "externalConsole",
     "program",
     "args",
     "cwd",
@@ -32,6 +36,11 @@ impl Adapter {
     pub(super) fn open_terminal(&mut self, console: Console, command: &Command) -> Result<Option<[OwnedFd; 3]>, Error> {
         let kind = match console {
             Console::Internal => return Ok(None),
+            _ if self.client.paths.borrow().is_remote => {
+                let text = "The editor's terminal is on another machine, so the program prints to the debug console, and gets no input.";
+                self.client.say(Category::Important, text);
+                return Ok(None);
+            }
             _ if !self.client.has_terminals => {
                 let text = "This editor has no `runInTerminal`, so the program prints to the debug console, and gets no input.";
                 self.client.say(Category::Important, text);

@@ -18,10 +18,9 @@ impl Adapter {
         &mut self,
         arguments: arguments::SetBreakpoints,
     ) -> Result<responses::Breakpoints, Error> {
-        let path = arguments.source.path.or(arguments.source.name);
+        let path = self.client.path_in(&arguments.source);
         let path = path
             .ok_or_else(|| Error::NotPossible("A breakpoint's source needs a `path`. Save the file first.".into()))?;
-        let path = self.client.path_in(&path);
         let lines =
             arguments.lines.unwrap_or_default().into_iter().map(|line| SourceBreakpoint { line, ..Default::default() });
         let wanted = arguments.breakpoints.unwrap_or_else(|| lines.collect());
@@ -63,6 +62,7 @@ impl Adapter {
                 "That is more than the limit of {MAX_BREAKPOINTS} breakpoints. Set fewer."
             )));
         }
+        self.setup.note_set(group);
         let statuses = self.debugger.set_breakpoints(group, requests, &self.job);
         Ok(responses::Breakpoints { breakpoints: statuses.into_iter().map(|status| self.breakpoint(status)).collect() })
     }

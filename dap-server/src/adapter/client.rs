@@ -1,6 +1,7 @@
 //! The client: how it counts lines and spells paths, and the way to it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -10,10 +11,13 @@ use cudap_debugger::text::{file_name, printable};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use tokio::sync::mpsc;
 
+use super::paths::Paths;
 use crate::protocol::events::Category;
 use crate::protocol::{Event, Message, Outgoing, arguments, types};
 
 const ESCAPED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+/// How many pieces of output are kept for a client that is away.
+const MAX_MISSED: usize = 1000;
 
 #[derive(Clone)]
 pub struct Client {
@@ -30,10 +34,17 @@ pub struct Client {
     pub has_terminals: bool,
     /// Whether it can be asked for another debug run.
     pub starts_runs: bool,
+    /// Whether it comes through `cudap serve`.
+    pub is_served: bool,
+    pub paths: Rc<RefCell<Paths>>,
+    is_away: Rc<Cell<bool>>,
+    /// The last of what it would have been told meanwhile.
+    missed: Rc<RefCell<VecDeque<Event>>>,
 }
 
 impl Client {
-    pub fn new(outgoing: mpsc::Sender<Message>) -> Self {
+    pub fn new(outgoing: mpsc::Sender<Message>, is_served: bool) -> Self {
+        let (paths, is_away, missed) = Default::default();
         let (seq, line_shift, uses_uris, shows_progress, refreshes, has_terminals, starts_runs) = Default::default();
         Self {
             outgoing,
@@ -45,6 +56,10 @@ impl Client {
             refreshes,
             has_terminals,
             starts_runs,
+            is_served,
+            paths,
+            is_away,
+            missed,
         }
     }
 
@@ -60,8 +75,32 @@ impl Client {
 
     /// Waits while the client is slow to read. If it has gone, the server is shutting down anyway.
     pub fn send(&self, body: Outgoing) {
+        if self.is_away.get() {
+            let mut missed = self.missed.borrow_mut();
+            if let Outgoing::Event(event @ (Event::Output { .. } | Event::Exited { .. } | Event::Terminated {})) = body
+            {
+                missed.push_back(event);
+            }
+            let excess = missed.len().saturating_sub(MAX_MISSED);
+            return drop(missed.drain(..excess));
+        }
         self.seq.update(|seq| seq + 1);
         let _ = self.outgoing.blocking_send(Message { seq: self.seq.get(), body });
+    }
+
+    /// Sends nothing from now on.
+    pub fn go_away(&self) {
+        self.is_away.set(true);
+    }
+
+    /// Sends again, to a client that has `heard` so many messages.
+    pub fn come_back(&self, heard: i64) {
+        self.is_away.set(false);
+        self.seq.set(heard);
+    }
+
+    pub fn take_missed(&self) -> VecDeque<Event> {
+        self.missed.take()
     }
 
     /// Makes a request of the client, and gives its number.
@@ -87,16 +126,24 @@ impl Client {
         line.saturating_add(self.line_shift)
     }
 
-    pub fn path_in(&self, text: &str) -> PathBuf {
-        text.strip_prefix("file://")
-            .map_or(text.into(), |uri| OsString::from_vec(percent_decode_str(uri).collect()).into())
+    /// The file on this machine that it means.
+    pub fn path_in(&self, source: &arguments::Source) -> Option<PathBuf> {
+        let mut paths = self.paths.borrow_mut();
+        source.source_reference.and_then(|number| paths.numbered(number.try_into().ok()?)).or_else(|| {
+            let text = source.path.as_ref().or(source.name.as_ref())?;
+            let decoded = text.strip_prefix("file://").map(|uri| OsString::from_vec(percent_decode_str(uri).collect()));
+            let path = PathBuf::from(decoded.unwrap_or(text.into()));
+            paths.note_shared(&path);
+            Some(paths.inward(&path))
+        })
     }
 
     pub fn source(&self, path: &Path) -> types::Source {
+        let (name, (path, source_reference)) = (file_name(path).into(), self.paths.borrow_mut().outward(path));
         let text = match self.uses_uris {
             true => format!("file://{}", percent_encode(path.as_os_str().as_bytes(), ESCAPED_IN_URI)),
             false => path.to_string_lossy().into(),
         };
-        types::Source { name: file_name(path).into(), path: text }
+        types::Source { name, path: text, source_reference }
     }
 }

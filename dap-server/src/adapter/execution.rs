@@ -1,6 +1,6 @@
 //! Requests that run and stop the program, and the events that follow from them.
 
-use cudap_debugger::breakpoints::Request;
+use cudap_debugger::breakpoints::{Group, Request};
 use cudap_debugger::control::{self, Reason, StepKind, Stop};
 use cudap_debugger::ids::BreakpointId;
 use cudap_debugger::target::host::Stream;
@@ -104,15 +104,20 @@ impl Adapter {
         self.report_focus();
     }
 
-    fn report_stop(&mut self, stop: Stop) {
+    pub(super) fn report_stop(&mut self, stop: Stop) {
         self.view.expire();
         self.view.threads.news(stop.focus.is_some()).into_iter().for_each(|event| self.client.event(event));
         let (reason, hit_breakpoint_ids) = match &stop.reason {
             Reason::Entry => ("entry", Vec::new()),
             Reason::Breakpoint(ids) => {
-                // The client knows nothing of the breakpoint behind `breakOnLaunch`.
-                let is_own = |id: &BreakpointId| self.debugger.breakpoints().request(*id) != Some(&Request::Launch);
+                // The client knows nothing of the breakpoints behind `breakOnLaunch` and `stopAtEntry`.
+                let group = |id: &BreakpointId| self.debugger.breakpoints().group(*id).cloned();
+                let is_entry = ids.iter().any(|id| group(id) == Some(Group::Entry));
+                let is_own = |id: &BreakpointId| !matches!(group(id), Some(Group::Launches | Group::Entry));
                 let ids: Vec<_> = ids.iter().copied().filter(is_own).collect();
+                if is_entry {
+                    self.debugger.set_breakpoints(&Group::Entry, Vec::new(), &self.job);
+                }
                 let requests = || ids.iter().filter_map(|id| self.debugger.breakpoints().request(*id));
                 let reason = match () {
                     () if ids.is_empty() => "entry",

@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 
+use cudap_debugger::breakpoints::{Group, Request, Rule};
 use cudap_debugger::control::{self, Catches, Child, OnApiError};
 use cudap_debugger::ids::HostThreadId;
+use cudap_debugger::symbols::names::Pattern;
 use cudap_debugger::target::host::command_line;
 use serde_json::{Map, Value};
 
 use super::configuration::{Configuration, Subject};
+use super::paths::Mapping;
 use super::threads::FOCUS;
 use super::{Adapter, Error};
 use crate::protocol::arguments::{self, Ignored};
@@ -21,10 +24,16 @@ use crate::terminal::Terminal;
 pub struct Setup {
     pub initialized: bool,
     configured: bool,
+    /// Whether it has sent `launch` or `attach`.
+    has_asked: bool,
+    /// Whether the program has been let run.
+    is_started: bool,
     /// Once launched: whether to stop before the first instruction.
     stop_on_entry: Option<bool>,
     /// The arguments of the last launch.
     pub launched: Option<Map<String, Value>>,
+    /// The program's name, and the request that it came by.
+    process: (String, &'static str),
     /// Whether those came with `attach`.
     attaches: bool,
     pub terminal: Option<Terminal>,
@@ -35,6 +44,27 @@ pub struct Setup {
     on_api_error: OnApiError,
     /// Whether the exception filter for failed calls is on. It outranks the launch key.
     stops_at_failed_calls: bool,
+    /// The groups in which the client has set breakpoints.
+    groups: Vec<Group>,
+    /// While a new client is taking the run over: those of the last one that it has not set again.
+    stale: Option<Vec<Group>>,
+    /// Whether the request that is being served is the client's last.
+    pub is_left: bool,
+    /// Whether the client is to hear of the present stop after that request.
+    pub repeats_stop: bool,
+}
+
+impl Setup {
+    pub fn note_set(&mut self, group: &Group) {
+        self.stale.iter_mut().chain([&mut self.groups]).for_each(|groups| groups.retain(|own| own != group));
+        self.groups.push(group.clone());
+    }
+
+    /// Expects the opening exchange again, from a new client.
+    pub fn start_over(&mut self) {
+        (self.initialized, self.configured, self.has_asked) = (false, false, false);
+        self.stale.get_or_insert_default().append(&mut self.groups);
+    }
 }
 
 const FAILED_CALLS: ExceptionFilter = ExceptionFilter {
@@ -106,6 +136,10 @@ impl Adapter {
     }
 
     fn begin(&mut self, arguments: Map<String, Value>, attaches: bool) -> Result<(), Error> {
+        self.setup.has_asked = true;
+        if self.setup.stale.is_some() {
+            return self.start_when_ready();
+        }
         let Configuration {
             subject,
             console,
@@ -118,9 +152,14 @@ impl Adapter {
             techniques,
             on_api_error,
             memory,
-            ignored,
+            stop_in_main,
+            breakpoints,
+            is_remote,
+            mappings,
+            remarks,
         } = Configuration::read(arguments.clone(), attaches)?;
         self.debugger.set_kernels(kernels, break_on_launch)?;
+        self.map_paths(mappings, is_remote);
         self.debugger.set_techniques(techniques);
         self.debugger.set_memory(memory);
         self.setup.on_api_error = on_api_error;
@@ -142,16 +181,40 @@ impl Adapter {
                 (command_line(pid).into_iter().next().unwrap_or_default(), "attach")
             }
         };
-        let started =
-            |pid: HostThreadId| Event::Process { name, system_process_id: pid.0, is_local_process: true, start_method };
-        self.after_response.extend(self.debugger.pid().map(started));
+        self.setup.process = (name, start_method);
+        self.announce_process();
         self.setup.attaches = attaches;
-        if self.setup.launched.replace(arguments.clone()) != Some(arguments) && !ignored.is_empty() {
-            self.client
-                .say(Category::Console, &format!("These settings have no effect in cudap: {}.", ignored.join(", ")));
+        if self.setup.launched.replace(arguments.clone()) != Some(arguments) {
+            remarks.iter().for_each(|remark| self.client.say(Category::Console, remark));
         }
+        let main = (stop_in_main && start_method == "launch")
+            .then(|| (Request::Function(Pattern::new("::main")), Rule::default()));
+        self.debugger.set_breakpoints(&Group::Entry, main.into_iter().collect(), &self.job);
+        let last_id = self.debugger.breakpoints().rules().map(|(id, _)| id).max();
+        for status in self.debugger.set_breakpoints(&Group::Commands, breakpoints, &self.job) {
+            let reason = if Some(status.id) > last_id { "new" } else { "changed" };
+            self.after_response.push(Event::Breakpoint { reason, breakpoint: self.breakpoint(status) });
+        }
+        self.setup.is_started = false;
         self.setup.stop_on_entry = Some(stop_on_entry && !no_debug);
         self.start_when_ready()
+    }
+
+    pub(super) fn announce_process(&mut self) {
+        let ((name, start_method), is_local_process) =
+            (self.setup.process.clone(), !self.client.paths.borrow().is_remote);
+        let started =
+            |pid: HostThreadId| Event::Process { name, system_process_id: pid.0, is_local_process, start_method };
+        self.after_response.extend(self.debugger.pid().map(started));
+    }
+
+    /// A client may have set breakpoints before it has said where their files are.
+    fn map_paths(&mut self, mappings: Vec<Mapping>, is_remote: bool) {
+        let mut paths = self.client.paths.borrow_mut();
+        (paths.is_remote, paths.mappings) = (is_remote || self.client.is_served || !mappings.is_empty(), mappings);
+        if self.setup.launched.is_none() {
+            self.debugger.move_breakpoints(&|path| paths.inward(path));
+        }
     }
 
     pub(super) fn set_exception_breakpoints(
@@ -204,9 +267,17 @@ impl Adapter {
     }
 
     fn start_when_ready(&mut self) -> Result<(), Error> {
-        match self.setup.stop_on_entry.filter(|_| self.setup.configured) {
-            Some(stop_on_entry) => Ok(self.debugger.start(stop_on_entry)?),
-            None => Ok(()),
+        let Some(stop_on_entry) = self.setup.stop_on_entry.filter(|_| self.setup.configured && self.setup.has_asked)
+        else {
+            return Ok(());
+        };
+        if let Some(stale) = self.setup.stale.take() {
+            self.welcome_back(stale);
+        }
+        if std::mem::replace(&mut self.setup.is_started, true) {
+            Ok(())
+        } else {
+            Ok(self.debugger.start(stop_on_entry)?)
         }
     }
 

@@ -1,5 +1,6 @@
 //! The engine thread: it turns requests into calls on the debugger, and the debugger's events into DAP's.
 
+mod absence;
 mod asking;
 mod breakpoints;
 mod client;
@@ -16,6 +17,7 @@ mod host;
 mod items;
 mod lifecycle;
 mod memory;
+mod paths;
 mod progress;
 mod scopes;
 mod stack;
@@ -36,6 +38,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::mpsc::{self, error::TryRecvError};
 
+pub use configuration::expand_home;
 pub use progress::Cancellations;
 
 use crate::protocol::events::Category;
@@ -71,8 +74,8 @@ struct Adapter {
 }
 
 /// Serves requests until there can be no more, and then ends or leaves the program.
-pub fn run(mut inbox: Inbox, outgoing: mpsc::Sender<Message>) {
-    let client = Client::new(outgoing);
+pub fn run(mut inbox: Inbox, outgoing: mpsc::Sender<Message>, is_served: bool) {
+    let client = Client::new(outgoing, is_served);
     let mut adapter = Adapter {
         job: Job::new(&client, &inbox.cancellations, None),
         client,
@@ -89,6 +92,9 @@ pub fn run(mut inbox: Inbox, outgoing: mpsc::Sender<Message>) {
         // Only what is queued now, so that a flood of requests cannot keep the program waiting.
         for _ in 0..=inbox.queue.len() {
             match inbox.queue.try_recv() {
+                Ok(Ok(Inbound::Request(request))) if is_served && request.command == "cudap/rejoin" => {
+                    adapter.rejoin(request)
+                }
                 Ok(Ok(Inbound::Request(request))) => adapter.serve(request),
                 Ok(Ok(Inbound::Reply(reply))) => adapter.take_reply(reply),
                 Ok(Err(problem)) => adapter.client.say(Category::Important, &problem),
@@ -132,7 +138,15 @@ impl Adapter {
             }
         };
         self.client.send(Outgoing::Response(response));
+        if std::mem::take(&mut self.setup.is_left) {
+            self.client.go_away();
+        }
         self.after_response.drain(..).for_each(|event| self.client.event(event));
+        if let Some(stop) =
+            std::mem::take(&mut self.setup.repeats_stop).then(|| self.debugger.stop().ok().cloned()).flatten()
+        {
+            self.report_stop(stop);
+        }
         self.forward_events();
     }
 
@@ -141,6 +155,7 @@ impl Adapter {
             _ if self.cancellations.has_request(request.seq) && request.command != "cancel" => Err(Error::Cancelled),
             "initialize" => self.call(request, Self::initialize),
             "disconnect" => self.call(request, Self::disconnect),
+            "cudap/away" if self.client.is_served => self.call(request, Self::away),
             _ if !self.setup.initialized => Err(Error::NotInitialized),
             "launch" => self.call(request, Self::launch),
             "attach" => self.call(request, Self::attach),

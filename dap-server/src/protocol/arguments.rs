@@ -23,8 +23,10 @@ pub struct Initialize {
     pub supports_start_debugging_request: Option<bool>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Source {
+    pub source_reference: Option<i64>,
     pub path: Option<String>,
     pub name: Option<String>,
 }
@@ -79,7 +81,9 @@ pub struct StackTrace {
 }
 
 #[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct SourceContent {
+    pub source_reference: Option<i64>,
     pub source: Option<Source>,
 }
 

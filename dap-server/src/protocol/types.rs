@@ -7,6 +7,8 @@ use serde::Serialize;
 pub struct Source {
     pub name: String,
     pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_reference: Option<usize>,
 }
 
 #[derive(Debug, Serialize)]

@@ -198,7 +198,8 @@ impl Breakpoints {
     /// Whether any breakpoint may land in a library that the program has yet to load.
     pub fn awaits_libraries(&self) -> bool {
         self.all.iter().any(|it| {
-            matches!(it.group, Group::File(_) | Group::Functions) && !it.gpu_bindings().any(Binding::is_kernel)
+            matches!(it.group, Group::File(_) | Group::Functions | Group::Entry | Group::Commands)
+                && !it.gpu_bindings().any(Binding::is_kernel)
         }) || self.all.iter().any(|it| it.group == Group::Instructions)
     }
 

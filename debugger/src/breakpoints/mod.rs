@@ -94,6 +94,10 @@ pub enum Group {
     Data,
     /// The one at which a step into a launch ends.
     Step,
+    /// The one at which the program stops as it starts.
+    Entry,
+    /// Those that commands in the launch settings have made.
+    Commands,
 }
 
 struct Breakpoint {
@@ -226,6 +230,20 @@ impl Breakpoints {
         let each_launch = (Request::Launch, Rule::new(None, Some(">=1".into()), None));
         self.kernels = kernels;
         self.replace(&Group::Launches, on_launch.then_some(each_launch).into_iter().collect(), &Unattended);
+    }
+
+    /// The group that a breakpoint is in.
+    pub fn group(&self, id: BreakpointId) -> Option<&Group> {
+        self.get(id).map(|breakpoint| &breakpoint.group)
+    }
+
+    /// Gives the files of the client's breakpoints other paths. It must come before any program.
+    pub fn move_files(&mut self, moved: &dyn Fn(&Path) -> PathBuf) {
+        for breakpoint in &mut self.all {
+            if let (Group::File(file), Request::Line { path, .. }) = (&mut breakpoint.group, &mut breakpoint.request) {
+                (*file, *path) = (moved(file), moved(path));
+            }
+        }
     }
 
     /// Whether there were breakpoints or checks, and the list of kernels has left out every kernel that was loaded.
@@ -432,7 +450,7 @@ impl Breakpoints {
         let statuses: Vec<_> =
             self.all.iter().map(|it| self.data_status(it).unwrap_or_else(|| it.status(&known, way(it)))).collect();
         let changed = |(breakpoint, status): (&mut Breakpoint, Status)| {
-            let is_shown = !matches!(breakpoint.group, Group::Launches | Group::Step);
+            let is_shown = !matches!(breakpoint.group, Group::Launches | Group::Step | Group::Entry);
             (is_shown && breakpoint.reported.replace(status.clone()).as_ref() != Some(&status)).then_some(status)
         };
         self.all.iter_mut().zip(statuses).filter_map(changed).collect()

@@ -12,6 +12,8 @@ use crate::symbols::{SourceFile, normalize};
 pub struct SourceMap {
     /// Longest prefix first.
     prefixes: Vec<(PathBuf, PathBuf)>,
+    /// Where to look for a file that is not where it should be.
+    folders: Vec<PathBuf>,
     /// What the user's breakpoints have shown, so that a stop names the file as the editor has it open.
     learnt: RefCell<HashMap<PathBuf, PathBuf>>,
     /// The file that has the text of each generated one, and how many lines further down.
@@ -26,10 +28,22 @@ impl SourceMap {
         Self { prefixes, ..Self::default() }
     }
 
+    /// The same, with folders in which a missing file is looked for by the end of its path.
+    pub fn with_folders(self, folders: Vec<PathBuf>) -> Self {
+        Self { folders, ..self }
+    }
+
     fn mapped(&self, built: &Path) -> PathBuf {
         let mapped =
             self.prefixes.iter().find_map(|(prefix, local)| Some(local.join(built.strip_prefix(prefix).ok()?)));
-        normalize(&mapped.unwrap_or_else(|| built.into()))
+        let mapped = normalize(&mapped.unwrap_or_else(|| built.into()));
+        if self.folders.is_empty() || mapped.exists() {
+            return mapped;
+        }
+        let ends = (usize::from(mapped.has_root())..mapped.iter().count())
+            .map(|cut| mapped.iter().skip(cut).collect::<PathBuf>());
+        let mut places = ends.flat_map(|end| self.folders.iter().map(move |folder| folder.join(&end)));
+        places.find(|place| place.is_file()).unwrap_or(mapped.clone())
     }
 
     /// Where a file of the build is on this machine.

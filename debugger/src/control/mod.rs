@@ -223,6 +223,11 @@ impl Debugger {
         Ok(())
     }
 
+    /// Gives the files of the breakpoints other paths, before a program is launched.
+    pub fn move_breakpoints(&mut self, moved: &dyn Fn(&Path) -> std::path::PathBuf) {
+        self.breakpoints.move_files(moved);
+    }
+
     /// Chooses the techniques for the next launch.
     pub fn set_techniques(&mut self, techniques: Techniques) {
         self.techniques = techniques;

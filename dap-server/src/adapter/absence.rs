@@ -1,0 +1,53 @@
+//! Under `cudap serve`: keeping a run while its client is away, and giving it to the one that comes back.
+
+use cudap_debugger::breakpoints::Group;
+use cudap_debugger::control;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Adapter, Error};
+use crate::protocol::arguments::Ignored;
+use crate::protocol::events::Category;
+use crate::protocol::{Inbound, Request};
+
+/// What the new client has said and heard before its `launch`, which another cudap has answered.
+#[derive(Deserialize)]
+pub struct Rejoin {
+    /// How many messages it has had.
+    heard: i64,
+    said: Vec<Value>,
+}
+
+impl Adapter {
+    /// It is refused if there is nothing worth keeping.
+    pub(super) fn away(&mut self, _: Ignored) -> Result<(), Error> {
+        self.debugger.pid().filter(|_| !self.setup.terminated).ok_or(control::Error::NotStarted)?;
+        self.setup.is_left = true;
+        Ok(())
+    }
+
+    /// It has no answer.
+    pub(super) fn rejoin(&mut self, request: Request) {
+        let Ok(Rejoin { heard, said }) = serde_json::from_value(request.arguments) else { return };
+        self.setup.start_over();
+        self.view = Default::default();
+        for message in said {
+            if let Ok(Inbound::Request(request)) = Inbound::parse(message.to_string().as_bytes()) {
+                self.serve(request);
+            }
+        }
+        self.client.come_back(heard);
+    }
+
+    /// For a new client that is ready. `stale` has the breakpoints of the last one that it has not set again.
+    pub(super) fn welcome_back(&mut self, stale: Vec<Group>) {
+        stale.iter().for_each(|group| drop(self.debugger.set_breakpoints(group, Vec::new(), &self.job)));
+        self.client.say(
+            Category::Console,
+            "This is the run that was kept when the connection dropped. Restart to begin anew.",
+        );
+        self.announce_process();
+        self.after_response.extend(self.client.take_missed());
+        self.setup.repeats_stop = true;
+    }
+}

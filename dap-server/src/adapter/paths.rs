@@ -1,0 +1,77 @@
+//! Source files as a client on another machine knows them.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+/// One folder, on the client's machine and on this one.
+#[derive(Clone)]
+pub struct Mapping {
+    pub client: String,
+    pub own: PathBuf,
+}
+
+impl Mapping {
+    fn is_windows(&self) -> bool {
+        self.client.starts_with("\\\\") || self.client.as_bytes().get(1) == Some(&b':')
+    }
+
+    fn inward(&self, path: &str) -> Option<PathBuf> {
+        if !self.is_windows() {
+            return Some(self.own.join(Path::new(path).strip_prefix(&self.client).ok()?));
+        }
+        let mut parts = path.split(['/', '\\']).filter(|part| !part.is_empty());
+        let mut root = self.client.split(['/', '\\']).filter(|part| !part.is_empty());
+        let is_under = root.all(|own| parts.next().is_some_and(|part| part.to_lowercase() == own.to_lowercase()));
+        is_under.then(|| self.own.join(parts.collect::<PathBuf>()))
+    }
+
+    fn outward(&self, path: &Path) -> Option<String> {
+        let (rest, gap) =
+            (path.strip_prefix(&self.own).ok()?.to_string_lossy(), if self.is_windows() { "\\" } else { "/" });
+        Some(format!("{}/{rest}", self.client.trim_end_matches(['/', '\\'])).replace('/', gap))
+    }
+}
+
+/// What the client has, and what it has been told of.
+#[derive(Default)]
+pub struct Paths {
+    pub mappings: Vec<Mapping>,
+    /// Whether it cannot open this machine's files.
+    pub is_remote: bool,
+    /// The files that it has named by their paths here, and so has too.
+    shared: HashSet<PathBuf>,
+    /// The files that have been named to it, each with its number.
+    named: HashMap<PathBuf, usize>,
+}
+
+impl Paths {
+    /// Where one of the client's paths is on this machine. The longest mapping counts.
+    pub fn inward(&self, path: &Path) -> PathBuf {
+        let text = path.to_string_lossy();
+        let mapped = self.mappings.iter().filter_map(|it| Some((it.client.len(), it.inward(&text)?)));
+        mapped.max_by_key(|(length, _)| *length).map_or(path.into(), |(_, own)| own)
+    }
+
+    pub fn note_shared(&mut self, path: &Path) {
+        self.shared.insert(path.into());
+    }
+
+    /// The client's path for a file, and the number by which it has to ask for the text if it has no such file.
+    pub fn outward(&mut self, path: &Path) -> (PathBuf, Option<usize>) {
+        let next = self.named.len() + 1;
+        let number = *self.named.entry(path.into()).or_insert(next);
+        let mapped = self.mappings.iter().filter_map(|it| Some((it.own.as_os_str().len(), it.outward(path)?)));
+        match mapped.max_by_key(|(length, _)| *length) {
+            Some((_, theirs)) => (theirs.into(), None),
+            None => (path.into(), (self.is_remote && !self.shared.contains(path)).then_some(number)),
+        }
+    }
+
+    pub fn numbered(&self, number: usize) -> Option<PathBuf> {
+        self.named.iter().find(|(_, own)| **own == number).map(|(path, _)| path.clone())
+    }
+
+    pub fn has_named(&self, path: &Path) -> bool {
+        self.named.contains_key(path)
+    }
+}

@@ -188,6 +188,13 @@ fills the echo area with the events that it has no use for."
                   (plist-put 'command (car command))
                   (plist-put 'command-args (cdr command)))))
 
+(defun cudap--dape-nulls (value)
+  "Return VALUE with :null for each nil in it, which dape would send as false."
+  (cond ((null value) :null)
+        ((consp value) (mapcar #'cudap--dape-nulls value))
+        ((vectorp value) (vconcat (mapcar #'cudap--dape-nulls value)))
+        (t value)))
+
 (defun cudap--dape-evaluate (line)
   "Send LINE to the console of dape's session.  Return nil if there is none."
   (when-let* (((featurep 'dape))
@@ -241,14 +248,22 @@ fills the echo area with the events that it has no use for."
    ((consp value) (mapcar (lambda (item) (cudap--expand item folder)) value))
    (t value)))
 
+(defun cudap--for-this-system (entry)
+  "Return ENTRY with the keys of its section for this system in force."
+  (cl-loop with keys = (copy-sequence entry)
+           for (key value) on (plist-get entry (pcase system-type ('darwin :osx) ('windows-nt :windows) (_ :linux)))
+           by #'cddr
+           do (setq keys (plist-put keys key value))
+           finally return keys))
+
 (defun cudap--choose-entry ()
   "Return the launch keys that the user picks from the nearest launch.json."
   (let* ((folder (locate-dominating-file default-directory ".vscode/launch.json"))
          (entries (and folder (cudap--entries (expand-file-name ".vscode/launch.json" folder))))
          (named (mapcar (lambda (entry) (cons (plist-get entry :name) entry)) entries)))
     (if entries
-        (cudap--expand (if (cdr entries) (cdr (assoc (completing-read "Debug: " named nil t) named)) (car entries))
-                       (expand-file-name folder))
+        (let ((entry (if (cdr entries) (cdr (assoc (completing-read "Debug: " named nil t) named)) (car entries))))
+          (cudap--expand (cudap--for-this-system entry) (expand-file-name folder)))
       (list :type "cudap" :request "launch" :name "cudap"))))
 
 ;;;; Commands
@@ -291,7 +306,7 @@ Use whichever of dap-mode and dape is loaded, or else installed."
   (pcase (or (seq-find #'featurep '(dap-mode dape))
              (seq-find (lambda (client) (require client nil t)) '(dap-mode dape)))
     ('dap-mode (dap-debug keys))
-    ('dape (dape `(fn cudap--dape-config ,@keys)))
+    ('dape (dape `(fn cudap--dape-config ,@(cudap--dape-nulls keys))))
     (_ (user-error "Install dap-mode or dape"))))
 
 (defun cudap-focus (coordinates)

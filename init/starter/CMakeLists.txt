@@ -9,10 +9,10 @@ endif()
 
 project(app LANGUAGES CXX CUDA)
 
+set(CMAKE_CUDA_STANDARD 17)
 include(clangd.cmake)
 
 add_executable(app main.cu)
-target_compile_features(app PRIVATE cuda_std_17)
 # -G gives device code its variables, and turns its optimisation off. CMake adds -g for the host.
 target_compile_options(app PRIVATE
     "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<CONFIG:Debug>>:-G>"

@@ -4,9 +4,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # clangd cannot read nvcc's --options-file.
 set(CMAKE_CUDA_USE_RESPONSE_FILE_FOR_INCLUDES OFF)
 
-set(clangd_flags "\"--cuda-path=${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}\"\n")
+set(clangd_flags "-std=c++${CMAKE_CUDA_STANDARD}\n\"--cuda-path=${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}\"\n")
 foreach(folder IN LISTS CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES)
-    string(APPEND clangd_flags "-isystem \"${folder}\"\n")
+    string(APPEND clangd_flags "-isystem \"${folder}\" -isystem \"${folder}/cccl\"\n")
 endforeach()
 
 # clang includes these in every CUDA file, but not every toolkit has them. The real ones are found first.

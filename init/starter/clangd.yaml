@@ -27,4 +27,5 @@ CompileFlags:
     - --cuda-gpu-arch=sm_75
     - --no-cuda-version-check
     - -nocudalib
+    - --cuda-host-only
     - -Wno-unknown-cuda-version

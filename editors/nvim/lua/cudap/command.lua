@@ -12,9 +12,7 @@ local M = {}
 ---@field pin? string
 ---@field tokenFile? string
 
----@class cudap.Keys
----@field ssh? string|cudap.Ssh
----@field connect? string|cudap.Connect
+---@alias cudap.Keys table Launch keys, of which these read `ssh` and `connect`.
 
 ---JSON's null, false and an empty string all mean that a key is not set.
 local function given(value)
@@ -47,7 +45,7 @@ end
 function M.ssh(ssh)
   local long = type(ssh) == 'table' and ssh or { host = ssh }
   local host, args = given(long.host), given(long.args) or {}
-  if not is_string(host) or vim.startswith(host, '-') then
+  if type(host) ~= 'string' or vim.startswith(host, '-') then
     return nil, '`ssh` needs a host, which cannot start with `-`. Options go in {"host": "gpu-box", "args": […]}.'
   end
   if type(args) ~= 'table' or #vim.tbl_filter(is_string, args) ~= #args or vim.tbl_count(args) ~= #args then

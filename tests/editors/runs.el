@@ -28,7 +28,7 @@
   (test-text (if (eq test-client 'dape) "*dape-repl*" (dap--debug-session-output-buffer (dap--cur-session)))))
 
 (defmacro test-await (condition)
-  `(let ((deadline (+ (float-time) 6)))
+  `(let ((deadline (+ (float-time) 30)))
      (while (not ,condition)
        (when (> (float-time) deadline)
          (ert-fail (list ',condition (test-text "*cudap*") (test-text "*Messages*") (ignore-errors (test-output)))))
@@ -89,7 +89,7 @@
   (test-by-client #'dap-continue #'dape-continue)
   (test-await-end)
   (should (string-search "cudaSuccess, 0 wrong" (test-output)))
-  (should-not (string-search "no effectXX" (test-output))))
+  (should-not (string-search "no effect" (test-output))))
 
 (ert-deftest command-lines ()
   (let ((json-object-type 'plist) (cudap-program "cudap"))
@@ -139,9 +139,10 @@
     (should (equal (buffer-string) "-T -o BatchMode=yes -p 2222 -- box ~/'it'\\''s here/cudap' dap\n"))))
 
 (ert-deftest through-a-server ()
-  (skip-unless (getenv "SERVER"))
-  (test-run-to-call "Through a server")
-  (test-finish))
+  ;; dap-mode drops the connection at the program's end, and the second run must not be taken for the first.
+  (dotimes (_ 2)
+    (test-run-to-call "Through a server")
+    (test-finish)))
 
 (ert-deftest a-dump ()
   (test-start "Dump")

@@ -32,7 +32,7 @@ local function console()
 end
 
 local function await(what, holds)
-  if not vim.wait(tonumber(vim.env.W) or 30000, holds, 5) then
+  if not vim.wait(30000, holds, 5) then
     error(('no %s\n%s\n%s'):format(what, console(), table.concat(notices, '\n')), 2)
   end
 end
@@ -102,7 +102,7 @@ local function finish()
   await_end()
   expect({ exit_code, cudap.status() }, { 0, '' })
   await_text('cudaSuccess, 0 wrong')
-  expect(console():match('[^\n]*no effectXX[^\n]*'), nil)
+  expect(console():match('[^\n]*no effect[^\n]*'), nil)
 end
 
 local function whole_run()
@@ -116,6 +116,9 @@ local function whole_run()
   vim.fn.search('n) return', 'b')
   vim.cmd('CudapWarp')
   await_text('1024; 32 of 32 threads')
+  vim.cmd.normal({ '0f(lvt)' .. vim.keycode('<Esc>'), bang = true })
+  vim.cmd("'<,'>CudapWarp")
+  await_text('@warp i >= n\nfalse; 32 of 32 threads')
   vim.cmd('CudapGrid threadIdx.x')
   await_text('64 of 1,024 threads')
   vim.cmd('CudapInfo kernels')
@@ -185,9 +188,7 @@ end
 whole_run()
 remote_run('Over ssh')
 expect(vim.fn.readfile(vim.env.SSH_LOG), { [[-T -o BatchMode=yes -p 2222 -- box ~/'it'\''s here/cudap' dap]] })
-if vim.env.SERVER then
-  remote_run('Through a server')
-end
+remote_run('Through a server')
 dump()
 attach()
 defaults()

@@ -163,13 +163,14 @@
   (test-await-end))
 
 (ert-deftest attaching-to-a-picked-process ()
-  (let ((sleeper (make-process :name "sleeper" :command (list (getenv "SLEEPER")) :noquery t)))
+  (let ((waiter (make-process :name "waiter" :buffer "*waiter*" :command (list (getenv "WAITER")) :noquery t)))
     (unwind-protect
-        (progn (test-start "Attach" (format "%d " (process-id sleeper)))
+        (progn (test-await (string-search "ready" (test-text "*waiter*")))
+               (test-start "Attach" (format "%d " (process-id waiter)))
                (should (equal (test-value "marker") "4242"))
                (test-by-client #'dap-disconnect #'dape-disconnect-quit)
                (test-await-end))
-      (delete-process sleeper))))
+      (delete-process waiter))))
 
 (let ((inhibit-message nil))
   (ert-run-tests-batch-and-exit))

@@ -113,6 +113,7 @@ local function whole_run()
   expect({ value('i'), cudap.status() }, { '41', 'block (0,0,0) thread (41,0,0)' })
   vim.cmd('CudapBlock value')
   await_text('threadIdx.x; min 0, max 63; 64 of 256 threads')
+  await_text('(63,0,0)')
   vim.fn.search('n) return', 'b')
   vim.cmd('CudapWarp')
   await_text('1024; 32 of 32 threads')
@@ -158,20 +159,32 @@ local function dump()
 end
 
 local function attach()
-  local sleeper = vim.system({ vim.env.SLEEPER })
+  local is_ready = false
+  local waiter = vim.system({ vim.env.WAITER }, {
+    stdout = function()
+      is_ready = true
+    end,
+  })
+  await('process', function()
+    return is_ready
+  end)
   local select = vim.ui.select
   wanted = 'Attach'
   ---@diagnostic disable-next-line: duplicate-set-field
   vim.ui.select = function(...)
     select(...)
-    wanted = sleeper.pid .. ' '
+    wanted = waiter.pid .. ' '
   end
   to_stop('DapContinue')
   vim.ui.select = select
-  expect(dap.session().config.processId, sleeper.pid)
+  expect(dap.session().config.processId, waiter.pid)
+  -- Under no `pathMappings`, the text has to come from the other side.
+  await('source', function()
+    return vim.startswith(vim.api.nvim_buf_get_name(0), 'dap-src://') and vim.fn.search('marker = 4242', 'nw') > 0
+  end)
   dap.disconnect({ terminateDebuggee = true })
   await_end()
-  sleeper:wait(1000)
+  waiter:wait(1000)
 end
 
 local function defaults()

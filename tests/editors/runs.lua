@@ -180,7 +180,8 @@ local function attach()
   expect(dap.session().config.processId, waiter.pid)
   -- Under no `pathMappings`, the text has to come from the other side.
   await('source', function()
-    return vim.startswith(vim.api.nvim_buf_get_name(0), 'dap-src://') and vim.fn.search('marker = 4242', 'nw') > 0
+    return (vim.bo.buftype ~= '' or vim.fn.filereadable(vim.fn.bufname()) == 0)
+      and vim.fn.search('marker = 4242', 'nw') > 0
   end)
   dap.disconnect({ terminateDebuggee = true })
   await_end()

@@ -37,6 +37,8 @@ enum Command {
     },
     /// Serve the same over TCP, with TLS and a token
     Serve(remote::listen::Arguments),
+    /// Write an editor's set-up, and in an empty folder a starter project
+    Init(cudap_init::Arguments),
     /// Show a whole debug run: live with a GPU and nvcc, or else on a real core dump
     Demo,
     /// Say what went wrong in GPU core dumps, in a run of a program, or in one that is running
@@ -82,6 +84,7 @@ fn main() -> ExitCode {
             clap_complete::generate(shell, &mut Arguments::command(), "cudap", &mut script);
             std::io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS)
         }
+        Some(Command::Init(arguments)) => cudap_init::run(arguments),
         Some(Command::Demo) => demo::run().map(|()| ExitCode::SUCCESS),
         Some(Command::Triage(arguments)) => triage::run(arguments),
         Some(Command::Check(arguments)) => check::run(arguments),

@@ -32,6 +32,10 @@ pub fn take_stdout() -> io::Result<std::fs::File> {
 /// Serves one client on standard input and output. `is_served` is whether `cudap serve` stands between.
 pub fn serve_stdio(is_served: bool) -> io::Result<()> {
     let output = take_stdout()?;
+    if is_served {
+        // It was started by another name.
+        nix::sys::prctl::set_name(c"cudap serve")?;
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(serve(tokio::io::stdin(), tokio::fs::File::from_std(output), is_served));
     // A read of standard input cannot be called off, so nothing is waited for.

@@ -106,7 +106,7 @@ fn a_run_through_the_server_stops_in_a_kernel_and_outlives_its_connection(stage:
 #[test]
 fn what_was_printed_meanwhile_is_not_lost() {
     let (server, folder) = (Server::plain(&[]), tempfile::tempdir().unwrap());
-    let script = "until [ -e go ]; do sleep 0.01; done; echo late $CUDAP_TOKEN; exit 4";
+    let script = "echo early; until [ -e go ]; do sleep 0.01; done; echo late $CUDAP_TOKEN; exit 4";
     let start = |id: u32| {
         let mut client = Client::spawn(server.adapter()).initialize();
         client.request(
@@ -124,7 +124,25 @@ fn what_was_printed_meanwhile_is_not_lost() {
     std::fs::write(folder.path().join("go"), "").unwrap();
     assert_gone(pid);
     let mut second = start(2);
-    assert!(second.ended() == (4, "late\n".into()) && second.remarks().contains("was kept"));
+    assert!(second.ended() == (4, "early\nlate\n".into()) && second.remarks().contains("was kept"));
+    cut(second);
+    let mut third = start(3);
+    assert!(third.ended().0 == 4 && third.pid() != pid && third.remarks().is_empty());
+}
+
+#[test]
+fn a_run_is_known_by_the_keys_of_its_last_restart() {
+    let server = Server::plain(&[]);
+    let (mut first, mut second) = (launch_with(server.adapter(), "tour"), Client::spawn(server.adapter()).initialize());
+    let keys = json!({"program": paths::program("tour"), "args": "steps", "stopAtEntry": true});
+    first.request("restart", json!({"arguments": keys}));
+    first.configured();
+    first.stopped("entry");
+    cut(first);
+    drop(Client::spawn(server.adapter()).initialize());
+    second.request("launch", keys);
+    second.configured();
+    assert!(second.event("stopped").is_object() && second.remarks().contains("was kept"));
 }
 
 #[test]

@@ -55,6 +55,15 @@ fn the_environment_comes_from_a_list_a_file_and_commands() {
         let keys = json!({"envFile": file.path(), "env": {"G": "new"}});
         assert_eq!(printed(keys, "A B C D E F G"), "one two\nx\n\"one two\"\n$A # \\\n\na#b=c\ntwo\nlines\nnew\n");
     }
+    std::fs::write(&file, "set -a\nA=x\nexport A\nB=\"$A\"/bin:'$A'\nC=${NO_SUCH:-y}${A:-y}\nD=\"a\\\\$A\"").unwrap();
+    assert_eq!(printed(json!({"envFile": file.path()}), "B C D"), "x/bin:$A\nyx\na\\x\n");
+    for item in [json!({"name": "A", "val": "1"}), json!({"Name": "A", "Value": "1"})] {
+        assert!(
+            Client::start()
+                .refusal("launch", json!({"program": "true", "environment": [item]}))
+                .contains("a list such as")
+        );
+    }
     let doubling = "A=xxxxxxxx\n".to_string() + &"A=$A$A\n".repeat(64);
     for (text, cause) in [
         ("A=1\nB", "line 2"),
@@ -89,7 +98,7 @@ fn what_is_ignored_is_named_once_and_a_slip_gets_a_suggestion() {
 
 #[test]
 fn it_stops_in_main_and_at_the_breakpoints_of_commands() {
-    let commands = [format!("break tour.cpp:{} if n == 3", paths::line(TOUR, "square")), "set args steps".into()];
+    let commands = [format!("break tour.cpp:{} if(n == 3)", paths::line(TOUR, "square")), "set args steps".into()];
     let mut client = run(json!({"program": paths::program("tour"), "stopAtEntry": true, "initCommands": commands}));
     let made = client.event("breakpoint");
     assert_eq!((&made["reason"], &made["breakpoint"]["verified"]), (&json!("new"), &json!(true)));
@@ -122,6 +131,7 @@ fn sources_are_found_by_directory_and_by_substitution() {
     for keys in [
         json!({"initCommands": [format!("directory /nowhere:{folder}")]}),
         json!({"initCommands": [format!("set substitute-path /src \"{folder}\"")]}),
+        json!({"cwd": paths::root(), "initCommands": ["cd fixtures", "dir programs"], "envFile": "/no/such", "args": []}),
         json!({"sourceFileMap": {"/src": {"editorPath": folder}}}),
     ] {
         let (mut client, mut keys) = (Client::start(), keys);

@@ -75,6 +75,13 @@ impl Adapter {
     }
 
     pub(super) fn offer_child(&mut self, child: Child) {
+        if self.client.is_away() {
+            self.debugger.decline_child(child.pid);
+            return self.client.say(
+                Category::Important,
+                &format!("CUDA has started in {child} with no editor there, so it runs on alone."),
+            );
+        }
         let mut configuration = self.setup.launched.clone().unwrap_or_default();
         configuration.retain(|key, _| !FOR_LAUNCH.contains(&&**key) && !key.starts_with("__"));
         let own = [

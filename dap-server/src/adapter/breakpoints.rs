@@ -67,7 +67,10 @@ impl Adapter {
         Ok(responses::Breakpoints { breakpoints: statuses.into_iter().map(|status| self.breakpoint(status)).collect() })
     }
 
-    pub(super) fn breakpoint(&self, status: Status) -> types::Breakpoint {
+    pub(super) fn breakpoint(&self, mut status: Status) -> types::Breakpoint {
+        // A client would take a command's bare file name for a file of its own.
+        let is_commands = self.debugger.breakpoints().group(status.id) == Some(&Group::Commands);
+        status.position.take_if(|(path, _)| is_commands && path.is_relative());
         types::Breakpoint {
             id: status.id.0,
             verified: status.outlook == Outlook::Bound,

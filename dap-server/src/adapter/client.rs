@@ -1,7 +1,6 @@
 //! The client: how it counts lines and spells paths, and the way to it.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -11,13 +10,12 @@ use cudap_debugger::text::{file_name, printable};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use tokio::sync::mpsc;
 
+use super::absence::History;
 use super::paths::Paths;
 use crate::protocol::events::Category;
 use crate::protocol::{Event, Message, Outgoing, arguments, types};
 
 const ESCAPED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
-/// How many pieces of output are kept for a client that is away.
-const MAX_MISSED: usize = 1000;
 
 #[derive(Clone)]
 pub struct Client {
@@ -38,13 +36,12 @@ pub struct Client {
     pub is_served: bool,
     pub paths: Rc<RefCell<Paths>>,
     is_away: Rc<Cell<bool>>,
-    /// The last of what it would have been told meanwhile.
-    missed: Rc<RefCell<VecDeque<Event>>>,
+    pub history: Rc<RefCell<History>>,
 }
 
 impl Client {
     pub fn new(outgoing: mpsc::Sender<Message>, is_served: bool) -> Self {
-        let (paths, is_away, missed) = Default::default();
+        let (paths, is_away, history) = Default::default();
         let (seq, line_shift, uses_uris, shows_progress, refreshes, has_terminals, starts_runs) = Default::default();
         Self {
             outgoing,
@@ -59,7 +56,7 @@ impl Client {
             is_served,
             paths,
             is_away,
-            missed,
+            history,
         }
     }
 
@@ -75,14 +72,11 @@ impl Client {
 
     /// Waits while the client is slow to read. If it has gone, the server is shutting down anyway.
     pub fn send(&self, body: Outgoing) {
+        if let (true, Outgoing::Event(event)) = (self.is_served, &body) {
+            self.history.borrow_mut().note(event);
+        }
         if self.is_away.get() {
-            let mut missed = self.missed.borrow_mut();
-            if let Outgoing::Event(event @ (Event::Output { .. } | Event::Exited { .. } | Event::Terminated {})) = body
-            {
-                missed.push_back(event);
-            }
-            let excess = missed.len().saturating_sub(MAX_MISSED);
-            return drop(missed.drain(..excess));
+            return;
         }
         self.seq.update(|seq| seq + 1);
         let _ = self.outgoing.blocking_send(Message { seq: self.seq.get(), body });
@@ -99,8 +93,8 @@ impl Client {
         self.seq.set(heard);
     }
 
-    pub fn take_missed(&self) -> VecDeque<Event> {
-        self.missed.take()
+    pub fn is_away(&self) -> bool {
+        self.is_away.get()
     }
 
     /// Makes a request of the client, and gives its number.
@@ -129,10 +123,15 @@ impl Client {
     /// The file on this machine that it means.
     pub fn path_in(&self, source: &arguments::Source) -> Option<PathBuf> {
         let mut paths = self.paths.borrow_mut();
-        source.source_reference.and_then(|number| paths.numbered(number.try_into().ok()?)).or_else(|| {
+        let number = source.source_reference.filter(|number| *number > 0);
+        number.and_then(|number| paths.numbered(number.try_into().ok()?)).or_else(|| {
             let text = source.path.as_ref().or(source.name.as_ref())?;
             let decoded = text.strip_prefix("file://").map(|uri| OsString::from_vec(percent_decode_str(uri).collect()));
             let path = PathBuf::from(decoded.unwrap_or(text.into()));
+            if number.is_some() {
+                // It is one that cudap has named in an earlier run.
+                return Some(path);
+            }
             paths.note_shared(&path);
             Some(paths.inward(&path))
         })

@@ -154,6 +154,7 @@ impl Adapter {
         text.iter().for_each(|text| self.client.say(Category::Console, text));
         let host = stop.host.as_ref().map(|focus| focus.thread).or(self.debugger.pid());
         let thread_id = host.filter(|_| !self.has_focus_entry()).map_or(FOCUS, |thread| thread.0.into());
+        self.view.stopped_in = Some(thread_id);
         self.client.event(Event::Stopped {
             reason,
             description: stop.description,

@@ -24,6 +24,10 @@ impl Adapter {
         // Only a stop makes a client turn to another entry of its thread list.
         let stays = self.client.refreshes && listed_as == Some(FOCUS);
         if !stays {
+            // A client that has another thread stopped would take a second stop as one to continue from.
+            let shown = self.view.stopped_in.replace(FOCUS).filter(|id| *id != FOCUS);
+            self.after_response
+                .extend(shown.map(|thread_id| Event::Continued { thread_id, all_threads_continued: true }));
             self.view.threads.expire();
             self.after_response.extend(self.view.threads.news(true));
         }

@@ -157,7 +157,7 @@ impl Adapter {
             is_remote,
             mappings,
             remarks,
-        } = Configuration::read(arguments.clone(), attaches)?;
+        } = Configuration::read(arguments.clone(), attaches, self.client.is_served)?;
         self.debugger.set_kernels(kernels, break_on_launch)?;
         self.map_paths(mappings, is_remote);
         self.debugger.set_techniques(techniques);
@@ -211,9 +211,14 @@ impl Adapter {
     /// A client may have set breakpoints before it has said where their files are.
     fn map_paths(&mut self, mappings: Vec<Mapping>, is_remote: bool) {
         let mut paths = self.client.paths.borrow_mut();
-        (paths.is_remote, paths.mappings) = (is_remote || self.client.is_served || !mappings.is_empty(), mappings);
+        (paths.is_remote, paths.mappings) = (is_remote || !mappings.is_empty(), mappings);
         if self.setup.launched.is_none() {
             self.debugger.move_breakpoints(&|path| paths.inward(path));
+            for group in &mut self.setup.groups {
+                if let Group::File(path) = group {
+                    *path = paths.inward(path);
+                }
+            }
         }
     }
 
@@ -241,13 +246,16 @@ impl Adapter {
         let last = self.setup.launched.clone().ok_or(control::Error::NotStarted)?;
         let configuration =
             arguments.and_then(|arguments| arguments.arguments).filter(|new| !new.is_empty()).unwrap_or(last);
-        if let Subject::Process(..) = Configuration::read(configuration.clone(), self.setup.attaches)?.subject {
+        if let Subject::Process(..) =
+            Configuration::read(configuration.clone(), self.setup.attaches, self.client.is_served)?.subject
+        {
             return Err(Error::Configuration(
                 "cudap has not started this program, and cannot start it again. Disconnect, and attach anew.".into(),
             ));
         }
         let was_stopped = self.debugger.stop().is_ok();
         self.debugger.start_over();
+        self.client.history.take();
         self.view.expire();
         (self.setup.terminated, self.setup.asked_to_end, self.setup.terminal) = (false, false, None);
         self.after_response

@@ -1,6 +1,7 @@
 //! Source files as a client on another machine knows them.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 
 /// One folder, on the client's machine and on this one.
@@ -58,12 +59,13 @@ impl Paths {
 
     /// The client's path for a file, and the number by which it has to ask for the text if it has no such file.
     pub fn outward(&mut self, path: &Path) -> (PathBuf, Option<usize>) {
-        let next = self.named.len() + 1;
-        let number = *self.named.entry(path.into()).or_insert(next);
+        // A client may keep a number from one run to the next, so it depends on the path alone.
+        let number = (BuildHasherDefault::<DefaultHasher>::default().hash_one(path) >> 33).max(1) as usize;
+        self.named.insert(path.into(), number);
         let mapped = self.mappings.iter().filter_map(|it| Some((it.own.as_os_str().len(), it.outward(path)?)));
         match mapped.max_by_key(|(length, _)| *length) {
             Some((_, theirs)) => (theirs.into(), None),
-            None => (path.into(), (self.is_remote && !self.shared.contains(path)).then_some(number)),
+            None => (path.into(), (self.is_remote && !self.shared.contains(path) && path.is_file()).then_some(number)),
         }
     }
 

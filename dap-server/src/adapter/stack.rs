@@ -67,12 +67,21 @@ pub struct View {
     pub containers: Handles<Container>,
     /// The focus that it has last been told of. This outlasts the stop.
     pub told_focus: Option<GpuThread>,
+    /// The thread that it was last told has stopped.
+    pub stopped_in: Option<i64>,
 }
 
 impl Default for View {
     fn default() -> Self {
         let (frames, containers) = (Handles::starting_at(1), Handles::starting_at(1));
-        Self { threads: Listing::default(), stacks: HashMap::new(), frames, containers, told_focus: None }
+        Self {
+            threads: Listing::default(),
+            stacks: HashMap::new(),
+            frames,
+            containers,
+            told_focus: None,
+            stopped_in: None,
+        }
     }
 }
 

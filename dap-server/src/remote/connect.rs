@@ -15,7 +15,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{self, ClientConfig, DigitallySignedStruct, SignatureScheme};
 
 use super::identity::{Pin, Token};
-use super::{Frames, GREETING, OPENING, WELCOME, provider, read_line, tune, with_port};
+use super::{Frames, GREETING, HEARD, OPENING, WELCOME, provider, read_line, reframe, request, tune, with_port};
 use crate::adapter::expand_home;
 use crate::framing;
 
@@ -123,12 +123,22 @@ async fn refuse_first_request(why: &str) -> Option<()> {
 }
 
 async fn relay(stream: TlsStream<TcpStream>) -> io::Result<()> {
-    let ((input, mut server), mut editor) = (tokio::io::split(stream), tokio::io::stdout());
+    let ((input, server), mut editor) = (tokio::io::split(stream), tokio::io::stdout());
+    // A failure to write shows in the other direction too.
+    let server = tokio::sync::Mutex::new(server);
+    let tell = async |bytes: Vec<u8>| drop(send(&mut *server.lock().await, &bytes).await);
     let downward = async {
         let (mut messages, mut count) = (Frames::new(input), 0);
         let error = loop {
             match messages.next().await {
-                Ok(Some(Ok(body))) => send(&mut editor, &framing::frame(&body)).await?,
+                Ok(Some(Ok(body))) => {
+                    if body.len() < 256
+                        && serde_json::from_slice(&body).is_ok_and(|it: Value| it["event"] == "terminated")
+                    {
+                        tell(request(HEARD, json!({}))).await;
+                    }
+                    send(&mut editor, &framing::frame(&body)).await?
+                }
                 Ok(_) => return Ok(()),
                 Err(error) => break error,
             }
@@ -146,8 +156,11 @@ async fn relay(stream: TlsStream<TcpStream>) -> io::Result<()> {
         Err(io::Error::other(why))
     };
     let upward = async {
-        // A failure to write shows in the other direction too. What is on its way still comes after the editor's last word.
-        let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut server).await;
+        let mut messages = Frames::new(tokio::io::stdin());
+        while let Ok(Some(frame)) = messages.next().await {
+            tell(reframe(frame)).await;
+        }
+        // What is on its way still comes after the editor's last word.
         tokio::time::sleep(OPENING / 10).await
     };
     tokio::select! {

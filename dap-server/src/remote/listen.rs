@@ -86,13 +86,13 @@ impl Server {
             opened = tokio::time::timeout(OPENING, self.open(stream)) => opened??,
             _ = pushed_out => return Err(io::Error::other("too many are waiting")),
         };
-        let Ok(_place) = self.room.try_acquire() else {
+        let Ok(place) = self.room.try_acquire() else {
             return refuse(&mut stream, &format!("The server has its limit of {MAX_RUNS} debug runs. End one.")).await;
         };
         stream.write_all(format!("{WELCOME}\n").as_bytes()).await?;
         stream.flush().await?;
         tracing::info!("{peer} has connected");
-        self.runs.serve(stream).await
+        self.runs.serve(stream, place).await
     }
 }
 

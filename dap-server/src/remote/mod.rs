@@ -12,14 +12,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpStream;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 
-use crate::framing::{Decoder, FrameError};
+use crate::framing::{self, Decoder, FrameError};
 
 const PORT: u16 = 4711;
 const GREETING: &str = "cudap/1 ";
+/// The request by which a client says that it has heard of its program's end, so that there is nothing to keep.
+const HEARD: &str = "cudap/heard";
 const WELCOME: &str = "welcome";
 /// How long the first two lines may take, with TLS's own start.
 const OPENING: Duration = Duration::from_secs(5);
@@ -82,6 +85,20 @@ impl<R: AsyncRead + Unpin> Frames<R> {
             self.1.feed(&buffer);
         }
     }
+}
+
+/// A message to pass on. One that cannot be read is left for the last receiver to complain of.
+fn reframe(frame: Result<Vec<u8>, FrameError>) -> Vec<u8> {
+    match frame {
+        Ok(body) => framing::frame(&body),
+        Err(FrameError::TooLarge(length)) => format!("Content-Length: {length}\r\n\r\n").into(),
+        Err(FrameError::BadHeader) => b"?\r\n\r\n".into(),
+    }
+}
+
+/// A request that is cudap's own business.
+fn request(command: &str, arguments: Value) -> Vec<u8> {
+    framing::encode(&json!({"seq": 0, "type": "request", "command": command, "arguments": arguments}))
 }
 
 fn block_on<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {

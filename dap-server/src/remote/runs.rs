@@ -8,14 +8,16 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::process::{ChildStdout, Command};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{SemaphorePermit, mpsc, oneshot};
 
-use super::Frames;
 use super::identity::TOKEN_VARIABLE;
-use crate::framing::{self, FrameError};
+use super::{Frames, HEARD, reframe, request};
+use crate::framing;
 
 /// The most requests before `launch` with which a kept run can still be had.
 const MAX_EARLY: usize = 256;
+/// With one more, the oldest is given up.
+const MAX_KEPT: usize = 64;
 
 /// One `cudap dap`. Dropping it closes its input, at which it ends a launched program and leaves any other.
 struct Worker {
@@ -57,10 +59,6 @@ impl Worker {
     }
 }
 
-fn request(command: &str, arguments: Value) -> Vec<u8> {
-    framing::encode(&json!({"seq": 0, "type": "request", "command": command, "arguments": arguments}))
-}
-
 /// What a `launch` or an `attach` asks for, without the keys that an editor makes anew each time.
 fn wish(message: &Value) -> Option<Value> {
     let mut keys = message["arguments"]
@@ -68,6 +66,8 @@ fn wish(message: &Value) -> Option<Value> {
         .filter(|_| message["command"] == "launch" || message["command"] == "attach")?
         .clone();
     keys.retain(|key, _| !key.starts_with("__"));
+    // A picker gives a process's id as a string, and a person as a number.
+    keys.values_mut().filter(|value| value.is_number()).for_each(|value| *value = value.to_string().into());
     Some(json!([message["command"], keys]))
 }
 
@@ -77,7 +77,8 @@ struct Said {
     /// Before its wish.
     early: Vec<Value>,
     wish: Option<Value>,
-    has_disconnected: bool,
+    /// Whether it has disconnected, or heard of the end.
+    is_over: bool,
 }
 
 /// Why a connection is no longer served by its worker.
@@ -111,6 +112,9 @@ impl Runs {
     async fn keep(&self, mut worker: Worker, wish: Value) {
         let (claim, claimed) = oneshot::channel();
         self.kept.borrow_mut().retain(|(_, claim)| !claim.is_closed());
+        if self.kept.borrow().len() >= MAX_KEPT {
+            self.kept.borrow_mut().remove(0);
+        }
         self.kept.borrow_mut().push((wish, claim));
         let wait = async { if worker.leave_alone().await { claimed.await.ok() } else { None } };
         if let Ok(Some(client)) = tokio::time::timeout(self.keep, wait).await {
@@ -128,13 +132,19 @@ impl Runs {
         while let Ok(Some(frame)) = client.next().await {
             let message: Value =
                 frame.as_ref().ok().and_then(|body| serde_json::from_slice(body).ok()).unwrap_or_default();
-            // The worker is to say what is wrong with a message, as it would to a client of its own.
-            let bytes = match frame {
-                Ok(body) => framing::frame(&body),
-                Err(FrameError::TooLarge(length)) => format!("Content-Length: {length}\r\n\r\n").into(),
-                Err(FrameError::BadHeader) => b"?\r\n\r\n".into(),
-            };
-            said.has_disconnected |= message["command"] == "disconnect";
+            let bytes = reframe(frame);
+            match (message["command"].as_str(), &said.wish) {
+                (Some(HEARD), _) => {
+                    said.is_over = true;
+                    continue;
+                }
+                (Some("disconnect"), _) => said.is_over = true,
+                (Some("restart"), Some(old)) => {
+                    let new = wish(&json!({"command": old[0], "arguments": message["arguments"]["arguments"]}));
+                    (said.is_over, said.wish) = (false, new.filter(|new| new[1] != json!({})).or(said.wish.take()));
+                }
+                _ => {}
+            }
             match wish(&message) {
                 Some(wish) if said.wish.is_none() && said.early.len() < MAX_EARLY => {
                     if let Some(kept) = self.claim(said.wish.insert(wish)).await {
@@ -152,8 +162,8 @@ impl Runs {
         Parting::Dropped
     }
 
-    /// Serves a client that has been let in, and keeps its run if it drops out.
-    pub async fn serve(&self, stream: impl AsyncRead + AsyncWrite) -> io::Result<()> {
+    /// Serves a client that has been let in, and keeps its run if it drops out. That takes no `place`.
+    pub async fn serve(&self, stream: impl AsyncRead + AsyncWrite, place: SemaphorePermit<'_>) -> io::Result<()> {
         let (input, mut output) = tokio::io::split(stream);
         let (mut client, mut worker, mut said, heard) =
             (Frames::new(input), Worker::spawn()?, Said::default(), Cell::new(0));
@@ -183,8 +193,8 @@ impl Runs {
             }
             drop(downward);
             match (parting, said.wish) {
-                (Parting::Dropped, Some(wish)) if !said.has_disconnected => {
-                    drop((client, output));
+                (Parting::Dropped, Some(wish)) if !said.is_over => {
+                    drop((client, output, place));
                     self.keep(Worker { input, output: answers }, wish).await
                 }
                 (Parting::Ended, _) => output.shutdown().await?,

@@ -14,12 +14,17 @@ fn is_name(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 
-/// Puts in the value that each `$NAME` and `${NAME}` has after `earlier`. `\$` is a plain `$`.
+/// Puts in the value that each `$NAME`, `${NAME}` and `${NAME:-fallback}` has after `earlier`. `\$` is a plain `$`.
 pub fn expand(mut text: &str, earlier: &Changes) -> Result<OsString, String> {
     let mut whole = OsString::new();
     while let Some((before, after)) = text.split_once('$') {
-        let braced =
-            after.strip_prefix('{').and_then(|rest| rest.split_once('}')).filter(|(name, _)| name.chars().all(is_name));
+        let inside = after.strip_prefix('{').and_then(|rest| rest.split_once('}'));
+        let (inside, fallback) = inside
+            .map(|(inside, rest)| {
+                inside.split_once(":-").map_or(((inside, rest), ""), |(name, other)| ((name, rest), other))
+            })
+            .unzip();
+        let braced = inside.filter(|(name, _)| name.chars().all(is_name));
         let (name, rest) = braced.unwrap_or_else(|| after.split_at(after.find(|c| !is_name(c)).unwrap_or(after.len())));
         if before.ends_with('\\') || !name.starts_with(|c: char| !c.is_ascii_digit()) {
             whole.extend([before.strip_suffix('\\').unwrap_or(before), "$"].map(OsString::from));
@@ -27,7 +32,8 @@ pub fn expand(mut text: &str, earlier: &Changes) -> Result<OsString, String> {
             continue;
         }
         let changed = earlier.iter().rfind(|(own, _)| own == name).map(|(_, value)| value.clone());
-        whole.extend([before.into(), changed.unwrap_or_else(|| std::env::var_os(name)).unwrap_or_default()]);
+        let value = changed.unwrap_or_else(|| std::env::var_os(name)).filter(|value| !value.is_empty());
+        whole.extend([before.into(), value.unwrap_or(fallback.unwrap_or_default().into())]);
         if whole.len() > LIMIT {
             return Err("a value grows past the limit of 1 MiB".into());
         }
@@ -37,21 +43,32 @@ pub fn expand(mut text: &str, earlier: &Changes) -> Result<OsString, String> {
     Ok(whole)
 }
 
-/// The value at the start of `text`, whether variables count in it, and what follows it.
-fn value(text: &str) -> Result<(String, bool, &str), &'static str> {
+/// The value at the start of `text`, in parts with whether variables count in each, and what follows it.
+fn value(text: &str) -> Result<(Vec<(String, bool)>, &str), &'static str> {
     let line = &text[..text.find('\n').unwrap_or(text.len())];
-    let start = &text[line.len() - line.trim_start().len()..];
-    let Some(quote) = start.chars().next().filter(|c| matches!(c, '"' | '\'')) else {
+    let mut rest = text[line.len() - line.trim_start().len()..].chars();
+    if !rest.as_str().starts_with(['"', '\'']) {
         let comment = [" #", "\t#"].iter().filter_map(|mark| line.find(mark)).min();
-        return Ok((line[..comment.unwrap_or(line.len())].trim().into(), true, &text[line.len()..]));
-    };
-    let (mut found, mut rest) = (String::new(), start[1..].chars());
+        return Ok((vec![(line[..comment.unwrap_or(line.len())].trim().into(), true)], &text[line.len()..]));
+    }
+    let (mut parts, mut part, mut quote) = (Vec::new(), String::new(), None);
     loop {
-        match rest.next().ok_or("its quote is never closed")? {
-            c if c == quote => return Ok((found, quote == '"', rest.as_str())),
-            '\\' if quote == '"' && rest.as_str().starts_with(['"', '\\']) => found.extend(rest.next()),
-            '\\' if quote == '"' && rest.as_str().starts_with('n') => found.extend(rest.next().map(|_| '\n')),
-            c => found.push(c),
+        let ahead = rest.as_str();
+        match (rest.next(), quote) {
+            (None, Some(_)) => return Err("its quote is never closed"),
+            (None | Some(' ' | '\t' | '\n' | ';'), None) => {
+                parts.push((part, true));
+                return Ok((parts, ahead));
+            }
+            (Some(c @ ('"' | '\'')), _) if quote.is_none_or(|open| open == c) => {
+                parts.push((std::mem::take(&mut part), quote != Some('\'')));
+                quote = quote.xor(Some(c));
+            }
+            (Some('\\'), Some('"')) if rest.as_str().starts_with(['"', '\\', 'n']) => {
+                let meant = rest.next().map(|c| if c == 'n' { '\n' } else { c });
+                parts.extend([(std::mem::take(&mut part), true), (meant.into_iter().collect(), false)]);
+            }
+            (Some(c), _) => part.push(c),
         }
     }
 }
@@ -60,7 +77,10 @@ fn parse(whole: &str) -> Result<Changes, String> {
     let (mut changes, mut text) = (Changes::new(), whole.trim_start());
     while !text.is_empty() {
         let (line, after) = text.split_once('\n').unwrap_or((text, ""));
-        if line.starts_with('#') {
+        // A file that a shell also reads may say which variables to pass on.
+        if line.starts_with('#')
+            || !line.contains('=') && ["export ", "set -", "set +"].iter().any(|start| line.starts_with(start))
+        {
             text = after.trim_start();
             continue;
         }
@@ -71,12 +91,18 @@ fn parse(whole: &str) -> Result<Changes, String> {
             [name] | ["export", name] => name,
             _ => return Err(wrong("there is no NAME=value")),
         };
-        let (found, expands, rest) = value(&text[left.len() + 1..]).map_err(wrong)?;
+        let (parts, rest) = value(&text[left.len() + 1..]).map_err(wrong)?;
         let (tail, after) = rest.split_once('\n').unwrap_or((rest, ""));
         if tail.trim_start_matches([' ', '\t', ';']).starts_with(|c| c != '#') {
             return Err(wrong("text follows the closing quote"));
         }
-        let found = if expands { expand(&found, &changes).map_err(|why| wrong(&why))? } else { found.into() };
+        let mut found = OsString::new();
+        for (part, expands) in parts {
+            found.push(if expands { expand(&part, &changes).map_err(|why| wrong(&why))? } else { part.into() });
+            if found.len() > LIMIT {
+                return Err(wrong("a value grows past the limit of 1 MiB"));
+            }
+        }
         changes.push((name.into(), Some(found)));
         if changes.iter().rev().take(1024).filter_map(|(_, value)| value.as_ref()).map(|it| it.len()).sum::<usize>()
             > 2 * LIMIT

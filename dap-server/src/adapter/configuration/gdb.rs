@@ -18,7 +18,10 @@ pub struct Commands {
     pub folders: Vec<PathBuf>,
     pub environment: Changes,
     pub breakpoints: Vec<(Request, Rule)>,
+    /// Each is taken from the one before.
+    pub working_folders: Vec<PathBuf>,
     pub ignored: Vec<String>,
+    pub remarks: Vec<String>,
 }
 
 /// Whether `word` is `whole`, or at least its first `least` letters, as gdb allows.
@@ -30,21 +33,11 @@ fn first_word(text: &str) -> (&str, &str) {
     text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
 }
 
-/// `ops.cu:40 if i == 3`, or a function in the place of the line.
-fn breakpoint(text: &str) -> Option<(Request, Rule)> {
-    let (place, condition) = text.split_once(" if ").map_or((text, None), |(place, rest)| (place, Some(rest.into())));
-    let place = place.trim().replace(['"', '\''], "");
-    let in_file = place.rsplit_once(':').filter(|(file, _)| !file.ends_with(':'));
-    let request = match in_file.map(|(file, rest)| (file, rest, rest.trim().parse())) {
-        Some((file, _, Ok(line))) => Request::Line { path: expand_home(file.trim()), line },
-        Some((_, function, _)) => Request::Function(Pattern::new(function.trim())),
-        // A bare line or an address means something only in gdb's own state.
-        None if place.starts_with(|c: char| c.is_alphabetic() || c == '_' || c == ':') => {
-            Request::Function(Pattern::new(&place))
-        }
-        None => return None,
-    };
-    Some((request, Rule::new(condition, None, None)))
+/// `text` without the condition at its end, and that.
+fn conditioned(text: &str) -> (&str, Option<String>) {
+    let starts = text.match_indices("if").map(|(at, _)| at);
+    let is_word = |at: &usize| text[..*at].ends_with([' ', '\t']) && text[at + 2..].starts_with([' ', '\t', '(']);
+    { starts }.find(is_word).map_or((text, None), |at| (&text[..at], Some(text[at + 2..].trim().into())))
 }
 
 impl Commands {
@@ -54,6 +47,29 @@ impl Commands {
                 self.ignored.push(format!("`{line:.80}`"));
             }
         }
+    }
+
+    /// `ops.cu:40 if i == 3`, or a function in the place of the line.
+    fn breakpoint(&mut self, text: &str) -> Option<()> {
+        let (place, condition) = conditioned(text);
+        let place = place.trim().replace(['"', '\''], "");
+        let in_file = place.split_once(':').filter(|(_, rest)| !rest.starts_with(':'));
+        let (file, rest) = in_file.map_or((None, &*place), |(file, rest)| (Some(file.trim()), rest.trim()));
+        let request = match (file, rest.parse()) {
+            (Some(file), Ok(line)) => Request::Line { path: expand_home(file), line },
+            // A bare line, an address or a thread's number means something only in gdb's own state.
+            _ if !rest.starts_with(|c: char| c.is_alphabetic() || c == '_' || c == ':')
+                || rest.contains(" thread ") =>
+            {
+                return None;
+            }
+            _ => {
+                self.remarks.extend(file.map(|file| format!("The breakpoint on `{rest:.80}` is for each function of that name, and not only that of {file:.80}.")));
+                Request::Function(Pattern::new(rest))
+            }
+        };
+        self.breakpoints.push((request, Rule::new(condition, None, None)));
+        Some(())
     }
 
     fn honour(&mut self, line: &str) -> Option<()> {
@@ -70,9 +86,9 @@ impl Commands {
                 }
                 _ => return None,
             },
-            ("cd" | "-environment-cd", folder) => self.keys.push(("cwd", json!(folder.trim_matches('"')))),
-            ("-break-insert", rest) => self.breakpoints.push(breakpoint(rest.trim_start_matches("-f "))?),
-            (word, rest) if is_short_for(word, "break", 1) => self.breakpoints.push(breakpoint(rest)?),
+            ("cd" | "-environment-cd", folder) => self.working_folders.push(expand_home(folder.trim_matches('"'))),
+            ("-break-insert", rest) => self.breakpoint(rest.trim_start_matches("-f "))?,
+            (word, rest) if is_short_for(word, "break", 1) => self.breakpoint(rest)?,
             (word, rest) if is_short_for(word, "directory", 3) || word == "-environment-directory" => {
                 let words = shlex::split(rest)?;
                 self.folders
@@ -93,7 +109,14 @@ impl Commands {
                 ("breakOnLaunch", json!(*which != "none"))
             }
             ("cuda", ["memcheck", state @ ("on" | "off")]) => ("memcheck", json!(*state == "on")),
-            ("args", _) => ("args", json!(rest)),
+            ("args", words) => {
+                let redirects =
+                    words.iter().any(|word| word.trim_start_matches(['1', '2', '&']).starts_with(['<', '>']));
+                self.remarks.extend(
+                    redirects.then(|| "No shell runs, so `<` and `>` in `set args` are plain arguments.".into()),
+                );
+                ("args", json!(rest))
+            }
             ("cwd", _) => ("cwd", json!(rest)),
             ("substitute-path", _) => {
                 let [built, local] = &shlex::split(rest)?[..] else { return None };

@@ -7,7 +7,7 @@ use cudap_debugger::breakpoints::{Kernels, SourceMap};
 use cudap_debugger::control::{Checks, OnApiError};
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::text::did_you_mean;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::Console;
 use super::environment::{self, Changes};
@@ -67,7 +67,15 @@ impl Keys {
 
     /// Those that nothing has read.
     pub fn unread(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str).filter(|key| !(key.starts_with("__") || EDITORS_OWN.contains(key)))
+        let is_blank = |key: &str, value: &Value| {
+            ["args", "env", "environment", "stopAtEntry"].contains(&key)
+                && [json!([]), json!({}), json!(""), json!(false)].contains(value)
+        };
+        self.0
+            .iter()
+            .filter(move |(key, value)| !is_blank(key, value))
+            .map(|(key, _)| key.as_str())
+            .filter(|key| !(key.starts_with("__") || EDITORS_OWN.contains(key)))
     }
 
     /// A question about each of those that looks like a slip.
@@ -110,12 +118,13 @@ impl Keys {
                 .map_err(|why| Error::Configuration(format!("Correct `envFile`, {}: {why}.", path.display())))
         };
         let mut changes = file.map(read).transpose()?.unwrap_or_default();
+        let is_list = self.0.get("environment").is_some_and(Value::is_array);
         let pair = |mut item: Value| match item {
             Value::String(line) => line.split_once('=').map(|(name, value)| vec![(name.into(), value.into())]),
             Value::Object(_) if item["name"].is_string() => {
-                Some(vec![(item["name"].as_str()?.to_string(), item["value"].take())])
+                Some(vec![(item["name"].as_str()?.to_string(), item.get_mut("value")?.take())])
             }
-            Value::Object(entries) => Some(entries.into_iter().collect()),
+            Value::Object(entries) if !is_list || entries.len() == 1 => Some(entries.into_iter().collect()),
             _ => None,
         };
         let malformed = || wrong("environment", r#"a list such as [{"name": "NAME", "value": "value"}]"#);
@@ -246,9 +255,12 @@ impl Keys {
         }
     }
 
-    pub fn sources(&mut self, commands: &Commands) -> Result<SourceMap, Error> {
-        let (expected, mut pairs) =
-            (r#"an object such as {"/build/path": "/local/path"}"#, commands.substitutions.clone());
+    pub fn sources(&mut self, commands: &Commands, cwd: Option<&Path>) -> Result<SourceMap, Error> {
+        let in_cwd = |path: &PathBuf| cwd.map_or(path.clone(), |cwd| cwd.join(path));
+        let (expected, mut pairs) = (
+            r#"an object such as {"/build/path": "/local/path"}"#,
+            Vec::from_iter(commands.substitutions.iter().map(|(built, local)| (built.clone(), in_cwd(local)))),
+        );
         for key in ["sourceMap", "sourceFileMap"] {
             for (built, local) in self.object(key, expected)? {
                 let local = local.as_str().or(local["editorPath"].as_str()).ok_or_else(|| wrong(key, expected))?;
@@ -257,6 +269,6 @@ impl Keys {
         }
         let whole = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
         let map = SourceMap::new(pairs.into_iter().map(|(built, local)| (built, whole(local))));
-        Ok(map.with_folders(commands.folders.iter().cloned().map(whole).collect()))
+        Ok(map.with_folders(commands.folders.iter().flat_map(|it| [in_cwd(it), it.clone()]).map(whole).collect()))
     }
 }

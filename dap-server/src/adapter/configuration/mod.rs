@@ -55,12 +55,12 @@ pub struct Configuration {
 }
 
 impl Configuration {
-    /// `attaches` is whether they came with `attach`.
-    pub fn read(arguments: Map<String, Value>, attaches: bool) -> Result<Self, Error> {
+    /// `attaches` is whether they came with `attach`, and `is_served` whether through `cudap serve`.
+    pub fn read(arguments: Map<String, Value>, attaches: bool, is_served: bool) -> Result<Self, Error> {
         let mut keys = Keys::new(arguments);
         let mut commands = keys.commands()?;
         commands.keys.drain(..).for_each(|(key, value)| keys.set(key, value));
-        let (is_remote, mappings) = (keys.flag("remote", false)?, keys.mappings()?);
+        let (is_remote, mappings) = (keys.flag("remote", false)? || is_served, keys.mappings()?);
         for (key, adapter) in [("ssh", "ssh HOST cudap dap"), ("connect", "cudap dap --connect ADDRESS")] {
             if keys.take(key).is_some_and(|value| value != "") && !is_remote {
                 return Err(Error::Configuration(format!(
@@ -68,10 +68,16 @@ impl Configuration {
                 )));
             }
         }
-        let (core, program, cwd) = (keys.path("core")?, keys.path("program")?, keys.path("cwd")?);
-        let (args, mut env, sources) = (keys.args()?, keys.environment(cwd.as_deref())?, keys.sources(&commands)?);
-        env.extend(commands.environment);
-        let (stop_in_main, mut remarks) = (keys.flag("stopAtEntry", false)?, Vec::new());
+        let (core, cwd) = (keys.path("core")?, keys.path("cwd")?);
+        let cwd = commands.working_folders.iter().fold(cwd, |cwd, next| Some(cwd.unwrap_or_default().join(next)));
+        let (sources, mut remarks) = (keys.sources(&commands, cwd.as_deref())?, std::mem::take(&mut commands.remarks));
+        let (program, mut args, mut env, mut stop_in_main) = (keys.path("program")?, Vec::new(), Vec::new(), false);
+        // For a dump or a process these stay unread, and so are named.
+        if core.is_none() && !attaches {
+            (args, env, stop_in_main) =
+                (keys.args()?, keys.environment(cwd.as_deref())?, keys.flag("stopAtEntry", false)?);
+            env.extend(commands.environment);
+        }
         if let [only] = &args[..]
             && only.to_string_lossy().starts_with('-')
             && only.to_string_lossy().contains(";-")

@@ -46,7 +46,7 @@ pub enum AttachError {
     #[error("Process {0} is this cudap itself. Give the id of the program.")]
     Own(HostThreadId),
     /// Another debugger has it.
-    #[error("Process {0} is being traced by process {1} ({2}). Detach that first.")]
+    #[error("Process {0} is being traced by process {1} ({2}). Detach that first, or go back to its run.")]
     Traced(HostThreadId, i32, String),
     /// It is not the user's.
     #[error("Process {0} belongs to the user with id {1}. Run cudap as that user, or as root.")]

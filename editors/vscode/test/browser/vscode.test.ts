@@ -1,0 +1,230 @@
+// The packaged extension in real VS Code, on real dumps and live host programs. Each test goes on from the one before.
+import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { after, before, test } from "node:test";
+import type { Browser } from "playwright-core";
+import { eventually, screenshot, shows, startBrowser } from "./browser";
+import { Server, Workbench } from "./workbench";
+import { makeWorkspace } from "./workspace";
+
+const home = mkdtempSync(join(tmpdir(), "cudap-vscode-"));
+const folder = makeWorkspace(home);
+const server = new Server(home);
+let browser: Browser | undefined;
+let code: Workbench;
+let failed = false;
+
+before(async () => {
+  const address = await server.start({ "cudap.sourceMap": { "/src": "${workspaceFolder}" } });
+  browser = await startBrowser();
+  code = await Workbench.open(browser, address, server.password, folder);
+});
+
+after(async () => {
+  await browser?.close();
+  await server.stop();
+  rmSync(home, { recursive: true, force: true, maxRetries: 5 });
+});
+
+function step(name: string, body: () => Promise<void>): void {
+  test(name, async (context) => {
+    if (failed) return context.skip("an earlier step failed");
+    try {
+      await body();
+    } catch (error) {
+      failed = true;
+      await screenshot(code.page, `failed ${name}`);
+      if (process.env.SCREENSHOTS) cpSync(join(home, "data/logs"), join(process.env.SCREENSHOTS, "logs"), { recursive: true });
+      throw error;
+    }
+  });
+}
+
+const view = (selector: string) => code.view.locator(selector);
+const press = (key: string) => code.page.keyboard.press(key);
+const lane = (block: string, thread: string) => view(`#lanes [aria-label*="block ${block} thread ${thread}"]`);
+
+/** Waits for the focus to be there, and for VS Code to have given the keyboard back to the view. */
+async function arrives(thread: string, variable: RegExp, keyboard: string): Promise<void> {
+  await eventually(async () => assert.equal((await code.focus.textContent())?.trim(), thread));
+  await shows(code.variables, variable);
+  await eventually(async () => assert.equal(await view("#status b").textContent(), thread));
+  await eventually(async () => assert(await view(keyboard).evaluate((element) => document.hasFocus() && element === document.activeElement)));
+}
+
+async function ask(section: string, expression: string): Promise<void> {
+  await view(`#${section} [name=expression]`).fill(expression);
+  await view(`#${section} [name=expression]`).press("Enter");
+}
+
+step("the installed binary may be run", async () => {
+  const extensions = join(home, "extensions");
+  const installed = readdirSync(extensions).find((name) => name.startsWith("cudap.cudap-"));
+  assert.equal(statSync(join(extensions, `${installed}/bin/cudap`)).mode & 0o100, 0o100);
+});
+
+step("a dump opens from the explorer, with its finding and variables", async () => {
+  await code.openDump("load.nvcudmp.xz");
+  await shows(code.variables, /^i = ?333$/m);
+  await shows(code.variables, /^key = ?17179869184$/m);
+  await shows(code.focus, /block \(1,0,0\) thread \(77,0,0\)/);
+  await shows(view(".finding .summary"), /read.*0x[0-9a-f]+/);
+  await shows(view("#launches"), /gather <<<\(3,1,1\), \(256,1,1\)>>>/);
+  await shows(view("#groups"), /gather.*faults\.cu:48/);
+  assert.match((await view("#lanes [aria-selected=true]").getAttribute("aria-label")) ?? "", /thread \(77,0,0\), faulted/);
+  await code.page.locator('.monaco-editor[data-uri$="/faults.cu"] .debug-top-stack-frame-line').first().waitFor();
+});
+
+step("the heat map marks the outlier, and the plot reads a pointer", async () => {
+  await ask("across", "key");
+  await shows(view("#heat .outlier"), /^!$/);
+  await shows(view("#values .row").first(), /^\(77,0,0\)17179869184outlier$/);
+  await ask("array", "*table@100");
+  await shows(view("#array .answer"), /^100 elements.*\[0\] = 0/);
+  await screenshot(code.page, "outlier");
+});
+
+step("a click on a lane changes the variables", async () => {
+  await lane("(1,0,0)", "(70,0,0)").click();
+  await arrives("block (1,0,0) thread (70,0,0)", /^i = ?326$/m, "#lanes");
+});
+
+step("the keyboard moves the focus, time after time", async () => {
+  await press("ArrowRight");
+  await press("Enter");
+  await arrives("block (1,0,0) thread (71,0,0)", /^i = ?327$/m, "#lanes");
+  await press("ArrowLeft");
+  await press("ArrowLeft");
+  await press("Space");
+  await arrives("block (1,0,0) thread (69,0,0)", /^i = ?325$/m, "#lanes");
+  await view("#heat .outlier").click();
+  await arrives("block (1,0,0) thread (77,0,0)", /^i = ?333$/m, "#heat");
+});
+
+step("the status bar asks for coordinates, and shows a refusal", async () => {
+  const box = code.page.locator(".quick-input-box input");
+  await code.focus.click();
+  await box.fill("block 9");
+  await press("Enter");
+  await shows(code.page.locator(".quick-input-message"), /outside/);
+  await box.fill("thread 80");
+  await press("Enter");
+  await shows(code.variables, /^i = ?336$/m);
+  await code.stop();
+  await shows(view("#status"), /^Nothing is being debugged$/);
+  await code.focus.waitFor({ state: "hidden" });
+});
+
+step("a block of two dimensions, an infinity, a matrix and call stacks", async () => {
+  await code.openDump("values.nvcudmp.xz");
+  await shows(view("#groups .row"), /^1physics::Ring.*values\.cu:20.*pick.*survey.*values\.cu:45$/m);
+  await shows(view("#across .error"), /key/);
+  await ask("across", "ratio");
+  await shows(view("#values .row").first(), /^\(4,0,0\)infinfinite$/);
+  await code.page.locator(".debug-call-stack .monaco-list-row", { hasText: "values.cu45" }).last().click();
+  await ask("array", "tile");
+  await shows(view("#array .answer"), /^4 rows × 8 columns/);
+  await view("#plot").press("Home");
+  await press("ArrowDown");
+  await press("ArrowRight");
+  await shows(view("#array .readout"), /^\[1\]\[1\] = 105$/);
+  await screenshot(code.page, "values");
+  await view("#groups .row").first().click();
+  await shows(code.page.locator(".debug-call-stack"), /values\.cu46/);
+  await code.stop();
+});
+
+step("markup in the program's names and values stays text", async () => {
+  await code.openDump("core_1_box_2.nvcudmp.gz");
+  await shows(view("#launches"), /<img\/>/);
+  await shows(view("#groups"), /<img\/>/);
+  await shows(view("#findings"), /<img\/>/);
+  await ask("across", "mine.label");
+  await shows(view("#values"), /"<img>"/);
+  await ask("array", "<img>");
+  await shows(view("#array .error"), /<img>/);
+  assert.equal(await view("img").count(), 0);
+  await code.stop();
+});
+
+step("the schema takes Nsight's shapes, and not a misspelt key", async () => {
+  await code.edit("launch.json");
+  await code.command("Problems: Focus on Problems View");
+  await shows(code.page.locator(".markers-panel .marker-message-line"), /^Property breakOnLunch is not allowed\.[^\n]*$/);
+});
+
+step("F5 runs a launch.json that was written for Nsight", async () => {
+  await code.breakAt("greet.cpp", 6);
+  await press("F5");
+  await shows(code.variables, /^words = ?2$/m);
+  await shows(code.variables, /^last = .*"two three"$/m);
+  await shows(view("#status"), /^Stopped in host code$/);
+  assert(await code.focus.isHidden());
+  await screenshot(code.page, "host");
+  await press("F5");
+  await code.ended();
+});
+
+step("the key ssh runs cudap through ssh", async () => {
+  await code.debug("Remote");
+  await shows(code.variables, /^last = .*"away"$/m);
+  assert.equal(readFileSync(join(home, "ssh.log"), "utf8"), "-T -o BatchMode=yes -p 2222 -- gpu-box ~/'my tools/cudap' dap\n");
+  await code.stop();
+});
+
+step("a host that cannot be reached, or is an option, is explained", async () => {
+  for (const [name, text] of [["Unreachable", /Could not resolve hostname nowhere/], ["Option", /"-V" is no host/]] as const) {
+    await code.debug(name);
+    await shows(code.dialog, text);
+    await screenshot(code.page, name);
+    await code.dialog.getByRole("button", { name: "Cancel" }).click();
+    await code.ended();
+  }
+  assert.doesNotMatch(readFileSync(join(home, "ssh.log"), "utf8"), /-V/);
+});
+
+step("Nsight's picker, a bare attach and one over ssh each list the process", async () => {
+  const child = spawn(join(folder, "greet"), ["waiting-for-cudap"], { stdio: "ignore" });
+  try {
+    for (const name of ["Picker", "Bare", "Faraway process"]) {
+      await code.debug(name);
+      await code.page.getByPlaceholder(name === "Faraway process" ? "The process on gpu-box" : "The process to attach to").waitFor();
+      await code.pick(`${folder}/greet waiting-for-cudap`, new RegExp(`^greet${child.pid}`));
+      await eventually(() => assert.doesNotMatch(readFileSync(`/proc/${child.pid}/status`, "utf8"), /TracerPid:\s0$/m));
+      await shows(view("#status"), /^Running/);
+      await code.stop();
+      await eventually(() => assert.match(readFileSync(`/proc/${child.pid}/status`, "utf8"), /TracerPid:\s0$/m));
+    }
+  } finally {
+    child.kill("SIGKILL");
+  }
+});
+
+step("with no configuration, F5 builds and debugs a .cu file", async () => {
+  rmSync(join(folder, ".vscode/launch.json"));
+  await code.page.locator(".welcome-view-content", { hasText: "create a launch.json" }).waitFor();
+  await code.breakAt("scale.cu", 5);
+  await press("F5");
+  await shows(code.variables, /^answer = ?42$/m);
+  await code.command("Problems: Focus on Problems View");
+  await shows(code.page.locator(".markers-panel .marker-message-line"), /variable "unused" was declared but never referenced/);
+  await screenshot(code.page, "built");
+  await code.stop();
+});
+
+step("with no configuration, F5 runs a .py file, and elsewhere offers the executables", async () => {
+  await code.command("Debug Console: Focus on Debug Console View");
+  await code.edit("sum.py");
+  await press("F5");
+  await shows(code.page.locator(".repl .monaco-list-row"), /the sum is 42/);
+  await code.ended();
+  await code.edit("greet.cpp");
+  await press("F5");
+  await shows(code.picks, /^scale-debug\ngreet$/);
+  await code.pick("greet", /^greet$/);
+  await shows(code.variables, /^words = ?0$/m);
+  await code.stop();
+});

@@ -22,9 +22,7 @@ export class Sessions implements vscode.Disposable {
       if (run) run.state.frameId = item instanceof vscode.DebugStackFrame ? item.frameId : undefined;
       this.changed.fire();
     }),
-    vscode.debug.onDidTerminateDebugSession(({ id }) => {
-      if (this.runs.delete(id)) this.changed.fire();
-    }),
+    vscode.debug.onDidTerminateDebugSession((session) => this.forget(session)),
   );
 
   /** While another debugger is in front, as Python's may be, this is the latest of cudap's runs. */
@@ -39,10 +37,13 @@ export class Sessions implements vscode.Disposable {
   private track(session: vscode.DebugSession): vscode.DebugAdapterTracker {
     const state = new RunState();
     const see = (message: Message) => {
-      // A run that fails before this is never reported as terminated.
       if (message.event === "initialized") this.runs.set(session.id, { session, state });
       if (state.see(message) || message.event === "initialized") this.changed.fire();
     };
-    return { onWillReceiveMessage: see, onDidSendMessage: see };
+    return { onWillReceiveMessage: see, onDidSendMessage: see, onWillStopSession: () => this.forget(session) };
+  }
+
+  private forget({ id }: vscode.DebugSession): void {
+    if (this.runs.delete(id)) this.changed.fire();
   }
 }

@@ -9,7 +9,7 @@ import { page } from "./page";
 
 const VIEW_TYPE = "cudap.gpu";
 /** How long after a move of the focus VS Code may still take the keyboard to the source. */
-const TURN_MS = 5000;
+const TURN_MS = 10_000;
 
 export class GpuPanel implements vscode.Disposable {
   private panel: vscode.WebviewPanel | undefined;

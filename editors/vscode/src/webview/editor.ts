@@ -16,3 +16,11 @@ export const editor = acquireVsCodeApi();
 export function moveFocus(focus: Focus): void {
   if (document.body.dataset.phase !== "running") editor.postMessage({ type: "focus", focus });
 }
+
+/** When the keyboard comes back to the view, it goes to where it was. A browser forgets that for a frame. */
+export function keepKeyboard(): void {
+  let last: HTMLElement | undefined;
+  document.addEventListener("focusin", ({ target }) => (last = target as HTMLElement));
+  window.addEventListener("blur", () => editor.postMessage({ type: "blurred" }));
+  window.addEventListener("focus", () => document.activeElement === document.body && last?.focus({ preventScroll: true }));
+}

@@ -6,6 +6,7 @@ import { editor } from "./editor";
 const FIELDS = ["#across [name=expression]", "#across [name=over]", "#array [name=expression]", "#array [name=columns]"] as const;
 const sections = [...document.querySelectorAll<HTMLDetailsElement>("main details[id]")];
 const saved = editor.getState() ?? {};
+let submitted: Element | null = null;
 
 function wants(): Wants {
   const [across, over, array, columns] = FIELDS.map((field) => String(saved[field] ?? "").trim());
@@ -22,6 +23,13 @@ function publish(): void {
   editor.postMessage({ type: "wants", wants: wants() });
 }
 
+/** Scrolls to an answer if the user has just asked for it. */
+export function reveal(answer: Element): void {
+  if (!submitted?.contains(answer)) return;
+  submitted.scrollIntoView({ block: "nearest" });
+  submitted = null;
+}
+
 export function startForms(): void {
   for (const field of FIELDS) {
     const input = find<HTMLInputElement>(field);
@@ -31,6 +39,7 @@ export function startForms(): void {
   for (const form of document.forms) {
     form.addEventListener("submit", (event) => {
       event.preventDefault();
+      submitted = form.parentElement;
       publish();
     });
     form.querySelector("select")?.addEventListener("change", () => form.requestSubmit());

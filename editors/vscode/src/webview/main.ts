@@ -4,9 +4,9 @@ import type { Thread } from "../protocol";
 import type { Outcome, Phase, ToView } from "../view/messages";
 import { drawAcross, markFocus } from "./across";
 import { fill, find, html } from "./dom";
-import { editor } from "./editor";
+import { keepKeyboard } from "./editor";
 import { drawFindings } from "./findings";
-import { startForms } from "./forms";
+import { reveal, startForms } from "./forms";
 import { drawKernels } from "./kernels";
 import { drawMap } from "./map";
 import { drawPlot } from "./plot";
@@ -40,6 +40,7 @@ function show<T>(selector: string, outcome: Outcome<T>, draw: (answer: T) => Nod
   if (outcome.is === "blank") parent.replaceChildren();
   if (outcome.is === "error") parent.replaceChildren(html("pre", { class: "error", role: "alert" }, outcome.error));
   if (outcome.is === "answer") reconcile(parent, draw(outcome.answer));
+  if (outcome.is !== "waiting") reveal(parent);
 }
 
 function receive(message: ToView): void {
@@ -72,6 +73,6 @@ function receive(message: ToView): void {
 }
 
 window.addEventListener("message", (event: MessageEvent<ToView>) => receive(event.data));
-window.addEventListener("blur", () => editor.postMessage({ type: "blurred" }));
+keepKeyboard();
 drawStatus();
 startForms();

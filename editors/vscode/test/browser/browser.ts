@@ -5,7 +5,7 @@ import { setTimeout } from "node:timers/promises";
 import { type Browser, chromium, type Locator, type Page } from "playwright-core";
 
 /** Only a failure takes this long. */
-export const PATIENCE_MS = Number(process.env.PATIENCE_MS ?? 60_000);
+export const PATIENCE_MS = 60_000;
 
 export function required(name: string): string {
   const value = process.env[name];
@@ -41,7 +41,7 @@ export async function eventually(check: () => unknown): Promise<void> {
       return;
     } catch (error) {
       if (Date.now() > end) throw error;
-      await setTimeout(50);
+      await setTimeout(100);
     }
   }
 }

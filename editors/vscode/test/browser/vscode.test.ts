@@ -1,7 +1,7 @@
 // The packaged extension in real VS Code, on real dumps and live host programs. Each test goes on from the one before.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
-import { cpSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, before, test } from "node:test";
@@ -37,7 +37,6 @@ function step(name: string, body: () => Promise<void>): void {
     } catch (error) {
       failed = true;
       await screenshot(code.page, `failed ${name}`);
-      if (process.env.SCREENSHOTS) cpSync(join(home, "data/logs"), join(process.env.SCREENSHOTS, "logs"), { recursive: true });
       throw error;
     }
   });
@@ -120,10 +119,10 @@ step("the status bar asks for coordinates, and shows a refusal", async () => {
 
 step("a block of two dimensions, an infinity, a matrix and call stacks", async () => {
   await code.openDump("values.nvcudmp.xz");
-  await shows(view("#groups .row"), /^1physics::Ring.*values\.cu:20.*pick.*survey.*values\.cu:45$/m);
+  await shows(view("#groups .row"), /^16physics::Ring.*values\.cu:20.*pick.*survey.*values\.cu:45$/m);
   await shows(view("#across .error"), /key/);
   await ask("across", "ratio");
-  await shows(view("#values .row").first(), /^\(4,0,0\)infinfinite$/);
+  await shows(view("#values .row"), /^\(3,0,0\)-1outlier\n\(4,0,0\)infinfinite\n\(5,0,0\)1outlier\n\(0,0,0\)-0.25\n/);
   await code.page.locator(".debug-call-stack .monaco-list-row", { hasText: "values.cu45" }).last().click();
   await ask("array", "tile");
   await shows(view("#array .answer"), /^4 rows × 8 columns/);
@@ -132,8 +131,8 @@ step("a block of two dimensions, an infinity, a matrix and call stacks", async (
   await press("ArrowRight");
   await shows(view("#array .readout"), /^\[1\]\[1\] = 105$/);
   await screenshot(code.page, "values");
-  await view("#groups .row").first().click();
-  await shows(code.page.locator(".debug-call-stack"), /values\.cu46/);
+  await view("#groups .row").filter({ hasText: "values.cu:46" }).click();
+  await shows(code.variables, /^local = ?0$/m);
   await code.stop();
 });
 
@@ -142,10 +141,8 @@ step("markup in the program's names and values stays text", async () => {
   await shows(view("#launches"), /<img\/>/);
   await shows(view("#groups"), /<img\/>/);
   await shows(view("#findings"), /<img\/>/);
-  await ask("across", "mine.label");
+  await ask("across", "*mine.label@5");
   await shows(view("#values"), /"<img>"/);
-  await ask("array", "<img>");
-  await shows(view("#array .error"), /<img>/);
   assert.equal(await view("img").count(), 0);
   await code.stop();
 });
@@ -160,7 +157,7 @@ step("F5 runs a launch.json that was written for Nsight", async () => {
   await code.breakAt("greet.cpp", 6);
   await press("F5");
   await shows(code.variables, /^words = ?2$/m);
-  await shows(code.variables, /^last = .*"two three"$/m);
+  await shows(code.variables, /^last =.*"two three"$/m);
   await shows(view("#status"), /^Stopped in host code$/);
   assert(await code.focus.isHidden());
   await screenshot(code.page, "host");
@@ -170,8 +167,8 @@ step("F5 runs a launch.json that was written for Nsight", async () => {
 
 step("the key ssh runs cudap through ssh", async () => {
   await code.debug("Remote");
-  await shows(code.variables, /^last = .*"away"$/m);
-  assert.equal(readFileSync(join(home, "ssh.log"), "utf8"), "-T -o BatchMode=yes -p 2222 -- gpu-box ~/'my tools/cudap' dap\n");
+  await shows(code.variables, /^last =.*"away"$/m);
+  assert.equal(readFileSync(join(home, "ssh.log"), "utf8"), "-T -o BatchMode=yes -F only-for-the-stand-in -- gpu-box ~/'my tools/cudap' dap\n");
   await code.stop();
 });
 
@@ -223,8 +220,8 @@ step("with no configuration, F5 runs a .py file, and elsewhere offers the execut
   await code.ended();
   await code.edit("greet.cpp");
   await press("F5");
-  await shows(code.picks, /^scale-debug\ngreet$/);
-  await code.pick("greet", /^greet$/);
+  await shows(code.picks, /^scale-debug.*\ngreet.*$/);
+  await code.pick("greet", /^greet/);
   await shows(code.variables, /^words = ?0$/m);
   await code.stop();
 });

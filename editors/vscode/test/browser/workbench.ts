@@ -17,6 +17,8 @@ const SETTINGS = {
   "workbench.enableExperiments": false,
   "chat.disableAIFeatures": true,
   "git.enabled": false,
+  "remote.autoForwardPorts": false,
+  "editor.cursorBlinking": "solid",
   "workbench.startupEditor": "none",
   "workbench.colorTheme": "Default Dark Modern",
   "workbench.secondarySideBar.defaultVisibility": "hidden",
@@ -35,17 +37,15 @@ export class Server {
 
   constructor(private readonly home: string) {}
 
-  /** Packages and installs the extension, and gives the server's address. */
+  /** Installs the extension, and gives the server's address. */
   async start(settings: object): Promise<string> {
     const { home } = this;
     // code-server takes the first Node.js on the PATH, and needs the one beside it.
-    const PATH = [join(home, "bin"), dirname(required("CODE_SERVER")), process.env.PATH].join(":");
-    const env = { HOME: home, PATH, PASSWORD: this.password, EXTENSIONS_GALLERY: "{}" };
+    const PATH = `${dirname(required("CODE_SERVER"))}:${process.env.PATH}`;
+    const env = { HOME: home, SHELL: "/bin/sh", PATH, TEST_PATH: PATH, PASSWORD: this.password, EXTENSIONS_GALLERY: "{}" };
     const options = ["--user-data-dir", join(home, "data"), "--extensions-dir", join(home, "extensions"), "--disable-telemetry", "--disable-update-check"];
-    const vsix = join(home, "cudap.vsix");
     write(join(home, "data/User/settings.json"), JSON.stringify({ ...SETTINGS, ...settings }));
-    await promisify(execFile)(process.execPath, ["tools/package.mjs", required("CUDAP"), vsix]);
-    await promisify(execFile)(required("CODE_SERVER"), [...options, "--install-extension", vsix], { env });
+    await promisify(execFile)(required("CODE_SERVER"), [...options, "--install-extension", required("VSIX")], { env });
 
     const serving = ["--bind-addr", "127.0.0.1:0", "--disable-workspace-trust", "--disable-proxy"];
     const child = (this.child = spawn(required("CODE_SERVER"), [...options, ...serving], { env, detached: true }));

@@ -37,7 +37,8 @@ cd "$HOME" && exec sh -c "$*"
 
 const greet = "${workspaceFolder}/greet";
 const python = "${command:python.interpreterPath}";
-const ssh = { host: "gpu-box", args: ["-p", "2222"], cudap: "~/my tools/cudap" };
+// A real ssh would refuse to start without this file, and so reach for no host.
+const ssh = { host: "gpu-box", args: ["-F", "only-for-the-stand-in"], cudap: "~/my tools/cudap" };
 
 /** The first nine have the shapes of public files that were written for Nsight. */
 const CONFIGURATIONS = [
@@ -61,7 +62,7 @@ const CONFIGURATIONS = [
   { name: "Number", request: "attach", program: "/srv/python", pid: 4242, port: 2345 },
   { name: "Remote", program: greet, args: ["far", "away"], ssh, pathMappings: [{ localRoot: "${workspaceFolder}", remoteRoot: "${workspaceFolder}" }] },
   { name: "Faraway process", request: "attach", ssh },
-  { name: "Unreachable", program: greet, ssh: "nowhere" },
+  { name: "Unreachable", program: greet, ssh: { ...ssh, host: "nowhere" } },
   { name: "Option", program: greet, ssh: "-V" },
   { name: "Misspelt", program: greet, breakOnLunch: true },
 ];
@@ -90,6 +91,8 @@ export function makeWorkspace(home: string): string {
   execFileSync("g++", ["-g", "-o", "greet", join(folder, "greet.cpp")], { cwd: folder });
 
   write(join(home, "bin/ssh"), SSH, 0o755);
+  // Extensions get the PATH of a login shell.
+  write(join(home, ".profile"), 'PATH="$HOME/bin:$TEST_PATH"\n');
   mkdirSync(join(home, "my tools"));
   symlinkSync(required("CUDAP"), join(home, "my tools/cudap"));
   return folder;

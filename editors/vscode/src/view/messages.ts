@@ -24,6 +24,7 @@ export type Phase = "none" | "running" | "host" | "gpu";
 
 export type ToView =
   | { type: "phase"; phase: Phase }
+  | { type: "keyboard" }
   | { type: "refusal"; text: string }
   | { [T in Topic]: { type: T; outcome: Outcome<Answers[T]> } }[Topic];
 

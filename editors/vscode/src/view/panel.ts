@@ -99,7 +99,9 @@ export class GpuPanel implements vscode.Disposable {
 
   /** To VS Code a move of the focus is a stop, after which it gives the keyboard to the source. */
   private takeKeyboardBack(): void {
-    if (Date.now() < this.keepsKeyboardUntil) this.panel?.reveal();
+    if (Date.now() >= this.keepsKeyboardUntil) return;
     this.keepsKeyboardUntil = 0;
+    this.panel?.reveal();
+    this.post({ type: "keyboard" });
   }
 }

@@ -13,14 +13,21 @@ declare function acquireVsCodeApi(): {
 
 export const editor = acquireVsCodeApi();
 
+let last: HTMLElement | undefined;
+
 export function moveFocus(focus: Focus): void {
   if (document.body.dataset.phase !== "running") editor.postMessage({ type: "focus", focus });
 }
 
 /** When the keyboard comes back to the view, it goes to where it was. A browser forgets that for a frame. */
 export function keepKeyboard(): void {
-  let last: HTMLElement | undefined;
   document.addEventListener("focusin", ({ target }) => (last = target as HTMLElement));
   window.addEventListener("blur", () => editor.postMessage({ type: "blurred" }));
   window.addEventListener("focus", () => document.activeElement === document.body && last?.focus({ preventScroll: true }));
+}
+
+/** VS Code hands the keyboard over in several steps, and at times leaves it with the frame around this one. */
+export function takeKeyboard(tries = 6): void {
+  last?.focus({ preventScroll: true });
+  if (tries > 1) setTimeout(() => takeKeyboard(tries - 1), 100);
 }

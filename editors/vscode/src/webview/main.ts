@@ -4,7 +4,7 @@ import type { Thread } from "../protocol";
 import type { Outcome, Phase, ToView } from "../view/messages";
 import { drawAcross, markFocus } from "./across";
 import { fill, find, html } from "./dom";
-import { keepKeyboard } from "./editor";
+import { keepKeyboard, takeKeyboard } from "./editor";
 import { drawFindings } from "./findings";
 import { reveal, startForms } from "./forms";
 import { drawKernels } from "./kernels";
@@ -49,6 +49,8 @@ function receive(message: ToView): void {
       if (phase === message.phase) return;
       phase = message.phase;
       return drawStatus();
+    case "keyboard":
+      return takeKeyboard();
     case "refusal":
       return fill(find("#refusal"), message.text);
     case "stacks":

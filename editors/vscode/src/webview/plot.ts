@@ -100,6 +100,7 @@ export function drawPlot({ shape: [rows, columns], numbers, total }: NumberArray
   const drawing = columns === undefined ? line(numbers, safe) : picture(numbers, safe, rows, columns);
   area.className = columns === undefined ? "line" : "matrix";
   area.style.setProperty("--ratio", String(Math.max(0.25, Math.min(8, (columns ?? 0) / rows))));
+  area.style.setProperty("--rows", String(rows));
   area.replaceChildren(...drawing.layers, pin);
   shown = { drawing, numbers };
   read(cursor < numbers.length ? cursor : 0);

@@ -29,5 +29,6 @@ export function keepKeyboard(): void {
 /** VS Code hands the keyboard over in several steps, and at times leaves it with the frame around this one. */
 export function takeKeyboard(tries = 6): void {
   last?.focus({ preventScroll: true });
+  document.body.toggleAttribute("data-taking-keyboard", tries > 1);
   if (tries > 1) setTimeout(() => takeKeyboard(tries - 1), 100);
 }

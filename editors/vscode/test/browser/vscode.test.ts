@@ -46,12 +46,15 @@ const view = (selector: string) => code.view.locator(selector);
 const press = (key: string) => code.page.keyboard.press(key);
 const lane = (block: string, thread: string) => view(`#lanes [aria-label*="block ${block} thread ${thread}"]`);
 
+const holdsKeyboard = (element: Element) =>
+  document.hasFocus() && element === document.activeElement && !document.body.hasAttribute("data-taking-keyboard");
+
 /** Waits for the focus to be there, and for VS Code to have given the keyboard back to the view. */
 async function arrives(thread: string, variable: RegExp, keyboard: string): Promise<void> {
   await eventually(async () => assert.equal((await code.focus.textContent())?.trim(), thread));
   await shows(code.variables, variable);
   await eventually(async () => assert.equal(await view("#status b").textContent(), thread));
-  await eventually(async () => assert(await view(keyboard).evaluate((element) => document.hasFocus() && element === document.activeElement)));
+  await eventually(async () => assert(await view(keyboard).evaluate(holdsKeyboard)));
 }
 
 async function ask(section: string, expression: string): Promise<void> {
@@ -132,7 +135,7 @@ step("a block of two dimensions, an infinity, a matrix and call stacks", async (
   await shows(view("#array .readout"), /^\[1\]\[1\] = 105$/);
   await screenshot(code.page, "values");
   await view("#groups .row").filter({ hasText: "values.cu:46" }).click();
-  await shows(code.variables, /^local = ?0$/m);
+  await arrives("block (1,1,0) thread (0,0,0)", /^local = ?0$/m, "#groups");
   await code.stop();
 });
 

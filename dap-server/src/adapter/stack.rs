@@ -219,7 +219,10 @@ impl Adapter {
             .first()
             .ok_or_else(|| Error::NotPossible("The program did not stop on an exception.".into()))?;
         let line = |call: &Call| match &call.source {
-            Some((path, line)) => format!("{} at {}:{line}\n", call.function, path.display()),
+            Some((path, line)) => {
+                let path = self.client.source(&self.debugger.breakpoints().sources().local(path)).path;
+                format!("{} at {path}:{line}\n", call.function)
+            }
             None => format!("{}\n", call.function),
         };
         let type_name = match &stop.reason {

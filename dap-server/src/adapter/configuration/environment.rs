@@ -43,8 +43,11 @@ pub fn expand(mut text: &str, earlier: &Changes) -> Result<OsString, String> {
     Ok(whole)
 }
 
-/// The value at the start of `text`, in parts with whether variables count in each, and what follows it.
-fn value(text: &str) -> Result<(Vec<(String, bool)>, &str), &'static str> {
+/// A value in pieces, each with whether variables count in it.
+type Parts = Vec<(String, bool)>;
+
+/// The value at the start of `text`, and what follows it.
+fn value(text: &str) -> Result<(Parts, &str), &'static str> {
     let line = &text[..text.find('\n').unwrap_or(text.len())];
     let mut rest = text[line.len() - line.trim_start().len()..].chars();
     if !rest.as_str().starts_with(['"', '\'']) {

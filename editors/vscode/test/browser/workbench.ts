@@ -1,5 +1,4 @@
 // Real VS Code: code-server with the packaged extension, and a browser on it.
-import assert from "node:assert/strict";
 import { type ChildProcess, execFile, spawn } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
@@ -130,26 +129,32 @@ export class Workbench {
   }
 
   async openDump(name: string): Promise<void> {
-    if (!(await this.file(name).isVisible())) await this.page.locator(".activitybar .codicon-explorer-view-icon").click();
-    // The menu has the entry once VS Code has read the extensions, and takes no click in its first moment.
+    // The menu has the entry once VS Code has read the extensions. It takes no click in its first moment, and closes
+    // if anything else takes the focus.
     const entry = this.page.getByRole("menuitem", { name: "Open GPU Core Dump" });
+    const running = this.stopButton;
     await eventually(async () => {
+      if (await running.isVisible()) return;
       await this.page.keyboard.press("Escape");
-      await this.file(name).click({ button: "right" });
-      await entry.waitFor({ timeout: 1000 });
+      if (!(await this.file(name).isVisible())) await this.page.locator(".activitybar .codicon-explorer-view-icon").click();
+      await this.file(name).click({ button: "right", timeout: 2000 });
+      await entry.hover({ timeout: 1000 });
+      await entry.click({ delay: 300, timeout: 2000 });
+      await entry.waitFor({ state: "hidden", timeout: 1000 });
+      await running.waitFor({ timeout: 20_000 });
     });
-    await eventually(async () => {
-      await entry.click();
-      assert(await entry.isHidden());
-    });
+  }
+
+  private get stopButton(): Locator {
+    return this.page.locator(".action-label:is(.codicon-debug-stop, .codicon-debug-disconnect):visible").first();
   }
 
   async ended(): Promise<void> {
-    await this.page.locator(".statusbar:not(.debugging)").waitFor();
+    await this.stopButton.waitFor({ state: "hidden" });
   }
 
   async stop(): Promise<void> {
-    await this.page.locator(".action-label:is(.codicon-debug-stop, .codicon-debug-disconnect):visible").first().click();
+    await this.stopButton.click();
     await this.ended();
   }
 }

@@ -1,0 +1,211 @@
+//! The talk between a tracer and the collector. Both are of one build, so none of it needs to last.
+
+use std::io::{self, Read};
+
+use prost::{Enumeration, Message, Oneof};
+
+use crate::{Batch, Measurement};
+
+/// The variable with the name of the collector's abstract socket.
+pub const SOCKET_VARIABLE: &str = "CUDAP_PROFILE_SOCKET";
+
+/// The largest message, in bytes. Only a cubin comes near it.
+pub const LARGEST_MESSAGE: usize = 1 << 30;
+
+/// A message with its length before it.
+pub fn framed(message: &impl Message) -> Vec<u8> {
+    let mut bytes = (message.encoded_len() as u32).to_le_bytes().to_vec();
+    message.encode(&mut bytes).expect("a vector grows");
+    bytes
+}
+
+/// Reads what [`framed`] made.
+pub fn receive<M: Message + Default>(from: &mut impl Read) -> io::Result<M> {
+    let mut length = [0; 4];
+    from.read_exact(&mut length)?;
+    let length = u32::from_le_bytes(length) as usize;
+    if length > LARGEST_MESSAGE {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut bytes = vec![0; length];
+    from.read_exact(&mut bytes)?;
+    Ok(M::decode(bytes.as_slice())?)
+}
+
+/// What a tracer sends.
+#[derive(Clone, PartialEq, Message)]
+pub struct Note {
+    /// Always there.
+    #[prost(oneof = "Topic", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
+    pub topic: Option<Topic>,
+}
+
+/// What a [`Note`] is about.
+#[derive(Clone, PartialEq, Oneof)]
+pub enum Topic {
+    /// The tracer has begun. The answer is its [`Orders`].
+    #[prost(message, tag = "1")]
+    Hello(()),
+    /// The driver is starting. The answer is the [`Libraries`] to try.
+    #[prost(message, tag = "2")]
+    Starting(()),
+    /// Records to store.
+    #[prost(message, boxed, tag = "3")]
+    Batch(Box<Batch>),
+    /// A kernel is about to be launched. The answer is a [`Verdict`].
+    #[prost(message, tag = "4")]
+    Launching(Launching),
+    /// A module with line information.
+    #[prost(message, tag = "5")]
+    Module(Module),
+    /// A launch has been measured.
+    #[prost(message, tag = "6")]
+    Measured(Measured),
+    /// Something did not work.
+    #[prost(message, tag = "7")]
+    Failure(Failure),
+    /// The GPU's metrics.
+    #[prost(message, tag = "8")]
+    Catalogue(Catalogue),
+}
+
+/// What the collector wants of a tracer.
+#[derive(Clone, PartialEq, Message)]
+pub struct Orders {
+    /// How many bytes of records may wait to be sent.
+    #[prost(uint64, tag = "1")]
+    pub backlog: u64,
+    /// Metrics to take where the GPU has them. With none, no launch is measured.
+    #[prost(string, repeated, tag = "2")]
+    pub usual: Vec<String>,
+    /// Metrics that the user has typed.
+    #[prost(string, repeated, tag = "3")]
+    pub chosen: Vec<String>,
+    /// Whether to send the [`Catalogue`] at the first call that has a context.
+    #[prost(bool, tag = "4")]
+    pub list: bool,
+}
+
+/// Files that may be CUPTI, the best first.
+#[derive(Clone, PartialEq, Message)]
+pub struct Libraries {
+    /// Paths, or names for the loader to look for.
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    pub paths: Vec<Vec<u8>>,
+}
+
+/// A launch that could be measured.
+#[derive(Clone, PartialEq, Message)]
+pub struct Launching {
+    /// The kernel's symbol.
+    #[prost(string, tag = "1")]
+    pub kernel: String,
+    /// The NVTX ranges that are open around it.
+    #[prost(string, repeated, tag = "2")]
+    pub ranges: Vec<String>,
+}
+
+/// Whether to measure a launch.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub struct Verdict {
+    /// Its number, if so.
+    #[prost(uint64, optional, tag = "1")]
+    pub launch: Option<u64>,
+    /// Whether no later launch of this kernel will be.
+    #[prost(bool, tag = "2")]
+    pub is_last: bool,
+}
+
+/// A cubin.
+#[derive(Clone, PartialEq, Message)]
+pub struct Module {
+    /// What samples know it by.
+    #[prost(uint64, tag = "1")]
+    pub checksum: u64,
+    /// Its bytes.
+    #[prost(bytes = "vec", tag = "2")]
+    pub image: Vec<u8>,
+}
+
+/// A measurement whose samples have no lines yet.
+#[derive(Clone, PartialEq, Message)]
+pub struct Measured {
+    /// Without its stalls.
+    #[prost(message, required, tag = "1")]
+    pub measurement: Measurement,
+    /// What they are made from.
+    #[prost(message, repeated, tag = "2")]
+    pub samples: Vec<Sample>,
+}
+
+/// How often a warp was found at an instruction for a reason.
+#[derive(Clone, PartialEq, Message)]
+pub struct Sample {
+    /// That of its [`Module`].
+    #[prost(uint64, tag = "1")]
+    pub checksum: u64,
+    /// The function's symbol.
+    #[prost(string, tag = "2")]
+    pub function: String,
+    /// From the function's start.
+    #[prost(uint64, tag = "3")]
+    pub offset: u64,
+    /// As in [`crate::Stall`].
+    #[prost(string, tag = "4")]
+    pub reason: String,
+    /// How often.
+    #[prost(uint64, tag = "5")]
+    pub count: u64,
+}
+
+/// What a tracer was at when it failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum Stage {
+    /// Looking for CUPTI. The detail has the reason against each file that is there.
+    Loading = 0,
+    /// Making the timeline.
+    Tracing = 1,
+    /// Reading counters.
+    Counting = 2,
+    /// Taking samples.
+    Sampling = 3,
+    /// Saving or restoring the GPU's memory.
+    Saving = 4,
+    /// Looking for a metric, which is the detail.
+    Choosing = 5,
+    /// Ending, when it found that its records had been going to someone else.
+    Ending = 6,
+}
+
+/// Something that did not work. The collector finds the words for it.
+#[derive(Clone, PartialEq, Message)]
+pub struct Failure {
+    /// When.
+    #[prost(enumeration = "Stage", tag = "1")]
+    pub stage: i32,
+    /// A `CUptiResult`, or 0 if CUPTI did not give one.
+    #[prost(uint32, tag = "2")]
+    pub code: u32,
+    /// The function and its result, or what the stage says.
+    #[prost(string, tag = "3")]
+    pub detail: String,
+}
+
+/// The metrics of a GPU.
+#[derive(Clone, PartialEq, Message)]
+pub struct Catalogue {
+    /// Counters, ratios and throughputs.
+    #[prost(message, repeated, tag = "1")]
+    pub families: Vec<Family>,
+}
+
+/// Metrics of one kind.
+#[derive(Clone, PartialEq, Message)]
+pub struct Family {
+    /// What may follow the name of each.
+    #[prost(string, repeated, tag = "1")]
+    pub endings: Vec<String>,
+    /// The description of each, by its name.
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub metrics: std::collections::BTreeMap<String, String>,
+}

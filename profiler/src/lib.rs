@@ -1,0 +1,1 @@
+//! Profiles a CUDA program.

@@ -1,0 +1,226 @@
+//! Hardware counters, from CUPTI's range profiler. It replays a kernel until it has read them all, and leaves the
+//! GPU's clocks alone.
+
+use std::ffi::{CString, c_char, c_void};
+
+use cudap_records::{Catalogue, Family, Stage, Topic, Value};
+use cudarc::cupti::sys::{self, CUpti_MetricType::*, CUpti_Profiler_Support_Level::*};
+
+use crate::Tracer;
+use crate::cupti::{Cupti, Fault, ask, text};
+
+/// What is tried after a name that the user typed without an ending: those of a counter, a throughput and a ratio.
+const ENDINGS: [&str; 5] = ["", ".sum", ".avg.pct_of_peak_sustained_elapsed", ".pct", ".ratio"];
+
+/// The metrics of one GPU that are to be read.
+pub struct Counters {
+    cupti: &'static Cupti,
+    /// The address of a `CUpti_Profiler_Host_Object`.
+    host: usize,
+    /// Each with whether the user chose it.
+    metrics: Vec<(CString, bool)>,
+    configuration: Vec<u8>,
+}
+
+/// # Safety
+/// `pointers` has `count` strings.
+unsafe fn texts(pointers: *mut *const c_char, count: usize) -> Vec<String> {
+    // SAFETY: the caller's promise.
+    (0..count).map(|index| unsafe { text(*pointers.add(index)) }.into()).collect()
+}
+
+fn require_support(cupti: &Cupti, device: u32) -> Result<(), Fault> {
+    // SAFETY: it writes only to the structure.
+    let support = unsafe {
+        ask!(cupti, cuptiProfilerDeviceSupported, CUpti_Profiler_DeviceSupported_Params { cuDevice: device as i32 } api)
+    }?;
+    let features = [
+        (support.architecture, "its architecture"),
+        (support.sli, "SLI"),
+        (support.vGpu, "being a virtual GPU"),
+        (support.confidentialCompute, "confidential computing"),
+        (support.cmp, "being a mining GPU"),
+        (support.wsl, "WSL"),
+    ];
+    let bars = [CUPTI_PROFILER_CONFIGURATION_UNSUPPORTED, CUPTI_PROFILER_CONFIGURATION_DISABLED];
+    let code = sys::CUptiResult::CUPTI_ERROR_NOT_SUPPORTED as u32;
+    let bar = features.into_iter().find(|(level, _)| bars.contains(level) && bars.contains(&support.isSupported));
+    bar.map_or(Ok(()), |(_, feature)| Err(Fault { code, detail: format!("because of {feature}") }))
+}
+
+impl Counters {
+    pub fn open(Tracer { cupti, link }: Tracer, device: u32, context: *mut c_void) -> Result<Self, Fault> {
+        ["libnvperf_host.so", "libnvperf_target.so"].map(|name| cupti.sibling(name)).map(std::mem::forget);
+        // SAFETY: each buffer has the size that CUPTI asked for, and outlives its use.
+        let host = unsafe {
+            ask!(cupti, cuptiProfilerInitialize, CUpti_Profiler_Initialize_Params {} pPriv)?;
+            require_support(cupti, device)?;
+            let chip = ask!(cupti, cuptiDeviceGetChipName, CUpti_Device_GetChipName_Params {
+                deviceIndex: device as usize
+            } pChipName)?;
+            let availability = |image: *mut u8, size| {
+                ask!(cupti, cuptiProfilerGetCounterAvailability, CUpti_Profiler_GetCounterAvailability_Params {
+                    ctx: context.cast(), counterAvailabilityImageSize: size, pCounterAvailabilityImage: image
+                } pCounterAvailabilityImage)
+            };
+            let image = vec![0; availability(std::ptr::null_mut(), 0)?.counterAvailabilityImageSize].leak();
+            availability(image.as_mut_ptr(), image.len())?;
+            ask!(cupti, cuptiProfilerHostInitialize, CUpti_Profiler_Host_Initialize_Params {
+                pChipName: chip.pChipName, pCounterAvailabilityImage: image.as_ptr()
+            } pHostObject)?
+        };
+        let mut counters =
+            Self { cupti, host: host.pHostObject as usize, metrics: Vec::new(), configuration: Vec::new() };
+        for typed in &link.orders.chosen {
+            if !ENDINGS.iter().any(|ending| counters.add(&format!("{typed}{ending}"), true)) {
+                link.tell(Topic::Catalogue(counters.catalogue()?));
+                link.report(Stage::Choosing, Fault::new(typed));
+            }
+        }
+        for name in &link.orders.usual {
+            counters.add(name, false);
+        }
+        if !counters.metrics.is_empty() {
+            counters.configure()?;
+        }
+        Ok(counters)
+    }
+
+    fn host(&self) -> *mut sys::CUpti_Profiler_Host_Object {
+        self.host as *mut _
+    }
+
+    /// Says whether the GPU has the metric.
+    fn add(&mut self, name: &str, is_chosen: bool) -> bool {
+        let Ok(name) = CString::new(name) else { return false };
+        if self.metrics.iter().any(|(known, _)| *known == name) {
+            return true;
+        }
+        let mut names = [name.as_ptr()];
+        // SAFETY: it reads the one name.
+        let added = unsafe {
+            ask!(self.cupti, cuptiProfilerHostConfigAddMetrics, CUpti_Profiler_Host_ConfigAddMetrics_Params {
+                pHostObject: self.host(), ppMetricNames: names.as_mut_ptr(), numMetrics: 1
+            } numMetrics)
+        };
+        added.map(|_| self.metrics.push((name, is_chosen))).is_ok()
+    }
+
+    fn configure(&mut self) -> Result<(), Fault> {
+        // SAFETY: the buffer has the size that CUPTI asked for.
+        unsafe {
+            let size =
+                ask!(self.cupti, cuptiProfilerHostGetConfigImageSize, CUpti_Profiler_Host_GetConfigImageSize_Params {
+                pHostObject: self.host()
+            } configImageSize)?
+                .configImageSize;
+            self.configuration = vec![0; size];
+            ask!(self.cupti, cuptiProfilerHostGetConfigImage, CUpti_Profiler_Host_GetConfigImage_Params {
+                pHostObject: self.host(), configImageSize: size, pConfigImage: self.configuration.as_mut_ptr()
+            } pConfigImage)
+            .map(drop)
+        }
+    }
+
+    fn family(&self, kind: sys::CUpti_MetricType) -> Result<Family, Fault> {
+        let (cupti, mut family) = (self.cupti, Family::default());
+        // SAFETY: the lists are CUPTI's, and are copied before its next call.
+        unsafe {
+            let base = ask!(cupti, cuptiProfilerHostGetBaseMetrics, CUpti_Profiler_Host_GetBaseMetrics_Params {
+                pHostObject: self.host(), metricType: kind
+            } numMetrics)?;
+            for name in texts(base.ppMetricNames, base.numMetrics) {
+                let terminated = CString::new(name.as_str()).unwrap_or_default();
+                if family.endings.is_empty() {
+                    let endings = ask!(cupti, cuptiProfilerHostGetSubMetrics, CUpti_Profiler_Host_GetSubMetrics_Params {
+                        pHostObject: self.host(), metricType: kind, pMetricName: terminated.as_ptr()
+                    } ppSubMetrics)?;
+                    family.endings = texts(endings.ppSubMetrics, endings.numOfSubmetrics);
+                }
+                let about = ask!(cupti, cuptiProfilerHostGetMetricProperties, CUpti_Profiler_Host_GetMetricProperties_Params {
+                    pHostObject: self.host(), pMetricName: terminated.as_ptr()
+                } metricType);
+                family.metrics.insert(name, about.map_or(String::new(), |about| text(about.pDescription).into()));
+            }
+        }
+        Ok(family)
+    }
+
+    pub fn catalogue(&self) -> Result<Catalogue, Fault> {
+        let kinds = [CUPTI_METRIC_TYPE_COUNTER, CUPTI_METRIC_TYPE_RATIO, CUPTI_METRIC_TYPE_THROUGHPUT];
+        Ok(Catalogue { families: kinds.into_iter().map(|kind| self.family(kind)).collect::<Result<_, _>>()? })
+    }
+
+    /// The metrics of the one kernel that `launch` runs.
+    pub fn count(&self, context: *mut c_void, launch: &dyn Fn() -> Result<(), Fault>) -> Result<Vec<Value>, Fault> {
+        let cupti = self.cupti;
+        // SAFETY: the profiler is used only between these two calls.
+        let numbers = unsafe {
+            let profiler = ask!(cupti, cuptiRangeProfilerEnable, CUpti_RangeProfiler_Enable_Params {
+                ctx: context.cast()
+            } pRangeProfilerObject)?
+            .pRangeProfilerObject;
+            let mut data = Vec::new();
+            let numbers = self.read(profiler, &mut data, launch);
+            ask!(cupti, cuptiRangeProfilerDisable, CUpti_RangeProfiler_Disable_Params {
+                pRangeProfilerObject: profiler
+            } pRangeProfilerObject)?;
+            numbers?
+        };
+        let named = |((metric, chosen), value): (&(CString, bool), f64)| Value {
+            metric: metric.to_string_lossy().into(),
+            value,
+            chosen: *chosen,
+        };
+        Ok(self.metrics.iter().zip(numbers).map(named).collect())
+    }
+
+    /// # Safety
+    /// `profiler` is enabled, and `data` lasts until it is disabled.
+    unsafe fn read(
+        &self,
+        profiler: *mut sys::CUpti_RangeProfiler_Object,
+        data: &mut Vec<u8>,
+        launch: &dyn Fn() -> Result<(), Fault>,
+    ) -> Result<Vec<f64>, Fault> {
+        let cupti = self.cupti;
+        let mut names: Vec<_> = self.metrics.iter().map(|(name, _)| name.as_ptr()).collect();
+        let mut numbers = vec![f64::NAN; names.len()];
+        // SAFETY: the caller's promise, and each buffer has the size that is passed with it.
+        unsafe {
+            let size =
+                ask!(cupti, cuptiRangeProfilerGetCounterDataSize, CUpti_RangeProfiler_GetCounterDataSize_Params {
+                pRangeProfilerObject: profiler, pMetricNames: names.as_mut_ptr(), numMetrics: names.len(),
+                maxNumOfRanges: 1, maxNumRangeTreeNodes: 1
+            } counterDataSize)?
+                .counterDataSize;
+            data.resize(size, 0);
+            let data = data.as_mut_ptr();
+            ask!(cupti, cuptiRangeProfilerCounterDataImageInitialize, CUpti_RangeProfiler_CounterDataImage_Initialize_Params {
+                pRangeProfilerObject: profiler, counterDataSize: size, pCounterData: data
+            } pCounterData)?;
+            ask!(cupti, cuptiRangeProfilerSetConfig, CUpti_RangeProfiler_SetConfig_Params {
+                pRangeProfilerObject: profiler,
+                configSize: self.configuration.len(), pConfig: self.configuration.as_ptr(),
+                counterDataImageSize: size, pCounterDataImage: data,
+                range: sys::CUpti_ProfilerRange::CUPTI_AutoRange,
+                replayMode: sys::CUpti_ProfilerReplayMode::CUPTI_KernelReplay,
+                maxRangesPerPass: 1, numNestingLevels: 1, minNestingLevel: 1, targetNestingLevel: 1
+            } targetNestingLevel)?;
+            ask!(cupti, cuptiRangeProfilerStart, CUpti_RangeProfiler_Start_Params {
+                pRangeProfilerObject: profiler
+            } pRangeProfilerObject)?;
+            launch().and(ask!(cupti, cuptiRangeProfilerStop, CUpti_RangeProfiler_Stop_Params {
+                pRangeProfilerObject: profiler
+            } isAllPassSubmitted))?;
+            ask!(cupti, cuptiRangeProfilerDecodeData, CUpti_RangeProfiler_DecodeData_Params {
+                pRangeProfilerObject: profiler
+            } numOfRangeDropped)?;
+            ask!(cupti, cuptiProfilerHostEvaluateToGpuValues, CUpti_Profiler_Host_EvaluateToGpuValues_Params {
+                pHostObject: self.host(), pCounterDataImage: data, counterDataImageSize: size,
+                ppMetricNames: names.as_mut_ptr(), numMetrics: names.len(), pMetricValues: numbers.as_mut_ptr()
+            } pMetricValues)?;
+        }
+        Ok(numbers)
+    }
+}

@@ -1,0 +1,51 @@
+//! What the tracer asks the driver.
+
+use cudap_records::Device;
+use cudarc::driver::sys::{self, CUdevice_attribute::*};
+use cudarc::driver::{DriverError, result};
+
+use crate::cupti::Fault;
+
+impl From<DriverError> for Fault {
+    fn from(error: DriverError) -> Self {
+        Self::new(format!("the driver gave {:?}", error.0))
+    }
+}
+
+/// The newest CUDA that it runs: 13000 for 13.0.
+pub fn driver_version() -> Option<u32> {
+    let mut version = 0;
+    // SAFETY: it writes one number. Without the check, cudarc would panic.
+    let is_known = unsafe { sys::is_culib_present() && sys::cuDriverGetVersion(&mut version).result().is_ok() };
+    is_known.then_some(version as u32)
+}
+
+/// The GPU that this process has as `number`.
+pub fn describe(number: u32) -> Result<Device, Fault> {
+    let device = result::device::get(number as i32)?;
+    // SAFETY: the device is the driver's own.
+    let get = |attribute| unsafe { result::device::get_attribute(device, attribute) }.map(|value| value as u32);
+    Ok(Device {
+        number,
+        name: result::device::get_name(device)?,
+        multiprocessors: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+        threads: get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+        blocks: get(CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR)?,
+        registers: get(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR)?,
+        shared: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?,
+        reserved: get(CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK)?,
+    })
+}
+
+/// The GPU of this thread's context.
+pub fn current() -> Result<u32, Fault> {
+    let mut device = 0;
+    // SAFETY: it writes one number.
+    unsafe { sys::cuCtxGetDevice(&mut device) }.result()?;
+    Ok(device as u32)
+}
+
+/// Waits for all the work of this thread's context.
+pub fn drain() -> Result<(), Fault> {
+    Ok(result::ctx::synchronize()?)
+}

@@ -1,0 +1,133 @@
+//! Where the warps of a kernel are found, and why they wait there: CUPTI's sampling of program counters.
+
+use std::collections::HashMap;
+use std::ffi::{c_char, c_void};
+
+use cudap_records::Sample;
+use cudarc::cupti::sys::{self, CUpti_PCSamplingConfigurationAttributeType::*};
+
+use crate::cupti::{Cupti, Fault, ask, text};
+
+/// How many instructions' samples are fetched at a time.
+const PLACES: usize = 4096;
+/// Each SM is sampled every 2 to this power of cycles. CUPTI's default misses most of a kernel of 10 µs.
+const PERIOD: u32 = 8;
+const REASON_LENGTH: usize = sys::CUPTI_STALL_REASON_STRING_SIZE as usize;
+
+/// The reasons by their index. CUPTI has each a second time for cycles in which nothing was issued, and some totals.
+fn reasons(cupti: &Cupti, context: *mut c_void) -> Result<HashMap<u32, String>, Fault> {
+    let mut count = 0;
+    // SAFETY: each list has the length that CUPTI gave.
+    unsafe {
+        ask!(cupti, cuptiPCSamplingGetNumStallReasons, CUpti_PCSamplingGetNumStallReasonsParams {
+            ctx: context.cast(), numStallReasons: &mut count
+        } numStallReasons)?;
+        let (mut indices, mut names) = (vec![0; count], vec![[0 as c_char; REASON_LENGTH]; count]);
+        let mut pointers: Vec<_> = names.iter_mut().map(|name| name.as_mut_ptr()).collect();
+        ask!(cupti, cuptiPCSamplingGetStallReasons, CUpti_PCSamplingGetStallReasonsParams {
+            ctx: context.cast(), numStallReasons: count,
+            stallReasonIndex: indices.as_mut_ptr(), stallReasons: pointers.as_mut_ptr()
+        } stallReasons)?;
+        let word = |name: &str| Some(name.split_once("_issue_stalled_")?.1.to_string());
+        let words = indices.into_iter().zip(pointers).filter_map(|(index, name)| Some((index, word(&text(name))?)));
+        Ok(words.filter(|(_, word)| !word.ends_with("_not_issued")).collect())
+    }
+}
+
+/// What CUPTI writes samples to.
+struct Buffer {
+    head: Box<sys::CUpti_PCSamplingData>,
+    places: Vec<sys::CUpti_PCSamplingPCData>,
+    _counts: Vec<sys::CUpti_PCSamplingStallReason>,
+}
+
+impl Buffer {
+    fn new(reasons: usize) -> Self {
+        // SAFETY: these hold only numbers and pointers.
+        let (mut head, place, count): (sys::CUpti_PCSamplingData, _, _) = unsafe { std::mem::zeroed() };
+        let mut counts = vec![count; PLACES * reasons.max(1)];
+        let size = size_of::<sys::CUpti_PCSamplingPCData>();
+        let with = |counts: &mut [_]| sys::CUpti_PCSamplingPCData { size, stallReason: counts.as_mut_ptr(), ..place };
+        let mut places: Vec<_> = counts.chunks_mut(reasons.max(1)).map(with).collect();
+        (head.size, head.collectNumPcs, head.pPcData) = (size_of_val(&head), PLACES, places.as_mut_ptr());
+        Self { head: Box::new(head), places, _counts: counts }
+    }
+
+    fn empty_into(&mut self, samples: &mut Vec<Sample>, reasons: &HashMap<u32, String>) {
+        for place in self.places.iter().take(std::mem::take(&mut self.head.totalNumPcs)) {
+            // SAFETY: CUPTI has filled in that many counts, and the name.
+            let (counts, function) = unsafe {
+                (std::slice::from_raw_parts(place.stallReason, place.stallReasonCount), text(place.functionName))
+            };
+            samples.extend(counts.iter().filter_map(|count| {
+                Some(Sample {
+                    checksum: place.cubinCrc,
+                    function: function.to_string(),
+                    offset: place.pcOffset,
+                    reason: reasons.get(&count.pcSamplingStallReasonIndex)?.clone(),
+                    count: count.samples.into(),
+                })
+            }));
+        }
+    }
+}
+
+fn configure(cupti: &Cupti, context: *mut c_void, buffer: &mut Buffer, reasons: &mut [u32]) -> Result<(), Fault> {
+    let kinds = [
+        CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_DATA_BUFFER,
+        CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_COLLECTION_MODE,
+        CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_STALL_REASON,
+        CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_ENABLE_START_STOP_CONTROL,
+        CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_PERIOD,
+    ];
+    // SAFETY: zeroes are valid for each member of the union, and the one that is set is that of the kind.
+    unsafe {
+        let mut all =
+            kinds.map(|kind| sys::CUpti_PCSamplingConfigurationInfo { attributeType: kind, ..std::mem::zeroed() });
+        let [data, mode, stalls, control, period] = all.each_mut().map(|setting| &mut setting.attributeData);
+        data.samplingDataBufferData.samplingDataBuffer = (&raw mut *buffer.head).cast();
+        mode.collectionModeData.collectionMode =
+            sys::CUpti_PCSamplingCollectionMode::CUPTI_PC_SAMPLING_COLLECTION_MODE_KERNEL_SERIALIZED;
+        stalls.stallReasonData.stallReasonCount = reasons.len();
+        stalls.stallReasonData.pStallReasonIndex = reasons.as_mut_ptr();
+        control.enableStartStopControlData.enableStartStopControl = 1;
+        period.samplingPeriodData.samplingPeriod = PERIOD;
+        ask!(cupti, cuptiPCSamplingSetConfigurationAttribute, CUpti_PCSamplingConfigurationInfoParams {
+            ctx: context.cast(), numAttributes: all.len(), pPCSamplingConfigurationInfo: all.as_mut_ptr()
+        } pPCSamplingConfigurationInfo)
+        .map(drop)
+    }
+}
+
+/// The samples of the one kernel that `launch` runs.
+pub fn sample(
+    cupti: &Cupti,
+    context: *mut c_void,
+    launch: &dyn Fn() -> Result<(), Fault>,
+) -> Result<Vec<Sample>, Fault> {
+    let (mut buffer, mut samples, ctx) = (None, Vec::new(), context.cast());
+    // SAFETY: the buffer lasts until sampling is disabled.
+    unsafe {
+        ask!(cupti, cuptiPCSamplingEnable, CUpti_PCSamplingEnableParams { ctx: ctx } ctx)?;
+        let mut take = || {
+            let reasons = reasons(cupti, context)?;
+            let (buffer, mut indices) =
+                (buffer.insert(Buffer::new(reasons.len())), Vec::from_iter(reasons.keys().copied()));
+            indices.sort_unstable();
+            configure(cupti, context, buffer, &mut indices)?;
+            ask!(cupti, cuptiPCSamplingStart, CUpti_PCSamplingStartParams { ctx: ctx } ctx)?;
+            launch().and(ask!(cupti, cuptiPCSamplingStop, CUpti_PCSamplingStopParams { ctx: ctx } ctx))?;
+            loop {
+                buffer.empty_into(&mut samples, &reasons);
+                ask!(cupti, cuptiPCSamplingGetData, CUpti_PCSamplingGetDataParams {
+                    ctx: ctx, pcSamplingData: (&raw mut *buffer.head).cast()
+                } pcSamplingData)?;
+                if buffer.head.totalNumPcs == 0 {
+                    return Ok(());
+                }
+            }
+        };
+        take().and(ask!(cupti, cuptiPCSamplingDisable, CUpti_PCSamplingDisableParams { ctx: ctx } ctx))?;
+    }
+    Ok(samples)
+}

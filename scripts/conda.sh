@@ -4,7 +4,7 @@
 conda_install() {
     local name=$1 conda
     shift
-    [ -e "${tools:?}/$name/.complete" ] && return
+    [ "$(cat "${tools:?}/$name/.complete" 2>/dev/null)" = "$*" ] && return
     if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
         echo "The tests take $name from conda-forge. Install micromamba, mamba or conda." >&2
         exit 1
@@ -12,5 +12,5 @@ conda_install() {
     echo "installing $name"
     rm -rf "${tools:?}/$name"
     "$conda" create --yes --quiet --prefix "$tools/$name" --channel conda-forge "$@" >/dev/null
-    touch "$tools/$name/.complete"
+    echo "$*" >"$tools/$name/.complete"
 }

@@ -45,6 +45,8 @@ enum Command {
     Triage(triage::Arguments),
     /// Run a program under the memory checker
     Check(check::Arguments),
+    /// Find out why a program is slow: a timeline, kernel metrics and advice
+    Profile(Box<cudap_profiler::Arguments>),
     /// Check whether this machine can debug CUDA, and say what to change
     Doctor,
     /// Print the script that completes cudap's commands in a shell
@@ -88,6 +90,7 @@ fn main() -> ExitCode {
         Some(Command::Demo) => demo::run().map(|()| ExitCode::SUCCESS),
         Some(Command::Triage(arguments)) => triage::run(arguments),
         Some(Command::Check(arguments)) => check::run(arguments),
+        Some(Command::Profile(arguments)) => cudap_profiler::run(*arguments),
         Some(Command::Doctor) => doctor::run(),
         Some(Command::Terminal { socket }) => terminal::run(&socket),
     };

@@ -1,1 +1,105 @@
-//! Profiles a CUDA program.
+//! `cudap profile`: a timeline, kernel metrics and advice for an unmodified program.
+//!
+//! [`record`] runs the program with the tracer in it and writes a [`trace`]. [`analysis`] makes a [`summary`] of that
+//! file alone, so a profile reads the same on any machine. [`terminal`], [`page`] and [`compare`] show summaries.
+
+mod analysis;
+mod arguments;
+mod calls;
+mod catalogue;
+mod compare;
+mod files;
+mod metrics;
+mod page;
+mod record;
+mod summary;
+mod table;
+mod terminal;
+mod trace;
+mod units;
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use cudap_debugger::text::printable;
+use serde::Serialize;
+
+pub use arguments::Arguments;
+use files::{Kind, Output};
+use summary::Summary;
+
+fn say(text: &str) {
+    _ = writeln!(io::stderr(), "cudap: {}", printable(text));
+}
+
+/// Where a result goes.
+struct Outputs {
+    prints_json: bool,
+    report: Option<Output>,
+}
+
+impl Outputs {
+    fn deliver(mut self, value: &impl Serialize, text: impl FnOnce() -> String) -> io::Result<()> {
+        let json = serde_json::to_string_pretty(value)? + "\n";
+        let written = self.report.as_mut().map_or(Ok(()), |report| report.write(&json));
+        // JSON leaves the controls above ASCII as they are, and some terminals obey them.
+        let escaped = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
+        let printed = if self.prints_json { json.chars().map(escaped).collect() } else { printable(&text()) };
+        written.and(io::stdout().write_all(printed.as_bytes()))
+    }
+
+    fn show(self, trace: &Path, mut page: Option<Output>, arguments: &Arguments) -> io::Result<Summary> {
+        let mut summary = analysis::summarise(trace, &arguments.sources())?;
+        let written = page.as_mut().map_or(Ok(()), |page| page.write(&page::html(&summary)));
+        let page = page.filter(|_| written.is_ok()).map(|page| std::path::absolute(&page.path)).transpose()?;
+        summary.page = page.map(|page| page.to_string_lossy().into());
+        let delivered = self.deliver(&summary, || terminal::text(&summary));
+        summary.problems.iter().for_each(|problem| say(&problem.message));
+        written.and(delivered).map(|()| summary)
+    }
+}
+
+fn profile(arguments: &Arguments, outputs: Outputs) -> io::Result<ExitCode> {
+    let wishes = arguments.wishes()?;
+    let mut trace = match &arguments.output {
+        Some(path) => Output::open(Kind::Trace, path)?,
+        None => Output::fresh_trace(&arguments.program)?,
+    };
+    let page = Output::open(Kind::Page, &arguments.html.clone().unwrap_or_else(|| trace.path.with_extension("html")))?;
+    page.differ_from(&trace)?;
+    outputs.report.iter().try_for_each(|report| report.differ_from(&trace).and(report.differ_from(&page)))?;
+
+    let (_, error) = record::record(&arguments.program, wishes, || trace.begin(), !arguments.json)?;
+    let error = error.map(|error| trace.refusal(error));
+    let summary = outputs.show(&trace.path, Some(page), arguments);
+    let summary = error.map_or(summary, Err)?;
+    Ok(match summary.status.or(summary.signal.map(|signal| 128 + signal)) {
+        Some(0) if summary.problems.iter().any(|problem| problem.grave) => 2,
+        status => status.unwrap_or(2) as u8,
+    }
+    .into())
+}
+
+/// Does what the command line says.
+pub fn run(arguments: Arguments) -> io::Result<ExitCode> {
+    let report = arguments.report.as_ref().map(|path| Output::open(Kind::Report, path)).transpose()?;
+    let outputs = Outputs { prints_json: arguments.json, report };
+    if arguments.probe {
+        catalogue::probe()?;
+    } else if let Some(pattern) = &arguments.list_metrics {
+        let listing = catalogue::list(pattern, arguments.wishes()?)?;
+        outputs.deliver(&listing, || listing.text())?;
+    } else if let Some([before, after]) = arguments.compare.as_deref() {
+        let [before, after] = [before, after].map(|path| analysis::summarise(path, &arguments.sources()));
+        let comparison = compare::Comparison::new(&before?, &after?);
+        outputs.deliver(&comparison, || comparison.text())?;
+    } else if let Some(trace) = &arguments.open {
+        let page = arguments.html.as_ref().map(|path| Output::open(Kind::Page, path)).transpose()?;
+        outputs.report.iter().zip(&page).try_for_each(|(report, page)| report.differ_from(page))?;
+        outputs.show(trace, page, &arguments)?;
+    } else {
+        return profile(&arguments, outputs);
+    }
+    Ok(ExitCode::SUCCESS)
+}

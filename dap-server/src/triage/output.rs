@@ -23,7 +23,7 @@ pub struct Output {
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
     /// Where sources that were built under one path are now
-    #[arg(long, value_name = "BUILT=LOCAL", value_parser = prefixes)]
+    #[arg(long, value_name = "BUILT=LOCAL", value_parser = SourceMap::pair)]
     source_map: Vec<(PathBuf, PathBuf)>,
     /// Watch this child of the program in its place, for the cudap that has launched that
     #[arg(long, hide = true)]
@@ -32,11 +32,6 @@ pub struct Output {
 
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     parse_seconds(text).ok_or("write a time above zero, such as 30, 2.5 or 10m")
-}
-
-fn prefixes(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
-    let (built, local) = text.split_once('=').ok_or("write two paths with `=` between them")?;
-    Ok((built.into(), std::path::absolute(local).unwrap_or(local.into())))
 }
 
 impl Output {

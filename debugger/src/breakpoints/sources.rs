@@ -28,7 +28,13 @@ impl SourceMap {
         Self { prefixes, ..Self::default() }
     }
 
-    /// The same, with folders in which a missing file is looked for by the end of its path.
+    /// One of those pairs, from `BUILT=LOCAL`.
+    pub fn pair(text: &str) -> Result<(PathBuf, PathBuf), &'static str> {
+        let (built, local) = text.split_once('=').ok_or("write two paths with `=` between them")?;
+        Ok((built.into(), std::path::absolute(local).unwrap_or(local.into())))
+    }
+
+    /// The map, with folders in which a missing file is looked for by the end of its path.
     pub fn with_folders(self, folders: Vec<PathBuf>) -> Self {
         Self { folders, ..self }
     }

@@ -50,7 +50,7 @@ fn require_support(cupti: &Cupti, device: u32) -> Result<(), Fault> {
 
 impl Counters {
     pub fn open(Tracer { cupti, link }: Tracer, device: u32, context: *mut c_void) -> Result<Self, Fault> {
-        ["libnvperf_host.so", "libnvperf_target.so"].map(|name| cupti.sibling(name)).map(std::mem::forget);
+        std::mem::forget(["libnvperf_host.so", "libnvperf_target.so"].map(|name| cupti.sibling(name)));
         // SAFETY: each buffer has the size that CUPTI asked for, and outlives its use.
         let host = unsafe {
             ask!(cupti, cuptiProfilerInitialize, CUpti_Profiler_Initialize_Params {} pPriv)?;

@@ -162,7 +162,9 @@ impl State {
         let link = tracer.link;
         if link.orders.list && !call.context.is_null() && !std::mem::replace(&mut self.has_listed, true) {
             let catalogue = self.counters(tracer, call.context.cast()).map(Counters::catalogue);
-            catalogue.and_then(|it| link.check(Stage::Counting, it)).map(|it| link.tell(Topic::Catalogue(it)));
+            if let Some(catalogue) = catalogue.and_then(|it| link.check(Stage::Counting, it)) {
+                link.tell(Topic::Catalogue(catalogue));
+            }
         }
         let launches = ["cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel"];
         if self.captures > 0 || call.context.is_null() || !launches.contains(&name.trim_end_matches("_ptsz")) {

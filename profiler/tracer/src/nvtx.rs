@@ -18,7 +18,7 @@ const LONGEST_NAME: usize = 1024;
 /// Ranges that may be open at once, on each thread and among those that belong to none.
 const MOST_OPEN: usize = 1024;
 /// Events in a batch.
-const BATCH: usize = 4096;
+const BATCH: usize = 1024;
 
 /// A domain or a registered string. Its handle is the address of its text.
 type Handle = Option<&'static String>;

@@ -1,0 +1,147 @@
+//! Advice from a kernel's counters. docs/advice.md states each rule.
+
+use cudap_debugger::text::file_name;
+
+use super::advice::{FEW_BLOCKS, Topic};
+use super::sweep::SHORT_KERNEL;
+use crate::metrics;
+use crate::summary::{Advice, Kernel, Measured};
+use crate::units::{Bytes, Nanos, Percent};
+
+const UNCOALESCED: Topic = Topic {
+    id: "uncoalesced-access",
+    title: "Uncoalesced access",
+    cure: "Have neighbouring threads touch neighbouring addresses: index the last dimension by `threadIdx.x`, or go through shared memory.",
+};
+const BANKS: Topic = Topic {
+    id: "bank-conflicts",
+    title: "Bank conflicts",
+    cure: "Pad each row of the shared array by one element, or swizzle its index.",
+};
+const SPILLS: Topic = Topic {
+    id: "spills",
+    title: "Spills",
+    cure: "Loosen `__launch_bounds__` or `-maxrregcount`, keep fewer values alive, and index local arrays only by constants.",
+};
+const MEMORY: Topic = Topic {
+    id: "bound-by-memory",
+    title: "Bound by memory",
+    cure: "Move fewer bytes: join kernels that pass over the same data, use smaller types, or compute what is now loaded.",
+};
+const COMPUTE: Topic = Topic {
+    id: "bound-by-compute",
+    title: "Bound by compute",
+    cure: "Do fewer or cheaper operations: a better algorithm, `float` for `double`, or the tensor cores.",
+};
+const LATENCY: Topic = Topic {
+    id: "bound-by-latency",
+    title: "Bound by latency",
+    cure: "Give the SMs more to choose from while warps wait: more warps, or more independent work in each thread.",
+};
+
+/// The share of its peak from which a unit is what limits a kernel.
+const BOUND: Percent = Percent(60.0);
+const SECTOR: f64 = 32.0;
+
+type Found = Option<(&'static Topic, String)>;
+
+fn sum(launch: &Measured, names: &[&str]) -> Option<f64> {
+    names.iter().map(|name| launch.metrics.get(*name)).sum()
+}
+
+/// A sentence on the line that has most samples of the `reasons`, or of all if there are none.
+fn worst_line(launch: &Measured, reasons: &[&str]) -> String {
+    let samples = |line: &&crate::summary::Line| -> u64 {
+        let counts = line.stalls.iter().filter(|stall| reasons.is_empty() || reasons.contains(&stall.reason.as_str()));
+        counts.map(|stall| stall.samples).fold(0, u64::saturating_add)
+    };
+    let worst = launch.lines.iter().rev().max_by_key(samples).filter(|line| samples(line) > 0);
+    worst.map_or(String::new(), |it| {
+        format!(" {}:{} has {} of the samples.", file_name(it.file.as_ref()), it.line, it.share)
+    })
+}
+
+fn uncoalesced(launch: &Measured) -> Found {
+    let all_sectors = sum(launch, &metrics::GLOBAL_SECTORS)?;
+    let side = |(side, word): (usize, &str)| {
+        let [requests, sectors] =
+            [metrics::GLOBAL_REQUESTS, metrics::GLOBAL_SECTORS].map(|it| launch.metrics.get(it[side]));
+        let (each, sectors) = (sectors? / requests?, *sectors?);
+        // Without a count of bytes, each thread is taken to use the most that it can: 16.
+        let used = launch.metrics.get(metrics::GLOBAL_BYTES[side]).copied().unwrap_or(requests? * 32.0 * 16.0);
+        let is_bad =
+            each > 4.0 && used <= sectors * SECTOR * 0.55 && sectors * SECTOR - used >= all_sectors * SECTOR / 4.0;
+        let used = Percent(used * 100.0 / (sectors * SECTOR));
+        is_bad
+            .then(|| format!("A warp's global {word} touches {each:.1} sectors of 32 bytes, and uses {used} of them."))
+    };
+    let sides: Vec<_> = ["load", "store"].into_iter().enumerate().filter_map(side).collect();
+    let matters = !sides.is_empty() && launch.memory_throughput >= launch.compute_throughput;
+    matters.then(|| (&UNCOALESCED, sides.join(" ") + &worst_line(launch, &["long_scoreboard", "lg_throttle"])))
+}
+
+fn bank_conflicts(launch: &Measured) -> Found {
+    let share = sum(launch, &[metrics::SHARED_CONFLICTS])? / sum(launch, &[metrics::SHARED_WAVEFRONTS])?;
+    let cost = Percent(share * sum(launch, &[metrics::SHARED_LOAD])?);
+    let evidence = format!(
+        "{} of shared memory's turns are repeats for a busy bank. They fill {cost} of the kernel's time.",
+        Percent(share * 100.0)
+    );
+    (share >= 0.3 && cost.0 >= 10.0)
+        .then(|| (&BANKS, evidence + &worst_line(launch, &["short_scoreboard", "mio_throttle"])))
+}
+
+fn spills(launch: &Measured) -> Found {
+    let local = sum(launch, &metrics::LOCAL_SECTORS)?;
+    let share = Percent(local * 100.0 / (local + sum(launch, &metrics::GLOBAL_SECTORS)?));
+    let (bytes, registers) = (Bytes((local * SECTOR) as u64), launch.shape.registers);
+    let evidence = format!(
+        "It moves {bytes} to and from local memory, {share} of its traffic. Each thread has {registers} registers."
+    );
+    (share.0 >= 20.0).then(|| (&SPILLS, evidence + &worst_line(launch, &["long_scoreboard", "lg_throttle"])))
+}
+
+/// A launch that is too small to fill the GPU is not said to be bound by latency.
+fn bound(launch: &Measured, is_small: bool) -> Found {
+    let (compute, memory, line) = (launch.compute_throughput?, launch.memory_throughput?, worst_line(launch, &[]));
+    if compute >= BOUND && compute >= memory {
+        return Some((&COMPUTE, format!("The SMs run at {compute} of their peak, and memory at {memory}.{line}")));
+    }
+    if memory >= BOUND {
+        let units = [("DRAM", metrics::DRAM), ("L2", metrics::L2), ("L1", metrics::L1)];
+        let loads = units.into_iter().filter_map(|(unit, name)| Some((unit, *launch.metrics.get(name)?)));
+        let unit = loads.max_by(|one, other| one.1.total_cmp(&other.1)).map_or("Memory", |(unit, _)| unit);
+        return Some((&MEMORY, format!("{unit} runs at {memory} of its peak, and the SMs at {compute}.{line}")));
+    }
+    let stall = launch.stalls.first().map(|it| format!(" Warps are {} in {} of the samples.", it.meaning, it.share));
+    let limit = launch.shape.occupancy_limit.zip(launch.shape.theoretical_occupancy);
+    let limit = limit.map(|(limit, most)| format!(" Occupancy is held to {most} by {}.", limit.words()));
+    let more: String = stall.into_iter().chain(limit).collect();
+    (!is_small).then(|| {
+        (&LATENCY, format!("The SMs run at only {compute} of their peak, and memory at {memory}.{more}{line}"))
+    })
+}
+
+/// For each kernel that counts among those measured, from its longest measured launch. `given` is the advice so far.
+pub fn on_kernels(kernels: &[Kernel], given: &[Advice]) -> Vec<Advice> {
+    let mut whole = Nanos::default();
+    kernels.iter().filter(|kernel| !kernel.measured.is_empty()).for_each(|kernel| whole += kernel.time.0);
+    let mut advice = Vec::new();
+    for kernel in kernels.iter().filter(|kernel| kernel.time.of(whole).0 >= 5.0) {
+        let Some(launch) = kernel.longest_measured() else { continue };
+        // A named cause says more than the bound that it leads to.
+        let mut found: Vec<_> =
+            [uncoalesced(launch), bank_conflicts(launch), spills(launch)].into_iter().flatten().collect();
+        let is_narrow = given.iter().any(|it| it.id == FEW_BLOCKS.id && it.kernel.as_ref() == Some(&kernel.name));
+        if found.is_empty() {
+            found.extend(bound(launch, is_narrow || launch.time < Some(SHORT_KERNEL)));
+        }
+        advice.extend(
+            found.into_iter().map(|(topic, evidence)| Advice {
+                is_from_counters: true,
+                ..topic.because(Some(&kernel.name), evidence)
+            }),
+        );
+    }
+    advice
+}

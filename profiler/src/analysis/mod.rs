@@ -1,0 +1,129 @@
+//! Makes the summary of a profile's file, in memory that does not grow with its length.
+
+mod advice;
+mod kernel_advice;
+mod measured;
+mod names;
+mod occupancy;
+mod spans;
+mod sweep;
+mod totals;
+
+use std::cmp::Reverse;
+use std::io;
+use std::path::Path;
+
+use cudap_debugger::breakpoints::SourceMap;
+use cudap_debugger::symbols::names::qualified;
+use cudap_debugger::text::counted;
+
+use crate::record::problems::slight;
+use crate::summary::{Copies, Gpu, Idle, IdleKind, Kernel, Summary, Total};
+use crate::trace::Reader;
+use crate::units::Nanos;
+use names::ByName;
+use sweep::{Cost, Sweep};
+use totals::Totals;
+
+fn longest_first<T>(items: impl IntoIterator<Item = T>, time: impl Fn(&T) -> Nanos) -> Vec<T> {
+    let mut items: Vec<_> = items.into_iter().collect();
+    items.sort_by_key(|item| Reverse(time(item)));
+    items
+}
+
+fn listed(costs: ByName<Cost>) -> Vec<Total> {
+    longest_first(costs.entries.into_iter().map(|(name, Cost { count, time })| Total { name, count, time }), |it| {
+        it.time
+    })
+}
+
+fn note_losses(summary: &mut Summary, is_closed: bool) {
+    let dropped = format!(
+        "The profile lacks {}, which came faster than they could be written, or were NVTX ranges past 1,024 open ones. Its counts are too low. Raise `--buffer`, or write to a faster disk with `--output`.",
+        counted(summary.dropped, "record")
+    );
+    let unfinished = format!(
+        "The profile lacks {} that had not ended when the program did. Wait for the GPU before it exits.",
+        counted(summary.unfinished, "GPU operation")
+    );
+    let killed = "The program was killed outright, so its last records may be missing. Any other signal keeps them.";
+    let cut = "The file ends before the program did: cudap was killed, the disk was full, or the file is damaged.";
+    let all = [
+        (summary.dropped > 0, "dropped", dropped),
+        (summary.unfinished > 0, "unfinished", unfinished),
+        (summary.signal == Some(nix::libc::SIGKILL), "killed", killed.into()),
+        (!is_closed, "cutShort", cut.into()),
+    ];
+    summary
+        .problems
+        .extend(all.into_iter().filter(|(is_so, ..)| *is_so).map(|(_, kind, words)| slight(kind, words).into()));
+}
+
+pub fn summarise(path: &Path, sources: &SourceMap) -> io::Result<Summary> {
+    let no_room = |error| {
+        let cure = format!("Set `TMPDIR` to a folder with room, and run `cudap profile --open {}`.", path.display());
+        io::Error::other(format!("Cannot sort the profile's records in a temporary file: {error}. {cure}"))
+    };
+    let ((mut reader, first), mut totals) = (Reader::open(path)?, Totals::default());
+    let opening = first.opening.unwrap_or_default();
+    reader.try_for_each(|batch| totals.add(batch, sources)).map_err(no_room)?;
+    let closing = totals.closing.clone();
+    let end = closing.as_ref().map_or(totals.latest, |closing| closing.time);
+    totals.close_all(end).map_err(no_room)?;
+
+    let within = totals.within.clone().unwrap_or(opening.time..opening.time);
+    let mut sweep = Sweep::new(within.clone());
+    std::mem::take(&mut totals.spans).in_order(|span| sweep.add(span)).map_err(no_room)?;
+    let (swept, activity) = sweep.finish();
+
+    let mut kernel_time = Nanos::default();
+    totals.kernels.entries.iter().for_each(|(_, kernel)| kernel_time += kernel.time.0);
+    for (symbol, kernel) in &mut totals.kernels.entries {
+        (kernel.name, kernel.symbol, kernel.share) = (qualified(symbol), symbol.clone(), kernel.time.of(kernel_time));
+    }
+    let mut advice = advice::on_timeline(&totals, &swept);
+    let kernels: Vec<Kernel> = longest_first(totals.kernels.entries.into_iter().map(|(_, it)| it), |it| it.time);
+    advice.extend(kernel_advice::on_kernels(&kernels, &advice));
+
+    let span = Nanos(within.end - within.start);
+    let measuring = swept.idle.get(&(IdleKind::Measuring, Default::default())).copied().unwrap_or_default();
+    let gpu = Gpu {
+        start: Nanos(within.start.saturating_sub(opening.time)),
+        span,
+        busy: swept.busy,
+        idle: Nanos(span.0 - swept.busy.0),
+        measuring,
+        activity,
+    };
+    let idle = swept.idle.into_iter().map(|((kind, id), time)| {
+        let name = match kind {
+            IdleKind::Call => totals.calls.name(id),
+            IdleKind::Range => totals.ranges.name(id),
+            IdleKind::Own | IdleKind::Measuring => "",
+        };
+        Idle { kind, name: name.into(), time, share: time.of(gpu.idle) }
+    });
+    let copies =
+        totals.copies.into_iter().map(|((kind, pageable), totals::Moved { cost: Cost { count, time }, bytes })| {
+            Copies { kind, pageable, count, bytes, time, bytes_per_second: bytes.per_second(time) }
+        });
+    let mut summary = Summary {
+        command: opening.command,
+        trace: std::path::absolute(path)?.to_string_lossy().into(),
+        status: closing.as_ref().and_then(|closing| closing.status),
+        signal: closing.as_ref().and_then(|closing| closing.signal),
+        time: Nanos(end.saturating_sub(opening.time)),
+        measuring: swept.measuring,
+        idle: longest_first(idle, |it| it.time),
+        gpu,
+        kernels,
+        copies: longest_first(copies, |it| it.time),
+        calls: listed(totals.calls),
+        ranges: listed(totals.ranges),
+        threads: longest_first(totals.threads.into_values(), |it| it.cpu_time),
+        advice,
+        ..totals.summary
+    };
+    note_losses(&mut summary, closing.is_some());
+    Ok(summary)
+}

@@ -1,0 +1,37 @@
+//! Numbers the names of a profile.
+
+use std::collections::HashMap;
+
+/// How many names of each sort are told apart. A program can put a number in the name of each range.
+const MOST: usize = 10_000;
+const OTHERS: &str = "(all other names)";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NameId(pub u32);
+
+/// A value for each name.
+#[derive(Default)]
+pub struct ByName<T> {
+    ids: HashMap<String, NameId>,
+    pub entries: Vec<(String, T)>,
+}
+
+impl<T: Default> ByName<T> {
+    pub fn id(&mut self, name: &str) -> NameId {
+        let name = if self.entries.len() < MOST || self.ids.contains_key(name) { name } else { OTHERS };
+        self.ids.get(name).copied().unwrap_or_else(|| {
+            let id = NameId(self.entries.len() as u32);
+            self.ids.insert(name.into(), id);
+            self.entries.push((name.into(), T::default()));
+            id
+        })
+    }
+
+    pub fn at(&mut self, id: NameId) -> &mut T {
+        &mut self.entries[id.0 as usize].1
+    }
+
+    pub fn name(&self, id: NameId) -> &str {
+        &self.entries[id.0 as usize].0
+    }
+}

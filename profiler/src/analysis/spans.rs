@@ -1,0 +1,149 @@
+//! The spans of a profile in the order of their starts. There can be more than memory holds, so they are sorted in runs
+//! on the disk.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+
+use super::names::NameId;
+
+/// Spans that are sorted at once, and those of a run that are read at once.
+const RUN: usize = 1 << 15;
+const PIECE: usize = 64;
+const SIZE: usize = 32;
+
+/// What a span is, as far as the sweep cares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Kernel,
+    /// A kernel of a graph.
+    Node,
+    Memset,
+    /// A copy between host and device that is large enough to be worth overlapping.
+    Transfer,
+    /// One that is so small that starting it takes longer than moving it.
+    Tiny,
+    OtherCopy,
+    Call,
+    /// A call that only waits.
+    Wait,
+    Range,
+    Measuring,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span {
+    pub start: u64,
+    /// Reversed, so that of two that start together the outer comes first.
+    pub end: Reverse<u64>,
+    pub kind: Kind,
+    pub name: NameId,
+    /// Its process, device and stream, hashed.
+    pub queue: u32,
+    /// The thousandths of the SMs that a kernel has a block for.
+    pub width: u16,
+}
+
+impl Span {
+    pub fn new(kind: Kind, name: NameId, start: u64, duration: u64) -> Self {
+        Self { start, end: Reverse(start.saturating_add(duration)), kind, name, queue: 0, width: 0 }
+    }
+
+    fn words(self) -> [u64; SIZE / 8] {
+        let (name, kind) = (u64::from(self.name.0) << 32, (self.kind as u64) << 16);
+        [self.start, self.end.0, name | u64::from(self.queue), kind | u64::from(self.width)]
+    }
+
+    fn from_bytes(bytes: &[u8; SIZE]) -> Self {
+        use Kind::*;
+        let [start, end, names, sizes] = std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]));
+        let kind =
+            [Kernel, Node, Memset, Transfer, Tiny, OtherCopy, Call, Wait, Range, Measuring][(sizes >> 16) as usize];
+        Self {
+            start,
+            end: Reverse(end),
+            kind,
+            name: NameId((names >> 32) as u32),
+            queue: names as u32,
+            width: sizes as u16,
+        }
+    }
+}
+
+/// Sorted spans: those in memory, the last first, and then a stretch of the file.
+#[derive(Default)]
+struct Run {
+    ready: Vec<Span>,
+    rest: std::ops::Range<usize>,
+}
+
+impl Run {
+    fn next(&mut self, file: Option<&File>) -> io::Result<Option<Span>> {
+        if let Some(file) = file.filter(|_| self.ready.is_empty()) {
+            let mut bytes = vec![0; self.rest.len().min(PIECE * SIZE)];
+            file.read_exact_at(&mut bytes, self.rest.start as u64)?;
+            self.rest.start += bytes.len();
+            self.ready.extend(bytes.as_chunks().0.iter().rev().map(Span::from_bytes));
+        }
+        Ok(self.ready.pop())
+    }
+}
+
+#[derive(Default)]
+pub struct Spans {
+    waiting: Vec<Span>,
+    file: Option<File>,
+    runs: Vec<Run>,
+}
+
+impl Spans {
+    pub fn add(&mut self, span: Span) -> io::Result<()> {
+        self.waiting.push(span);
+        if self.waiting.len() == RUN {
+            self.waiting.sort_unstable();
+            let bytes: Vec<_> = self.waiting.drain(..).flat_map(Span::words).map(u64::to_le_bytes).collect();
+            let file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;
+            self.file.insert(file).write_all(bytes.as_flattened())?;
+            let start = self.runs.len() * RUN * SIZE;
+            self.runs.push(Run { ready: Vec::new(), rest: start..start + RUN * SIZE });
+        }
+        Ok(())
+    }
+
+    pub fn in_order(mut self, mut visit: impl FnMut(Span)) -> io::Result<()> {
+        self.waiting.sort_unstable_by_key(|span| Reverse(*span));
+        self.runs.push(Run { ready: self.waiting, rest: 0..0 });
+        let mut heads = BinaryHeap::new();
+        for (index, run) in self.runs.iter_mut().enumerate() {
+            heads.extend(run.next(self.file.as_ref())?.map(|span| Reverse((span, index))));
+        }
+        while let Some(Reverse((span, index))) = heads.pop() {
+            visit(span);
+            heads.extend(self.runs[index].next(self.file.as_ref())?.map(|span| Reverse((span, index))));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spans_come_back_whole_and_in_order_from_several_runs() {
+        let kinds = [Kind::Kernel, Kind::Transfer, Kind::Wait, Kind::Measuring];
+        let span = |i: u64| Span {
+            queue: !i as u32,
+            width: i as u16,
+            ..Span::new(kinds[i as usize % 4], NameId(i as u32), i * 7919 % 10_007, i % 5)
+        };
+        let (mut all, mut spans, mut back): (Vec<_>, _, _) =
+            ((0..RUN as u64 * 5 / 2).map(span).collect(), Spans::default(), Vec::new());
+        all.iter().for_each(|span| spans.add(*span).unwrap());
+        spans.in_order(|span| back.push(span)).unwrap();
+        all.sort();
+        assert!(back == all);
+    }
+}

@@ -1,0 +1,213 @@
+//! The first pass over a profile: adds up its records as they come, and notes their spans for the sweep.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::ops::Range;
+
+use cudap_debugger::breakpoints::SourceMap;
+use cudap_records::{Batch, Closing, Device, Edge, Work};
+
+use super::names::{ByName, NameId};
+use super::spans::{Kind, Span, Spans};
+use super::sweep::Cost;
+use super::{measured, occupancy};
+use crate::calls;
+use crate::summary::{CopyKind, Kernel, Problem, Process, Summary, Thread};
+use crate::units::{Bytes, Nanos};
+
+/// Below this, a copy's time is that of starting it.
+pub const TINY_COPY: Bytes = Bytes(16_000);
+/// The driver passes a smaller copy on with the command, whatever memory it is in.
+const LARGE_COPY: Bytes = Bytes(64_000);
+
+#[derive(Clone, Copy, Default)]
+pub struct Moved {
+    pub cost: Cost,
+    pub bytes: Bytes,
+}
+
+impl Moved {
+    fn add(&mut self, work: &Work) {
+        self.cost.add(work.duration);
+        self.bytes += work.bytes;
+    }
+}
+
+/// Where the measurement of a launch is, and how long it held the launch up.
+#[derive(Clone, Copy)]
+struct Pause {
+    kernel: NameId,
+    index: Option<usize>,
+    start: u64,
+    duration: u64,
+}
+
+#[derive(Default)]
+pub struct Totals {
+    /// The fields that need nothing more.
+    pub summary: Summary,
+    pub spans: Spans,
+    pub kernels: ByName<Kernel>,
+    /// By kernel, the SMs of the GPU that its longest launch ran on.
+    pub multiprocessors: HashMap<NameId, u32>,
+    pub calls: ByName<Cost>,
+    pub ranges: ByName<Cost>,
+    pub copies: BTreeMap<(CopyKind, bool), Moved>,
+    /// Among the copies between host and device.
+    pub tiny: Moved,
+    pub large_pageable: Moved,
+    pub threads: BTreeMap<(u32, u32), Thread>,
+    /// From the GPU's first work to its last.
+    pub within: Option<Range<u64>>,
+    pub closing: Option<Closing>,
+    /// The last moment that a record speaks of.
+    pub latest: u64,
+    devices: HashMap<(u32, u32), Device>,
+    /// By process and correlation.
+    pauses: HashMap<(u32, u32), Pause>,
+    /// The name and the start of each open range, by process and id.
+    open: BTreeMap<(u32, u64), (NameId, u64)>,
+}
+
+impl Totals {
+    fn span(&mut self, span: Span) -> io::Result<()> {
+        self.latest = self.latest.max(span.end.0);
+        self.spans.add(span)
+    }
+
+    fn thread(&mut self, process: u32, id: u32) -> &mut Thread {
+        self.threads.entry((process, id)).or_insert_with(|| Thread { process, id, ..Thread::default() })
+    }
+
+    pub fn add(&mut self, batch: Batch, sources: &SourceMap) -> io::Result<()> {
+        let process = batch.process;
+        for device in &batch.devices {
+            self.summary.devices.extend((!self.summary.devices.contains(&device.name)).then(|| device.name.clone()));
+            self.devices.insert((process, device.number), device.clone());
+        }
+        self.measurements(&batch, sources)?;
+        self.calls(&batch)?;
+        self.work(&batch)?;
+        self.marks(&batch)?;
+        for usage in &batch.cpu {
+            self.latest = self.latest.max(usage.start.saturating_add(usage.duration));
+            let thread = self.thread(process, usage.thread);
+            thread.cpu_time += usage.busy;
+            if thread.name.is_empty() {
+                thread.name = batch.name(usage.name).into();
+            }
+        }
+        let summary = &mut self.summary;
+        summary.dropped = summary.dropped.saturating_add(batch.dropped);
+        summary.unfinished = summary.unfinished.saturating_add(batch.unfinished);
+        summary.problems.extend(batch.problems.into_iter().map(Problem::from));
+        summary
+            .processes
+            .extend((!batch.command.is_empty()).then_some(Process { id: process, command: batch.command }));
+        self.closing = self.closing.take().or(batch.closing);
+        Ok(())
+    }
+
+    fn measurements(&mut self, batch: &Batch, sources: &SourceMap) -> io::Result<()> {
+        for it in &batch.measurements {
+            let kernel = self.kernels.id(&it.kernel);
+            let all = &mut self.kernels.at(kernel).measured;
+            let index = (!it.values.is_empty() || !it.stalls.is_empty()).then_some(all.len());
+            all.extend(index.map(|_| measured::measured(batch.process, it, sources)));
+            self.pauses.insert(
+                (batch.process, it.correlation),
+                Pause { kernel, index, start: it.start, duration: it.duration },
+            );
+            self.span(Span::new(Kind::Measuring, NameId::default(), it.start, it.duration))?;
+        }
+        Ok(())
+    }
+
+    fn calls(&mut self, batch: &Batch) -> io::Result<()> {
+        for call in &batch.calls {
+            let name = batch.name(call.name);
+            let (id, kind) = (self.calls.id(name), if calls::only_waits(name) { Kind::Wait } else { Kind::Call });
+            let pause = self.pauses.get(&(batch.process, call.correlation)).filter(|pause| pause.start >= call.start);
+            self.calls.at(id).add(call.duration.saturating_sub(pause.map_or(0, |pause| pause.duration)));
+            self.summary.graph_launches += u64::from(calls::launches_graph(name) && call.result == 0);
+            self.span(Span::new(kind, id, call.start, call.duration))?;
+        }
+        Ok(())
+    }
+
+    fn kernel(&mut self, batch: &Batch, work: &Work) -> Span {
+        let (id, shape) = (self.kernels.id(batch.name(work.name)), work.shape.unwrap_or_default());
+        let (device, time) = (self.devices.get(&(batch.process, work.device)), Nanos(work.duration));
+        let multiprocessors = device.map_or(1, |device| device.multiprocessors.max(1));
+        let kernel = self.kernels.at(id);
+        kernel.shortest = if kernel.count == 0 { time } else { kernel.shortest.min(time) };
+        kernel.count += 1;
+        kernel.time += work.duration;
+        if time > kernel.longest {
+            (kernel.longest, kernel.shape) = (time, occupancy::shape(&shape, device));
+            self.multiprocessors.insert(id, multiprocessors);
+        }
+        if let Some(Pause { kernel, index: Some(index), .. }) = self.pauses.get(&(batch.process, work.correlation)) {
+            self.kernels.at(*kernel).measured[*index].shape = occupancy::shape(&shape, device);
+        }
+        let width = shape.grid.count().min(multiprocessors.into()) * 1000 / u64::from(multiprocessors);
+        let kind = if work.graph == 0 { Kind::Kernel } else { Kind::Node };
+        Span { width: width as u16, ..Span::new(kind, id, work.start, work.duration) }
+    }
+
+    fn copy(&mut self, kind: CopyKind, work: &Work) -> Span {
+        self.copies.entry((kind, work.pageable)).or_default().add(work);
+        let is_crossing = matches!(kind, CopyKind::HostToDevice | CopyKind::DeviceToHost);
+        let kind = match Bytes(work.bytes) {
+            _ if kind == CopyKind::Memset => Kind::Memset,
+            size if is_crossing && size >= LARGE_COPY => Kind::Transfer,
+            size if is_crossing && size < TINY_COPY && work.graph == 0 => Kind::Tiny,
+            _ => Kind::OtherCopy,
+        };
+        match kind {
+            Kind::Transfer if work.pageable => self.large_pageable.add(work),
+            Kind::Tiny => self.tiny.add(work),
+            _ => {}
+        }
+        Span::new(kind, NameId::default(), work.start, work.duration)
+    }
+
+    fn work(&mut self, batch: &Batch) -> io::Result<()> {
+        for work in &batch.work {
+            let span = match CopyKind::of(work.kind()) {
+                Some(kind) => self.copy(kind, work),
+                None => self.kernel(batch, work),
+            };
+            let within = self.within.get_or_insert(span.start..span.end.0);
+            *within = within.start.min(span.start)..within.end.max(span.end.0);
+            self.span(Span {
+                queue: batch.process.rotate_left(10) ^ work.device.rotate_right(4) ^ work.stream,
+                ..span
+            })?;
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, (name, start): (NameId, u64), end: u64) -> io::Result<()> {
+        self.ranges.at(name).add(end.saturating_sub(start));
+        self.span(Span::new(Kind::Range, name, start, end.saturating_sub(start)))
+    }
+
+    fn marks(&mut self, batch: &Batch) -> io::Result<()> {
+        for mark in &batch.marks {
+            let (key, name) = ((batch.process, mark.range), batch.name(mark.name));
+            match mark.edge() {
+                Edge::Push | Edge::Start => _ = self.open.insert(key, (self.ranges.id(name), mark.time)),
+                Edge::End => self.open.remove(&key).map_or(Ok(()), |open| self.close(open, mark.time))?,
+                Edge::ThreadName => self.thread(batch.process, mark.thread).name = name.into(),
+                Edge::Instant => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the ranges that the program left open.
+    pub fn close_all(&mut self, end: u64) -> io::Result<()> {
+        std::mem::take(&mut self.open).into_values().try_for_each(|open| self.close(open, end))
+    }
+}

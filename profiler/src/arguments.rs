@@ -1,0 +1,94 @@
+//! The command line of `cudap profile`.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+
+use cudap_debugger::breakpoints::SourceMap;
+use cudap_records::Orders;
+
+use crate::metrics;
+use crate::record::choice::{Choice, Launches};
+use crate::record::{Wishes, libraries};
+
+/// What to profile, or which profiles to read.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exit status: the program's own, or 2 if it succeeded and a part of the profile could not be made.",
+    group(clap::ArgGroup::new("job").required(true).args(["program", "open", "compare", "list_metrics", "probe"])),
+    group(clap::ArgGroup::new("recording").multiple(true).conflicts_with_all(["open", "compare", "list_metrics"])),
+    override_usage = "cudap profile [OPTIONS] -- PROGRAM [ARGUMENT]...\n       \
+        cudap profile --open FILE\n       cudap profile --compare BEFORE AFTER\n       cudap profile --list-metrics [PATTERN]"
+)]
+pub struct Arguments {
+    /// The program to run, and its arguments
+    #[arg(trailing_var_arg = true)]
+    pub(crate) program: Vec<OsString>,
+    /// The trace to write. Without it, a new file in this folder that is named after the program
+    #[arg(short, long, value_name = "FILE", group = "recording")]
+    pub(crate) output: Option<PathBuf>,
+    /// The page to write. Without it, one beside a new trace
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["compare", "list_metrics"])]
+    pub(crate) html: Option<PathBuf>,
+    /// Print JSON, and nothing else, on standard output
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Write the JSON to this file
+    #[arg(long, value_name = "FILE")]
+    pub(crate) report: Option<PathBuf>,
+    /// Measure the first launch of each kernel with the GPU's counters. The next four options imply it
+    #[arg(long, group = "recording")]
+    metrics: bool,
+    /// Measure only the kernels of this name or glob. One that starts with `!` excludes
+    #[arg(long, value_name = "NAME", group = "recording")]
+    kernels: Vec<String>,
+    /// Measure these launches of each kernel, from 1: `3`, `1,10-12`, `5-` or `all`
+    #[arg(long, value_name = "NUMBERS", group = "recording")]
+    launches: Option<Launches>,
+    /// Measure and number only the launches within an NVTX range of this name or glob
+    #[arg(long, value_name = "NAME", group = "recording")]
+    range: Vec<String>,
+    /// Read these metrics too
+    #[arg(long, value_name = "NAME,...", group = "recording")]
+    metric: Vec<String>,
+    /// List this GPU's metrics, or those with a word or glob in their name or description
+    #[arg(long, value_name = "PATTERN", num_args = 0..=1, default_missing_value = "")]
+    pub(crate) list_metrics: Option<String>,
+    /// Summarise a trace that was written before
+    #[arg(long, value_name = "FILE")]
+    pub(crate) open: Option<PathBuf>,
+    /// Show what changed between two traces
+    #[arg(long, num_args = 2, value_names = ["BEFORE", "AFTER"], action = clap::ArgAction::Set)]
+    pub(crate) compare: Option<Vec<PathBuf>>,
+    /// Where sources that were built under one path are now
+    #[arg(long, value_name = "BUILT=LOCAL", value_parser = SourceMap::pair)]
+    source_map: Vec<(PathBuf, PathBuf)>,
+    /// The CUPTI to use: libcupti.so, or its folder
+    #[arg(long, value_name = "PATH")]
+    cupti: Option<PathBuf>,
+    /// How many megabytes of records may wait in each process. Those past it are dropped, and counted
+    #[arg(long, value_name = "MB", default_value_t = 64, value_parser = clap::value_parser!(u32).range(1..=65536))]
+    buffer: u32,
+    /// Be the program that `--list-metrics` profiles
+    #[arg(long, hide = true)]
+    pub(crate) probe: bool,
+}
+
+impl Arguments {
+    pub(crate) fn sources(&self) -> SourceMap {
+        SourceMap::new(self.source_map.iter().cloned())
+    }
+
+    pub(crate) fn wishes(&self) -> io::Result<Wishes> {
+        let names = self.metric.iter().flat_map(|list| list.split([',', ' ', '\n'])).filter(|name| !name.is_empty());
+        let chosen: Vec<_> = names.map(String::from).collect();
+        let measures =
+            self.metrics || self.launches.is_some() || self.kernels.len() + self.range.len() + chosen.len() > 0;
+        let (usual, list) = (if measures { metrics::usual() } else { Vec::new() }, self.list_metrics.is_some());
+        Ok(Wishes {
+            orders: Orders { backlog: u64::from(self.buffer) * 1_000_000, usual, chosen, list },
+            choice: measures.then(|| Choice::new(&self.kernels, &self.range, self.launches.clone())),
+            libraries: self.cupti.as_deref().map(libraries::named).transpose()?,
+        })
+    }
+}

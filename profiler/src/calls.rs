@@ -1,0 +1,17 @@
+//! What the name of a call of the runtime or the driver says about it.
+
+/// Whether it puts work on the GPU.
+pub fn gives_work(name: &str) -> bool {
+    let is_builder = name.contains("Node") || name.contains("HostFunc");
+    !is_builder && ["Launch", "Memcpy", "Memset"].iter().any(|part| name.contains(part))
+}
+
+/// Whether it does nothing but wait for the GPU.
+pub fn only_waits(name: &str) -> bool {
+    name.ends_with("Synchronize")
+}
+
+/// Whether it launches a graph.
+pub fn launches_graph(name: &str) -> bool {
+    name.ends_with("GraphLaunch")
+}

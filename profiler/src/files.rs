@@ -1,0 +1,122 @@
+//! The files that `cudap profile` writes. All are opened before the program runs, so that a long run is not lost for
+//! one that cannot be written, and none replaces what a slip of the user's has named.
+
+use std::ffi::OsString;
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use cudap_debugger::text::is_python;
+
+use crate::trace::Reader;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Trace,
+    Page,
+    Report,
+}
+
+pub struct Output {
+    pub path: PathBuf,
+    kind: Kind,
+    file: File,
+    /// Whether it did not exist before. If so, it is removed unless it gets its content.
+    is_new: bool,
+}
+
+impl Kind {
+    fn refusal(self, path: &Path, reason: impl std::fmt::Display) -> io::Error {
+        let option = match self {
+            Self::Trace => "--output",
+            Self::Page => "--html",
+            Self::Report => "--report",
+        };
+        io::Error::other(format!("Cannot write {}: {reason}. Give `{option}` another file.", path.display()))
+    }
+
+    /// Whether what is at `path` is an earlier file of this kind, or has nothing to lose.
+    fn may_replace(self, path: &Path) -> bool {
+        let mut start = Vec::new();
+        _ = File::open(path).map(|file| file.take(64).read_to_end(&mut start));
+        let start = String::from_utf8_lossy(&start).trim_start().to_lowercase();
+        match self {
+            _ if start.is_empty() => true,
+            Self::Trace => Reader::open(path).is_ok(),
+            Self::Page => start.starts_with('<'),
+            Self::Report => start.starts_with(['{', '[']),
+        }
+    }
+}
+
+impl Output {
+    /// What it holds stays until it is written.
+    pub fn open(kind: Kind, path: &Path) -> io::Result<Self> {
+        let found = path.metadata().ok();
+        match &found {
+            Some(found) if found.is_file() && !kind.may_replace(path) => {
+                return Err(kind.refusal(path, "it holds something else"));
+            }
+            Some(found) if !found.is_file() && kind == Kind::Trace => {
+                return Err(kind.refusal(path, "it is not a plain file"));
+            }
+            _ => {}
+        }
+        let file =
+            OpenOptions::new().append(true).create(true).open(path).map_err(|error| kind.refusal(path, error))?;
+        Ok(Self { path: path.into(), kind, file, is_new: found.is_none() })
+    }
+
+    /// A trace under a name that neither a trace nor a page has yet.
+    pub fn fresh_trace(program: &[OsString]) -> io::Result<Self> {
+        let script = program.iter().map(Path::new).find(|word| is_python(word));
+        let stem =
+            script.unwrap_or(program[0].as_ref()).file_stem().map_or("profile".into(), |it| it.to_string_lossy());
+        for number in 1.. {
+            let path =
+                PathBuf::from(if number == 1 { format!("{stem}.pftrace") } else { format!("{stem}-{number}.pftrace") });
+            if path.with_extension("html").exists() {
+                continue;
+            }
+            match OpenOptions::new().append(true).create_new(true).open(&path) {
+                Ok(file) => return Ok(Self { path, kind: Kind::Trace, file, is_new: true }),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(Kind::Trace.refusal(&path, error)),
+            }
+        }
+        unreachable!("a folder holds fewer files")
+    }
+
+    pub fn refusal(&self, reason: impl std::fmt::Display) -> io::Error {
+        self.kind.refusal(&self.path, reason)
+    }
+
+    /// Refuses a plain file that is also `other`.
+    pub fn differ_from(&self, other: &Self) -> io::Result<()> {
+        let (this, other) = (self.file.metadata()?, other.file.metadata()?);
+        let is_same = this.is_file() && (this.dev(), this.ino()) == (other.dev(), other.ino());
+        if is_same { Err(self.refusal("another output goes there")) } else { Ok(()) }
+    }
+
+    /// Empties it for what is to come.
+    pub fn begin(&mut self) -> io::Result<File> {
+        if self.file.metadata()?.is_file() {
+            self.file.set_len(0).map_err(|error| self.refusal(error))?;
+        }
+        self.is_new = false;
+        self.file.try_clone()
+    }
+
+    pub fn write(&mut self, text: &str) -> io::Result<()> {
+        self.begin()?.write_all(text.as_bytes()).map_err(|error| self.refusal(error))
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        if self.is_new {
+            _ = std::fs::remove_file(&self.path);
+        }
+    }
+}

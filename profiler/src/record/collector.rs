@@ -1,0 +1,105 @@
+//! The other end of each tracer: answers it, and stores what it sends.
+
+use std::io::{self, BufReader, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard};
+
+use cudap_records::{Batch, Catalogue, Libraries, Measurement, Note, Orders, Problem, Topic, framed, receive};
+
+use super::choice::{Choice, Seen, Tally};
+use super::lines::Modules;
+use super::{libraries, problems};
+use crate::trace::Writer;
+
+/// How many different problems are kept.
+const PROBLEMS: usize = 32;
+
+/// What the user wants of each process.
+pub struct Wishes {
+    pub orders: Orders,
+    /// None without `--metrics`.
+    pub choice: Option<Choice>,
+    /// From `--cupti`.
+    pub libraries: Option<Vec<PathBuf>>,
+}
+
+/// What the tracers have said, apart from their records.
+#[derive(Default)]
+pub struct Heard {
+    pub has_cuda: bool,
+    pub seen: Seen,
+    pub catalogue: Catalogue,
+    pub problems: Vec<Problem>,
+}
+
+pub struct Collector {
+    pub wishes: Wishes,
+    writer: Mutex<Writer>,
+    heard: Mutex<Heard>,
+}
+
+fn command_line(process: u32) -> Vec<String> {
+    let bytes = std::fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
+}
+
+impl Collector {
+    pub fn new(wishes: Wishes, writer: Writer) -> Self {
+        Self { wishes, writer: Mutex::new(writer), heard: Mutex::default() }
+    }
+
+    pub fn heard(&self) -> MutexGuard<'_, Heard> {
+        self.heard.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    pub fn writer(&self) -> MutexGuard<'_, Writer> {
+        self.writer.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    /// Stores it, unless another process has had the same.
+    pub fn note(&self, problem: Problem) {
+        let mut heard = self.heard();
+        if heard.problems.len() < PROBLEMS && !heard.problems.contains(&problem) {
+            heard.problems.push(problem.clone());
+            drop(heard);
+            self.writer().add(&Batch { problems: vec![problem], ..Batch::default() });
+        }
+    }
+
+    /// Serves the tracer of `process` until it has gone.
+    pub fn serve(&self, mut socket: &UnixStream, process: u32) -> io::Result<()> {
+        let (mut from, mut tally, mut modules) = (BufReader::new(socket), Tally::default(), Modules::default());
+        let store = |batch| self.writer().add(&Batch { process, ..batch });
+        loop {
+            match receive::<Note>(&mut from)?.topic.ok_or(io::ErrorKind::InvalidData)? {
+                Topic::Hello(()) => {
+                    store(Batch { command: command_line(process), ..Batch::default() });
+                    socket.write_all(&framed(&self.wishes.orders))?;
+                }
+                Topic::Starting(()) => {
+                    self.heard().has_cuda = true;
+                    let paths = self.wishes.libraries.clone().unwrap_or_else(|| libraries::candidates(process));
+                    let paths = paths.into_iter().map(|path| path.into_os_string().into_vec()).collect();
+                    socket.write_all(&framed(&Libraries { paths }))?;
+                }
+                Topic::Batch(batch) => store(*batch),
+                Topic::Launching(launching) => {
+                    let judge = |choice: &Choice| choice.judge(launching, &mut tally, &mut self.heard().seen);
+                    socket.write_all(&framed(&self.wishes.choice.as_ref().map(judge).unwrap_or_default()))?;
+                }
+                Topic::Module(module) => _ = modules.add(module),
+                Topic::Measured(measured) => {
+                    let measurement = Measurement { stalls: modules.stalls(measured.samples), ..measured.measurement };
+                    store(Batch { measurements: vec![measurement], ..Batch::default() });
+                }
+                Topic::Failure(failure) => {
+                    let problem = problems::of(&failure, &self.heard().catalogue);
+                    self.note(problem);
+                }
+                Topic::Catalogue(catalogue) => self.heard().catalogue = catalogue,
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Gives samples their source lines.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+
+use cudap_debugger::symbols::{Place, Symbols};
+use cudap_records::{Module, Sample, Stall};
+
+/// The modules of a process. Few are ever sampled, so they wait on the disk.
+#[derive(Default)]
+pub struct Modules {
+    file: Option<File>,
+    /// The start and the size of each, by its checksum.
+    stored: HashMap<u64, (u64, usize)>,
+    /// The one that was needed last.
+    read: Option<(u64, Symbols)>,
+}
+
+/// The innermost line of the user's own. Only if there is none does a library's count.
+fn own_line(places: &[Place]) -> Option<(String, u32)> {
+    let sources = places.iter().rev().filter(|place| !place.is_intrinsic()).filter_map(|place| place.source.as_ref());
+    let lines: Vec<_> = sources.map(|source| (source.file.path.to_string_lossy(), source.line)).collect();
+    let is_library = |file: &str| {
+        [
+            "/usr/include/",
+            "/include/cccl/",
+            "/include/cub/",
+            "/include/thrust/",
+            "/include/cuda/",
+            "/include/cooperative_groups",
+        ]
+        .iter()
+        .any(|part| file.contains(part))
+    };
+    let (file, line) = lines.iter().find(|(file, _)| !is_library(file)).or(lines.first())?;
+    Some((file.to_string(), *line))
+}
+
+impl Modules {
+    /// One that cannot be stored has no lines.
+    pub fn add(&mut self, Module { checksum, image }: Module) -> Option<()> {
+        if !self.stored.contains_key(&checksum) {
+            self.file = self.file.take().or_else(|| tempfile::tempfile().ok());
+            let file = self.file.as_mut()?;
+            let start = file.metadata().ok()?.len();
+            file.write_all(&image).ok()?;
+            self.stored.insert(checksum, (start, image.len()));
+        }
+        Some(())
+    }
+
+    fn symbols(&mut self, checksum: u64) -> Option<&Symbols> {
+        if self.read.as_ref().is_none_or(|(read, _)| *read != checksum) {
+            let (start, size) = *self.stored.get(&checksum)?;
+            let mut image = vec![0; size];
+            self.file.as_ref()?.read_exact_at(&mut image, start).ok()?;
+            self.read = Some((checksum, Symbols::parse(image.into()).ok()?));
+        }
+        self.read.as_ref().map(|(_, symbols)| symbols)
+    }
+
+    fn line(&mut self, sample: &Sample) -> Option<(String, u32)> {
+        let symbols = self.symbols(sample.checksum)?;
+        let function = symbols.cubin().functions().iter().find(|function| *function.name == sample.function)?;
+        own_line(&symbols.places(function.range.start.plus(sample.offset)))
+    }
+
+    pub fn stalls(&mut self, samples: Vec<Sample>) -> Vec<Stall> {
+        let mut counts = BTreeMap::new();
+        for place in samples.chunk_by(|one, other| (one.offset, &one.function) == (other.offset, &other.function)) {
+            let line = self.line(&place[0]).unwrap_or_default();
+            for sample in place.iter().filter(|sample| sample.count > 0) {
+                *counts.entry((line.clone(), sample.reason.clone())).or_insert(0) += sample.count;
+            }
+        }
+        counts.into_iter().map(|(((file, line), reason), samples)| Stall { file, line, reason, samples }).collect()
+    }
+}

@@ -1,0 +1,144 @@
+//! Runs a program, and collects its profile.
+
+pub mod choice;
+mod collector;
+mod cpu;
+pub mod libraries;
+mod lines;
+pub mod problems;
+mod program;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::process::ExitStatusExt;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use cudap_records::{Batch, Closing, Opening};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::time::{ClockId, clock_gettime};
+
+use crate::say;
+use crate::trace::{FORMAT, Writer};
+use collector::Collector;
+pub use collector::{Heard, Wishes};
+use program::{INJECTIONS, Program};
+
+/// After this long a problem is said at once, and not only in the summary.
+const LONG_RUN: Duration = Duration::from_secs(5);
+/// After this long cudap says whom it still waits for.
+const LINGERING: Duration = Duration::from_secs(2);
+
+/// Nanoseconds of the profile's clock.
+fn now() -> u64 {
+    clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(0, |time| Duration::from(time).as_nanos() as u64)
+}
+
+/// A process with a tracer in it, and the thread that serves that.
+struct Connection {
+    process: u32,
+    socket: Arc<UnixStream>,
+    thread: JoinHandle<()>,
+}
+
+/// Anyone on the machine can reach an abstract socket, so only the user's own processes are served.
+fn connect(socket: UnixStream, collector: &Arc<Collector>) -> Option<Connection> {
+    let (peer, user) = (getsockopt(&socket, PeerCredentials).ok()?, nix::unistd::geteuid());
+    (peer.uid() == user.as_raw()).then_some(())?;
+    let (process, socket, collector) = (peer.pid() as u32, Arc::new(socket), collector.clone());
+    let served = socket.clone();
+    let serve = move || {
+        _ = collector.serve(&served, process);
+        _ = served.shutdown(Shutdown::Both);
+    };
+    Some(Connection { process, socket, thread: std::thread::Builder::new().spawn(serve).ok()? })
+}
+
+/// Serves tracers until the program and all that have one are gone.
+fn watch(program: &mut Program, listener: &UnixListener, collector: &Arc<Collector>, start: u64) -> io::Result<()> {
+    let (began, mut sampler) = (Instant::now(), cpu::Sampler::new(program.id(), start));
+    let (mut connections, mut said, mut is_explained, mut ended) = (Vec::<Connection>::new(), 0, false, None);
+    let store = |batches: Vec<Batch>| batches.iter().for_each(|batch| collector.writer().add(batch));
+    loop {
+        let mut waits = [listener.as_fd(), program.signals.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
+        _ = poll(
+            &mut waits,
+            PollTimeout::try_from(if ended.is_some() { cpu::PERIOD / 10 } else { cpu::PERIOD })
+                .unwrap_or(PollTimeout::ZERO),
+        );
+        let is_told = program.heed(|| store(sampler.sample(true)))?;
+        while let Ok((socket, _)) = listener.accept() {
+            connections.extend(connect(socket, collector).inspect(|connection| sampler.follow(connection.process)));
+        }
+        connections.retain(|connection| !connection.thread.is_finished());
+        store(sampler.sample(false));
+        if program.status.is_none() {
+            if began.elapsed() > LONG_RUN {
+                let problems = &collector.heard().problems;
+                problems[std::mem::replace(&mut said, problems.len())..].iter().for_each(|it| say(&it.message));
+            }
+            continue;
+        }
+        let left = connections.iter().map(|connection| connection.process).find(|process| *process != program.id());
+        if is_told || connections.is_empty() {
+            let cause = |process| format!("Process {process} was still running when the profile was ended.");
+            left.inspect(|process| collector.note(problems::slight("stillRunning", cause(*process))));
+            connections.iter().for_each(|connection| _ = connection.socket.shutdown(Shutdown::Both));
+            connections.into_iter().for_each(|connection| _ = connection.thread.join());
+            return Ok(());
+        }
+        if ended.get_or_insert_with(Instant::now).elapsed() > LINGERING
+            && let Some(process) = left
+            && !std::mem::replace(&mut is_explained, true)
+        {
+            say(&format!(
+                "The program has ended, and has left process {process} running. Ctrl-C ends the profile without it."
+            ));
+        }
+    }
+}
+
+/// Runs `words`, and writes the profile to the `file`, which is asked for only once the program has started.
+/// The second result is the error that stopped the writing.
+pub fn record(
+    words: &[OsString],
+    wishes: Wishes,
+    file: impl FnOnce() -> io::Result<File>,
+    keeps_stdout: bool,
+) -> io::Result<(Heard, Option<io::Error>)> {
+    let name = format!("cudap-profile-{:016x}", RandomState::new().hash_one(std::process::id()));
+    let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
+    listener.set_nonblocking(true)?;
+    let time = now();
+    let mut program = Program::start(words, &name, keeps_stdout)?;
+    let collector = Arc::new(Collector::new(wishes, Writer::new(file()?)));
+    let command = words.iter().map(|word| word.to_string_lossy().into()).collect();
+    collector.writer().add(&Batch { opening: Some(Opening { format: FORMAT, time, command }), ..Batch::default() });
+    if let Some(library) = std::env::var_os(INJECTIONS[0]).filter(|library| !library.is_empty()) {
+        collector.note(problems::displaced(INJECTIONS[0], &library.to_string_lossy()));
+    }
+    watch(&mut program, &listener, &collector, time)?;
+
+    let heard = collector.heard();
+    let choice =
+        collector.wishes.choice.as_ref().filter(|_| heard.has_cuda && !heard.problems.iter().any(|it| it.grave));
+    let last = [
+        (!heard.has_cuda).then(problems::no_cuda),
+        choice.and_then(|choice| choice.why_none(&heard.seen)).map(|words| problems::grave("nothingMeasured", words)),
+        choice.and_then(|choice| choice.excess(&heard.seen)).map(|words| problems::slight("tooManyLaunches", words)),
+    ];
+    drop(heard);
+    last.into_iter().flatten().for_each(|problem| collector.note(problem));
+    let (status, signal) = program.status.map_or((None, None), |status| (status.code(), status.signal()));
+    collector.writer().add(&Batch { closing: Some(Closing { time: now(), status, signal }), ..Batch::default() });
+    let (heard, error) = (std::mem::take(&mut *collector.heard()), collector.writer().error.take());
+    Ok((heard, error))
+}

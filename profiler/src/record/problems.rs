@@ -1,0 +1,113 @@
+//! The words for all that can keep a profile from being whole: its cause, and its cure.
+
+use cudap_debugger::text::did_you_mean;
+use cudap_records::{Catalogue, Failure, Problem, Stage};
+
+const INSTALL: &str = "Install the CUPTI of your driver's CUDA, with the toolkit or with `pip install nvidia-cuda-cupti` \
+    (`nvidia-cuda-cupti-cu12` for CUDA 12), and name its folder with `--cupti`.";
+const ALONE: &str = "Run the program without nsys, ncu, compute-sanitizer, a debugger or `torch.profiler`.";
+
+/// Something asked for is missing altogether.
+pub fn grave(kind: &str, message: String) -> Problem {
+    Problem { kind: kind.into(), message, grave: true }
+}
+
+pub fn slight(kind: &str, message: String) -> Problem {
+    Problem { kind: kind.into(), message, grave: false }
+}
+
+pub fn no_cuda() -> Problem {
+    let cure = "`cudap doctor` checks the driver. A launcher must pass on `CUDA_INJECTION64_PATH` and \
+        `CUDAP_PROFILE_SOCKET`; for sudo, a container or another machine, run `cudap profile` inside it.";
+    grave("noCuda", format!("No process of the program started CUDA. {cure}"))
+}
+
+pub fn displaced(variable: &str, library: &str) -> Problem {
+    slight(
+        "anotherProfiler",
+        format!("`{variable}` named {library}, which the program ran without: CUDA takes only one tool."),
+    )
+}
+
+fn unknown_metric(typed: &str, catalogue: &Catalogue) -> Problem {
+    let (base, _) = typed.split_once('.').unwrap_or((typed, ""));
+    let known: Vec<_> = match catalogue.families.iter().find(|family| family.metrics.contains_key(base)) {
+        Some(family) => family.endings.iter().map(|ending| format!("{base}{ending}")).collect(),
+        None => {
+            let names = catalogue.families.iter().flat_map(|family| family.metrics.keys());
+            names.map(|name| format!("{name}{}", &typed[base.len()..])).collect()
+        }
+    };
+    let hint = if known.iter().any(|name| name == typed) { String::new() } else { did_you_mean(typed, &known) };
+    grave(
+        "unknownMetric",
+        format!("This GPU cannot read `{typed}`.{hint} `cudap profile --list-metrics` lists its metrics."),
+    )
+}
+
+/// The kind, the cause and the cure of a `CUptiResult`.
+fn cause(stage: Stage, Failure { code, detail, .. }: &Failure) -> (&'static str, &'static str, &'static str) {
+    match code {
+        35 | 40 => (
+            "notPermitted",
+            "the driver keeps the GPU's counters for administrators",
+            "Run cudap as root, or in a container with `--cap-add SYS_ADMIN`, or load the driver with \
+            `options nvidia NVreg_RestrictProfilingToAdminUsers=0` in /etc/modprobe.d.",
+        ),
+        39 | 36 => ("anotherProfiler", "another tool is in the program", ALONE),
+        26 => (
+            "anotherProfiler",
+            "another profiler holds the GPU's counters",
+            "Wait for it to end. If it is DCGM, pause it with `dcgmi profile --pause`.",
+        ),
+        2 | 27 | 33 | 41..=46 => (
+            "unsupportedGpu",
+            "this CUPTI does not support it on this GPU",
+            "For a new GPU, name a newer CUPTI with `--cupti`. On a virtual GPU or WSL, the host must turn profiling on.",
+        ),
+        8 => ("outOfMemory", "memory ran out", "Run the program on a smaller input."),
+        14 | 15 => ("mismatchedCupti", "this CUPTI does not fit the driver", INSTALL),
+        0 if detail.contains(" has no cupti") => {
+            ("mismatchedCupti", "that needs the CUPTI of CUDA 12.6 or later", INSTALL)
+        }
+        0 if detail.starts_with("the driver gave") => {
+            ("kernelFailed", "the GPU reported an error", "`cudap triage` on the same program says what went wrong.")
+        }
+        0 if stage == Stage::Saving => ("mismatchedCupti", "a part of CUPTI is missing", INSTALL),
+        _ => (
+            "cuptiFailed",
+            "CUPTI failed",
+            "See that no other profiler is running, and try the CUPTI of your driver's CUDA with `--cupti`.",
+        ),
+    }
+}
+
+pub fn of(failure: &Failure, catalogue: &Catalogue) -> Problem {
+    let (stage, detail) = (failure.stage(), &failure.detail);
+    let lack = match stage {
+        Stage::Loading if detail.is_empty() => {
+            return grave("noCupti", format!("The GPU's work was not traced: CUPTI was not found. {INSTALL}"));
+        }
+        Stage::Loading => {
+            return grave(
+                "mismatchedCupti",
+                format!("The GPU's work was not traced: no CUPTI fits ({detail}). {INSTALL}"),
+            );
+        }
+        Stage::Choosing => return unknown_metric(detail, catalogue),
+        Stage::Ending => {
+            let cause = "The timeline stops where a profiler inside the program took CUPTI over.";
+            return grave("anotherProfiler", format!("{cause} {ALONE}"));
+        }
+        Stage::Tracing => "The GPU's work was not traced",
+        Stage::Counting => "Metrics were not read",
+        Stage::Sampling => "Stalls were not sampled",
+        Stage::Saving => "A kernel was not measured",
+    };
+    let (kind, cause, cure) = cause(stage, failure);
+    Problem {
+        kind: kind.into(),
+        message: format!("{lack}: {cause} ({detail}). {cure}"),
+        grave: stage != Stage::Sampling,
+    }
+}

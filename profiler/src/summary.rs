@@ -1,0 +1,398 @@
+//! What a profile comes to. The terminal, the page and the JSON all show this, and these fields are the JSON's.
+//!
+//! Each list has its largest item first.
+
+use std::collections::BTreeMap;
+
+use cudap_debugger::text::counted;
+use serde::Serialize;
+
+use crate::units::{Bytes, Nanos, Percent, number};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    /// What the user ran.
+    pub command: Vec<String>,
+    /// The Perfetto trace that this was made from.
+    pub trace: String,
+    /// The page that was written of it.
+    pub page: Option<String>,
+    /// The program's exit status.
+    pub status: Option<i32>,
+    /// The signal that ended it instead.
+    pub signal: Option<i32>,
+    /// From the program's start to its end.
+    pub time: Nanos,
+    /// How much of that `--metrics` held it up.
+    pub measuring: Nanos,
+    /// The models of the GPUs.
+    pub devices: Vec<String>,
+    /// Those that used CUDA or NVTX.
+    pub processes: Vec<Process>,
+    pub gpu: Gpu,
+    pub kernels: Vec<Kernel>,
+    pub copies: Vec<Copies>,
+    pub graph_launches: u64,
+    /// What the CPU did while the GPU was idle. The times add up to [`Gpu::idle`].
+    pub idle: Vec<Idle>,
+    /// Calls of the runtime and the driver.
+    pub calls: Vec<Total>,
+    /// NVTX ranges.
+    pub ranges: Vec<Total>,
+    pub threads: Vec<Thread>,
+    pub advice: Vec<Advice>,
+    /// What the profile lacks.
+    pub problems: Vec<Problem>,
+    /// Records that were lost.
+    pub dropped: u64,
+    /// Kernels and copies that had not ended when their process did.
+    pub unfinished: u64,
+}
+
+impl Summary {
+    pub fn command_line(&self) -> String {
+        shlex::try_join(self.command.iter().map(String::as_str)).unwrap_or_else(|_| self.command.join(" "))
+    }
+
+    /// The run's time without that of `--metrics`.
+    pub fn own_time(&self) -> Nanos {
+        Nanos(self.time.0.saturating_sub(self.measuring.0))
+    }
+
+    /// The run in a few sentences.
+    pub fn overview(&self) -> String {
+        let Gpu { span, busy, measuring, .. } = self.gpu;
+        let place = if self.devices.is_empty() { String::new() } else { format!(" on {}", self.devices.join(" and ")) };
+        let processes = (self.processes.len() > 1).then(|| format!(", in {} processes", self.processes.len()));
+        let end = match (self.status, self.signal.map(nix::sys::signal::Signal::try_from)) {
+            (Some(status @ 1..), _) => format!(", and exited with status {status}"),
+            (_, Some(Ok(signal))) => format!(", and was ended by {signal}"),
+            _ => String::new(),
+        };
+        let mut text = format!("It ran for {}{place}{}{end}.", self.time, processes.unwrap_or_default());
+        if self.measuring.0 > 0 {
+            text += &format!(" Measuring kernels took {} of that.", self.measuring);
+        }
+        let span = Nanos(span.0.saturating_sub(measuring.0));
+        let kernels = counted(self.kernels.iter().map(|kernel| kernel.count).sum(), "kernel");
+        let graphs = (self.graph_launches > 0)
+            .then(|| format!(" Graphs were launched {}.", counted(self.graph_launches, "time")));
+        match busy {
+            Nanos(0) => text + " No work on the GPU was seen.",
+            _ => format!(
+                "{text}\nThe GPU ran {kernels}, and was busy for {busy}: {} of the {span} from its first work to its last.{}",
+                busy.of(span),
+                graphs.unwrap_or_default()
+            ),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct Process {
+    pub id: u32,
+    pub command: Vec<String>,
+}
+
+/// The time from the start of the GPU's first work to the end of its last. Several GPUs count as one.
+#[derive(Default, Serialize)]
+pub struct Gpu {
+    /// From the program's start.
+    pub start: Nanos,
+    /// `busy` and `idle` together.
+    pub span: Nanos,
+    pub busy: Nanos,
+    pub idle: Nanos,
+    /// How much of the idle time `--metrics` caused.
+    pub measuring: Nanos,
+    /// The span in equal parts, in their order.
+    pub activity: Vec<Activity>,
+}
+
+/// What filled a part of the span. The rest of it was idle.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Activity {
+    pub kernels: Percent,
+    /// Copies and memsets while no kernel ran.
+    pub copies: Percent,
+}
+
+#[derive(Default, Serialize)]
+pub struct Kernel {
+    /// Demangled, without parameters.
+    pub name: String,
+    pub symbol: String,
+    pub count: u64,
+    pub time: Nanos,
+    /// Of the time of all kernels.
+    pub share: Percent,
+    pub shortest: Nanos,
+    pub longest: Nanos,
+    /// That of the longest launch.
+    pub shape: Shape,
+    /// The launches that `--metrics` chose, in their order.
+    pub measured: Vec<Measured>,
+}
+
+impl Kernel {
+    pub fn longest_measured(&self) -> Option<&Measured> {
+        self.measured.iter().max_by_key(|launch| launch.time)
+    }
+}
+
+/// What a launch asks of the GPU.
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Shape {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    /// For each thread.
+    pub registers: u32,
+    /// For each block.
+    pub shared_memory: Bytes,
+    /// The warps that an SM can hold of it, against the most that it holds of any.
+    pub theoretical_occupancy: Option<Percent>,
+    /// What keeps that below 100.
+    pub occupancy_limit: Option<Limit>,
+}
+
+impl Shape {
+    pub fn words(&self) -> String {
+        let sizes = |[x, y, z]: [u32; 3]| if (y, z) == (1, 1) { x.to_string() } else { format!("({x},{y},{z})") };
+        let Self { grid, block, registers, shared_memory, .. } = *self;
+        format!("<<<{}, {}>>>, {registers} registers, {shared_memory} of shared memory", sizes(grid), sizes(block))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Limit {
+    BlockSize,
+    Registers,
+    SharedMemory,
+}
+
+impl Limit {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::BlockSize => "the size of a block",
+            Self::Registers => "registers",
+            Self::SharedMemory => "shared memory",
+        }
+    }
+}
+
+/// One launch, from the hardware's counters. A figure is missing where the GPU did not give it.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Measured {
+    pub process: u32,
+    /// Which of the kernel's launches, from 1.
+    pub launch: u64,
+    pub time: Option<Nanos>,
+    pub shape: Shape,
+    /// Against the peak, for the busiest unit of the SMs.
+    pub compute_throughput: Option<Percent>,
+    /// Against the peak, for the busiest of L1, L2 and DRAM.
+    pub memory_throughput: Option<Percent>,
+    pub dram_throughput: Option<Percent>,
+    pub achieved_occupancy: Option<Percent>,
+    pub l1_hit_rate: Option<Percent>,
+    pub l2_hit_rate: Option<Percent>,
+    /// All that were read, by CUPTI's names.
+    pub metrics: BTreeMap<String, f64>,
+    /// The names among them that `--metric` asked for.
+    pub chosen: Vec<String>,
+    /// How many times a warp was sampled.
+    pub samples: u64,
+    pub stalls: Vec<Stall>,
+    /// Empty without line information.
+    pub lines: Vec<Line>,
+}
+
+impl Measured {
+    /// The metrics that the user asked for, each with its value as text.
+    pub fn chosen_values(&self) -> impl Iterator<Item = (&str, String)> {
+        self.chosen.iter().filter_map(|name| Some((name.as_str(), number(*self.metrics.get(name)?))))
+    }
+
+    /// The main figures, each with its name.
+    pub fn figures(&self) -> Vec<(&'static str, Percent)> {
+        let all = [
+            ("Compute throughput", self.compute_throughput),
+            ("Memory throughput", self.memory_throughput),
+            ("DRAM throughput", self.dram_throughput),
+            ("Achieved occupancy", self.achieved_occupancy),
+            ("Theoretical occupancy", self.shape.theoretical_occupancy),
+            ("L1 hit rate", self.l1_hit_rate),
+            ("L2 hit rate", self.l2_hit_rate),
+        ];
+        all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+}
+
+/// A reason for which warps were found waiting.
+#[derive(Clone, Serialize)]
+pub struct Stall {
+    /// NVIDIA's word, such as `long_scoreboard`.
+    pub reason: String,
+    /// The same in plain words, such as "waiting for global or local memory".
+    pub meaning: String,
+    pub samples: u64,
+    /// Of the samples of the launch, or of the line.
+    pub share: Percent,
+}
+
+#[derive(Serialize)]
+pub struct Line {
+    pub file: String,
+    pub line: u32,
+    pub samples: u64,
+    /// Of the launch's samples.
+    pub share: Percent,
+    pub stalls: Vec<Stall>,
+}
+
+/// The copies of one direction and one kind of host memory, or the memsets.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Copies {
+    pub kind: CopyKind,
+    pub pageable: bool,
+    pub count: u64,
+    pub bytes: Bytes,
+    pub time: Nanos,
+    pub bytes_per_second: Bytes,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum CopyKind {
+    HostToDevice,
+    DeviceToHost,
+    DeviceToDevice,
+    PeerToPeer,
+    HostToHost,
+    Memset,
+}
+
+impl CopyKind {
+    /// None for a kernel.
+    pub fn of(kind: cudap_records::WorkKind) -> Option<Self> {
+        use cudap_records::WorkKind::*;
+        match kind {
+            Kernel => None,
+            ToDevice => Some(Self::HostToDevice),
+            ToHost => Some(Self::DeviceToHost),
+            OnDevice => Some(Self::DeviceToDevice),
+            ToPeer => Some(Self::PeerToPeer),
+            OnHost => Some(Self::HostToHost),
+            Fill => Some(Self::Memset),
+        }
+    }
+
+    pub fn words(self, is_pageable: bool) -> &'static str {
+        match self {
+            Self::HostToDevice if is_pageable => "Host to device, pageable",
+            Self::DeviceToHost if is_pageable => "Device to host, pageable",
+            Self::HostToHost if is_pageable => "Host to host, pageable",
+            Self::HostToDevice => "Host to device",
+            Self::DeviceToHost => "Device to host",
+            Self::DeviceToDevice => "Device to device",
+            Self::PeerToPeer => "Peer to peer",
+            Self::HostToHost => "Host to host",
+            Self::Memset => "Memset",
+        }
+    }
+}
+
+impl Copies {
+    pub fn name(&self) -> &'static str {
+        self.kind.words(self.pageable)
+    }
+}
+
+#[derive(Serialize)]
+pub struct Idle {
+    pub kind: IdleKind,
+    /// That of the call or the range.
+    pub name: String,
+    pub time: Nanos,
+    /// Of the GPU's idle time.
+    pub share: Percent,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum IdleKind {
+    /// In a call of CUDA.
+    Call,
+    /// Outside CUDA, in an NVTX range.
+    Range,
+    /// Outside both.
+    Own,
+    /// Held up by `--metrics`.
+    Measuring,
+}
+
+impl Idle {
+    pub fn words(&self) -> String {
+        match self.kind {
+            IdleKind::Call => self.name.clone(),
+            IdleKind::Range => format!("Own code, in {}", self.name),
+            IdleKind::Own => "Own code".into(),
+            IdleKind::Measuring => "cudap measuring kernels".into(),
+        }
+    }
+}
+
+/// All the calls or ranges of one name.
+#[derive(Default, Serialize)]
+pub struct Total {
+    pub name: String,
+    pub count: u64,
+    pub time: Nanos,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Thread {
+    pub process: u32,
+    pub id: u32,
+    pub name: String,
+    pub cpu_time: Nanos,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Advice {
+    /// Also the anchor of its section in docs/advice.md.
+    pub id: &'static str,
+    pub title: &'static str,
+    /// The name of the kernel, if it is about one.
+    pub kernel: Option<String>,
+    /// What was measured, in a sentence or two.
+    pub evidence: String,
+    /// What to change.
+    pub cure: &'static str,
+    /// `docs/advice.md#` and the id.
+    pub link: String,
+    #[serde(skip)]
+    pub is_from_counters: bool,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Problem {
+    /// A word for scripts.
+    pub kind: String,
+    /// The cause and the cure.
+    pub message: String,
+    /// Whether a part that the user asked for is missing altogether.
+    pub grave: bool,
+}
+
+impl From<cudap_records::Problem> for Problem {
+    fn from(cudap_records::Problem { kind, message, grave }: cudap_records::Problem) -> Self {
+        Self { kind, message, grave }
+    }
+}

@@ -1,0 +1,90 @@
+//! The summary as text.
+
+use std::fmt::Write;
+
+use cudap_debugger::text::{counted, file_name, grouped};
+
+use crate::summary::{Advice, Kernel, Measured, Summary};
+use crate::table::{short, table};
+
+/// Rows of a table, and measured launches, that are shown. The page has more.
+const ROWS: usize = 10;
+const FEW: usize = 5;
+
+fn launch(text: &mut String, kernel: &Kernel, launch: &Measured) {
+    let time = launch.time.map(|time| format!(", {time}")).unwrap_or_default();
+    _ = writeln!(
+        text,
+        "\n{}, launch {}{time}\n  {}",
+        short(&kernel.name),
+        grouped(launch.launch),
+        launch.shape.words()
+    );
+    for (name, value) in launch.figures() {
+        let limit = launch.shape.occupancy_limit.filter(|_| name.starts_with("Theoretical"));
+        let limit = limit.map(|limit| format!(", limited by {}", limit.words())).unwrap_or_default();
+        _ = writeln!(text, "  {value:>5}  {name}{limit}");
+    }
+    for (name, value) in launch.chosen_values() {
+        _ = writeln!(text, "  {} = {value}", short(name));
+    }
+    let place = |line: &crate::summary::Line| {
+        let reason = line.stalls.first().map_or("", |stall| &stall.meaning);
+        [line.share.to_string(), format!("{}:{}, mostly {reason}", file_name(line.file.as_ref()), line.line)]
+    };
+    *text += &table(["Samples", "Line"], launch.lines.iter().take(FEW).map(place), FEW);
+    if launch.lines.is_empty() && launch.samples > 0 {
+        let stalls = launch.stalls.iter().take(FEW).map(|stall| [stall.share.to_string(), stall.meaning.clone()]);
+        *text += &table(["Samples", "Warps are"], stalls, FEW);
+        *text += "  Build it with `-lineinfo` to see them by line.\n";
+    }
+}
+
+pub fn heading(advice: &Advice) -> String {
+    advice.kernel.as_ref().map_or(advice.title.into(), |kernel| format!("{}: {}", advice.title, short(kernel)))
+}
+
+pub fn text(summary: &Summary) -> String {
+    let mut text = format!("\n{}\n{}\n", short(&summary.command_line()), summary.overview());
+    let kernel = |it: &Kernel| {
+        let figures =
+            [it.time.to_string(), it.share.to_string(), grouped(it.count), it.time.each(it.count).to_string()];
+        let [time, share, count, each] = figures;
+        [time, share, count, each, it.name.clone()]
+    };
+    text += &table(["Time", "Share", "Launches", "Each", "Kernel"], summary.kernels.iter().map(kernel), ROWS);
+    let copies = summary.copies.iter().map(|it| {
+        [
+            it.time.to_string(),
+            grouped(it.count),
+            it.bytes.to_string(),
+            format!("{}/s", it.bytes_per_second),
+            it.name().into(),
+        ]
+    });
+    text += &table(["Time", "Count", "Size", "Bandwidth", "Copies"], copies, ROWS);
+    let idle = summary.idle.iter().map(|it| [it.time.to_string(), it.share.to_string(), it.words()]);
+    text += &table(["Idle", "Share", "The CPU meanwhile"], idle, FEW);
+    for (head, totals) in [("Call", &summary.calls), ("NVTX range", &summary.ranges)] {
+        let rows = totals.iter().map(|it| [it.time.to_string(), grouped(it.count), it.name.clone()]);
+        text += &table(["Time", "Count", head], rows, FEW);
+    }
+
+    let mut measured = summary.kernels.iter().flat_map(|kernel| kernel.measured.iter().map(move |it| (kernel, it)));
+    measured.by_ref().take(FEW).for_each(|(kernel, it)| launch(&mut text, kernel, it));
+    if let more @ 1.. = measured.count() {
+        _ = writeln!(text, "\nThe page and the JSON have {}.", counted(more as u64, "more measurement"));
+    }
+    for advice in &summary.advice {
+        _ = writeln!(text, "\n{}\n  {}\n  {}\n  See {}", heading(advice), advice.evidence, advice.cure, advice.link);
+    }
+    if !summary.kernels.is_empty()
+        && summary.kernels.iter().all(|it| it.measured.is_empty())
+        && summary.problems.is_empty()
+    {
+        text += "\nAdd `--metrics` to see what limits each kernel.\n";
+    }
+    _ = writeln!(text, "\nTimeline: {} (open it in ui.perfetto.dev)", summary.trace);
+    summary.page.iter().for_each(|page| _ = writeln!(text, "Page: {page}"));
+    text
+}

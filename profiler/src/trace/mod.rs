@@ -1,0 +1,115 @@
+//! A profile's file. It is a Perfetto trace, with each batch of records beside the packets that show it.
+//!
+//! Each write is of whole packets, so a file that was cut short is still a trace up to there.
+
+mod packets;
+mod sequence;
+mod timeline;
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
+use std::path::Path;
+
+use cudap_records::Batch;
+use flate2::Compression;
+use flate2::read::ZlibDecoder;
+use flate2::write::ZlibEncoder;
+use prost::Message;
+
+use packets::Stored;
+use timeline::Timeline;
+
+/// The format that this cudap writes, and the newest that it reads.
+pub const FORMAT: u32 = 1;
+
+/// The key of `Trace.packet`.
+const PACKET: u8 = 0x0a;
+/// The most bytes of a packet, and of a batch when it is unpacked.
+const LARGEST: u64 = 16 << 20;
+
+fn store(to: &mut Vec<u8>, packet: Stored) {
+    to.push(PACKET);
+    packet.encode_length_delimited(to).expect("a vector grows");
+}
+
+fn packed(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("a vector grows")
+}
+
+pub struct Writer {
+    file: File,
+    timeline: Timeline,
+    /// Nothing is written after it.
+    pub error: Option<io::Error>,
+}
+
+impl Writer {
+    pub fn new(file: File) -> Self {
+        Self { file, timeline: Timeline::default(), error: None }
+    }
+
+    pub fn add(&mut self, batch: &Batch) {
+        if self.error.is_some() {
+            return;
+        }
+        let mut bytes = Vec::new();
+        store(&mut bytes, Stored { batch: packed(&batch.encode_to_vec()), ..Stored::default() });
+        for chunk in self.timeline.draw(batch) {
+            store(&mut bytes, Stored { compressed_packets: packed(&chunk), ..Stored::default() });
+        }
+        self.error = self.file.write_all(&bytes).err();
+    }
+}
+
+/// The batches of a file, up to its end or to the first damage.
+pub struct Reader(BufReader<File>);
+
+impl Reader {
+    /// The reader, and the first batch, which has the opening.
+    pub fn open(path: &Path) -> io::Result<(Self, Batch)> {
+        let refusal =
+            |reason: &dyn std::fmt::Display| io::Error::other(format!("Cannot read {}: {reason}.", path.display()));
+        let foreign = || refusal(&"it is not a profile of cudap's. Name the .pftrace file that `cudap profile` wrote");
+        if !path.metadata().map_err(|error| refusal(&error))?.is_file() {
+            return Err(foreign());
+        }
+        let mut reader = Self(BufReader::new(File::open(path).map_err(|error| refusal(&error))?));
+        let first = reader.packet().and_then(|packet| unpacked(&packet.batch)).ok_or_else(foreign)?;
+        match first.opening.as_ref().ok_or_else(foreign)?.format {
+            ..=FORMAT => Ok((reader, first)),
+            format => {
+                Err(refusal(&format_args!("it has format {format}, and this cudap knows {FORMAT}. Use a newer cudap")))
+            }
+        }
+    }
+
+    fn packet(&mut self) -> Option<Stored> {
+        let mut bytes = (&mut self.0).bytes().map_while(Result::ok);
+        bytes.next().filter(|key| *key == PACKET)?;
+        let mut length = 0;
+        for (shift, byte) in (0..35).step_by(7).zip(bytes) {
+            length |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                break;
+            }
+        }
+        let mut body = vec![0; Some(length).filter(|length| *length <= LARGEST)? as usize];
+        self.0.read_exact(&mut body).ok()?;
+        Stored::decode(body.as_slice()).ok()
+    }
+}
+
+fn unpacked(bytes: &[u8]) -> Option<Batch> {
+    let mut plain = Vec::new();
+    ZlibDecoder::new(bytes).take(LARGEST + 1).read_to_end(&mut plain).ok().filter(|size| *size as u64 <= LARGEST)?;
+    Batch::decode(plain.as_slice()).ok()
+}
+
+impl Iterator for Reader {
+    type Item = Batch;
+
+    fn next(&mut self) -> Option<Batch> {
+        unpacked(&std::iter::from_fn(|| self.packet()).find(|packet| !packet.batch.is_empty())?.batch)
+    }
+}

@@ -1,7 +1,213 @@
-//! The summary as one page of HTML.
+//! The summary as one page of HTML. It has no script, and fetches nothing.
 
-use crate::summary::Summary;
+mod charts;
+mod manual;
+mod markup;
+
+use std::collections::BTreeSet;
+
+use cudap_debugger::text::{counted, file_name, grouped};
+
+use crate::summary::{Advice, Kernel, Measured, Summary, Total};
+use crate::units::{Percent, number};
+use charts::{Row, Tone, bars};
+use markup::{Html, html};
+
+/// Measured launches that are shown, and the lines of each.
+const LAUNCHES: usize = 100;
+const LINES: usize = 12;
+
+fn section(id: &str, title: &str, is_empty: bool, body: Html) -> Html {
+    if is_empty { Html::default() } else { html!("<section id=\"{}\"><h2>{}</h2>\n{}</section>\n", id, title, body) }
+}
+
+/// Our own sentences have code between backticks.
+fn prose(text: &str) -> Html {
+    let part = |(index, part)| if index % 2 == 0 { html!("{}", part) } else { html!("<code>{}</code>", part) };
+    text.split('`').enumerate().map(part).collect()
+}
+
+fn advice(it: &Advice) -> Html {
+    let kernel: Html = it.kernel.iter().map(|kernel| html!(": <code>{}</code>", kernel)).collect();
+    html!(
+        "<article><h3>{}{}</h3><p>{}</p><p>{} <a href=\"#{}\">More</a></p></article>\n",
+        it.title,
+        kernel,
+        it.evidence,
+        prose(it.cure),
+        it.id
+    )
+}
+
+fn kernels(summary: &Summary) -> Html {
+    let row = |it: &Kernel| {
+        let occupancy = it.shape.theoretical_occupancy.map(|it| it.to_string()).unwrap_or_default();
+        let figures = vec![
+            it.share.to_string(),
+            it.time.to_string(),
+            grouped(it.count),
+            it.time.each(it.count).to_string(),
+            occupancy,
+        ];
+        Row { name: it.name.clone(), share: it.share, figures }
+    };
+    let heads = ["Kernel", "", "Share", "Time", "Launches", "Each", "Theoretical occupancy"];
+    section(
+        "kernels",
+        "Time by kernel",
+        summary.kernels.is_empty(),
+        bars(Tone::Kernel, &heads, summary.kernels.iter().map(row)),
+    )
+}
+
+fn copies(summary: &Summary) -> Html {
+    let fastest = summary.copies.iter().map(|it| it.bytes_per_second.0).max().unwrap_or(0);
+    let rows = summary.copies.iter().map(|it| Row {
+        name: it.name().into(),
+        share: Percent::of(it.bytes_per_second.0, fastest),
+        figures: vec![
+            format!("{}/s", it.bytes_per_second),
+            it.bytes.to_string(),
+            grouped(it.count),
+            it.time.to_string(),
+        ],
+    });
+    let chart = bars(Tone::Copy, &["Copies", "", "Bandwidth", "Size", "Count", "Time"], rows);
+    section("copies", "Copy bandwidth", summary.copies.is_empty(), chart)
+}
+
+fn idle(summary: &Summary) -> Html {
+    let rows = summary.idle.iter().map(|it| Row {
+        name: it.words(),
+        share: it.share,
+        figures: vec![it.share.to_string(), it.time.to_string()],
+    });
+    let chart = bars(Tone::Host, &["The CPU meanwhile", "", "Share", "Time"], rows);
+    section("idle", &format!("GPU idle time: {}", summary.gpu.idle), summary.idle.is_empty(), chart)
+}
+
+fn totals(id: &str, title: &str, all: &[Total], summary: &Summary) -> Html {
+    let rows = all.iter().map(|it| Row {
+        name: it.name.clone(),
+        share: it.time.of(summary.time),
+        figures: vec![it.time.to_string(), grouped(it.count), it.time.each(it.count).to_string()],
+    });
+    section(id, title, all.is_empty(), bars(Tone::Host, &["Name", "Of the run", "Time", "Count", "Each"], rows))
+}
+
+fn threads(summary: &Summary) -> Html {
+    let rows = summary.threads.iter().map(|it| Row {
+        name: it.name.clone(),
+        share: it.cpu_time.of(summary.time),
+        figures: vec![it.cpu_time.to_string(), it.process.to_string(), it.id.to_string()],
+    });
+    let chart = bars(Tone::Host, &["Thread", "Of the run", "CPU time", "Process", "Id"], rows);
+    section("threads", "CPU use", summary.threads.is_empty(), chart)
+}
+
+fn stalls(launch: &Measured) -> Html {
+    if launch.lines.is_empty() {
+        let rows = launch.stalls.iter().map(|it| Row {
+            name: it.meaning.clone(),
+            share: it.share,
+            figures: vec![it.share.to_string()],
+        });
+        let hint = prose("Build it with `-lineinfo` to see them by line.");
+        return html!("{}<p class=\"note\">{}</p>", bars(Tone::Copy, &["Warps are", "", "Samples"], rows), hint);
+    }
+    let rows = launch.lines.iter().take(LINES).map(|it| Row {
+        name: format!("{}:{}", file_name(it.file.as_ref()), it.line),
+        share: it.share,
+        figures: vec![
+            it.share.to_string(),
+            it.stalls.first().map(|it| format!("{} {}", it.share, it.meaning)).unwrap_or_default(),
+        ],
+    });
+    bars(Tone::Copy, &["Line", "", "Samples", "Of those"], rows)
+}
+
+fn launch(index: usize, kernel: &Kernel, launch: &Measured) -> Html {
+    let figures = launch.figures().into_iter().map(|(name, share)| Row {
+        name: name.into(),
+        share,
+        figures: vec![share.to_string()],
+    });
+    let limit: Html =
+        launch.shape.occupancy_limit.iter().map(|it| html!(" Occupancy is limited by {}.", it.words())).collect();
+    let value = |(name, value)| html!("<dt>{}</dt><dd>{}</dd>\n", name, value);
+    let chosen: Html = launch.chosen_values().map(value).collect();
+    let all: Html = launch.metrics.iter().map(|(name, it)| value((name.as_str(), number(*it)))).collect();
+    html!(
+        "<details{}><summary><code>{}</code>, launch {}{}</summary>\n<p>{}, {}.{}</p>{}<dl>{}</dl>{}\
+        <details><summary>All metrics</summary><dl>{}</dl></details></details>\n",
+        if index < 3 { " open" } else { "" },
+        kernel.name,
+        grouped(launch.launch),
+        launch.time.map(|time| format!(", {time}")).unwrap_or_default(),
+        launch.shape.words(),
+        counted(launch.samples, "sample"),
+        limit,
+        bars(Tone::Kernel, &["Metric", "Of the peak", ""], figures),
+        chosen,
+        if launch.samples == 0 { Html::default() } else { stalls(launch) },
+        all
+    )
+}
+
+fn measured(summary: &Summary) -> Html {
+    let all: Vec<_> =
+        summary.kernels.iter().flat_map(|kernel| kernel.measured.iter().map(move |it| (kernel, it))).collect();
+    let shown = all.iter().take(LAUNCHES).enumerate().map(|(index, (kernel, it))| launch(index, kernel, it));
+    let more = all.len().checked_sub(LAUNCHES).filter(|more| *more > 0);
+    let more = more.map(|more| html!("<p class=\"note\">And {} more, which <code>--json</code> lists.</p>", more));
+    section("metrics", "Kernel metrics", all.is_empty(), shown.chain(more).collect())
+}
+
+fn explanations(summary: &Summary) -> Html {
+    let mut seen = BTreeSet::new();
+    let explained = |it: &Advice| Some(html!("<h3 id=\"{}\">{}</h3>\n{}", it.id, it.title, manual::section(it.title)?));
+    let body = summary.advice.iter().filter(|it| seen.insert(it.id)).filter_map(explained).collect();
+    section("manual", "About the advice", summary.advice.is_empty(), body)
+}
 
 pub fn html(summary: &Summary) -> String {
-    format!("<p>{}", summary.overview())
+    let problem = |it: &crate::summary::Problem| html!("<p class=\"problem\">{}</p>\n", prose(&it.message));
+    let sections = [
+        section(
+            "problems",
+            "What this profile lacks",
+            summary.problems.is_empty(),
+            summary.problems.iter().map(problem).collect(),
+        ),
+        section("activity", "The GPU over time", summary.gpu.activity.is_empty(), charts::activity(&summary.gpu)),
+        section("advice", "Advice", summary.advice.is_empty(), summary.advice.iter().map(advice).collect()),
+        kernels(summary),
+        measured(summary),
+        copies(summary),
+        idle(summary),
+        totals("ranges", "NVTX ranges", &summary.ranges, summary),
+        totals("calls", "CUDA calls", &summary.calls, summary),
+        threads(summary),
+        explanations(summary),
+    ];
+    let page = html!(
+        r#"<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Profile of {}</title>
+<style>{}</style></head>
+<body><main><h1>{}</h1>
+<p>{}</p>
+<p class="note">The timeline is <code>{}</code>. Open it in <a href="https://ui.perfetto.dev">Perfetto</a>.</p>
+{}</main></body></html>
+"#,
+        summary.command_line(),
+        Html(include_str!("style.css").into()),
+        summary.command_line(),
+        summary.overview(),
+        summary.trace,
+        sections.into_iter().collect::<Html>()
+    );
+    page.0
 }

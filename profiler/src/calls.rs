@@ -15,3 +15,8 @@ pub fn only_waits(name: &str) -> bool {
 pub fn launches_graph(name: &str) -> bool {
     name.ends_with("GraphLaunch")
 }
+
+/// Whether a call's result says that a kernel has faulted. The runtime and the driver number these alike.
+pub fn is_fault(result: u32) -> bool {
+    matches!(result, 700 | 702 | 710 | 714..=719)
+}

@@ -156,7 +156,7 @@ impl Comparison {
             totals: vec![
                 total("The whole run", Summary::own_time),
                 total("GPU busy", |it| it.gpu.busy),
-                total("GPU idle", |it| Nanos(it.gpu.idle.0.saturating_sub(it.gpu.measuring.0))),
+                total("GPU idle", |it| it.gpu.idle),
             ],
             kernels,
             copies: changes(both, |it| it.copies.iter().map(|it| (it.name(), it.count, it.time))),

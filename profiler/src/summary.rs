@@ -24,7 +24,7 @@ pub struct Summary {
     pub signal: Option<i32>,
     /// From the program's start to its end.
     pub time: Nanos,
-    /// How much of that `--metrics` held it up.
+    /// How much of that `--metrics` held it up. The other times leave this out.
     pub measuring: Nanos,
     /// The models of the GPUs.
     pub devices: Vec<String>,
@@ -62,7 +62,7 @@ impl Summary {
 
     /// The run in a few sentences.
     pub fn overview(&self) -> String {
-        let Gpu { span, busy, measuring, .. } = self.gpu;
+        let Gpu { span, busy, .. } = self.gpu;
         let place = if self.devices.is_empty() { String::new() } else { format!(" on {}", self.devices.join(" and ")) };
         let processes = (self.processes.len() > 1).then(|| format!(", in {} processes", self.processes.len()));
         let end = match (self.status, self.signal.map(nix::sys::signal::Signal::try_from)) {
@@ -72,9 +72,8 @@ impl Summary {
         };
         let mut text = format!("It ran for {}{place}{}{end}.", self.time, processes.unwrap_or_default());
         if self.measuring.0 > 0 {
-            text += &format!(" Measuring kernels took {} of that.", self.measuring);
+            text += &format!(" Measuring kernels took {} of that, which the other times leave out.", self.measuring);
         }
-        let span = Nanos(span.0.saturating_sub(measuring.0));
         let kernels = counted(self.kernels.iter().map(|kernel| kernel.count).sum(), "kernel");
         let graphs = (self.graph_launches > 0)
             .then(|| format!(" Graphs were launched {}.", counted(self.graph_launches, "time")));
@@ -104,8 +103,6 @@ pub struct Gpu {
     pub span: Nanos,
     pub busy: Nanos,
     pub idle: Nanos,
-    /// How much of the idle time `--metrics` caused.
-    pub measuring: Nanos,
     /// The span in equal parts, in their order.
     pub activity: Vec<Activity>,
 }
@@ -332,8 +329,6 @@ pub enum IdleKind {
     Range,
     /// Outside both.
     Own,
-    /// Held up by `--metrics`.
-    Measuring,
 }
 
 impl Idle {
@@ -342,7 +337,6 @@ impl Idle {
             IdleKind::Call => self.name.clone(),
             IdleKind::Range => format!("Own code, in {}", self.name),
             IdleKind::Own => "Own code".into(),
-            IdleKind::Measuring => "cudap measuring kernels".into(),
         }
     }
 }

@@ -33,6 +33,8 @@ mod live_kernels;
 mod live_stepping;
 mod live_values;
 mod other_clients;
+mod profiles;
+mod profiling;
 mod protocol;
 mod python;
 mod remote;

@@ -199,6 +199,30 @@ pub struct Catalogue {
     pub families: Vec<Family>,
 }
 
+impl Catalogue {
+    /// The metric that `typed` starts with, and the endings that it takes.
+    pub fn base_of<'a>(&'a self, typed: &'a str) -> Option<(&'a str, &'a [String])> {
+        let starts = typed.match_indices('.').map(|(dot, _)| &typed[..dot]).chain([typed]);
+        let family = |base| self.families.iter().find(|family| family.metrics.contains_key(base));
+        starts.into_iter().find_map(|base| Some((base, family(base)?.endings.as_slice())))
+    }
+
+    /// The whole name, if the GPU has it. One without an ending gets that which is usual for its kind.
+    pub fn complete(&self, typed: &str) -> Option<String> {
+        let (base, endings) = self.base_of(typed)?;
+        let wanted = match &typed[base.len()..] {
+            "" => vec![
+                ".sum",
+                ".avg.pct_of_peak_sustained_elapsed",
+                if base.contains("rate") { ".pct" } else { ".ratio" },
+            ],
+            ending => vec![ending],
+        };
+        let ending = wanted.into_iter().find(|ending| endings.iter().any(|known| known == ending))?;
+        Some(format!("{base}{ending}"))
+    }
+}
+
 /// Metrics of one kind.
 #[derive(Clone, PartialEq, Message)]
 pub struct Family {

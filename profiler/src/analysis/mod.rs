@@ -18,7 +18,7 @@ use cudap_debugger::symbols::names::qualified;
 use cudap_debugger::text::counted;
 
 use crate::record::problems::slight;
-use crate::summary::{Copies, Gpu, Idle, IdleKind, Kernel, Summary, Total};
+use crate::summary::{Copies, Idle, IdleKind, Kernel, Summary, Total};
 use crate::trace::Reader;
 use crate::units::Nanos;
 use names::ByName;
@@ -37,7 +37,7 @@ fn listed(costs: ByName<Cost>) -> Vec<Total> {
     })
 }
 
-fn note_losses(summary: &mut Summary, is_closed: bool) {
+fn note_losses(summary: &mut Summary, is_closed: bool, fault: Option<String>) {
     let dropped = format!(
         "The profile lacks {}, which came faster than they could be written, or were NVTX ranges past 1,024 open ones. Its counts are too low. Raise `--buffer`, or write to a faster disk with `--output`.",
         counted(summary.dropped, "record")
@@ -50,7 +50,8 @@ fn note_losses(summary: &mut Summary, is_closed: bool) {
     let cut = "The file ends before the program did: cudap was killed, the disk was full, or the file is damaged.";
     let all = [
         (summary.dropped > 0, "dropped", dropped),
-        (summary.unfinished > 0, "unfinished", unfinished),
+        (summary.unfinished > 0 && fault.is_none(), "unfinished", unfinished),
+        (fault.is_some(), "kernelFailed", fault.unwrap_or_default()),
         (summary.signal == Some(nix::libc::SIGKILL), "killed", killed.into()),
         (!is_closed, "cutShort", cut.into()),
     ];
@@ -72,9 +73,9 @@ pub fn summarise(path: &Path, sources: &SourceMap) -> io::Result<Summary> {
     totals.close_all(end).map_err(no_room)?;
 
     let within = totals.within.clone().unwrap_or(opening.time..opening.time);
-    let mut sweep = Sweep::new(within.clone());
+    let mut sweep = Sweep::new(within);
     std::mem::take(&mut totals.spans).in_order(|span| sweep.add(span)).map_err(no_room)?;
-    let (swept, activity) = sweep.finish();
+    let (swept, gpu) = sweep.finish(opening.time);
 
     let mut kernel_time = Nanos::default();
     totals.kernels.entries.iter().for_each(|(_, kernel)| kernel_time += kernel.time.0);
@@ -85,21 +86,11 @@ pub fn summarise(path: &Path, sources: &SourceMap) -> io::Result<Summary> {
     let kernels: Vec<Kernel> = longest_first(totals.kernels.entries.into_iter().map(|(_, it)| it), |it| it.time);
     advice.extend(kernel_advice::on_kernels(&kernels, &advice));
 
-    let span = Nanos(within.end - within.start);
-    let measuring = swept.idle.get(&(IdleKind::Measuring, Default::default())).copied().unwrap_or_default();
-    let gpu = Gpu {
-        start: Nanos(within.start.saturating_sub(opening.time)),
-        span,
-        busy: swept.busy,
-        idle: Nanos(span.0 - swept.busy.0),
-        measuring,
-        activity,
-    };
     let idle = swept.idle.into_iter().map(|((kind, id), time)| {
         let name = match kind {
             IdleKind::Call => totals.calls.name(id),
             IdleKind::Range => totals.ranges.name(id),
-            IdleKind::Own | IdleKind::Measuring => "",
+            IdleKind::Own => "",
         };
         Idle { kind, name: name.into(), time, share: time.of(gpu.idle) }
     });
@@ -107,6 +98,10 @@ pub fn summarise(path: &Path, sources: &SourceMap) -> io::Result<Summary> {
         totals.copies.into_iter().map(|((kind, pageable), totals::Moved { cost: Cost { count, time }, bytes })| {
             Copies { kind, pageable, count, bytes, time, bytes_per_second: bytes.per_second(time) }
         });
+    let fault = totals.fault.map(|(call, result)| {
+        let (call, lost) = (totals.calls.name(call), counted(totals.summary.unfinished, "GPU operation"));
+        format!("A kernel faulted: {call} gave error {result}, and the times of {lost} were lost with it. `cudap triage` on the same program says what went wrong.")
+    });
     let mut summary = Summary {
         command: opening.command,
         trace: std::path::absolute(path)?.to_string_lossy().into(),
@@ -124,6 +119,6 @@ pub fn summarise(path: &Path, sources: &SourceMap) -> io::Result<Summary> {
         advice,
         ..totals.summary
     };
-    note_losses(&mut summary, closing.is_some());
+    note_losses(&mut summary, closing.is_some(), fault);
     Ok(summary)
 }

@@ -6,11 +6,11 @@ use std::ops::Range;
 
 use super::names::NameId;
 use super::spans::{Kind, Span};
-use crate::summary::{Activity, IdleKind};
+use crate::summary::{Activity, Gpu, IdleKind};
 use crate::units::{Nanos, Percent};
 
-/// The parts of the chart of activity.
-const PARTS: u64 = 200;
+/// The most parts of the chart of activity. When they are full, each two become one.
+const PARTS: usize = 400;
 /// A longer gap is the program's own work or its start, and not the cost of a launch or a wait.
 const LONGEST_GAP: u64 = 1_000_000;
 /// A kernel that a launch takes about as long as.
@@ -51,8 +51,6 @@ pub struct Swept {
     pub wait_gaps: BTreeMap<NameId, Cost>,
     /// The gaps before tiny copies.
     pub tiny_gaps: Nanos,
-    /// Nanoseconds of kernels and of other work in each part.
-    parts: Vec<[u64; 2]>,
 }
 
 /// The spans of one sort that are under way, by the order of their starts.
@@ -60,6 +58,7 @@ type Open = BTreeMap<u64, Span>;
 
 pub struct Sweep {
     swept: Swept,
+    chart: Chart,
     /// From the GPU's first work to its last.
     within: Range<u64>,
     time: u64,
@@ -79,16 +78,35 @@ pub struct Sweep {
     is_disturbed: bool,
 }
 
-fn part_length(within: &Range<u64>) -> u64 {
-    (within.end - within.start).div_ceil(PARTS).max(1)
+/// Nanoseconds of kernels, of other work and of neither, in parts of one length.
+struct Chart {
+    parts: Vec<[u64; 3]>,
+    each: u64,
+    length: u64,
+}
+
+impl Chart {
+    fn extend(&mut self, sort: usize, mut time: u64) {
+        while time > 0 {
+            if self.length / self.each == PARTS as u64 {
+                self.parts =
+                    self.parts.chunks(2).map(|two| [0, 1, 2].map(|sort| two[0][sort] + two[1][sort])).collect();
+                self.each *= 2;
+            }
+            let (part, taken) = ((self.length / self.each) as usize, time.min(self.each - self.length % self.each));
+            self.parts.resize(part + 1, [0; 3]);
+            self.parts[part][sort] += taken;
+            (self.length, time) = (self.length + taken, time - taken);
+        }
+    }
 }
 
 impl Sweep {
     pub fn new(within: Range<u64>) -> Self {
-        let parts = vec![[0; 2]; (within.end - within.start).div_ceil(part_length(&within)) as usize];
         let [kernels, transfers, others, calls, ranges, measuring] = Default::default();
         Self {
-            swept: Swept { parts, ..Swept::default() },
+            swept: Swept::default(),
+            chart: Chart { parts: Vec::new(), each: 1, length: 0 },
             within,
             time: 0,
             count: 0,
@@ -126,18 +144,17 @@ impl Sweep {
         if !self.measuring.is_empty() {
             self.swept.measuring += until - self.time;
         }
-        let (mut from, to) =
-            (std::mem::replace(&mut self.time, until).max(self.within.start), until.min(self.within.end));
+        let (from, to) = (std::mem::replace(&mut self.time, until).max(self.within.start), until.min(self.within.end));
         let Some(length) = to.checked_sub(from).filter(|length| *length > 0) else { return };
         let latest = |open: &Open| open.last_key_value().map(|(_, span)| span.name);
         if !self.is_busy() {
-            let causes = [
-                (IdleKind::Measuring, &self.measuring),
-                (IdleKind::Call, &self.calls),
-                (IdleKind::Range, &self.ranges),
-            ];
-            let cause = causes.into_iter().find_map(|(kind, open)| Some((kind, latest(open)?)));
-            return *self.swept.idle.entry(cause.unwrap_or((IdleKind::Own, NameId::default()))).or_default() += length;
+            if self.measuring.is_empty() {
+                let causes = [(IdleKind::Call, &self.calls), (IdleKind::Range, &self.ranges)];
+                let cause = causes.into_iter().find_map(|(kind, open)| Some((kind, latest(open)?)));
+                *self.swept.idle.entry(cause.unwrap_or((IdleKind::Own, NameId::default()))).or_default() += length;
+                self.chart.extend(2, length);
+            }
+            return;
         }
         self.swept.busy += length;
         self.swept.working += length;
@@ -150,13 +167,7 @@ impl Sweep {
         if let Some(kernel) = latest(&self.kernels).filter(|_| self.width < NARROW) {
             *self.swept.narrow.entry(kernel).or_default() += length;
         }
-        let each = part_length(&self.within);
-        while from < to {
-            let (part, into) = ((from - self.within.start) / each, (from - self.within.start) % each);
-            let length = (each - into).min(to - from);
-            self.swept.parts[part as usize][usize::from(self.kernels.is_empty())] += length;
-            from += length;
-        }
+        self.chart.extend(usize::from(self.kernels.is_empty()), length);
     }
 
     fn advance(&mut self, until: u64) {
@@ -207,14 +218,20 @@ impl Sweep {
         self.open(span.kind).insert(order, span);
     }
 
-    pub fn finish(mut self) -> (Swept, Vec<Activity>) {
+    /// `start` is that of the program.
+    pub fn finish(mut self, start: u64) -> (Swept, Gpu) {
         self.advance(u64::MAX);
-        let (each, whole) = (part_length(&self.within), self.within.end - self.within.start);
-        let part = |(index, [kernels, copies]): (usize, &[u64; 2])| {
-            let length = each.min(whole - index as u64 * each);
-            Activity { kernels: Percent::of(*kernels, length), copies: Percent::of(*copies, length) }
+        let part = |&[kernels, copies, idle]: &[u64; 3]| {
+            let length = kernels + copies + idle;
+            Activity { kernels: Percent::of(kernels, length), copies: Percent::of(copies, length) }
         };
-        let activity = self.swept.parts.iter().enumerate().map(part).collect();
-        (self.swept, activity)
+        let gpu = Gpu {
+            start: Nanos(self.within.start.saturating_sub(start)),
+            span: Nanos(self.chart.length),
+            busy: self.swept.busy,
+            idle: Nanos(self.chart.length - self.swept.busy.0),
+            activity: self.chart.parts.iter().map(part).collect(),
+        };
+        (self.swept, gpu)
     }
 }

@@ -33,15 +33,6 @@ impl Moved {
     }
 }
 
-/// Where the measurement of a launch is, and how long it held the launch up.
-#[derive(Clone, Copy)]
-struct Pause {
-    kernel: NameId,
-    index: Option<usize>,
-    start: u64,
-    duration: u64,
-}
-
 #[derive(Default)]
 pub struct Totals {
     /// The fields that need nothing more.
@@ -60,11 +51,15 @@ pub struct Totals {
     /// From the GPU's first work to its last.
     pub within: Option<Range<u64>>,
     pub closing: Option<Closing>,
+    /// The first call that told of a fault on the GPU, and its result.
+    pub fault: Option<(NameId, u32)>,
     /// The last moment that a record speaks of.
     pub latest: u64,
     devices: HashMap<(u32, u32), Device>,
-    /// By process and correlation.
-    pauses: HashMap<(u32, u32), Pause>,
+    /// The kernel and the index of each measurement whose launch is still to come, by process and correlation.
+    awaited: HashMap<(u32, u32), (NameId, usize)>,
+    /// By process and start, the time of all its pauses up to that one and with it.
+    held: BTreeMap<(u32, u64), u64>,
     /// The name and the start of each open range, by process and id.
     open: BTreeMap<(u32, u64), (NameId, u64)>,
 }
@@ -108,16 +103,25 @@ impl Totals {
         Ok(())
     }
 
+    fn held_before(&self, process: u32, time: u64) -> u64 {
+        self.held.range((process, 0)..(process, time)).next_back().map_or(0, |(_, held)| *held)
+    }
+
+    fn without_pauses(&self, process: u32, start: u64, end: u64) -> u64 {
+        let held = self.held_before(process, end).saturating_sub(self.held_before(process, start));
+        end.saturating_sub(start).saturating_sub(held)
+    }
+
     fn measurements(&mut self, batch: &Batch, sources: &SourceMap) -> io::Result<()> {
         for it in &batch.measurements {
             let kernel = self.kernels.id(&it.kernel);
             let all = &mut self.kernels.at(kernel).measured;
-            let index = (!it.values.is_empty() || !it.stalls.is_empty()).then_some(all.len());
-            all.extend(index.map(|_| measured::measured(batch.process, it, sources)));
-            self.pauses.insert(
-                (batch.process, it.correlation),
-                Pause { kernel, index, start: it.start, duration: it.duration },
-            );
+            if !it.values.is_empty() || !it.stalls.is_empty() {
+                self.awaited.insert((batch.process, it.correlation), (kernel, all.len()));
+                all.push(measured::measured(batch.process, it, sources));
+            }
+            let held = self.held_before(batch.process, it.start).saturating_add(it.duration);
+            self.held.insert((batch.process, it.start), held);
             self.span(Span::new(Kind::Measuring, NameId::default(), it.start, it.duration))?;
         }
         Ok(())
@@ -127,8 +131,9 @@ impl Totals {
         for call in &batch.calls {
             let name = batch.name(call.name);
             let (id, kind) = (self.calls.id(name), if calls::only_waits(name) { Kind::Wait } else { Kind::Call });
-            let pause = self.pauses.get(&(batch.process, call.correlation)).filter(|pause| pause.start >= call.start);
-            self.calls.at(id).add(call.duration.saturating_sub(pause.map_or(0, |pause| pause.duration)));
+            let time = self.without_pauses(batch.process, call.start, call.start.saturating_add(call.duration));
+            self.calls.at(id).add(time);
+            self.fault = self.fault.or(calls::is_fault(call.result).then_some((id, call.result)));
             self.summary.graph_launches += u64::from(calls::launches_graph(name) && call.result == 0);
             self.span(Span::new(kind, id, call.start, call.duration))?;
         }
@@ -147,8 +152,8 @@ impl Totals {
             (kernel.longest, kernel.shape) = (time, occupancy::shape(&shape, device));
             self.multiprocessors.insert(id, multiprocessors);
         }
-        if let Some(Pause { kernel, index: Some(index), .. }) = self.pauses.get(&(batch.process, work.correlation)) {
-            self.kernels.at(*kernel).measured[*index].shape = occupancy::shape(&shape, device);
+        if let Some((kernel, index)) = self.awaited.remove(&(batch.process, work.correlation)) {
+            self.kernels.at(kernel).measured[index].shape = occupancy::shape(&shape, device);
         }
         let width = shape.grid.count().min(multiprocessors.into()) * 1000 / u64::from(multiprocessors);
         let kind = if work.graph == 0 { Kind::Kernel } else { Kind::Node };
@@ -188,8 +193,9 @@ impl Totals {
         Ok(())
     }
 
-    fn close(&mut self, (name, start): (NameId, u64), end: u64) -> io::Result<()> {
-        self.ranges.at(name).add(end.saturating_sub(start));
+    fn close(&mut self, process: u32, (name, start): (NameId, u64), end: u64) -> io::Result<()> {
+        let time = self.without_pauses(process, start, end);
+        self.ranges.at(name).add(time);
         self.span(Span::new(Kind::Range, name, start, end.saturating_sub(start)))
     }
 
@@ -198,7 +204,9 @@ impl Totals {
             let (key, name) = ((batch.process, mark.range), batch.name(mark.name));
             match mark.edge() {
                 Edge::Push | Edge::Start => _ = self.open.insert(key, (self.ranges.id(name), mark.time)),
-                Edge::End => self.open.remove(&key).map_or(Ok(()), |open| self.close(open, mark.time))?,
+                Edge::End => {
+                    self.open.remove(&key).map_or(Ok(()), |open| self.close(batch.process, open, mark.time))?
+                }
                 Edge::ThreadName => self.thread(batch.process, mark.thread).name = name.into(),
                 Edge::Instant => {}
             }
@@ -208,6 +216,6 @@ impl Totals {
 
     /// Ends the ranges that the program left open.
     pub fn close_all(&mut self, end: u64) -> io::Result<()> {
-        std::mem::take(&mut self.open).into_values().try_for_each(|open| self.close(open, end))
+        std::mem::take(&mut self.open).into_iter().try_for_each(|((process, _), open)| self.close(process, open, end))
     }
 }

@@ -50,8 +50,7 @@ pub fn bars(tone: Tone, heads: &[&str], mut rows: impl Iterator<Item = Row>) -> 
 
 /// What the GPU did over time, as stacked columns.
 pub fn activity(gpu: &Gpu) -> Html {
-    let at =
-        |part: usize| Nanos(gpu.start.0.saturating_add(gpu.span.0 / gpu.activity.len().max(1) as u64 * part as u64));
+    let at = |part: usize| Nanos(gpu.span.each(gpu.activity.len() as u64).0 * part as u64);
     let column = |(x, it): (usize, &crate::summary::Activity)| {
         // The briefest work still shows.
         let [kernels, copies] =
@@ -67,11 +66,10 @@ pub fn activity(gpu: &Gpu) -> Html {
         gpu.activity.iter().enumerate().filter(|(_, it)| it.kernels.0 + it.copies.0 > 0.0).map(column).collect();
     html!(
         r#"<svg class="activity" role="img" aria-label="What the GPU did over time" viewBox="0 0 {} 100" preserveAspectRatio="none">{}</svg>
-<p class="axis note"><span>{}</span><span><i class="kernel"></i>Kernels <i class="copy"></i>Copies and memsets <i></i>Idle</span><span>{}</span></p>
+<p class="axis note"><span>Its first work</span><span><i class="kernel"></i>Kernels <i class="copy"></i>Copies and memsets <i></i>Idle</span><span>{} later</span></p>
 "#,
         gpu.activity.len(),
         columns,
-        gpu.start,
-        Nanos(gpu.start.0.saturating_add(gpu.span.0))
+        gpu.span
     )
 }

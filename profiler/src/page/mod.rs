@@ -89,7 +89,7 @@ fn idle(summary: &Summary) -> Html {
 fn totals(id: &str, title: &str, all: &[Total], summary: &Summary) -> Html {
     let rows = all.iter().map(|it| Row {
         name: it.name.clone(),
-        share: it.time.of(summary.time),
+        share: it.time.of(summary.own_time()),
         figures: vec![it.time.to_string(), grouped(it.count), it.time.each(it.count).to_string()],
     });
     section(id, title, all.is_empty(), bars(Tone::Host, &["Name", "Of the run", "Time", "Count", "Each"], rows))

@@ -6,8 +6,10 @@ use std::ops::RangeInclusive;
 use cudap_debugger::breakpoints::Kernels;
 use cudap_debugger::symbols::names::qualified;
 use cudap_debugger::text::{did_you_mean, grouped};
-use cudap_records::{Launching, Verdict};
+use cudap_records::{Launching, Problem, Verdict};
 use wildmatch::WildMatch;
+
+use super::problems::slight;
 
 /// How many launches of a process are measured if the user has not said which, and if they have.
 const MOST: [u64; 2] = [64, 1024];
@@ -116,28 +118,31 @@ impl Choice {
     }
 
     /// Why no launch was measured, if none was.
-    pub fn why_none(&self, seen: &Seen) -> Option<String> {
+    pub fn why_none(&self, seen: &Seen) -> Option<Problem> {
         let reason = match seen.highest {
             _ if seen.is_measured => return None,
             _ if seen.kernels.is_empty() => {
-                "the program launched none by itself. The nodes of a graph are not measured: run it once without graphs.".into()
+                "none was launched outside a graph. If the program uses graphs, run it once without them.".into()
             }
             _ if !seen.has_named_kernel && self.kernels.is_all() => "NCCL's kernels cannot be run again.".into(),
             _ if !seen.has_named_kernel => {
                 unknown("--kernels", &self.typed_kernels, seen.kernels.iter().map(|it| qualified(it)).collect())
             }
             0 => unknown("--range", &self.ranges, seen.ranges.iter().cloned().collect()),
-            highest => format!("no chosen kernel had more launches than {}. Give `--launches` a lower number.", grouped(highest)),
+            highest => format!(
+                "no chosen kernel had more launches than {}. Give `--launches` a lower number.",
+                grouped(highest)
+            ),
         };
-        Some(format!("No kernel was measured: {reason}"))
+        let is_particular = !self.kernels.is_all() || !self.ranges.is_empty() || self.most != MOST[0];
+        Some(Problem { grave: is_particular, ..slight("nothingMeasured", format!("No kernel was measured: {reason}")) })
     }
 
     /// What to say if there were too many.
-    pub fn excess(&self, seen: &Seen) -> Option<String> {
-        let cure = "Choose with `--kernels`, `--launches` or `--range`.";
-        seen.is_cut_short.then(|| {
-            format!("Only the first {} chosen launches of a process were measured. {cure}", grouped(self.most))
-        })
+    pub fn excess(&self, seen: &Seen) -> Option<Problem> {
+        let (most, cure) = (grouped(self.most), "Choose with `--kernels`, `--launches` or `--range`.");
+        let words = format!("Only the first {most} chosen launches of a process were measured. {cure}");
+        seen.is_cut_short.then(|| slight("tooManyLaunches", words))
     }
 }
 

@@ -132,8 +132,8 @@ pub fn record(
         collector.wishes.choice.as_ref().filter(|_| heard.has_cuda && !heard.problems.iter().any(|it| it.grave));
     let last = [
         (!heard.has_cuda).then(problems::no_cuda),
-        choice.and_then(|choice| choice.why_none(&heard.seen)).map(|words| problems::grave("nothingMeasured", words)),
-        choice.and_then(|choice| choice.excess(&heard.seen)).map(|words| problems::slight("tooManyLaunches", words)),
+        choice.and_then(|choice| choice.why_none(&heard.seen)),
+        choice.and_then(|choice| choice.excess(&heard.seen)),
     ];
     drop(heard);
     last.into_iter().flatten().for_each(|problem| collector.note(problem));

@@ -30,15 +30,14 @@ pub fn displaced(variable: &str, library: &str) -> Problem {
 }
 
 fn unknown_metric(typed: &str, catalogue: &Catalogue) -> Problem {
-    let (base, _) = typed.split_once('.').unwrap_or((typed, ""));
-    let known: Vec<_> = match catalogue.families.iter().find(|family| family.metrics.contains_key(base)) {
-        Some(family) => family.endings.iter().map(|ending| format!("{base}{ending}")).collect(),
+    let known: Vec<_> = match catalogue.base_of(typed) {
+        Some((base, endings)) => endings.iter().map(|ending| format!("{base}{ending}")).collect(),
         None => {
-            let names = catalogue.families.iter().flat_map(|family| family.metrics.keys());
-            names.map(|name| format!("{name}{}", &typed[base.len()..])).collect()
+            let ending = typed.find('.').map_or("", |dot| &typed[dot..]);
+            catalogue.families.iter().flat_map(|it| it.metrics.keys()).map(|name| format!("{name}{ending}")).collect()
         }
     };
-    let hint = if known.iter().any(|name| name == typed) { String::new() } else { did_you_mean(typed, &known) };
+    let hint = did_you_mean(typed, &known);
     grave(
         "unknownMetric",
         format!("This GPU cannot read `{typed}`.{hint} `cudap profile --list-metrics` lists its metrics."),

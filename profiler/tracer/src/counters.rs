@@ -9,9 +9,6 @@ use cudarc::cupti::sys::{self, CUpti_MetricType::*, CUpti_Profiler_Support_Level
 use crate::Tracer;
 use crate::cupti::{Cupti, Fault, ask, text};
 
-/// What is tried after a name that the user typed without an ending: those of a counter, a throughput and a ratio.
-const ENDINGS: [&str; 5] = ["", ".sum", ".avg.pct_of_peak_sustained_elapsed", ".pct", ".ratio"];
-
 /// The metrics of one GPU that are to be read.
 pub struct Counters {
     cupti: &'static Cupti,
@@ -71,14 +68,18 @@ impl Counters {
         };
         let mut counters =
             Self { cupti, host: host.pHostObject as usize, metrics: Vec::new(), configuration: Vec::new() };
-        for typed in &link.orders.chosen {
-            if !ENDINGS.iter().any(|ending| counters.add(&format!("{typed}{ending}"), true)) {
-                link.tell(Topic::Catalogue(counters.catalogue()?));
-                link.report(Stage::Choosing, Fault::new(typed));
+        // After one name that it does not know, CUPTI takes no other.
+        let catalogue = counters.catalogue(false)?;
+        let chosen = link.orders.chosen.iter().map(|typed| (typed, true));
+        for (typed, is_chosen) in chosen.chain(link.orders.usual.iter().map(|name| (name, false))) {
+            match catalogue.complete(typed) {
+                Some(name) => counters.add(&name, is_chosen)?,
+                None if is_chosen => {
+                    link.tell(Topic::Catalogue(catalogue.clone()));
+                    link.report(Stage::Choosing, Fault::new(typed));
+                }
+                None => {}
             }
-        }
-        for name in &link.orders.usual {
-            counters.add(name, false);
         }
         if !counters.metrics.is_empty() {
             counters.configure()?;
@@ -90,20 +91,19 @@ impl Counters {
         self.host as *mut _
     }
 
-    /// Says whether the GPU has the metric.
-    fn add(&mut self, name: &str, is_chosen: bool) -> bool {
-        let Ok(name) = CString::new(name) else { return false };
-        if self.metrics.iter().any(|(known, _)| *known == name) {
-            return true;
+    fn add(&mut self, name: &str, is_chosen: bool) -> Result<(), Fault> {
+        let name = CString::new(name).unwrap_or_default();
+        if self.metrics.iter().all(|(known, _)| *known != name) {
+            let mut names = [name.as_ptr()];
+            // SAFETY: it reads the one name.
+            unsafe {
+                ask!(self.cupti, cuptiProfilerHostConfigAddMetrics, CUpti_Profiler_Host_ConfigAddMetrics_Params {
+                    pHostObject: self.host(), ppMetricNames: names.as_mut_ptr(), numMetrics: 1
+                } numMetrics)
+            }?;
+            self.metrics.push((name, is_chosen));
         }
-        let mut names = [name.as_ptr()];
-        // SAFETY: it reads the one name.
-        let added = unsafe {
-            ask!(self.cupti, cuptiProfilerHostConfigAddMetrics, CUpti_Profiler_Host_ConfigAddMetrics_Params {
-                pHostObject: self.host(), ppMetricNames: names.as_mut_ptr(), numMetrics: 1
-            } numMetrics)
-        };
-        added.map(|_| self.metrics.push((name, is_chosen))).is_ok()
+        Ok(())
     }
 
     fn configure(&mut self) -> Result<(), Fault> {
@@ -122,7 +122,7 @@ impl Counters {
         }
     }
 
-    fn family(&self, kind: sys::CUpti_MetricType) -> Result<Family, Fault> {
+    fn family(&self, kind: sys::CUpti_MetricType, describes: bool) -> Result<Family, Fault> {
         let (cupti, mut family) = (self.cupti, Family::default());
         // SAFETY: the lists are CUPTI's, and are copied before its next call.
         unsafe {
@@ -137,18 +137,23 @@ impl Counters {
                     } ppSubMetrics)?;
                     family.endings = texts(endings.ppSubMetrics, endings.numOfSubmetrics);
                 }
-                let about = ask!(cupti, cuptiProfilerHostGetMetricProperties, CUpti_Profiler_Host_GetMetricProperties_Params {
+                let about = || {
+                    ask!(cupti, cuptiProfilerHostGetMetricProperties, CUpti_Profiler_Host_GetMetricProperties_Params {
                     pHostObject: self.host(), pMetricName: terminated.as_ptr()
-                } metricType);
+                } metricType)
+                };
+                let about = describes.then(about).and_then(Result::ok);
                 family.metrics.insert(name, about.map_or(String::new(), |about| text(about.pDescription).into()));
             }
         }
         Ok(family)
     }
 
-    pub fn catalogue(&self) -> Result<Catalogue, Fault> {
+    pub fn catalogue(&self, describes: bool) -> Result<Catalogue, Fault> {
         let kinds = [CUPTI_METRIC_TYPE_COUNTER, CUPTI_METRIC_TYPE_RATIO, CUPTI_METRIC_TYPE_THROUGHPUT];
-        Ok(Catalogue { families: kinds.into_iter().map(|kind| self.family(kind)).collect::<Result<_, _>>()? })
+        Ok(Catalogue {
+            families: kinds.into_iter().map(|kind| self.family(kind, describes)).collect::<Result<_, _>>()?,
+        })
     }
 
     /// The metrics of the one kernel that `launch` runs.

@@ -161,7 +161,7 @@ impl State {
     unsafe fn enter(&mut self, tracer: Tracer, name: &str, call: &sys::CUpti_CallbackData) {
         let link = tracer.link;
         if link.orders.list && !call.context.is_null() && !std::mem::replace(&mut self.has_listed, true) {
-            let catalogue = self.counters(tracer, call.context.cast()).map(Counters::catalogue);
+            let catalogue = self.counters(tracer, call.context.cast()).map(|counters| counters.catalogue(true));
             if let Some(catalogue) = catalogue.and_then(|it| link.check(Stage::Counting, it)) {
                 link.tell(Topic::Catalogue(catalogue));
             }

@@ -3,6 +3,7 @@
 //! Usage: benchmark CUDA_GDB [ROUNDS [PART...]]
 
 mod checks;
+mod profiler;
 mod torch;
 
 use std::io::{BufRead, BufReader, Write};
@@ -409,9 +410,11 @@ fn main() {
     println!("| Work | cudap | cuda-gdb | Ratio |\n|---|---|---|---|");
     // The first start of CUDA on a machine is slow, and would count against whichever tool came first.
     Command::new(paths::program("wide_grid")).stdout(Stdio::null()).status().unwrap();
-    let parts = [stops, slow_way, launches, dumps, waves, checks::cost, checks::planted, torch::watched];
-    for (name, part) in
-        ["stops", "slow_way", "launches", "dumps", "waves", "checks", "planted", "torch"].into_iter().zip(parts)
+    let parts =
+        [stops, slow_way, launches, dumps, waves, checks::cost, checks::planted, torch::watched, profiler::cost];
+    for (name, part) in ["stops", "slow_way", "launches", "dumps", "waves", "checks", "planted", "torch", "profiler"]
+        .into_iter()
+        .zip(parts)
     {
         if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
             part(&gdb, rounds);

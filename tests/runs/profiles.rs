@@ -1,0 +1,427 @@
+//! What `cudap profile` makes of real programs: live on a GPU, and from the profiles that were recorded there.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use cudap_test_support::{Random, paths};
+use serde_json::{Value, json};
+
+use crate::stage::{Stage, scenarios};
+
+scenarios! {
+    both: each_planted_cause_gets_its_advice_and_its_twin_does_not, counts_are_exact, children_join_the_profile,
+        a_crash_keeps_what_came_before, a_fault_is_named, launches_and_metrics_can_be_chosen, samples_have_their_lines;
+    gpu: every_ending_keeps_the_records, metrics_agree_with_nsight_compute, the_metrics_of_the_gpu_are_listed,
+        python_is_profiled, another_profiler_is_named, an_older_cupti_is_used_or_named;
+}
+
+const CAUSES: [(&str, &str); 11] = [
+    ("launches", "bound-by-launches"),
+    ("sync", "needless-synchronisation"),
+    ("pageable", "pageable-copies"),
+    ("tiny", "tiny-copies"),
+    ("overlap", "copies-could-overlap-kernels"),
+    ("blocks", "too-few-blocks"),
+    ("memory", "bound-by-memory"),
+    ("compute", "bound-by-compute"),
+    ("uncoalesced", "uncoalesced-access"),
+    ("banks", "bank-conflicts"),
+    ("spills", "spills"),
+];
+/// Every kernel is bound by something, so these are not false where they were not planted.
+const BOUNDS: [&str; 3] = ["bound-by-memory", "bound-by-compute", "bound-by-latency"];
+
+pub fn recorded(name: &str) -> PathBuf {
+    paths::root().join(format!("fixtures/profiles/{name}.pftrace"))
+}
+
+/// A run of `cudap profile` that has ended.
+pub struct Run {
+    pub status: i32,
+    pub out: String,
+    pub errors: String,
+    pub json: Value,
+    pub folder: tempfile::TempDir,
+}
+
+/// `cudap profile`, in a folder of its own, with its JSON going to a file there.
+pub fn command() -> (Command, tempfile::TempDir) {
+    let (mut command, folder) = (Command::new(paths::built("cudap")), tempfile::tempdir().unwrap());
+    command.current_dir(&folder).args(["profile", "--report", "report.json"]);
+    (command, folder)
+}
+
+impl Run {
+    pub fn of(output: std::process::Output, folder: tempfile::TempDir) -> Self {
+        let [out, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let json = std::fs::read(folder.path().join("report.json"))
+            .map_or(Value::Null, |it| serde_json::from_slice(&it).unwrap());
+        Self { status: output.status.code().expect(&errors), out, errors, json, folder }
+    }
+
+    pub fn new(arrange: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        let (mut command, folder) = command();
+        Self::of(arrange(&mut command).output().unwrap(), folder)
+    }
+
+    pub fn open(trace: &Path) -> Self {
+        Self::new(|it| {
+            it.arg("--open")
+                .arg(trace)
+                .args(["--html", "page.html", "--source-map"])
+                .arg(format!("/src={}", paths::source("").display()))
+        })
+    }
+
+    fn live(options: &[&str], line: &str) -> Self {
+        let mut words = line.split(' ');
+        Self::new(|it| it.args(options).arg("--").arg(paths::program(words.next().unwrap())).args(words))
+    }
+
+    /// One field of each item of a list.
+    pub fn each(&self, list: &str, field: &str) -> Vec<Value> {
+        self.json[list].as_array().expect(&self.errors).iter().map(|item| item[field].clone()).collect()
+    }
+
+    /// The count of each name in a list.
+    pub fn counts(&self, list: &str) -> Value {
+        let names = self.each(list, "name").into_iter().map(|name| name.as_str().unwrap().to_string());
+        Value::Object(names.zip(self.each(list, "count")).collect())
+    }
+
+    pub fn trace(&self) -> PathBuf {
+        self.json["trace"].as_str().unwrap().into()
+    }
+
+    pub fn page(&self) -> String {
+        std::fs::read_to_string(self.json["page"].as_str().unwrap()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn says(&self, words: &str) {
+        assert!(self.out.contains(words) || self.errors.contains(words), "no {words:?} in {}{}", self.out, self.errors);
+    }
+}
+
+/// fixtures/remake has recorded `name` with the same options.
+fn profile(stage: Stage, name: &str, options: &[&str], line: &str) -> Run {
+    if stage == Stage::Gpu { Run::live(options, line) } else { Run::open(&recorded(name)) }
+}
+
+fn slow(stage: Stage, mode: &str) -> Run {
+    let run = profile(stage, &mode.replace(' ', "_"), &["--metrics"], &format!("slow {mode}"));
+    assert_eq!((run.status, &run.json["status"]), (0, &json!(0)), "{mode}: {}{}", run.out, run.errors);
+    run
+}
+
+/// What Perfetto's schema reads in a trace.
+pub fn timeline(trace: &Path) -> Value {
+    let mut python = Command::new(paths::tools().join("host/bin/python"));
+    python.env("PYTHONPATH", paths::tools().join("pip")).arg(paths::root().join("tests/perfetto/read.py"));
+    let output = python.arg(trace).output().unwrap();
+    serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr)))
+}
+
+fn each_planted_cause_gets_its_advice_and_its_twin_does_not(stage: Stage) {
+    for (mode, id) in CAUSES {
+        let causes = |run: &Run| -> Vec<_> {
+            run.each("advice", "id")
+                .into_iter()
+                .filter(|it| it == id || !BOUNDS.iter().any(|bound| it == bound))
+                .collect()
+        };
+        let (planted, repaired) = (slow(stage, mode), slow(stage, &format!("{mode} repaired")));
+        assert_eq!(causes(&planted), [id], "{}", planted.out);
+        assert_eq!(causes(&repaired), [""; 0], "{}", repaired.out);
+        for run in [planted, repaired] {
+            for id in run.each("advice", "id").iter().map(|id| id.as_str().unwrap()) {
+                run.says(&format!("See docs/advice.md#{id}\n"));
+                let title = id.replace('-', " ");
+                assert!(run.page().to_lowercase().contains(&format!("<h3 id=\"{id}\">{title}</h3>\n<p>")), "{id}");
+            }
+        }
+    }
+}
+
+#[track_caller]
+fn assert_tally(run: &Run, times: u64) {
+    assert_eq!(run.counts("kernels"), json!({"step": 155 * times, "node": 12 * times}), "{}", run.errors);
+    let copies = run.json["copies"].as_array().unwrap().iter();
+    let copies = copies.map(|it| {
+        (
+            (it["kind"].as_str().unwrap(), it["pageable"] == true),
+            [&it["count"], &it["bytes"]].map(|it| it.as_u64().unwrap()),
+        )
+    });
+    let expected = [
+        (("hostToDevice", false), 3_000_000),
+        (("hostToDevice", true), 1000),
+        (("deviceToDevice", false), 2_000_000),
+        (("deviceToHost", true), 4),
+        (("memset", false), 4_000_000),
+    ];
+    assert_eq!(
+        BTreeMap::from_iter(copies),
+        BTreeMap::from(expected.map(|(kind, bytes)| (kind, [times, bytes * times])))
+    );
+    assert_eq!([&run.json["graphLaunches"], &run.json["dropped"], &run.json["unfinished"]], [4 * times, 0, 0]);
+    assert_eq!(run.counts("calls")["cudaLaunchKernel"], 158 * times);
+    assert_eq!(run.counts("ranges"), json!({WHOLE: times, "warm-up": times, "solve": times, "think": times}));
+}
+
+const WHOLE: &str = "<b>whole</b> \x1b[31m & \"run\"";
+
+fn counts_are_exact(stage: Stage) {
+    let run = profile(stage, "tally", &[], "tally");
+    assert_tally(&run, 1);
+    assert_eq!((run.status, run.errors.as_str()), (0, ""));
+    let time = |value: &Value| value.as_u64().unwrap();
+    let (gpu, idle) = (&run.json["gpu"], &run.json["idle"][0]);
+    assert_eq!(time(&gpu["busy"]) + run.each("idle", "time").iter().map(time).sum::<u64>(), time(&gpu["span"]));
+    assert_eq!([&idle["kind"], &idle["name"]], ["range", "think"]);
+    assert!(time(&idle["time"]) >= 200_000_000 && time(&run.each("threads", "cpuTime")[0]) > 0);
+    assert!(run.each("threads", "name").contains(&json!("helper")));
+    run.says(r#"<b>whole</b> \u{1b}[31m & "run""#);
+    assert!(run.page().contains("&#60;b&#62;whole") && !run.page().contains("<b>") && !run.page().contains('\x1b'));
+}
+
+fn children_join_the_profile(stage: Stage) {
+    let run = profile(stage, "tally_family", &[], "tally family");
+    assert_tally(&run, 3);
+    assert_eq!(run.each("processes", "id").len(), 3);
+}
+
+fn a_crash_keeps_what_came_before(stage: Stage) {
+    let run = profile(stage, "tally_segv", &[], "tally segv");
+    assert_tally(&run, 1);
+    run.says("was ended by SIGSEGV");
+}
+
+fn every_ending_keeps_the_records(_: Stage) {
+    for (mode, status) in [("abort", 134), ("_exit", 7), ("kill", 137)] {
+        let run = Run::live(&[], &format!("tally {mode}"));
+        assert_tally(&run, 1);
+        assert_eq!(run.status, status);
+    }
+}
+
+fn a_fault_is_named(stage: Stage) {
+    let run = profile(stage, "tally_fault", &[], "tally fault");
+    run.says("A kernel faulted: cudaDeviceSynchronize gave error 700");
+    let kept: u64 =
+        ["kernels", "copies"].iter().flat_map(|list| run.each(list, "count")).map(|it| it.as_u64().unwrap()).sum();
+    assert_eq!(kept + run.json["unfinished"].as_u64().unwrap(), 167 + 5 + 1);
+}
+
+fn launches_and_metrics_can_be_chosen(stage: Stage) {
+    let options = ["--range", "solve", "--launches", "2-3", "--metric", "smsp__inst_executed,dram__bytes_red.sum"];
+    let run = profile(stage, "tally_chosen", &options, "tally");
+    // The program checks its own total, so the launches that measured have left no trace.
+    assert_eq!(run.json["status"], 0);
+    assert_tally(&run, 1);
+    assert_eq!(run.each("problems", "kind"), ["unknownMetric"]);
+    run.says("Did you mean `dram__bytes_read.sum`?");
+    let measured = run.json["kernels"][0]["measured"].as_array().unwrap();
+    let seen: Vec<_> = measured.iter().map(|it| json!([it["launch"], it["shape"]["grid"], it["chosen"]])).collect();
+    assert_eq!(seen, [2, 3].map(|launch| json!([launch, [2, 1, 1], ["smsp__inst_executed.sum"]])));
+    run.says(&format!(
+        "smsp__inst_executed.sum = {}\n",
+        measured[0]["metrics"]["smsp__inst_executed.sum"].as_f64().unwrap()
+    ));
+    let solve = run.json["ranges"].as_array().unwrap().iter().find(|it| it["name"] == "solve").unwrap();
+    let times = [&solve["time"], &run.json["measuring"], &run.json["time"]].map(|it| it.as_u64().unwrap());
+    assert!(times[0] + times[1] < times[2], "the range has the time of measuring in it: {times:?}");
+}
+
+fn samples_have_their_lines(stage: Stage) {
+    for (mode, mark, reason) in [
+        ("memory", "terms", "long_scoreboard"),
+        ("uncoalesced", "pixel", "lg_throttle"),
+        ("banks", "column", "mio_throttle"),
+    ] {
+        let (run, line) = (slow(stage, mode), paths::line("slow.cu", mark));
+        let lines = run.json["kernels"][0]["measured"][0]["lines"].as_array().unwrap();
+        let found = lines.iter().take(2).find(|it| it["line"] == line).unwrap_or_else(|| panic!("{}", run.out));
+        assert_eq!(Path::new(found["file"].as_str().unwrap()), paths::source("slow.cu"));
+        assert!(found["share"].as_f64().unwrap() > 30.0);
+        assert!(found["stalls"].as_array().unwrap().iter().take(2).any(|it| it["reason"] == reason), "{found}");
+    }
+}
+
+/// Nsight Compute's figures for the first launch of a kernel, from its CSV.
+fn compare_with_nsight_compute(run: &Run, csv: &str) {
+    let launch = &run.json["kernels"][0]["measured"][0];
+    let pairs = [
+        ("Compute (SM) Throughput", &launch["computeThroughput"]),
+        ("Memory Throughput", &launch["memoryThroughput"]),
+        ("DRAM Throughput", &launch["dramThroughput"]),
+        ("Achieved Occupancy", &launch["achievedOccupancy"]),
+        ("Theoretical Occupancy", &launch["shape"]["theoreticalOccupancy"]),
+    ];
+    for (name, ours) in pairs {
+        let theirs = csv.split(&format!("\"{name}\",\"%\",\"")).nth(1).expect(csv).split('"').next().unwrap();
+        let (ours, theirs) = (ours.as_f64().unwrap(), theirs.parse::<f64>().unwrap());
+        println!("{} {name}: {ours:.2} and {theirs}", run.json["kernels"][0]["name"]);
+        assert!((ours - theirs).abs() <= theirs / 10.0, "{name}: {ours} and {theirs}");
+    }
+}
+
+fn metrics_agree_with_nsight_compute(stage: Stage) {
+    for mode in ["memory", "compute", "uncoalesced", "banks", "spills", "spills repaired", "blocks"] {
+        let (run, mut ncu) = (slow(stage, mode), Command::new("ncu"));
+        let name = run.json["kernels"][0]["name"].as_str().unwrap().split('<').next().unwrap();
+        ncu.args(["--clock-control=none", "--csv", "--section=SpeedOfLight", "--section=Occupancy", "-c1", "-k", name]);
+        let output = ncu.arg(paths::program("slow")).args(mode.split(' ')).output().unwrap();
+        compare_with_nsight_compute(&run, &String::from_utf8_lossy(&output.stdout));
+    }
+}
+
+fn the_metrics_of_the_gpu_are_listed(_: Stage) {
+    let run = Run::new(|it| it.args(["--list-metrics", "DRAM__bytes"]));
+    run.says("\ndram__bytes_read  # of bytes read");
+    assert!(
+        run.json["families"][0]["endings"].as_array().unwrap().contains(&json!(".sum")) && !run.out.contains("sm__")
+    );
+}
+
+fn torch(options: &[&str], more: &[&str]) -> Run {
+    Run::new(|it| {
+        it.args(options).args(["--", "python3"]).arg(paths::source("torch_launches.py")).arg("500").args(more)
+    })
+}
+
+fn python_is_profiled(_: Stage) {
+    let run = torch(&["--range", "500 *"], &[]);
+    assert_eq!((run.status, run.each("kernels", "count")), (0, vec![json!(1500), json!(1)]), "{}", run.errors);
+    assert_eq!(run.counts("ranges"), json!({"1000 launches": 1, "500 launches": 1}));
+    assert_eq!(
+        run.each("kernels", "measured").iter().map(|it| it.as_array().unwrap().len()).collect::<Vec<_>>(),
+        [1, 0]
+    );
+    assert!(run.trace().ends_with("torch_launches.pftrace"));
+}
+
+fn another_profiler_is_named(_: Stage) {
+    let inside = torch(&[], &["profiled"]);
+    // Either may come second. If that is PyTorch's, it gives up and the profile is whole.
+    let is_whole = inside.each("kernels", "count").first() == Some(&json!(1500));
+    assert!(is_whole || inside.each("problems", "kind") == ["anotherProfiler"], "{}{}", inside.out, inside.errors);
+    assert_eq!(inside.json["status"], 0, "{}", inside.errors);
+
+    // Nsight Compute holds the counters while its kernel runs.
+    let mut ncu = Command::new("ncu");
+    ncu.args(["--clock-control=none", "--section=SpeedOfLight"])
+        .arg(paths::program("tally"))
+        .args(["paced", "1", "100"]);
+    let mut ncu = ncu.stdout(std::process::Stdio::piped()).spawn().unwrap();
+    let mut lines = std::io::BufRead::lines(std::io::BufReader::new(ncu.stdout.take().unwrap()));
+    assert!(lines.any(|line| line.unwrap().contains("Profiling")));
+    let beside = Run::live(&["--metrics"], "tally");
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(ncu.id() as i32), nix::sys::signal::SIGINT).unwrap();
+    lines.for_each(drop);
+    ncu.wait().unwrap();
+    assert_tally(&beside, 1);
+    assert!(beside.each("problems", "kind").iter().all(|kind| kind == "anotherProfiler"), "{}", beside.errors);
+    beside.says("another profiler holds the GPU's counters");
+}
+
+/// Nsight Compute comes with one for each release.
+fn an_older_cupti_is_used_or_named(_: Stage) {
+    let find = |name: &str| {
+        let found =
+            Command::new("find").args(["/opt/nvidia", "/usr/local/cuda/", "-name", name]).output().unwrap().stdout;
+        String::from_utf8(found).unwrap().lines().next().expect(name).to_string()
+    };
+    let too_old = Run::live(&["--cupti", &find("libcupti.so.11.8")], "tally");
+    assert_eq!((too_old.status, too_old.each("problems", "kind")), (2, vec![json!("mismatchedCupti")]));
+    too_old.says("total 12185");
+    let older = Run::live(&["--cupti", &find("libcupti.so.12*")], "tally");
+    assert_tally(&older, 1);
+}
+
+#[test]
+fn perfetto_reads_the_timeline() {
+    let timeline = timeline(&recorded("tally"));
+    let slices = timeline["slices"].as_array().unwrap();
+    let named = |name: &str| -> Vec<_> { slices.iter().filter(|it| it["name"] == name).collect() };
+    assert_eq!(
+        ["step", "node", "cudaGraphLaunch", "Memset", "solved"].map(|name| named(name).len()),
+        [155, 12, 4, 1, 1]
+    );
+    let (first, last) = (named("step")[0], named("step")[154]);
+    assert_eq!(first["track"], json!(["tally", "GPU 0: NVIDIA H100 80GB HBM3", "Stream 7"]));
+    assert!(first["track"] != last["track"] && named("step")[100]["notes"]["grid"] == "(2,1,1)");
+    assert_eq!(named("Host to device")[0]["notes"]["bytes"], 3_000_000);
+    assert_eq!(named("cudaLaunchKernel").iter().filter(|it| it["track"] == json!(["tally", "helper"])).count(), 25);
+    assert_eq!([named("solve")[0], named("think")[0], named(WHOLE)[0]].map(|it| &it["depth"]), [0, 1, 0]);
+    assert!(slices.iter().filter(|it| it["track"][1] == first["track"][1]).all(|it| it["depth"] == 0));
+
+    let arrows = |from: &str, to: &str| {
+        timeline["arrows"].as_array().unwrap().iter().filter(|it| **it == json!([from, to])).count()
+    };
+    assert_eq!(
+        [arrows("cudaLaunchKernel", "step"), arrows("cudaGraphLaunch", "node"), arrows("node", "node")],
+        [155, 4, 8]
+    );
+    assert_eq!((arrows("cudaMemcpy", "Host to device"), &timeline["open"]), (1, &json!(0)));
+    assert!(
+        timeline["counters"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|it| it["track"][2] == "CPU use" && it["value"].as_f64() > Some(0.0))
+    );
+    assert_eq!(self::timeline(&recorded("tally_family"))["processes"].as_array().unwrap().len(), 3);
+}
+
+#[test]
+fn a_comparison_shows_what_changed() {
+    let compare = |before, after| Run::new(|it| it.arg("--compare").args([recorded(before), recorded(after)]));
+    let run = compare("uncoalesced", "uncoalesced_repaired");
+    assert_eq!(
+        [run.each("adviceGone", "id"), run.each("adviceNew", "id")],
+        [["uncoalesced-access"], ["bound-by-memory"]]
+    );
+    let kernel = &run.json["kernels"][0];
+    let [before, after] = ["before", "after"].map(|side| kernel["time"][side].as_f64().unwrap());
+    run.says(&format!("-{:.0}%      1  brighten\n", 100.0 - after * 100.0 / before));
+    let sectors = json!({"before": 16_777_216.0, "after": 2_097_152.0});
+    assert_eq!(kernel["metrics"]["l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum"], sectors);
+    run.says("Gone. Uncoalesced access: brighten");
+
+    let run = compare("banks", "banks_repaired");
+    run.says("gone  1 → -  transpose<0>");
+    run.says("new  - → 1  transpose<1>");
+    compare("tiny", "tiny_repaired").says("500 → 1  Host to device\n");
+    // Nobody has read the counters of the second.
+    assert_eq!(compare("banks", "tally").each("adviceUnknown", "id"), ["bank-conflicts"]);
+    assert!(compare("sync", "sync").each("kernels", "time").iter().all(|time| time["before"] == time["after"]));
+}
+
+#[test]
+fn a_damaged_profile_is_read_up_to_the_damage() {
+    let (whole, mut random) = (std::fs::read(recorded("tally_family")).unwrap(), Random(9));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut most = 0;
+    for length in (1..=12).map(|part| whole.len() * part / 12 - 1) {
+        std::fs::write(&file, &whole[..length]).unwrap();
+        let run = Run::open(file.path());
+        assert_eq!((run.status, run.each("problems", "kind")), (0, vec![json!("cutShort")]));
+        let kernels = run.counts("kernels")["step"].as_u64().unwrap_or(0);
+        assert!(kernels >= std::mem::replace(&mut most, kernels));
+    }
+    assert_eq!(most, 3 * 155);
+    for _ in 0..20 {
+        let mut bytes = whole.clone();
+        bytes[random.below(whole.len())] ^= 1 << random.below(8);
+        std::fs::write(&file, bytes).unwrap();
+        let run = Run::open(file.path());
+        assert!(
+            run.status == 0 && (run.counts("kernels")["step"] == most || !run.errors.is_empty()) || run.status == 2
+        );
+    }
+    for path in [paths::source("slow.cu"), paths::program("slow"), paths::source(""), "/dev/zero".into()] {
+        Run::open(&path).says("it is not a profile of cudap's");
+    }
+}

@@ -1,0 +1,253 @@
+//! Recording a profile with no GPU: the real tracer in a real process, over the CUPTI of fixtures/host/cupti.cpp.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use cudap_test_support::paths;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::json;
+
+use crate::profiles::{Run, command, recorded, timeline};
+use crate::stage::assert_gone;
+
+fn pretending<'a>(command: &'a mut Command, options: &[&str], steps: &str) -> &'a mut Command {
+    command.env("LD_LIBRARY_PATH", paths::program("pretend")).args(options);
+    command.arg("--").arg(paths::program("pretender")).args(steps.split(' '))
+}
+
+fn pretend(options: &[&str], steps: &str) -> Run {
+    Run::new(|it| pretending(it, options, steps))
+}
+
+/// Starts a run whose steps have a `wait`, and gives the process that has reached it.
+fn waiting(steps: &str) -> (Child, tempfile::TempDir, u64) {
+    let (mut command, folder) = command();
+    pretending(&mut command, &[], steps).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let (mut cudap, mut line) = (command.spawn().unwrap(), String::new());
+    BufReader::new(cudap.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+    (cudap, folder, line.trim().parse().unwrap())
+}
+
+fn signal(cudap: &Child, signal: Signal) {
+    kill(Pid::from_raw(cudap.id() as i32), signal).unwrap();
+}
+
+#[test]
+fn launches_reach_the_summary_and_the_timeline() {
+    let run = pretend(&[], "push=outer 40000 pop kernel=<img>\x1b[2J\u{9b}");
+    assert_eq!((run.status, run.errors.as_str()), (0, ""));
+    assert_eq!(run.counts("kernels"), json!({"scale": 40000, "<img>\x1b[2J\u{9b}": 1}));
+    let shape = json!({"grid": [5, 6, 7], "block": [256, 1, 1], "registers": 40, "sharedMemory": 0, "theoreticalOccupancy": 75.0, "occupancyLimit": "registers"});
+    assert_eq!((&run.json["kernels"][0]["shape"], &run.json["devices"]), (&shape, &json!(["Pretended GPU"])));
+    assert!(!run.out.contains(['\x1b', '\u{9b}']) && !run.page().contains("<img"));
+    assert_eq!(Run::open(&run.trace()).json["kernels"], run.json["kernels"]);
+
+    let printed = pretend(&["--json"], "wait kernel=\u{9b}");
+    assert_eq!(serde_json::from_str::<serde_json::Value>(&printed.out).unwrap(), printed.json);
+    assert!(!printed.out.contains('\u{9b}') && printed.errors.trim().parse::<u32>().is_ok());
+}
+
+#[test]
+fn each_way_of_ending_keeps_the_records_and_the_status() {
+    let ends =
+        [("exit=3", 3), ("_exit=4", 4), ("raise=11", 139), ("raise=6", 134), ("raise=15", 143), ("raise=2", 130)];
+    for (end, status) in ends {
+        let run = pretend(&[], &format!("push=open 50 {end}"));
+        assert_eq!(
+            (run.status, run.counts("kernels"), run.counts("ranges")),
+            (status, json!({"scale": 50}), json!({"open": 1}))
+        );
+    }
+    assert_eq!(pretend(&[], "5 raise=9").each("problems", "kind"), ["killed"]);
+}
+
+#[test]
+fn children_are_waited_for_until_the_user_says_otherwise() {
+    let run = pretend(&[], "push=before pop fork 7 _exit=0");
+    assert_eq!((run.counts("kernels"), run.counts("ranges")), (json!({"scale": 14}), json!({"before": 1})));
+    assert_eq!(pretend(&[], "leave 9").counts("kernels"), json!({"scale": 9}));
+
+    let (mut cudap, folder, left) = waiting("leave 3 wait 100000");
+    let mut line = String::new();
+    BufReader::new(cudap.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
+    assert!(line.contains(&format!("has left process {left} running")), "{line}");
+    signal(&cudap, Signal::SIGINT);
+    let input = cudap.stdin.take();
+    cudap.wait().unwrap();
+    drop(input);
+    let run = Run::of(cudap.wait_with_output().unwrap(), folder);
+    assert_eq!(
+        (run.counts("kernels"), run.each("problems", "kind")),
+        (json!({"scale": 3}), vec![json!("stillRunning")])
+    );
+    assert_gone(left);
+}
+
+#[test]
+fn a_signal_goes_to_the_program_and_none_outlives_cudap() {
+    let (mut cudap, folder, _) = waiting("20 wait");
+    signal(&cudap, Signal::SIGTERM);
+    let _input = cudap.stdin.take();
+    let run = Run::of(cudap.wait_with_output().unwrap(), folder);
+    assert_eq!((run.status, run.counts("kernels")), (143, json!({"scale": 20})));
+
+    let (mut cudap, folder, program) = waiting("20 wait");
+    let (trace, _input) = (folder.path().join("pretender.pftrace"), cudap.stdin.take());
+    assert!(
+        (0..1000).any(|_| Run::open(&trace).counts("kernels") == json!({"scale": 20})),
+        "it is not written as it runs"
+    );
+    signal(&cudap, Signal::SIGKILL);
+    cudap.wait().unwrap();
+    assert_gone(program);
+    assert_eq!(Run::open(&trace).each("problems", "kind"), ["cutShort"]);
+}
+
+#[test]
+fn dropped_records_are_counted() {
+    let run = pretend(&["--buffer", "1"], "1 stop 100000 go");
+    let count = |list, name: &str| run.counts(list)[name].as_u64().unwrap();
+    let dropped = run.json["dropped"].as_u64().unwrap();
+    assert!(dropped > 0);
+    assert_eq!(count("kernels", "scale") + count("calls", "cudaLaunchKernel") + dropped, 2 * 100_001);
+    run.says("Raise `--buffer`");
+}
+
+#[test]
+fn ranges_past_the_limits_are_lumped_or_counted() {
+    let run = pretend(&[], "ranges=12000 deep=1030 push=last 1");
+    assert_eq!(
+        (&run.counts("ranges")["(all other names)"], &run.json["dropped"]),
+        (&json!(2000 + 1024 + 1), &json!(6))
+    );
+    let timeline = timeline(&run.trace());
+    let names: Vec<_> = timeline["slices"].as_array().unwrap().iter().map(|slice| &slice["name"]).collect();
+    assert_eq!([names[0], names[11_999], names[12_000 + 1024]], ["0", "11999", "last"]);
+    assert_eq!(timeline["open"], 0);
+}
+
+#[test]
+fn each_obstacle_is_named_with_its_cure() {
+    // The last is whether the timeline still comes.
+    let obstacles = [
+        ("PRETEND_VERSION=17", "mismatchedCupti", "is older than CUDA 12.0", false),
+        ("PRETEND_VERSION=140000", "mismatchedCupti", "newer than this cudap knows", false),
+        ("PRETEND_DRIVER=12080", "mismatchedCupti", "is of CUDA 13, and the driver is for CUDA 12", false),
+        ("PRETEND_FAIL=cuptiSubscribe:39", "anotherProfiler", "without nsys, ncu", false),
+        ("PRETEND_FAIL=cuptiActivityEnable:2", "unsupportedGpu", "name a newer CUPTI", false),
+        ("PRETEND_FAIL=cuptiProfilerInitialize:35", "notPermitted", "NVreg_RestrictProfilingToAdminUsers=0", true),
+        ("PRETEND_FAIL=cuptiProfilerInitialize:26", "anotherProfiler", "dcgmi profile --pause", true),
+        ("PRETEND_FAIL=cuptiProfilerInitialize:4711", "cuptiFailed", "cuptiProfilerInitialize gave error 4711", true),
+        ("PRETEND_FAIL=", "unsupportedGpu", "because of being a virtual GPU", true),
+    ];
+    for (setting, kind, words, has_timeline) in obstacles {
+        let (name, value) = setting.split_once('=').unwrap();
+        let run = Run::new(|it| pretending(it.env(name, value), &["--metrics"], "push=range 5 kernel=other"));
+        assert!(run.status == 2 && run.each("problems", "kind").iter().all(|it| it == kind), "{}", run.errors);
+        run.says(words);
+        assert_eq!(run.counts("kernels"), if has_timeline { json!({"scale": 5, "other": 1}) } else { json!({}) });
+        assert!(run.counts("ranges") == json!({"range": 1}) && run.page().contains("What this profile lacks"));
+    }
+    let usurped = pretend(&[], "3 usurp 4");
+    assert_eq!(
+        (usurped.counts("kernels"), usurped.each("problems", "kind")),
+        (json!({"scale": 3}), vec![json!("anotherProfiler")])
+    );
+    pretend(&["--cupti", "/etc/passwd"], "1").says("no CUPTI fits (/etc/passwd: invalid ELF header)");
+    pretend(&["--cupti", "/etc"], "1").says("There is no CUPTI at /etc.");
+    Run::new(|it| pretending(it.env("CUDA_INJECTION64_PATH", "/their/tool.so"), &[], "1")).says("named /their/tool.so");
+    let plain = Run::new(|it| it.arg("true"));
+    assert_eq!((plain.status, plain.each("problems", "kind")), (2, vec![json!("noCuda")]));
+}
+
+#[test]
+fn cupti_is_found_among_the_packages_of_python_or_missed() {
+    let folder = tempfile::tempdir().unwrap();
+    let (library, packages) =
+        (paths::program("pretend/libcupti.so.13"), folder.path().join("lib/python3.12/site-packages/nvidia/cu13/lib"));
+    std::os::unix::fs::symlink(&library, folder.path().join("libcuda.so.1")).unwrap();
+    let run = || {
+        Run::new(|it| {
+            pretending(it.env_clear(), &[], "3").env("LD_LIBRARY_PATH", folder.path()).env("VIRTUAL_ENV", folder.path())
+        })
+    };
+    if !["/usr/local/cuda", "/opt/cuda"].iter().any(|toolkit| std::path::Path::new(toolkit).exists()) {
+        run().says("CUPTI was not found. Install the CUPTI of your driver's CUDA");
+    }
+    std::fs::create_dir_all(&packages).unwrap();
+    std::os::unix::fs::symlink(&library, packages.join("libcupti.so.13")).unwrap();
+    assert_eq!(run().counts("kernels"), json!({"scale": 3}));
+}
+
+#[test]
+fn a_choice_that_matches_nothing_says_why() {
+    let choices: [(&[&str], _); 4] = [
+        (&["--kernels", "scael"], "no launch matched `--kernels scael`. Did you mean `scale`?"),
+        (&["--range", "slove"], "no launch matched `--range slove`. Did you mean `solve`?"),
+        (&["--range", "so*", "--launches", "4-"], "no chosen kernel had more launches than 3."),
+        (&["--kernels", "!scale"], "no launch matched `--kernels !scale`."),
+    ];
+    for (options, words) in choices {
+        let run = pretend(options, "2 push=solve 3 pop 2");
+        assert_eq!((run.status, run.each("problems", "kind")), (2, vec![json!("nothingMeasured")]));
+        run.says(words);
+    }
+    pretend(&["--launches", "0"], "1").says("write numbers from 1");
+}
+
+#[test]
+fn no_file_is_lost() {
+    let first = pretend(&[], "1");
+    let folder = first.folder.path();
+    let again = |options: &[&str], program: &str| {
+        let mut command = Command::new(paths::built("cudap"));
+        command.current_dir(folder).arg("profile").env("LD_LIBRARY_PATH", paths::program("pretend"));
+        let output = command.args(options).args(["--", program, "2"]).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8(output.stderr).unwrap())
+    };
+    let pretender = paths::program("pretender").display().to_string();
+    assert_eq!(again(&[], &pretender), (0, String::new()));
+    std::fs::write(folder.join("main.cu"), "int main() {}").unwrap();
+    let listing = || {
+        let files = folder.read_dir().unwrap().map(|it| it.unwrap().path());
+        std::collections::BTreeMap::from_iter(
+            files.map(|path| (std::fs::read(&path).unwrap(), path)).map(|(bytes, path)| (path, bytes)),
+        )
+    };
+    let before = listing();
+    assert!(
+        ["pretender.html", "pretender-2.pftrace", "pretender-2.html"]
+            .iter()
+            .all(|it| before.contains_key(&folder.join(it)))
+    );
+    let refusals: [(&[&str], &str, _); 8] = [
+        (&["-o", "main.cu"], &pretender, "it holds something else. Give `--output` another file."),
+        (&["--html", "main.cu"], &pretender, "Give `--html` another file."),
+        (&["--report", "pretender.pftrace"], &pretender, "Give `--report` another file."),
+        (&["-o", "new.html"], &pretender, "another output goes there"),
+        (&["-o", "nowhere/new.pftrace"], &pretender, "No such file"),
+        (&["-o", "pretender.pftrace"], "./missing", "Cannot run ./missing"),
+        (&[], "train.py", "For a script, write `python3 train.py`."),
+        (&[], "main.cu", "write `./main.cu`"),
+    ];
+    for (options, program, words) in refusals {
+        let (status, errors) = again(options, program);
+        assert!(status == 2 && errors.contains(words) && listing() == before, "{errors}");
+    }
+    assert_eq!(again(&["-o", "pretender.pftrace"], &pretender).0, 0);
+    assert_eq!(Run::open(&first.trace()).counts("kernels"), json!({"scale": 2}));
+    Run::new(|it| it.arg("--open").arg(recorded("tally")).arg("--metrics")).says("cannot be used with");
+}
+
+#[test]
+fn a_full_disk_keeps_the_start_and_lets_the_program_finish() {
+    let (mut shell, folder) = (Command::new("sh"), tempfile::tempdir().unwrap());
+    shell.current_dir(&folder).args(["-c", "ulimit -f 4000; exec \"$@\"", "sh"]).arg(paths::built("cudap"));
+    let run = Run::of(
+        pretending(shell.args(["profile", "--report", "report.json"]), &[], "ranges=3 150000 wait").output().unwrap(),
+        folder,
+    );
+    run.says("Cannot write pretender.pftrace: File too large");
+    assert!(run.status == 2 && run.out.lines().next().unwrap().parse::<u32>().is_ok());
+}

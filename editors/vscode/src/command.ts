@@ -45,10 +45,12 @@ export function readSsh(keys: Keys): Ssh | undefined {
   return { host, args: args.map(String), cudap: text("ssh.cudap", given.cudap ?? "cudap", "~/bin/cudap") };
 }
 
+/** As one word for a shell. */
+export const quote = (word: string): string => (/^[\w./+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
 /** ssh joins its last arguments into a line for the remote shell. */
 export function quoteRemote(path: string): string {
-  if (path.startsWith("~/")) return `~/${quoteRemote(path.slice(2))}`;
-  return /^[\w./+-]+$/.test(path) ? path : `'${path.replaceAll("'", "'\\''")}'`;
+  return path.startsWith("~/") ? `~/${quoteRemote(path.slice(2))}` : quote(path);
 }
 
 export function overSsh(ssh: Ssh, ...words: string[]): Command {

@@ -3,6 +3,11 @@ import { configurationProvider } from "./configuration";
 import { openDump } from "./dumps";
 import { adapterFactory } from "./factory";
 import { pickProcess } from "./picker";
+import { Marks } from "./profile/marks";
+import { Report } from "./profile/report";
+import { startProfile } from "./profile/start";
+import { openTrace } from "./profile/traces";
+import { findCudap } from "./programs";
 import { Sessions } from "./sessions";
 import { askForFocus, focusStatus } from "./status";
 import { nvccTasks } from "./tasks";
@@ -11,11 +16,15 @@ import { GpuPanel } from "./view/panel";
 export function activate(context: vscode.ExtensionContext): void {
   const sessions = new Sessions();
   const panel = new GpuPanel(context.extensionUri, sessions);
+  const marks = new Marks();
+  const report = new Report(marks);
+  const local = () => findCudap(vscode.workspace.getConfiguration("cudap").get("path", ""), context.asAbsolutePath("bin/cudap"));
   context.subscriptions.push(
     sessions,
     panel,
+    marks,
     focusStatus(sessions),
-    vscode.debug.registerDebugAdapterDescriptorFactory("cudap", adapterFactory(context.asAbsolutePath("bin/cudap"))),
+    vscode.debug.registerDebugAdapterDescriptorFactory("cudap", adapterFactory(local, report)),
     vscode.debug.registerDebugConfigurationProvider("cudap", configurationProvider),
     vscode.tasks.registerTaskProvider("nvcc", nvccTasks),
     // The manifest's `variables` lead `${command:cuda.pickProcess}` here, and so leave that command's name to Nsight.
@@ -23,5 +32,8 @@ export function activate(context: vscode.ExtensionContext): void {
     vscode.commands.registerCommand("cudap.openDump", openDump),
     vscode.commands.registerCommand("cudap.showGpu", () => panel.show(true)),
     vscode.commands.registerCommand("cudap.changeFocus", () => askForFocus(sessions)),
+    vscode.commands.registerCommand("cudap.profile", startProfile),
+    vscode.commands.registerCommand("cudap.openProfile", (file?: vscode.Uri) => openTrace(local, report, file)),
+    vscode.commands.registerCommand("cudap.clearHotLines", () => marks.set([])),
   );
 }

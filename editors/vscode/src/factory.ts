@@ -1,21 +1,28 @@
 // Starts an adapter for each debug run.
+import { homedir } from "node:os";
 import * as vscode from "vscode";
 import { Adapter } from "./adapter";
 import { adapterCommand } from "./command";
-import { findCudap } from "./programs";
+import { Recording } from "./profile/recording";
+import type { Report } from "./profile/report";
+import { MARK } from "./profile/start";
 import type { Message } from "./protocol";
 
-export function adapterFactory(bundled: string): vscode.DebugAdapterDescriptorFactory {
-  const local = () => findCudap(vscode.workspace.getConfiguration("cudap").get("path", ""), bundled);
+/** `local` finds the cudap of this machine. */
+export function adapterFactory(local: () => string, report: Report): vscode.DebugAdapterDescriptorFactory {
   return {
     createDebugAdapterDescriptor(session) {
       const messages = new vscode.EventEmitter<Message>();
       const command = adapterCommand(session.configuration, process.platform, local);
-      const folder = session.workspaceFolder ?? vscode.workspace.workspaceFolders?.[0];
-      const adapter = new Adapter(command, folder?.uri.fsPath, (message) => messages.fire(message));
+      const folder = (session.workspaceFolder ?? vscode.workspace.workspaceFolders?.[0])?.uri.fsPath;
+      const recording = session.configuration[MARK] ? new Recording(command.program, folder ?? session.configuration.cwd ?? homedir(), report) : undefined;
+      const adapter = new Adapter(command, folder, (message) => {
+        messages.fire(message);
+        recording?.incoming(message);
+      });
       return new vscode.DebugAdapterInlineImplementation({
         onDidSendMessage: messages.event,
-        handleMessage: (message) => adapter.send(message as Message),
+        handleMessage: (message) => adapter.send(recording?.outgoing(message as Message) ?? (message as Message)),
         dispose: () => adapter.close(),
       });
     },

@@ -93,7 +93,7 @@ export interface Message {
   seq: number;
   type: "request" | "response" | "event";
   command?: string;
-  arguments?: { context?: string };
+  arguments?: { context?: string; arguments?: Record<string, unknown> };
   request_seq?: number;
   success?: boolean;
   message?: string;

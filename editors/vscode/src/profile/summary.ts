@@ -1,0 +1,26 @@
+// The JSON of `cudap profile`, as far as the extension looks into it. Shares are from 0 to 100.
+
+export interface Stall {
+  meaning: string;
+  samples: number;
+}
+
+export interface Line {
+  file: string;
+  line: number;
+  samples: number;
+  stalls: Stall[];
+}
+
+export interface Kernel {
+  name: string;
+  /** Of the time of all kernels. */
+  share: number;
+  measured: { samples: number; lines: Line[] }[];
+}
+
+export interface Summary {
+  trace: string;
+  kernels: Kernel[];
+  problems: { message: string }[];
+}

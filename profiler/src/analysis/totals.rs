@@ -114,9 +114,9 @@ impl Totals {
 
     fn measurements(&mut self, batch: &Batch, sources: &SourceMap) -> io::Result<()> {
         for it in &batch.measurements {
-            let kernel = self.kernels.id(&it.kernel);
-            let all = &mut self.kernels.at(kernel).measured;
             if !it.values.is_empty() || !it.stalls.is_empty() {
+                let kernel = self.kernels.id(&it.kernel);
+                let all = &mut self.kernels.at(kernel).measured;
                 self.awaited.insert((batch.process, it.correlation), (kernel, all.len()));
                 all.push(measured::measured(batch.process, it, sources));
             }

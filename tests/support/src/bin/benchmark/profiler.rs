@@ -1,4 +1,4 @@
-//! What `cudap profile` costs. docs/profiling.md has the method.
+//! What `cudap profile` costs. docs/performance.md has the method.
 
 use std::process::{Command, Stdio};
 

@@ -63,6 +63,7 @@ export function profilingKeys(keys: Keys, cudap: string, folder: string, stem: s
     noDebug: true,
     followChildren: false,
     stopAtEntry: false,
+    memcheck: false,
     kernels: [],
   };
 }

@@ -65,7 +65,7 @@ export function hotLines(kernels: Kernel[]): HotLine[] {
   const lines = groups(parts.sort((a, b) => weightOf(b) - weightOf(a)), placeOf).map((same) => {
     const [{ file, line, stalls }] = same;
     const share = sum(same.map(weightOf));
-    return { file, line, share, label: `${percent(share)} ${stalls[0]?.meaning ?? ""}`, details: same.flatMap(describe) };
+    return { file, line, share, label: `${percent(share)} · ${stalls[0]?.meaning ?? ""}`, details: same.flatMap(describe) };
   });
   return largestFirst(lines);
 }

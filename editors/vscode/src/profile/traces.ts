@@ -5,7 +5,7 @@ import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import * as vscode from "vscode";
 import { requireLinux } from "../command";
-import { notStarted } from "../errors";
+import { notStarted, reason } from "../errors";
 import { outputOptions, type Profile, readProfile } from "./files";
 import { sourceMapOptions } from "./keys";
 import type { Report } from "./report";
@@ -25,8 +25,7 @@ function run(program: string, args: string[]): Promise<void> {
   return new Promise((resolve, reject) => {
     execFile(program, args, { maxBuffer: Infinity }, (error, _stdout, stderr) => {
       if (!error) return resolve();
-      const why = error.syscall ? notStarted(program, error as NodeJS.ErrnoException) : stderr.trim() || error.message;
-      reject(new Error(withoutLinks(why)));
+      reject(new Error(error.syscall ? notStarted(program, error as NodeJS.ErrnoException) : stderr.trim() || error.message));
     });
   });
 }
@@ -44,9 +43,14 @@ async function summarise(cudap: string, file: vscode.Uri): Promise<Profile> {
 
 /** `local` finds the cudap of this machine. */
 export async function openTrace(local: () => string, report: Report, given?: vscode.Uri): Promise<void> {
-  requireLinux(process.platform);
-  const file = given ?? (await askForTrace());
-  if (!file) return;
-  const progress = { location: vscode.ProgressLocation.Window, title: "Reading the profile" };
-  await report.show(await vscode.window.withProgress(progress, () => summarise(local(), file)));
+  try {
+    requireLinux(process.platform);
+    const file = given ?? (await askForTrace());
+    if (!file) return;
+    const progress = { location: vscode.ProgressLocation.Window, title: "Reading the profile" };
+    await report.show(await vscode.window.withProgress(progress, () => summarise(local(), file)));
+  } catch (error) {
+    // The explorer's menu drops an error that comes after it has closed.
+    void vscode.window.showErrorMessage(withoutLinks(reason(error)));
+  }
 }

@@ -1,4 +1,5 @@
 // The GPU view alone, on made-up answers that are larger or stranger than those of any dump in the fixtures.
+// The tests of a profile's page share its browser.
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
 import type { Browser, Page } from "playwright-core";
@@ -7,6 +8,7 @@ import type { Gpu, Sample, Thread, Triple } from "../../src/protocol";
 import type { Answers, FromView, Topic } from "../../src/view/messages";
 import { page as html } from "../../src/view/page";
 import { screenshot, shows, startBrowser } from "./browser";
+import { testReport } from "./report";
 
 const ORIGIN = "http://view.invalid";
 const blockDim: Triple = [1024, 1, 1];
@@ -94,3 +96,5 @@ test("empty answers and a running program are said to be so", async () => {
   await post({ type: "phase", phase: "running" });
   await shows(page.locator("#status, .answer"), /^Running.*No kernel.*No warp.*0 of 32 threads.*no elements/s);
 });
+
+testReport(() => browser);

@@ -1,4 +1,5 @@
-// The packaged extension in real VS Code, on real dumps and live host programs. Each test goes on from the one before.
+// The packaged extension in real VS Code, on real dumps, real profiles and live host programs.
+// Each test goes on from the one before.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { mkdtempSync, readdirSync, readFileSync, rmSync, statSync } from "node:fs";
@@ -7,8 +8,9 @@ import { join } from "node:path";
 import { after, before, test } from "node:test";
 import type { Browser } from "playwright-core";
 import { eventually, screenshot, shows, startBrowser } from "./browser";
+import { builtFolder, KERNEL_MARKUP } from "./traces";
 import { Server, Workbench } from "./workbench";
-import { makeWorkspace } from "./workspace";
+import { configureProfiles, makeWorkspace } from "./workspace";
 
 const home = mkdtempSync(join(tmpdir(), "cudap-vscode-"));
 const folder = makeWorkspace(home);
@@ -18,7 +20,7 @@ let code: Workbench;
 let failed = false;
 
 before(async () => {
-  const address = await server.start({ "cudap.sourceMap": { "/src": "${workspaceFolder}" } });
+  const address = await server.start({ "cudap.sourceMap": { "/src": "${workspaceFolder}", [builtFolder()]: "${workspaceFolder}" } });
   browser = await startBrowser();
   code = await Workbench.open(browser, address, server.password, folder);
 });
@@ -219,7 +221,7 @@ step("with no configuration, F5 runs a .py file, and elsewhere offers the execut
   await code.command("Debug Console: Focus on Debug Console View");
   await code.edit("sum.py");
   await press("F5");
-  await shows(code.page.locator(".repl .monaco-list-row"), /the sum is 42/);
+  await shows(code.output, /the sum is 42/);
   await code.ended();
   await code.edit("greet.cpp");
   await press("F5");
@@ -227,4 +229,71 @@ step("with no configuration, F5 runs a .py file, and elsewhere offers the execut
   await code.pick("greet", /^greet/);
   await shows(code.variables, /^words = ?0$/m);
   await code.stop();
+});
+
+const PROFILE = "cudap: Profile the Launch Configuration";
+const notices = () => code.page.locator(".notifications-toasts .notification-list-item-message");
+const slow = (selector: string) => code.page.locator(`.monaco-editor[data-uri$="/kernels/slow.cu"] ${selector}`);
+
+/** The text that follows the line of slow.cu with the mark `@column`. */
+function label(): Promise<string> {
+  const spans = slow(".view-line").filter({ hasText: "@column" }).locator("span");
+  return spans.evaluateAll((all) => all.map((span) => getComputedStyle(span, "::after").content).filter((text) => text !== "none").join());
+}
+
+step("with no configuration, a .py file is profiled, and what the profile lacks is said", async () => {
+  await code.command("View: Close All Editor Groups");
+  await code.edit("sum.py");
+  await code.command(PROFILE);
+  await shows(view("h1"), /^python3 .*\/sum\.py$/);
+  assert.match(await view("body").evaluate((body) => getComputedStyle(body).backgroundColor), /^rgb\(\d\d, \d\d, \d\d\)$/, "the page is not dark, as the theme is");
+  await shows(view(".problem"), /CUDA/);
+  await shows(notices(), /CUDA/);
+  await code.ended();
+});
+
+step("the selected configuration is profiled with its task and keys until it is stopped, and an attach is refused", async () => {
+  configureProfiles(folder);
+  await code.page.locator(".start-debug-action-item", { hasText: "Bare" }).waitFor();
+  await code.command(PROFILE);
+  await shows(code.dialog, /"Bare" cannot be profiled: it attaches/);
+  await code.dialog.getByRole("button", { name: "OK" }).click();
+
+  await code.page.locator(".start-debug-action-item select").selectOption({ label: "Waiting" });
+  await code.command(PROFILE);
+  await shows(code.output, /\['\$HOME; a', 'kernels'\] sub folder filed given False$/m);
+  await code.stop();
+  await shows(view("main > p"), /was ended by SIGTERM.*cudap-profiles\/copied-\d+-\d+\.pftrace/s);
+  assert.match(readdirSync(join(folder, "cudap-profiles")).sort().join(" "), /^(\S+\.html \S+\.json \S+\.pftrace ?){2}$/);
+  await screenshot(code.page, "profiled");
+});
+
+step("a profile opens from the explorer, with its hot lines, and a file that is none is explained", async () => {
+  await code.command("Notifications: Clear All Notifications");
+  await code.fromExplorer("notes.pftrace", "Open GPU Profile", notices().filter({ hasText: "notes.pftrace" }));
+  await code.fromExplorer("banks.pftrace", "Open GPU Profile", slow(".view-lines"));
+  await shows(view("#kernels"), /<img>\*a\*&/);
+  await eventually(async () => assert.match(await label(), /^"[\d.]+% · \w+ing for shared memory/));
+  await eventually(async () => {
+    await code.page.mouse.move(0, 0);
+    await slow(".view-line").filter({ hasText: "@column" }).getByText("for").first().hover();
+    await slow(".monaco-hover:visible").filter({ hasText: KERNEL_MARKUP }).waitFor({ timeout: 2000 });
+  });
+  await screenshot(code.page, "hot lines");
+  await view("#advice a").first().click();
+  await eventually(async () => assert(await view("#manual h3").first().evaluate((heading) => heading.getBoundingClientRect().bottom < innerHeight)));
+});
+
+step("a mark follows its line, and a command clears it", async () => {
+  const before = await label();
+  const line = readFileSync(join(folder, "slow.cu"), "utf8").split("\n").findIndex((text) => text.includes("@column")) + 1;
+  await code.edit("slow.cu");
+  await press("Enter");
+  await shows(code.page.locator(".statusbar-item"), /Ln 2, Col 1/);
+  // Marks are drawn anew for an editor that comes back.
+  await code.edit("greet.cpp");
+  await code.edit("slow.cu", line);
+  await eventually(async () => assert.equal(await label(), before));
+  await code.command("cudap: Clear the Hot Lines");
+  await eventually(async () => assert.equal(await label(), ""));
 });

@@ -74,6 +74,7 @@ export class Workbench {
   readonly focus: Locator;
   readonly picks: Locator;
   readonly dialog: Locator;
+  readonly output: Locator;
 
   private constructor(readonly page: Page) {
     this.view = page.frameLocator("iframe.webview").frameLocator("#active-frame");
@@ -81,6 +82,7 @@ export class Workbench {
     this.focus = page.locator(".statusbar-item:has(.codicon-circuit-board)");
     this.picks = page.locator(".quick-input-widget .monaco-list-row:visible");
     this.dialog = page.locator(".monaco-dialog-box");
+    this.output = page.locator(".repl .monaco-list-row");
   }
 
   static async open(browser: Browser, address: string, password: string, folder: string): Promise<Workbench> {
@@ -128,20 +130,24 @@ export class Workbench {
     await this.page.locator(`[data-uri$="/${name}"] .codicon-debug-breakpoint`).waitFor();
   }
 
-  async openDump(name: string): Promise<void> {
+  openDump(name: string): Promise<void> {
+    return this.fromExplorer(name, "Open GPU Core Dump", this.stopButton);
+  }
+
+  /** Takes an entry of a file's menu, and waits for its outcome to show. */
+  async fromExplorer(name: string, title: string, outcome: Locator): Promise<void> {
     // The menu has the entry once VS Code has read the extensions. It takes no click in its first moment, and closes
     // if anything else takes the focus.
-    const entry = this.page.getByRole("menuitem", { name: "Open GPU Core Dump" });
-    const running = this.stopButton;
+    const entry = this.page.getByRole("menuitem", { name: title });
     await eventually(async () => {
-      if (await running.isVisible()) return;
+      if (await outcome.isVisible()) return;
       await this.page.keyboard.press("Escape");
       if (!(await this.file(name).isVisible())) await this.page.locator(".activitybar .codicon-explorer-view-icon").click();
       await this.file(name).click({ button: "right", timeout: 2000 });
       await entry.hover({ timeout: 1000 });
       await entry.click({ delay: 300, timeout: 2000 });
       await entry.waitFor({ state: "hidden", timeout: 1000 });
-      await running.waitFor({ timeout: 20_000 });
+      await outcome.waitFor({ timeout: 20_000 });
     });
   }
 

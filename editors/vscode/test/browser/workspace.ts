@@ -4,6 +4,7 @@ import { cpSync, mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { dirname, join, resolve } from "node:path";
 import { gzipSync } from "node:zlib";
 import { required } from "./browser";
+import { traceWithMarkup } from "./traces";
 
 const FIXTURES = resolve("../../fixtures");
 
@@ -23,6 +24,13 @@ int main() {
     int answer = 42;
     printf("%d\\n", answer);
 }
+`;
+
+/** Says what it was given, and waits to be stopped. */
+const WAIT = `import os, sys, time
+is_traced = "TracerPid:\\t0" not in open("/proc/self/status").read()
+print(sys.argv[1:], os.path.basename(os.getcwd()), os.environ["FILED"], os.environ["GIVEN"], is_traced, flush=True)
+time.sleep(600)
 `;
 
 /** Runs the command on this machine, as sshd would on another. */
@@ -67,6 +75,16 @@ const CONFIGURATIONS = [
   { name: "Misspelt", program: greet, breakOnLunch: true },
 ];
 
+const PROFILED = {
+  name: "Waiting",
+  preLaunchTask: "copy",
+  program: "copied.py",
+  linux: { args: "'$HOME; a' ${workspaceFolderBasename}" },
+  cwd: "${workspaceFolder}/sub folder",
+  envFile: "${workspaceFolder}/sub folder/.env",
+  env: { GIVEN: "given" },
+};
+
 export function write(path: string, content: string | Buffer, mode?: number): void {
   mkdirSync(dirname(path), { recursive: true });
   writeFileSync(path, content, { mode });
@@ -78,10 +96,16 @@ function dumpWithMarkup(): Buffer {
   return gzipSync(Buffer.from(bytes.toString("latin1").replaceAll("survey", "<img/>").replaceAll("argon", "<img>"), "latin1"), { level: 1 });
 }
 
+function writeConfigurations(folder: string, all: object[]): void {
+  const configurations = all.map((keys) => ({ type: "cudap", request: "launch", ...keys }));
+  write(join(folder, ".vscode/launch.json"), JSON.stringify({ version: "0.2.0", configurations }, null, 2));
+}
+
+export const configureProfiles = (folder: string): void => writeConfigurations(folder, [{ name: "Bare", request: "attach" }, PROFILED]);
+
 export function makeWorkspace(home: string): string {
   const folder = join(home, "kernels");
-  const configurations = CONFIGURATIONS.map((keys) => ({ type: "cudap", request: "launch", ...keys }));
-  write(join(folder, ".vscode/launch.json"), JSON.stringify({ version: "0.2.0", configurations }, null, 2));
+  writeConfigurations(folder, CONFIGURATIONS);
   write(join(folder, "greet.cpp"), GREET);
   write(join(folder, "core_1_box_2.nvcudmp.gz"), dumpWithMarkup());
   for (const name of ["values", "faults"]) cpSync(join(FIXTURES, `programs/${name}.cu`), join(folder, `${name}.cu`));
@@ -89,6 +113,14 @@ export function makeWorkspace(home: string): string {
   write(join(folder, "scale.cu"), SCALE);
   write(join(folder, "sum.py"), 'print("the sum is", 40 + 2)\n');
   execFileSync("g++", ["-g", "-o", "greet", join(folder, "greet.cpp")], { cwd: folder });
+
+  const tasks = [{ label: "copy", type: "process", command: "cp", args: ["sub folder/wait.py", "sub folder/copied.py"], problemMatcher: [] }];
+  write(join(folder, ".vscode/tasks.json"), JSON.stringify({ version: "2.0.0", tasks }));
+  write(join(folder, "sub folder/wait.py"), WAIT);
+  write(join(folder, "sub folder/.env"), 'export FILED="filed"\n');
+  write(join(folder, "banks.pftrace"), traceWithMarkup("banks"));
+  write(join(folder, "notes.pftrace"), "This is no trace.");
+  cpSync(join(FIXTURES, "programs/slow.cu"), join(folder, "slow.cu"));
 
   write(join(home, "bin/ssh"), SSH, 0o755);
   // Extensions get the PATH of a login shell.

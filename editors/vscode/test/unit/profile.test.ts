@@ -53,7 +53,7 @@ test("a line is weighted by its kernels' shares, over all measured launches", ()
     { name: "small\n```", share: 20, measured: [{ samples: 10, lines: [at(2, 10, "sleeping")] }] },
     { name: "unsampled", share: 0, measured: [{ samples: 0, lines: [at(4, 0, "running")] }] },
   ]);
-  assert.deepEqual(lines.map(({ line, label }) => [line, label]), [[1, "60% waiting"], [2, "40% sleeping"]]);
+  assert.deepEqual(lines.map(({ line, label }) => [line, label]), [[1, "60% · waiting"], [2, "40% · sleeping"]]);
   assert.deepEqual(lines[1]?.details, [
     "100% of the samples of small\ufffd```, which has 20% of the kernels' time",
     "  100% sleeping",

@@ -284,6 +284,9 @@ pub enum Register {
 }
 
 impl Register {
+    /// The one that points to a thread's stack.
+    pub const STACK_POINTER: Self = Self::General(1);
+
     /// The register that a name such as `R5` or `up0` stands for.
     pub fn named(name: &str) -> Option<Self> {
         let (bank, number) = name.split_at(name.find(|c: char| c.is_ascii_digit())?);

@@ -51,6 +51,9 @@ pub struct Arguments {
     /// Read these metrics too
     #[arg(long, value_name = "NAME,...", group = "recording")]
     metric: Vec<String>,
+    /// Measure even where that could undo what another thread, process or GPU writes meanwhile
+    #[arg(long, group = "recording")]
+    force: bool,
     /// List this GPU's metrics, or those with a word or glob in their name or description
     #[arg(long, value_name = "PATTERN", num_args = 0..=1, default_missing_value = "")]
     pub(crate) list_metrics: Option<String>,
@@ -86,8 +89,14 @@ impl Arguments {
             self.metrics || self.launches.is_some() || self.kernels.len() + self.range.len() + chosen.len() > 0;
         let (usual, list) = (if measures { metrics::usual() } else { Vec::new() }, self.list_metrics.is_some());
         Ok(Wishes {
-            orders: Orders { backlog: u64::from(self.buffer) * 1_000_000, usual, chosen, list },
-            choice: measures.then(|| Choice::new(&self.kernels, &self.range, self.launches.clone())),
+            orders: Orders {
+                backlog: u64::from(self.buffer) * 1_000_000,
+                usual,
+                chosen,
+                list,
+                ranges: self.range.clone(),
+            },
+            choice: measures.then(|| Choice::new(&self.kernels, &self.range, self.launches.clone(), self.force)),
             libraries: self.cupti.as_deref().map(libraries::named).transpose()?,
         })
     }

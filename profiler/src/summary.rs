@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use cudap_debugger::text::counted;
+use cudap_debugger::text::{counted, file_name};
 use serde::Serialize;
 
 use crate::units::{Bytes, Nanos, Percent, number};
@@ -152,9 +152,15 @@ pub struct Shape {
     pub theoretical_occupancy: Option<Percent>,
     /// What keeps that below 100.
     pub occupancy_limit: Option<Limit>,
+    /// How many SMs its GPU has.
+    pub multiprocessors: u32,
 }
 
 impl Shape {
+    pub fn blocks(&self) -> u64 {
+        self.grid.into_iter().map(u64::from).fold(1, u64::saturating_mul)
+    }
+
     pub fn words(&self) -> String {
         let sizes = |[x, y, z]: [u32; 3]| if (y, z) == (1, 1) { x.to_string() } else { format!("({x},{y},{z})") };
         let Self { grid, block, registers, shared_memory, .. } = *self;
@@ -249,6 +255,13 @@ pub struct Line {
     /// Of the launch's samples.
     pub share: Percent,
     pub stalls: Vec<Stall>,
+}
+
+impl Line {
+    pub fn words(&self) -> String {
+        let reason = self.stalls.first().map_or("", |stall| &stall.meaning);
+        format!("{}:{}, mostly {reason}", file_name(self.file.as_ref()), self.line)
+    }
 }
 
 /// The copies of one direction and one kind of host memory, or the memsets.
@@ -356,6 +369,9 @@ pub struct Thread {
     pub id: u32,
     pub name: String,
     pub cpu_time: Nanos,
+    /// Whether the name is from NVTX.
+    #[serde(skip)]
+    pub is_named: bool,
 }
 
 #[derive(Clone, Serialize)]

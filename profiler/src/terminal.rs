@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
-use cudap_debugger::text::{counted, file_name, grouped};
+use cudap_debugger::text::{counted, grouped};
 
-use crate::summary::{Advice, Kernel, Measured, Summary};
+use crate::summary::{Advice, Kernel, Line, Measured, Summary};
 use crate::table::{short, table};
 
 /// Rows of a table, and measured launches, that are shown. The page has more.
@@ -28,10 +28,7 @@ fn launch(text: &mut String, kernel: &Kernel, launch: &Measured) {
     for (name, value) in launch.chosen_values() {
         _ = writeln!(text, "  {} = {value}", short(name));
     }
-    let place = |line: &crate::summary::Line| {
-        let reason = line.stalls.first().map_or("", |stall| &stall.meaning);
-        [line.share.to_string(), format!("{}:{}, mostly {reason}", file_name(line.file.as_ref()), line.line)]
-    };
+    let place = |line: &Line| [line.share.to_string(), line.words()];
     *text += &table(["Samples", "Line"], launch.lines.iter().take(FEW).map(place), FEW);
     if launch.lines.is_empty() && launch.samples > 0 {
         let stalls = launch.stalls.iter().take(FEW).map(|stall| [stall.share.to_string(), stall.meaning.clone()]);

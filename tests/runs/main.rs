@@ -37,6 +37,7 @@ mod profiles;
 mod profiling;
 mod protocol;
 mod python;
+mod real_code;
 mod remote;
 mod resolving;
 mod restarting;

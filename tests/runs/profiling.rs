@@ -38,7 +38,7 @@ fn launches_reach_the_summary_and_the_timeline() {
     let run = pretend(&[], "push=outer 40000 pop kernel=<img>\x1b[2J\u{9b}");
     assert_eq!((run.status, run.errors.as_str()), (0, ""));
     assert_eq!(run.counts("kernels"), json!({"scale": 40000, "<img>\x1b[2J\u{9b}": 1}));
-    let shape = json!({"grid": [5, 6, 7], "block": [256, 1, 1], "registers": 40, "sharedMemory": 0, "theoreticalOccupancy": 75.0, "occupancyLimit": "registers"});
+    let shape = json!({"grid": [5, 6, 7], "block": [256, 1, 1], "registers": 40, "sharedMemory": 0, "theoreticalOccupancy": 75.0, "occupancyLimit": "registers", "multiprocessors": 32});
     assert_eq!((&run.json["kernels"][0]["shape"], &run.json["devices"]), (&shape, &json!(["Pretended GPU"])));
     assert!(!run.out.contains(['\x1b', '\u{9b}']) && !run.page().contains("<img"));
     assert_eq!(Run::open(&run.trace()).json["kernels"], run.json["kernels"]);
@@ -50,8 +50,7 @@ fn launches_reach_the_summary_and_the_timeline() {
 
 #[test]
 fn each_way_of_ending_keeps_the_records_and_the_status() {
-    let ends =
-        [("exit=3", 3), ("_exit=4", 4), ("raise=11", 139), ("raise=6", 134), ("raise=15", 143), ("raise=2", 130)];
+    let ends = [("exit=3", 3), ("_exit=4", 4), ("raise=11", 139), ("raise=6", 134)];
     for (end, status) in ends {
         let run = pretend(&[], &format!("push=open 50 {end}"));
         assert_eq!(
@@ -59,7 +58,10 @@ fn each_way_of_ending_keeps_the_records_and_the_status() {
             (status, json!({"scale": 50}), json!({"open": 1}))
         );
     }
-    assert_eq!(pretend(&[], "5 raise=9").each("problems", "kind"), ["killed"]);
+    for (steps, status) in [("5 raise=9", 137), ("5 raise=10", 138), ("5 reopen", 0)] {
+        let run = pretend(&[], steps);
+        assert_eq!((run.status, run.each("problems", "kind")), (status, vec![json!("killed")]));
+    }
 }
 
 #[test]
@@ -183,10 +185,10 @@ fn cupti_is_found_among_the_packages_of_python_or_missed() {
 #[test]
 fn a_choice_that_matches_nothing_says_why() {
     let choices: [(&[&str], _); 4] = [
-        (&["--kernels", "scael"], "no launch matched `--kernels scael`. Did you mean `scale`?"),
-        (&["--range", "slove"], "no launch matched `--range slove`. Did you mean `solve`?"),
-        (&["--range", "so*", "--launches", "4-"], "no chosen kernel had more launches than 3."),
-        (&["--kernels", "!scale"], "no launch matched `--kernels !scale`."),
+        (&["--kernels", "scael"], "no launch outside a graph matched `--kernels scael`. Did you mean `scale`?"),
+        (&["--range", "slove"], "no launch outside a graph matched `--range slove`. Did you mean `solve`?"),
+        (&["--range", "so*", "--launches", "4-"], "none was launched that often."),
+        (&["--kernels", "!scale"], "no launch outside a graph matched `--kernels !scale`."),
     ];
     for (options, words) in choices {
         let run = pretend(options, "2 push=solve 3 pop 2");
@@ -194,6 +196,52 @@ fn a_choice_that_matches_nothing_says_why() {
         run.says(words);
     }
     pretend(&["--launches", "0"], "1").says("write numbers from 1");
+}
+
+#[test]
+fn measuring_neither_undoes_nor_holds_up_the_work_of_others() {
+    let kinds = |options: &[&str], steps| {
+        pretend(&[&["--kernels", "chosen"], options].concat(), steps).each("problems", "kind")
+    };
+    assert_eq!(kinds(&[], "1 thread=cuMemHostAlloc kernel=chosen"), ["unsafeToMeasure"]);
+    assert_eq!(kinds(&[], "1 thread=cuIpcGetMemHandle kernel=chosen"), ["unsafeToMeasure"]);
+    // These launches would be the ones that the other thread's copy waits for.
+    assert_eq!(kinds(&[], "1 thread=cuMemcpyDtoH 100"), ["nothingMeasured"]);
+    // Only a chosen launch finds that there are no counters.
+    assert_eq!(
+        kinds(&["--launches", "3", "--range", "in"], "kernel=chosen push=in kernel=chosen kernel=chosen"),
+        ["nothingMeasured"]
+    );
+    assert_eq!(
+        kinds(&["--launches", "1-,3", "--range", "in"], "kernel=chosen push=in kernel=chosen"),
+        ["unsupportedGpu"]
+    );
+}
+
+#[test]
+fn one_gpu_does_not_hide_another() {
+    for (gpu, advice) in [(0, None), (1, Some("bound-by-launches"))] {
+        let script = format!("PRETEND_GPU={gpu} PRETEND_LENGTH=1000000000000 $0 1; $0 5000");
+        let run = Run::new(|it| {
+            it.env("LD_LIBRARY_PATH", paths::program("pretend"))
+                .args(["sh", "-c", &script])
+                .arg(paths::program("pretender"))
+        });
+        assert_eq!(run.each("advice", "id"), Vec::from_iter(advice));
+    }
+}
+
+#[test]
+fn a_range_ends_with_its_process() {
+    let run = Run::new(|it| {
+        it.env("LD_LIBRARY_PATH", paths::program("pretend"))
+            .args(["sh", "-c", "$0 push=open 1; $0 push=later 1 reopen"])
+            .arg(paths::program("pretender"))
+    });
+    let time = |name: &str| {
+        run.json["ranges"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap()["time"].as_u64().unwrap()
+    };
+    assert!(time("open") + 300_000_000 < run.json["time"].as_u64().unwrap());
 }
 
 #[test]

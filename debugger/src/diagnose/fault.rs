@@ -16,7 +16,6 @@ use crate::threads::{Cause, Fault, frames_at, shown_pc};
 const MOST: usize = 8;
 /// How many warps of one fault are tried for a thread that is surely guilty.
 const TRIED: usize = 4;
-const STACK_POINTER: Register = Register::General(1);
 const OVERFLOW_CURE: &str = "Look for a recursion that does not end, or give each thread more with cudaDeviceSetLimit(cudaLimitStackSize, bytes).";
 
 fn is_about_memory(cause: Cause) -> bool {
@@ -111,7 +110,8 @@ fn of_warp(gpu: &dyn Gpu, warp: &Warp, cause: Cause) -> Finding {
     let scene = faulting.and_then(|code| scene(gpu, warp, code, cause.kind() == "misaligned-address"));
     // Code that is built without -G does not check its stack, and faults when it puts something there.
     let is_overflow = |scene: &Scene| {
-        let is_frame = scene.access.space == Space::Local && scene.access.base == Some((STACK_POINTER, false));
+        let is_frame =
+            scene.access.space == Space::Local && scene.access.base == Some((Register::STACK_POINTER, false));
         is_frame && cause.kind() == "out-of-bounds"
     };
     let all = || Culprits::new(warp.active, Certainty::Exact);

@@ -10,7 +10,6 @@ use super::register_map::{Home, Stay};
 use crate::ids::{Address, INSTRUCTION, ImageAddr, Register, Space};
 use crate::image::Flow;
 
-const STACK_POINTER: Register = Register::General(1);
 const ZERO: Register = Register::General(255);
 
 /// Why a value cannot be shown.
@@ -233,13 +232,15 @@ impl Activation {
             if register == ZERO {
                 return Slot::Known([].into());
             }
-            if call.under_driver && register != STACK_POINTER {
+            if call.under_driver && register != Register::STACK_POINTER {
                 return Slot::Missing(Unavailable::InDriver);
             }
             let Some(callee) = call.callee.as_deref() else { return Slot::Register(register, 0) };
             let from_base = |slot: &dyn Fn(u32) -> Slot| callee.frame_base(thread).map_or_else(Slot::Missing, slot);
             match callee.row().map(|row| row.rules.get(&register)) {
-                _ if register == STACK_POINTER => return from_base(&|base| Slot::Known(base.to_le_bytes().into())),
+                _ if register == Register::STACK_POINTER => {
+                    return from_base(&|base| Slot::Known(base.to_le_bytes().into()));
+                }
                 Ok(Some(Rule::Saved(offset))) => return from_base(&|base| stack(base.wrapping_add(*offset as u32))),
                 Ok(Some(Rule::Moved(other))) => register = *other,
                 Ok(Some(Rule::Unchanged)) => {}

@@ -139,12 +139,12 @@ pub trait Gpu {
     fn is_managed(&self, address: u64) -> bool;
     /// How many bytes of shared memory a warp's block was given: rounded up, and with reserved ones at the start.
     fn shared_size(&self, warp: WarpId) -> Option<u64>;
-    /// The global address of constant bank 0 of a launch.
-    fn launch_constants(&self, device: DeviceId, grid: GridId) -> Option<u64>;
+    /// The global address of a constant bank of a launch.
+    fn constant_bank(&self, device: DeviceId, grid: GridId, bank: u32) -> Option<u64>;
 
-    /// The global address of any constant bank of a launch.
-    fn constant_bank(&self, device: DeviceId, grid: GridId, bank: u32) -> Option<u64> {
-        (bank == 0).then(|| self.launch_constants(device, grid))?
+    /// That of bank 0, which has its parameters.
+    fn launch_constants(&self, device: DeviceId, grid: GridId) -> Option<u64> {
+        self.constant_bank(device, grid, 0)
     }
 
     /// What lies at a global address.

@@ -49,6 +49,9 @@ pub struct Batch {
     /// In the last, unless cudap was killed.
     #[prost(message, optional, tag = "14")]
     pub closing: Option<Closing>,
+    /// When the process was last heard of. Its open ranges end there.
+    #[prost(uint64, optional, tag = "15")]
+    pub gone: Option<u64>,
 }
 
 impl Batch {
@@ -191,6 +194,9 @@ pub struct Work {
     /// A kernel's.
     #[prost(message, optional, tag = "11")]
     pub shape: Option<Shape>,
+    /// How many more copies the driver has made one with this.
+    #[prost(uint64, tag = "12")]
+    pub joined: u64,
 }
 
 /// The sizes of a grid or a block.
@@ -299,6 +305,9 @@ pub struct Device {
     /// Bytes of it that the driver takes for each block.
     #[prost(uint32, tag = "8")]
     pub reserved: u32,
+    /// The same in all processes that use this GPU: a part of its UUID.
+    #[prost(fixed64, tag = "9")]
+    pub identity: u64,
 }
 
 /// What the hardware counted for one launch.

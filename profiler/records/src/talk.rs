@@ -9,6 +9,9 @@ use crate::{Batch, Measurement};
 /// The variable with the name of the collector's abstract socket.
 pub const SOCKET_VARIABLE: &str = "CUDAP_PROFILE_SOCKET";
 
+/// How often a tracer sends its records, and so how much a `kill -9` loses.
+pub const PERIOD: std::time::Duration = std::time::Duration::from_millis(100);
+
 /// The largest message, in bytes. Only a cubin comes near it.
 pub const LARGEST_MESSAGE: usize = 1 << 30;
 
@@ -36,7 +39,7 @@ pub fn receive<M: Message + Default>(from: &mut impl Read) -> io::Result<M> {
 #[derive(Clone, PartialEq, Message)]
 pub struct Note {
     /// Always there.
-    #[prost(oneof = "Topic", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Topic", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9")]
     pub topic: Option<Topic>,
 }
 
@@ -67,6 +70,9 @@ pub enum Topic {
     /// The GPU's metrics.
     #[prost(message, tag = "8")]
     Catalogue(Catalogue),
+    /// The process is ending, and has sent all its records.
+    #[prost(message, tag = "9")]
+    Farewell(()),
 }
 
 /// What the collector wants of a tracer.
@@ -84,6 +90,9 @@ pub struct Orders {
     /// Whether to send the [`Catalogue`] at the first call that has a context.
     #[prost(bool, tag = "4")]
     pub list: bool,
+    /// Names or globs. If there are any, a launch counts only while such an NVTX range is open.
+    #[prost(string, repeated, tag = "5")]
+    pub ranges: Vec<String>,
 }
 
 /// Files that may be CUPTI, the best first.
@@ -94,26 +103,40 @@ pub struct Libraries {
     pub paths: Vec<Vec<u8>>,
 }
 
-/// A launch that could be measured.
+/// A kernel's first launch, or the one that the last [`Verdict`] on it has named.
 #[derive(Clone, PartialEq, Message)]
 pub struct Launching {
     /// The kernel's symbol.
     #[prost(string, tag = "1")]
     pub kernel: String,
-    /// The NVTX ranges that are open around it.
-    #[prost(string, repeated, tag = "2")]
-    pub ranges: Vec<String>,
+    /// Which of its launches within [`Orders::ranges`], from 1.
+    #[prost(uint64, tag = "2")]
+    pub launch: u64,
+    /// What speaks against measuring it.
+    #[prost(enumeration = "Hazard", tag = "3")]
+    pub hazard: i32,
 }
 
-/// Whether to measure a launch.
+/// Who else may write to the memory that a measurement saves and restores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+pub enum Hazard {
+    /// Nobody that is known.
+    None = 0,
+    /// A thread that has pinned memory and launches nothing.
+    Loader = 1,
+    /// Another process or another GPU.
+    Peer = 2,
+}
+
+/// What to do with a launch.
 #[derive(Clone, Copy, PartialEq, Message)]
 pub struct Verdict {
-    /// Its number, if so.
-    #[prost(uint64, optional, tag = "1")]
-    pub launch: Option<u64>,
-    /// Whether no later launch of this kernel will be.
-    #[prost(bool, tag = "2")]
-    pub is_last: bool,
+    /// Whether to measure it.
+    #[prost(bool, tag = "1")]
+    pub measures: bool,
+    /// The launch of this kernel to ask about next, if any.
+    #[prost(uint64, optional, tag = "2")]
+    pub next: Option<u64>,
 }
 
 /// A cubin.
@@ -175,6 +198,8 @@ pub enum Stage {
     Choosing = 5,
     /// Ending, when it found that its records had been going to someone else.
     Ending = 6,
+    /// Waiting for other threads to leave the GPU alone.
+    Waiting = 7,
 }
 
 /// Something that did not work. The collector finds the words for it.

@@ -3,7 +3,8 @@
 use cudap_debugger::text::{counted, grouped};
 
 use super::sweep::{Cost, SHORT_KERNEL, Swept};
-use super::totals::{Moved, TINY_COPY, Totals};
+use super::totals::{Moved, OnGpu, TINY_COPY, Totals};
+use crate::calls::is_collective;
 use crate::summary::Advice;
 use crate::units::Nanos;
 
@@ -54,7 +55,7 @@ const OVERLAP: Topic = Topic {
     title: "Copies could overlap kernels",
     cure: "Cut the data into pieces, and copy one with `cudaMemcpyAsync` on a second stream while a kernel works on another.",
 };
-pub const FEW_BLOCKS: Topic = Topic {
+const FEW_BLOCKS: Topic = Topic {
     id: "too-few-blocks",
     title: "Too few blocks",
     cure: "Give each block less of the work so that there are more, or run other kernels beside it on other streams.",
@@ -65,8 +66,9 @@ type Found = Option<(Nanos, Advice)>;
 
 fn launches(swept: &Swept) -> Found {
     let (Cost { count, time }, share) = (swept.launch_gaps, swept.launch_gaps.time.of(swept.working));
+    let working = swept.working;
     let evidence = format!(
-        "The GPU waited for the launch of {} shorter than {SHORT_KERNEL}, {} each. That is {time}, {share} of its working time.",
+        "The GPU waited for the launch of {} shorter than {SHORT_KERNEL}, {} each. That is {time}, {share} of its {working} of working time.",
         counted(count, "kernel"),
         time.each(count)
     );
@@ -75,9 +77,9 @@ fn launches(swept: &Swept) -> Found {
 
 fn waits(totals: &Totals, swept: &Swept) -> Found {
     let (call, Cost { count, time }) = swept.wait_gaps.iter().max_by_key(|(_, cost)| cost.time)?;
-    let (call, share) = (totals.calls.name(*call), time.of(swept.working));
+    let (call, share, working) = (totals.calls.name(*call), time.of(swept.working), swept.working);
     let evidence = format!(
-        "{call} came between two kernels of one stream {}, with no copy. The GPU was idle for {time} there, {share} of its working time.",
+        "{call} came between two kernels of one stream {}, with no copy. The GPU was idle for {time} there, {share} of its {working} of working time.",
         counted(*count, "time")
     );
     (*count >= 20 && share.0 >= 5.0).then(|| (*time, WAITS.because(None, evidence)))
@@ -87,33 +89,33 @@ fn copies(count: u64) -> String {
     format!("{} {}", grouped(count), if count == 1 { "copy" } else { "copies" })
 }
 
-fn pageable(totals: &Totals, swept: &Swept) -> Found {
-    let Moved { cost: Cost { count, time }, bytes } = totals.large_pageable;
-    let (share, rate) = (time.of(swept.working), bytes.per_second(time));
+fn pageable(gpu: &OnGpu, swept: &Swept) -> Found {
+    let Moved { cost: Cost { count, time }, bytes } = gpu.large_pageable;
+    let (share, rate, working) = (time.of(swept.working), bytes.per_second(time), swept.working);
     let evidence = format!(
-        "{} of pageable memory moved {bytes} at {rate}/s. That took {time}, {share} of the GPU's working time.",
+        "{} of pageable memory moved {bytes} at {rate}/s. That took {time}, {share} of the GPU's {working} of working time.",
         copies(count)
     );
     (time >= Nanos(1_000_000) && share.0 >= 10.0).then(|| (time, PAGEABLE.because(None, evidence)))
 }
 
-fn tiny(totals: &Totals, swept: &Swept) -> Found {
-    let Moved { cost: Cost { count, time }, bytes } = totals.tiny;
+fn tiny(gpu: &OnGpu, swept: &Swept) -> Found {
+    let Moved { cost: Cost { count, time }, bytes } = gpu.tiny;
     let time = Nanos(time.0.saturating_add(swept.tiny_gaps.0));
-    let (share, rate) = (time.of(swept.working), bytes.per_second(time));
+    let (share, rate, working) = (time.of(swept.working), bytes.per_second(time), swept.working);
     let evidence = format!(
-        "{} below {TINY_COPY} moved {bytes} at {rate}/s. With the gaps before them that took {time}, {share} of the GPU's working time.",
+        "{} below {TINY_COPY} moved {bytes} at {rate}/s. With the gaps before them that took {time}, {share} of the GPU's {working} of working time.",
         copies(count)
     );
     (count >= 100 && share.0 >= 10.0).then(|| (time, TINY.because(None, evidence)))
 }
 
 fn overlap(swept: &Swept) -> Found {
-    let Swept { kernels_alone, transfers_alone, overlapped, .. } = *swept;
+    let Swept { kernels_alone, transfers_alone, overlapped, working, .. } = *swept;
     let gain = kernels_alone.min(transfers_alone);
-    let share = gain.of(swept.working);
+    let share = gain.of(working);
     let evidence = format!(
-        "Copies ran alone for {transfers_alone}, kernels for {kernels_alone}, and both together for {overlapped}. Up to {gain} could be hidden, {share} of the GPU's working time."
+        "Copies ran alone for {transfers_alone}, kernels for {kernels_alone}, and both together for {overlapped}. Up to {gain} could be hidden, {share} of the GPU's {working} of working time."
     );
     (gain >= Nanos(1_000_000) && share.0 >= 10.0 && overlapped.0 < gain.0 / 3)
         .then(|| (gain, OVERLAP.because(None, evidence)))
@@ -122,8 +124,7 @@ fn overlap(swept: &Swept) -> Found {
 fn few_blocks<'a>(totals: &'a Totals, swept: &'a Swept) -> impl Iterator<Item = Found> + 'a {
     swept.narrow.iter().map(|(id, time)| {
         let (kernel, share) = (&totals.kernels.entries[id.0 as usize].1, time.of(swept.busy));
-        let blocks = kernel.shape.grid.into_iter().map(u64::from).fold(1, u64::saturating_mul);
-        let multiprocessors = u64::from(*totals.multiprocessors.get(id)?);
+        let (blocks, multiprocessors) = (kernel.shape.blocks(), u64::from(kernel.shape.multiprocessors));
         let longest = if blocks < multiprocessors {
             format!("Its longest launch has {} for {multiprocessors} SMs. ", counted(blocks, "block"))
         } else {
@@ -131,14 +132,17 @@ fn few_blocks<'a>(totals: &'a Totals, swept: &'a Swept) -> impl Iterator<Item = 
         };
         let evidence =
             format!("{longest}It left over a quarter of the SMs empty for {time}, {share} of the GPU's busy time.");
-        (share.0 >= 10.0 && kernel.time.each(kernel.count) >= SHORT_KERNEL)
+        (share.0 >= 10.0 && kernel.time.each(kernel.count) >= SHORT_KERNEL && !is_collective(&kernel.name))
             .then(|| (*time, FEW_BLOCKS.because(Some(&kernel.name), evidence)))
     })
 }
 
-/// What costs most comes first.
-pub fn on_timeline(totals: &Totals, swept: &Swept) -> Vec<Advice> {
-    let whole = [launches(swept), waits(totals, swept), pageable(totals, swept), tiny(totals, swept), overlap(swept)];
-    let found = super::longest_first(whole.into_iter().chain(few_blocks(totals, swept)).flatten(), |(time, _)| *time);
-    found.into_iter().map(|(_, advice)| advice).collect()
+/// `swept` has each GPU by itself. What costs most comes first, and speaks for all GPUs that have it.
+pub fn on_timeline(totals: &Totals, swept: &[Swept]) -> Vec<Advice> {
+    let found = totals.gpus.iter().zip(swept).flat_map(|(gpu, swept)| {
+        let whole = [launches(swept), waits(totals, swept), pageable(gpu, swept), tiny(gpu, swept), overlap(swept)];
+        whole.into_iter().chain(few_blocks(totals, swept)).flatten()
+    });
+    let (found, mut seen) = (super::longest_first(found, |(time, _)| *time), std::collections::HashSet::new());
+    found.into_iter().map(|(_, advice)| advice).filter(|it| seen.insert((it.id, it.kernel.clone()))).collect()
 }

@@ -2,7 +2,7 @@
 
 use cudap_debugger::text::file_name;
 
-use super::advice::{FEW_BLOCKS, Topic};
+use super::advice::Topic;
 use super::sweep::SHORT_KERNEL;
 use crate::metrics;
 use crate::summary::{Advice, Kernel, Measured};
@@ -102,7 +102,7 @@ fn spills(launch: &Measured) -> Found {
 }
 
 /// A launch that is too small to fill the GPU is not said to be bound by latency.
-fn bound(launch: &Measured, is_small: bool) -> Found {
+fn bound(launch: &Measured) -> Found {
     let (compute, memory, line) = (launch.compute_throughput?, launch.memory_throughput?, worst_line(launch, &[]));
     if compute >= BOUND && compute >= memory {
         return Some((&COMPUTE, format!("The SMs run at {compute} of their peak, and memory at {memory}.{line}")));
@@ -121,13 +121,15 @@ fn bound(launch: &Measured, is_small: bool) -> Found {
     let limit = launch.shape.occupancy_limit.zip(launch.shape.theoretical_occupancy);
     let limit = limit.map(|(limit, most)| format!(" Occupancy is held to {most} by {}.", limit.words()));
     let more: String = stall.into_iter().chain(limit).collect();
+    let is_small =
+        launch.time < Some(SHORT_KERNEL) || launch.shape.blocks() < u64::from(launch.shape.multiprocessors) * 3 / 4;
     (!is_small).then(|| {
         (&LATENCY, format!("The SMs run at only {compute} of their peak, and memory at {memory}.{more}{line}"))
     })
 }
 
-/// For each kernel that counts among those measured, from its longest measured launch. `given` is the advice so far.
-pub fn on_kernels(kernels: &[Kernel], given: &[Advice]) -> Vec<Advice> {
+/// For each kernel that counts among those measured, from its longest measured launch.
+pub fn on_kernels(kernels: &[Kernel]) -> Vec<Advice> {
     let mut whole = Nanos::default();
     kernels.iter().filter(|kernel| !kernel.measured.is_empty()).for_each(|kernel| whole += kernel.time.0);
     let mut advice = Vec::new();
@@ -136,9 +138,8 @@ pub fn on_kernels(kernels: &[Kernel], given: &[Advice]) -> Vec<Advice> {
         // A named cause says more than the bound that it leads to.
         let mut found: Vec<_> =
             [uncoalesced(launch), bank_conflicts(launch), spills(launch)].into_iter().flatten().collect();
-        let is_narrow = given.iter().any(|it| it.id == FEW_BLOCKS.id && it.kernel.as_ref() == Some(&kernel.name));
         if found.is_empty() {
-            found.extend(bound(launch, is_narrow || launch.time < Some(SHORT_KERNEL)));
+            found.extend(bound(launch));
         }
         advice.extend(
             found.into_iter().map(|(topic, evidence)| Advice {

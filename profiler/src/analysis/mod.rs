@@ -22,6 +22,7 @@ use crate::summary::{Copies, Idle, IdleKind, Kernel, Summary, Total};
 use crate::trace::Reader;
 use crate::units::Nanos;
 use names::ByName;
+use spans::Span;
 use sweep::{Cost, Sweep};
 use totals::Totals;
 
@@ -46,13 +47,11 @@ fn note_losses(summary: &mut Summary, is_closed: bool, fault: Option<String>) {
         "The profile lacks {} that had not ended when the program did. Wait for the GPU before it exits.",
         counted(summary.unfinished, "GPU operation")
     );
-    let killed = "The program was killed outright, so its last records may be missing. Any other signal keeps them.";
     let cut = "The file ends before the program did: cudap was killed, the disk was full, or the file is damaged.";
     let all = [
         (summary.dropped > 0, "dropped", dropped),
         (summary.unfinished > 0 && fault.is_none(), "unfinished", unfinished),
         (fault.is_some(), "kernelFailed", fault.unwrap_or_default()),
-        (summary.signal == Some(nix::libc::SIGKILL), "killed", killed.into()),
         (!is_closed, "cutShort", cut.into()),
     ];
     summary
@@ -70,21 +69,30 @@ pub fn summarise(path: &Path, sources: &SourceMap) -> io::Result<Summary> {
     reader.try_for_each(|batch| totals.add(batch, sources)).map_err(no_room)?;
     let closing = totals.closing.clone();
     let end = closing.as_ref().map_or(totals.latest, |closing| closing.time);
-    totals.close_all(end).map_err(no_room)?;
+    totals.close_all(0..=u32::MAX, end).map_err(no_room)?;
 
     let within = totals.within.clone().unwrap_or(opening.time..opening.time);
-    let mut sweep = Sweep::new(within);
-    std::mem::take(&mut totals.spans).in_order(|span| sweep.add(span)).map_err(no_room)?;
-    let (swept, gpu) = sweep.finish(opening.time);
+    // Advice is about one GPU, which another's work would hide.
+    let apart = if totals.gpus.len() > 1 { totals.gpus.len() } else { 0 };
+    let (mut all, mut each) =
+        (Sweep::new(within.clone()), Vec::from_iter((0..apart).map(|_| Sweep::new(within.clone()))));
+    let add = |span: Span| {
+        let concerned =
+            each.iter_mut().enumerate().filter(|(gpu, _)| !span.kind.is_work() || *gpu == usize::from(span.gpu));
+        concerned.map(|(_, sweep)| sweep).chain([&mut all]).for_each(|sweep| sweep.add(span));
+    };
+    std::mem::take(&mut totals.spans).in_order(add).map_err(no_room)?;
+    let (swept, gpu) = all.finish(opening.time);
+    let each: Vec<_> = each.into_iter().map(|sweep| sweep.finish(opening.time).0).collect();
 
     let mut kernel_time = Nanos::default();
     totals.kernels.entries.iter().for_each(|(_, kernel)| kernel_time += kernel.time.0);
     for (symbol, kernel) in &mut totals.kernels.entries {
         (kernel.name, kernel.symbol, kernel.share) = (qualified(symbol), symbol.clone(), kernel.time.of(kernel_time));
     }
-    let mut advice = advice::on_timeline(&totals, &swept);
+    let mut advice = advice::on_timeline(&totals, if each.is_empty() { std::slice::from_ref(&swept) } else { &each });
     let kernels: Vec<Kernel> = longest_first(totals.kernels.entries.into_iter().map(|(_, it)| it), |it| it.time);
-    advice.extend(kernel_advice::on_kernels(&kernels, &advice));
+    advice.extend(kernel_advice::on_kernels(&kernels));
 
     let idle = swept.idle.into_iter().map(|((kind, id), time)| {
         let name = match kind {

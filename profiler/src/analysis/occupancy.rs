@@ -40,6 +40,7 @@ pub fn shape(shape: &cudap_records::Shape, device: Option<&Device>) -> Shape {
         shared_memory: Bytes(shape.shared.into()),
         theoretical_occupancy,
         occupancy_limit: limit.flatten(),
+        multiprocessors: device.map_or(0, |device| device.multiprocessors),
     }
 }
 

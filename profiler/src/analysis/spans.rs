@@ -27,10 +27,18 @@ pub enum Kind {
     Tiny,
     OtherCopy,
     Call,
+    /// A call that gives the GPU work.
+    Launch,
     /// A call that only waits.
     Wait,
     Range,
     Measuring,
+}
+
+impl Kind {
+    pub fn is_work(self) -> bool {
+        self < Self::Call
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,27 +48,29 @@ pub struct Span {
     pub end: Reverse<u64>,
     pub kind: Kind,
     pub name: NameId,
-    /// Its process, device and stream, hashed.
+    /// The process and the stream of work, hashed, or the thread of a call.
     pub queue: u32,
     /// The thousandths of the SMs that a kernel has a block for.
     pub width: u16,
+    /// Which of the profile's GPUs work ran on.
+    pub gpu: u8,
 }
 
 impl Span {
     pub fn new(kind: Kind, name: NameId, start: u64, duration: u64) -> Self {
-        Self { start, end: Reverse(start.saturating_add(duration)), kind, name, queue: 0, width: 0 }
+        Self { start, end: Reverse(start.saturating_add(duration)), kind, name, queue: 0, width: 0, gpu: 0 }
     }
 
     fn words(self) -> [u64; SIZE / 8] {
-        let (name, kind) = (u64::from(self.name.0) << 32, (self.kind as u64) << 16);
+        let (name, kind) = (u64::from(self.name.0) << 32, (self.kind as u64) << 24 | u64::from(self.gpu) << 16);
         [self.start, self.end.0, name | u64::from(self.queue), kind | u64::from(self.width)]
     }
 
     fn from_bytes(bytes: &[u8; SIZE]) -> Self {
         use Kind::*;
         let [start, end, names, sizes] = std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]));
-        let kind =
-            [Kernel, Node, Memset, Transfer, Tiny, OtherCopy, Call, Wait, Range, Measuring][(sizes >> 16) as usize];
+        let kind = [Kernel, Node, Memset, Transfer, Tiny, OtherCopy, Call, Launch, Wait, Range, Measuring]
+            [(sizes >> 24) as usize];
         Self {
             start,
             end: Reverse(end),
@@ -68,6 +78,7 @@ impl Span {
             name: NameId((names >> 32) as u32),
             queue: names as u32,
             width: sizes as u16,
+            gpu: (sizes >> 16) as u8,
         }
     }
 }
@@ -137,6 +148,7 @@ mod tests {
         let span = |i: u64| Span {
             queue: !i as u32,
             width: i as u16,
+            gpu: i as u8,
             ..Span::new(kinds[i as usize % 4], NameId(i as u32), i * 7919 % 10_007, i % 5)
         };
         let (mut all, mut spans, mut back): (Vec<_>, _, _) =

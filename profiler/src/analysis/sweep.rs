@@ -27,7 +27,7 @@ pub struct Cost {
 
 impl Cost {
     pub fn add(&mut self, time: u64) {
-        self.count += 1;
+        self.count = self.count.saturating_add(1);
         self.time += time;
     }
 }
@@ -72,8 +72,10 @@ pub struct Sweep {
     measuring: Open,
     /// The sum of the widths of `kernels`.
     width: u64,
-    /// The work after which the GPU was last idle, and the wait that has ended since.
+    /// The work after which the GPU was last idle.
     last: Option<Span>,
+    /// The last wait that has ended since, and its name if its thread has gone on to launch.
+    waited: Option<Span>,
     wait: Option<NameId>,
     is_disturbed: bool,
 }
@@ -119,6 +121,7 @@ impl Sweep {
             measuring,
             width: 0,
             last: None,
+            waited: None,
             wait: None,
             is_disturbed: false,
         }
@@ -129,7 +132,7 @@ impl Sweep {
             Kind::Kernel | Kind::Node => &mut self.kernels,
             Kind::Transfer => &mut self.transfers,
             Kind::Memset | Kind::Tiny | Kind::OtherCopy => &mut self.others,
-            Kind::Call | Kind::Wait => &mut self.calls,
+            Kind::Call | Kind::Launch | Kind::Wait => &mut self.calls,
             Kind::Range => &mut self.ranges,
             Kind::Measuring => &mut self.measuring,
         }
@@ -177,10 +180,10 @@ impl Sweep {
             let Some(span) = self.open(kind).remove(&order) else { continue };
             self.width -= u64::from(span.width);
             match kind {
-                Kind::Wait => self.wait = Some(span.name),
+                Kind::Wait => self.waited = Some(span),
                 Kind::Measuring => self.is_disturbed = true,
-                Kind::Call | Kind::Range => {}
-                _ => (self.last, self.wait, self.is_disturbed) = (Some(span), None, false),
+                Kind::Call | Kind::Launch | Kind::Range => {}
+                _ => (self.last, self.waited, self.wait, self.is_disturbed) = (Some(span), None, None, false),
             }
         }
         self.book(until);
@@ -208,8 +211,11 @@ impl Sweep {
 
     pub fn add(&mut self, span: Span) {
         self.advance(span.start);
-        if let Some(last) = self.last.filter(|_| span.kind < Kind::Call && !self.is_busy() && !self.is_disturbed) {
+        if let Some(last) = self.last.filter(|_| span.kind.is_work() && !self.is_busy() && !self.is_disturbed) {
             self.judge_gap(last, span);
+        }
+        if span.kind == Kind::Launch {
+            self.wait = self.wait.or(self.waited.filter(|wait| wait.queue == span.queue).map(|wait| wait.name));
         }
         self.count += 1;
         self.width += u64::from(span.width);

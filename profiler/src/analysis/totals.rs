@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use cudap_debugger::breakpoints::SourceMap;
 use cudap_records::{Batch, Closing, Device, Edge, Work};
@@ -29,8 +29,17 @@ pub struct Moved {
 impl Moved {
     fn add(&mut self, work: &Work) {
         self.cost.add(work.duration);
+        self.cost.count = self.cost.count.saturating_add(work.joined);
         self.bytes += work.bytes;
     }
+}
+
+#[derive(Default)]
+pub struct OnGpu {
+    identity: u64,
+    /// Among the copies between host and device.
+    pub tiny: Moved,
+    pub large_pageable: Moved,
 }
 
 #[derive(Default)]
@@ -39,14 +48,11 @@ pub struct Totals {
     pub summary: Summary,
     pub spans: Spans,
     pub kernels: ByName<Kernel>,
-    /// By kernel, the SMs of the GPU that its longest launch ran on.
-    pub multiprocessors: HashMap<NameId, u32>,
     pub calls: ByName<Cost>,
     pub ranges: ByName<Cost>,
     pub copies: BTreeMap<(CopyKind, bool), Moved>,
-    /// Among the copies between host and device.
-    pub tiny: Moved,
-    pub large_pageable: Moved,
+    /// Those that have worked, in the order of [`Span::gpu`].
+    pub gpus: Vec<OnGpu>,
     pub threads: BTreeMap<(u32, u32), Thread>,
     /// From the GPU's first work to its last.
     pub within: Option<Range<u64>>,
@@ -84,11 +90,12 @@ impl Totals {
         self.calls(&batch)?;
         self.work(&batch)?;
         self.marks(&batch)?;
+        batch.gone.map_or(Ok(()), |end| self.close_all(process..=process, end))?;
         for usage in &batch.cpu {
             self.latest = self.latest.max(usage.start.saturating_add(usage.duration));
             let thread = self.thread(process, usage.thread);
             thread.cpu_time += usage.busy;
-            if thread.name.is_empty() {
+            if !thread.is_named {
                 thread.name = batch.name(usage.name).into();
             }
         }
@@ -130,12 +137,16 @@ impl Totals {
     fn calls(&mut self, batch: &Batch) -> io::Result<()> {
         for call in &batch.calls {
             let name = batch.name(call.name);
-            let (id, kind) = (self.calls.id(name), if calls::only_waits(name) { Kind::Wait } else { Kind::Call });
+            let (id, kind) = match self.calls.id(name) {
+                id if calls::only_waits(name) => (id, Kind::Wait),
+                id if calls::gives_work(name) => (id, Kind::Launch),
+                id => (id, Kind::Call),
+            };
             let time = self.without_pauses(batch.process, call.start, call.start.saturating_add(call.duration));
             self.calls.at(id).add(time);
             self.fault = self.fault.or(calls::is_fault(call.result).then_some((id, call.result)));
             self.summary.graph_launches += u64::from(calls::launches_graph(name) && call.result == 0);
-            self.span(Span::new(kind, id, call.start, call.duration))?;
+            self.span(Span { queue: call.thread, ..Span::new(kind, id, call.start, call.duration) })?;
         }
         Ok(())
     }
@@ -150,7 +161,6 @@ impl Totals {
         kernel.time += work.duration;
         if time > kernel.longest {
             (kernel.longest, kernel.shape) = (time, occupancy::shape(&shape, device));
-            self.multiprocessors.insert(id, multiprocessors);
         }
         if let Some((kernel, index)) = self.awaited.remove(&(batch.process, work.correlation)) {
             self.kernels.at(kernel).measured[index].shape = occupancy::shape(&shape, device);
@@ -160,7 +170,7 @@ impl Totals {
         Span { width: width as u16, ..Span::new(kind, id, work.start, work.duration) }
     }
 
-    fn copy(&mut self, kind: CopyKind, work: &Work) -> Span {
+    fn copy(&mut self, gpu: usize, kind: CopyKind, work: &Work) -> Span {
         self.copies.entry((kind, work.pageable)).or_default().add(work);
         let is_crossing = matches!(kind, CopyKind::HostToDevice | CopyKind::DeviceToHost);
         let kind = match Bytes(work.bytes) {
@@ -170,8 +180,8 @@ impl Totals {
             _ => Kind::OtherCopy,
         };
         match kind {
-            Kind::Transfer if work.pageable => self.large_pageable.add(work),
-            Kind::Tiny => self.tiny.add(work),
+            Kind::Transfer if work.pageable => self.gpus[gpu].large_pageable.add(work),
+            Kind::Tiny => self.gpus[gpu].tiny.add(work),
             _ => {}
         }
         Span::new(kind, NameId::default(), work.start, work.duration)
@@ -179,16 +189,17 @@ impl Totals {
 
     fn work(&mut self, batch: &Batch) -> io::Result<()> {
         for work in &batch.work {
+            let identity = self.devices.get(&(batch.process, work.device)).map_or(0, |device| device.identity);
+            let known = self.gpus.iter().position(|gpu| gpu.identity == identity);
+            let gpu = known.unwrap_or(self.gpus.len().min(u8::MAX.into()));
+            self.gpus.extend((gpu == self.gpus.len()).then(|| OnGpu { identity, ..OnGpu::default() }));
             let span = match CopyKind::of(work.kind()) {
-                Some(kind) => self.copy(kind, work),
+                Some(kind) => self.copy(gpu, kind, work),
                 None => self.kernel(batch, work),
             };
             let within = self.within.get_or_insert(span.start..span.end.0);
             *within = within.start.min(span.start)..within.end.max(span.end.0);
-            self.span(Span {
-                queue: batch.process.rotate_left(10) ^ work.device.rotate_right(4) ^ work.stream,
-                ..span
-            })?;
+            self.span(Span { queue: batch.process.rotate_left(10) ^ work.stream, gpu: gpu as u8, ..span })?;
         }
         Ok(())
     }
@@ -207,15 +218,20 @@ impl Totals {
                 Edge::End => {
                     self.open.remove(&key).map_or(Ok(()), |open| self.close(batch.process, open, mark.time))?
                 }
-                Edge::ThreadName => self.thread(batch.process, mark.thread).name = name.into(),
+                Edge::ThreadName => {
+                    let thread = self.thread(batch.process, mark.thread);
+                    (thread.name, thread.is_named) = (name.into(), true);
+                }
                 Edge::Instant => {}
             }
         }
         Ok(())
     }
 
-    /// Ends the ranges that the program left open.
-    pub fn close_all(&mut self, end: u64) -> io::Result<()> {
-        std::mem::take(&mut self.open).into_iter().try_for_each(|((process, _), open)| self.close(process, open, end))
+    /// Ends the ranges that these processes left open.
+    pub fn close_all(&mut self, processes: RangeInclusive<u32>, end: u64) -> io::Result<()> {
+        let open: Vec<_> =
+            self.open.extract_if((*processes.start(), 0)..=(*processes.end(), u64::MAX), |_, _| true).collect();
+        open.into_iter().try_for_each(|((process, _), open)| self.close(process, open, end))
     }
 }

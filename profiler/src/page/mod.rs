@@ -6,9 +6,9 @@ mod markup;
 
 use std::collections::BTreeSet;
 
-use cudap_debugger::text::{counted, file_name, grouped};
+use cudap_debugger::text::{counted, grouped};
 
-use crate::summary::{Advice, Kernel, Measured, Summary, Total};
+use crate::summary::{Advice, CopyKind, Kernel, Measured, Summary, Total};
 use crate::units::{Percent, number};
 use charts::{Row, Tone, bars};
 use markup::{Html, html};
@@ -60,24 +60,32 @@ fn kernels(summary: &Summary) -> Html {
     )
 }
 
+/// Copies within a GPU are a hundred times faster than the others, so each sort has a scale of its own.
 fn copies(summary: &Summary) -> Html {
-    let fastest = summary.copies.iter().map(|it| it.bytes_per_second.0).max().unwrap_or(0);
-    let rows = summary.copies.iter().map(|it| Row {
-        name: it.name().into(),
-        share: Percent::of(it.bytes_per_second.0, fastest),
-        figures: vec![
-            format!("{}/s", it.bytes_per_second),
-            it.bytes.to_string(),
-            grouped(it.count),
-            it.time.to_string(),
-        ],
-    });
-    let chart = bars(Tone::Copy, &["Copies", "", "Bandwidth", "Size", "Count", "Time"], rows);
-    section("copies", "Copy bandwidth", summary.copies.is_empty(), chart)
+    let chart = |(head, is_within): (&str, bool)| {
+        let all = summary
+            .copies
+            .iter()
+            .filter(|it| matches!(it.kind, CopyKind::DeviceToDevice | CopyKind::Memset) == is_within);
+        let fastest = all.clone().map(|it| it.bytes_per_second.0).max()?;
+        let rows = all.map(|it| Row {
+            name: it.name().into(),
+            share: Percent::of(it.bytes_per_second.0, fastest),
+            figures: vec![
+                format!("{}/s", it.bytes_per_second),
+                it.bytes.to_string(),
+                grouped(it.count),
+                it.time.to_string(),
+            ],
+        });
+        Some(bars(Tone::Copy, &[head, "", "Bandwidth", "Size", "Count", "Time"], rows))
+    };
+    let charts = [("To and from the GPU", false), ("Within the GPU", true)].into_iter().filter_map(chart).collect();
+    section("copies", "Copy bandwidth", summary.copies.is_empty(), charts)
 }
 
 fn idle(summary: &Summary) -> Html {
-    let rows = summary.idle.iter().map(|it| Row {
+    let rows = summary.idle.iter().filter(|it| it.share.0 >= 0.05).map(|it| Row {
         name: it.words(),
         share: it.share,
         figures: vec![it.share.to_string(), it.time.to_string()],
@@ -113,17 +121,14 @@ fn stalls(launch: &Measured) -> Html {
             figures: vec![it.share.to_string()],
         });
         let hint = prose("Build it with `-lineinfo` to see them by line.");
-        return html!("{}<p class=\"note\">{}</p>", bars(Tone::Copy, &["Warps are", "", "Samples"], rows), hint);
+        return html!("{}<p class=\"note\">{}</p>", bars(Tone::Kernel, &["Warps are", "", "Samples"], rows), hint);
     }
     let rows = launch.lines.iter().take(LINES).map(|it| Row {
-        name: format!("{}:{}", file_name(it.file.as_ref()), it.line),
+        name: it.words(),
         share: it.share,
-        figures: vec![
-            it.share.to_string(),
-            it.stalls.first().map(|it| format!("{} {}", it.share, it.meaning)).unwrap_or_default(),
-        ],
+        figures: vec![it.share.to_string()],
     });
-    bars(Tone::Copy, &["Line", "", "Samples", "Of those"], rows)
+    bars(Tone::Kernel, &["Line", "", "Samples"], rows)
 }
 
 fn launch(index: usize, kernel: &Kernel, launch: &Measured) -> Html {
@@ -147,7 +152,7 @@ fn launch(index: usize, kernel: &Kernel, launch: &Measured) -> Html {
         launch.shape.words(),
         counted(launch.samples, "sample"),
         limit,
-        bars(Tone::Kernel, &["Metric", "Of the peak", ""], figures),
+        bars(Tone::Kernel, &["Metric", "", ""], figures),
         chosen,
         if launch.samples == 0 { Html::default() } else { stalls(launch) },
         all

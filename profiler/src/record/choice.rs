@@ -1,15 +1,15 @@
 //! Which launches `--metrics` measures.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use cudap_debugger::breakpoints::Kernels;
 use cudap_debugger::symbols::names::qualified;
 use cudap_debugger::text::{did_you_mean, grouped};
-use cudap_records::{Launching, Problem, Verdict};
-use wildmatch::WildMatch;
+use cudap_records::{Batch, Launching, Problem, Verdict};
 
-use super::problems::slight;
+use super::problems::{self, slight};
+use crate::calls::is_collective;
 
 /// How many launches of a process are measured if the user has not said which, and if they have.
 const MOST: [u64; 2] = [64, 1024];
@@ -43,27 +43,17 @@ pub struct Choice {
     kernels: Kernels,
     typed_kernels: Vec<String>,
     ranges: Vec<String>,
-    launches: Launches,
-    most: u64,
+    launches: Option<Launches>,
+    is_forced: bool,
 }
 
-/// What one process has launched.
-#[derive(Default)]
-pub struct Tally {
-    launches: HashMap<String, u64>,
-    measured: u64,
-}
-
-/// What all have.
+/// What the processes have launched.
 #[derive(Default)]
 pub struct Seen {
     kernels: BTreeSet<String>,
     ranges: BTreeSet<String>,
     has_named_kernel: bool,
-    /// The most launches that a named kernel had within the ranges.
-    highest: u64,
-    is_measured: bool,
-    is_cut_short: bool,
+    has_chosen_launch: bool,
 }
 
 fn remember(names: &mut BTreeSet<String>, name: &str) {
@@ -72,77 +62,71 @@ fn remember(names: &mut BTreeSet<String>, name: &str) {
     }
 }
 
+impl Seen {
+    pub fn note_ranges(&mut self, batch: &Batch) {
+        batch.marks.iter().for_each(|mark| remember(&mut self.ranges, batch.name(mark.name)));
+    }
+}
+
 fn unknown(option: &str, typed: &[String], known: Vec<String>) -> String {
-    let hint = typed.iter().map(|typed| did_you_mean(typed, &known)).find(|hint| !hint.is_empty());
-    let hint = hint.unwrap_or_else(|| " The summary lists the names.".into());
-    format!("no launch matched `{option} {}`.{hint}", typed.join(" "))
+    let hints = typed.iter().filter(|typed| !known.contains(typed)).map(|typed| did_you_mean(typed, &known));
+    format!("no launch outside a graph matched `{option} {}`.{}", typed.join(" "), hints.collect::<String>())
 }
 
 impl Choice {
-    pub fn new(kernels: &[String], ranges: &[String], launches: Option<Launches>) -> Self {
+    pub fn new(kernels: &[String], ranges: &[String], launches: Option<Launches>, is_forced: bool) -> Self {
+        let typed_kernels = kernels.into();
         Self {
             kernels: Kernels::new(kernels.iter().map(String::as_str)),
-            typed_kernels: kernels.into(),
+            typed_kernels,
             ranges: ranges.into(),
-            most: MOST[usize::from(launches.is_some())],
-            launches: launches.unwrap_or(Launches(vec![1..=1])),
+            launches,
+            is_forced,
         }
     }
 
-    pub fn judge(&self, Launching { kernel, ranges }: Launching, tally: &mut Tally, seen: &mut Seen) -> Verdict {
-        const NEVER: Verdict = Verdict { launch: None, is_last: true };
-        remember(&mut seen.kernels, &kernel);
-        ranges.iter().for_each(|range| remember(&mut seen.ranges, range));
-        // A collective waits for its peers, which do not run theirs again.
-        if !tally.launches.contains_key(&kernel)
-            && (!self.kernels.has(&kernel) || qualified(&kernel).starts_with("nccl"))
-        {
-            return NEVER;
+    /// `measured` counts the launches of its process. The error is what keeps a chosen launch from being measured.
+    pub fn judge(&self, launching: &Launching, measured: &mut u64, seen: &mut Seen) -> Result<Verdict, Problem> {
+        let Launching { kernel, launch, .. } = launching;
+        remember(&mut seen.kernels, kernel);
+        if !self.kernels.has(kernel) || is_collective(&qualified(kernel)) {
+            return Ok(Verdict::default());
         }
         seen.has_named_kernel = true;
-        let count = tally.launches.entry(kernel).or_default();
-        let is_around = |wanted: &String| ranges.iter().any(|it| it == wanted || WildMatch::new(wanted).matches(it));
-        if !self.ranges.is_empty() && !self.ranges.iter().any(is_around) {
-            return Verdict::default();
+        let wanted = self.launches.as_ref().map_or(&[1..=1][..], |launches| &launches.0);
+        let later = wanted.iter().filter(|range| range.end() > launch).map(|range| *range.start().max(&(launch + 1)));
+        let verdict = Verdict { measures: wanted.iter().any(|range| range.contains(launch)), next: later.min() };
+        if verdict.measures {
+            seen.has_chosen_launch = true;
+            problems::of_hazard(launching.hazard()).filter(|_| !self.is_forced).map_or(Ok(()), Err)?;
+            if *measured == MOST[usize::from(self.launches.is_some())] {
+                let (most, cure) = (grouped(*measured), "Choose with `--kernels`, `--launches` or `--range`.");
+                return Err(slight(
+                    "tooManyLaunches",
+                    format!("Only the first {most} chosen launches of a process were measured. {cure}"),
+                ));
+            }
+            *measured += 1;
         }
-        *count += 1;
-        seen.highest = seen.highest.max(*count);
-        let launch = self.launches.0.iter().any(|range| range.contains(count)).then_some(*count);
-        if launch.is_some() && tally.measured == self.most {
-            seen.is_cut_short = true;
-            return NEVER;
-        }
-        tally.measured += u64::from(launch.is_some());
-        seen.is_measured |= launch.is_some();
-        Verdict { launch, is_last: self.launches.0.iter().all(|range| *range.end() <= *count) }
+        Ok(verdict)
     }
 
-    /// Why no launch was measured, if none was.
+    /// Why no launch was chosen, if none was.
     pub fn why_none(&self, seen: &Seen) -> Option<Problem> {
-        let reason = match seen.highest {
-            _ if seen.is_measured => return None,
-            _ if seen.kernels.is_empty() => {
+        let reason = match () {
+            () if seen.has_chosen_launch => return None,
+            () if seen.has_named_kernel => "none was launched that often. Give `--launches` a lower number.".into(),
+            () if seen.kernels.is_empty() && !self.ranges.is_empty() => {
+                unknown("--range", &self.ranges, seen.ranges.iter().cloned().collect())
+            }
+            () if seen.kernels.is_empty() => {
                 "none was launched outside a graph. If the program uses graphs, run it once without them.".into()
             }
-            _ if !seen.has_named_kernel && self.kernels.is_all() => "NCCL's kernels cannot be run again.".into(),
-            _ if !seen.has_named_kernel => {
-                unknown("--kernels", &self.typed_kernels, seen.kernels.iter().map(|it| qualified(it)).collect())
-            }
-            0 => unknown("--range", &self.ranges, seen.ranges.iter().cloned().collect()),
-            highest => format!(
-                "no chosen kernel had more launches than {}. Give `--launches` a lower number.",
-                grouped(highest)
-            ),
+            () if self.kernels.is_all() => "NCCL's kernels cannot be run again.".into(),
+            () => unknown("--kernels", &self.typed_kernels, seen.kernels.iter().map(|it| qualified(it)).collect()),
         };
-        let is_particular = !self.kernels.is_all() || !self.ranges.is_empty() || self.most != MOST[0];
+        let is_particular = !self.kernels.is_all() || !self.ranges.is_empty() || self.launches.is_some();
         Some(Problem { grave: is_particular, ..slight("nothingMeasured", format!("No kernel was measured: {reason}")) })
-    }
-
-    /// What to say if there were too many.
-    pub fn excess(&self, seen: &Seen) -> Option<Problem> {
-        let (most, cure) = (grouped(self.most), "Choose with `--kernels`, `--launches` or `--range`.");
-        let words = format!("Only the first {most} chosen launches of a process were measured. {cure}");
-        seen.is_cut_short.then(|| slight("tooManyLaunches", words))
     }
 }
 

@@ -6,11 +6,13 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
 
+use cudap_debugger::ids::HostThreadId;
+use cudap_debugger::target::host::command_line;
 use cudap_records::{Batch, Catalogue, Libraries, Measurement, Note, Orders, Problem, Topic, framed, receive};
 
-use super::choice::{Choice, Seen, Tally};
+use super::choice::{Choice, Seen};
 use super::lines::Modules;
-use super::{libraries, problems};
+use super::{libraries, now, problems};
 use crate::trace::Writer;
 
 /// How many different problems are kept.
@@ -29,6 +31,8 @@ pub struct Wishes {
 #[derive(Default)]
 pub struct Heard {
     pub has_cuda: bool,
+    /// Whether cudap has stopped listening to them.
+    pub is_over: bool,
     pub seen: Seen,
     pub catalogue: Catalogue,
     pub problems: Vec<Problem>,
@@ -38,11 +42,6 @@ pub struct Collector {
     pub wishes: Wishes,
     writer: Mutex<Writer>,
     heard: Mutex<Heard>,
-}
-
-fn command_line(process: u32) -> Vec<String> {
-    let bytes = std::fs::read(format!("/proc/{process}/cmdline")).unwrap_or_default();
-    String::from_utf8_lossy(&bytes).split_terminator('\0').map(String::from).collect()
 }
 
 impl Collector {
@@ -69,26 +68,40 @@ impl Collector {
     }
 
     /// Serves the tracer of `process` until it has gone.
-    pub fn serve(&self, mut socket: &UnixStream, process: u32) -> io::Result<()> {
-        let (mut from, mut tally, mut modules) = (BufReader::new(socket), Tally::default(), Modules::default());
+    pub fn serve(&self, socket: &UnixStream, process: u32) {
+        let mut owes_records = false;
+        _ = self.answer(socket, process, &mut owes_records);
+        self.writer().add(&Batch { process, gone: Some(now()), ..Batch::default() });
+        if owes_records && !self.heard().is_over {
+            self.note(problems::killed(process));
+        }
+    }
+
+    fn answer(&self, mut socket: &UnixStream, process: u32, owes_records: &mut bool) -> io::Result<()> {
+        let (mut from, mut measured, mut modules) = (BufReader::new(socket), 0, Modules::default());
         let store = |batch| self.writer().add(&Batch { process, ..batch });
         loop {
             match receive::<Note>(&mut from)?.topic.ok_or(io::ErrorKind::InvalidData)? {
                 Topic::Hello(()) => {
-                    store(Batch { command: command_line(process), ..Batch::default() });
+                    store(Batch { command: command_line(HostThreadId(process as i32)), ..Batch::default() });
                     socket.write_all(&framed(&self.wishes.orders))?;
                 }
                 Topic::Starting(()) => {
-                    self.heard().has_cuda = true;
+                    (self.heard().has_cuda, *owes_records) = (true, true);
                     let paths = self.wishes.libraries.clone().unwrap_or_else(|| libraries::candidates(process));
                     let paths = paths.into_iter().map(|path| path.into_os_string().into_vec()).collect();
                     socket.write_all(&framed(&Libraries { paths }))?;
                 }
-                Topic::Batch(batch) => store(*batch),
-                Topic::Launching(launching) => {
-                    let judge = |choice: &Choice| choice.judge(launching, &mut tally, &mut self.heard().seen);
-                    socket.write_all(&framed(&self.wishes.choice.as_ref().map(judge).unwrap_or_default()))?;
+                Topic::Batch(batch) => {
+                    self.heard().seen.note_ranges(&batch);
+                    store(*batch);
                 }
+                Topic::Launching(launching) => {
+                    let judge = |choice: &Choice| choice.judge(&launching, &mut measured, &mut self.heard().seen);
+                    let verdict = self.wishes.choice.as_ref().map(judge).transpose().map_err(|it| self.note(it));
+                    socket.write_all(&framed(&verdict.ok().flatten().unwrap_or_default()))?;
+                }
+                Topic::Farewell(()) => *owes_records = false,
                 Topic::Module(module) => _ = modules.add(module),
                 Topic::Measured(measured) => {
                     let measurement = Measurement { stalls: modules.stalls(measured.samples), ..measured.measurement };

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 
+use cudap_debugger::symbols::host::is_library_source;
 use cudap_debugger::symbols::{Place, Symbols};
 use cudap_records::{Module, Sample, Stall};
 
@@ -20,22 +21,10 @@ pub struct Modules {
 
 /// The innermost line of the user's own. Only if there is none does a library's count.
 fn own_line(places: &[Place]) -> Option<(String, u32)> {
-    let sources = places.iter().rev().filter(|place| !place.is_intrinsic()).filter_map(|place| place.source.as_ref());
-    let lines: Vec<_> = sources.map(|source| (source.file.path.to_string_lossy(), source.line)).collect();
-    let is_library = |file: &str| {
-        [
-            "/usr/include/",
-            "/include/cccl/",
-            "/include/cub/",
-            "/include/thrust/",
-            "/include/cuda/",
-            "/include/cooperative_groups",
-        ]
-        .iter()
-        .any(|part| file.contains(part))
-    };
-    let (file, line) = lines.iter().find(|(file, _)| !is_library(file)).or(lines.first())?;
-    Some((file.to_string(), *line))
+    let mut sources =
+        places.iter().rev().filter(|place| !place.is_intrinsic()).filter_map(|place| place.source.as_ref());
+    let source = sources.clone().find(|source| !is_library_source(&source.file.path)).or(sources.next())?;
+    Some((source.file.path.to_string_lossy().into(), source.line))
 }
 
 impl Modules {

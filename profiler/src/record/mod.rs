@@ -56,7 +56,7 @@ fn connect(socket: UnixStream, collector: &Arc<Collector>) -> Option<Connection>
     let (process, socket, collector) = (peer.pid() as u32, Arc::new(socket), collector.clone());
     let served = socket.clone();
     let serve = move || {
-        _ = collector.serve(&served, process);
+        collector.serve(&served, process);
         _ = served.shutdown(Shutdown::Both);
     };
     Some(Connection { process, socket, thread: std::thread::Builder::new().spawn(serve).ok()? })
@@ -91,6 +91,7 @@ fn watch(program: &mut Program, listener: &UnixListener, collector: &Arc<Collect
         if is_told || connections.is_empty() {
             let cause = |process| format!("Process {process} was still running when the profile was ended.");
             left.inspect(|process| collector.note(problems::slight("stillRunning", cause(*process))));
+            collector.heard().is_over = true;
             connections.iter().for_each(|connection| _ = connection.socket.shutdown(Shutdown::Both));
             connections.into_iter().for_each(|connection| _ = connection.thread.join());
             return Ok(());
@@ -130,11 +131,7 @@ pub fn record(
     let heard = collector.heard();
     let choice =
         collector.wishes.choice.as_ref().filter(|_| heard.has_cuda && !heard.problems.iter().any(|it| it.grave));
-    let last = [
-        (!heard.has_cuda).then(problems::no_cuda),
-        choice.and_then(|choice| choice.why_none(&heard.seen)),
-        choice.and_then(|choice| choice.excess(&heard.seen)),
-    ];
+    let last = [(!heard.has_cuda).then(problems::no_cuda), choice.and_then(|choice| choice.why_none(&heard.seen))];
     drop(heard);
     last.into_iter().flatten().for_each(|problem| collector.note(problem));
     let (status, signal) = program.status.map_or((None, None), |status| (status.code(), status.signal()));

@@ -1,7 +1,7 @@
 //! The words for all that can keep a profile from being whole: its cause, and its cure.
 
 use cudap_debugger::text::did_you_mean;
-use cudap_records::{Catalogue, Failure, Problem, Stage};
+use cudap_records::{Catalogue, Failure, Hazard, Problem, Stage};
 
 const INSTALL: &str = "Install the CUPTI of your driver's CUDA, with the toolkit or with `pip install nvidia-cuda-cupti` \
     (`nvidia-cuda-cupti-cu12` for CUDA 12), and name its folder with `--cupti`.";
@@ -27,6 +27,26 @@ pub fn displaced(variable: &str, library: &str) -> Problem {
         "anotherProfiler",
         format!("`{variable}` named {library}, which the program ran without: CUDA takes only one tool."),
     )
+}
+
+pub fn of_hazard(hazard: Hazard) -> Option<Problem> {
+    let (cause, cure) = match hazard {
+        Hazard::None => return None,
+        Hazard::Loader => {
+            ("another thread fills pinned memory", "Run it without that, in PyTorch with `pin_memory=False`")
+        }
+        Hazard::Peer => ("another process or GPU can write to this GPU's memory", "Run it as one process on one GPU"),
+    };
+    let force = "or add `--force` if its results may be wrong";
+    Some(grave(
+        "unsafeToMeasure",
+        format!("Kernels were not measured: {cause}, and measuring could undo those writes. {cure}, {force}."),
+    ))
+}
+
+pub fn killed(process: u32) -> Problem {
+    let causes = "a signal ended it, or it called `exec`, or closed cudap's socket";
+    slight("killed", format!("The last 100 ms of process {process} may be missing: {causes}."))
 }
 
 fn unknown_metric(typed: &str, catalogue: &Catalogue) -> Problem {
@@ -97,6 +117,10 @@ pub fn of(failure: &Failure, catalogue: &Catalogue) -> Problem {
         Stage::Ending => {
             let cause = "The timeline stops where a profiler inside the program took CUPTI over.";
             return grave("anotherProfiler", format!("{cause} {ALONE}"));
+        }
+        Stage::Waiting => {
+            let cause = "another thread stayed in a call of CUDA for 10 s, or was capturing a graph";
+            return slight("busy", format!("A launch was not measured: {cause}. Choose another with `--launches`."));
         }
         Stage::Tracing => "The GPU's work was not traced",
         Stage::Counting => "Metrics were not read",

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus};
 
-use cudap_records::SOCKET_VARIABLE;
+use cudap_records::{PERIOD, SOCKET_VARIABLE};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -80,7 +80,11 @@ impl Program {
                 _ if self.status.is_some() => is_told = true,
                 // A terminal sends these to the program too.
                 Signal::SIGINT | Signal::SIGQUIT if arrival.ssi_code == nix::libc::SI_KERNEL => {}
-                signal => _ = kill(pid, signal),
+                signal => {
+                    // The tracer first sends what the program has done so far.
+                    std::thread::sleep(PERIOD * 3 / 2);
+                    _ = kill(pid, signal);
+                }
             }
         }
         use nix::sys::wait::{Id, WaitPidFlag as Flag, WaitStatus, waitid};

@@ -46,9 +46,9 @@ impl Timeline {
         self.work(batch);
         self.measurements(batch);
         batch.marks.iter().for_each(|mark| self.mark(batch, mark));
-        if let Some(closing) = &batch.closing {
-            for (_, track) in std::mem::take(&mut self.open).into_values() {
-                self.sequence.event(closing.time, track, TrackEvent { kind: END, ..TrackEvent::default() });
+        if let Some(time) = batch.gone {
+            for (_, (_, track)) in self.open.extract_if((batch.process, 0)..=(batch.process, u64::MAX), |_, _| true) {
+                self.sequence.event(time, track, TrackEvent { kind: END, ..TrackEvent::default() });
             }
         }
         self.sequence.take()

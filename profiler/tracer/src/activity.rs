@@ -47,6 +47,9 @@ const TRIVIAL: [&str; 16] = [
 /// A call that the tracer makes at the end, to hear whether records still come to it.
 const PROBE: &str = "cuDriverGetVersion";
 
+/// The version of CUDA 12.8, from which one record can stand for a batch of copies.
+const JOINS_COPIES: u32 = 26;
+
 /// Above the highest id of a call.
 const CALL_IDS: u32 = 2048;
 
@@ -143,7 +146,7 @@ unsafe extern "C" fn lend_buffer(buffer: *mut *mut u8, size: *mut usize, most_re
 unsafe extern "C" fn take_buffer(_context: *mut c_void, _stream: u32, buffer: *mut u8, size: usize, filled: usize) {
     type Next = unsafe extern "C" fn(*mut u8, usize, *mut *const u32) -> u32;
     let Some(Tracer { cupti, link }) = tracer().filter(|_| !buffer.is_null()) else { return };
-    let (mut reader, mut record) = (Reader::default(), std::ptr::null());
+    let (mut reader, mut record) = (Reader { version: cupti.version, ..Reader::default() }, std::ptr::null());
     // SAFETY: CUPTI walks its own records. A buffer of another size is another profiler's, and is left alone.
     unsafe {
         let Ok(next) = cupti.function::<Next>("cuptiActivityGetNextRecord") else { return };
@@ -161,6 +164,7 @@ unsafe extern "C" fn take_buffer(_context: *mut c_void, _stream: u32, buffer: *m
 struct Reader {
     batch: Batch,
     names: Names,
+    version: u32,
 }
 
 /// The fields that all records of work have, each at its own place.
@@ -194,7 +198,7 @@ impl Reader {
     /// `record` is one of CUPTI's.
     unsafe fn read(&mut self, record: *const u32) {
         const PAGEABLE: u8 = sys::CUpti_ActivityMemoryKind::CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE as u8;
-        // SAFETY: a record starts with its kind. Only fields that all versions since CUDA 12.0 share are read.
+        // SAFETY: a record starts with its kind. Only fields that its version has are read.
         let work = unsafe {
             match *record {
                 KERNEL => {
@@ -212,7 +216,14 @@ impl Reader {
                 COPY => {
                     let copy = record.cast::<sys::CUpti_ActivityMemcpy6>();
                     let pageable = [(*copy).srcKind, (*copy).dstKind].contains(&PAGEABLE);
-                    Work { kind: direction((*copy).copyKind).into(), bytes: (*copy).bytes, pageable, ..common!(copy) }
+                    let joined = if self.version >= JOINS_COPIES { (*copy).copyCount.saturating_sub(1) } else { 0 };
+                    Work {
+                        kind: direction((*copy).copyKind).into(),
+                        bytes: (*copy).bytes,
+                        pageable,
+                        joined,
+                        ..common!(copy)
+                    }
                 }
                 PEER_COPY => {
                     let copy = record.cast::<sys::CUpti_ActivityMemcpyPtoP4>();

@@ -6,7 +6,7 @@ use cudap_records::{Batch, LARGEST_MESSAGE, Module, Stage, Topic};
 use cudarc::cupti::sys::{self, CUpti_CallbackDomain::*, CUpti_CallbackIdResource::*};
 
 use crate::cupti::{Fault, ask, call, text};
-use crate::{Tracer, activity, device, measure, tracer};
+use crate::{Tracer, activity, device, tracer, watch};
 
 pub const DRIVER_API: u32 = CUPTI_CB_DOMAIN_DRIVER_API as u32;
 pub const RUNTIME_API: u32 = CUPTI_CB_DOMAIN_RUNTIME_API as u32;
@@ -39,7 +39,7 @@ pub fn subscribe(Tracer { cupti, link }: Tracer) -> Result<(), Fault> {
     enable(RESOURCE, CONTEXT_CREATED)?;
     if link.orders.list || !link.orders.usual.is_empty() {
         enable(RESOURCE, MODULE_LOADED)?;
-        for (id, _) in activity::call_names(cupti, DRIVER_API).filter(|(_, name)| measure::watches(name)) {
+        for (id, _) in activity::call_names(cupti, DRIVER_API).filter(|(_, name)| watch::watches(name)) {
             enable(DRIVER_API, id)?;
         }
     }
@@ -51,7 +51,7 @@ unsafe extern "C" fn on_event(_: *mut c_void, domain: u32, id: u32, data: *const
     // SAFETY: the domain and the id say what the data is, and it lasts for this call.
     unsafe {
         match (domain, id) {
-            (DRIVER_API, _) => measure::on_call(tracer, &*data.cast()),
+            (DRIVER_API, _) => watch::on_call(tracer, &*data.cast()),
             (RESOURCE, CONTEXT_CREATED) => _ = tracer.link.check(Stage::Tracing, send_device(tracer, &*data.cast())),
             (RESOURCE, MODULE_LOADED) => _ = tracer.link.check(Stage::Sampling, send_module(tracer, &*data.cast())),
             (STATE, FATAL_ERROR) => {

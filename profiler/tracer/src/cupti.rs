@@ -12,6 +12,16 @@ const OLDEST: u32 = 18;
 /// From CUDA 13 on, the version has the release's major number in its ten thousands.
 const NEWEST_RELEASE: u32 = 13;
 
+/// What is called while CUPTI may hold a lock. Looking one up then would take the loader's lock too.
+const IN_CALLBACKS: [&str; 6] = [
+    "cuptiActivityFlushAll",
+    "cuptiActivityGetNextRecord",
+    "cuptiActivityGetNumDroppedRecords",
+    "cuptiGetCubinCrc",
+    "cuptiGetDeviceId",
+    "cuptiGetResultString",
+];
+
 /// Why something did not work.
 pub struct Fault {
     /// A `CUptiResult`, or 0.
@@ -28,6 +38,10 @@ impl Fault {
 pub struct Cupti {
     library: Library,
     path: PathBuf,
+    /// The addresses of [`IN_CALLBACKS`].
+    ready: [Option<usize>; IN_CALLBACKS.len()],
+    /// That of its interface.
+    pub version: u32,
 }
 
 /// `call!(library, function(argument as Type, ...))` calls a function that returns a `CUptiResult`.
@@ -66,7 +80,9 @@ impl Cupti {
         let library = unsafe { Library::new(path) }.map_err(|error| {
             Fault::new(std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))
         })?;
-        Ok(Self { library, path: path.into() })
+        // SAFETY: they are only kept as addresses.
+        let ready = IN_CALLBACKS.map(|name| unsafe { library.get::<usize>(name) }.ok().map(|symbol| *symbol));
+        Ok(Self { library, path: path.into(), ready, version: 0 })
     }
 
     /// One of the libraries that come with CUPTI, which has no search path of its own for them.
@@ -83,7 +99,7 @@ impl Cupti {
             _ if version < OLDEST => "is older than CUDA 12.0".into(),
             _ if release > NEWEST_RELEASE => format!("is of CUDA {release}, which is newer than this cudap knows"),
             Some(driver) if release > driver => format!("is of CUDA {release}, and the driver is for CUDA {driver}"),
-            _ => return Ok(cupti),
+            _ => return Ok(Self { version, ..cupti }),
         };
         // Its threads and exit handlers may outlive it.
         std::mem::forget(cupti);
@@ -108,9 +124,14 @@ impl Cupti {
     /// # Safety
     /// `F` is the function's type.
     pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F, Fault> {
+        let address = match IN_CALLBACKS.iter().position(|ready| *ready == name) {
+            Some(index) => self.ready[index],
+            // SAFETY: it is only taken as an address.
+            None => unsafe { self.library.get::<usize>(name) }.ok().map(|symbol| *symbol),
+        };
+        let address = address.ok_or_else(|| Fault::new(format!("{} has no {name}", self.path.display())))?;
         // SAFETY: the caller's promise. A library that is in use is never unloaded.
-        let found = unsafe { self.library.get::<F>(name) };
-        found.map(|symbol| *symbol).map_err(|_| Fault::new(format!("{} has no {name}", self.path.display())))
+        Ok(unsafe { std::mem::transmute_copy(&address) })
     }
 
     pub fn outcome(&self, function: &str, code: u32) -> Result<(), Fault> {

@@ -27,6 +27,9 @@ pub fn describe(number: u32) -> Result<Device, Fault> {
     let get = |attribute| unsafe { result::device::get_attribute(device, attribute) }.map(|value| value as u32);
     Ok(Device {
         number,
+        identity: result::device::get_uuid(device)?.bytes[..8]
+            .iter()
+            .fold(0, |all, byte| all << 8 | u64::from(*byte as u8)),
         name: result::device::get_name(device)?,
         multiprocessors: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
         threads: get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,

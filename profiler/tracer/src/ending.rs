@@ -5,6 +5,8 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use cudap_records::Topic;
+
 use crate::link::Link;
 use crate::{activity, exit_hook};
 
@@ -50,22 +52,20 @@ pub fn last_words() {
 }
 
 extern "C" fn on_signal(signal: c_int) {
-    // SAFETY: all three are safe in a handler, and zeroes are a valid action.
+    last_words();
+    // SAFETY: both are safe in a handler. A later handler that calls this one would have done the same by default.
     unsafe {
-        let mut current: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut current);
-        // A later handler of the program's calls the one that it found. It expected the default, which is no function.
-        if current.sa_sigaction == on_signal as *const () as usize {
-            last_words();
-            libc::signal(signal, libc::SIG_DFL);
-            libc::raise(signal);
-        }
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
     }
 }
 
 extern "C" fn on_exit() {
     activity::finish();
-    Link::existing().inspect(|link| link.flush());
+    if let Some(link) = Link::existing() {
+        link.flush();
+        link.tell(Topic::Farewell(()));
+    }
 }
 
 /// Handlers run in reverse, so one that is set after CUPTI has started runs before CUPTI's own.
@@ -74,12 +74,12 @@ pub fn flush_at_exit() {
     unsafe { libc::atexit(on_exit) };
 }
 
-/// Watches for `exit`, for `_exit`, and for the signals that would end the program as it is.
+/// Watches for `exit`, for `_exit`, and for a crash. A handler for any other signal could change what the program
+/// does, since it may look whether there is one.
 pub fn prepare() {
-    use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGPIPE, SIGQUIT, SIGSEGV, SIGTERM};
     flush_at_exit();
     exit_hook::install();
-    for signal in [SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGPIPE, SIGQUIT, SIGSEGV, SIGTERM] {
+    for signal in [libc::SIGABRT, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV] {
         // SAFETY: zeroes are a valid action, and the handler does only what a handler may.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();

@@ -10,10 +10,12 @@ mod cupti;
 mod device;
 mod ending;
 mod exit_hook;
+mod gate;
 mod link;
 mod measure;
 mod nvtx;
 mod sampling;
+mod watch;
 
 use std::ffi::c_int;
 use std::sync::OnceLock;

@@ -1,5 +1,6 @@
 //! The connection to the collector, and the thread that feeds it.
 
+use std::collections::HashSet;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
@@ -7,15 +8,13 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Mutex, MutexGuard, Once};
-use std::time::Duration;
 
-use cudap_records::{Batch, Failure, Message, Note, Orders, SOCKET_VARIABLE, Stage, Topic, framed, receive};
+use cudap_records::{
+    Batch, Edge, Failure, Message, Note, Orders, PERIOD, SOCKET_VARIABLE, Stage, Topic, framed, receive,
+};
 
 use crate::cupti::Fault;
 use crate::{activity, ending, nvtx};
-
-/// How often records are sent, and so how much a `kill -9` loses.
-const PERIOD: Duration = Duration::from_millis(100);
 
 static CURRENT: AtomicPtr<Link> = AtomicPtr::new(std::ptr::null_mut());
 static IS_TRIED: AtomicBool = AtomicBool::new(false);
@@ -27,6 +26,7 @@ pub struct Link {
     pub process: u32,
     socket: Mutex<UnixStream>,
     descriptor: i32,
+    inode: Option<(u64, u64)>,
     /// Messages that wait for the feeding thread, so that a slow disk does not hold the program up.
     backlog: Mutex<Vec<u8>>,
     dropped: AtomicU64,
@@ -51,13 +51,21 @@ fn write_all(socket: &UnixStream, mut bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
+fn inode(descriptor: i32) -> Option<(u64, u64)> {
+    // SAFETY: it writes only to `status`, for which zeroes are valid.
+    unsafe {
+        let mut status: libc::stat = std::mem::zeroed();
+        (libc::fstat(descriptor, &mut status) == 0).then_some((status.st_dev, status.st_ino))
+    }
+}
+
 fn note(topic: Topic) -> Vec<u8> {
     framed(&Note { topic: Some(topic) })
 }
 
 /// A child of `fork` makes a link of its own when it needs one. Other threads may have held the locks of this one.
 extern "C" fn forget() {
-    if let Some(link) = Link::existing() {
+    if let Some(link) = Link::existing().filter(|link| link.has_socket()) {
         // SAFETY: the child's copy of the socket, which nothing will use again.
         unsafe { libc::close(link.descriptor) };
     }
@@ -90,6 +98,11 @@ impl Link {
         std::ptr::eq(self, CURRENT.load(SeqCst))
     }
 
+    /// The program may have closed the descriptor, and opened a file of its own under that number.
+    fn has_socket(&self) -> bool {
+        inode(self.descriptor) == self.inode
+    }
+
     fn connect() -> io::Result<()> {
         static ONCE: Once = Once::new();
         // SAFETY: the handler only stores atomics and closes a file.
@@ -102,6 +115,7 @@ impl Link {
             marks: Mutex::default(),
             process: std::process::id(),
             descriptor: socket.as_raw_fd(),
+            inode: inode(socket.as_raw_fd()),
             socket: Mutex::new(socket),
             backlog: Mutex::default(),
             dropped: AtomicU64::new(0),
@@ -118,14 +132,15 @@ impl Link {
             activity::flush(is_asked);
             self.flush();
             if is_asked {
+                self.tell(Topic::Farewell(()));
                 ending::answer();
             }
         }
     }
 
     fn write(&self, socket: &UnixStream, bytes: &[u8]) -> Option<()> {
-        // After a failure the descriptor may be one that the program has closed and opened again as its own.
-        let is_sent = !self.is_broken.load(SeqCst) && write_all(socket, bytes).is_ok();
+        let is_sent =
+            !self.is_broken.load(SeqCst) && (bytes.is_empty() || self.has_socket()) && write_all(socket, bytes).is_ok();
         self.is_broken.store(!is_sent, SeqCst);
         is_sent.then_some(())
     }
@@ -143,17 +158,18 @@ impl Link {
     }
 
     /// Sends records soon, or counts them as dropped if too many wait.
-    pub fn queue(&self, batch: Batch) {
-        let records = batch.records() + batch.dropped + batch.unfinished;
-        if records == 0 {
-            return;
+    pub fn queue(&self, mut batch: Batch) {
+        let count = |batch: &Batch| batch.records() + batch.dropped + batch.unfinished;
+        if locked(&self.backlog).len() as u64 >= self.orders.backlog {
+            // A range that lost only its end would seem to last for ever.
+            let begun: HashSet<_> = batch.marks.iter().filter(|it| it.edge() != Edge::End).map(|it| it.range).collect();
+            let marks = batch.marks.iter().filter(|mark| !begun.contains(&mark.range)).copied().collect();
+            let whole = std::mem::replace(&mut batch, Batch { marks, ..Batch::default() });
+            self.dropped.fetch_add(count(&whole) - count(&batch), SeqCst);
         }
-        let bytes = note(Topic::Batch(Box::new(batch)));
-        let mut backlog = locked(&self.backlog);
-        if backlog.len() as u64 >= self.orders.backlog {
-            self.dropped.fetch_add(records, SeqCst);
-        } else {
-            backlog.extend(bytes);
+        if count(&batch) > 0 {
+            let bytes = note(Topic::Batch(Box::new(batch)));
+            locked(&self.backlog).extend(bytes);
         }
     }
 

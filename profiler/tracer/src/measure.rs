@@ -1,48 +1,24 @@
 //! Measures a launch before it happens: saves the GPU's memory, runs the kernel for its samples and for its counters,
 //! and puts the memory back. The program's own launch then runs undisturbed, and is the one in the timeline.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::Mutex;
 
-use cudap_records::{Launching, Measured, Measurement, Stage, Topic, Verdict, Work};
-use cudarc::cupti::sys::{self, CUpti_ApiCallbackSite::CUPTI_API_ENTER};
+use cudap_records::{Measured, Measurement, Stage, Topic, Work};
+use cudarc::cupti::sys;
 use cudarc::driver::sys as driver;
 
 use crate::counters::Counters;
-use crate::cupti::{Cupti, Fault, call, text};
+use crate::cupti::{Cupti, Fault, call};
 use crate::link::locked;
-use crate::{Tracer, device, now, nvtx, sampling, this_thread};
+use crate::{Tracer, device, now, sampling, this_thread};
 
-/// The starts of the names of calls that change the GPU's memory, or what may be done to it. Restoring the memory
-/// would undo one that another thread made meanwhile, so they take turns.
-const GATED: [&str; 10] = [
-    "cuGraphLaunch",
-    "cuLaunch",
-    "cuMemAlloc",
-    "cuMemFree",
-    "cuMemMap",
-    "cuMemUnmap",
-    "cuMemcpy",
-    "cuMemset",
-    "cuStreamBeginCapture",
-    "cuStreamEndCapture",
-];
-
-#[derive(Default)]
-struct State {
-    /// Kernels that the collector wants no more of.
-    settled: HashSet<String>,
+struct Tools {
     /// By device. None if they cannot be read.
-    counters: HashMap<u32, Option<Counters>>,
+    counters: BTreeMap<u32, Option<Counters>>,
     checkpoints: Option<Cupti>,
-    /// Waiting for the GPU while a graph is captured would spoil the capture.
-    captures: u32,
-    has_listed: bool,
 }
 
 /// A time in which the tracer used the GPU.
@@ -53,61 +29,24 @@ struct Pause {
     work: Range<u64>,
 }
 
-static GATE: Mutex<Option<State>> = Mutex::new(None);
+static TOOLS: Mutex<Tools> = Mutex::new(Tools { counters: BTreeMap::new(), checkpoints: None });
+/// In their order. They never overlap.
 static PAUSES: Mutex<Vec<Pause>> = Mutex::new(Vec::new());
-static HAS_PAUSED: AtomicBool = AtomicBool::new(false);
-
-thread_local! {
-    /// How many watched calls this thread is in. Those that the tracer makes come to the callback too.
-    static DEPTH: Cell<u32> = const { Cell::new(0) };
-    /// It has no destructor, so that calls from exit handlers still find it.
-    static TURN: RefCell<std::mem::ManuallyDrop<Option<MutexGuard<'static, Option<State>>>>> =
-        const { RefCell::new(std::mem::ManuallyDrop::new(None)) };
-}
-
-pub fn watches(call: &str) -> bool {
-    GATED.iter().any(|start| call.starts_with(start))
-}
-
-fn in_pause(is_in: impl Fn(&Pause) -> bool) -> bool {
-    HAS_PAUSED.load(SeqCst) && locked(&PAUSES).iter().any(is_in)
-}
 
 pub fn is_own_call(thread: u32, start: u64) -> bool {
-    in_pause(|pause| pause.thread == thread && pause.calls.contains(&start))
+    let pauses = locked(&PAUSES);
+    let latest = pauses[..pauses.partition_point(|pause| pause.calls.start <= start)].last();
+    latest.is_some_and(|pause| pause.thread == thread && pause.calls.contains(&start))
 }
 
 /// The tracer's launches have the correlation of the program's, and those for counters have no duration.
 pub fn is_own_work(work: &Work) -> bool {
-    in_pause(|pause| pause.correlation == work.correlation && (work.duration == 0 || pause.work.contains(&work.start)))
+    let is_in = |pause: &Pause| work.duration == 0 || pause.work.contains(&work.start);
+    locked(&PAUSES).iter().any(|pause| pause.correlation == work.correlation && is_in(pause))
 }
 
 fn amend_pause(change: impl FnOnce(&mut Pause)) {
     locked(&PAUSES).last_mut().map(change);
-}
-
-/// # Safety
-/// `call` is what CUPTI passes to a callback.
-pub unsafe fn on_call(tracer: Tracer, call: &sys::CUpti_CallbackData) {
-    // SAFETY: the caller's promise.
-    let name = unsafe { text(call.functionName) };
-    if call.callbackSite != CUPTI_API_ENTER {
-        DEPTH.set(DEPTH.get().saturating_sub(1));
-        if DEPTH.get() == 0
-            && let Some(mut turn) = TURN.with_borrow_mut(|turn| turn.take())
-        {
-            let captures = &mut turn.get_or_insert_default().captures;
-            // SAFETY: at a driver call's end this is its result.
-            let is_done = unsafe { *call.functionReturnValue.cast::<u32>() } == 0;
-            *captures += u32::from(is_done && name.starts_with("cuStreamBeginCapture"));
-            *captures = captures.saturating_sub(name.starts_with("cuStreamEndCapture").into());
-        }
-    } else if DEPTH.replace(DEPTH.get() + 1) == 0 {
-        let mut turn = locked(&GATE);
-        // SAFETY: the caller's promise.
-        unsafe { turn.get_or_insert_default().enter(tracer, &name, call) };
-        TURN.with_borrow_mut(|held| **held = Some(turn));
-    }
 }
 
 /// Makes the launch that `call` is about to make, and waits for it.
@@ -149,49 +88,36 @@ struct Checkpoint {
     private: usize,
 }
 
-impl State {
+pub fn send_catalogue(tracer: Tracer, context: *mut c_void) {
+    let catalogue = locked(&TOOLS).counters(tracer, context).map(|counters| counters.catalogue(true));
+    if let Some(catalogue) = catalogue.and_then(|it| tracer.link.check(Stage::Counting, it)) {
+        tracer.link.tell(Topic::Catalogue(catalogue));
+    }
+}
+
+/// Measures what `call` is about to launch. No other thread may use the GPU meanwhile.
+///
+/// # Safety
+/// `call` is of the function `name`, which is one that [`launch_again`] knows.
+pub unsafe fn launch(tracer: Tracer, name: &str, call: &sys::CUpti_CallbackData, kernel: &str, launch: u64) {
+    let (thread, correlation, start) = (this_thread(), call.correlationId, now());
+    locked(&PAUSES).push(Pause { thread, correlation, calls: start..u64::MAX, work: start..u64::MAX });
+    let measurement = Measurement { kernel: kernel.into(), launch, correlation, thread, start, ..Default::default() };
+    let mut measured = Measured { measurement, samples: Vec::new() };
+    // SAFETY: the caller's promise.
+    let again = || unsafe { launch_again(name, call) };
+    tracer.link.check(Stage::Saving, locked(&TOOLS).measure(tracer, call.context.cast(), &again, &mut measured));
+    let end = now();
+    amend_pause(|pause| (pause.calls.end, pause.work.end) = (end, pause.work.end.min(end)));
+    measured.measurement.duration = end - start;
+    tracer.link.tell(Topic::Measured(measured));
+}
+
+impl Tools {
     fn counters(&mut self, tracer: Tracer, context: *mut c_void) -> Option<&Counters> {
         let device = tracer.link.check(Stage::Counting, device::current())?;
         let open = || tracer.link.check(Stage::Counting, Counters::open(tracer, device, context));
         self.counters.entry(device).or_insert_with(open).as_ref()
-    }
-
-    /// # Safety
-    /// `call` is of the function `name`.
-    unsafe fn enter(&mut self, tracer: Tracer, name: &str, call: &sys::CUpti_CallbackData) {
-        let link = tracer.link;
-        if link.orders.list && !call.context.is_null() && !std::mem::replace(&mut self.has_listed, true) {
-            let catalogue = self.counters(tracer, call.context.cast()).map(|counters| counters.catalogue(true));
-            if let Some(catalogue) = catalogue.and_then(|it| link.check(Stage::Counting, it)) {
-                link.tell(Topic::Catalogue(catalogue));
-            }
-        }
-        let launches = ["cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel"];
-        if self.captures > 0 || call.context.is_null() || !launches.contains(&name.trim_end_matches("_ptsz")) {
-            return;
-        }
-        // SAFETY: a launch has its kernel's name there.
-        let kernel = unsafe { text(call.symbolName) }.into_owned();
-        if self.settled.contains(&kernel) {
-            return;
-        }
-        let launching = Launching { kernel: kernel.clone(), ranges: nvtx::open_ranges(link) };
-        let verdict = link.ask(Topic::Launching(launching)).unwrap_or(Verdict { launch: None, is_last: true });
-        self.settled.extend(verdict.is_last.then(|| kernel.clone()));
-        let Some(launch) = verdict.launch else { return };
-
-        let (thread, correlation, start) = (this_thread(), call.correlationId, now());
-        locked(&PAUSES).push(Pause { thread, correlation, calls: start..u64::MAX, work: start..u64::MAX });
-        HAS_PAUSED.store(true, SeqCst);
-        let measurement = Measurement { kernel, launch, correlation, thread, start, ..Measurement::default() };
-        let mut measured = Measured { measurement, samples: Vec::new() };
-        // SAFETY: the caller's promise, and the name is that of a launch.
-        let again = || unsafe { launch_again(name, call) };
-        link.check(Stage::Saving, self.measure(tracer, call.context.cast(), &again, &mut measured));
-        let end = now();
-        amend_pause(|pause| (pause.calls.end, pause.work.end) = (end, pause.work.end.min(end)));
-        measured.measurement.duration = end - start;
-        link.tell(Topic::Measured(measured));
     }
 
     fn measure(

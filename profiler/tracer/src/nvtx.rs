@@ -33,7 +33,8 @@ struct Attributes {
 
 struct Open {
     id: u64,
-    name: String,
+    /// Whether `--range` names it.
+    is_wanted: bool,
 }
 
 #[derive(Default)]
@@ -78,11 +79,18 @@ fn record<T: Default>(change: impl FnOnce(&mut Marks, u32) -> T) -> T {
     result
 }
 
-/// The names of the ranges around what this thread does now.
-pub fn open_ranges(link: &Link) -> Vec<String> {
-    let (marks, thread) = (locked(&link.marks), this_thread());
-    let pushed = marks.pushed.iter().filter(|((owner, _), _)| *owner == thread).flat_map(|(_, stack)| &stack.open);
-    pushed.chain(&marks.started).map(|open| open.name.clone()).collect()
+/// Whether a range that `--range` names is open on any thread. PyTorch launches its backward pass from a thread of
+/// its own.
+pub fn is_in_range(link: &Link) -> bool {
+    link.orders.ranges.is_empty() || {
+        let marks = locked(&link.marks);
+        marks.pushed.values().flat_map(|stack| &stack.open).chain(&marks.started).any(|open| open.is_wanted)
+    }
+}
+
+fn is_wanted(name: &str) -> bool {
+    let mut ranges = Link::existing().into_iter().flat_map(|link| &link.orders.ranges);
+    ranges.any(|wanted| wanted == name || wildmatch::WildMatch::new(wanted).matches(name))
 }
 
 fn fresh_id() -> u64 {
@@ -137,7 +145,7 @@ extern "C" fn push_in<N: Name>(domain: Handle, name: N) -> c_int {
         let stack = marks.pushed.entry((thread, domain)).or_default();
         let depth = stack.open.len() + stack.excess;
         if depth < MOST_OPEN {
-            stack.open.push(Open { id, name: name.clone() });
+            stack.open.push(Open { id, is_wanted: is_wanted(&name) });
             marks.add(Edge::Push, thread, domain, &name, id);
         } else {
             stack.excess += 1;
@@ -167,7 +175,7 @@ extern "C" fn start_in<N: Name>(domain: Handle, name: N) -> u64 {
     record(|marks, thread| {
         if marks.started.len() < MOST_OPEN {
             marks.add(Edge::Start, thread, domain_name(domain), &name, id);
-            marks.started.push(Open { id, name });
+            marks.started.push(Open { id, is_wanted: is_wanted(&name) });
         } else {
             marks.batch.dropped += 1;
         }
@@ -211,7 +219,8 @@ extern "C" fn name_thread<N: Name>(thread: u32, name: N) {
 /// The same text has the same handle, so one that is made in a loop takes no more memory.
 extern "C" fn create<N: Name>(name: N) -> Handle {
     static KEPT: Mutex<Option<HashMap<String, &'static String>>> = Mutex::new(None);
-    let mut kept = locked(&KEPT);
+    // After a `fork` the thread that holds it may be gone.
+    let Ok(mut kept) = KEPT.try_lock() else { return Some(Box::leak(Box::new(name.spelt()))) };
     Some(*kept.get_or_insert_default().entry(name.spelt()).or_insert_with_key(|name| Box::leak(Box::new(name.clone()))))
 }
 

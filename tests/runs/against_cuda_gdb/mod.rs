@@ -1,7 +1,7 @@
 //! Every dump, as cudap and as cuda-gdb show it: the frames of a spread of threads, and every scalar in each frame.
 
 mod listed;
-mod views;
+pub mod views;
 
 use std::collections::{BTreeMap, BTreeSet};
 

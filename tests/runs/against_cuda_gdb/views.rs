@@ -84,6 +84,22 @@ fn ask_cudap(client: &mut Client, frame: &Value, expression: &str) -> Pair {
     Pair { ours, ty: answer["body"]["type"].as_str().unwrap_or_default().into(), theirs: String::new() }
 }
 
+/// The scalars that cudap lists in these scopes of a frame.
+pub fn ours(client: &mut Client, frame: &Value, names: &[&str]) -> Scalars {
+    let (mut pairs, scopes) = (Scalars::new(), client.request("scopes", json!({"frameId": frame}))["scopes"].take());
+    for scope in names.iter().filter_map(|name| scopes.as_array().unwrap().iter().find(|scope| scope["name"] == *name))
+    {
+        for variable in children(client, scope) {
+            let path =
+                &variable["name"].as_str().unwrap().replace("(anonymous namespace)::", "").replace(" (line ", "(line");
+            if path != "(no variables)" && (scope["name"] != "GPU" || variable["type"] == "dim3") {
+                walk(client, path, &variable, false, &mut pairs);
+            }
+        }
+    }
+    pairs
+}
+
 /// Every scalar that either debugger lists in a frame. Each is asked for those that only the other lists.
 pub fn frame(
     (client, id): (&mut Client, &Value),
@@ -91,22 +107,12 @@ pub fn frame(
     globals: &[String],
     caller: &Scalars,
 ) -> Scalars {
-    let mut pairs = Scalars::new();
-    let scopes = client.request("scopes", json!({"frameId": id}))["scopes"].take();
-    for name in ["Shared", "Globals", "GPU", "Locals"] {
-        let scope = scopes.as_array().unwrap().iter().find(|scope| scope["name"] == name).unwrap();
-        for variable in children(client, scope) {
-            let path =
-                &variable["name"].as_str().unwrap().replace("(anonymous namespace)::", "").replace(" (line ", "(line");
-            if path != "(no variables)" && (name != "GPU" || variable["type"] == "dim3") {
-                walk(client, path, &variable, false, &mut pairs);
-            }
-        }
-        // cuda-gdb has a shared variable only in the frame that declares it.
-        for (path, pair) in pairs.iter_mut().filter(|_| name == "Shared") {
-            pair.theirs = caller.get(path).map(|outer| outer.theirs.clone()).unwrap_or_default();
-        }
+    let mut pairs = ours(client, id, &["Shared"]);
+    // cuda-gdb has a shared variable only in the frame that declares it.
+    for (path, pair) in &mut pairs {
+        pair.theirs = caller.get(path).map(|outer| outer.theirs.clone()).unwrap_or_default();
     }
+    pairs.extend(ours(client, id, &["Globals", "GPU", "Locals"]));
 
     let mut variables = gdb.variables(index);
     for name in globals {

@@ -1,4 +1,4 @@
-//! cuda-gdb on a core dump, or gdb on a program, as a second opinion.
+//! cuda-gdb on a core dump or a program, or gdb on a host program, as a second opinion.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, PipeReader, Write};
@@ -52,6 +52,23 @@ impl Gdb {
         let target = format!("target cudacore {}", gdb.dump.insert(paths::unpacked_dump(name)).path().display());
         let opened = gdb.ask(&target);
         assert!(opened.contains("Current focus"), "{opened}");
+        gdb
+    }
+
+    /// Runs a CUDA program to a function's first line. It takes the cuda-gdb of a kit.
+    pub fn launch(program: &std::path::Path, arguments: &[&str], function: &str) -> Self {
+        let mut gdb = Self::start("cuda-gdb");
+        for setting in ["breakpoint pending on", "confirm off", "print elements 16"] {
+            gdb.ask(&format!("set {setting}"));
+        }
+        gdb.ask(&format!("file {}", program.display()));
+        gdb.ask(&format!("break {function}"));
+        let mut stop = gdb.ask(&format!("run {} </dev/null >/dev/null", arguments.join(" ")));
+        // A kernel has a function of the same name on the host.
+        while stop.contains("Breakpoint 1") && triples(&gdb.ask("cuda block thread")).is_empty() {
+            stop = gdb.ask("continue");
+        }
+        assert!(stop.contains("Breakpoint 1"), "{stop}");
         gdb
     }
 

@@ -285,10 +285,14 @@ impl<S: Scope> Evaluator<'_, S> {
         }
     }
 
+    /// Whether it is a smart pointer or an optional, which stands for what it holds.
+    fn is_wrapper(Operand { value, scope }: &Operand<S>) -> bool {
+        value.as_pointer().is_some() || value.as_optional(scope).is_some()
+    }
+
     fn member(&self, record: &Node, name: &str, span: &Span) -> Outcome<Operand<S>> {
         let mut operand = self.record(self.operand(record)?, &record.span)?;
-        let is_wrapper = operand.value.as_pointer().is_some() || operand.value.as_optional(&operand.scope).is_some();
-        if is_wrapper && operand.value.ty.member(name).is_none() {
+        if Self::is_wrapper(&operand) && operand.value.ty.member(name).is_none() {
             operand = self.follow(operand, &record.span)?;
         }
         let Operand { value, scope } = operand;
@@ -305,8 +309,7 @@ impl<S: Scope> Evaluator<'_, S> {
         let operand = self.operand(record)?;
         let plain = matches!(operand.value.ty.kind, Kind::Array(..)).then(|| operand.value.clone());
         let mut operand = self.record(operand, &record.span)?;
-        let is_wrapper = operand.value.as_pointer().is_some() || operand.value.as_optional(&operand.scope).is_some();
-        if is_wrapper && !matches!(name, "get" | "has_value" | "value") {
+        if Self::is_wrapper(&operand) && !matches!(name, "get" | "has_value" | "value") {
             operand = self.follow(operand, &record.span)?;
         }
         let Operand { value, scope } = operand;

@@ -186,10 +186,6 @@ impl Gpu for CoreDump {
         self.warps.get(&warp).map(|rows| rows.shared_size).filter(|size| *size != 0)
     }
 
-    fn launch_constants(&self, device: DeviceId, grid: GridId) -> Option<u64> {
-        self.constant_bank(device, grid, 0)
-    }
-
     fn is_whole(&self) -> bool {
         self.sections.shortfall.is_none()
     }

@@ -290,10 +290,6 @@ impl Gpu for LiveGpu {
         self.driver.managed_region(address).is_ok_and(|region| address.wrapping_sub(region.startAddress) < region.size)
     }
 
-    fn launch_constants(&self, device: DeviceId, grid: GridId) -> Option<u64> {
-        self.constant_bank(device, grid, 0)
-    }
-
     fn constant_bank(&self, device: DeviceId, grid: GridId, bank: u32) -> Option<u64> {
         self.driver.constant_bank(device, grid, bank).ok()
     }

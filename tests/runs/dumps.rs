@@ -222,3 +222,18 @@ fn a_long_unpacking_shows_progress_and_can_be_cancelled() {
     assert_eq!(client.response(cancel)["success"], true);
     client.event("progressEnd");
 }
+
+#[test]
+fn a_virtual_function_is_found_where_the_driver_has_loaded_it() {
+    use cudap_debugger::target::{Gpu, core::CoreDump};
+    let dump = CoreDump::open(&paths::dump("types"), &cudap_debugger::task::Unattended).unwrap();
+    let areas = dump.modules().values().flat_map(|module| {
+        let functions = module.symbols(&dump).unwrap().cubin().functions().iter();
+        functions.filter(|it| it.name.contains("4areaEv")).map(move |it| (module, it))
+    });
+    let found = areas.map(|(module, function)| {
+        let code = module.find(&dump, module.address(function.range.start).unwrap()).unwrap();
+        code.symbols.places(code.at)[0].source.as_ref().unwrap().line
+    });
+    assert_eq!(std::collections::BTreeSet::from_iter(found).len(), 2);
+}

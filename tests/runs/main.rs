@@ -25,6 +25,7 @@ mod host_running;
 mod host_values;
 mod late_attach;
 mod launching;
+mod linked;
 mod live_breakpoints;
 mod live_conditions;
 mod live_faults;

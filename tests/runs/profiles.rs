@@ -1,10 +1,14 @@
 //! What `cudap profile` makes of real programs: live on a GPU, and from the profiles that were recorded there.
 
 use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use cudap_test_support::{Random, paths};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use crate::stage::{Stage, scenarios};
@@ -13,7 +17,7 @@ scenarios! {
     both: each_planted_cause_gets_its_advice_and_its_twin_does_not, counts_are_exact, children_join_the_profile,
         a_crash_keeps_what_came_before, a_fault_is_named, launches_and_metrics_can_be_chosen, samples_have_their_lines;
     gpu: every_ending_keeps_the_records, metrics_agree_with_nsight_compute, the_metrics_of_the_gpu_are_listed,
-        python_is_profiled, another_profiler_is_named, an_older_cupti_is_used_or_named;
+        python_is_profiled, a_profiler_in_the_program_is_named, a_profiler_beside_it_is_named, an_older_cupti_is_used_or_named;
 }
 
 const CAUSES: [(&str, &str); 11] = [
@@ -271,7 +275,16 @@ fn metrics_agree_with_nsight_compute(stage: Stage) {
     for mode in ["memory", "compute", "uncoalesced", "banks", "spills", "spills repaired", "blocks"] {
         let (run, mut ncu) = (slow(stage, mode), Command::new("ncu"));
         let name = run.json["kernels"][0]["name"].as_str().unwrap().split('<').next().unwrap();
-        ncu.args(["--clock-control=none", "--csv", "--section=SpeedOfLight", "--section=Occupancy", "-c1", "-k", name]);
+        ncu.args([
+            "--clock-control=none",
+            "--cache-control=none",
+            "--csv",
+            "--section=SpeedOfLight",
+            "--section=Occupancy",
+            "-c1",
+            "-k",
+            name,
+        ]);
         let output = ncu.arg(paths::program("slow")).args(mode.split(' ')).output().unwrap();
         compare_with_nsight_compute(&run, &String::from_utf8_lossy(&output.stdout));
     }
@@ -302,24 +315,25 @@ fn python_is_profiled(_: Stage) {
     assert!(run.trace().ends_with("torch_launches.pftrace"));
 }
 
-fn another_profiler_is_named(_: Stage) {
+fn a_profiler_in_the_program_is_named(_: Stage) {
     let inside = torch(&[], &["profiled"]);
     // Either may come second. If that is PyTorch's, it gives up and the profile is whole.
     let is_whole = inside.each("kernels", "count").first() == Some(&json!(1500));
     assert!(is_whole || inside.each("problems", "kind") == ["anotherProfiler"], "{}{}", inside.out, inside.errors);
     assert_eq!(inside.json["status"], 0, "{}", inside.errors);
+    println!("{}", inside.errors);
+}
 
-    // Nsight Compute holds the counters while its kernel runs.
+/// Nsight Compute holds the counters from its first kernel on.
+fn a_profiler_beside_it_is_named(_: Stage) {
     let mut ncu = Command::new("ncu");
     ncu.args(["--clock-control=none", "--section=SpeedOfLight"])
         .arg(paths::program("tally"))
         .args(["paced", "1", "100"]);
-    let mut ncu = ncu.stdout(std::process::Stdio::piped()).spawn().unwrap();
-    let mut lines = std::io::BufRead::lines(std::io::BufReader::new(ncu.stdout.take().unwrap()));
-    assert!(lines.any(|line| line.unwrap().contains("Profiling")));
+    let mut ncu = ncu.stdout(Stdio::piped()).process_group(0).spawn().unwrap();
+    assert!(BufReader::new(ncu.stdout.as_mut().unwrap()).lines().any(|line| line.unwrap().contains("Profiling")));
     let beside = Run::live(&["--metrics"], "tally");
-    nix::sys::signal::kill(nix::unistd::Pid::from_raw(ncu.id() as i32), nix::sys::signal::SIGINT).unwrap();
-    lines.for_each(drop);
+    killpg(Pid::from_raw(ncu.id() as i32), Signal::SIGKILL).unwrap();
     ncu.wait().unwrap();
     assert_tally(&beside, 1);
     assert!(beside.each("problems", "kind").iter().all(|kind| kind == "anotherProfiler"), "{}", beside.errors);

@@ -133,7 +133,7 @@ fn ranges_past_the_limits_are_lumped_or_counted() {
 fn each_obstacle_is_named_with_its_cure() {
     // The last is whether the timeline still comes.
     let obstacles = [
-        ("PRETEND_VERSION=17", "mismatchedCupti", "is older than CUDA 12.0", false),
+        ("PRETEND_VERSION=18", "mismatchedCupti", "is older than CUDA 12.0", false),
         ("PRETEND_VERSION=140000", "mismatchedCupti", "newer than this cudap knows", false),
         ("PRETEND_DRIVER=12080", "mismatchedCupti", "is of CUDA 13, and the driver is for CUDA 12", false),
         ("PRETEND_FAIL=cuptiSubscribe:39", "anotherProfiler", "without nsys, ncu", false),

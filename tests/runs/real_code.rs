@@ -45,7 +45,7 @@ programs! {
     fp16ScalarProduct "scalarProductKernel_intrinsics" "";
     radixSortThrust "DeviceRadixSortSingleTileKernel" "-n=2000";
     block_radix_sort "BlockSortKernel" "--i=1 --grid-size=1";
-    basic_gemm "cutlass::Kernel" "128 128 16";
+    basic_gemm "kernel::Gemm::operator()" "128 128 16";
     babelstream "dot_kernel" "--arraysize 65536 --numtimes 2";
 }
 
@@ -106,8 +106,17 @@ impl Program {
         }
     }
 
+    fn launch(&self) -> Client {
+        let mut client = Client::start();
+        client.request("launch", json!({"program": self.path, "args": self.arguments, "cwd": self.path.parent()}));
+        client
+    }
+
+    /// It is given the function's first line. By the name it would stop within a call that is inlined there.
     fn in_cuda_gdb(&self) -> (Thread, Vec<Stop>) {
-        let mut gdb = Gdb::launch(&self.path, &self.arguments, self.function);
+        let first = self.launch().break_in(&[self.function]).remove(0);
+        let place = format!("{}:{}", first["source"]["path"].as_str().unwrap(), first["line"]);
+        let mut gdb = Gdb::launch(&self.path, &self.arguments, &place);
         let (thread, mut stops) = (gdb.focus(), Vec::new());
         gdb.ask("delete");
         while stops.len() <= STEPS && gdb::triples(&gdb.ask("cuda block thread")) == thread {
@@ -119,14 +128,13 @@ impl Program {
             if stack.len() == 1 && gdb.ask("frame").ends_with("\t}") {
                 break;
             }
-            gdb.ask("next");
+            println!("{:.200}", gdb.ask("next").replace('\n', " "));
         }
         (thread, stops)
     }
 
     fn stop_in(&self, [[a, b, c], [x, y, z]]: Thread) -> Client {
-        let mut client = Client::start();
-        client.request("launch", json!({"program": self.path, "args": self.arguments, "cwd": self.path.parent()}));
+        let mut client = self.launch();
         let condition =
             format!("@blockIdx({a},{b},{c}) && threadIdx.x == {x} && threadIdx.y == {y} && threadIdx.z == {z}");
         client.request(
@@ -173,12 +181,16 @@ impl Program {
             }
             // Addresses differ from run to run.
             for (path, value) in stop.scalars.iter().filter(|(_, value)| is_shown(value) && !value.contains("0x")) {
-                match scalars.get(path) {
+                let path = views::without_bases(path);
+                let whole = path.match_indices(['.', '[']).find_map(|(end, _)| scalars.get(&path[..end]));
+                match scalars.get(&path).or(whole) {
                     Some(pair) if same(&pair.ty, &pair.ours, value) => alike += 1,
                     Some(pair) if pair.ours == "<not yet assigned>" => {}
                     other => {
-                        let (variable, shown) =
-                            (path.split(['.', '[']).next().unwrap(), other.map_or("missing", |it| &it.ours));
+                        let (variable, shown) = (
+                            path.split(['.', '[']).next().unwrap().to_string(),
+                            other.map_or("missing", |it| &it.ours),
+                        );
                         differences.entry(variable).or_insert(format!("{path} at {ours:?} is {shown}, and {value}"));
                     }
                 }
@@ -199,17 +211,14 @@ impl Program {
             deepest = deepest.max(frames.len());
         }
         println!("{deepest} frames deep");
-        let dump = self.path.with_extension("nvcudmp");
-        _ = std::fs::remove_file(&dump);
-        let line = json!({"expression": format!("cuda dump {} nomemory 3", dump.display()), "context": "repl"});
-        let seq = client.send("evaluate", line);
-        println!("{}", client.response(seq));
         self.finish(client, false);
     }
 
     fn check(&mut self) {
         let mut command = Command::new(paths::built("cudap"));
-        command.args(["check", "--checks", "global,shared,local,free", "--timeout", "60", "--"]).arg(&self.path);
+        command
+            .args(["check", "--checks", "global,shared,local,free", "--timeout", "60", "--sanitizer", "--"])
+            .arg(&self.path);
         let output = command.args(&self.arguments).output().unwrap();
         let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         println!("{}", printed.lines().rev().take(4).collect::<Vec<_>>().join("\n"));
@@ -218,7 +227,9 @@ impl Program {
 
     /// One part's failure does not keep the next from being tried.
     fn try_all(mut self) {
+        let began = std::time::Instant::now();
         let (thread, stops) = std::panic::catch_unwind(|| self.in_cuda_gdb()).unwrap_or_default();
+        println!("-- cuda-gdb took {:.1?}", began.elapsed());
         self.faults.extend(stops.is_empty().then(|| "cuda-gdb did not stop".into()));
         let parts: [&dyn Fn(&mut Self); 3] = [&|it| it.follow(thread, &stops), &|it| it.descend(thread), &Self::check];
         for (part, name) in parts.into_iter().zip(["next", "stepIn", "check"]) {

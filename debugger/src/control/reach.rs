@@ -10,6 +10,8 @@ use crate::text::{counted, grouped};
 
 /// How many things that were not checked are told of as they come.
 const MOST_TOLD: usize = 20;
+/// In the symbols of the kernels that NVIDIA links in for launches from the GPU. They are not the user's to check.
+const DEVICE_RUNTIME: &str = "_cuda_device_runtime_cu_";
 
 /// The checker's reach in one run. A kernel counts once it is loaded, which it mostly is for its first launch.
 #[derive(Debug, Clone, Default)]
@@ -89,6 +91,7 @@ impl Debugger {
             let functions = module.symbols(gpu).into_iter().flat_map(|symbols| symbols.cubin().functions());
             for kernel in functions.filter(|it| it.is_kernel && module.address(it.range.start).is_some()) {
                 if !reach.seen.insert(format!("{} {}", module.id, kernel.name))
+                    || kernel.name.contains(DEVICE_RUNTIME)
                     || !self.breakpoints.is_for_kernel(&kernel.name)
                 {
                     continue;

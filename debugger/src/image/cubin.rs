@@ -48,12 +48,29 @@ pub(super) struct Tables<'a> {
     pub data: &'a [u8],
     pub sections: SectionTable<'a, Elf>,
     pub symbols: SymbolTable<'a, Elf>,
+    /// Where the sections start that have no address of their own, by their index.
+    starts: BTreeMap<usize, u64>,
 }
 
 impl<'a> Tables<'a> {
     fn parse(data: &'a [u8]) -> Result<Self, ImageError> {
         let sections = Elf::parse(data)?.sections(LE, data)?;
-        Ok(Self { data, sections, symbols: sections.symbols(LE, data, elf::SHT_SYMTAB)? })
+        let (symbols, mut starts) = (sections.symbols(LE, data, elf::SHT_SYMTAB)?, BTreeMap::new());
+        // The driver loads virtual functions along with their module, and notes that only in their symbols.
+        for (index, symbol) in symbols.enumerate().filter(|(_, symbol)| symbol.st_type() == elf::STT_FUNC) {
+            let (Ok(Some(section)), value) = (symbols.symbol_section(LE, symbol, index), symbol.st_value(LE)) else {
+                continue;
+            };
+            if sections.section(section).is_ok_and(|it| it.sh_addr(LE) == 0 && value > it.sh_size(LE)) {
+                starts.entry(section.0).and_modify(|start: &mut u64| *start = value.min(*start)).or_insert(value);
+            }
+        }
+        Ok(Self { data, sections, symbols, starts })
+    }
+
+    /// Where the driver has loaded a section, or 0.
+    pub fn start(&self, index: object::SectionIndex) -> u64 {
+        self.starts.get(&index.0).copied().or_else(|| Some(self.sections.section(index).ok()?.sh_addr(LE))).unwrap_or(0)
     }
 }
 
@@ -72,7 +89,7 @@ impl Cubin {
         let mut code = BTreeMap::new();
         for (index, section) in tables.sections.enumerate() {
             if relocate::is_code(section) && tables.sections.section_name(LE, section)?.starts_with(b".text") {
-                let loaded_at = Some(CodeAddr(section.sh_addr(LE))).filter(|address| address.0 != 0);
+                let loaded_at = Some(CodeAddr(tables.start(index))).filter(|address| address.0 != 0);
                 code.insert(
                     index.0 as u32,
                     CodeSection { bytes: data.slice_ref(section.data(LE, &*data)?), loaded_at },

@@ -39,7 +39,7 @@ pub(super) fn target<'a>(tables: &Tables<'a>, index: SymbolIndex) -> Option<Targ
     };
     let (section, value) = (tables.sections.section(section_index).ok()?, symbol.st_value(LE));
     if is_code(section) {
-        let offset = value.checked_sub(section.sh_addr(LE)).unwrap_or(value);
+        let offset = value.checked_sub(tables.start(section_index)).unwrap_or(value);
         return Some(Target::Code { at: ImageAddr::new(section_index.0 as u32, offset), value });
     }
     tables.sections.section_name(LE, section).ok()?.starts_with(b".debug").then_some(Target::Debug(value))

@@ -62,7 +62,11 @@ impl CallFrames {
     pub fn parse(section: Vec<u8>) -> Self {
         let mut functions = BTreeMap::new();
         let (whole, mut rest) = (cursor(&section), cursor(&section));
-        while let Ok((mut body, common)) = read_entry(&mut rest) {
+        let mut before = None;
+        while let (offset, Ok((mut body, common))) = (rest.offset_from(whole), read_entry(&mut rest)) {
+            // ptxas gives each function a common entry just before its own, and with -rdc points up to kilobytes past it.
+            let own = std::mem::replace(&mut before, common.is_none().then_some(offset));
+            let common = common.map(|pointed| own.unwrap_or(pointed));
             if let (Some(common), Ok(start), Ok(size)) = (common, body.read_u64().map(ImageAddr), body.read_u64()) {
                 let first = body.offset_from(whole);
                 functions.insert(
@@ -179,5 +183,26 @@ impl Machine<'_> {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_function_of_relocatable_code_has_a_frame() {
+        let cubin =
+            Cubin::parse(std::fs::read(cudap_test_support::paths::program("linked.cubin")).unwrap().into()).unwrap();
+        let frames = CallFrames::parse(cubin.debug_section(".debug_frame"));
+        assert!(cubin.functions().len() > 5);
+        for function in cubin
+            .functions()
+            .iter()
+            .filter(|function| !function.name.starts_with(['$', '_']) || function.name.contains("_Z"))
+        {
+            let base = frames.row(&cubin, function.range.start).and_then(|row| row.base);
+            assert_eq!(base, Some((Register::STACK_POINTER, 0)), "{}", function.name);
+        }
     }
 }

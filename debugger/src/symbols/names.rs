@@ -2,7 +2,14 @@
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
+/// With -rdc, the symbol of a static kernel or variable has its file before it: `__nv_static_4_file_NAME`.
+fn without_file(symbol: &str) -> Option<&str> {
+    let (length, rest) = symbol.strip_prefix("__nv_static_")?.split_once('_')?;
+    rest.get(length.parse().ok()?..)?.strip_prefix('_')
+}
+
 fn demangle(mangled: &str, options: DemangleOptions) -> String {
+    let mangled = without_file(mangled).unwrap_or(mangled);
     // A plain name such as `f` or `i` would otherwise be read as a mangled type.
     let symbol = Some(mangled).filter(|name| name.starts_with("_Z")).and_then(|name| Symbol::new(name).ok());
     let Some(name) = symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok()) else {
@@ -175,6 +182,7 @@ mod tests {
         assert_eq!(qualified(AT), "physics::Ring<int, 3>::at");
         assert_eq!(qualified("_Z6surveyIfEvP8ParticleT_b"), "survey<float>");
         assert_eq!(qualified("_ZN39_INTERNAL_5cc48d26_9_values_cu_kWeights12__float2halfEf"), "__float2half");
+        assert_eq!(qualified("__nv_static_21__7a33e497_4_a_cu_main__Z5quietPi"), "quiet");
         assert_eq!(qualified("f"), "f");
         assert_eq!(qualified("_ZN8__main__7doubledB2v2B6cw51cXEf"), "doubled");
         assert_eq!(unqualified("_ZN5Phase3GasE"), "Gas");

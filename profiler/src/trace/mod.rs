@@ -33,7 +33,7 @@ fn store(to: &mut Vec<u8>, packet: Stored) {
 }
 
 fn packed(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::new(2));
     encoder.write_all(bytes).and_then(|()| encoder.finish()).expect("a vector grows")
 }
 

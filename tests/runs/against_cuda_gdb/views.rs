@@ -84,6 +84,11 @@ fn ask_cudap(client: &mut Client, frame: &Value, expression: &str) -> Pair {
     Pair { ours, ty: answer["body"]["type"].as_str().unwrap_or_default().into(), theirs: String::new() }
 }
 
+/// cuda-gdb takes a base class for a member.
+pub fn without_bases(path: &str) -> String {
+    path.split('.').filter(|part| !part.starts_with("__b_") && !part.starts_with("__v_")).collect::<Vec<_>>().join(".")
+}
+
 /// The scalars that cudap lists in these scopes of a frame.
 pub fn ours(client: &mut Client, frame: &Value, names: &[&str]) -> Scalars {
     let (mut pairs, scopes) = (Scalars::new(), client.request("scopes", json!({"frameId": frame}))["scopes"].take());
@@ -123,12 +128,8 @@ pub fn frame(
         leaves.extend(gdb::leaves(&format!("(*{path})"), &gdb.value(&format!("*{path}"))));
     }
     for (path, theirs) in leaves {
-        // cuda-gdb takes a base class for a member, and shows an array of no known length as its address.
-        let path = path
-            .split('.')
-            .filter(|part| !part.starts_with("__b_") && !part.starts_with("__v_"))
-            .collect::<Vec<_>>()
-            .join(".");
+        // It shows an array of no known length as its address.
+        let path = without_bases(&path);
         let path = if pairs.contains_key(&format!("{path}[0]")) { format!("&{path}[0]") } else { path };
         pairs.entry(path).or_insert_with_key(|path| ask_cudap(client, id, path)).theirs = theirs;
     }

@@ -55,14 +55,14 @@ impl Gdb {
         gdb
     }
 
-    /// Runs a CUDA program to a function's first line. It takes the cuda-gdb of a kit.
-    pub fn launch(program: &std::path::Path, arguments: &[&str], function: &str) -> Self {
+    /// Runs a CUDA program to a breakpoint at `place` on the GPU. It takes the cuda-gdb of a kit.
+    pub fn launch(program: &std::path::Path, arguments: &[&str], place: &str) -> Self {
         let mut gdb = Self::start("cuda-gdb");
         for setting in ["breakpoint pending on", "confirm off", "print elements 16"] {
             gdb.ask(&format!("set {setting}"));
         }
         gdb.ask(&format!("file {}", program.display()));
-        gdb.ask(&format!("break {function}"));
+        gdb.ask(&format!("break {place}"));
         let mut stop = gdb.ask(&format!("run {} </dev/null >/dev/null", arguments.join(" ")));
         // A kernel has a function of the same name on the host.
         while stop.contains("Breakpoint 1") && triples(&gdb.ask("cuda block thread")).is_empty() {

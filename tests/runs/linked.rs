@@ -1,0 +1,37 @@
+//! Separate compilation, and a launch from the GPU.
+
+use cudap_test_support::paths;
+use serde_json::json;
+
+use crate::stage::{Stage, at, finish, scenarios};
+
+const LINKED: &str = "linked.cu";
+
+scenarios! {
+    both: ;
+    gpu: stack_variables_and_statics_are_read_in_a_kernel_that_the_gpu_launched, only_the_users_kernels_are_called_unchecked;
+}
+
+#[test]
+fn a_static_kernel_is_found_by_its_name() {
+    let mut client = cudap_test_support::Client::start();
+    client.request("launch", json!({"program": paths::program("linked")}));
+    let set = client.break_in(&["child"]).remove(0);
+    assert_eq!((&set["verified"], &set["line"]), (&json!(true), &json!(paths::line(LINKED, "child") - 1)), "{set}");
+}
+
+fn stack_variables_and_statics_are_read_in_a_kernel_that_the_gpu_launched(stage: Stage) {
+    let mut client = stage.run_to("linked", LINKED, "parent");
+    assert_eq!(client.value(0, "from[1]"), "2");
+    client.break_at(LINKED, &["pick"]);
+    client.go("continue");
+    client.stopped("breakpoint");
+    assert_eq!(client.stack(), [at(LINKED, "pick", "pick"), at(LINKED, "child", "child")]);
+    assert_eq!([client.value(0, "table[index]"), client.value(0, "bonus"), client.value(1, "from")], ["20", "7", "1"]);
+    finish(&mut client, LINKED, "27 37 47 17\n");
+}
+
+fn only_the_users_kernels_are_called_unchecked(stage: Stage) {
+    let (status, out, _) = crate::checking::check(stage, &[], "linked");
+    assert!(status == 2 && out.contains("checked 0 of 2 kernels") && out.contains("The kernel child is not"), "{out}");
+}

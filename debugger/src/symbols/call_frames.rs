@@ -192,8 +192,10 @@ mod tests {
 
     #[test]
     fn every_function_of_relocatable_code_has_a_frame() {
-        let cubin =
-            Cubin::parse(std::fs::read(cudap_test_support::paths::program("linked.cubin")).unwrap().into()).unwrap();
+        let cubin = Cubin::parse(
+            std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../target/fixtures/linked.cubin")).unwrap().into(),
+        )
+        .unwrap();
         let frames = CallFrames::parse(cubin.debug_section(".debug_frame"));
         assert!(cubin.functions().len() > 5);
         for function in cubin

@@ -45,6 +45,7 @@ mod restarting;
 mod shapes;
 mod stage;
 mod strays;
+mod stress;
 mod terminal;
 mod triage;
 mod values;

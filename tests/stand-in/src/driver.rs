@@ -82,7 +82,9 @@ pub fn call_program() {
             answer = UnixStream::connect_addr(&place);
         }
         let (mut program, mut words) = (answer.unwrap(), [0; 12]);
-        program.read_exact(&mut words).unwrap();
+        if program.read_exact(&mut words).is_err() {
+            return;
+        }
         let [revision, session, capabilities] = [0, 1, 2].map(|n| u32::from_le_bytes(words.as_chunks().0[n]));
         assert_eq!((revision, session), (cudbgApiClientRevision.load(SeqCst), cudbgSessionId.load(SeqCst)));
         assert_ne!(capabilities & Capability::LAZY_FUNCTION_LOADING.0, 0);
@@ -185,7 +187,8 @@ impl Driver {
             Next::LoadAgainOrEnd if self.rounds > 0 => self.load_image(),
             Next::LoadAgainOrEnd => {
                 let ending = RECORDING.ending.as_ref().expect("this recording has no end");
-                serde_json::to_writer(self.program.take().unwrap(), ending).unwrap();
+                // The program may have been killed.
+                _ = serde_json::to_writer(self.program.take().unwrap(), ending);
             }
         }
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 /// Only a hang comes near this. `CUDAP_TEST_PATIENCE` gives other seconds.
-fn patience() -> Duration {
+pub fn patience() -> Duration {
     Duration::from_secs(std::env::var("CUDAP_TEST_PATIENCE").map_or(30, |seconds| seconds.parse().unwrap()))
 }
 
@@ -195,6 +195,12 @@ impl Client {
     pub fn pid(&mut self) -> u64 {
         self.request("threads", json!({}));
         self.log.iter().find_map(|message| message["body"]["systemProcessId"].as_u64()).unwrap()
+    }
+
+    /// Neither writes nor reads again, like a client that has been killed.
+    pub fn vanish(&mut self) {
+        self.incoming = mpsc::channel().1;
+        drop(self.server.stdin.take());
     }
 
     /// Closes the server's input, and waits for it to end.

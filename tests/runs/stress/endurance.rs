@@ -1,0 +1,115 @@
+//! Many runs and many steps, with no lost stop and flat memory.
+
+use std::time::Instant;
+
+use cudap_test_support::{Client, paths};
+use serde_json::json;
+
+use super::run::{GRID, GpuUse, Holdings, Run, launch_keys, loading};
+use super::{report, rounds, times};
+use crate::live_conditions::set;
+use crate::stage::{Stage, scenarios};
+
+scenarios! {
+    both: runs_each_under_a_new_cudap, runs_all_under_one_cudap, steps_in_one_run;
+    gpu: ;
+}
+
+fn size(stage: Stage, on_gpu: usize, replayed: usize) -> usize {
+    if stage == Stage::Gpu { on_gpu } else { replayed }
+}
+
+/// Every other run has a condition, each for another thread.
+fn set_for(client: &mut Client, round: usize) {
+    set(
+        client,
+        GRID,
+        "call",
+        if round % 2 == 1 { json!({"condition": format!("i == {}", round % 64)}) } else { json!({}) },
+    );
+}
+
+fn stop_step_and_finish(client: &mut Client, round: usize) {
+    client.stopped("breakpoint");
+    assert_eq!(client.stack()[0].1, paths::line(GRID, "call"), "run {round}");
+    if round % 2 == 1 {
+        assert_eq!(client.value(0, "i"), (round % 64).to_string(), "run {round}");
+    } else {
+        client.break_at(GRID, &[]);
+    }
+    assert_eq!(client.step("next").1, paths::line(GRID, "call") + 1, "run {round}");
+    client.go("continue");
+    let (status, printed) = client.ended();
+    assert!(status == 0 && printed.ends_with("cudaSuccess, 0 wrong\n"), "run {round}: {status}, {printed}");
+}
+
+/// The first third is left out, in which caches fill.
+#[track_caller]
+fn assert_flat(stage: Stage, samples: &[Holdings]) {
+    let shown: Vec<_> = samples.iter().step_by(samples.len().div_ceil(10)).chain(samples.last()).collect();
+    let shown: Vec<_> = shown.iter().map(|it| format!("{}/{}/{}", it.kib, it.files, it.threads)).collect();
+    report(stage, &format!("cudap's KiB/files/threads: {}", shown.join(" ")));
+    let (middle, last) = samples[samples.len() / 3..].split_at(samples.len() / 3);
+    let growth = |of: fn(&Holdings) -> usize| {
+        last.iter().map(of).min().unwrap().saturating_sub(middle.iter().map(of).min().unwrap())
+    };
+    let (kib, files, threads) = (growth(|it| it.kib), growth(|it| it.files), growth(|it| it.threads));
+    assert!(kib < 4096 && files < 2 && threads < 2, "it grew by {kib} KiB, {files} files and {threads} threads");
+}
+
+fn runs_each_under_a_new_cudap(stage: Stage) {
+    let (count, idle, began) = (size(stage, 100, 2), GpuUse::now(stage), Instant::now());
+    rounds(count, |round| {
+        let mut run = Run::new(stage, "wide_grid", &[]);
+        run.client.request("launch", launch_keys("wide_grid"));
+        set_for(&mut run.client, round);
+        run.client.configured();
+        stop_step_and_finish(&mut run.client, round);
+        assert!(run.assert_over().success());
+    });
+    report(stage, &format!("{} runs took {:.1?}", times(count), began.elapsed()));
+    idle.assert_back(stage);
+}
+
+fn runs_all_under_one_cudap(stage: Stage) {
+    let (mut run, idle, began) = (Run::new(stage, "wide_grid", &[]), GpuUse::now(stage), Instant::now());
+    run.client.request("launch", launch_keys("wide_grid"));
+    let mut samples = Vec::new();
+    for round in 0..times(size(stage, 100, 6)) {
+        set_for(&mut run.client, round);
+        run.client.request(if round == 0 { "configurationDone" } else { "restart" }, json!({}));
+        stop_step_and_finish(&mut run.client, round);
+        samples.push(run.holdings());
+    }
+    report(stage, &format!("{} runs took {:.1?}", samples.len(), began.elapsed()));
+    assert_flat(stage, &samples);
+    assert!(run.assert_over().success());
+    idle.assert_back(stage);
+}
+
+/// Thread 0 is stepped through each of many launches, with the reads that an editor makes at a stop.
+fn steps_in_one_run(stage: Stage) {
+    let [weigh, call, body, store] = ["weigh", "call", "loop", "store"].map(|mark| paths::line(GRID, mark));
+    let mut steps = vec![("stepIn", weigh - 1), ("next", weigh), ("stepOut", call), ("next", call + 1)];
+    steps.extend([body - 1, body].repeat(16).into_iter().chain([body - 1, store]).map(|line| ("next", line)));
+    let launches = times(size(stage, 2000, 200)).div_ceil(steps.len());
+    let mut run = Run::new(stage, &loading(launches), &[("LAUNCHES", &launches.to_string())]);
+    run.client.request("launch", launch_keys(&loading(launches)));
+    set(&mut run.client, GRID, "call", json!({"condition": "i == 0"}));
+    run.client.configured();
+    let (mut samples, began) = (Vec::new(), Instant::now());
+    for launch in 0..launches {
+        run.client.stopped("breakpoint");
+        for (number, (command, line)) in steps.iter().enumerate() {
+            assert_eq!(run.client.step(command).1, *line, "step {number} of launch {launch}");
+            let name = if *line <= weigh { "index" } else { "i" };
+            assert_eq!(run.client.locals().value(name), "0", "step {number} of launch {launch}");
+        }
+        samples.push(run.holdings());
+        run.client.go("continue");
+    }
+    assert_eq!(run.client.ended().0, 0);
+    report(stage, &format!("{} steps in {launches} launches took {:.1?}", launches * steps.len(), began.elapsed()));
+    assert_flat(stage, &samples);
+    assert!(run.assert_over().success());
+}

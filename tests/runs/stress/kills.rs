@@ -1,0 +1,148 @@
+//! The program, the client or cudap dies at a random moment of a run.
+
+use std::time::{Duration, Instant};
+
+use cudap_test_support::{Client, Random, paths};
+use nix::sys::signal::{SIGKILL, SIGTERM};
+use serde_json::{Value, json};
+
+use super::run::{GRID, GpuUse, Run, eventually, launch_keys, loading, signal};
+use super::{report, rounds};
+use crate::stage::{Stage, scenarios};
+
+scenarios! {
+    both: at_random_moments;
+    gpu: ;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Blow {
+    KillProgram,
+    KillClient,
+    KillCudap,
+    TermCudap,
+}
+
+/// The program's death has the most ways to go wrong, since cudap has to outlive it.
+const BLOWS: [Blow; 5] = [Blow::KillProgram, Blow::KillClient, Blow::KillCudap, Blow::KillProgram, Blow::TermCudap];
+
+/// A request, and the event that ends it if its response does not.
+struct Act(&'static str, Value, Option<&'static str>);
+
+impl Act {
+    fn begin(&self, client: &mut Client) -> u64 {
+        let mut arguments = self.1.clone();
+        if arguments.is_null() {
+            arguments = json!({"threadId": client.thread.as_i64().unwrap_or(1)});
+        }
+        client.send(self.0, arguments)
+    }
+
+    fn play(&self, client: &mut Client) -> Duration {
+        let (began, seq) = (Instant::now(), self.begin(client));
+        let response = client.response(seq);
+        assert_eq!(response["success"], true, "{response}");
+        if let Some(("stopped", stop)) = self.2.map(|event| (event, client.event(event))) {
+            client.thread = stop["threadId"].clone();
+        }
+        began.elapsed()
+    }
+}
+
+/// A whole run, and how long each act takes when nothing is killed.
+struct Script {
+    line: String,
+    acts: Vec<Act>,
+    lengths: Vec<Duration>,
+}
+
+const START: usize = 2;
+
+fn breaking(file: &str, breakpoints: Value) -> Act {
+    Act("setBreakpoints", json!({"source": {"path": paths::source(file)}, "breakpoints": breakpoints}), None)
+}
+
+impl Script {
+    fn rehearse(stage: Stage, line: &str, breakpoints: Act, rest: Vec<Act>) -> Self {
+        let start = Act("configurationDone", json!({}), Some("stopped"));
+        let acts: Vec<_> =
+            [Act("launch", launch_keys(line), None), breakpoints, start].into_iter().chain(rest).collect();
+        let mut run = Run::new(stage, line, &[]);
+        let mut lengths: Vec<_> = acts[..=START].iter().map(|act| act.play(&mut run.client)).collect();
+        report(stage, &format!("at a stop of {line:.11}: {:?}", GpuUse::now(stage)));
+        lengths.extend(acts[START + 1..].iter().map(|act| act.play(&mut run.client)));
+        assert!(run.assert_over().success());
+        Self { line: line.into(), acts, lengths }
+    }
+
+    fn stepping(stage: Stage, line: &str) -> Self {
+        let set = breaking(GRID, json!([{"line": paths::line(GRID, "call"), "condition": "i == 33"}]));
+        let look = Act("evaluate", json!({"expression": "@block i", "context": "repl"}), None);
+        let [into, out, over] = ["stepIn", "stepOut", "next"].map(|step| Act(step, Value::Null, Some("stopped")));
+        Self::rehearse(stage, line, set, vec![look, into, out, over, Act("continue", Value::Null, Some("terminated"))])
+    }
+
+    /// This kernel never ends, so it stays on the GPU unless it is taken off.
+    fn spinning(stage: Stage) -> Self {
+        let set = breaking("faults.cu", json!([{"line": paths::line("faults.cu", "spin")}]));
+        let pause = || Act("pause", Value::Null, Some("stopped"));
+        let (step, resume) = (Act("next", Value::Null, Some("progressStart")), Act("continue", Value::Null, None));
+        Self::rehearse(
+            stage,
+            "faults hang",
+            set,
+            vec![step, pause(), breaking("faults.cu", json!([])), resume, pause()],
+        )
+    }
+}
+
+fn at_random_moments(stage: Stage) {
+    let idle = GpuUse::now(stage);
+    report(stage, &format!("before: {idle:?}"));
+    let scripts = [Script::stepping(stage, "wide_grid"), Script::spinning(stage), Script::stepping(stage, &loading(1))];
+    rounds(15, |seed| {
+        let (script, blow) = (&scripts[seed % scripts.len()], BLOWS[seed % BLOWS.len()]);
+        let mut random = Random((seed as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        // Starting up has the most stages, so it gets a third of the blows.
+        let first = usize::from(blow == Blow::KillProgram);
+        let act = if random.below(3) == 0 { START } else { first + random.below(script.acts.len() - first) };
+        let delay = script.lengths[act] * random.below(1000) as u32 / 1000;
+        let moment = format!("{:.11}, {delay:.1?} into {} (act {act})", script.line, script.acts[act].0);
+        report(stage, &format!("seed {seed}: {blow:?} in {moment}"));
+
+        let mut run = Run::new(stage, &script.line, &[]);
+        script.acts[..act].iter().for_each(|act| _ = act.play(&mut run.client));
+        let program = (blow == Blow::KillProgram).then(|| run.client.pid() as u32);
+        let seq = script.acts[act].begin(&mut run.client);
+        std::thread::sleep(delay);
+        let struck = Instant::now();
+        match blow {
+            Blow::KillProgram => {
+                program.filter(|pid| run.has(*pid)).into_iter().for_each(|pid| signal(pid, SIGKILL));
+                assert_told_of_the_end(&mut run.client, seq);
+            }
+            Blow::KillClient => run.client.vanish(),
+            Blow::KillCudap => signal(run.client.server.id(), SIGKILL),
+            Blow::TermCudap => {
+                signal(run.client.server.id(), SIGTERM);
+                assert!(eventually(|| run.client.server.try_wait().unwrap().is_some()), "cudap did not end");
+            }
+        }
+        let status = run.assert_over();
+        assert!(status.success() || blow == Blow::KillCudap, "cudap ended with {status}");
+        let gone = struck.elapsed();
+        idle.assert_back(stage);
+        report(stage, &format!("  all had ended after {gone:.1?}"));
+    });
+}
+
+/// The request under way is answered, the end is told once, and cudap goes on serving.
+fn assert_told_of_the_end(client: &mut Client, seq: u64) {
+    client.response(seq);
+    let end = std::iter::repeat_with(|| client.event_where(|_| true)).find(|body| body["exitCode"].is_i64()).unwrap();
+    assert!(end["exitCode"] == 137 || client.output(&["stdout"]).ends_with('\n') && end["exitCode"] == 0, "{end}");
+    client.event("terminated");
+    assert_eq!(client.threads(), []);
+    assert_eq!(client.log.iter().filter(|message| message["event"] == "terminated").count(), 1);
+    assert!(!client.remarks().contains("lost control"), "a death is told as a failure");
+}

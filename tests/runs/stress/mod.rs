@@ -1,0 +1,36 @@
+//! Runs that are killed, failed, flooded and repeated. Nothing may hang, panic or stay behind.
+//!
+//! `CUDAP_STRESS` multiplies the number of rounds, and `CUDAP_STRESS_SEED` is the seed of the first.
+
+mod endurance;
+mod kills;
+mod run;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+fn setting(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |number| number.parse().unwrap())
+}
+
+/// How often to do what is usually done so often.
+fn times(usual: usize) -> usize {
+    usual * setting("CUDAP_STRESS", 1)
+}
+
+/// Plays a round for each seed. It goes on after a failure, so that one log shows more than one.
+fn rounds(usual: usize, mut play: impl FnMut(usize)) {
+    let seeds = (setting("CUDAP_STRESS_SEED", 0)..).take(times(usual));
+    let fails = |seed: &usize| catch_unwind(AssertUnwindSafe(|| play(*seed))).is_err();
+    let failed: Vec<_> = seeds.filter(fails).take(3).collect();
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
+}
+
+/// Prints a figure of a run on the GPU, whether or not the test passes.
+fn report(stage: crate::stage::Stage, text: &str) {
+    match stage {
+        crate::stage::Stage::Gpu => {
+            _ = std::io::Write::write_all(&mut std::io::stderr(), format!("{text}\n").as_bytes())
+        }
+        crate::stage::Stage::Replay => eprintln!("{text}"),
+    }
+}

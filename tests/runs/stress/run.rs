@@ -1,0 +1,152 @@
+//! A cudap whose processes can be found, weighed and seen to go.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use cudap_test_support::{Client, paths};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::stage::{Stage, late_stand_in, replaying};
+
+pub const GRID: &str = "wide_grid.cu";
+
+/// The command line of a program that loads wide_grid's kernel through the driver API, and launches it so often.
+pub fn loading(launches: usize) -> String {
+    crate::device_conditions::loader("cuModuleLoad", "wide_grid_90.fatbin", &vec!["_Z5scalePKfPfi"; launches].join(" "))
+}
+
+pub fn launch_keys(line: &str) -> Value {
+    let words: Vec<_> = line.split(' ').collect();
+    json!({"program": paths::program(words[0]), "args": words[1..], "sourceMap": {"/src": paths::source("")}})
+}
+
+/// Every process of a run has the name of its folder in its environment.
+pub struct Run {
+    pub client: Client,
+    folder: TempDir,
+}
+
+impl Run {
+    /// A cudap that is ready to launch `line`, with these settings of the stand-in.
+    pub fn new(stage: Stage, line: &str, settings: &[(&str, &str)]) -> Self {
+        let (folder, is_late) = (tempfile::tempdir().unwrap(), line.starts_with("loaders"));
+        let mut command = match stage {
+            Stage::Gpu => Client::command(),
+            Stage::Replay => replaying(&if is_late { "wide_grid".into() } else { line.replace(' ', "-") }),
+        };
+        if stage == Stage::Replay && is_late {
+            command.env("LD_LIBRARY_PATH", late_stand_in()).env("STAND_IN_LOADED", folder.path().join("loaded"));
+        }
+        command.envs(settings.iter().map(|(name, value)| (format!("STAND_IN_{name}"), value)));
+        command.env("XDG_CACHE_HOME", paths::root().join("target/cache")).env("CUDAP_TEST_RUN", folder.path());
+        command.stderr(std::fs::File::create(folder.path().join("stderr")).unwrap());
+        Self { client: Client::spawn(command).initialize(), folder }
+    }
+
+    /// Whether this is cudap, the program, or something that either has started.
+    pub fn has(&self, pid: u32) -> bool {
+        proc(pid, "environ").contains(&format!("CUDAP_TEST_RUN={}\0", self.folder.path().display()))
+    }
+
+    fn processes(&self) -> Vec<u32> {
+        let all = std::fs::read_dir("/proc").unwrap().flatten();
+        all.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(|pid| self.has(*pid)).collect()
+    }
+
+    /// What cudap holds now.
+    pub fn holdings(&self) -> Holdings {
+        let pid = self.client.server.id();
+        let count = |folder| std::fs::read_dir(format!("/proc/{pid}/{folder}")).unwrap().count();
+        let status = proc(pid, "status");
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
+        let kib = field("RssAnon:").or(field("VmRSS:")).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+        Holdings { kib, files: count("fd"), threads: count("task") }
+    }
+
+    fn stderr(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.folder.path().join("stderr")).unwrap()).into()
+    }
+
+    /// Once cudap has been given cause to end: it does, has not panicked, and takes all its processes with it.
+    #[track_caller]
+    pub fn assert_over(&mut self) -> std::process::ExitStatus {
+        let status = self.client.hang_up().expect("cudap did not end");
+        assert!(eventually(|| self.processes().is_empty()), "processes stay behind");
+        assert!(!self.stderr().contains("panicked"), "cudap panicked");
+        status
+    }
+}
+
+impl Drop for Run {
+    /// After a failure, says where each thread is, and leaves nothing for the next round to trip over.
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            return;
+        }
+        eprintln!("cudap: {:?}, with this on its standard error:\n{}", self.client.server.try_wait(), self.stderr());
+        for pid in self.processes() {
+            for task in std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
+                let read = |file| proc(pid, &format!("task/{}/{file}", task.file_name().display()));
+                eprintln!("  {:.36} {} {:.40}", read("stat"), read("wchan"), read("syscall").trim_end());
+            }
+        }
+        self.processes().into_iter().for_each(|pid| signal(pid, nix::sys::signal::SIGKILL));
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Holdings {
+    pub kib: usize,
+    pub files: usize,
+    pub threads: usize,
+}
+
+fn proc(pid: u32, file: &str) -> String {
+    String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/{file}")).unwrap_or_default()).into()
+}
+
+pub fn signal(pid: u32, signal: nix::sys::signal::Signal) {
+    _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), signal);
+}
+
+pub fn eventually(mut holds: impl FnMut() -> bool) -> bool {
+    let began = Instant::now();
+    while !holds() {
+        if began.elapsed() > cudap_test_support::patience() {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    true
+}
+
+/// What nvidia-smi sees. In a container it may name no process, or name it by another id, so memory counts too.
+#[derive(Debug, Default)]
+pub struct GpuUse {
+    processes: usize,
+    mib: usize,
+}
+
+impl GpuUse {
+    pub fn now(stage: Stage) -> Self {
+        let query = |what| {
+            let output = Command::new("nvidia-smi").args([what, "--format=csv,noheader,nounits"]).output().unwrap();
+            String::from_utf8(output.stdout).unwrap()
+        };
+        match stage {
+            Stage::Replay => Self::default(),
+            Stage::Gpu => Self {
+                processes: query("--query-compute-apps=pid").lines().count(),
+                mib: query("--query-gpu=memory.used").lines().filter_map(|mib| mib.trim().parse::<usize>().ok()).sum(),
+            },
+        }
+    }
+
+    /// The smallest context takes hundreds of MiB.
+    #[track_caller]
+    pub fn assert_back(&self, stage: Stage) {
+        let is_back = |now: Self| now.processes <= self.processes && now.mib <= self.mib + 64;
+        assert!(eventually(|| is_back(Self::now(stage))), "the GPU had {self:?}, and has {:?}", Self::now(stage));
+    }
+}

@@ -212,6 +212,9 @@ impl Debugger {
             let urgent = program.cpu.due.iter().position(|due| !matches!(due.0.reason, Reason::Breakpoint(_)));
             let index = urgent.filter(|_| program.cpu.step.is_some()).unwrap_or(0);
             let Some(mut due) = program.cpu.due.remove(index) else { break };
+            if due.thread().is_some_and(|thread| !program.process.stands(thread)) {
+                continue;
+            }
             // Its breakpoints may have been removed while it waited.
             if let Reason::Breakpoint(ids) = &mut due.0.reason {
                 ids.retain(|id| self.breakpoints.request(*id).is_some());

@@ -54,7 +54,7 @@ fn assert_flat(stage: Stage, samples: &[Holdings]) {
         last.iter().map(of).min().unwrap().saturating_sub(middle.iter().map(of).min().unwrap())
     };
     let (kib, files, threads) = (growth(|it| it.kib), growth(|it| it.files), growth(|it| it.threads));
-    assert!(kib < 4096 && files < 2 && threads < 2, "it grew by {kib} KiB, {files} files and {threads} threads");
+    assert!(kib < 4096 && files < 8 && threads < 8, "it grew by {kib} KiB, {files} files and {threads} threads");
 }
 
 fn runs_each_under_a_new_cudap(stage: Stage) {

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use cudap_test_support::{Client, Random, paths};
+use cudap_test_support::{Client, paths};
 use nix::sys::signal::{SIGKILL, SIGTERM};
 use serde_json::{Value, json};
 
 use super::run::{GRID, GpuUse, Run, eventually, launch_keys, loading, signal};
-use super::{report, rounds};
+use super::{random, report, rounds};
 use crate::stage::{Stage, scenarios};
 
 scenarios! {
@@ -102,7 +102,7 @@ fn at_random_moments(stage: Stage) {
     let scripts = [Script::stepping(stage, "wide_grid"), Script::spinning(stage), Script::stepping(stage, &loading(1))];
     rounds(15, |seed| {
         let (script, blow) = (&scripts[seed % scripts.len()], BLOWS[seed % BLOWS.len()]);
-        let mut random = Random((seed as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let mut random = random(seed);
         // Starting up has the most stages, so it gets a third of the blows.
         let first = usize::from(blow == Blow::KillProgram);
         let act = if random.below(3) == 0 { START } else { first + random.below(script.acts.len() - first) };
@@ -137,7 +137,7 @@ fn at_random_moments(stage: Stage) {
 }
 
 /// The request under way is answered, the end is told once, and cudap goes on serving.
-fn assert_told_of_the_end(client: &mut Client, seq: u64) {
+pub fn assert_told_of_the_end(client: &mut Client, seq: u64) {
     client.response(seq);
     let end = std::iter::repeat_with(|| client.event_where(|_| true)).find(|body| body["exitCode"].is_i64()).unwrap();
     assert!(end["exitCode"] == 137 || client.output(&["stdout"]).ends_with('\n') && end["exitCode"] == 0, "{end}");

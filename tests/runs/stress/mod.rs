@@ -2,11 +2,18 @@
 //!
 //! `CUDAP_STRESS` multiplies the number of rounds, and `CUDAP_STRESS_SEED` is the seed of the first.
 
+mod churn;
+mod disorder;
 mod endurance;
+mod failing;
 mod kills;
 mod run;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use cudap_test_support::Random;
+
+use crate::stage::Stage;
 
 fn setting(name: &str, default: usize) -> usize {
     std::env::var(name).map_or(default, |number| number.parse().unwrap())
@@ -25,12 +32,15 @@ fn rounds(usual: usize, mut play: impl FnMut(usize)) {
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 
+/// Neighbouring seeds would start alike.
+fn random(seed: usize) -> Random {
+    Random((seed as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+}
+
 /// Prints a figure of a run on the GPU, whether or not the test passes.
-fn report(stage: crate::stage::Stage, text: &str) {
+fn report(stage: Stage, text: &str) {
     match stage {
-        crate::stage::Stage::Gpu => {
-            _ = std::io::Write::write_all(&mut std::io::stderr(), format!("{text}\n").as_bytes())
-        }
-        crate::stage::Stage::Replay => eprintln!("{text}"),
+        Stage::Gpu => _ = std::io::Write::write_all(&mut std::io::stderr(), format!("{text}\n").as_bytes()),
+        Stage::Replay => eprintln!("{text}"),
     }
 }

@@ -1,6 +1,7 @@
 //! A cudap whose processes can be found, weighed and seen to go.
 
-use std::process::Command;
+use std::ffi::OsString;
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use cudap_test_support::{Client, paths};
@@ -25,6 +26,7 @@ pub fn launch_keys(line: &str) -> Value {
 pub struct Run {
     pub client: Client,
     folder: TempDir,
+    environment: Vec<(OsString, OsString)>,
 }
 
 impl Run {
@@ -41,7 +43,15 @@ impl Run {
         command.envs(settings.iter().map(|(name, value)| (format!("STAND_IN_{name}"), value)));
         command.env("XDG_CACHE_HOME", paths::root().join("target/cache")).env("CUDAP_TEST_RUN", folder.path());
         command.stderr(std::fs::File::create(folder.path().join("stderr")).unwrap());
-        Self { client: Client::spawn(command).initialize(), folder }
+        let environment = command.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect();
+        Self { client: Client::spawn(command).initialize(), folder, environment }
+    }
+
+    /// Starts a program on the same machine, with no debugger.
+    pub fn start_alone(&self, line: &str) -> Child {
+        let mut words = line.split(' ');
+        let mut command = Command::new(paths::program(words.next().unwrap()));
+        command.args(words).envs(self.environment.clone()).stdout(Stdio::piped()).spawn().unwrap()
     }
 
     /// Whether this is cudap, the program, or something that either has started.

@@ -37,17 +37,12 @@ extern "C" fn cudbgGetAPI(major: u32, minor: u32, revision: u32, table: &mut *co
     Status::SUCCESS
 }
 
-fn injected(call: &str) -> Option<Status> {
-    let setting = crate::setting("FAIL")?;
-    setting.split_once(':').filter(|(name, _)| *name == call).map(|(_, status)| Status(status.parse().unwrap()))
-}
-
 macro_rules! calls {
     ($($name:ident($($parameter:tt: $ty:ty),*) $body:block)*) => {
         $(extern "C" fn $name($($parameter: $ty),*) -> Status {
             #[allow(unused_mut)]
             let mut serve = || -> Result<(), Status> { $body; Ok(()) };
-            injected(stringify!($name)).or_else(|| serve().err()).unwrap_or(Status::SUCCESS)
+            crate::failing::failure(stringify!($name)).or_else(|| serve().err()).unwrap_or(Status::SUCCESS)
         })*
 
         fn entry(name: &str) -> Option<*const ()> {
@@ -235,5 +230,9 @@ calls! {
     writePredicates(dev: u32, sm: u32, slot: u32, lane: u32, count: u32, from: *const u32) { change((dev, sm, slot, lane), Kind::Predicate, 0, &take(from, count))? }
     writeLocalMemory(dev: u32, sm: u32, slot: u32, lane: u32, at: u64, from: *const u8, size: u32) { patch((dev, sm, slot, lane), Kind::Local, at, &take(from, size))? }
     writeSharedMemory(dev: u32, sm: u32, slot: u32, at: u64, from: *const u8, size: u32) { patch((dev, sm, slot, 0), Kind::Shared, at, &take(from, size))? }
+    writeParamMemory(_: u32, _: u32, _: u32, _: u64, _: *const u8, _: u32) { Err(Status::NOT_SUPPORTED)? }
+    writeGlobalMemory(_: u64, _: *const u8, _: u32) { Err(Status::NOT_SUPPORTED)? }
+    writeGenericMemory(_: u32, _: u32, _: u32, _: u32, _: u64, _: *const u8, _: u32) { Err(Status::NOT_SUPPORTED)? }
+    writeUniformPredicates(dev: u32, sm: u32, slot: u32, count: u32, from: *const u32) { change((dev, sm, slot, 0), Kind::UniformPredicate, 0, &take(from, count))? }
     readGenericMemory(_: u32, _: u32, _: u32, _: u32, at: u64, to: *mut u8, size: u32) { bytes(to, RECORDING.buffers.iter(), at, size)? }
 }

@@ -95,6 +95,7 @@ pub fn call_program() {
         }
         if program.read_exact(&mut [0]).is_ok() {
             let mut driver = driver();
+            program.set_nonblocking(true).unwrap();
             driver.program = Some(program);
             driver.rounds = crate::setting("ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
             driver.load_image();
@@ -112,6 +113,11 @@ impl Driver {
     /// Forgets the program, as the API is shut down.
     pub fn reset(&mut self) {
         *self = Self { finalized: self.finalized + 1, ..Self::default() };
+    }
+
+    /// The program sends nothing more once it plays, so there is only its end to read.
+    pub fn has_lost_program(&mut self) -> bool {
+        self.program.as_mut().is_some_and(|program| program.read(&mut [0]).is_ok())
     }
 
     fn post(&mut self, kind: EventKind, case: impl Plain) {

@@ -9,7 +9,8 @@
 //! | `STAND_IN_RECORDING` | The recording to play |
 //! | `STAND_IN_VERSION` | The API version to offer, such as `12.4.142`. A call that is newer aborts |
 //! | `STAND_IN_GPUS` | With `2`, the recording plays on two GPUs at once |
-//! | `STAND_IN_FAIL` | `call:status` makes that call fail with that status |
+//! | `STAND_IN_FAIL` | `call:status` makes that call fail with that status. `call:status:skip:count` lets some succeed first, and fails only so many |
+//! | `STAND_IN_CALLS` | A file that gets the name of each call |
 //! | `STAND_IN_ROUNDS` | How often the module is loaded, run and unloaded |
 //! | `STAND_IN_LAUNCHES` | How often the kernel is launched before the module is first unloaded |
 //! | `STAND_IN_SAME_GRID` | If set, each launch has the same id, as the replays of a graph do |
@@ -22,6 +23,7 @@
 mod api;
 mod describe;
 mod driver;
+mod failing;
 mod late;
 mod memory;
 mod program;

@@ -154,6 +154,11 @@ impl Client {
         self.event_where(|event| event["event"] == name)
     }
 
+    /// Drops the events that have come and have not been waited for.
+    pub fn forget_events(&mut self) {
+        self.pending.clear();
+    }
+
     /// Waits for a request of cudap's.
     #[track_caller]
     pub fn asked(&mut self, command: &str) -> Value {

@@ -158,10 +158,7 @@ impl Process {
 
     /// A thread that was interrupted just as it ran a trap has the signal still to come, and would die of it.
     fn drain_traps(&mut self) {
-        let has_trap = |thread: &HostThreadId| {
-            let pending = status_field(*thread, "SigPnd").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
-            pending.is_some_and(|mask| mask >> (libc::SIGTRAP - 1) & 1 == 1)
-        };
+        let has_trap = |thread: &HostThreadId| proc::has_signal(*thread, "SigPnd", libc::SIGTRAP);
         let quiet = self.threads.iter().filter(|(_, state)| **state == State::QUIET).map(|(thread, _)| *thread);
         for thread in quiet.filter(has_trap).collect::<Vec<_>>() {
             self.threads.insert(thread, State::Running);

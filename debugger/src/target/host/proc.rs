@@ -25,6 +25,23 @@ pub fn status_field(thread: HostThreadId, name: &str) -> Option<String> {
         .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into()))
 }
 
+/// Whether a signal is in one of the masks of a thread's `status`, such as `SigPnd`.
+pub(super) fn has_signal(thread: HostThreadId, mask: &str, signal: i32) -> bool {
+    let bits = status_field(thread, mask).and_then(|bits| u64::from_str_radix(&bits, 16).ok());
+    bits.is_some_and(|bits| bits >> (signal - 1) & 1 == 1)
+}
+
+/// Whether a thread has been killed or is exiting. It refuses requests from then on, though it may not have run since.
+pub(super) fn is_doomed(thread: HostThreadId) -> bool {
+    const EXITING_OR_SIGNALLED: u64 = 0x4 | 0x400;
+    let flags = || {
+        let stat = std::fs::read(format!("/proc/{thread}/stat")).ok()?;
+        String::from_utf8_lossy(&stat).rsplit(')').next()?.split_whitespace().nth(6)?.parse::<u64>().ok()
+    };
+    ["ShdPnd", "SigPnd"].into_iter().any(|mask| has_signal(thread, mask, nix::libc::SIGKILL))
+        || flags().is_some_and(|flags| flags & EXITING_OR_SIGNALLED != 0)
+}
+
 pub(super) fn threads(process: HostThreadId) -> Vec<HostThreadId> {
     let tasks = std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
     tasks.filter_map(|task| task.file_name().to_str()?.parse().ok()).map(HostThreadId).collect()

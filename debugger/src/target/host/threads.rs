@@ -12,6 +12,7 @@ use nix::sys::ptrace;
 use nix::sys::signal::{self, Signal};
 
 use super::ptrace::{Change, restart, wait};
+use super::x86_64::Registers;
 use super::{Exit, HostError, HostEvent, Memory, Origin, Process, Signalled, Signals};
 use crate::ids::{HostAddr, HostThreadId};
 
@@ -43,6 +44,8 @@ pub(super) struct Wakeup(UnixStream, signal_hook::SigId);
 
 impl Wakeup {
     pub fn new() -> nix::Result<Self> {
+        // Whoever has started cudap may have had it blocked.
+        signal::SigSet::from(Signal::SIGCHLD).thread_unblock()?;
         let open = || {
             let (ours, handler) = UnixStream::pair()?;
             ours.set_nonblocking(true)?;
@@ -75,7 +78,17 @@ impl Process {
             self.collect()?;
             self.resume_quiet()?;
         }
-        Ok(self.events.pop_front())
+        while let Some(event) = self.events.pop_front() {
+            if event.thread().is_none_or(|thread| self.stands(thread)) {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a thread that has stopped is still there. Another can end it at any moment, by `exit` or `exec`.
+    pub fn stands(&self, thread: HostThreadId) -> bool {
+        Registers::of(thread).is_ok()
     }
 
     /// Keeps the process going for up to `time`, for those who wait on it. What happens stays to be taken as events.
@@ -135,9 +148,7 @@ impl Process {
     /// Whether it has ended or is on its way out, which makes calls on it and on its GPU fail.
     pub fn is_dying(&mut self) -> bool {
         let _ = self.await_change();
-        let exiting =
-            |thread: &HostThreadId| std::fs::read(format!("/proc/{thread}/maps")).is_ok_and(|maps| maps.is_empty());
-        self.exit.is_some() || self.threads.keys().all(exiting)
+        self.exit.is_some() || self.threads.keys().all(|thread| super::proc::is_doomed(*thread))
     }
 
     /// Asks it to end, as `kill` does.
@@ -155,8 +166,6 @@ impl Process {
                 let _ = signal::killpg(self.pid.into(), Signal::SIGKILL);
             }
             let _ = signal::kill(self.pid.into(), Signal::SIGKILL);
-            // A thread that was being created may never have been reported, and the first cannot end before it.
-            self.threads.extend(super::proc::threads(self.pid).into_iter().map(|thread| (thread, State::Running)));
             let _ = self.wait_until(|process| process.exit.is_some());
         }
         *self.exit.get_or_insert(Exit::Signal(libc::SIGKILL))
@@ -182,6 +191,8 @@ impl Process {
     pub(super) fn await_change(&mut self) -> Result<(), HostError> {
         let _ = poll(&mut [PollFd::new(self.wakeup.notifier(), PollFlags::POLLIN)], 20u8);
         self.wakeup.take();
+        // A thread in `vfork` does not stop until its child has been served to its end.
+        self.tend_children();
         self.collect()
     }
 
@@ -189,12 +200,22 @@ impl Process {
     fn collect(&mut self) -> Result<(), HostError> {
         let mut threads: Vec<_> = self.threads.keys().copied().collect();
         threads.sort_by_key(|thread| *thread != self.pid);
+        let mut lives = false;
         while let Some(thread) = threads.pop() {
             if let Some(change) = wait(thread, false) {
+                lives |= matches!(change, Change::Stopped { .. });
                 threads.extend(self.take_change(thread, change)?);
             }
         }
-        Ok(())
+        if !lives && self.exit.is_none() && self.reap_strangers() { self.collect() } else { Ok(()) }
+    }
+
+    /// A thread whose maker was killed before it could report it is traced all the same, and the process can neither
+    /// end nor execute a program until that one has been waited for. Says whether there was one.
+    fn reap_strangers(&self) -> bool {
+        let strangers = super::proc::threads(self.pid).into_iter().filter(|thread| !self.threads.contains_key(thread));
+        let dead = strangers.filter(|thread| is_zombie(*thread));
+        dead.filter(|thread| matches!(wait(*thread, false), Some(Change::Ended(_)))).count() > 0
     }
 
     /// Notes one change. Gives a new thread, if it made one.
@@ -215,12 +236,18 @@ impl Process {
         let state = match event {
             libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK => {
                 // It fails only if the thread has been killed meanwhile.
-                match ptrace::getevent(thread.into()).map(|child| HostThreadId(child as i32)) {
-                    Ok(child) if event != libc::PTRACE_EVENT_CLONE => {
-                        self.take_child(child, event == libc::PTRACE_EVENT_VFORK)
+                if let Ok(child) = ptrace::getevent(thread.into()).map(|child| HostThreadId(child as i32)) {
+                    // The event goes by the signal that the child ends with, and only hints at what the two share.
+                    let usual = match event {
+                        libc::PTRACE_EVENT_CLONE => libc::CLONE_THREAD,
+                        libc::PTRACE_EVENT_VFORK => libc::CLONE_VM,
+                        _ => 0,
+                    };
+                    let flags = Registers::of(thread).ok().and_then(|it| it.clone_flags(&self.memory)).unwrap_or(usual);
+                    match flags & libc::CLONE_THREAD {
+                        0 => self.take_child(child, flags & libc::CLONE_VM != 0),
+                        _ => born = self.threads.insert(child, State::Running).is_none().then_some(child),
                     }
-                    Ok(child) => born = self.threads.insert(child, State::Running).is_none().then_some(child),
-                    Err(_) => {}
                 }
                 State::QUIET
             }
@@ -228,6 +255,8 @@ impl Process {
                 self.memory = Memory::open(self.pid)?;
                 self.traps.clear();
                 (self.cleared, self.reached, self.stepping, self.watches) = Default::default();
+                // Whichever thread has made the call now has the first one's id.
+                self.events.retain(|event| event.thread().is_none());
                 self.events.push_back(HostEvent::Executed(thread));
                 State::REPORTED
             }
@@ -266,11 +295,7 @@ impl Process {
                 | 32..
         );
         let is_crash = matches!(number, SIGABRT | SIGBUS | SIGFPE | SIGILL | SIGSEGV | SIGSYS | SIGTRAP);
-        let has_bit = |field| {
-            super::status_field(thread, field)
-                .and_then(|it| u64::from_str_radix(&it, 16).ok())
-                .is_some_and(|mask| mask >> (number - 1) & 1 == 1)
-        };
+        let has_bit = |mask| super::proc::has_signal(thread, mask, number);
         let is_handled = !is_traffic && ["SigCgt", "SigIgn"].into_iter().any(has_bit);
         let reported = match self.signals {
             Signals::None => false,

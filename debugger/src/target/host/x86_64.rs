@@ -12,6 +12,8 @@ pub(super) const TRAP: u8 = 0xcc;
 
 /// Leaf functions keep data this far below the stack pointer.
 const RED_ZONE: u64 = 128;
+/// The flag that makes string instructions run backwards. A function may count on its being clear.
+const DIRECTION: u64 = 1 << 10;
 /// The register set with the floating-point and vector state, and room for all of it.
 const NT_X86_XSTATE: usize = 0x202;
 const XSTATE_ROOM: usize = 16 << 10;
@@ -51,6 +53,15 @@ impl Registers {
         Self(user_regs_struct { rdi, rsi, rdx, rcx, r8, r9, ..self.0 })
     }
 
+    /// Inside `clone` or `clone3`: its flags.
+    pub fn clone_flags(self, memory: &Memory) -> Option<i32> {
+        match self.0.orig_rax as i64 {
+            libc::SYS_clone => Some(self.0.rdi as i32),
+            libc::SYS_clone3 => memory.word(HostAddr(self.0.rdi)).ok().map(|flags| flags as i32),
+            _ => None,
+        }
+    }
+
     pub fn result(self) -> u64 {
         self.0.rax
     }
@@ -88,8 +99,9 @@ impl Registers {
     ) -> Result<Self, HostError> {
         let rsp = (self.0.rsp.wrapping_sub(RED_ZONE) & !15).wrapping_sub(8);
         memory.write(HostAddr(rsp), &back.0.to_le_bytes())?;
+        let eflags = self.0.eflags & !DIRECTION;
         // With no system call number, the kernel does not restart an interrupted call at the new address.
-        Ok(Self(user_regs_struct { rip: function.0, rsp, rax: 0, orig_rax: u64::MAX, ..self.0 })
+        Ok(Self(user_regs_struct { rip: function.0, rsp, eflags, rax: 0, orig_rax: u64::MAX, ..self.0 })
             .with_arguments(arguments))
     }
 }

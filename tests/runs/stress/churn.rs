@@ -1,0 +1,69 @@
+//! A program ends, or becomes another, while its threads start threads and children.
+
+use std::process::Command;
+use std::time::Duration;
+
+use cudap_test_support::paths;
+use nix::sys::signal::SIGKILL;
+use serde_json::json;
+
+use super::kills::assert_told_of_the_end;
+use super::run::{Run, launch_keys, signal};
+use super::{random, rounds};
+use crate::stage::{Stage, at, launch_with};
+
+const CHURN: &str = "../host/churn.cpp";
+
+/// With odd seeds, each new thread comes to a breakpoint that it is let past.
+fn start(mode: &str, stop: Option<&str>, seed: usize) -> Run {
+    let mut run = Run::new(Stage::Replay, "wide_grid", &[]);
+    run.client.request("launch", launch_keys(&format!("churn {mode}")));
+    let passed = (seed % 2 == 1).then(|| json!({"line": paths::line(CHURN, "pass"), "condition": "0"}));
+    let breakpoints: Vec<_> =
+        stop.map(|mark| json!({"line": paths::line(CHURN, mark)})).into_iter().chain(passed).collect();
+    run.client.request("setBreakpoints", json!({"source": {"path": paths::source(CHURN)}, "breakpoints": breakpoints}));
+    run.client.configured();
+    run
+}
+
+#[test]
+fn a_kill_is_told() {
+    rounds(6, |seed| {
+        let (mut run, mut random) = (start("forever", Some("going"), seed), random(seed));
+        let (pid, thread) = (run.client.pid(), run.client.stopped("breakpoint")["threadId"].take());
+        let command = ["continue", "stepOut", "stepIn"][random.below(3)];
+        let seq = run.client.send(command, json!({"threadId": thread}));
+        std::thread::sleep(Duration::from_micros(random.below(10_000) as u64));
+        signal(pid as u32, SIGKILL);
+        assert_told_of_the_end(&mut run.client, seq);
+        assert!(run.assert_over().success());
+    });
+}
+
+#[test]
+fn an_exit_and_an_exec_are_told() {
+    rounds(8, |seed| {
+        let (mode, end) = [("exit", (7, "".into())), ("exec", (0, "done\n".into()))][seed / 2 % 2].clone();
+        let mut run = start(mode, None, seed);
+        assert_eq!(run.client.ended(), end, "{mode}");
+        assert!(run.assert_over().success());
+    });
+}
+
+#[test]
+fn a_clone_that_is_no_thread_is_a_child() {
+    let mut run = start("clone", Some("pass"), 0);
+    assert_eq!(run.client.stopped("breakpoint")["threadId"], run.client.pid());
+    assert_eq!(run.client.stack()[0], at(CHURN, "pass", "pass"));
+    run.client.go("continue");
+    assert_eq!(run.client.ended().0, 0);
+}
+
+#[test]
+fn cudap_may_be_started_with_sigchld_blocked() {
+    let mut command = Command::new("env");
+    command.arg("--block-signal=CHLD").arg(paths::built("cudap"));
+    let mut client = launch_with(command, "churn done");
+    client.configured();
+    assert_eq!(client.ended(), (0, "done\n".into()));
+}

@@ -1,0 +1,24 @@
+//! Calls that fail: on request, and once the program has died.
+
+use std::io::Write;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use cuda_debugapi_sys::Status;
+
+/// The status with which this call is to fail, if it is.
+pub fn failure(call: &str) -> Option<Status> {
+    if let Some(path) = crate::setting("CALLS") {
+        let mut file = std::fs::File::options().create(true).append(true).open(path).unwrap();
+        file.write_all(format!("{call}\n").as_bytes()).unwrap();
+    }
+    let is_cut_off = || call != "finalize" && crate::driver::driver().has_lost_program();
+    requested(call).or_else(|| is_cut_off().then_some(Status::COMMUNICATION_FAILURE))
+}
+
+fn requested(call: &str) -> Option<Status> {
+    static MADE: AtomicU32 = AtomicU32::new(0);
+    let setting = crate::setting("FAIL")?;
+    let mut numbers = setting.strip_prefix(call)?.strip_prefix(':')?.split(':').map(|it| it.parse().unwrap());
+    let (status, first, count) = (numbers.next()?, numbers.next().unwrap_or(0), numbers.next().unwrap_or(u32::MAX));
+    (MADE.fetch_add(1, SeqCst).checked_sub(first)? < count).then_some(Status(status))
+}

@@ -1,9 +1,10 @@
 //! Messages that are malformed, unknown, stale or out of turn.
 
-use cudap_test_support::Client;
+use cudap_test_support::{Client, paths};
 use serde_json::json;
 
 use crate::dumps;
+use crate::host_values::TOUR;
 
 #[test]
 fn a_bad_message_costs_only_itself() {
@@ -82,4 +83,54 @@ fn a_flood_is_answered_in_order() {
     assert!(sent.into_iter().all(|seq| client.response(seq)["success"] == true));
     client.request("disconnect", json!({}));
     assert!(client.server.wait().unwrap().success());
+}
+
+#[test]
+fn no_event_comes_before_initialize_is_answered() {
+    let mut client = Client::spawn(Client::command());
+    client.write(b"Content-Length: 3\r\n\r\n[1]");
+    client.reply(&json!({"seq": 1, "command": "runInTerminal"}), None);
+    assert_eq!(client.initialize().log[0]["command"], "initialize");
+}
+
+#[test]
+fn each_exception_filter_is_answered_for() {
+    let mut answer = Client::start().request("setExceptionBreakpoints", json!({"filters": ["throw", "all", "signal"]}));
+    assert!(answer["breakpoints"][1]["message"].take().as_str().unwrap().contains("no such filter"));
+    assert_eq!(
+        answer["breakpoints"],
+        json!([{"verified": true}, {"verified": false, "message": null}, {"verified": true}])
+    );
+}
+
+#[test]
+fn what_a_client_says_of_itself_is_kept_to() {
+    let mut client = Client::spawn(Client::command());
+    let own = json!({"pathFormat": "uri", "supportsVariableType": false, "supportsRunInTerminalRequest": true});
+    client.request("initialize", own);
+    let mut launch = json!({"program": paths::program("tour"), "args": ["steps"], "cwd": "/usr"});
+    launch["console"] = "integratedTerminal".into();
+    let seq = client.send("launch", launch.clone());
+    let request = client.asked("runInTerminal");
+    assert_eq!(request["arguments"]["cwd"], "file:///usr");
+    client.reply(&request, Some("no"));
+    client.response(seq);
+
+    launch["console"] = "internalConsole".into();
+    client.request("launch", launch);
+    let (file, line) = (paths::source(TOUR).canonicalize().unwrap(), paths::line(TOUR, "first"));
+    for start in ["file:", "file://localhost", "file://"] {
+        let set = client.break_on_lines(format!("{start}{}", file.display()).as_ref(), &[line]).remove(0);
+        assert_eq!(set["verified"], true, "{start}: {set}");
+    }
+    client.configured();
+    client.stopped("breakpoint");
+    assert!(client.watch(0, "1 + 1").get("type").is_none());
+    assert!(client.locals().0.values().all(|variable| variable.get("type").is_none()));
+
+    let place = client.watch(0, "(char *)$rsp")["memoryReference"].take();
+    let write = json!({"memoryReference": place, "offset": -512, "data": "AAAA", "allowPartial": true});
+    assert_eq!(client.request("writeMemory", write), json!({"offset": -512, "bytesWritten": 3}));
+    client.request("disconnect", json!({"terminateDebuggee": false}));
+    assert!(client.remarks().contains("cannot go on without it"), "{}", client.remarks());
 }

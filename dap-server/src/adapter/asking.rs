@@ -58,7 +58,7 @@ impl Adapter {
                 .map_or_else(std::env::current_dir, std::path::absolute)?;
             let seq = self.client.ask(
                 "runInTerminal",
-                json!({"kind": kind, "title": title, "cwd": cwd.to_string_lossy(), "args": invitation.command()?}),
+                json!({"kind": kind, "title": title, "cwd": self.client.path_out(&cwd), "args": invitation.command()?}),
             );
             self.setup.asked.insert(seq, None);
             let cancelled = || {
@@ -99,7 +99,7 @@ impl Adapter {
     pub(super) fn take_reply(&mut self, reply: Reply) {
         self.cancellations.refusal_of(reply.request_seq);
         match (self.setup.asked.remove(&reply.request_seq), reply.refusal) {
-            (None, _) => self.client.say(Category::Important, crate::protocol::NO_REQUEST),
+            (None, _) => self.complain(crate::protocol::NO_REQUEST),
             (Some(Some(child)), Some(why)) => {
                 self.debugger.decline_child(child.pid);
                 self.client.say(

@@ -17,6 +17,13 @@ use crate::protocol::{Event, Message, Outgoing, arguments, types};
 
 const ESCAPED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
+/// A file's URI has an empty host, `localhost`, or none at all as Java writes it.
+fn path_of_uri(text: &str) -> Option<&str> {
+    let rest = text.strip_prefix("file:")?;
+    let absolute = |rest: &&str| rest.starts_with('/');
+    rest.strip_prefix("//localhost").filter(absolute).or(rest.strip_prefix("//")).or(Some(rest).filter(absolute))
+}
+
 #[derive(Clone)]
 pub struct Client {
     outgoing: mpsc::Sender<Message>,
@@ -29,6 +36,8 @@ pub struct Client {
     pub shows_progress: bool,
     /// Whether it can be told to fetch again what it shows.
     pub refreshes: bool,
+    /// Whether it has not said that it cannot show types. Many that show them say nothing.
+    shows_types: bool,
     pub has_terminals: bool,
     /// Whether it can be asked for another debug run.
     pub starts_runs: bool,
@@ -51,6 +60,7 @@ impl Client {
             uses_uris,
             shows_progress,
             refreshes,
+            shows_types: true,
             has_terminals,
             starts_runs,
             is_served,
@@ -66,6 +76,7 @@ impl Client {
         self.uses_uris = arguments.path_format.as_deref() == Some("uri");
         self.shows_progress = arguments.supports_progress_reporting == Some(true);
         self.refreshes = arguments.supports_invalidated_event == Some(true);
+        self.shows_types = arguments.supports_variable_type != Some(false);
         self.has_terminals = arguments.supports_run_in_terminal_request == Some(true);
         self.starts_runs = arguments.supports_start_debugging_request == Some(true);
     }
@@ -112,6 +123,11 @@ impl Client {
         self.event(Event::Output { category, output: printable(text) + "\n" });
     }
 
+    /// What goes with a value, less what it cannot take.
+    pub fn details_out(&self, details: types::Details) -> types::Details {
+        types::Details { ty: details.ty.filter(|_| self.shows_types), ..details }
+    }
+
     pub fn line_out(&self, line: u32) -> u32 {
         line.saturating_sub(self.line_shift)
     }
@@ -126,7 +142,7 @@ impl Client {
         let number = source.source_reference.filter(|number| *number > 0);
         number.and_then(|number| paths.numbered(number.try_into().ok()?)).or_else(|| {
             let text = source.path.as_ref().or(source.name.as_ref())?;
-            let decoded = text.strip_prefix("file://").map(|uri| OsString::from_vec(percent_decode_str(uri).collect()));
+            let decoded = path_of_uri(text).map(|uri| OsString::from_vec(percent_decode_str(uri).collect()));
             let path = PathBuf::from(decoded.unwrap_or(text.into()));
             if number.is_some() {
                 // It is one that cudap has named in an earlier run.
@@ -139,10 +155,14 @@ impl Client {
 
     pub fn source(&self, path: &Path) -> types::Source {
         let (name, (path, source_reference)) = (file_name(path).into(), self.paths.borrow_mut().outward(path));
-        let text = match self.uses_uris {
+        types::Source { name, path: self.path_out(&path), source_reference }
+    }
+
+    /// A path in the form that it has asked for.
+    pub fn path_out(&self, path: &Path) -> String {
+        match self.uses_uris {
             true => format!("file://{}", percent_encode(path.as_os_str().as_bytes(), ESCAPED_IN_URI)),
             false => path.to_string_lossy().into(),
-        };
-        types::Source { name, path: text, source_reference }
+        }
     }
 }

@@ -94,7 +94,7 @@ impl Adapter {
             return Err(Error::Expression(format!("{NOT_AVAILABLE}{why}.")));
         }
         let (result, details) = item.present(&self.debugger, frame, radix, &mut self.view.containers);
-        Ok(responses::Evaluate { result, details })
+        Ok(responses::Evaluate { result, details: self.client.details_out(details) })
     }
 
     pub(super) fn completions(&mut self, arguments: CompletionsArguments) -> Result<responses::Completions, Error> {

@@ -15,7 +15,7 @@ use super::threads::FOCUS;
 use super::{Adapter, Error};
 use crate::protocol::arguments::{self, Ignored};
 use crate::protocol::events::Category;
-use crate::protocol::types::ExceptionFilter;
+use crate::protocol::types::{ExceptionFilter, FilterStatus};
 use crate::protocol::{Event, responses};
 use crate::terminal::Terminal;
 
@@ -92,6 +92,7 @@ const SIGNALS: ExceptionFilter = ExceptionFilter {
     description: "Stop also at signals that are no crash, or that the program handles",
     default: false,
 };
+const FILTERS: &[ExceptionFilter] = &[FAILED_CALLS, THROWS, HANDLERS, SIGNALS];
 
 impl Adapter {
     pub(super) fn initialize(&mut self, arguments: arguments::Initialize) -> Result<responses::Capabilities, Error> {
@@ -127,7 +128,7 @@ impl Adapter {
             supports_modules_request: true,
             supports_loaded_sources_request: true,
             completion_trigger_characters: &[".", ">", "$", "@"],
-            exception_breakpoint_filters: &[FAILED_CALLS, THROWS, HANDLERS, SIGNALS],
+            exception_breakpoint_filters: FILTERS,
         })
     }
 
@@ -225,15 +226,19 @@ impl Adapter {
     pub(super) fn set_exception_breakpoints(
         &mut self,
         arguments: Option<arguments::ExceptionFilters>,
-    ) -> Result<responses::Breakpoints, Error> {
+    ) -> Result<responses::Breakpoints<FilterStatus>, Error> {
         let filters = arguments.and_then(|arguments| arguments.filters);
-        let has = |one: ExceptionFilter| {
-            filters.as_ref().and_then(Value::as_array).is_some_and(|all| all.contains(&one.filter.into()))
-        };
+        let filters = filters.as_ref().and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+        let has = |one: ExceptionFilter| filters.contains(&one.filter.into());
         self.setup.stops_at_failed_calls = has(FAILED_CALLS);
         self.debugger.set_catches(Catches { throws: has(THROWS), handlers: has(HANDLERS), signals: has(SIGNALS) });
         self.apply_api_errors();
-        Ok(responses::Breakpoints { breakpoints: Vec::new() })
+        let statuses = filters.iter().map(|name| {
+            let verified = FILTERS.iter().any(|known| name == known.filter);
+            let why = "cudap has no such filter. The response to `initialize` lists those that it has.";
+            FilterStatus { verified, message: (!verified).then_some(why) }
+        });
+        Ok(responses::Breakpoints { breakpoints: statuses.collect() })
     }
 
     fn apply_api_errors(&mut self) {
@@ -302,6 +307,11 @@ impl Adapter {
     }
 
     pub(super) fn disconnect(&mut self, arguments: Value) -> Result<(), Error> {
+        let is_own = !self.debugger.is_guest() && !self.debugger.host_threads().is_empty();
+        if arguments["terminateDebuggee"] == false && is_own {
+            let text = "A program that cudap has launched cannot go on without it, and is ended. To leave one running, start it yourself and attach.";
+            self.client.say(Category::Important, text);
+        }
         if arguments["terminateDebuggee"] == true {
             self.debugger.kill()
         } else {

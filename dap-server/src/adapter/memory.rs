@@ -80,6 +80,6 @@ impl Adapter {
             None => place.write(self.debugger.gpu()?, focus, &bytes, partly)?,
         };
         self.after_response.extend(self.values_changed());
-        Ok(responses::WriteMemory { bytes_written })
+        Ok(responses::WriteMemory { offset: partly.then_some(arguments.offset.unwrap_or(0)), bytes_written })
     }
 }

@@ -97,7 +97,7 @@ pub fn run(mut inbox: Inbox, outgoing: mpsc::Sender<Message>, is_served: bool) {
                 }
                 Ok(Ok(Inbound::Request(request))) => adapter.serve(request),
                 Ok(Ok(Inbound::Reply(reply))) => adapter.take_reply(reply),
-                Ok(Err(problem)) => adapter.client.say(Category::Important, &problem),
+                Ok(Err(problem)) => adapter.complain(&problem),
                 Err(TryRecvError::Empty) => break,
                 Err(TryRecvError::Disconnected) => return adapter.debugger.leave(),
             }
@@ -123,6 +123,11 @@ impl Adapter {
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
             Error::Bug(text.unwrap_or("a panic").into())
         })
+    }
+
+    /// Tells of a message that cannot be answered. The protocol allows no event before `initialize` has been.
+    fn complain(&self, problem: &str) {
+        if self.setup.initialized { self.client.say(Category::Important, problem) } else { tracing::warn!("{problem}") }
     }
 
     fn serve(&mut self, request: Request) {

@@ -48,7 +48,7 @@ impl Adapter {
         let variables = items.into_iter().map(|(name, item)| {
             let evaluate_name = if let Item::Value(shown) = &item { shown.path.clone() } else { None };
             let (value, details) = item.present(debugger, &container.frame, radix, &mut self.view.containers);
-            types::Variable { name, value, evaluate_name, details }
+            types::Variable { name, value, evaluate_name, details: self.client.details_out(details) }
         });
         Ok(responses::Variables { variables: variables.collect() })
     }

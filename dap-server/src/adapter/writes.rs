@@ -94,7 +94,7 @@ impl Adapter {
         }
         self.after_response.extend(self.news_of_write(frame, &target));
         let (value, details) = Item::Value(target).present(&self.debugger, frame, radix, &mut self.view.containers);
-        Ok(responses::NewValue { value, details })
+        Ok(responses::NewValue { value, details: self.client.details_out(details) })
     }
 
     /// Tells a client that can hear it that any value may have changed.

@@ -17,6 +17,7 @@ pub struct Initialize {
     pub lines_start_at1: Option<bool>,
     pub columns_start_at1: Option<bool>,
     pub path_format: Option<String>,
+    pub supports_variable_type: Option<bool>,
     pub supports_progress_reporting: Option<bool>,
     pub supports_invalidated_event: Option<bool>,
     pub supports_run_in_terminal_request: Option<bool>,

@@ -37,8 +37,8 @@ pub struct Capabilities {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Breakpoints {
-    pub breakpoints: Vec<types::Breakpoint>,
+pub struct Breakpoints<T = types::Breakpoint> {
+    pub breakpoints: Vec<T>,
 }
 
 #[derive(Debug, Serialize)]
@@ -127,6 +127,9 @@ pub struct ReadMemory {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct WriteMemory {
+    /// For a write that may be partial.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub offset: Option<i64>,
     pub bytes_written: usize,
 }
 

@@ -135,3 +135,11 @@ pub struct ExceptionFilter {
     pub description: &'static str,
     pub default: bool,
 }
+
+/// What has become of a filter that the client has asked for.
+#[derive(Debug, Serialize)]
+pub struct FilterStatus {
+    pub verified: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<&'static str>,
+}

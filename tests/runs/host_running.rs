@@ -184,3 +184,23 @@ fn a_program_that_is_killed_at_any_moment_is_said_to_be() {
         assert!(!client.remarks().contains("lost control"), "{}", client.remarks());
     }
 }
+
+#[test]
+fn a_step_of_one_instruction_may_wait_in_a_system_call() {
+    let folder = tempfile::tempdir().unwrap();
+    let (pipe, mut client) = (folder.path().join("pipe"), Client::start());
+    nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+    client.request("launch", json!({"program": "cat", "args": [pipe]}));
+    client.configured();
+    let state = format!("/proc/{}/stat", client.pid());
+    assert!(crate::stage::eventually(|| std::fs::read_to_string(&state).unwrap().contains(") S ")));
+    for _ in 0..2 {
+        client.go("pause");
+        client.stopped("pause");
+        client.request("stepIn", json!({"threadId": client.thread, "granularity": "instruction"}));
+    }
+    std::fs::write(&pipe, "through").unwrap();
+    client.stopped("step");
+    client.go("continue");
+    assert_eq!(client.ended(), (0, "through".into()));
+}

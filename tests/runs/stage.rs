@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use cudap_test_support::{Client, Frame, paths};
 use serde_json::{Value, json};
@@ -137,10 +138,21 @@ pub fn finish(client: &mut Client, file: &str, output: &str) {
     assert_eq!(client.ended(), (0, output.into()));
 }
 
+/// Waits until something holds, and says whether it has come to.
+pub fn eventually(mut holds: impl FnMut() -> bool) -> bool {
+    let began = Instant::now();
+    while !holds() {
+        if began.elapsed() > cudap_test_support::patience() {
+            return false;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    true
+}
+
 /// Waits until a process has gone, or is only waiting to be reaped.
 #[track_caller]
 pub fn assert_gone(pid: u64) {
     let alive = || std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
-    let mut tries = (0..3000).inspect(|_| std::thread::sleep(std::time::Duration::from_millis(5)));
-    assert!(tries.any(|_| !alive()), "process {pid} is still there");
+    assert!(eventually(|| !alive()), "process {pid} is still there");
 }

@@ -91,10 +91,12 @@ impl HostStep {
             ["libgcc_s", "libunwind"].iter().any(|name| file_name(&file.path).starts_with(name)) || file.is_described()
         };
         step.marks.extend(layout.functions_called(LANDING, is_unwinder).into_iter().map(|at| (at, Mark::Throw)));
-        let top = HostCall::all(layout, view).next();
+        // Running one instruction is waited for, so a system call, which may never return, gets a trap behind it.
+        let (top, waits) = (HostCall::all(layout, view).next(), view.process.is_in_system_call(thread));
         if let Some(top) = top.as_ref().filter(|_| by_instruction && kind != StepKind::Out) {
             step.base = top.base.unwrap_or(0);
             match view.process.instruction(top.pc).map(|it| (it.flow(), HostAddr(it.range().end))) {
+                _ if waits => _ = step.marks.insert(top.pc, Mark::End(None, 0)),
                 Some((Flow::Call(_), next)) if kind == StepKind::Over => {
                     _ = step.marks.insert(next, Mark::End(None, step.base))
                 }
@@ -133,7 +135,7 @@ impl HostStep {
         step.places.truncate(frame.depth + 1);
         step.places.last_mut().into_iter().for_each(|place| place.source.clone_from(&frame.source));
         step.follow(layout, module, frame.call.pc, is_top);
-        step.is_single = is_top && step.marks.get(&frame.call.pc) == Some(&Mark::Pivot);
+        step.is_single = is_top && !waits && step.marks.get(&frame.call.pc) == Some(&Mark::Pivot);
         Ok(step)
     }
 

@@ -6,9 +6,9 @@ use cudap_test_support::{Client, paths};
 use nix::sys::signal::{SIGKILL, SIGTERM};
 use serde_json::{Value, json};
 
-use super::run::{GRID, GpuUse, Run, eventually, launch_keys, loading, signal};
+use super::run::{GRID, GpuUse, Run, launch_keys, loading, signal};
 use super::{random, report, rounds};
-use crate::stage::{Stage, scenarios};
+use crate::stage::{Stage, eventually, scenarios};
 
 scenarios! {
     both: at_random_moments;

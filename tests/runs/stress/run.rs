@@ -2,13 +2,12 @@
 
 use std::ffi::OsString;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use cudap_test_support::{Client, paths};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::stage::{Stage, late_stand_in, replaying};
+use crate::stage::{Stage, eventually, late_stand_in, replaying};
 
 pub const GRID: &str = "wide_grid.cu";
 
@@ -118,17 +117,6 @@ fn proc(pid: u32, file: &str) -> String {
 
 pub fn signal(pid: u32, signal: nix::sys::signal::Signal) {
     _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), signal);
-}
-
-pub fn eventually(mut holds: impl FnMut() -> bool) -> bool {
-    let began = Instant::now();
-    while !holds() {
-        if began.elapsed() > cudap_test_support::patience() {
-            return false;
-        }
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    true
 }
 
 /// What nvidia-smi sees. In a container it may name no process, or name it by another id, so memory counts too.

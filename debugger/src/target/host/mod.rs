@@ -242,6 +242,11 @@ impl Process {
         Ok(x86_64::Registers::of(thread)?.pc())
     }
 
+    /// Whether a thread that stands still has a system call to finish, or to make again, before its next instruction.
+    pub fn is_in_system_call(&self, thread: HostThreadId) -> bool {
+        x86_64::Registers::of(thread).is_ok_and(x86_64::Registers::is_in_system_call)
+    }
+
     /// For a thread at the first instruction of a function: where the function returns to.
     pub fn return_address(&self, thread: HostThreadId) -> Result<HostAddr, HostError> {
         x86_64::Registers::of(thread)?.return_address(&self.memory)

@@ -53,6 +53,11 @@ impl Registers {
         Self(user_regs_struct { rdi, rsi, rdx, rcx, r8, r9, ..self.0 })
     }
 
+    pub fn is_in_system_call(self) -> bool {
+        // The result is ENOSYS until the call has run, and one of the kernel's own codes if it is to be restarted.
+        self.0.orig_rax as i64 >= 0 && matches!(self.0.rax.wrapping_neg(), 38 | 512..=516)
+    }
+
     /// Inside `clone` or `clone3`: its flags.
     pub fn clone_flags(self, memory: &Memory) -> Option<i32> {
         match self.0.orig_rax as i64 {

@@ -1,5 +1,6 @@
 //! The server's threads. tokio reads and writes; one engine thread owns ptrace and the Debugger API.
 
+use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +19,8 @@ const QUEUE: usize = 256;
 const GRACE: Duration = Duration::from_secs(4);
 /// The same while it has a program that is to outlive it, from which it has to take its breakpoints first.
 const GUESTS_GRACE: Duration = Duration::from_secs(90);
+/// How long a client may read nothing while such a program is being left. The engine waits until it has been heard.
+const STALL: Duration = Duration::from_millis(1500);
 /// Parsers and printers recurse as deep as their stated limits allow.
 pub const ENGINE_STACK: usize = 64 << 20;
 
@@ -53,7 +56,8 @@ async fn serve(input: impl AsyncRead + Unpin, output: impl AsyncWrite + Unpin, i
     engine.spawn(move || (adapter::run(inbox, outgoing, is_served), drop(alive)))?;
 
     let signalled = crate::signals::arrival()?;
-    let mut writing = std::pin::pin!(write(output, messages));
+    let is_leaving = Cell::new(false);
+    let mut writing = std::pin::pin!(write(output, messages, &is_leaving));
     let written = tokio::select! {
         () = read(input, requests, &bell, &cancellations) => false,
         () = &mut writing => true,
@@ -61,6 +65,7 @@ async fn serve(input: impl AsyncRead + Unpin, output: impl AsyncWrite + Unpin, i
     };
     // The engine finds its queue closed, and ends or leaves the program.
     bell.write(1)?;
+    is_leaving.set(cancellations.has_guest());
     let rest = async {
         if !written {
             writing.await;
@@ -98,12 +103,21 @@ async fn read(
 }
 
 /// Writes messages until the engine has no more, or the client is gone.
-async fn write(mut output: impl AsyncWrite + Unpin, mut messages: mpsc::Receiver<Message>) {
+async fn write(mut output: impl AsyncWrite + Unpin, mut messages: mpsc::Receiver<Message>, is_leaving: &Cell<bool>) {
     let mut batch = Vec::new();
     while messages.recv_many(&mut batch, QUEUE).await > 0 {
         let bytes: Vec<_> = batch.drain(..).flat_map(|message| framing::encode(&message)).collect();
-        if output.write_all(&bytes).await.is_err() || output.flush().await.is_err() {
-            return;
+        let stalled = async {
+            while !is_leaving.get() {
+                tokio::time::sleep(STALL / 4).await;
+            }
+            tokio::time::sleep(STALL).await
+        };
+        tokio::select! {
+            written = async { output.write_all(&bytes).await.and(output.flush().await) } => if written.is_err() {
+                return;
+            },
+            () = stalled => return,
         }
     }
 }

@@ -113,6 +113,10 @@ fn fail_each(half: usize) {
         let ((call, places), mut random) = (&calls[seed % calls.len()], random(seed));
         let ((tour, first), count) = match seed < calls.len() {
             true => (places[0], u32::MAX),
+            // cudap would go on to attach at once, which the stand-in cannot play in its late mode.
+            false if ["initialize", "setNotifyNewEventCallback41"].contains(&&**call) => {
+                (places[random.below(places.len())], u32::MAX)
+            }
             false => (places[random.below(places.len())], [1, u32::MAX][random.below(2)]),
         };
         let failure = format!("{call}:{}:{first}:{count}", [10, 28, 4][seed / calls.len() % 3]);

@@ -1,5 +1,7 @@
 //! The program, the client or cudap dies at a random moment of a run.
 
+use std::io::Write;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use cudap_test_support::{Client, paths};
@@ -8,7 +10,9 @@ use serde_json::{Value, json};
 
 use super::run::{GRID, GpuUse, Run, launch_keys, loading, signal};
 use super::{random, report, rounds};
-use crate::stage::{Stage, eventually, scenarios};
+use crate::attaching::Job;
+use crate::host_values::TOUR;
+use crate::stage::{Stage, assert_gone, eventually, scenarios};
 
 scenarios! {
     both: at_random_moments;
@@ -145,4 +149,28 @@ pub fn assert_told_of_the_end(client: &mut Client, seq: u64) {
     assert_eq!(client.threads(), []);
     assert_eq!(client.log.iter().filter(|message| message["event"] == "terminated").count(), 1);
     assert!(!client.remarks().contains("lost control"), "a death is told as a failure");
+}
+
+#[test]
+fn a_client_that_has_stopped_reading_does_not_keep_cudap_in_a_program() {
+    let (job, mut command) = (Job::start("tour", "work"), Client::command());
+    let mut cudap = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let breakpoints = json!({"source": {"path": paths::source(TOUR)}, "lines": [paths::line(TOUR, "square")]});
+    let opening =
+        [("initialize", json!({})), ("attach", json!({"pid": job.process.id()})), ("setBreakpoints", breakpoints)];
+    let flood = std::iter::repeat_n(("evaluate", json!({"expression": "help"})), 560);
+    for (seq, (command, arguments)) in opening.into_iter().chain(flood).enumerate() {
+        let body = json!({"seq": seq, "command": command, "arguments": arguments}).to_string();
+        write!(cudap.stdin.as_mut().unwrap(), "Content-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+    }
+    let waits_to_be_heard = |task: std::fs::DirEntry| {
+        let read = |file| std::fs::read_to_string(task.path().join(file)).unwrap_or_default();
+        read("comm") == "engine\n" && read("syscall").starts_with(&format!("{} ", nix::libc::SYS_futex))
+    };
+    let tasks = format!("/proc/{}/task", cudap.id());
+    assert!(eventually(|| std::fs::read_dir(&tasks).unwrap().flatten().any(waits_to_be_heard)));
+    signal(cudap.id(), SIGTERM);
+    assert_gone(cudap.id().into());
+    assert!(cudap.wait().unwrap().success());
+    job.finish();
 }

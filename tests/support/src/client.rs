@@ -208,6 +208,13 @@ impl Client {
         drop(self.server.stdin.take());
     }
 
+    /// All that a server which has ended had yet to say.
+    pub fn rest(&mut self) -> &[Value] {
+        let known = self.log.len();
+        self.log.extend(self.incoming.iter());
+        &self.log[known..]
+    }
+
     /// Closes the server's input, and waits for it to end.
     pub fn hang_up(&mut self) -> Option<ExitStatus> {
         drop(self.server.stdin.take());

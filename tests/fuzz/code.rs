@@ -1,0 +1,197 @@
+//! The GPU's code: fatbins, cubins with all their tables, and PTX.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use cudap_debugger::breakpoints::{Breakpoints, Group, Offer, Request, Rule};
+use cudap_debugger::ids::{Address, ImageAddr, Register};
+use cudap_debugger::image::fatbin::{self, Kind};
+use cudap_debugger::image::{HostImage, ptx};
+use cudap_debugger::instrument::guards::Coverage;
+use cudap_debugger::symbols::names::Pattern;
+use cudap_debugger::symbols::{Activation, Symbols, Thread, Unavailable};
+use cudap_debugger::task::Unattended;
+use cudap_debugger::value::{Parts, Radix, Value, display};
+use cudap_test_support::{Random, paths};
+
+use crate::damage::{self, pick};
+use crate::elf::{self, Layout};
+use crate::rounds::rounds;
+
+/// A thread that has this byte everywhere, so that no pointer is null and no list ends.
+pub struct Filled(pub u8);
+
+impl Thread for Filled {
+    fn register(&self, _: Register) -> Result<u32, Unavailable> {
+        Ok(u32::from_le_bytes([self.0; 4]))
+    }
+
+    fn read(&self, _: Address, buffer: &mut [u8]) -> Result<(), Unavailable> {
+        buffer.fill(self.0);
+        Ok(())
+    }
+
+    fn resolve(&self, address: Address) -> Address {
+        address
+    }
+
+    fn plain_pointer(&self, address: Address) -> Option<u64> {
+        Some(address.offset)
+    }
+}
+
+/// Shows a value, and opens it `depth` levels down.
+pub fn show(value: &Value, thread: &dyn Thread, depth: u32) {
+    display(value, thread, Radix::Decimal);
+    let parts = match (depth > 0).then(|| value.parts(thread)) {
+        Some(Parts::Named(parts)) => parts.into_iter().take(6).map(|(_, part)| part).collect(),
+        Some(Parts::Indexed(array, length)) => Vec::from_iter(array.element(length.saturating_sub(1))),
+        _ => Vec::new(),
+    };
+    parts.iter().for_each(|part| show(part, thread, depth - 1));
+}
+
+pub fn fixture(name: &str) -> Vec<u8> {
+    std::fs::read(paths::program(name)).unwrap()
+}
+
+/// The cubin and the PTX of a fatbin.
+pub fn unpacked(name: &str) -> [Vec<u8>; 2] {
+    let forms = fatbin::forms(&fixture(name).into());
+    [Kind::Cubin, Kind::Ptx].map(|kind| forms.iter().find(|form| form.kind == kind).unwrap().unpack().unwrap().into())
+}
+
+/// Asks of a cubin what a stop and a step do, at some of its instructions.
+fn question(random: &mut Random, symbols: &Arc<Symbols>) {
+    let (cubin, thread) = (symbols.cubin(), Filled(*pick(random, &[0, 1, 0xff])));
+    let all: Vec<_> = cubin.functions().iter().flat_map(|it| cubin.instructions(it.range.clone())).collect();
+    for function in cubin.functions() {
+        let entry = function.range.start;
+        _ = (symbols.body_start(entry), symbols.tripwires(entry), symbols.may_run_deep(entry));
+        _ = (cubin.register_count(entry), cubin.parameters(entry.section()));
+    }
+    let mut callee = None;
+    for _ in 0..all.len().min(8) {
+        let at = pick(random, &all).0;
+        _ = (symbols.is_join(at), symbols.predecessors(at), cubin.barrier_before(at), cubin.patch(at));
+        _ = (symbols.loop_at(at).map(|body| symbols.only_waits(&body)), symbols.past_probe(at, true));
+        let call = Rc::new(Activation::new(symbols.clone(), at, callee.take().filter(|_| random.below(2) == 0)));
+        for variable in (0..symbols.places(at).len()).flat_map(|depth| symbols.frame_variables(at, depth)) {
+            show(&Value::of(&variable, &call, &thread), &thread, 2);
+            variable.ptx_home(symbols, at);
+        }
+        callee = Some(call);
+    }
+    let call = Activation::new(symbols.clone(), ImageAddr(0), None);
+    symbols.global_variables().iter().for_each(|it| show(&Value::of(it, &call, &thread), &thread, 1));
+    _ = (cubin.variables(), cubin.linked_word(8), symbols.type_named("Particle"), symbols.enumerator("Gas"));
+}
+
+/// Loads code as a program does, with breakpoints in `file` and perhaps the memory checker. All that would go to ptxas
+/// is written, and nothing is compiled.
+fn load(random: &mut Random, code: Vec<u8>, ptx: Option<Vec<u8>>, file: PathBuf) -> bool {
+    let mut breakpoints = Breakpoints::default();
+    breakpoints.probing.compiler.cache = None;
+    breakpoints.probing.compiler = breakpoints.probing.compiler.with_program("true".into());
+    breakpoints.probing.coverage =
+        (random.below(2) == 0).then_some(Coverage { global: true, shared: true, local: true });
+    breakpoints.set_architectures(vec![90]);
+    let rule = || Rule::new(Some("threadIdx.x == 3".into()), None, None);
+    let lines = (0..4).map(|_| (Request::Line { path: file.clone(), line: 5 + random.below(45) as u32 }, rule()));
+    breakpoints.replace(&Group::File(file.clone()), lines.collect(), &Unattended);
+    let functions = ["scale", "pick"].map(|name| (Request::Function(Pattern::new(name)), rule()));
+    breakpoints.replace(&Group::Functions, functions.into(), &Unattended);
+    let ptx = ptx.and_then(|text| fatbin::Entry::of_ptx(&text.into(), ""));
+    let offer = Rc::new(Offer::new(Some(code.into()), Some(Vec::new())).with(ptx));
+    breakpoints.may_hit_in(Some(&offer), Some("_Z5scalePKfPfi"));
+    breakpoints.prepare(&offer, &Unattended).is_err_and(|why| why.contains("temporary folder"))
+}
+
+/// The source that a cubin was built from.
+fn source_of(cubin: &[u8]) -> PathBuf {
+    let symbols = Symbols::parse(cubin.to_vec().into()).unwrap();
+    let mut paths = symbols.lines().files().map(|file| file.path.clone());
+    paths.find(|path| path.extension().is_some_and(|it| it == "cu")).unwrap()
+}
+
+#[test]
+fn fatbins() {
+    rounds(200, || {
+        let section = |name| HostImage::open(&paths::program(name)).unwrap().section(".nv_fatbin").to_vec();
+        let all = [section("wide_grid_lz4"), section("wide_grid"), fixture("wide_grid_90_optimised.fatbin")];
+        move |random| {
+            let mut bytes = pick(random, &all).clone();
+            // The headers of a container and of its entries, which say where the next one is.
+            let (mut headers, mut at) = (Vec::new(), 0);
+            while at + 64 < bytes.len() {
+                let field = |offset, size| damage::read(&bytes, at + offset, size) as usize;
+                let (size, payload) = if field(0, 4) == 0xba55_ed50 { (16, 0) } else { (field(4, 4), field(8, 8)) };
+                headers.extend([at..at + size, at..at + size, at + size..at + size + payload]);
+                at += (size + payload).max(8);
+            }
+            let part = pick(random, &headers).clone();
+            damage::fields(random, &mut bytes[part]);
+            bytes.truncate(if random.below(8) == 0 { random.below(bytes.len()) } else { usize::MAX });
+            let (code, mut is_read) = (bytes.into(), false);
+            for entry in fatbin::containers(&code).into_iter().flatten().chain(fatbin::forms(&code)) {
+                _ = (entry.has_lines(), entry.options(), entry.runs_on(90), fatbin::container_size(&code));
+                let Ok(content) = entry.unpack() else { continue };
+                assert!(content.len() as u64 <= entry.size());
+                is_read |= !ptx::outline(&content).functions.is_empty() || Symbols::parse(content).is_ok();
+            }
+            is_read
+        }
+    });
+}
+
+#[test]
+fn cubins() {
+    rounds(24, || {
+        let names = ["values_90", "wide_grid_90", "wide_grid_90_optimised", "search_90", "values_120", "wide_grid_75"];
+        let all = names.map(|name| unpacked(&format!("{name}.fatbin")));
+        let all = all.map(|[cubin, ptx]| (Layout::of(&cubin, |_| true), source_of(&cubin), cubin, ptx));
+        move |random| {
+            let (layout, source, cubin, ptx) = pick(random, &all);
+            let mut cubin = cubin.clone();
+            layout.damage(random, &mut cubin);
+            let Ok(symbols) = Symbols::parse(cubin.clone().into()) else { return false };
+            question(random, &symbols.into());
+            let ptx = (random.below(4) == 0).then(|| ptx.clone());
+            load(random, cubin, ptx, source.clone());
+            true
+        }
+    });
+}
+
+#[test]
+fn ptx_text() {
+    rounds(12, || {
+        let names = ["values_90", "wide_grid_90", "wide_grid_90_optimised", "search_90", "strays_optimised"];
+        let all = names.map(|name| {
+            let [mut cubin, ptx] = unpacked(&format!("{name}.fatbin"));
+            // PTX is used only if it is like the copy that its cubin has, and an empty line there is like any.
+            let copy = elf::sections(&cubin).into_iter().find(|section| section.name == ".nv_debug_ptx_txt");
+            cubin[copy.unwrap().data].fill(0);
+            // Most of the text is the bytes of its debug information, which are passed over.
+            let text = String::from_utf8(ptx).unwrap();
+            let end = text.find("\t.section").unwrap_or(text.len());
+            let files = text[end..].lines().filter(|line| line.trim_start().starts_with(".file"));
+            (source_of(&cubin), cubin, text[..end].lines().chain(files).map(String::from).collect::<Vec<_>>())
+        });
+        move |random| {
+            let (source, cubin, original) = pick(random, &all);
+            let mut lines = original.clone();
+            for _ in 0..1 << random.below(8) {
+                let (at, other) = (random.below(lines.len()), pick(random, original));
+                lines[at] = damage::text(random, &lines[at], other);
+            }
+            if random.below(3) == 0 {
+                damage::order(random, &mut lines, original);
+            }
+            let text = lines.join("\n").into_bytes();
+            ptx::outline(&text);
+            load(random, cubin.clone(), Some(text), source.clone())
+        }
+    });
+}

@@ -1,0 +1,64 @@
+//! Running a test in a process of its own, which has limits that all its children inherit.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use cudap_test_support::Random;
+
+/// What each process may allocate, in KiB. Mapped files do not count.
+const MEMORY: u32 = 256 << 10;
+/// Its seconds of processor time.
+const SECONDS: u32 = 20;
+/// As much stack as the engine's thread has.
+const STACK: usize = 64 << 20;
+/// Tells a process that it is the one with the limits, and its seed.
+const ROUND: &str = "CUDAP_FUZZ_ROUND";
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|number| number.parse().expect(name))
+}
+
+/// Runs the present test again under the limits. The error is the end of what it printed.
+fn again(seed: u64) -> Result<(), String> {
+    let mut command = Command::new("sh");
+    command.arg("-c").arg(format!("ulimit -c 0 && ulimit -d {MEMORY} && ulimit -t {SECONDS} && exec \"$@\" 2>&1"));
+    command.arg("sh").arg(std::env::current_exe().unwrap()).args(["--exact", "--nocapture"]);
+    let output = command.arg(std::thread::current().name().unwrap()).env(ROUND, seed.to_string()).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    if output.status.success() && printed.contains(" 1 passed") {
+        return Ok(());
+    }
+    let last_case = printed.rfind("\ncase ").unwrap_or(0);
+    Err(format!("CUDAP_FUZZ_SEED={seed} ends with {}{:.6000}", output.status, &printed[last_case..]))
+}
+
+fn as_engine<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let thread = std::thread::Builder::new().stack_size(STACK);
+    std::thread::scope(|scope| thread.spawn_scoped(scope, work).unwrap().join().unwrap())
+}
+
+/// Does `work` under the limits.
+pub fn capped(work: impl FnOnce() + Send) {
+    match setting(ROUND) {
+        Some(_) => as_engine(work),
+        None => again(0).unwrap_or_else(|failure| panic!("{failure}")),
+    }
+}
+
+/// Tries `count` cases in each round. `prepare` reads the fixtures, and gives what tries one case. That tells whether
+/// the input got past the first checks, as some must for a round to mean anything.
+pub fn rounds<F: FnMut(&mut Random) -> bool>(count: u32, prepare: impl FnOnce() -> F + Send) {
+    if let Some(seed) = setting(ROUND) {
+        let accepted = as_engine(|| {
+            let (mut case, mut random) = (prepare(), Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15)));
+            (0..count).inspect(|number| println!("\ncase {number}")).filter(|_| case(&mut random)).count()
+        });
+        return assert!(accepted > 0, "every case was refused at once");
+    }
+    let (first, length) = (setting("CUDAP_FUZZ_SEED").unwrap_or(1), setting("CUDAP_FUZZ_SECONDS").unwrap_or(0));
+    let end = Instant::now() + Duration::from_secs(length);
+    let outcomes: Vec<_> = (first..).take_while(|seed| *seed == first || Instant::now() < end).map(again).collect();
+    println!("{} rounds of {count} cases", outcomes.len());
+    let failures: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();
+    assert!(failures.is_empty(), "{}", failures.join("\n\n"));
+}

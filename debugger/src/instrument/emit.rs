@@ -91,7 +91,7 @@ fn operation(op: Op, d: &str, a: &str, b: &str) -> String {
 
 /// The routine that tells whether so many bytes at a generic address can be read. If no range has a global address,
 /// it asks the debugger about that.
-fn check_routine(out: &mut String, mark: u32, arch: u32) {
+fn check_routine(out: &mut String, mark: u64, arch: u32) {
     let reserved = guards::reserved_shared(arch);
     let (ranges, step, last, size) = (layout::RANGES_AT, layout::RANGE_SIZE, layout::ASKED - 1, layout::ASKED_SIZE);
     put!(
@@ -132,7 +132,7 @@ st.param.b64 [__cudap_verdict], %cdpr; ret;
 }
 
 /// The interpreter, which takes the address of its code and the local address of its inputs.
-fn interpreter(out: &mut String, mark: u32, load: &str, reads_memory: bool) {
+fn interpreter(out: &mut String, mark: u64, load: &str, reads_memory: bool) {
     let (codes, step) = (layout::codes(), layout::INSTRUCTION_SIZE);
     let labels: Vec<_> = (0..codes.len()).map(|code| format!("$cudap_{code}")).collect();
     let operand = |register, byte| {
@@ -283,7 +283,7 @@ pub(super) fn module(
     // The optimiser must not take a setting out of a loop. Without it, the cache serves, which a stop empties.
     let load = if is_debug { "ld.global" } else { "ld.volatile.global" };
     let files: Vec<_> = text.lines.iter().filter_map(|line| text::file(line)).collect();
-    let routines = files.iter().map(|(number, _)| *number).max().unwrap_or(0) + 1;
+    let routines = files.iter().map(|(number, _)| u64::from(*number)).max().unwrap_or(0) + 1;
     let (mut before, mut marks) =
         (std::collections::HashMap::<usize, String>::new(), format!(".file {routines} \"/{PROBE_FILE}\"\n"));
 
@@ -291,11 +291,13 @@ pub(super) fn module(
         let function = text.function_at(own.line).expect("a probe is in a function");
         let (file, line, rest) =
             text.location_at(function, own.origin).and_then(text::location).expect("a probe has a line");
-        let (mark, path) =
-            (routines + 1 + id.0, files.iter().find(|(number, _)| *number == file).map_or("", |file| file.1));
+        let (mark, path) = (
+            routines + 1 + u64::from(id.0),
+            files.iter().find(|(number, _)| *number == file).map_or("", |file| file.1),
+        );
         put!(marks, ".file {mark} \"{path}/{PROBE_FILE}{id}\"");
         let out = before.entry(own.line).or_default();
-        put!(out, ".loc {mark} {} {rest}", line + PROBE_LINES);
+        put!(out, ".loc {mark} {} {rest}", line % PROBE_LINES + PROBE_LINES);
         probe(out, id, own, load);
         put!(out, "{}", text.location_at(function, own.line).unwrap_or_default());
     }

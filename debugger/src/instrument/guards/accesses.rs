@@ -30,13 +30,13 @@ pub struct Access<'a> {
 /// The size of a type such as `f32`.
 pub fn width(word: &str) -> Option<u64> {
     let (word, count) = word.strip_suffix("x2").map_or((word, 1), |word| (word, 2));
-    let bits = ["bf", "b", "u", "s", "f"].iter().find_map(|kind| word.strip_prefix(kind)?.parse::<u64>().ok())?;
-    Some(bits / 8 * count)
+    let bits = ["bf", "b", "u", "s", "f"].iter().find_map(|kind| word.strip_prefix(kind)?.parse::<u16>().ok())?;
+    Some(u64::from(bits) / 8 * count)
 }
 
 /// How many elements a word such as `v4` makes.
 pub fn vector(word: &str) -> Option<u64> {
-    word.strip_prefix('v')?.parse().ok()
+    word.strip_prefix('v')?.parse::<u16>().ok().map(u64::from)
 }
 
 pub fn space_named(word: &str) -> Option<Space> {
@@ -102,9 +102,9 @@ pub fn of<'a>(statement: &'a Statement, body: &Body) -> Result<Vec<Access<'a>>, 
         "ldmatrix" | "stmatrix" if !has("m8n8") => Err("a load or store of a matrix fragment"),
         name @ ("ldmatrix" | "stmatrix") => {
             let count =
-                statement.modifiers().find_map(|word| word.strip_prefix('x')?.parse::<u32>().ok()).ok_or(ODD)?;
+                statement.modifiers().find_map(|word| word.strip_prefix('x')?.parse::<u16>().ok()).ok_or(ODD)?;
             let direction = if name == "ldmatrix" { Direction::Read } else { Direction::Write };
-            Ok(vec![Access { lanes: Some(8 * count), ..access(0, direction, Size::Fixed(16))? }])
+            Ok(vec![Access { lanes: Some(8 * u32::from(count)), ..access(0, direction, Size::Fixed(16))? }])
         }
         "cp" if has("tensor") => Err("a tensor copy"),
         "cp" if has("bulk") => {

@@ -94,7 +94,9 @@ impl Guard<'_> {
         let (Origin::Of(_, Some(offset)), Size::Fixed(size)) = (self.origin, self.access.size) else { return false };
         let start = u64::try_from(offset.wrapping_add(self.access.offset)).ok();
         let needed = if self.named.is_some() && self.access.direction == Direction::Read { 1 } else { size };
-        start.zip(self.object().and_then(|object| object.size)).is_some_and(|(start, room)| start + needed <= room)
+        start
+            .zip(self.object().and_then(|object| object.size))
+            .is_some_and(|(start, room)| start.saturating_add(needed) <= room)
     }
 
     /// Whether there is nothing to check and nothing to watch.
@@ -180,7 +182,7 @@ impl Guard<'_> {
             (_, Some(Object { symbol, offset, size, .. })) => {
                 let test = match (*size, self.access.size) {
                     (Some(room), Size::Fixed(size)) => {
-                        format!("setp.lt.u32 %cdgp, %cdgw, {};", (room + 1).saturating_sub(size))
+                        format!("setp.lt.u32 %cdgp, %cdgw, {};", room.saturating_add(1).saturating_sub(size))
                     }
                     (room, _) => format!(
                         "mov.u32 %cdgz, {}; setp.le.u32 %cdgp, %cdgw, %cdgz; sub.u32 %cdgz, %cdgz, %cdgw; setp.ge.and.u32 %cdgp, %cdgz, %cdgn, %cdgp;",

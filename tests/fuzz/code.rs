@@ -1,5 +1,6 @@
 //! The GPU's code: fatbins, cubins with all their tables, and PTX.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -117,7 +118,7 @@ fn source_of(cubin: &[u8]) -> PathBuf {
 
 #[test]
 fn fatbins() {
-    rounds(200, || {
+    rounds(200, |_| {
         let section = |name| HostImage::open(&paths::program(name)).unwrap().section(".nv_fatbin").to_vec();
         let all = [section("wide_grid_lz4"), section("wide_grid"), fixture("wide_grid_90_optimised.fatbin")];
         move |random| {
@@ -147,7 +148,7 @@ fn fatbins() {
 
 #[test]
 fn cubins() {
-    rounds(24, || {
+    rounds(24, |_| {
         let names = ["values_90", "wide_grid_90", "wide_grid_90_optimised", "search_90", "values_120", "wide_grid_75"];
         let all = names.map(|name| unpacked(&format!("{name}.fatbin")));
         let all = all.map(|[cubin, ptx]| (Layout::of(&cubin, |_| true), source_of(&cubin), cubin, ptx));
@@ -164,30 +165,43 @@ fn cubins() {
     });
 }
 
+/// A cubin that takes any PTX for its own, and the lines of the PTX that it has.
+fn without_listing(name: &str) -> (Vec<u8>, Vec<String>) {
+    let [mut cubin, ptx] = unpacked(name);
+    // PTX is used only if it is like the copy that its cubin has, and an empty line there is like any.
+    let copy = elf::sections(&cubin).into_iter().find(|section| section.name == ".nv_debug_ptx_txt");
+    cubin[copy.unwrap().data].fill(0);
+    // Most of the text is the bytes of its debug information, which are passed over.
+    let text = String::from_utf8(ptx).unwrap();
+    let (code, rest) = text.split_at(text.find("\t.section").unwrap_or(text.len()));
+    let files = rest.lines().filter(|line| line.trim_start().starts_with(".file"));
+    (cubin, code.lines().chain(files).map(String::from).collect())
+}
+
 #[test]
 fn ptx_text() {
-    rounds(12, || {
-        let names = ["values_90", "wide_grid_90", "wide_grid_90_optimised", "search_90", "strays_optimised"];
-        let all = names.map(|name| {
-            let [mut cubin, ptx] = unpacked(&format!("{name}.fatbin"));
-            // PTX is used only if it is like the copy that its cubin has, and an empty line there is like any.
-            let copy = elf::sections(&cubin).into_iter().find(|section| section.name == ".nv_debug_ptx_txt");
-            cubin[copy.unwrap().data].fill(0);
-            // Most of the text is the bytes of its debug information, which are passed over.
-            let text = String::from_utf8(ptx).unwrap();
-            let end = text.find("\t.section").unwrap_or(text.len());
-            let files = text[end..].lines().filter(|line| line.trim_start().starts_with(".file"));
-            (source_of(&cubin), cubin, text[..end].lines().chain(files).map(String::from).collect::<Vec<_>>())
-        });
+    let names =
+        ["values_90", "wide_grid_90", "wide_grid_90_optimised", "search_90", "strays_optimised", "sound_optimised"];
+    rounds(8, |random| {
+        let (cubin, original) = without_listing(&format!("{}.fatbin", pick(random, &names)));
+        // Each directive and each opcode is as likely as any other.
+        let mut families = BTreeMap::<_, Vec<_>>::new();
+        (0..original.len()).for_each(|at| families.entry(original[at].split_whitespace().next()).or_default().push(at));
+        let families = families.into_iter().filter(|(first, _)| first.is_some_and(|it| !it.contains(['$', '%'])));
+        let (families, source): (Vec<_>, _) = (families.map(|(_, lines)| lines).collect(), source_of(&cubin));
         move |random| {
-            let (source, cubin, original) = pick(random, &all);
             let mut lines = original.clone();
-            for _ in 0..1 << random.below(8) {
-                let (at, other) = (random.below(lines.len()), pick(random, original));
-                lines[at] = damage::text(random, &lines[at], other);
+            for _ in 0..2 << random.below(8) {
+                let family = pick(random, &families);
+                let (at, other) = (*pick(random, family), pick(random, &original));
+                let line = damage::text(random, &lines[at], other);
+                // One brace too many hides all that follows, so few cases have one.
+                if line.matches('{').count() == line.matches('}').count() || random.below(16) == 0 {
+                    lines[at] = line;
+                }
             }
             if random.below(3) == 0 {
-                damage::order(random, &mut lines, original);
+                damage::order(random, &mut lines, &original);
             }
             let text = lines.join("\n").into_bytes();
             ptx::outline(&text);

@@ -97,12 +97,14 @@ pub fn text(random: &mut Random, text: &str, other: &str) -> String {
     if others.is_empty() || random.below(2) == 0 {
         others = ODD_TOKENS.split(' ').collect();
     }
-    let numbers: Vec<_> = (0..parts.len()).filter(|at| parts[*at].starts_with(|c: char| c.is_ascii_digit())).collect();
-    match random.below(3) {
-        0 if !numbers.is_empty() => {
-            parts[*pick(random, &numbers)] = ODD_TOKENS.split(' ').nth(random.below(13)).unwrap()
-        }
-        _ => order(random, &mut parts, &others),
+    // A number may be the end of a word, as in `b64`.
+    let numbers: Vec<_> = (0..parts.len()).filter(|at| parts[*at].ends_with(|c: char| c.is_ascii_digit())).collect();
+    if !numbers.is_empty() && random.below(3) == 0 {
+        let at = *pick(random, &numbers);
+        parts[at] = parts[at].trim_end_matches(|c: char| c.is_ascii_digit());
+        parts.insert(at + 1, ODD_TOKENS.split(' ').nth(random.below(13)).unwrap());
+    } else {
+        order(random, &mut parts, &others);
     }
     parts.concat()
 }

@@ -82,22 +82,17 @@ pub fn compact(name: &str) -> Vec<u8> {
 fn tables_and_code() {
     let names =
         ["values", "types", "objects", "hang", "load_lineinfo", "wrecks_lock", "wrecks_several", "numba", "assert"];
-    rounds(6, || {
-        let (mut dump, file) = (None, tempfile::NamedTempFile::new().unwrap());
+    rounds(12, |random| {
+        let (bytes, file) = (compact(names[random.below(names.len())]), tempfile::NamedTempFile::new().unwrap());
+        let has_lines = |image: &[u8]| elf::sections(image).iter().any(|it| it.name == ".debug_line");
+        let images =
+            elf::sections(&bytes).into_iter().filter(|it| it.kind == IMAGE && has_lines(&bytes[it.data.clone()]));
+        let images: Vec<_> = images.map(|it| (Layout::of(&bytes[it.data.clone()], |_| true), it.data)).collect();
+        let tables = Layout::of(&bytes, |section| section.kind != IMAGE);
         move |random| {
-            // One dump for a whole round, since unpacking takes longer than a case.
-            let (bytes, tables, images) = dump.get_or_insert_with(|| {
-                let bytes = compact(names[random.below(names.len())]);
-                let images = elf::sections(&bytes).into_iter().filter(|section| section.kind == IMAGE);
-                let images = images.map(|section| (Layout::of(&bytes[section.data.clone()], |_| true), section.data));
-                let has_lines = |image: &[u8]| elf::sections(image).iter().any(|it| it.name == ".debug_line");
-                let images: Vec<_> = images.filter(|(_, data)| has_lines(&bytes[data.clone()])).collect();
-                let tables = Layout::of(&bytes, |section| section.kind != IMAGE);
-                (bytes, tables, images)
-            });
             let mut bytes = bytes.clone();
             if random.below(3) == 0 {
-                let (layout, data) = pick(random, images);
+                let (layout, data) = pick(random, &images);
                 (0..2).for_each(|_| layout.damage(random, &mut bytes[data.clone()]));
             } else {
                 (0..3).for_each(|_| tables.damage(random, &mut bytes));
@@ -111,7 +106,7 @@ fn tables_and_code() {
 
 #[test]
 fn compression() {
-    rounds(60, || {
+    rounds(60, |_| {
         let (plain, file) = (crate::code::fixture("wide_grid.cubin"), tempfile::NamedTempFile::new().unwrap());
         let mut gzip = Vec::new();
         let mut encoder = flate2::read::GzEncoder::new(&*plain, flate2::Compression::fast());

@@ -35,7 +35,7 @@ impl Thread for Standing {
 
 #[test]
 fn programs() {
-    rounds(4, || {
+    rounds(20, |_| {
         let all = ["tour", "tour_clang_optimised", "tour_dwarf4", "nooks", "nooks_clang"].map(fixture).map(|bytes| {
             let file = HostFile::new("tour".into(), HostImage::parse(bytes.clone().into()).unwrap());
             let own: Vec<_> =

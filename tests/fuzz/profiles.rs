@@ -6,7 +6,7 @@ use std::process::Command;
 use cudap_test_support::{Random, paths};
 
 use crate::damage::{self, pick};
-use crate::rounds::rounds;
+use crate::rounds::{capped, rounds};
 
 /// A field of a protocol buffer: its key, and what it holds.
 #[derive(Clone)]
@@ -53,7 +53,7 @@ fn decode(mut bytes: &[u8]) -> Option<Vec<Field>> {
     Some(fields)
 }
 
-pub fn put(bytes: &mut Vec<u8>, mut value: u64) {
+fn put(bytes: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         bytes.push(value as u8 | 0x80);
         value >>= 7;
@@ -61,7 +61,7 @@ pub fn put(bytes: &mut Vec<u8>, mut value: u64) {
     bytes.push(value as u8);
 }
 
-pub fn packed(plain: &[u8]) -> Vec<u8> {
+fn packed(plain: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
     flate2::read::ZlibEncoder::new(plain, flate2::Compression::fast()).read_to_end(&mut bytes).unwrap();
     bytes
@@ -115,21 +115,17 @@ fn damage_message(random: &mut Random, fields: &mut Vec<Field>) {
 
 #[test]
 fn batches() {
-    rounds(12, || {
+    rounds(12, |random| {
         let files = std::fs::read_dir(paths::root().join("fixtures/profiles")).unwrap();
         let mut files: Vec<_> = files.map(|file| file.unwrap().path()).collect();
         files.sort();
-        let (mut chosen, folder) = (None, tempfile::tempdir().unwrap());
+        let (path, folder) = (pick(random, &files).clone(), tempfile::tempdir().unwrap());
+        let mut packets = decode(&std::fs::read(&path).unwrap()).unwrap();
+        // The first has a batch. Those of the other kind only draw the timeline, and cudap does not read them.
+        let kind = |packet: &Field| if let Content::Message(own) = &packet.1 { own[0].0 } else { 0 };
+        let batch = kind(&packets[0]);
+        packets.retain(|packet| kind(packet) == batch);
         move |random| {
-            let (path, packets) = chosen.get_or_insert_with(|| {
-                let path = pick(random, &files).clone();
-                let mut packets = decode(&std::fs::read(&path).unwrap()).unwrap();
-                // The others only draw the timeline, and cudap does not read them.
-                let batch = |packet: &Field| if let Content::Message(own) = &packet.1 { own[0].0 } else { 0 };
-                let key = batch(&packets[0]);
-                packets.retain(|packet| batch(packet) == key);
-                (path, packets)
-            });
             let mut packets = packets.clone();
             for _ in 0..2 << random.below(6) {
                 let at = random.below(packets.len());
@@ -141,12 +137,37 @@ fn batches() {
             let mut command = Command::new(paths::built("cudap"));
             command.current_dir(&folder).args(["profile", "--report", "report.json"]);
             match random.below(4) {
-                0 => command.args(["--compare", "damaged"]).arg(path),
+                0 => command.args(["--compare", "damaged"]).arg(&path),
                 _ => command.args(["--open", "damaged", "--html", "page.html"]),
             };
             let output = command.output().unwrap();
             assert!(matches!(output.status.code(), Some(0 | 2)), "{}", String::from_utf8_lossy(&output.stderr));
             output.status.success()
         }
+    });
+}
+
+/// What a profile lacks, if it has nothing but its opening and a batch with this in it.
+fn problems_with(batch: Vec<Field>) -> String {
+    let mut packets = decode(&std::fs::read(paths::root().join("fixtures/profiles/tally.pftrace")).unwrap()).unwrap();
+    let mut packet = packets[0].clone();
+    let Content::Message(own) = &mut packet.1 else { unreachable!() };
+    own[0].1 = Content::Packed(batch);
+    packets.splice(1.., [packet]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, encode(&packets)).unwrap();
+    let mut command = Command::new(paths::built("cudap"));
+    let output = command.args(["profile", "--json", "--open"]).arg(file.path()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice::<serde_json::Value>(&output.stdout).unwrap()["problems"].to_string()
+}
+
+#[test]
+fn a_batch_past_the_limit_ends_a_profile() {
+    capped(|| {
+        let (name, closing) = (2 << 3 | 2, Field(14 << 3 | 2, Content::Message(Vec::new())));
+        let of_size = |size| vec![Field(name, Content::Text(vec![b'a'; size])), closing.clone()];
+        assert_eq!(problems_with(of_size((16 << 20) - 7)), "[]");
+        assert!(problems_with(of_size((16 << 20) - 6)).contains("cutShort"));
     });
 }

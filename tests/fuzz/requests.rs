@@ -59,7 +59,7 @@ fn stopped() -> (Client, Value) {
 
 #[test]
 fn expressions() {
-    rounds(300, || {
+    rounds(300, |_| {
         let (mut client, mut frame) = stopped();
         move |random| {
             let text = expression(random);
@@ -84,7 +84,7 @@ fn expressions() {
 
 #[test]
 fn conditions_for_the_gpu() {
-    rounds(300, || {
+    rounds(300, |_| {
         let forms = fatbin::forms(&crate::code::fixture("values_90.fatbin").into());
         let source = Source::read(&forms, 90, &[], &Compiler::default(), &Unattended).unwrap();
         let line = paths::line("values.cu", "barrier") as u32;
@@ -139,7 +139,7 @@ fn damage_json(random: &mut Random, value: &mut Value) {
 
 #[test]
 fn arguments() {
-    rounds(300, || {
+    rounds(300, |_| {
         let (mut client, frame) = stopped();
         let all = requests(&mut client, &frame);
         move |random| {
@@ -156,7 +156,7 @@ fn arguments() {
 #[test]
 fn framing() {
     let framed = |body: &str| format!("Content-Length: {}\r\n\r\n{body}", body.len());
-    rounds(20, || {
+    rounds(20, |_| {
         move |random| {
             let mut client = client();
             for _ in 0..20 {

@@ -2,10 +2,9 @@
 //!
 //! A container is a 16-byte header and a run of entries, each one translation unit built for one architecture.
 
-use std::io::Read;
-
 use bytes::Bytes;
 
+use super::unpack::unpack_part;
 use super::{Cubin, ImageError, integer_at, ptx};
 
 const MAGIC: u64 = 0xba55_ed50;
@@ -103,16 +102,13 @@ impl Entry {
         if self.unpacked_size > MAX_UNPACKED {
             return Err(ImageError::TooLarge);
         }
-        let mut bytes = Vec::new();
         if self.flags & ZSTD != 0 {
             let decoder = ruzstd::decoding::StreamingDecoder::new(&*self.payload).map_err(|_| ImageError::Fatbin)?;
-            decoder.take(self.unpacked_size).read_to_end(&mut bytes).map_err(|_| ImageError::Fatbin)?;
-        } else {
-            // No byte of LZ4 stands for more than 255, which bounds what a false size can make us allocate.
-            let size = (self.unpacked_size as usize).min(self.payload.len() * 255);
-            bytes = lz4_flex::block::decompress(&self.payload, size).map_err(|_| ImageError::Fatbin)?;
+            return unpack_part(decoder, self.unpacked_size).map(|(bytes, _)| bytes).map_err(|_| ImageError::Fatbin);
         }
-        Ok(bytes.into())
+        // No byte of LZ4 stands for more than 255, which bounds what a false size can make us allocate.
+        let size = (self.unpacked_size as usize).min(self.payload.len() * 255);
+        lz4_flex::block::decompress(&self.payload, size).map(Bytes::from).map_err(|_| ImageError::Fatbin)
     }
 }
 

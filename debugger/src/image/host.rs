@@ -1,7 +1,9 @@
 //! A host executable or shared library.
 
+use std::collections::HashMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
 use object::read::elf::ElfFile64;
@@ -10,10 +12,15 @@ use object::{
     RelocationFlags, RelocationTarget, SymbolKind, elf,
 };
 
+use super::Pages;
+use super::unpack::unpack_part;
+
 /// Where a distribution's packages put separate debug files.
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// The most that a compressed section may unpack to.
 const MAX_SECTION: u64 = 4 << 30;
+/// How much of a section is in memory at once while it is searched.
+const SEARCHED: usize = 4 << 20;
 
 /// The word in which the loader notes where a library's thread-local variables are.
 pub enum ThreadStorage {
@@ -25,44 +32,73 @@ pub enum ThreadStorage {
 
 /// A mapped ELF file of the host. Addresses are the file's own, before the loader adds its bias.
 #[derive(Clone)]
-pub struct HostImage(Bytes);
+pub struct HostImage {
+    bytes: Bytes,
+    pages: Pages,
+    /// The compressed sections that have been asked for.
+    unpacked: Arc<Mutex<HashMap<String, (Bytes, Pages)>>>,
+}
 
 impl HostImage {
     /// Maps the file. `None` if it cannot be read or is no 64-bit ELF file, as a script is not.
     pub fn open(path: &Path) -> Option<Self> {
-        Self::parse(super::map(&super::open(path).ok()?).ok()?)
+        let pages = super::map_pages(&super::open(path).ok()?).ok()?;
+        Self::parse(pages.bytes()).map(|image| Self { pages, ..image })
     }
 
     /// The same for one that has no file.
     pub fn parse(bytes: Bytes) -> Option<Self> {
-        Some(Self(bytes)).filter(|image| image.elf().is_some())
+        Some(Self { bytes, pages: Pages::default(), unpacked: Arc::default() }).filter(|image| image.elf().is_some())
     }
 
     fn elf(&self) -> Option<ElfFile64<'_, LittleEndian>> {
-        ElfFile64::parse(&*self.0).ok()
+        ElfFile64::parse(&*self.bytes).ok()
     }
 
     /// The bytes of a section. Empty if there is none.
     pub fn section(&self, name: &str) -> Bytes {
         let data = self.elf().and_then(|elf| elf.section_by_name(name)?.data().ok());
-        data.map(|data| self.0.slice_ref(data)).unwrap_or_default()
+        data.map(|data| self.bytes.slice_ref(data)).unwrap_or_default()
     }
 
     /// The same, unpacked if the linker has compressed it.
     pub fn debug_section(&self, name: &str) -> Bytes {
+        self.debug_pages(name).unwrap_or_default().0
+    }
+
+    fn debug_pages(&self, name: &str) -> Option<(Bytes, Pages)> {
+        let packed = self.elf()?.section_by_name(name)?.compressed_data().ok()?;
+        if packed.format == CompressionFormat::None {
+            return Some((self.bytes.slice_ref(packed.data), self.pages.clone()));
+        }
         let unpack = || {
-            let packed = self.elf()?.section_by_name(name)?.compressed_data().ok()?;
-            let reader: Box<dyn Read> = match packed.format {
-                CompressionFormat::None => return Some(self.0.slice_ref(packed.data)),
+            let decoder: Box<dyn Read> = match packed.format {
                 _ if packed.uncompressed_size > MAX_SECTION => return None,
                 CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(packed.data)),
                 _ => Box::new(ruzstd::decoding::StreamingDecoder::new(packed.data).ok()?),
             };
-            let mut bytes = Vec::new();
-            reader.take(packed.uncompressed_size).read_to_end(&mut bytes).ok()?;
-            Some(bytes.into())
+            unpack_part(decoder, packed.uncompressed_size).ok()
         };
-        unpack().unwrap_or_default()
+        let mut unpacked = self.unpacked.lock().unwrap_or_else(PoisonError::into_inner);
+        Some(unpacked.entry(name.into()).or_insert_with(|| unpack().unwrap_or_default()).clone())
+    }
+
+    /// Whether that section has `word` before a byte that `ends` picks. It takes little memory, however large that is.
+    pub fn mentions(&self, section: &str, word: &[u8], ends: impl Fn(u8) -> bool) -> bool {
+        let ((bytes, pages), finder) =
+            (self.debug_pages(section).unwrap_or_default(), memchr::memmem::Finder::new(word));
+        (0..bytes.len()).step_by(SEARCHED).any(|start| {
+            if start > 0 {
+                pages.release();
+            }
+            let part = &bytes[start..bytes.len().min(start + SEARCHED + word.len())];
+            finder.find_iter(part).any(|at| part.get(at + word.len()).is_some_and(|next| ends(*next)))
+        })
+    }
+
+    /// Stops counting what has been read of the file as this process's memory.
+    pub fn release(&self) {
+        self.pages.release();
     }
 
     /// The file that its debug information has been moved to, if it is itself at `path`. One of another build is none.
@@ -82,7 +118,7 @@ impl HostImage {
             Some(_) => other.elf().and_then(|elf| elf.build_id().ok().flatten()) == id,
             None => {
                 let mut sum = flate2::Crc::new();
-                sum.update(&other.0);
+                sum.update(&other.bytes);
                 link.is_some_and(|(_, wanted)| sum.sum() == wanted)
             }
         };
@@ -98,7 +134,7 @@ impl HostImage {
                 (offset < size).then(|| start.saturating_add(offset) as usize..start.saturating_add(size) as usize)
             })
         };
-        self.elf().and_then(inside).and_then(|range| self.0.get(range)).unwrap_or_default()
+        self.elf().and_then(inside).and_then(|range| self.bytes.get(range)).unwrap_or_default()
     }
 
     /// The words in which the loader puts the addresses of other files' symbols, each with that symbol.
@@ -163,7 +199,7 @@ impl HostImage {
 
     /// A name that one of its methods has given, with no copy made.
     pub fn keep(&self, name: &str) -> Bytes {
-        self.0.slice_ref(name.as_bytes())
+        self.bytes.slice_ref(name.as_bytes())
     }
 
     /// The address of a section.
@@ -173,7 +209,7 @@ impl HostImage {
 
     /// How many bytes it has.
     pub fn size(&self) -> u64 {
-        self.0.len() as u64
+        self.bytes.len() as u64
     }
 
     /// The address of the file's first byte.
@@ -191,7 +227,7 @@ impl HostImage {
     }
 
     /// The address of each symbol that it exports.
-    pub fn exports(&self) -> std::collections::HashMap<&str, u64> {
+    pub fn exports(&self) -> HashMap<&str, u64> {
         let Some(elf) = self.elf() else { return Default::default() };
         let defined = elf.dynamic_symbols().filter(|symbol| !symbol.is_undefined());
         defined.filter_map(|symbol| Some((symbol.name().ok()?, symbol.address()))).collect()

@@ -51,7 +51,7 @@ pub enum ImageError {
     #[error("it is not code for an NVIDIA GPU")]
     NotCuda,
     /// A fatbin entry does not unpack.
-    #[error("a fatbin entry is damaged")]
+    #[error("a fatbin entry is damaged, or there is no room to unpack it")]
     Fatbin,
     /// A fatbin entry claims a size past the limit.
     #[error("a fatbin entry unpacks to more than the limit of {} GiB", fatbin::MAX_UNPACKED >> 30)]

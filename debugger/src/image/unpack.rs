@@ -5,6 +5,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
 use bytes::Bytes;
+use liblzma::stream::{CONCATENATED, Stream};
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
 
@@ -12,6 +13,10 @@ use crate::task::{Cancelled, Task};
 
 /// The most that a file may unpack to: more than the memory of any one GPU.
 const MAX_UNPACKED: u64 = 512 << 30;
+/// The most that compressed data may have its decoder keep in memory. It is ruzstd's own limit, and twice that of `xz -9`.
+const MAX_WINDOW: u64 = 128 << 20;
+/// The largest part of a file that is unpacked into memory.
+const MAX_IN_MEMORY: u64 = 32 << 20;
 
 /// Why a file could not be unpacked.
 #[derive(Debug, thiserror::Error)]
@@ -28,9 +33,23 @@ pub enum UnpackError {
     /// It goes on past the limit.
     #[error("it unpacks to more than the limit of {} GiB", MAX_UNPACKED >> 30)]
     TooLarge,
+    /// Its decoder would take too much memory.
+    #[error("its {0} data needs a window past the limit of {limit} MiB. Unpack it first", limit = MAX_WINDOW >> 20)]
+    Window(&'static str),
     /// The user gave up.
     #[error(transparent)]
     Cancelled(#[from] Cancelled),
+}
+
+impl UnpackError {
+    fn of_decoder(format: &'static str, error: io::Error) -> Self {
+        match error.get_ref().map(|cause| (cause.downcast_ref(), cause.downcast_ref())) {
+            Some(
+                (Some(liblzma::stream::Error::MemLimit), _) | (_, Some(FrameDecoderError::WindowSizeTooBig { .. })),
+            ) => Self::Window(format),
+            _ => Self::Damaged(format, error),
+        }
+    }
 }
 
 /// The contents of `path`, told apart by their first bytes: plain, gzip, zstd or xz.
@@ -50,7 +69,9 @@ pub(crate) fn unpack_pages(path: &Path, magic: &[u8], task: &dyn Task) -> Result
     let (format, mut decoder): (_, Box<dyn Read>) = match *packed {
         [0x1f, 0x8b, ..] => ("gzip", Box::new(flate2::bufread::MultiGzDecoder::new(source))),
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-            ("xz", Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(source)))
+            // The decoder needs a little more than its window.
+            let stream = Stream::new_stream_decoder(MAX_WINDOW + (1 << 20), CONCATENATED).map_err(io::Error::from)?;
+            ("xz", Box::new(liblzma::bufread::XzDecoder::new_stream(source, stream)))
         }
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             ("zstd", Box::new(ZstdFrames { source: Some(source), frame: None }))
@@ -63,7 +84,7 @@ pub(crate) fn unpack_pages(path: &Path, magic: &[u8], task: &dyn Task) -> Result
     loop {
         block.clear();
         let read =
-            decoder.by_ref().take(1 << 20).read_to_end(&mut block).map_err(|e| UnpackError::Damaged(format, e))?;
+            decoder.by_ref().take(1 << 20).read_to_end(&mut block).map_err(|e| UnpackError::of_decoder(format, e))?;
         if size == 0 && !block.starts_with(magic) {
             return Ok((block.into(), Default::default()));
         }
@@ -77,7 +98,18 @@ pub(crate) fn unpack_pages(path: &Path, magic: &[u8], task: &dyn Task) -> Result
     }
 }
 
-/// Lets the loop above see how far a decoder has read.
+/// The first `size` bytes that `decoder` gives, for a compressed part of a file. A large one goes to a temporary file too.
+pub(super) fn unpack_part(decoder: impl Read, size: u64) -> io::Result<(Bytes, super::Pages)> {
+    let (mut decoder, mut start) = (decoder.take(size), Vec::new());
+    if (decoder.by_ref().take(MAX_IN_MEMORY).read_to_end(&mut start)? as u64) < MAX_IN_MEMORY {
+        return Ok((start.into(), Default::default()));
+    }
+    let mut file = io::BufWriter::with_capacity(1 << 20, tempfile::tempfile()?);
+    io::copy(&mut start.as_slice().chain(decoder), &mut file)?;
+    super::map_pages(&file.into_inner()?).map(|pages| (pages.bytes(), pages))
+}
+
+/// Lets [`unpack_pages`] see how far a decoder has read.
 struct Counted<'a> {
     bytes: &'a [u8],
     position: &'a Cell<usize>,

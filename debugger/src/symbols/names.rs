@@ -8,13 +8,27 @@ fn without_file(symbol: &str) -> Option<&str> {
     rest.get(length.parse().ok()?..)?.strip_prefix('_')
 }
 
+/// The longest name, written out. A mangled one can refer to its own parts, and so double with every few bytes.
+const MAX_NAME: usize = 1 << 20;
+
+struct Bounded(String);
+
+impl std::fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        self.0 += text;
+        if self.0.len() > MAX_NAME { Err(std::fmt::Error) } else { Ok(()) }
+    }
+}
+
 fn demangle(mangled: &str, options: DemangleOptions) -> String {
     let mangled = without_file(mangled).unwrap_or(mangled);
     // A plain name such as `f` or `i` would otherwise be read as a mangled type.
     let symbol = Some(mangled).filter(|name| name.starts_with("_Z")).and_then(|name| Symbol::new(name).ok());
-    let Some(name) = symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok()) else {
+    let mut name = Bounded(String::new());
+    if symbol.is_none_or(|symbol| symbol.structured_demangle(&mut name, &options).is_err()) {
         return mangled.into();
-    };
+    }
+    let Bounded(name) = name;
     // nvcc wraps names with internal linkage in a namespace of its own, named after the file.
     match name.split_once("_INTERNAL_") {
         Some((before, rest)) => format!("{before}{}", rest.split_once("::").map_or(rest, |(_, name)| name)),
@@ -141,14 +155,20 @@ impl Pattern {
         &self.identifier
     }
 
+    /// A quick test that each symbol which it [matches](Self::matches) passes.
+    pub fn may_match(&self, symbol: &[u8]) -> bool {
+        self.identifier.starts_with("operator") || memchr::memmem::find(symbol, self.identifier.as_bytes()).is_some()
+    }
+
     /// Whether it names the function whose symbol is `mangled`.
     pub fn matches(&self, mangled: &str) -> bool {
         if mangled == self.text {
             return true;
         }
-        // Demangling is slow, and an identifier stands in a mangled name as it is.
+        // Demangling is slow, and an identifier stands in a mangled name as it is, after its length.
         let last = &*self.identifier;
-        if last.is_empty() || !(last.starts_with("operator") || mangled.contains(last)) {
+        let is_whole = || !mangled.starts_with("_Z") || mangled.contains(&format!("{}{last}", last.len()));
+        if last.is_empty() || !(last.starts_with("operator") || mangled.contains(last) && is_whole()) {
             return false;
         }
         let (name, parameters) = split_parameters(&self.canonical);

@@ -21,6 +21,8 @@ use sections::{Kind, Row, Sections};
 
 /// The flag of a dump that has no global memory.
 pub const SKIP_GLOBAL_MEMORY: u32 = 2;
+/// More calls than a thread's stack has room for.
+const MAX_CALLS: usize = 1 << 16;
 
 /// Why a file could not be opened as a dump.
 #[derive(Debug, thiserror::Error)]
@@ -233,7 +235,7 @@ impl Gpu for CoreDump {
 
     fn return_addresses(&self, thread: LaneId) -> Result<Vec<CodeAddr>, GpuError> {
         let callers = self.sections.rows(Kind::BACKTRACE, self.lane_row(thread)?);
-        Ok(callers.map(|caller| CodeAddr(caller.u64(8))).collect())
+        Ok(callers.take(MAX_CALLS).map(|caller| CodeAddr(caller.u64(8))).collect())
     }
 
     fn read(&self, thread: LaneId, address: Address, buffer: &mut [u8]) -> Result<(), GpuError> {

@@ -8,6 +8,12 @@ use object::{LittleEndian as LE, elf};
 
 use super::{Problem, salvage};
 use crate::image::{Elf, SectionHeader, integer_at};
+use crate::text::grouped;
+
+/// The most rows in the tables that are read as a dump opens. A full H100 has about 13,000.
+const MAX_ROWS: u64 = 500_000;
+/// The longest name of a GPU.
+const MAX_STRING: usize = 256;
 
 /// A section's type, less 0x80000000.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +41,10 @@ impl Kind {
     pub const UNIFORM_PREDICATES: Self = Self(20);
     pub const CONSTANT_BANKS: Self = Self(21);
     pub const METADATA: Self = Self(22);
+
+    /// The tables that are read as a dump opens, but for those of lanes, of which only a warp's worth is.
+    const READ_AT_ONCE: [Self; 7] =
+        [Self::DEVICES, Self::CONTEXTS, Self::MODULES, Self::GRIDS, Self::SMS, Self::BLOCKS, Self::WARPS];
 }
 
 /// One row of one table. The default is the root, under which the device table hangs.
@@ -118,10 +128,20 @@ impl Sections {
         let headers = file.slice_ref(object::bytes_of_slice(headers));
         let sections = Self { file, headers, strings, children, global, shortfall };
         match sections.child(Kind::DEVICES, Row::default()) {
+            // Tables can lie over each other, so the size of the file is no bound.
+            Some(_) if sections.rows_at_once() > MAX_ROWS => {
+                Err(Problem::Damaged(format!("its tables have more than the limit of {} rows", grouped(MAX_ROWS))))
+            }
             Some(_) => Ok(sections),
             None if shortfall.is_some() => Err(salvage::problem(&sections.file)),
             None => Err(Problem::Damaged("it has no table of devices".into())),
         }
+    }
+
+    fn rows_at_once(&self) -> u64 {
+        let tables = self.children.iter().filter(|(_, kind, _)| Kind::READ_AT_ONCE.contains(kind));
+        let tables = tables.filter_map(|(.., index)| self.section(*index));
+        tables.filter_map(|table| table.data.len().checked_div(table.row_size)).map(|rows| rows as u64).sum()
     }
 
     fn section(&self, index: u32) -> Option<Section<'_>> {
@@ -162,6 +182,7 @@ impl Sections {
     /// A string that a row refers to.
     pub fn string(&self, offset: u64) -> String {
         let bytes = self.strings.get(offset as usize..).unwrap_or_default();
+        let bytes = &bytes[..bytes.len().min(MAX_STRING)];
         String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next().unwrap_or_default()).into()
     }
 

@@ -1,6 +1,6 @@
 //! Where breakpoints land in host code, and whether a thread that comes there is to stop.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -25,8 +25,6 @@ pub(super) struct HostAnswer {
     sites: Vec<HostSite>,
     /// A file of the same name that it has code from, in the place of the user's.
     namesake: Option<PathBuf>,
-    /// Whether the sites are the stubs through which the file calls a function that has a version for each processor.
-    is_by_stub: bool,
 }
 
 /// One of the user's breakpoints at an instruction of the host.
@@ -127,27 +125,22 @@ impl Breakpoint {
             }
             Request::Instruction(_) | Request::Launch | Request::Data(_) => Vec::new(),
         };
-        HostAnswer { module: module.clone(), sites, namesake, is_by_stub }
+        HostAnswer { module: module.clone(), sites, namesake }
     }
 
     /// Its sites on the host. What is meant for the GPU has those only where the host has the same line, or a function
     /// of that name with lines. A file that has no code for the line does not get to move it past one that has.
     pub(super) fn host_sites(&self) -> impl Iterator<Item = (&HostModule, &HostSite)> {
-        let all = || self.host.iter().flat_map(|answer| answer.sites.iter().map(|site| (&answer.module, site)));
+        let all = self.host.iter().flat_map(|answer| &answer.sites);
         let line = |site: &HostSite| site.source.as_ref().map(|source| source.line);
         let is_line = matches!(self.request, Request::Line { .. });
         let on_gpu = self.gpu_bindings().map(Binding::line).min();
-        let nearest = move |module: &HostModule| {
-            let answer = self.host.iter().find(|it| it.module.range == module.range)?;
-            answer.sites.iter().filter_map(line).min()
-        };
-        let least = all().filter_map(|(_, site)| line(site)).chain(on_gpu).min();
+        let least = all.filter_map(line).chain(on_gpu).min();
         let is_kernel = self.gpu_bindings().any(Binding::is_kernel);
-        all().filter(move |(module, site)| match is_line {
-            _ if is_kernel => false,
-            true => nearest(module) == least,
-            false => on_gpu.is_none() || site.source.is_some(),
-        })
+        let is_nearest = move |answer: &&HostAnswer| !is_line || answer.sites.iter().filter_map(line).min() == least;
+        let answers = self.host.iter().filter(move |_| !is_kernel).filter(is_nearest);
+        let sites = answers.flat_map(|answer| answer.sites.iter().map(|site| (&answer.module, site)));
+        sites.filter(move |(_, site)| is_line || on_gpu.is_none() || site.source.is_some())
     }
 
     /// A file of the same name as its own that host code comes from.
@@ -174,7 +167,7 @@ impl Breakpoint {
         notes.extend(position.as_ref().filter(is_stale).map(|(local, _)| stale_words(local)));
         notes.extend(match &self.request {
             _ if site.source.is_some() => None,
-            _ if self.host.iter().any(|answer| answer.is_by_stub) => Some(
+            _ if self.is_by_stub == Some(true) => Some(
                 "It stops at the calls that your own code makes. The compiler may have expanded some in place.".into(),
             ),
             Request::Function(pattern) if api_named(pattern).is_some() => {
@@ -205,26 +198,26 @@ impl Breakpoints {
 
     /// Resolves each breakpoint in each file that is new to it, and gives the instructions to stop at.
     pub fn place_on_host(&mut self, layout: &Layout) -> BTreeSet<HostAddr> {
-        let is_same = |one: &HostModule, other: &HostModule| {
-            one.range.start == other.range.start && Rc::ptr_eq(&one.file, &other.file)
-        };
-        let mut outlines = Outlines::new();
+        let key = |module: &HostModule| (module.range.start, Rc::as_ptr(&module.file));
+        let before = std::mem::replace(&mut self.host_layout, layout.clone());
+        let [known, loaded] = [&before, layout].map(|layout| layout.0.iter().map(key).collect::<HashSet<_>>());
+        let (all, mut outlines): (Vec<_>, _) = (layout.0.iter().collect(), Outlines::new());
+        let new: Vec<_> = layout.0.iter().filter(|module| !known.contains(&key(module))).collect();
+        let c_library: Vec<_> =
+            all.iter().filter(|it| ["libc.so.6", "libm.so.6"].contains(&&*file_name(&it.file.path))).collect();
         self.on_host.clear();
         for breakpoint in
             self.all.iter_mut().filter(|it| !matches!(it.group, Group::Data | Group::Step | Group::Launches))
         {
-            let (known, loaded) = (&mut breakpoint.host, &layout.0);
-            let gone = known.extract_if(.., |answer| !loaded.iter().any(|module| is_same(module, &answer.module)));
+            let gone = breakpoint.host.extract_if(.., |answer| !loaded.contains(&key(&answer.module)));
             breakpoint.was_unloaded |= gone.filter(|answer| !answer.sites.is_empty()).count() > 0;
-            let c_library = loaded.iter().filter(|it| ["libc.so.6", "libm.so.6"].contains(&&*file_name(&it.file.path)));
             let is_by_stub = matches!(&breakpoint.request, Request::Function(pattern)
-                if { c_library }.any(|it| it.file.is_indirect(pattern.text())));
-            known.retain(|answer| answer.is_by_stub == is_by_stub);
-            for module in loaded.iter() {
-                if !breakpoint.host.iter().any(|answer| is_same(module, &answer.module)) {
-                    let answer = breakpoint.answer_of(module, is_by_stub, &self.sources, &mut outlines);
-                    breakpoint.host.push(answer);
-                }
+                if c_library.iter().any(|it| it.file.is_indirect(pattern.text())));
+            let is_fresh = breakpoint.is_by_stub.replace(is_by_stub) != Some(is_by_stub);
+            breakpoint.host.retain(|_| !is_fresh);
+            for module in if is_fresh { &all } else { &new } {
+                let answer = breakpoint.answer_of(module, is_by_stub, &self.sources, &mut outlines);
+                breakpoint.host.extend(Some(answer).filter(|it| !it.sites.is_empty() || it.namesake.is_some()));
             }
             let api = if let Request::Function(pattern) = &breakpoint.request { api_named(pattern) } else { None };
             for (module, HostSite { at, depth, source }) in breakpoint.host_sites() {

@@ -19,7 +19,7 @@ mod tester;
 mod way;
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -35,6 +35,7 @@ pub use status::{Outlook, Status};
 pub use tester::{Tester, Verdict};
 
 use crate::ids::{BreakpointId, CodeAddr, DeviceId, HostAddr, HostThreadId, ModuleId};
+use crate::symbols::host::Layout;
 use crate::symbols::names::Pattern;
 use crate::symbols::{DebugLevel, Symbols};
 use crate::target::{Gpu, GpuError, Modules, live};
@@ -120,8 +121,11 @@ struct Breakpoint {
     reported: Option<Status>,
     /// The number that it has in the guards, if it is on data.
     watch: Option<usize>,
-    /// Where it lands in each of the host's files.
+    /// What each of the host's files has for it, if anything.
     host: Vec<host::HostAnswer>,
+    /// Whether it is at the stubs through which they call a function that has a version for each processor. None until
+    /// they have been asked.
+    is_by_stub: Option<bool>,
     /// Why it could not be set there.
     host_refusal: Option<String>,
     /// Whether a library that it was in has been unloaded.
@@ -147,6 +151,7 @@ impl Breakpoint {
             reported,
             watch: None,
             host: Vec::new(),
+            is_by_stub: None,
             host_refusal: None,
             was_unloaded: false,
         }
@@ -181,6 +186,8 @@ pub struct Hit {
 #[derive(Default)]
 pub struct Breakpoints {
     all: Vec<Breakpoint>,
+    /// Where each one is in that list.
+    positions: HashMap<BreakpointId, usize>,
     last_id: u32,
     last_watch: usize,
     /// The program's process.
@@ -195,6 +202,8 @@ pub struct Breakpoints {
     loaded_without_lines: bool,
     /// The modules that the answers are for.
     modules: Modules,
+    /// The same on the host.
+    host_layout: Layout,
     placed: BTreeMap<(DeviceId, CodeAddr), Hit>,
     on_host: BTreeMap<HostAddr, Vec<HostHit>>,
     log: RefCell<Vec<String>>,
@@ -258,7 +267,7 @@ impl Breakpoints {
         self.probing.panels.clear();
         self.probing.boards.clear();
         for breakpoint in &mut self.all {
-            (breakpoint.forecast, breakpoint.answers, breakpoint.host) = Default::default();
+            (breakpoint.forecast, breakpoint.answers, breakpoint.host, breakpoint.is_by_stub) = Default::default();
         }
         self.forecast(task);
     }
@@ -284,6 +293,11 @@ impl Breakpoints {
             last_id: self.last_id,
             ..Self::default()
         };
+        self.note_positions();
+    }
+
+    fn note_positions(&mut self) {
+        self.positions = self.all.iter().map(|breakpoint| breakpoint.id).zip(0..).collect();
     }
 
     /// Notes that no breakpoint can hit, and why.
@@ -293,10 +307,15 @@ impl Breakpoints {
 
     /// Makes `requests` the breakpoints of `group`, and gives their ids. One that was there before keeps its id.
     pub fn replace(&mut self, group: &Group, requests: Vec<(Request, Rule)>, task: &dyn Task) -> Vec<BreakpointId> {
-        let mut old: Vec<_> = self.all.extract_if(.., |breakpoint| breakpoint.group == *group).collect();
+        let mut old = HashMap::<_, VecDeque<_>>::new();
+        for breakpoint in self.all.extract_if(.., |breakpoint| breakpoint.group == *group) {
+            old.entry(breakpoint.request.to_string()).or_default().push_back(breakpoint);
+        }
         let first = self.all.len();
         for (request, rule) in requests {
-            let kept = old.iter().position(|breakpoint| breakpoint.request == request).map(|index| old.remove(index));
+            let kept = old
+                .get_mut(&request.to_string())
+                .and_then(|alike| alike.remove(alike.iter().position(|it| it.request == request)?));
             let mut breakpoint = kept.unwrap_or_else(|| {
                 self.last_id += 1;
                 Breakpoint::new(BreakpointId(self.last_id), group.clone(), request, Rule::default())
@@ -306,6 +325,7 @@ impl Breakpoints {
             }
             self.all.push(breakpoint);
         }
+        self.note_positions();
         self.forecast(task);
         self.all[first..].iter().map(|breakpoint| breakpoint.id).collect()
     }
@@ -432,7 +452,7 @@ impl Breakpoints {
     }
 
     fn get(&self, id: BreakpointId) -> Option<&Breakpoint> {
-        self.all.iter().find(|breakpoint| breakpoint.id == id)
+        self.positions.get(&id).map(|position| &self.all[*position])
     }
 
     /// The status of each breakpoint that is new, or whose status has changed since the last call.

@@ -60,9 +60,8 @@ impl Debugger {
     }
 
     /// People stop first and add the condition afterwards. The threads that they are after may stand there already.
-    pub(super) fn retest(&mut self, before: &[(BreakpointId, Rule)]) {
-        let is_new =
-            |(id, rule): &(BreakpointId, &Rule)| !before.iter().any(|(old_id, old)| (old_id, old) == (id, rule));
+    pub(super) fn retest(&mut self, before: &std::collections::HashMap<BreakpointId, Rule>) {
+        let is_new = |(id, rule): &(BreakpointId, &Rule)| before.get(id) != Some(*rule);
         let (changed, focus): (Vec<_>, _) = (
             self.breakpoints.rules().filter(is_new).map(|(id, _)| id).collect(),
             self.previous().filter(|_| self.stop().is_ok()),

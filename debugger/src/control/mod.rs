@@ -333,7 +333,7 @@ impl Debugger {
         requests: Vec<(breakpoints::Request, Rule)>,
         task: &dyn Task,
     ) -> Vec<Status> {
-        let before: Vec<_> = self.breakpoints.rules().map(|(id, rule)| (id, rule.clone())).collect();
+        let before = self.breakpoints.rules().map(|(id, rule)| (id, rule.clone())).collect();
         self.close_log();
         let ids = self.breakpoints.replace(group, requests, task);
         let was_suspended = self.target.live().is_some_and(|gpu| !gpu.is_running());
@@ -343,7 +343,8 @@ impl Debugger {
         }
         let placed = placed.and_then(|()| self.attach_if_wanted(task));
         self.or_give_up(placed);
-        let others = self.breakpoints.take_changes().into_iter().filter(|status| !ids.contains(&status.id));
+        let own: std::collections::HashSet<_> = ids.iter().collect();
+        let others = self.breakpoints.take_changes().into_iter().filter(|status| !own.contains(&status.id));
         self.events.extend(others.map(Event::Breakpoint));
         ids.iter().filter_map(|id| self.breakpoints.status(*id).cloned()).collect()
     }

@@ -91,6 +91,7 @@ pub struct HostFile {
     functions: OnceCell<Vec<(Range<u64>, Bytes)>>,
     indirect: OnceCell<Vec<Bytes>>,
     imports: OnceCell<std::collections::HashMap<u64, Bytes>>,
+    searches: sites::Searches,
 }
 
 /// A file, where a process has it.
@@ -140,8 +141,8 @@ impl Layout {
 impl HostFile {
     /// Reads nothing yet.
     pub fn new(path: PathBuf, image: HostImage) -> Self {
-        let (described, debug, functions, indirect, imports) = Default::default();
-        Self { path, base: image.base(), image, described, debug, functions, indirect, imports }
+        let (described, debug, functions, indirect, imports, searches) = Default::default();
+        Self { path, base: image.base(), image, described, debug, functions, indirect, imports, searches }
     }
 
     /// Its bytes.

@@ -1,15 +1,22 @@
 //! From a line or a name to instructions of the host.
 
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
+use gimli::AttributeValue;
+
 use super::super::SourceLine;
+use super::super::dwarf::Die;
 use super::super::names::Pattern;
 use super::unit::{self, Row, Unit};
 use super::{Callee, Debug, HostFile};
 use crate::ids::FileAddr;
+use crate::image::HostImage;
 use crate::image::x86::Destination;
 
 /// What the compilers add to a file has lines all over it.
@@ -26,38 +33,91 @@ pub struct HostSite {
     pub source: Option<SourceLine>,
 }
 
+/// A statement's unit, its row, and the statement before it.
+type Statement = (usize, Row, Option<Row>);
+
+/// What has been looked for in a file, so that many breakpoints cost little more than one.
+#[derive(Default)]
+pub(super) struct Searches {
+    /// The source files of each name.
+    namesakes: RefCell<HashMap<OsString, BTreeSet<PathBuf>>>,
+    /// The statements of some source files, in the order of their lines.
+    statements: RefCell<HashMap<Vec<PathBuf>, Rc<[Statement]>>>,
+    /// The units that have inlined each function.
+    inlined: OnceCell<HashMap<String, BTreeSet<usize>>>,
+}
+
+fn function_name(die: &Die) -> Option<String> {
+    die.mangled_name().or_else(|| die.scoped_name())
+}
+
 impl HostFile {
-    /// Its debug information, if `word` is anywhere in one of these sections. That is much quicker to tell than to read it.
+    /// Its debug information, if a name in one of these sections ends in `word`. That is much quicker to tell than to
+    /// read it. The linker lets a name share the end of a longer one, so what comes before says nothing.
     fn debug_with(&self, word: &[u8], sections: &[&str]) -> Option<&Debug> {
-        let image = self.described()?;
-        let has = |name: &&str| memchr::memmem::find(&image.debug_section(name), word).is_some();
-        (self.debug.get().is_some() || sections.iter().any(has)).then(|| self.debug())?
+        // gcc puts a name that is no longer than its offset into the entry itself.
+        let (image, is_short) = (self.described()?, word.len() < 4);
+        let ends = |next: u8| is_short || !next.is_ascii_alphanumeric() && next != b'_';
+        let has = |section: &&str| image.mentions(section, word, ends);
+        (is_short && self.debug.get().is_some() || sections.iter().any(has)).then(|| self.debug())?
     }
 
     /// Those of its source files that have the name of `path`.
     pub fn namesakes(&self, path: &Path) -> BTreeSet<PathBuf> {
-        let real = path.canonicalize().unwrap_or_default();
-        let names: Vec<_> = [path, &real].into_iter().filter_map(Path::file_name).collect();
-        let sections = [".debug_line_str", ".debug_line"];
-        let is_named = names.iter().any(|name| self.debug_with(name.as_bytes(), &sections).is_some());
-        let all = is_named.then(|| self.sources()).into_iter().flatten();
-        all.filter(|file| file.file_name().is_some_and(|name| names.contains(&name))).collect()
+        let (real, mut known) = (path.canonicalize().unwrap_or_default(), self.searches.namesakes.borrow_mut());
+        let named = |name: &OsStr| {
+            let debug = self.debug_with(name.as_bytes(), &[".debug_line_str", ".debug_line"]);
+            debug.into_iter().flat_map(|_| self.sources()).filter(|file| file.file_name() == Some(name)).collect()
+        };
+        let names = [path, &real].into_iter().filter_map(Path::file_name);
+        names.flat_map(|name| known.entry(name.into()).or_insert_with(|| named(name)).clone()).collect()
     }
 
-    /// Each statement of the files at `paths`, with its unit and the statement before it.
-    fn statements(&self, paths: &[PathBuf]) -> Vec<(&Unit, Row, Option<Row>)> {
-        let Some(debug) = self.debug() else { return Vec::new() };
-        let has = |index: &usize| unit::files(&debug.info, *index).iter().any(|file| paths.contains(&file.path));
-        let mut found = Vec::new();
-        for unit in (0..debug.units.len()).filter(has).map(|index| debug.unit(index)) {
-            let ours: Vec<_> = unit.files.iter().map(|file| paths.contains(&file.path)).collect();
-            let mut before = None;
-            for row in unit.rows.iter().filter(|row| row.is_statement && row.line != 0) {
-                found.extend((ours.get(row.file as usize) == Some(&true)).then_some((unit, *row, before)));
-                before = Some(*row);
+    /// Each statement of the files at `paths`, in the order of their lines.
+    fn statements(&self, paths: &[PathBuf]) -> Rc<[Statement]> {
+        let Some(debug) = self.debug() else { return Rc::default() };
+        let read = || {
+            let has = |index: &usize| unit::files(&debug.info, *index).iter().any(|file| paths.contains(&file.path));
+            let mut found = Vec::new();
+            for (index, unit) in (0..debug.units.len()).filter(has).map(|index| (index, debug.unit(index))) {
+                let ours: Vec<_> = unit.files.iter().map(|file| paths.contains(&file.path)).collect();
+                let mut before = None;
+                for row in unit.rows.iter().filter(|row| row.is_statement && row.line != 0) {
+                    found.extend((ours.get(row.file as usize) == Some(&true)).then_some((index, *row, before)));
+                    before = Some(*row);
+                }
             }
-        }
-        found
+            found.sort_by_key(|(_, row, _)| row.line);
+            found.into()
+        };
+        self.searches.statements.borrow_mut().entry(paths.into()).or_insert_with(read).clone()
+    }
+
+    /// The units that have inlined a function which `pattern` names. No other unit is kept for finding them.
+    fn units_with_copies(&self, pattern: &Pattern) -> Vec<&Unit> {
+        let known = self.searches.inlined.get().and(self.debug.get());
+        let Some(debug) = known.or_else(|| self.debug_with(pattern.identifier().as_bytes(), &[".debug_str"])) else {
+            return Vec::new();
+        };
+        let inlined = self.searches.inlined.get_or_init(|| {
+            let mut inlined = HashMap::<_, BTreeSet<_>>::new();
+            for index in 0..debug.units.len() {
+                let mut seen = HashSet::new();
+                debug.info.walk(index, |entry, die| {
+                    let is_new = |origin| !matches!(origin, AttributeValue::UnitRef(own) if !seen.insert(own));
+                    if entry.tag() == gimli::DW_TAG_inlined_subroutine
+                        && entry.attr_value(gimli::DW_AT_abstract_origin).is_none_or(is_new)
+                        && let Some(name) = function_name(&die())
+                    {
+                        inlined.entry(name).or_default().insert(index);
+                    }
+                });
+                self.described().into_iter().for_each(HostImage::release);
+            }
+            inlined
+        });
+        let units = inlined.iter().filter(|(name, _)| pattern.matches(name)).flat_map(|(_, units)| units);
+        units.collect::<BTreeSet<_>>().into_iter().map(|index| debug.unit(*index)).collect()
     }
 
     /// How deep the call is that a statement belongs to, what tells that from its other copies, and its function.
@@ -75,7 +135,7 @@ impl HostFile {
     /// The lines that each of the user's functions has in the files at `paths`.
     pub fn function_lines(&self, paths: &[PathBuf]) -> HashMap<Arc<str>, BTreeSet<u32>> {
         let mut functions = HashMap::<_, BTreeSet<_>>::new();
-        for (_, row, _) in self.statements(paths) {
+        for &(_, row, _) in self.statements(paths).iter() {
             let name = self.call_of(&row, paths).map(|(.., name)| name);
             if let Some(name) = name.filter(|name| !GENERATED.iter().any(|mark| name.contains(mark))) {
                 functions.entry(name).or_default().insert(row.line);
@@ -89,8 +149,11 @@ impl HostFile {
     /// Plain code comes to a line by its first statement. The optimiser copies statements, as when it peels a loop, so
     /// there each run of them counts.
     pub fn line_sites(&self, paths: &[PathBuf], line: u32) -> Vec<HostSite> {
-        let (mut sites, mut seen) = (Vec::new(), HashSet::new());
-        for (unit, row, before) in self.statements(paths).into_iter().filter(|(_, row, _)| row.line == line) {
+        let Some(debug) = self.debug() else { return Vec::new() };
+        let (all, mut sites, mut seen) = (self.statements(paths), Vec::new(), HashSet::new());
+        let later = all[all.partition_point(|(_, row, _)| row.line < line)..].iter();
+        for &(unit, row, before) in later.take_while(|(_, row, _)| row.line == line) {
+            let unit = debug.unit(unit);
             let Some((depth, copy, _)) = self.call_of(&row, paths) else { continue };
             // The statements of a call that is inlined in the line do not end its run.
             let goes_on = |before: Row| {
@@ -116,12 +179,11 @@ impl HostFile {
         // The part of a function that seldom runs has its name, and an ending.
         let is_meant =
             |name: &str| !name.contains(".cold") && name.split('.').next().is_some_and(|it| pattern.matches(it));
-        let real = self.symbols().iter().filter(|(_, name)| std::str::from_utf8(name).is_ok_and(is_meant));
+        let real = self.symbols().iter().filter(|(_, name)| pattern.may_match(name));
+        let real = real.filter(|(_, name)| std::str::from_utf8(name).is_ok_and(is_meant));
         let mut starts: BTreeSet<_> = real.map(|(range, _)| (self.body_start(FileAddr(range.start)), 0)).collect();
-        let debug = self.debug_with(pattern.identifier().as_bytes(), &[".debug_str"]);
-        let units = debug.iter().flat_map(|debug| (0..debug.units.len()).map(|index| debug.unit(index)));
-        for die in units.flat_map(|unit| &unit.inlined) {
-            if die.mangled_name().or_else(|| die.scoped_name()).is_some_and(|name| pattern.matches(&name))
+        for die in self.units_with_copies(pattern).into_iter().flat_map(|unit| &unit.inlined) {
+            if function_name(die).is_some_and(|name| pattern.matches(&name))
                 && let Some(at) = unit::ranges(die).first().map(|range| FileAddr(range.start))
             {
                 let depth = self.places(at).iter().position(|place| place.copy == die.offset.0 as u64);

@@ -107,16 +107,21 @@ impl Memory {
         integer_at(entry, 8, 8).map(HostAddr)
     }
 
-    /// What the process has mapped now.
-    pub fn libraries(&self) -> Vec<Library> {
+    fn maps(&self) -> Vec<u8> {
         // Any thread will do, and the first may have exited.
         let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten().flatten();
-        let maps =
-            threads.filter_map(|thread| std::fs::read(thread.path().join("maps")).ok()).find(|maps| !maps.is_empty());
+        let mut all = threads.filter_map(|thread| std::fs::read(thread.path().join("maps")).ok());
+        all.find(|maps| !maps.is_empty()).unwrap_or_default()
+    }
+
+    /// What the process has mapped now.
+    pub fn libraries(&self) -> Vec<Library> {
+        self.libraries_in(&self.maps())
+    }
+
+    fn libraries_in(&self, maps: &[u8]) -> Vec<Library> {
         let mut libraries: Vec<Library> = Vec::new();
-        for (start, end, offset, path, has_code) in
-            maps.unwrap_or_default().split(|byte| *byte == b'\n').filter_map(mapping)
-        {
+        for (start, end, offset, path, has_code) in maps.split(|byte| *byte == b'\n').filter_map(mapping) {
             match libraries.last_mut() {
                 Some(library) if library.path == path => {
                     (library.end, library.has_code) = (end, library.has_code || has_code)
@@ -150,7 +155,9 @@ impl Process {
 
     /// The library that [is called](Library::is_named) `name`.
     pub fn library_named(&self, name: &str) -> Option<Library> {
-        self.libraries().into_iter().find(|library| library.is_named(name))
+        // This is asked at each load, and mostly there is none.
+        let maps = Some(self.memory.maps()).filter(|maps| memchr::memmem::find(maps, name.as_bytes()).is_some())?;
+        self.memory.libraries_in(&maps).into_iter().find(|library| library.is_named(name))
     }
 
     /// Its dynamic loader, which may also have been run as the program.

@@ -14,6 +14,8 @@ pub(super) type Entry = gimli::DebuggingInformationEntry<Reader>;
 
 /// How many links of `abstract_origin` and `specification` an attribute is looked for along.
 const MAX_ORIGINS: usize = 8;
+/// How many units are in memory at once while all are looked through.
+const BATCH: usize = 64;
 
 /// The bytes of a section, which stay in the file's mapping.
 #[derive(Debug, Clone)]
@@ -41,8 +43,12 @@ type Enclosures = Vec<(Range<usize>, Option<usize>)>;
 
 /// The debug information of one image.
 pub(super) struct Info {
-    pub dwarf: gimli::Dwarf<Reader>,
-    pub units: Vec<gimli::Unit<Reader>>,
+    dwarf: Arc<gimli::Dwarf<Reader>>,
+    headers: Arc<[gimli::UnitHeader<Reader>]>,
+    /// Each is read when it is first needed. None if it is damaged.
+    units: Vec<OnceLock<Option<Box<gimli::Unit<Reader>>>>>,
+    /// The image, if it is the host's.
+    host: Option<HostImage>,
     /// For each unit of a host's image. nvcc writes mangled names, which have their scopes in them.
     enclosures: Vec<OnceLock<Enclosures>>,
     /// The records that a host's image defines, by their plain names.
@@ -51,27 +57,75 @@ pub(super) struct Info {
 
 impl Info {
     pub fn load(cubin: &Cubin) -> Arc<Self> {
-        Self::read(|name| cubin.debug_section(name).into()).into()
+        Self::read(None, |name| cubin.debug_section(name).into())
     }
 
     pub fn of_host(image: &HostImage) -> Arc<Self> {
-        let info = Self::read(|name| image.debug_section(name));
-        Self { enclosures: vec![OnceLock::new(); info.units.len()], ..info }.into()
+        Self::read(Some(image), |name| image.debug_section(name))
     }
 
-    fn read(section: impl Fn(&str) -> Bytes) -> Self {
+    fn read(host: Option<&HostImage>, section: impl Fn(&str) -> Bytes) -> Arc<Self> {
         let Ok(dwarf) = gimli::Dwarf::load(|id| Ok::<_, std::convert::Infallible>(reader(section(id.name()))));
-        let mut headers = dwarf.units();
-        let units = std::iter::from_fn(|| headers.next().ok().flatten()).filter_map(|h| dwarf.unit(h).ok()).collect();
-        Self { dwarf, units, enclosures: Vec::new(), records: OnceLock::new() }
+        let (mut all, mut headers) = (dwarf.units(), Vec::new());
+        while let Ok(Some(header)) = all.next() {
+            headers.push(header);
+            host.filter(|_| headers.len().is_multiple_of(BATCH)).into_iter().for_each(HostImage::release);
+        }
+        Self::new(dwarf.into(), headers.into(), host.cloned())
+    }
+
+    fn new(
+        dwarf: Arc<gimli::Dwarf<Reader>>,
+        headers: Arc<[gimli::UnitHeader<Reader>]>,
+        host: Option<HostImage>,
+    ) -> Arc<Self> {
+        let units = headers.iter().map(|_| OnceLock::new()).collect();
+        let enclosures = vec![OnceLock::new(); if host.is_some() { headers.len() } else { 0 }];
+        Self { dwarf, headers, units, host, enclosures, records: OnceLock::new() }.into()
+    }
+
+    pub fn unit_count(&self) -> usize {
+        self.headers.len()
+    }
+
+    pub fn unit(&self, index: usize) -> Option<gimli::UnitRef<'_, Reader>> {
+        let unit = self.units[index].get_or_init(|| self.dwarf.unit(self.headers[index].clone()).ok().map(Box::new));
+        unit.as_ref().map(|unit| unit.unit_ref(&self.dwarf))
+    }
+
+    /// Calls `visit` for each unit, with a copy of itself that is soon dropped. So it takes little memory.
+    pub fn skim(&self, mut visit: impl FnMut(&Arc<Self>, usize)) {
+        for first in (0..self.unit_count()).step_by(BATCH) {
+            let copy = Self::new(self.dwarf.clone(), self.headers.clone(), self.host.clone());
+            self.host.iter().filter(|_| first > 0).for_each(HostImage::release);
+            (first..self.unit_count()).take(BATCH).for_each(|index| visit(&copy, index));
+        }
     }
 
     /// Calls `visit` for each entry of a unit, up to any damage.
     pub fn walk(self: &Arc<Self>, unit: usize, mut visit: impl FnMut(&Entry, &dyn Fn() -> Die)) {
-        let mut entries = self.units[unit].entries();
+        let Some(own) = self.unit(unit) else { return };
+        let mut entries = own.entries();
         while let Ok(Some(entry)) = entries.next_dfs() {
             visit(entry, &|| Die { info: self.clone(), unit, offset: entry.offset() });
         }
+    }
+
+    /// The entries of a unit whose tags `wanted` picks. It is quicker than a walk, since it reads no attributes.
+    pub fn tagged(self: &Arc<Self>, unit: usize, wanted: impl Fn(DwTag) -> bool) -> Vec<Die> {
+        let mut found = Vec::new();
+        let Some(own) = self.unit(unit) else { return found };
+        let Ok(mut entries) = own.entries_raw(None) else { return found };
+        while let (offset, Ok(next)) = (entries.next_offset(), entries.read_abbreviation()) {
+            let Some(form) = next else { continue };
+            if entries.skip_attributes(form.attributes()).is_err() {
+                break;
+            }
+            if wanted(form.tag()) {
+                found.push(Die { info: self.clone(), unit, offset });
+            }
+        }
+        found
     }
 }
 
@@ -95,7 +149,7 @@ impl std::fmt::Debug for Die {
 
 impl Die {
     pub fn unit(&self) -> gimli::UnitRef<'_, Reader> {
-        self.info.units[self.unit].unit_ref(&self.info.dwarf)
+        self.info.unit(self.unit).expect("an entry is in a unit that has been read")
     }
 
     fn entry(&self) -> Option<Entry> {
@@ -115,8 +169,9 @@ impl Die {
         let (unit, offset) = match reference {
             AttributeValue::UnitRef(offset) => (self.unit, offset),
             AttributeValue::DebugInfoRef(offset) => {
-                let mut units = self.info.units.iter().enumerate();
-                units.find_map(|(index, unit)| Some((index, offset.to_unit_offset(&unit.header)?)))?
+                let before = self.info.headers.partition_point(|header| header.offset().0 <= offset.0);
+                let index = before.checked_sub(1)?;
+                (index, offset.to_unit_offset(&self.info.unit(index)?.header)?)
             }
             _ => return None,
         };
@@ -194,20 +249,25 @@ impl Die {
 
     /// For a record that a host's unit only declares: its entry in one that defines it.
     pub fn definition(&self) -> Option<Self> {
+        self.info.host.as_ref()?;
         let records = self.info.records.get_or_init(|| {
             let mut records = std::collections::HashMap::<_, Vec<_>>::new();
-            for unit in 0..self.info.enclosures.len() {
-                self.info.walk(unit, |entry, die| {
-                    let is_defined = is_record(entry.tag()) && entry.has_attr(gimli::DW_AT_byte_size);
-                    if let Some(name) = is_defined.then(|| die().name()).flatten() {
-                        records.entry(name).or_default().push((unit, entry.offset()));
+            self.info.skim(|info, unit| {
+                for die in info.tagged(unit, is_record) {
+                    let is_defined = die.entry().is_some_and(|entry| entry.has_attr(gimli::DW_AT_byte_size));
+                    if let Some(name) = is_defined.then(|| die.name()).flatten() {
+                        records.entry(name).or_default().push((unit, die.offset));
                     }
-                });
-            }
+                }
+            });
             records
         });
         let (named, wanted) = (records.get(&self.name()?)?, self.scoped_name());
-        let mut all = named.iter().map(|&(unit, offset)| Self { info: self.info.clone(), unit, offset });
+        let mut all = named.iter().filter(|(unit, _)| self.info.unit(*unit).is_some()).map(|&(unit, offset)| Self {
+            info: self.info.clone(),
+            unit,
+            offset,
+        });
         all.find(|die| die.scoped_name() == wanted)
     }
 

@@ -68,7 +68,7 @@ impl Scopes {
         let mut scopes = Self::default();
         if cubin.has_section(".debug_info") {
             let info = Info::load(cubin);
-            for unit in 0..info.units.len() {
+            for unit in 0..info.unit_count() {
                 if let Err(error) = scopes.read_unit(&info, unit, lines) {
                     tracing::warn!("debug information is damaged: {error}");
                 }
@@ -78,7 +78,7 @@ impl Scopes {
     }
 
     fn read_unit(&mut self, info: &Arc<Info>, index: usize, lines: &LineTable) -> gimli::Result<()> {
-        let unit = info.units[index].unit_ref(&info.dwarf);
+        let Some(unit) = info.unit(index) else { return Ok(()) };
         let files =
             unit.line_program.as_ref().map(|program| lines::files(program.header(), |v| unit.attr_string(v).ok()));
         let mut parents = Vec::new();

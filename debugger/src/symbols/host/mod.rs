@@ -61,12 +61,12 @@ struct Debug {
 impl Debug {
     fn read(image: &HostImage) -> Self {
         let (info, mut ranges) = (Info::of_host(image), Vec::new());
-        for (index, unit) in info.units.iter().enumerate() {
-            let own = info.dwarf.unit_ranges(unit).into_iter().flat_map(unit::kept);
+        info.skim(|info, index| {
+            let own = info.unit(index).and_then(|unit| unit.unit_ranges().ok()).into_iter().flat_map(unit::kept);
             ranges.extend(own.map(|range| (range, index)));
-        }
+        });
         ranges.sort_by_key(|(range, _)| range.start);
-        Self { units: info.units.iter().map(|_| OnceCell::new()).collect(), info, ranges }
+        Self { units: (0..info.unit_count()).map(|_| OnceCell::new()).collect(), info, ranges }
     }
 
     fn unit(&self, index: usize) -> &Unit {
@@ -250,10 +250,10 @@ impl HostFile {
 
     /// The source files that its code comes from.
     pub fn sources(&self) -> Vec<PathBuf> {
-        let units = self
-            .debug()
-            .into_iter()
-            .flat_map(|debug| (0..debug.units.len()).map(|index| unit::files(&debug.info, index)));
-        units.flatten().map(|file| file.path.clone()).filter(|path| !path.as_os_str().is_empty()).collect()
+        let mut all = std::collections::BTreeSet::new();
+        if let Some(debug) = self.debug() {
+            debug.info.skim(|info, index| all.extend(unit::files(info, index).iter().map(|file| file.path.clone())));
+        }
+        all.into_iter().filter(|path| !path.as_os_str().is_empty()).collect()
     }
 }

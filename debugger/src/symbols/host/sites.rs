@@ -8,15 +8,12 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use gimli::AttributeValue;
-
 use super::super::SourceLine;
 use super::super::dwarf::Die;
-use super::super::names::Pattern;
+use super::super::names::{self, Pattern};
 use super::unit::{self, Row, Unit};
 use super::{Callee, Debug, HostFile};
 use crate::ids::FileAddr;
-use crate::image::HostImage;
 use crate::image::x86::Destination;
 
 /// What the compilers add to a file has lines all over it.
@@ -43,12 +40,8 @@ pub(super) struct Searches {
     namesakes: RefCell<HashMap<OsString, BTreeSet<PathBuf>>>,
     /// The statements of some source files, in the order of their lines.
     statements: RefCell<HashMap<Vec<PathBuf>, Rc<[Statement]>>>,
-    /// The units that have inlined each function.
+    /// The units that have inlined a function, by its identifier.
     inlined: OnceCell<HashMap<String, BTreeSet<usize>>>,
-}
-
-fn function_name(die: &Die) -> Option<String> {
-    die.mangled_name().or_else(|| die.scoped_name())
 }
 
 impl HostFile {
@@ -77,9 +70,11 @@ impl HostFile {
     fn statements(&self, paths: &[PathBuf]) -> Rc<[Statement]> {
         let Some(debug) = self.debug() else { return Rc::default() };
         let read = || {
-            let has = |index: &usize| unit::files(&debug.info, *index).iter().any(|file| paths.contains(&file.path));
-            let mut found = Vec::new();
-            for (index, unit) in (0..debug.units.len()).filter(has).map(|index| (index, debug.unit(index))) {
+            let (mut units, mut found) = (Vec::new(), Vec::new());
+            debug.info.skim(|info, index| {
+                units.extend(unit::files(info, index).iter().any(|file| paths.contains(&file.path)).then_some(index))
+            });
+            for (index, unit) in units.into_iter().map(|index| (index, debug.unit(index))) {
                 let ours: Vec<_> = unit.files.iter().map(|file| paths.contains(&file.path)).collect();
                 let mut before = None;
                 for row in unit.rows.iter().filter(|row| row.is_statement && row.line != 0) {
@@ -93,31 +88,31 @@ impl HostFile {
         self.searches.statements.borrow_mut().entry(paths.into()).or_insert_with(read).clone()
     }
 
-    /// The units that have inlined a function which `pattern` names. No other unit is kept for finding them.
+    /// The units that may have inlined a function which `pattern` names. No other unit is kept for finding them.
     fn units_with_copies(&self, pattern: &Pattern) -> Vec<&Unit> {
-        let known = self.searches.inlined.get().and(self.debug.get());
-        let Some(debug) = known.or_else(|| self.debug_with(pattern.identifier().as_bytes(), &[".debug_str"])) else {
-            return Vec::new();
+        let plain = Pattern::new(&names::qualified(pattern.text()));
+        let (word, is_known) = (plain.identifier(), self.searches.inlined.get().is_some());
+        let debug = match word {
+            // Nothing may call it, and every large library has a name that ends so.
+            "main" => None,
+            _ if is_known => self.debug(),
+            _ if word.starts_with("operator") => self.debug_with(b"operator", &[".debug_str"]),
+            _ => self.debug_with(word.as_bytes(), &[".debug_str"]),
         };
+        let Some(debug) = debug else { return Vec::new() };
         let inlined = self.searches.inlined.get_or_init(|| {
+            let mut by_name = HashMap::<_, BTreeSet<_>>::new();
+            debug.info.skim(|info, index| {
+                let copies = info.tagged(index, |tag| tag == gimli::DW_TAG_inlined_subroutine);
+                copies.iter().filter_map(Die::name).for_each(|name| _ = by_name.entry(name).or_default().insert(index));
+            });
             let mut inlined = HashMap::<_, BTreeSet<_>>::new();
-            for index in 0..debug.units.len() {
-                let mut seen = HashSet::new();
-                debug.info.walk(index, |entry, die| {
-                    let is_new = |origin| !matches!(origin, AttributeValue::UnitRef(own) if !seen.insert(own));
-                    if entry.tag() == gimli::DW_TAG_inlined_subroutine
-                        && entry.attr_value(gimli::DW_AT_abstract_origin).is_none_or(is_new)
-                        && let Some(name) = function_name(&die())
-                    {
-                        inlined.entry(name).or_default().insert(index);
-                    }
-                });
-                self.described().into_iter().for_each(HostImage::release);
+            for (name, units) in by_name {
+                inlined.entry(Pattern::new(&name).identifier().into()).or_default().extend(units);
             }
             inlined
         });
-        let units = inlined.iter().filter(|(name, _)| pattern.matches(name)).flat_map(|(_, units)| units);
-        units.collect::<BTreeSet<_>>().into_iter().map(|index| debug.unit(*index)).collect()
+        inlined.get(word).into_iter().flatten().map(|index| debug.unit(*index)).collect()
     }
 
     /// How deep the call is that a statement belongs to, what tells that from its other copies, and its function.
@@ -183,7 +178,7 @@ impl HostFile {
         let real = real.filter(|(_, name)| std::str::from_utf8(name).is_ok_and(is_meant));
         let mut starts: BTreeSet<_> = real.map(|(range, _)| (self.body_start(FileAddr(range.start)), 0)).collect();
         for die in self.units_with_copies(pattern).into_iter().flat_map(|unit| &unit.inlined) {
-            if function_name(die).is_some_and(|name| pattern.matches(&name))
+            if die.mangled_name().or_else(|| die.scoped_name()).is_some_and(|name| pattern.matches(&name))
                 && let Some(at) = unit::ranges(die).first().map(|range| FileAddr(range.start))
             {
                 let depth = self.places(at).iter().position(|place| place.copy == die.offset.0 as u64);

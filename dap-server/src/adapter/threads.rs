@@ -114,7 +114,7 @@ impl Adapter {
             self.view.threads.list(gpu);
         }
         let focus = || self.debugger.focus().map_or(Who::Nobody, |focus| Who::Gpu(focus.thread));
-        let host = || self.debugger.host_threads().into_iter().find(|(thread, _)| i64::from(thread.0) == id);
+        let host = || id.try_into().ok().map(HostThreadId).filter(|thread| self.debugger.has_host_thread(*thread));
         let found = (id == FOCUS && self.has_focus_entry()).then(focus).or(self
             .view
             .threads
@@ -122,7 +122,7 @@ impl Adapter {
             .get(id)
             .copied()
             .map(Who::Gpu));
-        found.or_else(|| host().map(|(thread, _)| Who::Host(thread))).ok_or(Error::Stale("thread", id, "threads"))
+        found.or_else(|| host().map(Who::Host)).ok_or(Error::Stale("thread", id, "threads"))
     }
 
     fn focus_name(&self, thread: GpuThread) -> String {

@@ -1,6 +1,7 @@
 //! GPU code as the program hands it to the driver, and whether any breakpoint is for it. No debugger need be attached.
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
 
 use bytes::Bytes;
 
@@ -24,14 +25,16 @@ pub struct Offer {
     /// What ptxas has made of it, which tells more than PTX does.
     pub(super) compiled: OnceCell<Content>,
     content: OnceCell<Option<Content>>,
+    /// What that has said to each breakpoint, and whether it was what ptxas has made. Each kernel's lookup asks again.
+    answers: RefCell<HashMap<(BreakpointId, bool), Answer>>,
 }
 
 impl Offer {
     /// Reads no more than headers. `code` is a fatbin, a cubin or PTX.
     pub fn new(code: Option<Bytes>, options: Option<Vec<String>>) -> Self {
         let forms = code.as_ref().map(fatbin::forms).unwrap_or_default();
-        let (refusal, conditional, compiled, content) = Default::default();
-        Self { forms, options, is_vendors: false, refusal, conditional, compiled, content }
+        let (refusal, conditional, compiled, content, answers) = Default::default();
+        Self { forms, options, is_vendors: false, refusal, conditional, compiled, content, answers }
     }
 
     /// The same with the PTX that its cubin was compiled from, if that has been found elsewhere.
@@ -70,13 +73,16 @@ impl Breakpoints {
         self.all.iter().filter(|breakpoint| breakpoint.group != Group::Data).any(|breakpoint| {
             let content =
                 content().filter(|_| matches!(breakpoint.request, Request::Line { .. } | Request::Function(_)));
-            let binding = match content.map(|content| content.answer(&breakpoint.request, &self.sources)) {
+            let answer = |(offer, content): (&Offer, &Content)| {
+                let (key, mut known) = ((breakpoint.id, offer.compiled.get().is_some()), offer.answers.borrow_mut());
+                known.entry(key).or_insert_with(|| content.answer(&breakpoint.request, &self.sources)).clone()
+            };
+            let binding = match offer.zip(content).map(answer) {
                 Some(Answer::Bound(binding)) => binding,
                 other => return other.is_none(),
             };
             let Some(symbols) = &binding.symbols else { return true };
-            let functions = symbols.cubin().functions();
-            let kernel = functions.iter().find(|function| function.is_kernel && Some(&*function.name) == name);
+            let kernel = name.and_then(|name| symbols.cubin().kernel_named(name));
             let sites = binding.sites_in(&self.kernels).map(|site| site.at);
             symbols.cubin().launches_kernels() || kernel.is_none_or(|kernel| symbols.reaches(kernel.range.start, sites))
         })

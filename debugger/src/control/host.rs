@@ -44,6 +44,8 @@ pub(super) struct Cpu {
     trapped: Layout,
     /// The function that the loader calls whenever it has changed what is mapped.
     pub loader: OnceCell<Option<HostAddr>>,
+    /// Its `r_debug`, which says whether it is only about to.
+    loader_state: OnceCell<Option<HostAddr>>,
     /// Whether the traps follow those changes.
     is_watching: bool,
     /// The function through which NVRTC is given a program.
@@ -159,7 +161,15 @@ impl Debugger {
 
     /// The same after the loader has changed what is mapped.
     pub(super) fn follow_loader(&mut self) -> Result<(), Error> {
+        /// Where `r_debug` has `r_state`, which is 0 between changes.
+        const STATE: u64 = 24;
         if let Some(program) = self.target.program() {
+            let state = program.cpu.loader_state.get_or_init(|| program.process.loader()?.symbol("_r_debug"));
+            if state
+                .is_some_and(|at| program.process.memory().word(HostAddr(at.0 + STATE)).is_ok_and(|it| it as u32 != 0))
+            {
+                return Ok(());
+            }
             program.cpu.layout.take();
             program.find_nvrtc();
         }

@@ -424,6 +424,12 @@ impl Debugger {
         }
     }
 
+    /// Whether this is one of them.
+    pub fn has_host_thread(&self, thread: HostThreadId) -> bool {
+        matches!(&self.target, Target::Program(program) if program.process.has_thread(thread))
+            && !matches!(self.phase, Phase::Ended)
+    }
+
     /// Where a host thread is, and the function or library that has that address.
     pub fn host_position(&self, thread: HostThreadId) -> Result<(HostAddr, String), Error> {
         self.stop()?;

@@ -3,7 +3,7 @@
 //! Everything here speaks in [`ImageAddr`], whether the image is the compiler's or the driver's relocated copy. So
 //! a module's symbols are the same before and after its functions load, and are parsed once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -42,6 +42,9 @@ pub struct Cubin {
     code: BTreeMap<u32, CodeSection>,
     functions: Vec<FunctionSymbol>,
     links: OnceLock<Links>,
+    /// Where each kernel is among the functions.
+    kernels: OnceLock<HashMap<Arc<str>, usize>>,
+    launches_kernels: OnceLock<bool>,
 }
 
 pub(super) struct Tables<'a> {
@@ -111,7 +114,8 @@ impl Cubin {
             });
         }
         functions.sort_by_key(|function| (function.range.start, std::cmp::Reverse(function.range.end)));
-        Ok(Self { data, arch, code, functions, links: OnceLock::new() })
+        let (links, kernels, launches_kernels) = Default::default();
+        Ok(Self { data, arch, code, functions, links, kernels, launches_kernels })
     }
 
     /// The whole file.
@@ -131,7 +135,14 @@ impl Cubin {
 
     /// Whether its kernels can launch others.
     pub fn launches_kernels(&self) -> bool {
-        self.functions.iter().any(|function| function.name.contains("LaunchDevice"))
+        *self.launches_kernels.get_or_init(|| self.functions.iter().any(|it| it.name.contains("LaunchDevice")))
+    }
+
+    /// The kernel whose symbol is `name`.
+    pub fn kernel_named(&self, name: &str) -> Option<&FunctionSymbol> {
+        let kernels = || self.functions.iter().enumerate().filter(|(_, function)| function.is_kernel);
+        let kernels = self.kernels.get_or_init(|| kernels().map(|(index, it)| (it.name.clone(), index)).collect());
+        kernels.get(name).map(|index| &self.functions[*index])
     }
 
     /// The smallest function that covers `at`.

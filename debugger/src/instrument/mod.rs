@@ -187,7 +187,7 @@ fn check(new: &Symbols, probes: usize, caps: &[(&str, u32)]) -> Result<(), Strin
         return Err("ptxas dropped a probe".into());
     }
     for (name, cap) in caps {
-        let kernel = new.cubin().functions().iter().find(|function| &*function.name == *name);
+        let kernel = new.cubin().kernel_named(name);
         if kernel.and_then(|kernel| new.cubin().register_count(kernel.range.start)).is_none_or(|count| count > *cap) {
             return Err("a probe would need more registers than a launch may have".into());
         }

@@ -237,6 +237,11 @@ impl Process {
         self.threads.keys().map(|id| (*id, String::from_utf8_lossy(&name(id)).trim_end().into())).collect()
     }
 
+    /// Whether this is one of them.
+    pub fn has_thread(&self, thread: HostThreadId) -> bool {
+        self.threads.contains_key(&thread)
+    }
+
     /// The next instruction of a thread that stands still.
     pub fn pc(&self, thread: HostThreadId) -> Result<HostAddr, HostError> {
         Ok(x86_64::Registers::of(thread)?.pc())

@@ -36,6 +36,7 @@ pub fn driver() -> MutexGuard<'static, Driver> {
 enum Next {
     #[default]
     Nothing,
+    LoadIdle,
     LoadFunctions,
     Announce,
     Launch,
@@ -65,6 +66,8 @@ pub struct Driver {
     capabilities: u32,
     next: Next,
     rounds: u32,
+    /// How many modules that never run have yet to be loaded.
+    idle: u64,
     /// How often the API has been shut down.
     finalized: u32,
 }
@@ -98,6 +101,7 @@ pub fn call_program() {
             program.set_nonblocking(true).unwrap();
             driver.program = Some(program);
             driver.rounds = crate::setting("ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
+            driver.idle = crate::setting("IDLE_MODULES").map_or(0, |count| count.parse().unwrap());
             driver.load_image();
         }
     });
@@ -150,15 +154,15 @@ impl Driver {
     }
 
     fn load_image(&mut self) {
-        let size = RECORDING.image.len() as u64;
+        let (size, idle) = (RECORDING.image.len() as u64, self.idle);
         self.post_each(EventKind::ELF_IMAGE_LOADED, |dev| sys::ImageLoaded {
             dev,
             context: context(dev),
-            module: module(dev),
+            module: module(dev) + (idle << 16),
             size,
             ..Default::default()
         });
-        self.next = Next::LoadFunctions;
+        (self.next, self.idle) = if idle > 0 { (Next::LoadIdle, idle - 1) } else { (Next::LoadFunctions, 0) };
     }
 
     pub fn acknowledge(&mut self) {
@@ -170,6 +174,7 @@ impl Driver {
     fn proceed(&mut self) {
         match std::mem::take(&mut self.next) {
             Next::Nothing => {}
+            Next::LoadIdle => self.load_image(),
             Next::LoadFunctions => {
                 let count = RECORDING.sections.len() as u32;
                 self.post_each(EventKind::FUNCTIONS_LOADED, |dev| sys::FunctionsLoaded {

@@ -12,6 +12,7 @@
 //! | `STAND_IN_FAIL` | `call:status` makes that call fail with that status. `call:status:skip:count` lets some succeed first, and fails only so many |
 //! | `STAND_IN_CALLS` | A file that gets the name of each call |
 //! | `STAND_IN_ROUNDS` | How often the module is loaded, run and unloaded |
+//! | `STAND_IN_IDLE_MODULES` | How many copies of the module, which never run, are loaded before it |
 //! | `STAND_IN_LAUNCHES` | How often the kernel is launched before the module is first unloaded |
 //! | `STAND_IN_SAME_GRID` | If set, each launch has the same id, as the replays of a graph do |
 //! | `STAND_IN_LOADED` | A file that gets the code which the program loads. The driver API then works, and a launch with a debugger attached plays the recording |

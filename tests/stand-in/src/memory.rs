@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use crate::late::exports;
 
@@ -11,17 +12,33 @@ const FIRST: u64 = 0x7000_0000_0000;
 
 /// The size of each, by its address.
 static LIVE: Mutex<BTreeMap<u64, u64>> = Mutex::new(BTreeMap::new());
+/// Their sum, and an address below which there is no room. So an allocation takes no longer for there being many.
+static USED: AtomicU64 = AtomicU64::new(0);
+static FULL_TO: AtomicU64 = AtomicU64::new(FIRST);
 
 /// Like the driver, it puts each at the lowest free multiple of 512.
 fn allocate(made: &mut u64, size: u64) -> u32 {
     let mut live = LIVE.lock().unwrap();
-    if live.values().sum::<u64>() + size > 1 << 30 {
+    if USED.load(SeqCst) + size > 1 << 30 {
         return OUT_OF_MEMORY;
     }
+    let first = FULL_TO.load(SeqCst);
     *made = live
-        .iter()
-        .fold(FIRST, |at, (start, used)| if at + size <= *start { at } else { (start + used).next_multiple_of(512) });
+        .range(first..)
+        .fold(first, |at, (start, used)| if at + size <= *start { at } else { (start + used).next_multiple_of(512) });
     live.insert(*made, size);
+    USED.fetch_add(size, SeqCst);
+    if *made == first {
+        FULL_TO.store((first + size).next_multiple_of(512), SeqCst);
+    }
+    0
+}
+
+fn free(address: u64) -> u32 {
+    let mut live = LIVE.lock().unwrap();
+    let Some(size) = live.remove(&address) else { return INVALID_VALUE };
+    USED.fetch_sub(size, SeqCst);
+    FULL_TO.fetch_min(address, SeqCst);
     0
 }
 
@@ -39,7 +56,7 @@ fn touch(address: u64, size: u64) -> u32 {
 
 exports! {
     [cuMemAlloc_v2] (made: &mut u64, size: u64) { allocate(made, size) }
-    [cuMemFree_v2] (address: u64) { LIVE.lock().unwrap().remove(&address).map_or(INVALID_VALUE, |_| 0) }
+    [cuMemFree_v2] (address: u64) { free(address) }
     [cuMemcpyHtoD_v2 cuMemcpyHtoDAsync_v2] (to: u64, _: u64, size: u64) { touch(to, size) }
     [cuMemsetD32_v2] (to: u64, _: u32, count: u64) { touch(to, 4 * count) }
     [cuMemcpy2D_v2] (copy: &[u64; 16]) { touch(copy[11], copy[13] * (copy[15] - 1) + copy[14]) }

@@ -1,9 +1,12 @@
 //! Times cudap beside cuda-gdb on the same work, in one run, and prints the ratios. docs/performance.md has the method.
 //!
 //! Usage: benchmark CUDA_GDB [ROUNDS [PART...]]
+//!
+//! The part `scale` needs neither cuda-gdb nor a GPU, and runs alone: benchmark - ROUNDS scale [WORD]
 
 mod checks;
 mod profiler;
+mod scale;
 mod torch;
 
 use std::io::{BufRead, BufReader, Write};
@@ -407,6 +410,9 @@ fn main() {
     let gdb = std::env::args().nth(1).expect("usage: benchmark CUDA_GDB [ROUNDS [PART...]]");
     let rounds: usize = std::env::args().nth(2).map_or(3, |rounds| rounds.parse().unwrap());
     let wanted: Vec<_> = std::env::args().skip(3).collect();
+    if wanted.first().is_some_and(|part| part == "scale") {
+        return scale::growth(rounds, wanted.get(1).map_or("", String::as_str));
+    }
     println!("| Work | cudap | cuda-gdb | Ratio |\n|---|---|---|---|");
     // The first start of CUDA on a machine is slow, and would count against whichever tool came first.
     Command::new(paths::program("wide_grid")).stdout(Stdio::null()).status().unwrap();

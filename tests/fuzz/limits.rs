@@ -1,7 +1,10 @@
 //! Input at and past the limits that docs/limits.md states.
 
-use cudap_debugger::image::fatbin;
+use cudap_debugger::image::{HostImage, fatbin};
+use cudap_debugger::symbols::host::HostFile;
 use cudap_debugger::symbols::names;
+use cudap_debugger::target::Gpu;
+use cudap_debugger::target::core::CoreDump;
 use cudap_debugger::task::Unattended;
 use cudap_test_support::paths;
 use serde_json::json;
@@ -88,8 +91,8 @@ fn a_dumps_tables_cannot_multiply_its_size() {
         let (mut client, warps, calls) =
             (client(), with_rows(TABLE_OF_WARPS, 500_000, 8), with_rows(TABLE_OF_CALLS, 200_000, 16));
         assert!(client.refusal("launch", json!({"core": warps.path()})).contains("limit of 500,000 rows"));
-        let dump = cudap_debugger::target::core::CoreDump::open(calls.path(), &Unattended).unwrap();
-        let gpu: &dyn cudap_debugger::target::Gpu = &dump;
+        let dump = CoreDump::open(calls.path(), &Unattended).unwrap();
+        let gpu: &dyn Gpu = &dump;
         let threads = gpu.snapshot().threads(gpu.snapshot().warps.values());
         assert_eq!(
             threads.map(|(_, thread)| gpu.return_addresses(thread.lane).unwrap().len()).find(|count| *count > 0),
@@ -111,6 +114,27 @@ fn a_name_that_doubles_with_each_part_stays_mangled() {
         assert_eq!(names::qualified(&doubling(34)), doubling(34));
         let deep = format!("_Z1fI{}iEvv", "P".repeat(100_000));
         assert_eq!(names::qualified(&deep), deep);
+    });
+}
+
+#[test]
+fn types_can_nest_and_multiply_only_so_far() {
+    capped(|| {
+        let source = file_with(
+            b"template <int N> struct Twice { Twice<N - 1> a, b; }; template <> struct Twice<0> {};
+              template <int N> struct Deep { Deep<N - 1> a; }; template <> struct Deep<0> {};
+              Twice<19> most; Twice<20> more; Deep<500> deep;",
+        );
+        let library = tempfile::NamedTempFile::new().unwrap();
+        let mut command = std::process::Command::new("g++");
+        command.args(["-g", "-shared", "-x", "c++"]).arg(source.path()).arg("-o").arg(library.path());
+        assert!(command.status().unwrap().success());
+        let file = HostFile::new(library.path().into(), HostImage::open(library.path()).unwrap());
+        let depth = |name| {
+            let ty = file.global(name, "").unwrap().ty();
+            std::iter::successors(ty.member("a"), |outer| outer.ty.member("a")).count()
+        };
+        assert_eq!(["most", "more", "deep"].map(depth), [19, 0, 64]);
     });
 }
 

@@ -1,5 +1,6 @@
 //! C++ types.
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use gimli::Reader as _;
@@ -10,6 +11,8 @@ use crate::ids::Space;
 
 /// How deep types may nest by value. Only damaged information comes near it.
 const MAX_DEPTH: u32 = 64;
+/// How many members a record may have, with those of its members. They can double at each level.
+const MAX_MEMBERS: u64 = 1 << 20;
 
 /// How the member is called that tells which of the members after it holds a variable of Numba's.
 pub const DISCRIMINATOR: &str = "discriminator-";
@@ -191,14 +194,35 @@ impl Type {
 }
 
 /// The types met so far in one call of [`Type::read`], so that a type used twice at each level is read once.
-type Seen = std::collections::HashMap<(usize, usize), Arc<Type>>;
+#[derive(Default)]
+struct Seen {
+    types: HashMap<(usize, usize), Arc<Type>>,
+    /// How many members each record has at all levels.
+    members: HashMap<*const Member, u64>,
+}
+
+impl Seen {
+    fn members_in(&self, ty: &Type) -> u64 {
+        match &ty.kind {
+            Kind::Record(members) => self.members.get(&members.as_ptr()).copied().unwrap_or(0),
+            Kind::Array(element, _) => self.members_in(element),
+            _ => 0,
+        }
+    }
+
+    fn record(&mut self, members: Arc<[Member]>) -> Kind {
+        let count = members.iter().map(|member| 1 + self.members_in(&member.ty)).sum();
+        self.members.insert(members.as_ptr(), count);
+        if count > MAX_MEMBERS { Kind::Opaque } else { Kind::Record(members) }
+    }
+}
 
 fn read(entry: Option<&Die>, depth: u32, seen: &mut Seen) -> Arc<Type> {
     let Some(die) = entry.filter(|_| depth < MAX_DEPTH) else {
         return Type::opaque("void");
     };
     let key = (die.unit, die.offset.0);
-    if let Some(known) = seen.get(&key) {
+    if let Some(known) = seen.types.get(&key) {
         return known.clone();
     }
     let mut inner = |die: &Die| read(die.type_entry().as_ref(), depth + 1, seen);
@@ -230,12 +254,13 @@ fn read(entry: Option<&Die>, depth: u32, seen: &mut Seen) -> Arc<Type> {
             (name, Some(size)) if let Some(kind) = narrow_kind(name, size) => (size, kind),
             (name, Some(size)) => {
                 let members = die.children().into_iter().flat_map(cases).filter_map(|it| member(&it, &mut inner));
-                (size, Kind::Record(members.chain(containers::element(name, die)).collect()))
+                let members = members.chain(containers::element(name, die)).collect();
+                (size, seen.record(members))
             }
         },
         _ => (size.unwrap_or(0), Kind::Opaque),
     };
-    seen.entry(key).or_insert(Arc::new(Type { name, size, kind })).clone()
+    seen.types.entry(key).or_insert(Arc::new(Type { name, size, kind })).clone()
 }
 
 /// The members of a variant part, or else `entry` itself.

@@ -34,6 +34,7 @@ mod live_kernels;
 mod live_stepping;
 mod live_values;
 mod other_clients;
+mod profile_run;
 mod profiles;
 mod profiling;
 mod protocol;

@@ -8,7 +8,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::profiles::{Run, command, recorded, timeline};
+use crate::profile_run::{Run, command, recorded, timeline};
 use crate::stage::assert_gone;
 
 fn pretending<'a>(command: &'a mut Command, options: &[&str], steps: &str) -> &'a mut Command {

@@ -5,7 +5,7 @@ use std::process::Command;
 use cudap_test_support::paths;
 use cudap_test_support::planted::PLANTED;
 
-use crate::{median, milliseconds};
+use crate::measure::{median, milliseconds};
 
 /// What makes compute-sanitizer look for all that it can.
 const THOROUGH: [&str; 4] = ["--leak-check", "full", "--track-stream-ordered-races", "all"];

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use cudap_test_support::paths;
 use serde_json::Value;
 
-use crate::{median, milliseconds};
+use crate::measure::{median, milliseconds};
 
 /// The nanoseconds for each launch that a fixture prints.
 fn alone(line: &[&str]) -> f64 {

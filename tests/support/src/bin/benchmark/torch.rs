@@ -5,7 +5,8 @@ use std::process::{Command, Stdio};
 use cudap_test_support::paths;
 use serde_json::json;
 
-use crate::{Gdb, cudap, median, milliseconds, peak_memory, row, settle};
+use crate::measure::{median, milliseconds, peak_memory, row, settle};
+use crate::tools::{Gdb, cudap};
 
 fn under_cudap(script: &str) -> (f64, f64) {
     settle();

@@ -9,7 +9,7 @@ use cudap_test_support::{Client, paths};
 use nix::time::{clock_getcpuclockid, clock_gettime};
 use serde_json::{Value, json};
 
-use crate::{median, peak_memory};
+use crate::measure::{median, peak_memory};
 use programs::{FIRST_LINE, folder};
 
 /// Milliseconds of processor time, and the peak of memory in MB.

@@ -6,6 +6,7 @@ use super::{Debugger, Event};
 use crate::diagnose::Pool;
 use crate::instrument::guards::Unguarded;
 use crate::symbols::names;
+use crate::target::host::environment;
 use crate::text::{counted, grouped};
 
 /// How many things that were not checked are told of as they come.
@@ -117,8 +118,8 @@ impl Debugger {
         let Some(program) = self.target.program().filter(|_| self.memory.checks.any()) else { return };
         let Some(heap) = &program.heap else { return };
         let is_set = |setting: &str| {
-            let environment = std::fs::read(format!("/proc/{}/environ", program.process.pid())).unwrap_or_default();
-            environment.split(|byte| *byte == 0).any(|entry| entry == setting.as_bytes())
+            let (name, value) = setting.split_once('=').unwrap_or_default();
+            environment(program.process.pid(), name).is_some_and(|it| it == value)
         };
         let records = heap.records();
         let new = records.placed.iter().filter(|record| self.reach.stacks.insert(record.made));

@@ -14,7 +14,7 @@ use object::{LittleEndian as LE, elf};
 use super::links::{self, Links, Parameter, Patch};
 use super::relocate::{self, Target};
 use super::{Callee, Elf, Flow, ImageError, Instruction, Operation, sass};
-use crate::ids::{CodeAddr, INSTRUCTION, ImageAddr};
+use crate::ids::{CodeAddr, INSTRUCTION, ImageAddr, Register};
 
 /// The bit of `st_other` that marks a kernel.
 const KERNEL: u8 = 0x10;
@@ -209,7 +209,7 @@ impl Cubin {
 
     /// Whether the instruction at `at` may write the general register `number`. It errs toward yes.
     pub fn may_write(&self, at: ImageAddr, number: u32) -> bool {
-        self.word(at).is_none_or(|word| sass::may_write(word, number))
+        self.operation(at).is_none_or(|operation| operation.writes().has(Register::General(number)))
     }
 
     /// Whether the instruction at `at` stores to the thread's stack.

@@ -111,18 +111,6 @@ pub(super) fn decode(word: u128, at: ImageAddr, arch: u32) -> Instruction {
     Instruction { flow, conditional }
 }
 
-pub(super) fn may_write(word: u128, number: u32) -> bool {
-    // Opcodes 0x940 to 0x95f steer the warp and write no general register; barriers on memory write none either.
-    let opcode = bits(word, 0, 12);
-    if matches!(opcode, 0x940..=0x942 | 0x945..=0x95f | 0x918 | 0x992 | 0x9ab | 0x5ab | 0x385..=0x388 | 0x985 | 0x986) {
-        return false;
-    }
-    // A result is up to four registers wide, and aligned to its width. Moves are always one wide.
-    let first = bits(word, 16, 8) as u32;
-    let width = if opcode & 0x1ff == 0x002 { 1 } else { 1 << first.trailing_zeros().min(2) };
-    (first..first + width).contains(&number)
-}
-
 /// `MOV`, `PLOP3` and `BSSY`, with which the compiler carries variables from one block into the next.
 pub(super) fn is_copy(word: u128) -> bool {
     matches!(bits(word, 0, 12), 0x202 | 0x802 | 0x81c | 0x945)

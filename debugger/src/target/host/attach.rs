@@ -4,8 +4,9 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::sys::ptrace::{self, Options};
 
+use super::proc::is_zombie;
 use super::ptrace::restart;
-use super::threads::{State, Wakeup, is_zombie};
+use super::threads::{State, Wakeup};
 use super::{HostError, HostEvent, Memory, Process, proc, status_field};
 use crate::ids::HostThreadId;
 

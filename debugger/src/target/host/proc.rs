@@ -31,13 +31,21 @@ pub(super) fn has_signal(thread: HostThreadId, mask: &str, signal: i32) -> bool 
     bits.is_some_and(|bits| bits >> (signal - 1) & 1 == 1)
 }
 
+/// A field of a thread's `stat`, counted from the one after its name.
+fn stat_field(thread: HostThreadId, index: usize) -> Option<String> {
+    let stat = std::fs::read(format!("/proc/{thread}/stat")).ok()?;
+    String::from_utf8_lossy(&stat).rsplit(')').next()?.split_whitespace().nth(index).map(String::from)
+}
+
+/// A first thread that has exited stays so, unreported, until the others have.
+pub(super) fn is_zombie(thread: HostThreadId) -> bool {
+    stat_field(thread, 0).is_some_and(|state| state == "Z")
+}
+
 /// Whether a thread has been killed or is exiting. It refuses requests from then on, though it may not have run since.
 pub(super) fn is_doomed(thread: HostThreadId) -> bool {
     const EXITING_OR_SIGNALLED: u64 = 0x4 | 0x400;
-    let flags = || {
-        let stat = std::fs::read(format!("/proc/{thread}/stat")).ok()?;
-        String::from_utf8_lossy(&stat).rsplit(')').next()?.split_whitespace().nth(6)?.parse::<u64>().ok()
-    };
+    let flags = || stat_field(thread, 6)?.parse::<u64>().ok();
     ["ShdPnd", "SigPnd"].into_iter().any(|mask| has_signal(thread, mask, nix::libc::SIGKILL))
         || flags().is_some_and(|flags| flags & EXITING_OR_SIGNALLED != 0)
 }

@@ -11,6 +11,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::ptrace;
 use nix::sys::signal::{self, Signal};
 
+use super::proc::is_zombie;
 use super::ptrace::{Change, restart, wait};
 use super::x86_64::Registers;
 use super::{Exit, HostError, HostEvent, Memory, Origin, Process, Signalled, Signals};
@@ -329,10 +330,4 @@ impl Process {
         }
         Ok(())
     }
-}
-
-/// A first thread that has exited stays so, unreported, until the others have.
-pub(super) fn is_zombie(thread: HostThreadId) -> bool {
-    let stat = std::fs::read(format!("/proc/{thread}/stat")).unwrap_or_default();
-    stat.rsplit(|byte| *byte == b')').next().is_some_and(|rest| rest.starts_with(b" Z"))
 }

@@ -7,8 +7,9 @@ use std::ops::Range;
 
 use nix::libc;
 
+use super::proc::is_zombie;
 use super::ptrace::{Change, restart, set_signal_mask, signal_mask, wait};
-use super::threads::{State, is_zombie};
+use super::threads::State;
 use super::x86_64::{Registers, TRAP};
 use super::{HostError, HostEvent, Process};
 use crate::ids::{HostAddr, HostThreadId};

@@ -133,7 +133,7 @@ fn ranges_past_the_limits_are_lumped_or_counted() {
 fn each_obstacle_is_named_with_its_cure() {
     // The last is whether the timeline still comes.
     let obstacles = [
-        ("PRETEND_VERSION=18", "mismatchedCupti", "is older than CUDA 12.0", false),
+        ("PRETEND_VERSION=17", "mismatchedCupti", "is older than CUDA 12.0", false),
         ("PRETEND_VERSION=140000", "mismatchedCupti", "newer than this cudap knows", false),
         ("PRETEND_DRIVER=12080", "mismatchedCupti", "is of CUDA 13, and the driver is for CUDA 12", false),
         ("PRETEND_FAIL=cuptiSubscribe:39", "anotherProfiler", "without nsys, ncu", false),
@@ -155,6 +155,11 @@ fn each_obstacle_is_named_with_its_cure() {
     assert_eq!(
         (usurped.counts("kernels"), usurped.each("problems", "kind")),
         (json!({"scale": 3}), vec![json!("anotherProfiler")])
+    );
+    let failed = pretend(&[], "3 fatal 4");
+    assert_eq!(
+        (failed.counts("kernels"), failed.each("problems", "kind")),
+        (json!({"scale": 3}), vec![json!("cuptiFailed")])
     );
     pretend(&["--cupti", "/etc/passwd"], "1").says("no CUPTI fits (/etc/passwd: invalid ELF header)");
     pretend(&["--cupti", "/etc"], "1").says("There is no CUPTI at /etc.");
@@ -205,6 +210,8 @@ fn measuring_neither_undoes_nor_holds_up_the_work_of_others() {
     };
     assert_eq!(kinds(&[], "1 thread=cuMemHostAlloc kernel=chosen"), ["unsafeToMeasure"]);
     assert_eq!(kinds(&[], "1 thread=cuIpcGetMemHandle kernel=chosen"), ["unsafeToMeasure"]);
+    assert_eq!(kinds(&[], "1 grant=1 kernel=chosen"), ["unsafeToMeasure"]);
+    assert_eq!(kinds(&[], "1 grant=0 kernel=chosen"), ["unsupportedGpu"]);
     // These launches would be the ones that the other thread's copy waits for.
     assert_eq!(kinds(&[], "1 thread=cuMemcpyDtoH 100"), ["nothingMeasured"]);
     // Only a chosen launch finds that there are no counters.

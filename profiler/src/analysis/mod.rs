@@ -44,7 +44,7 @@ fn note_losses(summary: &mut Summary, is_closed: bool, fault: Option<String>) {
         counted(summary.dropped, "record")
     );
     let unfinished = format!(
-        "The profile lacks {} that had not ended when the program did. Wait for the GPU before it exits.",
+        "The profile lacks {} that had not ended when the program did, or that CUPTI had no memory on the GPU to time. Wait for the GPU before the program exits, and leave some of its memory free.",
         counted(summary.unfinished, "GPU operation")
     );
     let cut = "The file ends before the program did: cudap was killed, the disk was full, or the file is damaged.";

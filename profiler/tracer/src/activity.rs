@@ -58,6 +58,7 @@ static CALLS: OnceLock<[Vec<String>; 2]> = OnceLock::new();
 /// Held around each flush, so that none is under way when CUPTI shuts down.
 static IS_TRACING: Mutex<bool> = Mutex::new(false);
 static IS_HEARD: AtomicBool = AtomicBool::new(false);
+static IS_ABANDONED: AtomicBool = AtomicBool::new(false);
 
 /// The names of a domain's calls by id, as in `cuMemcpyHtoD_v2_ptds`.
 pub fn call_names(cupti: &Cupti, domain: u32) -> impl Iterator<Item = (u32, String)> {
@@ -106,7 +107,15 @@ pub fn start(Tracer { cupti, .. }: Tracer) -> Result<(), Fault> {
     Ok(())
 }
 
+/// After a fatal error CUPTI shuts itself down, and must not be called.
+pub fn abandon() {
+    IS_ABANDONED.store(true, SeqCst);
+}
+
 fn hand_over(Tracer { cupti, link }: Tracer, is_forced: bool) {
+    if IS_ABANDONED.load(SeqCst) {
+        return;
+    }
     let mut dropped = 0;
     // SAFETY: the second writes one number.
     unsafe {
@@ -133,7 +142,7 @@ pub fn finish() {
     IS_HEARD.store(false, SeqCst);
     let is_probed = device::driver_version().is_some();
     hand_over(tracer, true);
-    if is_probed && !IS_HEARD.load(SeqCst) {
+    if is_probed && !IS_HEARD.load(SeqCst) && !IS_ABANDONED.load(SeqCst) {
         tracer.link.report(Stage::Ending, Fault::new(""));
     }
 }
@@ -150,9 +159,13 @@ unsafe extern "C" fn take_buffer(_context: *mut c_void, _stream: u32, buffer: *m
     // SAFETY: CUPTI walks its own records. A buffer of another size is another profiler's, and is left alone.
     unsafe {
         let Ok(next) = cupti.function::<Next>("cuptiActivityGetNextRecord") else { return };
-        while next(buffer, filled, &mut record) == 0 {
-            reader.read(record);
-        }
+        let ending = loop {
+            match next(buffer, filled, &mut record) {
+                0 => reader.read(record),
+                ending => break ending,
+            }
+        };
+        reader.batch.unfinished += u64::from(ending == sys::CUptiResult::CUPTI_ERROR_INVALID_KIND as u32);
         if size == BUFFER.size() {
             std::alloc::dealloc(buffer, BUFFER);
         }

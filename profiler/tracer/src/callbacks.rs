@@ -56,6 +56,7 @@ unsafe extern "C" fn on_event(_: *mut c_void, domain: u32, id: u32, data: *const
             (RESOURCE, MODULE_LOADED) => _ = tracer.link.check(Stage::Sampling, send_module(tracer, &*data.cast())),
             (STATE, FATAL_ERROR) => {
                 let Notification { result, message } = *data.cast();
+                activity::abandon();
                 tracer.link.report(Stage::Tracing, Fault { code: result, detail: text(message).trim().into() });
             }
             _ => {}

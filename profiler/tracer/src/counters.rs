@@ -7,7 +7,7 @@ use cudap_records::{Catalogue, Family, Stage, Topic, Value};
 use cudarc::cupti::sys::{self, CUpti_MetricType::*, CUpti_Profiler_Support_Level::*};
 
 use crate::Tracer;
-use crate::cupti::{Cupti, Fault, ask, text};
+use crate::cupti::{Cupti, Fault, ask, call, text};
 
 /// The metrics of one GPU that are to be read.
 pub struct Counters {
@@ -26,22 +26,32 @@ unsafe fn texts(pointers: *mut *const c_char, count: usize) -> Vec<String> {
     (0..count).map(|index| unsafe { text(*pointers.add(index)) }.into()).collect()
 }
 
+/// A `CUpti_Profiler_DeviceSupported_Params`, with the levels as numbers: a newer CUPTI has more of them.
+#[repr(C)]
+#[derive(Default)]
+struct Support {
+    size: usize,
+    private: usize,
+    device: u32,
+    whole: u32,
+    features: [u32; 6],
+    api: u32,
+    model: u32,
+}
+
 fn require_support(cupti: &Cupti, device: u32) -> Result<(), Fault> {
+    let mut support = Support { size: std::mem::offset_of!(Support, model), device, ..Support::default() };
     // SAFETY: it writes only to the structure.
-    let support = unsafe {
-        ask!(cupti, cuptiProfilerDeviceSupported, CUpti_Profiler_DeviceSupported_Params { cuDevice: device as i32 } api)
-    }?;
-    let features = [
-        (support.architecture, "its architecture"),
-        (support.sli, "SLI"),
-        (support.vGpu, "being a virtual GPU"),
-        (support.confidentialCompute, "confidential computing"),
-        (support.cmp, "being a mining GPU"),
-        (support.wsl, "WSL"),
-    ];
-    let bars = [CUPTI_PROFILER_CONFIGURATION_UNSUPPORTED, CUPTI_PROFILER_CONFIGURATION_DISABLED];
+    unsafe { call!(cupti, cuptiProfilerDeviceSupported(&raw mut support => *mut Support)) }?;
+    let features =
+        ["its architecture", "SLI", "being a virtual GPU", "confidential computing", "being a mining GPU", "WSL"];
+    let bars = [CUPTI_PROFILER_CONFIGURATION_UNSUPPORTED as u32, CUPTI_PROFILER_CONFIGURATION_DISABLED as u32];
     let code = sys::CUptiResult::CUPTI_ERROR_NOT_SUPPORTED as u32;
-    let bar = features.into_iter().find(|(level, _)| bars.contains(level) && bars.contains(&support.isSupported));
+    let bar = support
+        .features
+        .into_iter()
+        .zip(features)
+        .find(|(level, _)| bars.contains(level) && bars.contains(&support.whole));
     bar.map_or(Ok(()), |(_, feature)| Err(Fault { code, detail: format!("because of {feature}") }))
 }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use libloading::Library;
 
-/// The version of the interface in CUDA 12.0, whose records are the oldest that the tracer reads.
-const OLDEST: u32 = 19;
+/// The version that CUDA 11.8 to 12.1 give, whatever the header's table says. Theirs are the oldest records that are read.
+const OLDEST: u32 = 18;
 /// From CUDA 13 on, the version has the release's major number in its ten thousands.
 const NEWEST_RELEASE: u32 = 13;
 

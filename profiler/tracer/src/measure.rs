@@ -77,6 +77,9 @@ unsafe fn launch_again(name: &str, call: &sys::CUpti_CallbackData) -> Result<(),
     device::drain()
 }
 
+/// The megabytes of the GPU and of the host that a checkpoint leaves free. Samples and counters need some after it.
+const SPARE: [usize; 2] = [2048; 2];
+
 /// A `CUpti_Checkpoint`, which cudarc does not have.
 #[repr(C)]
 #[derive(Default)]
@@ -138,16 +141,27 @@ impl Tools {
             return Ok(());
         };
         device::drain()?;
-        let mut saved = Checkpoint { size: size_of::<Checkpoint>(), context: context as usize, ..Default::default() };
+        let mut saved = Checkpoint {
+            size: size_of::<Checkpoint>(),
+            context: context as usize,
+            spare_megabytes: SPARE,
+            ..Default::default()
+        };
         let saved = &raw mut saved;
         // SAFETY: the structure is as the library's header has it, and outlives these calls.
         unsafe {
             call!(library, cuptiCheckpointSave(saved => *mut Checkpoint))?;
             let restore = || call!(library, cuptiCheckpointRestore(saved => *mut Checkpoint));
             let mut take = || {
-                measured.samples =
-                    link.check(Stage::Sampling, sampling::sample(cupti, context, again)).unwrap_or_default();
-                restore()?;
+                for (index, period) in sampling::PERIODS.into_iter().enumerate() {
+                    let samples = sampling::sample(cupti, context, period, again);
+                    restore()?;
+                    let has_overflowed = samples.as_ref().is_err_and(|fault| fault.code == sampling::OVERFLOW);
+                    if !has_overflowed || index + 1 == sampling::PERIODS.len() {
+                        measured.samples = link.check(Stage::Sampling, samples).unwrap_or_default();
+                        break;
+                    }
+                }
                 measured.measurement.values =
                     link.check(Stage::Counting, counters.count(context, again)).unwrap_or_default();
                 amend_pause(|pause| pause.work.end = now());

@@ -11,7 +11,9 @@ use crate::cupti::{Cupti, Fault, ask, text};
 /// How many instructions' samples are fetched at a time.
 const PLACES: usize = 4096;
 /// Each SM is sampled every 2 to this power of cycles. CUPTI's default misses most of a kernel of 10 µs.
-const PERIOD: u32 = 8;
+/// The later ones are for a kernel so long that the GPU's buffer of samples overflows.
+pub const PERIODS: [u32; 3] = [8, 13, 18];
+pub const OVERFLOW: u32 = sys::CUptiResult::CUPTI_ERROR_OUT_OF_MEMORY as u32;
 const REASON_LENGTH: usize = sys::CUPTI_STALL_REASON_STRING_SIZE as usize;
 
 /// The reasons by their index. CUPTI has each a second time for cycles in which nothing was issued, and some totals.
@@ -72,7 +74,13 @@ impl Buffer {
     }
 }
 
-fn configure(cupti: &Cupti, context: *mut c_void, buffer: &mut Buffer, reasons: &mut [u32]) -> Result<(), Fault> {
+fn configure(
+    cupti: &Cupti,
+    context: *mut c_void,
+    buffer: &mut Buffer,
+    reasons: &mut [u32],
+    power: u32,
+) -> Result<(), Fault> {
     let kinds = [
         CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_SAMPLING_DATA_BUFFER,
         CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_COLLECTION_MODE,
@@ -91,7 +99,7 @@ fn configure(cupti: &Cupti, context: *mut c_void, buffer: &mut Buffer, reasons: 
         stalls.stallReasonData.stallReasonCount = reasons.len();
         stalls.stallReasonData.pStallReasonIndex = reasons.as_mut_ptr();
         control.enableStartStopControlData.enableStartStopControl = 1;
-        period.samplingPeriodData.samplingPeriod = PERIOD;
+        period.samplingPeriodData.samplingPeriod = power;
         ask!(cupti, cuptiPCSamplingSetConfigurationAttribute, CUpti_PCSamplingConfigurationInfoParams {
             ctx: context.cast(), numAttributes: all.len(), pPCSamplingConfigurationInfo: all.as_mut_ptr()
         } pPCSamplingConfigurationInfo)
@@ -103,6 +111,7 @@ fn configure(cupti: &Cupti, context: *mut c_void, buffer: &mut Buffer, reasons: 
 pub fn sample(
     cupti: &Cupti,
     context: *mut c_void,
+    period: u32,
     launch: &dyn Fn() -> Result<(), Fault>,
 ) -> Result<Vec<Sample>, Fault> {
     let (mut buffer, mut samples, ctx) = (None, Vec::new(), context.cast());
@@ -114,7 +123,7 @@ pub fn sample(
             let (buffer, mut indices) =
                 (buffer.insert(Buffer::new(reasons.len())), Vec::from_iter(reasons.keys().copied()));
             indices.sort_unstable();
-            configure(cupti, context, buffer, &mut indices)?;
+            configure(cupti, context, buffer, &mut indices, period)?;
             ask!(cupti, cuptiPCSamplingStart, CUpti_PCSamplingStartParams { ctx: ctx } ctx)?;
             launch().and(ask!(cupti, cuptiPCSamplingStop, CUpti_PCSamplingStopParams { ctx: ctx } ctx))?;
             loop {
@@ -123,11 +132,15 @@ pub fn sample(
                     ctx: ctx, pcSamplingData: (&raw mut *buffer.head).cast()
                 } pcSamplingData)?;
                 if buffer.head.totalNumPcs == 0 {
-                    return Ok(());
+                    return Ok(reasons);
                 }
             }
         };
-        take().and(ask!(cupti, cuptiPCSamplingDisable, CUpti_PCSamplingDisableParams { ctx: ctx } ctx))?;
+        let taken: Result<_, Fault> = take();
+        let disabled = ask!(cupti, cuptiPCSamplingDisable, CUpti_PCSamplingDisableParams { ctx: ctx } ctx);
+        let (reasons, _) = (taken?, disabled?);
+        // Disabling hands over what was not ready before.
+        buffer.iter_mut().for_each(|buffer| buffer.empty_into(&mut samples, &reasons));
     }
     Ok(samples)
 }

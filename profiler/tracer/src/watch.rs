@@ -11,22 +11,39 @@ use cudarc::cupti::sys::{self, CUpti_ApiCallbackSite::CUPTI_API_ENTER};
 
 use crate::cupti::{Fault, text};
 use crate::link::{Link, locked};
-use crate::{Tracer, gate, measure, nvtx, this_thread};
+use crate::{Tracer, device, gate, measure, nvtx, this_thread};
 
 /// The starts of the names of calls that change the GPU's memory, or what may be done to it.
-const CHANGING: [&str; 8] =
-    ["cuGraphLaunch", "cuLaunch", "cuMemAlloc", "cuMemFree", "cuMemMap", "cuMemUnmap", "cuMemcpy", "cuMemset"];
+const CHANGING: [&str; 11] = [
+    "cuGraphLaunch",
+    "cuLaunch",
+    "cuMemAlloc",
+    "cuMemBatchDecompress",
+    "cuMemFree",
+    "cuMemMap",
+    "cuMemUnmap",
+    "cuMemcpy",
+    "cuMemset",
+    "cuStreamBatchMemOp",
+    "cuStreamWriteValue",
+];
 const CAPTURING: [&str; 2] = ["cuStreamBeginCapture", "cuStreamEndCapture"];
 const PINNING: [&str; 3] = ["cuMemAllocHost", "cuMemHostAlloc", "cuMemHostRegister"];
 /// Those after which another process or another GPU may write to it.
-const SHARING: [&str; 6] = [
+const SHARING: [&str; 10] = [
     "cuCtxEnablePeerAccess",
+    "cuGraphicsMapResources",
+    "cuImportExternalMemory",
     "cuIpcGetMemHandle",
     "cuIpcOpenMemHandle",
     "cuMemExportToShareableHandle",
     "cuMemImportFromShareableHandle",
     "cuMemPoolExportPointer",
+    "cuMemPoolImportPointer",
+    "cuMulticastBind",
 ];
+/// These share it only if they name another GPU.
+const GRANTING: [&str; 2] = ["cuMemSetAccess", "cuMemPoolSetAccess"];
 const MEASURABLE: [&str; 3] = ["cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel"];
 
 /// How often a kernel has been launched, and the launch that the collector wants to hear of next.
@@ -53,7 +70,31 @@ fn is_among(starts: &[&str], call: &str) -> bool {
 }
 
 pub fn watches(call: &str) -> bool {
-    [&CHANGING[..], &CAPTURING, &PINNING, &SHARING].iter().any(|starts| is_among(starts, call))
+    [&CHANGING[..], &CAPTURING, &PINNING, &SHARING, &GRANTING].iter().any(|starts| is_among(starts, call))
+}
+
+/// # Safety
+/// `call` is of the function `name`.
+unsafe fn grants_to_peer(name: &str, call: &sys::CUpti_CallbackData) -> bool {
+    const GPU: u32 = 1;
+    // SAFETY: the caller's promise.
+    let (grants, count) = unsafe {
+        match GRANTING.iter().position(|it| *it == name) {
+            Some(0) => {
+                call.functionParams.cast::<sys::cuMemSetAccess_params_st>().as_ref().map(|it| (it.desc, it.count))
+            }
+            Some(_) => {
+                call.functionParams.cast::<sys::cuMemPoolSetAccess_params_st>().as_ref().map(|it| (it.map, it.count))
+            }
+            None => None,
+        }
+    }
+    .unwrap_or((std::ptr::null(), 0));
+    // SAFETY: the call has that many. Each is the kind of a place, its number and its rights.
+    let grant = |index| unsafe { *grants.cast::<[u32; 3]>().add(index) };
+    let is_peer =
+        |[kind, id, rights]: [u32; 3]| kind == GPU && rights != 0 && device::current().is_ok_and(|own| own != id);
+    !grants.is_null() && (0..count).map(grant).any(is_peer)
 }
 
 fn hazard(link: &Link) -> Hazard {
@@ -89,7 +130,10 @@ unsafe fn before(tracer: Tracer, name: &str, call: &sys::CUpti_CallbackData) {
         locked(&LOADERS).remove(&this_thread());
     } else if is_among(&PINNING, name) && !HAS_LAUNCHED.get() {
         locked(&LOADERS).insert(this_thread());
-    } else if is_among(&SHARING, name) {
+    } else if is_among(&SHARING, name)
+        // SAFETY: the caller's promise.
+        || unsafe { grants_to_peer(name, call) }
+    {
         IS_SHARED.store(true, SeqCst);
     }
     if link.orders.list && !call.context.is_null() {

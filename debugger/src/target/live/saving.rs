@@ -21,6 +21,8 @@ use crate::target::core::SKIP_GLOBAL_MEMORY;
 
 const SKIP_ORIGINAL_IMAGES: u32 = 1;
 const SKIP_CONSTANT_BANKS: u32 = 32;
+/// The first release that knows that flag.
+const SAVES_CONSTANT_BANKS: (u32, u32) = (12, 6);
 
 /// Why no dump was saved. No part of one is left behind.
 #[derive(Debug, thiserror::Error)]
@@ -69,7 +71,8 @@ impl LiveGpu {
             return Err(SaveError::Exists(path.into()));
         }
         // The driver fails if it is to leave out global memory and keep the constant banks, which lie in that.
-        let light = SKIP_GLOBAL_MEMORY | SKIP_CONSTANT_BANKS;
+        let light = SKIP_GLOBAL_MEMORY
+            | if self.driver.version().release >= SAVES_CONSTANT_BANKS { SKIP_CONSTANT_BANKS } else { 0 };
         let unwritable = |error| SaveError::Write(path.into(), error);
         let beside = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let (mut file, folder) =

@@ -3,7 +3,7 @@
 use cudap_test_support::{Client, paths};
 use serde_json::json;
 
-use crate::host_values::launch;
+use crate::host_values::{launch, stopped_at};
 use crate::stage::{at, finish, run_to};
 use crate::watching::watch;
 
@@ -31,6 +31,12 @@ fn a_name_is_the_one_of_the_nearest_scope() {
         ("((Base *)this)->tag", "6"),
     ];
     BUILDS.into_iter().for_each(|program| drop(assert_values(program, NOOKS, "scoped", &pairs)));
+}
+
+#[test]
+fn a_function_is_shown_as_its_address() {
+    let mut client = stopped_at("tour steps", "indirect");
+    assert_eq!(client.value(0, "*pointer"), client.value(0, "pointer"));
 }
 
 #[test]

@@ -51,6 +51,10 @@ fn is_character(ty: &Type) -> bool {
     matches!(ty.kind, Kind::Scalar(Scalar::Integer { signed: true, character: true }))
 }
 
+fn is_function(ty: &Type) -> bool {
+    ty.name.ends_with("()")
+}
+
 impl Printer<'_> {
     fn value(&mut self, value: &Value) -> Result<String, Unavailable> {
         if let Some(why) = value.location.missing() {
@@ -60,6 +64,9 @@ impl Printer<'_> {
             self.budget = self.budget.saturating_sub(1);
         }
         Ok(match &value.ty.kind {
+            Kind::Opaque if let Some(code) = value.location.address().filter(|_| is_function(&value.ty)) => {
+                code.to_string()
+            }
             Kind::Opaque => format!("<{} is not described in the debug information>", value.ty.name),
             Kind::Scalar(scalar) => self.scalar(*scalar, value.raw(self.thread)?),
             Kind::Enum(signed, names) => {
@@ -76,7 +83,7 @@ impl Printer<'_> {
                 let target = value.target(self.thread).expect("it is a pointer")?;
                 let address = target.location.address().expect("a pointer's target is in memory");
                 let text = is_character(&target.ty).then(|| self.string(&target.location, None, true).ok()).flatten();
-                match target.is_null() || target.ty.name.ends_with("()") {
+                match target.is_null() || is_function(&target.ty) {
                     true => address.to_string(),
                     false => self.address(address) + &text.map(|text| format!(" {text}")).unwrap_or_default(),
                 }

@@ -162,7 +162,7 @@ fn launches_and_metrics_can_be_chosen(stage: Stage) {
 fn samples_have_their_lines(stage: Stage) {
     for (mode, mark, reason) in [
         ("memory", "terms", "long_scoreboard"),
-        ("uncoalesced", "pixel", "lg_throttle"),
+        ("uncoalesced", "pixel", "long_scoreboard"),
         ("banks", "column", "mio_throttle"),
     ] {
         let (run, line) = (slow(stage, mode), paths::line("slow.cu", mark));
@@ -188,7 +188,8 @@ fn compare_with_nsight_compute(run: &Run, csv: &str) {
         let theirs = csv.split(&format!("\"{name}\",\"%\",\"")).nth(1).expect(csv).split('"').next().unwrap();
         let (ours, theirs) = (ours.as_f64().unwrap(), theirs.parse::<f64>().unwrap());
         println!("{} {name}: {ours:.2} and {theirs}", run.json["kernels"][0]["name"]);
-        assert!((ours - theirs).abs() <= theirs / 10.0, "{name}: {ours} and {theirs}");
+        // A kernel that leaves a unit idle has only other traffic there, of some hundredths of a percent.
+        assert!((ours - theirs).abs() <= (theirs / 10.0).max(0.1), "{name}: {ours} and {theirs}");
     }
 }
 

@@ -58,6 +58,8 @@ pub fn measured(process: u32, measurement: &Measurement, sources: &SourceMap) ->
     let values = measurement.values.iter().filter(|it| it.value.is_finite());
     let all: BTreeMap<_, _> = values.clone().map(|it| (it.metric.clone(), it.value)).collect();
     let share = |name: &str| all.get(name).map(|value| Percent(*value));
+    // Hits and misses are counted in different runs of the kernel, so where both are few a rate can pass the whole.
+    let rate = |name: &str| all.get(name).map(|value| Percent(value.min(100.0)));
     let (total, reasons) = stalls(&measurement.stalls);
     let line = |at: &[cudap_records::Stall]| {
         let ((samples, stalls), file) = (stalls(at), sources.local(at[0].file.as_ref()));
@@ -81,8 +83,8 @@ pub fn measured(process: u32, measurement: &Measurement, sources: &SourceMap) ->
         memory_throughput: share(metrics::MEMORY),
         dram_throughput: share(metrics::DRAM),
         achieved_occupancy: share(metrics::OCCUPANCY),
-        l1_hit_rate: share(metrics::L1_HITS),
-        l2_hit_rate: share(metrics::L2_HITS),
+        l1_hit_rate: rate(metrics::L1_HITS),
+        l2_hit_rate: rate(metrics::L2_HITS),
         chosen: values.filter(|it| it.chosen).map(|it| it.metric.clone()).collect(),
         metrics: all,
         samples: total,

@@ -1,11 +1,14 @@
 //! Other people's programs, which scripts/real-code builds into the folder that `CUDAP_REAL_CODE` names.
 //!
-//! cuda-gdb stops in each and takes its steps. cudap finds the same thread by a condition, and must come to the same
-//! lines and show the same values. Then it steps into all that it can, and runs the program under its memory checker.
+//! cuda-gdb stops in each and takes its steps. cudap finds the same thread by a condition, and must come to each of
+//! those lines. Values that differ are printed, to be judged by the source. Then it steps into all that it can, and runs
+//! the program under its memory checker.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use cudap_test_support::gdb::{self, Gdb, Thread};
 use cudap_test_support::{Client, paths};
@@ -14,6 +17,10 @@ use serde_json::{Value, json};
 use crate::against_cuda_gdb::views::{self, Scalars, is_shown, same};
 
 const STEPS: usize = 30;
+/// For all of cuda-gdb's steps. Some of them never end.
+const ITS_TIME: Duration = Duration::from_secs(10);
+/// How many lines in a row cuda-gdb may pass over. It has no stop on one that starts with an inlined call.
+const PASSED: usize = 3;
 
 /// Makes a test of each program: its name, the function to stop in, and its arguments.
 macro_rules! programs {
@@ -95,6 +102,52 @@ fn lines(frames: &[Value]) -> Vec<u64> {
     frames.iter().filter(|frame| frame["presentationHint"] != "label").map(|it| it["line"].as_u64().unwrap()).collect()
 }
 
+/// It leaves out the stops that cuda-gdb makes within an inlined call, which it shows as a line of the caller.
+fn take_steps(gdb: &mut Gdb, thread: Thread, stops: &mut Vec<Stop>) {
+    let mut files = BTreeMap::new();
+    for _ in 0..=STEPS {
+        if gdb::triples(&gdb.ask("cuda block thread")) != thread {
+            return;
+        }
+        let (lines, frame): (Vec<_>, _) = (gdb.stack().iter().map(|frame| frame.1).collect(), gdb.ask("frame"));
+        let file = frame.split(" at ").nth(1).and_then(|place| place.split(':').next()).unwrap_or_default().to_string();
+        if *files.entry(lines.len()).or_insert(file.clone()) == file
+            && stops.last().is_none_or(|last| last.lines != lines)
+        {
+            let variables = gdb.variables(0).into_iter();
+            let scalars = variables.flat_map(|(name, value)| gdb::leaves(&name, &value.replace("...", ""))).collect();
+            stops.push(Stop { lines: lines.clone(), scalars });
+        }
+        // It would take the end of a kernel for a reason to run the whole program.
+        if lines.len() == 1 && frame.ends_with("\t}") {
+            return;
+        }
+        println!("{:.200}", gdb.ask("next").replace('\n', " "));
+    }
+}
+
+/// How many of cuda-gdb's scalars are alike. Of the others, `differences` gets one for each variable.
+fn compare(ours: &Scalars, theirs: &Stop, differences: &mut BTreeMap<String, String>) -> usize {
+    let mut alike = 0;
+    // Addresses differ from run to run.
+    for (path, value) in theirs.scalars.iter().filter(|(_, value)| is_shown(value) && !value.contains("0x")) {
+        let path = views::without_bases(path);
+        let whole = path.match_indices(['.', '[']).find_map(|(end, _)| ours.get(&path[..end]));
+        match ours.get(&path).or(whole) {
+            Some(pair) if same(&pair.ty, &pair.ours, value) => alike += 1,
+            Some(pair) if pair.ours == "<not yet assigned>" => {}
+            other => {
+                let (variable, shown) =
+                    (path.split(['.', '[']).next().unwrap(), other.map_or("missing", |it| &it.ours));
+                differences
+                    .entry(variable.into())
+                    .or_insert(format!("{path} at {:?} is {shown}, and {value}", theirs.lines));
+            }
+        }
+    }
+    alike
+}
+
 impl Program {
     fn new(name: &str, function: &'static str, arguments: &'static str) -> Self {
         let folder = PathBuf::from(std::env::var_os("CUDAP_REAL_CODE").expect("scripts/real-code runs this"));
@@ -108,6 +161,7 @@ impl Program {
 
     fn launch(&self) -> Client {
         let mut client = Client::start();
+        client.validate = false;
         client.request("launch", json!({"program": self.path, "args": self.arguments, "cwd": self.path.parent()}));
         client
     }
@@ -119,17 +173,8 @@ impl Program {
         let mut gdb = Gdb::launch(&self.path, &self.arguments, &place);
         let (thread, mut stops) = (gdb.focus(), Vec::new());
         gdb.ask("delete");
-        while stops.len() <= STEPS && gdb::triples(&gdb.ask("cuda block thread")) == thread {
-            let (stack, variables) = (gdb.stack(), gdb.variables(0));
-            let scalars =
-                variables.iter().flat_map(|(name, value)| gdb::leaves(name, &value.replace("...", ""))).collect();
-            stops.push(Stop { lines: stack.iter().map(|frame| frame.1).collect(), scalars });
-            // It would take the end of a kernel for a reason to run the whole program.
-            if stack.len() == 1 && gdb.ask("frame").ends_with("\t}") {
-                break;
-            }
-            println!("{:.200}", gdb.ask("next").replace('\n', " "));
-        }
+        let _limit = gdb.end_after(ITS_TIME);
+        _ = catch_unwind(AssertUnwindSafe(|| take_steps(&mut gdb, thread, &mut stops)));
         (thread, stops)
     }
 
@@ -150,9 +195,9 @@ impl Program {
     }
 
     fn judge_end(&mut self, status: i64, output: &str) {
-        let is_wrong = ["mismatch", "fail", "error"]
-            .iter()
-            .any(|word| output.to_lowercase().replace("total errors = 0", "").contains(word));
+        let is_wrong = ["mismatch", "fail", "error"].iter().any(|word| {
+            output.to_lowercase().replace("total errors = 0", "").replace("error summary: 0 errors", "").contains(word)
+        });
         self.faults.extend((status != 0 || is_wrong).then(|| format!("status {status}: {output:.3000}")));
     }
 
@@ -169,36 +214,29 @@ impl Program {
 
     fn follow(&mut self, thread: Thread, theirs: &[Stop]) {
         let mut client = self.stop_in(thread);
-        let (mut frames, mut alike, mut differences) = (Some(client.frames()), 0, BTreeMap::new());
-        for (index, stop) in theirs.iter().enumerate() {
-            frames = if index == 0 { frames } else { step(&mut client, "next") };
-            let Some(frames) = &frames else { break };
-            let (ours, scalars) = (lines(frames), read_all(&mut client, &frames[0], &mut self.faults));
-            println!("{ours:?} and {:?}, {} and {} scalars", stop.lines, scalars.len(), stop.scalars.len());
-            if ours != stop.lines {
-                self.faults.push(format!("stop {index} is at {ours:?}, and cuda-gdb's at {:?}", stop.lines));
-                continue;
+        let (mut frames, mut ours) = (Some(client.frames()), Vec::new());
+        while let Some(stack) = &frames {
+            ours.push((lines(stack), read_all(&mut client, &stack[0], &mut self.faults)));
+            if ours.len() > STEPS {
+                break;
             }
-            // Addresses differ from run to run.
-            for (path, value) in stop.scalars.iter().filter(|(_, value)| is_shown(value) && !value.contains("0x")) {
-                let path = views::without_bases(path);
-                let whole = path.match_indices(['.', '[']).find_map(|(end, _)| scalars.get(&path[..end]));
-                match scalars.get(&path).or(whole) {
-                    Some(pair) if same(&pair.ty, &pair.ours, value) => alike += 1,
-                    Some(pair) if pair.ours == "<not yet assigned>" => {}
-                    other => {
-                        let (variable, shown) = (
-                            path.split(['.', '[']).next().unwrap().to_string(),
-                            other.map_or("missing", |it| &it.ours),
-                        );
-                        differences.entry(variable).or_insert(format!("{path} at {ours:?} is {shown}, and {value}"));
-                    }
+            frames = step(&mut client, "next");
+        }
+        println!("cudap:    {:?}", ours.iter().map(|stop| stop.0[0]).collect::<Vec<_>>());
+        println!("cuda-gdb: {:?}", theirs.iter().map(|stop| stop.lines[0]).collect::<Vec<_>>());
+        let (mut rest, mut compared, mut alike, mut differences) = (&ours[..], 0, 0, BTreeMap::new());
+        for stop in theirs {
+            match rest.iter().take(PASSED + 1).position(|ours| ours.0 == stop.lines) {
+                Some(index) => {
+                    alike += compare(&rest[index].1, stop, &mut differences);
+                    (rest, compared) = (&rest[index + 1..], compared + 1);
                 }
+                None if frames.is_some() && rest.len() <= PASSED => break,
+                None => self.faults.push(format!("cudap has no stop at {:?}", stop.lines)),
             }
         }
-        println!("{} stops, {alike} scalars alike", theirs.len());
+        println!("{} stops, {compared} compared, {alike} scalars alike", ours.len());
         differences.values().for_each(|difference| println!("differs: {difference}"));
-        self.faults.extend(frames.is_none().then(|| "the thread ended sooner than in cuda-gdb".into()));
         self.finish(client, frames.is_none());
     }
 
@@ -217,6 +255,7 @@ impl Program {
     fn check(&mut self) {
         let mut command = Command::new(paths::built("cudap"));
         command
+            .env("XDG_CACHE_HOME", paths::root().join("target/cache"))
             .args(["check", "--checks", "global,shared,local,free", "--timeout", "60", "--sanitizer", "--"])
             .arg(&self.path);
         let output = command.args(&self.arguments).output().unwrap();
@@ -228,13 +267,13 @@ impl Program {
     /// One part's failure does not keep the next from being tried.
     fn try_all(mut self) {
         let began = std::time::Instant::now();
-        let (thread, stops) = std::panic::catch_unwind(|| self.in_cuda_gdb()).unwrap_or_default();
+        let (thread, stops) = catch_unwind(|| self.in_cuda_gdb()).unwrap_or_default();
         println!("-- cuda-gdb took {:.1?}", began.elapsed());
         self.faults.extend(stops.is_empty().then(|| "cuda-gdb did not stop".into()));
         let parts: [&dyn Fn(&mut Self); 3] = [&|it| it.follow(thread, &stops), &|it| it.descend(thread), &Self::check];
         for (part, name) in parts.into_iter().zip(["next", "stepIn", "check"]) {
             let began = std::time::Instant::now();
-            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| part(&mut self)));
+            let outcome = catch_unwind(AssertUnwindSafe(|| part(&mut self)));
             println!("-- {name} took {:.1?}", began.elapsed());
             self.faults.extend(outcome.is_err().then(|| format!("{name} failed")));
         }

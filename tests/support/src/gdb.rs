@@ -3,6 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, PipeReader, Write};
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::{Frame, paths};
 
@@ -81,6 +86,17 @@ impl Gdb {
         let stop = gdb.ask(&format!("run {argument} </dev/null >/dev/null"));
         assert!(stop.contains("Breakpoint 1"), "{stop}");
         gdb
+    }
+
+    /// Kills it after `time`, unless what this gives is dropped first.
+    pub fn end_after(&self, time: Duration) -> impl Sized + use<> {
+        let ((alive, dropped), pid) = (mpsc::channel::<()>(), Pid::from_raw(self.child.id() as i32));
+        std::thread::spawn(move || {
+            if dropped.recv_timeout(time) == Err(RecvTimeoutError::Timeout) {
+                _ = kill(pid, Signal::SIGKILL);
+            }
+        });
+        alive
     }
 
     fn answer(&mut self) -> String {

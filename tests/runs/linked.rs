@@ -1,5 +1,7 @@
-//! Separate compilation, and a launch from the GPU.
+//! Separate compilation, a launch from the GPU, and the types of cooperative groups.
 
+use cudap_debugger::image::{HostImage, fatbin};
+use cudap_debugger::symbols::{Kind, Symbols};
 use cudap_test_support::paths;
 use serde_json::json;
 
@@ -18,6 +20,15 @@ fn a_static_kernel_is_found_by_its_name() {
     client.request("launch", json!({"program": paths::program("linked")}));
     let set = client.break_in(&["child"]).remove(0);
     assert_eq!((&set["verified"], &set["line"]), (&json!(true), &json!(paths::line(LINKED, "child") - 1)), "{set}");
+}
+
+#[test]
+fn a_bit_field_with_no_name_is_no_member() {
+    let section = HostImage::open(&paths::program("linked")).unwrap().section(".nv_fatbin");
+    let mut cubins =
+        fatbin::containers(&section).into_iter().flatten().filter_map(|it| Symbols::parse(it.unpack().ok()?).ok());
+    let group = cubins.find_map(|symbols| symbols.type_named("group_data")).unwrap();
+    assert!(matches!(&group.kind, Kind::Record(members) if members.iter().map(|it| &it.name).eq(["_unused", "type"])));
 }
 
 fn stack_variables_and_statics_are_read_in_a_kernel_that_the_gpu_launched(stage: Stage) {

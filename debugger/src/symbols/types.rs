@@ -141,6 +141,11 @@ impl Type {
         Arc::new(Self { name: name.into(), size, kind: Kind::Scalar(scalar) })
     }
 
+    /// Whether it is the type of a function, whose value is its address.
+    pub fn is_function(&self) -> bool {
+        matches!(self.kind, Kind::Opaque) && self.name.ends_with("()")
+    }
+
     /// How many bits a number of this type has.
     pub fn width(&self) -> u32 {
         self.size.clamp(1, 16) as u32 * 8
@@ -386,6 +391,10 @@ fn member(die: &Die, type_of: &mut impl FnMut(&Die) -> Arc<Type>) -> Option<Memb
     };
     let mut bits = None;
     if let Some(width) = die.number(gimli::DW_AT_bit_size) {
+        // One with no name is padding, which nvcc describes all the same.
+        if name.is_empty() {
+            return None;
+        }
         // DWARF 2 counts from the top bit of the storage unit, and goes negative for a packed field.
         let from_top = die.attribute(gimli::DW_AT_bit_offset).and_then(|a| a.sdata_value()).map(|top| top as u64);
         let unit = die.number(gimli::DW_AT_byte_size).unwrap_or(ty.size).wrapping_mul(8);

@@ -51,10 +51,6 @@ fn is_character(ty: &Type) -> bool {
     matches!(ty.kind, Kind::Scalar(Scalar::Integer { signed: true, character: true }))
 }
 
-fn is_function(ty: &Type) -> bool {
-    ty.name.ends_with("()")
-}
-
 impl Printer<'_> {
     fn value(&mut self, value: &Value) -> Result<String, Unavailable> {
         if let Some(why) = value.location.missing() {
@@ -64,7 +60,7 @@ impl Printer<'_> {
             self.budget = self.budget.saturating_sub(1);
         }
         Ok(match &value.ty.kind {
-            Kind::Opaque if let Some(code) = value.location.address().filter(|_| is_function(&value.ty)) => {
+            Kind::Opaque if let Some(code) = value.location.address().filter(|_| value.ty.is_function()) => {
                 code.to_string()
             }
             Kind::Opaque => format!("<{} is not described in the debug information>", value.ty.name),
@@ -83,7 +79,7 @@ impl Printer<'_> {
                 let target = value.target(self.thread).expect("it is a pointer")?;
                 let address = target.location.address().expect("a pointer's target is in memory");
                 let text = is_character(&target.ty).then(|| self.string(&target.location, None, true).ok()).flatten();
-                match target.is_null() || is_function(&target.ty) {
+                match target.is_null() || target.ty.is_function() {
                     true => address.to_string(),
                     false => self.address(address) + &text.map(|text| format!(" {text}")).unwrap_or_default(),
                 }

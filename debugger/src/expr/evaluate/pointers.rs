@@ -122,7 +122,7 @@ impl<S: Scope> Evaluator<'_, S> {
         let no_pointer = || Error::new(span, format!("`{}` is neither a pointer nor an array.", value.ty.name));
         let target = value.target(&pointer.scope).ok_or_else(no_pointer)?.map_err(|why| unreadable(span, why))?;
         match target.ty.kind {
-            Kind::Opaque => Err(Error::new(
+            Kind::Opaque if !target.ty.is_function() => Err(Error::new(
                 span,
                 format!("A `{}` cannot be read. Cast the pointer to another type.", target.ty.name),
             )),

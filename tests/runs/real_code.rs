@@ -102,7 +102,8 @@ fn lines(frames: &[Value]) -> Vec<u64> {
     frames.iter().filter(|frame| frame["presentationHint"] != "label").map(|it| it["line"].as_u64().unwrap()).collect()
 }
 
-/// It leaves out the stops that cuda-gdb makes within an inlined call, which it shows as a line of the caller.
+/// It leaves out the stops that cuda-gdb makes within a call: at a barrier there, or in an inlined one, whose line it
+/// shows as the caller's.
 fn take_steps(gdb: &mut Gdb, thread: Thread, stops: &mut Vec<Stop>) {
     let mut files = BTreeMap::new();
     for _ in 0..=STEPS {
@@ -111,9 +112,9 @@ fn take_steps(gdb: &mut Gdb, thread: Thread, stops: &mut Vec<Stop>) {
         }
         let (lines, frame): (Vec<_>, _) = (gdb.stack().iter().map(|frame| frame.1).collect(), gdb.ask("frame"));
         let file = frame.split(" at ").nth(1).and_then(|place| place.split(':').next()).unwrap_or_default().to_string();
-        if *files.entry(lines.len()).or_insert(file.clone()) == file
-            && stops.last().is_none_or(|last| last.lines != lines)
-        {
+        let is_in_call = *files.entry(lines.len()).or_insert(file.clone()) != file
+            || stops.first().is_some_and(|first| lines.len() > first.lines.len());
+        if !is_in_call && stops.last().is_none_or(|last| last.lines != lines) {
             let variables = gdb.variables(0).into_iter();
             let scalars = variables.flat_map(|(name, value)| gdb::leaves(&name, &value.replace("...", ""))).collect();
             stops.push(Stop { lines: lines.clone(), scalars });

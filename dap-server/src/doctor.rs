@@ -5,7 +5,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use cuda_debugapi_sys::Api;
-use cudap_debugger::image::nvdisasm::{CURE, find_tool};
+use cudap_debugger::image::nvdisasm::CURE;
+use cudap_debugger::image::tool::find_tool;
 use cudap_debugger::target::host::{Command, Process};
 use cudap_debugger::target::live::{ConnectError, LiveGpu};
 use cudap_debugger::text::printable;
@@ -83,7 +84,7 @@ pub fn run() -> io::Result<ExitCode> {
     let nvdisasm = nvdisasm.ok_or(format!("Not found. Only disassembly needs it. {CURE}"));
     let ptxas = find_tool("ptxas").map(|path| path.display().to_string());
     let ptxas = ptxas
-        .ok_or("Not found, so conditions are tested the slow way. Put the CUDA toolkit's bin folder on PATH.".into());
+        .ok_or("Not found, so conditions are tested the slow way, and the GPU has no memory checker or data breakpoints. Put the CUDA toolkit's bin folder on PATH.".into());
     let checks = [
         ("driver", driver, true),
         ("debugger library", library, true),

@@ -30,7 +30,7 @@ pub fn run() -> io::Result<()> {
 
 /// Builds the live demo's program. Gives the GPU's name, or why there will be no live demo.
 fn build(folder: &Path, (name, arch): &(String, i32)) -> Result<String, String> {
-    let nvcc = cudap_debugger::image::nvdisasm::find_tool("nvcc").ok_or("no nvcc")?;
+    let nvcc = cudap_debugger::image::tool::find_tool("nvcc").ok_or("no nvcc")?;
     std::fs::write(folder.join("wide_grid.cu"), WIDE_GRID).map_err(|error| error.to_string())?;
     let arguments = ["-g", "-G", &format!("-arch=sm_{arch}"), "-o", "wide_grid", "wide_grid.cu"];
     let built = Command::new(nvcc).args(arguments).current_dir(folder).status().is_ok_and(|status| status.success());

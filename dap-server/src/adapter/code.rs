@@ -1,14 +1,15 @@
 //! Requests about the code that is loaded: disassembly, modules and source files.
 
+use cudap_debugger::breakpoints::is_kept;
 use cudap_debugger::ids::{CodeAddr, HostAddr, INSTRUCTION};
-use cudap_debugger::image::nvdisasm;
+use cudap_debugger::image::{self, nvdisasm};
 use cudap_debugger::inspect::{Line, ModuleInfo, host_lines, host_source_files, source_files};
 use cudap_debugger::symbols::DebugLevel;
 use cudap_debugger::task::Task;
 
 use super::memory::place;
 use super::{Adapter, Error};
-use crate::protocol::arguments::{DisassembleArguments, Ignored, ModulesArguments};
+use crate::protocol::arguments::{self, DisassembleArguments, Ignored, ModulesArguments};
 use crate::protocol::{responses, types};
 
 /// The most instructions in one answer.
@@ -111,5 +112,29 @@ impl Adapter {
         files.extend(host_source_files(&self.debugger.host_layout(), &self.job)?);
         let local = files.iter().map(|file| self.debugger.breakpoints().sources().local(file));
         Ok(responses::LoadedSources { sources: local.map(|file| self.client.source(&file)).collect() })
+    }
+
+    /// A client asks for a source's text when it cannot open the path itself.
+    pub(super) fn source(&mut self, arguments: arguments::SourceContent) -> Result<responses::Source, Error> {
+        const LIMIT: u64 = 16 << 20;
+        let source = arguments.source.unwrap_or_default();
+        let source = arguments::Source {
+            source_reference: source.source_reference.filter(|it| *it > 0).or(arguments.source_reference),
+            ..source
+        };
+        let path = self.client.path_in(&source).unwrap_or("The source".into());
+        let is_source = is_kept(&path) || self.client.paths.borrow().has_named(&path);
+        let text = is_source.then(|| image::open(&path).and_then(|file| image::map(&file)).ok()).flatten();
+        let path = path.display();
+        if text.as_ref().is_some_and(|text| text.len() as u64 > LIMIT) {
+            return Err(Error::NotPossible(format!(
+                "{path} is over the limit of 16 MiB. Copy it, and set `pathMappings`."
+            )));
+        }
+        text.map(|text| responses::Source { content: String::from_utf8_lossy(&text).into() }).ok_or_else(|| {
+            Error::NotPossible(format!(
+                "{path} is not on this machine. Tell cudap where it is with `sourceMap`, as in {{\"/build/path\": \"/local/path\"}}. If it is generated, have it compiled under cudap: for CuPy, set CUPY_CACHE_DIR to an empty folder."
+            ))
+        })
     }
 }

@@ -1,14 +1,12 @@
-//! Stacks, and the ids of their frames.
+//! Stacks, the ids of their frames, and the exception that one stands at.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
-use cudap_debugger::breakpoints::is_kept;
 use cudap_debugger::control::{self, Debugger, Reason};
 use cudap_debugger::diagnose::Call;
 use cudap_debugger::ids::HostThreadId;
-use cudap_debugger::image;
 use cudap_debugger::inspect::{HostScope, Scope};
 use cudap_debugger::target::host::signal_name;
 use cudap_debugger::target::{Gpu, GpuThread};
@@ -241,30 +239,6 @@ impl Adapter {
             description: stop.description.clone(),
             break_mode: "always",
             details,
-        })
-    }
-
-    /// A client asks for a source's text when it cannot open the path itself.
-    pub(super) fn source(&mut self, arguments: arguments::SourceContent) -> Result<responses::Source, Error> {
-        const LIMIT: u64 = 16 << 20;
-        let source = arguments.source.unwrap_or_default();
-        let source = arguments::Source {
-            source_reference: source.source_reference.filter(|it| *it > 0).or(arguments.source_reference),
-            ..source
-        };
-        let path = self.client.path_in(&source).unwrap_or("The source".into());
-        let is_source = is_kept(&path) || self.client.paths.borrow().has_named(&path);
-        let text = is_source.then(|| image::open(&path).and_then(|file| image::map(&file)).ok()).flatten();
-        let path = path.display();
-        if text.as_ref().is_some_and(|text| text.len() as u64 > LIMIT) {
-            return Err(Error::NotPossible(format!(
-                "{path} is over the limit of 16 MiB. Copy it, and set `pathMappings`."
-            )));
-        }
-        text.map(|text| responses::Source { content: String::from_utf8_lossy(&text).into() }).ok_or_else(|| {
-            Error::NotPossible(format!(
-                "{path} is not on this machine. Tell cudap where it is with `sourceMap`, as in {{\"/build/path\": \"/local/path\"}}. If it is generated, have it compiled under cudap: for CuPy, set CUPY_CACHE_DIR to an empty folder."
-            ))
         })
     }
 }

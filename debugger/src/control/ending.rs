@@ -1,10 +1,24 @@
 //! The end of the program, by its own doing or by cudap's.
 
-use super::{Debugger, Error, Event, Phase};
+use super::{Debugger, Error, Event, Phase, Target};
 use crate::breakpoints::{Outlook, Request};
 use crate::target::host::{Exit, Origin, signal_name};
 
 impl Debugger {
+    /// How the program has ended, unless it was cudap that ended it.
+    pub fn own_exit(&self) -> Option<Exit> {
+        if let Target::Program(program) = &self.target { program.exit } else { None }
+    }
+
+    /// For a program that has ended: why its GPU was never watched, if it was not.
+    pub fn why_unwatched(&self) -> Option<&str> {
+        if let Target::Program(program) = &self.target {
+            program.refusal.as_deref().or(program.why_no_gpu())
+        } else {
+            None
+        }
+    }
+
     /// Asks the program to end. One that stands still could not answer, and is killed.
     pub fn terminate(&mut self) {
         match (&self.phase, self.target.program()) {

@@ -7,8 +7,6 @@ use std::time::{Duration, Instant};
 use super::{Debugger, Error, Event, Phase, Reason, Stop, Target};
 use crate::diagnose::{self, Call, Finding, Look};
 use crate::ids::{HostAddr, HostThreadId};
-use crate::target::core::CoreDump;
-use crate::target::host::Exit;
 use crate::target::live::{Failure, LiveGpu, Topic};
 use crate::target::{GpuError, GpuThread};
 use crate::task::Task;
@@ -178,24 +176,5 @@ impl Debugger {
     pub fn save_dump(&mut self, path: &Path, with_memory: bool, limit: Duration) -> Result<u64, Error> {
         self.standing_fault()?;
         Ok(self.target.live().ok_or(Error::NoFocus)?.save(path, with_memory, limit)?)
-    }
-
-    /// The dump that is open, if one is.
-    pub fn dump(&self) -> Option<&CoreDump> {
-        if let Target::Dump(dump) = &self.target { Some(dump) } else { None }
-    }
-
-    /// How the program has ended, unless it was cudap that ended it.
-    pub fn own_exit(&self) -> Option<Exit> {
-        if let Target::Program(program) = &self.target { program.exit } else { None }
-    }
-
-    /// For a program that has ended: why its GPU was never watched, if it was not.
-    pub fn why_unwatched(&self) -> Option<&str> {
-        if let Target::Program(program) = &self.target {
-            program.refusal.as_deref().or(program.why_no_gpu())
-        } else {
-            None
-        }
     }
 }

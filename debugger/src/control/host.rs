@@ -92,6 +92,21 @@ impl Program {
 }
 
 impl Debugger {
+    /// The program's host threads, with their names.
+    pub fn host_threads(&self) -> Vec<(HostThreadId, String)> {
+        if let (Target::Program(program), false) = (&self.target, matches!(self.phase, Phase::Ended)) {
+            program.process.threads()
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Whether this is one of them.
+    pub fn has_host_thread(&self, thread: HostThreadId) -> bool {
+        matches!(&self.target, Target::Program(program) if program.process.has_thread(thread))
+            && !matches!(self.phase, Phase::Ended)
+    }
+
     /// Chooses what stops a host thread, from now on.
     pub fn set_catches(&mut self, catches: Catches) {
         self.catches = catches;

@@ -3,11 +3,10 @@
 use super::program::Program;
 use crate::ids::{HostAddr, HostThreadId};
 use crate::symbols::host::{HostCall, register_named};
+use crate::target::host::RED_ZONE;
 
 /// The most calls that are looked through.
 const DEEPEST: usize = 4096;
-/// How far below the stack pointer a function may keep variables.
-const RED_ZONE: u64 = 128;
 
 /// One call of one function.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -40,8 +40,7 @@ pub use stop::{Focus, Reason, Stop};
 
 use crate::breakpoints::{self, Breakpoints, Kernels, Rule, SourceMap, Status};
 use crate::diagnose::Finding;
-use crate::ids::{CodeAddr, HostAddr, HostThreadId};
-use crate::symbols::names;
+use crate::ids::{CodeAddr, HostThreadId};
 use crate::target::core::{CoreDump, DumpError};
 use crate::target::host::{AttachError, Command, HostError, LaunchError, Origin, Process, Stream};
 use crate::target::live::{LiveGpu, SaveError};
@@ -410,38 +409,14 @@ impl Debugger {
         }
     }
 
+    /// The dump that is open, if one is.
+    pub fn dump(&self) -> Option<&CoreDump> {
+        if let Target::Dump(dump) = &self.target { Some(dump) } else { None }
+    }
+
     /// The program's process id.
     pub fn pid(&self) -> Option<HostThreadId> {
         if let Target::Program(program) = &self.target { Some(program.process.pid()) } else { None }
-    }
-
-    /// The program's host threads, with their names.
-    pub fn host_threads(&self) -> Vec<(HostThreadId, String)> {
-        if let (Target::Program(program), false) = (&self.target, matches!(self.phase, Phase::Ended)) {
-            program.process.threads()
-        } else {
-            Vec::new()
-        }
-    }
-
-    /// Whether this is one of them.
-    pub fn has_host_thread(&self, thread: HostThreadId) -> bool {
-        matches!(&self.target, Target::Program(program) if program.process.has_thread(thread))
-            && !matches!(self.phase, Phase::Ended)
-    }
-
-    /// Where a host thread is, and the function or library that has that address.
-    pub fn host_position(&self, thread: HostThreadId) -> Result<(HostAddr, String), Error> {
-        self.stop()?;
-        let Target::Program(program) = &self.target else { return Err(Error::Dump) };
-        let pc = program.process.pc(thread)?;
-        let named = program.process.library_at(pc).map(|library| {
-            let file = crate::text::file_name(&library.path);
-            library
-                .function_at(pc)
-                .map_or(format!("{pc} in {file}"), |function| format!("{} in {file}", names::qualified(&function)))
-        });
-        Ok((pc, named.unwrap_or(pc.to_string())))
     }
 
     /// For a step that is under way: its thread, and how long it has taken.

@@ -70,21 +70,9 @@ impl Library {
         self.start..self.end
     }
 
-    /// The address that `image`, its file, has for `address`.
-    pub(super) fn in_file(&self, image: &HostImage, address: HostAddr) -> u64 {
-        address.0.wrapping_sub(self.start.0).wrapping_add(image.base())
-    }
-
     /// Whether `address` is in it.
     pub fn contains(&self, address: HostAddr) -> bool {
         (self.start..self.end).contains(&address)
-    }
-
-    /// The mangled name of its function that covers `address`.
-    pub fn function_at(&self, address: HostAddr) -> Option<String> {
-        let image = HostImage::open(&self.path)?;
-        let address = self.in_file(&image, address);
-        image.functions().into_iter().find(|(_, range)| range.contains(&address)).map(|(name, _)| name.into())
     }
 }
 

@@ -33,6 +33,7 @@ pub use spawn::{Command, LaunchError};
 pub use stack::{HostFrame, HostSymbols};
 pub use view::HostView;
 pub use watchpoints::{HostWatch, WATCH_REGISTERS};
+pub(crate) use x86_64::RED_ZONE;
 pub use x86_64::Relay;
 
 use crate::ids::{HostAddr, HostThreadId};

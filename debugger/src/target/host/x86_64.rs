@@ -11,7 +11,7 @@ use crate::ids::{HostAddr, HostThreadId};
 pub(super) const TRAP: u8 = 0xcc;
 
 /// Leaf functions keep data this far below the stack pointer.
-const RED_ZONE: u64 = 128;
+pub(crate) const RED_ZONE: u64 = 128;
 /// The flag that makes string instructions run backwards. A function may count on its being clear.
 const DIRECTION: u64 = 1 << 10;
 /// The register set with the floating-point and vector state, and room for all of it.

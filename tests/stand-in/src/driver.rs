@@ -89,6 +89,10 @@ pub fn call_program() {
             return;
         }
         let [revision, session, capabilities] = [0, 1, 2].map(|n| u32::from_le_bytes(words.as_chunks().0[n]));
+        // The debugger has given up since the program saw its flag.
+        if capabilities == 0 {
+            return;
+        }
         assert_eq!((revision, session), (cudbgApiClientRevision.load(SeqCst), cudbgSessionId.load(SeqCst)));
         assert_ne!(capabilities & Capability::LAZY_FUNCTION_LOADING.0, 0);
         driver().capabilities = capabilities;

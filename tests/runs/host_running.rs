@@ -9,6 +9,8 @@ use crate::host_values::{TOUR, UNOPTIMISED, launch, stopped_at};
 use crate::stage::{at, finish, nexts, walk};
 use crate::watching::watch;
 
+const PLUGIN: &str = "../host/plugin.cpp";
+
 fn with_rule(line: &str, mark: &str, mut rule: Value) -> Client {
     let mut client = launch(line);
     rule["line"] = paths::line(TOUR, mark).into();
@@ -96,7 +98,6 @@ fn optimised_code_can_be_stepped_to_its_end() {
 
 #[test]
 fn a_library_binds_each_time_that_it_loads() {
-    const PLUGIN: &str = "../host/plugin.cpp";
     let mut client = launch(&format!("tour library {}", paths::program("plugin.so").display()));
     assert_eq!(client.break_at(PLUGIN, &["plugged"])[0]["reason"], "pending");
     client.configured();
@@ -107,6 +108,29 @@ fn a_library_binds_each_time_that_it_loads() {
         client.go("continue");
     }
     assert_eq!((client.ended(), client.remarks()), ((0, "41\n42\n".into()), String::new()));
+}
+
+/// A log point never stops the program, so cudap has only the loader's word to go by.
+#[test]
+fn libraries_bind_in_the_gaps_that_others_have_left() {
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), crate::stress::random(7));
+    let path = |name: &str| folder.path().join(name).display().to_string();
+    let mut names: Vec<_> = (0..12).map(|number| path(&format!("{number}.so"))).collect();
+    names.iter().for_each(|name| _ = std::fs::copy(paths::program("plugin.so"), name).unwrap());
+    names.extend([format!("+{}", names[0]), path("missing.so")]);
+    let words: Vec<_> = (0..120).map(|_| &*names[random.below(names.len())]).collect();
+    let mut open = BTreeSet::new();
+    let calls = words
+        .iter()
+        .enumerate()
+        .filter(|(_, word)| !word.ends_with("missing.so") && !open.remove(*word) && open.insert(*word));
+    let expected: String = calls.map(|(turn, _)| format!("{turn}\n")).collect();
+
+    let mut client = launch(&format!("tour shelf {}", words.join(" ")));
+    let point = json!({"line": paths::line(PLUGIN, "plugged"), "logMessage": "{round}"});
+    client.request("setBreakpoints", json!({"source": {"path": paths::source(PLUGIN)}, "breakpoints": [point]}));
+    client.configured();
+    assert_eq!((client.ended().0, client.remarks()), (0, expected));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Where breakpoints land in host code, and whether a thread that comes there is to stop.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -198,18 +198,25 @@ impl Breakpoints {
 
     /// Resolves each breakpoint in each file that is new to it, and gives the instructions to stop at.
     pub fn place_on_host(&mut self, layout: &Layout) -> BTreeSet<HostAddr> {
-        let key = |module: &HostModule| (module.range.start, Rc::as_ptr(&module.file));
+        let has = |layout: &Layout, module: &HostModule| {
+            layout.starting_at(module.range.start).is_some_and(|it| Rc::ptr_eq(&it.file, &module.file))
+        };
         let before = std::mem::replace(&mut self.host_layout, layout.clone());
-        let [known, loaded] = [&before, layout].map(|layout| layout.0.iter().map(key).collect::<HashSet<_>>());
         let (all, mut outlines): (Vec<_>, _) = (layout.0.iter().collect(), Outlines::new());
-        let new: Vec<_> = layout.0.iter().filter(|module| !known.contains(&key(module))).collect();
-        let c_library: Vec<_> =
-            all.iter().filter(|it| ["libc.so.6", "libm.so.6"].contains(&&*file_name(&it.file.path))).collect();
+        let new: Vec<_> = layout.0.iter().filter(|module| !has(&before, module)).collect();
+        let c_library: Vec<_> = all
+            .iter()
+            .filter(|it| {
+                ["/libc.so.6", "/libm.so.6"]
+                    .iter()
+                    .any(|name| it.file.path.as_os_str().as_encoded_bytes().ends_with(name.as_bytes()))
+            })
+            .collect();
         self.on_host.clear();
         for breakpoint in
             self.all.iter_mut().filter(|it| !matches!(it.group, Group::Data | Group::Step | Group::Launches))
         {
-            let gone = breakpoint.host.extract_if(.., |answer| !loaded.contains(&key(&answer.module)));
+            let gone = breakpoint.host.extract_if(.., |answer| !has(layout, &answer.module));
             breakpoint.was_unloaded |= gone.filter(|answer| !answer.sites.is_empty()).count() > 0;
             let is_by_stub = matches!(&breakpoint.request, Request::Function(pattern)
                 if c_library.iter().any(|it| it.file.is_indirect(pattern.text())));

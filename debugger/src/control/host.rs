@@ -44,8 +44,6 @@ pub(super) struct Cpu {
     trapped: Layout,
     /// The function that the loader calls whenever it has changed what is mapped.
     pub loader: OnceCell<Option<HostAddr>>,
-    /// Its `r_debug`, which says whether it is only about to.
-    loader_state: OnceCell<Option<HostAddr>>,
     /// Whether the traps follow those changes.
     is_watching: bool,
     /// The function through which NVRTC is given a program.
@@ -132,7 +130,7 @@ impl Debugger {
             let old = std::mem::replace(&mut program.cpu.trapped, layout.clone());
             let gone = old.0.iter().filter(|old| {
                 was_watching
-                    && !layout.0.iter().any(|new| new.range.start == old.range.start && new.file.path == old.file.path)
+                    && layout.starting_at(old.range.start).is_none_or(|new| new.file.path.as_os_str() != old.file.path)
             });
             gone.for_each(|module| program.process.forget_traps(&module.range));
         }
@@ -176,16 +174,14 @@ impl Debugger {
 
     /// The same after the loader has changed what is mapped.
     pub(super) fn follow_loader(&mut self) -> Result<(), Error> {
-        /// Where `r_debug` has `r_state`, which is 0 between changes.
-        const STATE: u64 = 24;
         if let Some(program) = self.target.program() {
-            let state = program.cpu.loader_state.get_or_init(|| program.process.loader()?.symbol("_r_debug"));
-            if state
-                .is_some_and(|at| program.process.memory().word(HostAddr(at.0 + STATE)).is_ok_and(|it| it as u32 != 0))
-            {
+            let (cpu, process) = (&program.cpu, &program.process);
+            if process.is_loading() {
                 return Ok(());
             }
-            program.cpu.layout.take();
+            let before = cpu.layout.take().filter(|_| cpu.is_watching);
+            cpu.layout
+                .replace(before.map(|before| cpu.symbols.layout_of(process.memory(), &process.loaded(), &before)));
             program.find_nvrtc();
         }
         self.trap_host()

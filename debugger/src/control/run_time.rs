@@ -46,7 +46,7 @@ impl Program {
         if let Some(at) = self.cpu.nvrtc.take_if(|at| !self.process.has_trap_at(*at)) {
             self.process.forget_trap(at);
         }
-        self.cpu.nvrtc = self.cpu.nvrtc.or_else(|| self.process.library_named("libnvrtc.so")?.symbol(CREATE));
+        self.cpu.nvrtc = self.cpu.nvrtc.or_else(|| self.process.loaded_named("libnvrtc.so")?.symbol(CREATE));
     }
 
     /// The same in a program that has just been executed or attached to, and may have NVRTC in its own file.

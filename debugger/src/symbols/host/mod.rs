@@ -121,7 +121,7 @@ impl HostModule {
     }
 }
 
-/// All that a process has mapped at one moment.
+/// All that a process has mapped at one moment, in the order of its addresses.
 #[derive(Clone, Default)]
 pub struct Layout(pub Rc<[HostModule]>);
 
@@ -129,6 +129,11 @@ impl Layout {
     /// The module that has `address`, and that as its file has it.
     pub fn find(&self, address: HostAddr) -> Option<(&HostModule, FileAddr)> {
         self.0.iter().find(|module| module.range.contains(&address)).map(|module| (module, module.in_file(address)))
+    }
+
+    /// The module whose first byte is at `start`.
+    pub fn starting_at(&self, start: HostAddr) -> Option<&HostModule> {
+        self.0.binary_search_by_key(&start, |module| module.range.start).ok().map(|index| &self.0[index])
     }
 
     /// Each function whose symbol is `name`, in the files that `wanted` picks.

@@ -15,11 +15,6 @@ const PATIENCE: Duration = Duration::from_secs(20);
 const COURTESY: Duration = Duration::from_secs(2);
 
 impl Process {
-    /// Names the stop on the loader's hook. The driver's own threads load libraries while cudap waits for them.
-    pub fn set_loader_hook(&mut self, at: Option<HostAddr>) {
-        self.loader_hook = at;
-    }
-
     /// For a wait in which no event is served: lets children run, and threads past the loader's hook, or with `all` past
     /// any stop of the user's. Those in `except` stay.
     pub(super) fn wave_on(&mut self, except: &[HostThreadId], all: bool) -> Result<(), HostError> {
@@ -27,10 +22,10 @@ impl Process {
         for event in std::mem::take(&mut self.events) {
             match event {
                 HostEvent::Reached(thread, at)
-                    if !except.contains(&thread) && (all || self.loader_hook == Some(at)) =>
+                    if !except.contains(&thread) && (all || self.loader.hook == Some(at)) =>
                 {
                     tracing::debug!("waving thread {thread} on at {at}");
-                    self.events.extend((self.loader_hook == Some(at)).then_some(HostEvent::Loaded));
+                    self.events.extend((self.loader.hook == Some(at)).then_some(HostEvent::Loaded));
                     self.pass(thread)?
                 }
                 _ => self.events.push_back(event),

@@ -1,6 +1,8 @@
 //! The files that a process has mapped.
 
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
@@ -24,9 +26,8 @@ pub struct Library {
 impl Library {
     /// Whether its file is called `name`, perhaps with a version after it.
     pub fn is_named(&self, name: &str) -> bool {
-        crate::text::file_name(&self.path)
-            .strip_prefix(name)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+        let file = self.path.as_os_str().as_bytes().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        file.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.is_empty() || rest.starts_with(b"."))
     }
 
     /// Whether it is cudap's own.
@@ -95,21 +96,25 @@ impl Memory {
         integer_at(entry, 8, 8).map(HostAddr)
     }
 
-    fn maps(&self) -> Vec<u8> {
-        // Any thread will do, and the first may have exited.
-        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten().flatten();
-        let mut all = threads.filter_map(|thread| std::fs::read(thread.path().join("maps")).ok());
-        all.find(|maps| !maps.is_empty()).unwrap_or_default()
-    }
-
     /// What the process has mapped now.
     pub fn libraries(&self) -> Vec<Library> {
-        self.libraries_in(&self.maps())
+        self.libraries_below(HostAddr(u64::MAX))
     }
 
-    fn libraries_in(&self, maps: &[u8]) -> Vec<Library> {
+    pub(super) fn libraries_below(&self, limit: HostAddr) -> Vec<Library> {
+        let read = |thread: std::fs::DirEntry| {
+            let mut lines = BufReader::new(File::open(thread.path().join("maps")).ok()?)
+                .split(b'\n')
+                .map_while(Result::ok)
+                .peekable();
+            lines.peek()?;
+            Some(lines.filter_map(|line| mapping(&line)).take_while(|(start, ..)| *start < limit))
+        };
+        // Any thread will do, and the first may have exited.
+        let mappings =
+            std::fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten().flatten().find_map(read);
         let mut libraries: Vec<Library> = Vec::new();
-        for (start, end, offset, path, has_code) in maps.split(|byte| *byte == b'\n').filter_map(mapping) {
+        for (start, end, offset, path, has_code) in mappings.into_iter().flatten() {
             match libraries.last_mut() {
                 Some(library) if library.path == path => {
                     (library.end, library.has_code) = (end, library.has_code || has_code)
@@ -143,9 +148,7 @@ impl Process {
 
     /// The library that [is called](Library::is_named) `name`.
     pub fn library_named(&self, name: &str) -> Option<Library> {
-        // This is asked at each load, and mostly there is none.
-        let maps = Some(self.memory.maps()).filter(|maps| memchr::memmem::find(maps, name.as_bytes()).is_some())?;
-        self.memory.libraries_in(&maps).into_iter().find(|library| library.is_named(name))
+        self.libraries().into_iter().find(|library| library.is_named(name))
     }
 
     /// Its dynamic loader, which may also have been run as the program.

@@ -8,6 +8,7 @@ mod call;
 mod children;
 mod detour;
 mod libraries;
+mod loader;
 mod memory;
 mod output;
 mod proc;
@@ -155,7 +156,7 @@ pub struct Process {
     reached: HashSet<HostThreadId>,
     /// The threads that are to run one instruction when they are next let go.
     stepping: HashSet<HostThreadId>,
-    loader_hook: Option<HostAddr>,
+    loader: loader::Loader,
     watches: Vec<HostWatch>,
     signals: Signals,
     children: children::Children,
@@ -188,7 +189,7 @@ impl Process {
             traps,
             reached,
             stepping,
-            loader_hook: None,
+            loader: loader::Loader::default(),
             watches,
             signals,
             children,

@@ -57,9 +57,21 @@ impl HostSymbols {
 
     /// The code that the process with this memory has now.
     pub fn layout(&self, memory: &Memory) -> Layout {
-        let libraries = memory.libraries().into_iter().filter(Library::has_code);
-        let modules = libraries.filter_map(|library| Some(HostModule::new(self.file(&library.path)?, library.range())));
-        Layout(modules.chain(self.kernels_code(memory)).collect())
+        self.layout_of(memory, &memory.libraries(), &Layout::default())
+    }
+
+    /// The code of `libraries`. Those that were in the layout `before` their last change are not looked at again.
+    pub fn layout_of(&self, memory: &Memory, libraries: &[Library], before: &Layout) -> Layout {
+        let module = |library: &Library| {
+            let known = before
+                .starting_at(library.start())
+                .filter(|it| it.range == library.range() && it.file.path.as_os_str() == library.path);
+            known.cloned().or_else(|| Some(HostModule::new(self.file(&library.path)?, library.range())))
+        };
+        let mut modules: Vec<_> =
+            libraries.iter().filter(|it| it.has_code()).filter_map(module).chain(self.kernels_code(memory)).collect();
+        modules.sort_by_key(|module| module.range.start);
+        Layout(modules.into())
     }
 
     /// Where each call of a thread that stands still returns to, innermost first.

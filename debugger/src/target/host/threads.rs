@@ -258,6 +258,7 @@ impl Process {
                 (self.cleared, self.reached, self.stepping, self.watches) = Default::default();
                 // Whichever thread has made the call now has the first one's id.
                 self.events.retain(|event| event.thread().is_none());
+                self.loader = Default::default();
                 self.events.push_back(HostEvent::Executed(thread));
                 State::REPORTED
             }

@@ -126,6 +126,9 @@ impl Process {
         let Some(at) = before.filter(|before| before.store(thread).is_ok()).map(Registers::pc) else {
             return self.take_signal(thread, libc::SIGTRAP);
         };
+        if self.loader.hook == Some(at) {
+            self.loader.note(&self.memory);
+        }
         match self.traps.get(&at) {
             Some(trap) if trap.is_stop => return self.reach(thread, at),
             Some(_) => self.events.push_back(HostEvent::Trapped(thread, at)),

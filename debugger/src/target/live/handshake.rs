@@ -213,7 +213,7 @@ impl DriverWatch {
     }
 
     fn libraries_changed(&mut self, process: &mut Process, loader: HostAddr) -> Result<(), HostError> {
-        let now = process.library_named(DRIVER);
+        let now = process.loaded_named(DRIVER);
         if let Self::Mapped { driver, init, .. } = self {
             if now.as_ref() == Some(driver) {
                 return Ok(());

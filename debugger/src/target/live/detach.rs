@@ -37,7 +37,6 @@ fn undo(gpu: &mut LiveGpu, process: &mut Process) -> Result<(), ConnectError> {
         gpu.acknowledge()?;
     }
     gpu.suspend()?;
-    gpu.driver.clear_attach_state()?;
     let thread = borrow_thread(process)?;
     let called = process.call(thread, address(symbol::DETACH)?, [0; 6]);
     process.release(thread)?;
@@ -57,7 +56,8 @@ fn undo(gpu: &mut LiveGpu, process: &mut Process) -> Result<(), ConnectError> {
         is_complete = gpu.take_events()?.detached;
         gpu.acknowledge()?;
     }
-    Ok(())
+    // The header has this come before the detach, but only this order has been seen to outlast many attaches.
+    Ok(gpu.driver.clear_attach_state()?)
 }
 
 /// Detaches from a program whose threads run. Whatever fails, the GPU is let run.

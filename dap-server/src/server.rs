@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use cudap_debugger::target::host::signal_name;
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
@@ -61,8 +62,12 @@ async fn serve(input: impl AsyncRead + Unpin, output: impl AsyncWrite + Unpin, i
     let written = tokio::select! {
         () = read(input, requests, &bell, &cancellations) => false,
         () = &mut writing => true,
-        () = signalled => false,
+        signal = signalled => {
+            tracing::warn!("ending, on {}", signal_name(signal));
+            false
+        }
     };
+    tracing::debug!("leaving, with the output {}", if written { "closed" } else { "open" });
     // The engine finds its queue closed, and ends or leaves the program.
     bell.write(1)?;
     is_leaving.set(cancellations.has_guest());

@@ -130,6 +130,7 @@ fn at_random_moments(stage: Stage) {
             Blow::TermCudap => {
                 signal(run.client.server.id(), SIGTERM);
                 assert!(eventually(|| run.client.server.try_wait().unwrap().is_some()), "cudap did not end");
+                assert!(run.stderr().contains("ending, on SIGTERM"));
             }
         }
         let status = run.assert_over();

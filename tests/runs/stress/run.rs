@@ -41,6 +41,7 @@ impl Run {
         }
         command.envs(settings.iter().map(|(name, value)| (format!("STAND_IN_{name}"), value)));
         command.env("XDG_CACHE_HOME", paths::root().join("target/cache")).env("CUDAP_TEST_RUN", folder.path());
+        command.envs((stage == Stage::Gpu).then_some(("CUDAP_LOG", "debug")));
         command.stderr(std::fs::File::create(folder.path().join("stderr")).unwrap());
         let environment = command.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect();
         Self { client: Client::spawn(command).initialize(), folder, environment }
@@ -73,7 +74,7 @@ impl Run {
         Holdings { kib, files: count("fd"), threads: count("task") }
     }
 
-    fn stderr(&self) -> String {
+    pub fn stderr(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.folder.path().join("stderr")).unwrap()).into()
     }
 
@@ -93,7 +94,14 @@ impl Drop for Run {
         if !std::thread::panicking() {
             return;
         }
-        eprintln!("cudap: {:?}, with this on its standard error:\n{}", self.client.server.try_wait(), self.stderr());
+        // One that has crashed takes a moment to let go of the GPU.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        let (status, said) = (self.client.server.try_wait().unwrap(), self.stderr());
+        let status = status.map_or("still runs".into(), |status| status.to_string());
+        eprintln!(
+            "cudap: {status}. Its standard error ends:\n{}",
+            &said[said.floor_char_boundary(said.len().saturating_sub(4000))..]
+        );
         for pid in self.processes() {
             for task in std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
                 let read = |file| proc(pid, &format!("task/{}/{file}", task.file_name().display()));

@@ -215,7 +215,9 @@ fn a_hang_is_explained(_: Stage) {
 
 fn twenty_visits_leave_a_job_right(_: Stage) {
     let job = Job::start("whole", "job");
+    let began = std::time::Instant::now();
     for visit in 0..20 {
+        println!("visit {visit} after {:.1?}", began.elapsed());
         if visit % 4 == 3 {
             let (status, out, errors) = triage::run(&["--pid", &job.process.id().to_string()]);
             assert!(status == 0 && out.contains("It runs on."), "{out}{errors}");

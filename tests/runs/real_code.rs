@@ -90,7 +90,12 @@ fn read_all(client: &mut Client, frame: &Value, faults: &mut Vec<String>) -> Sca
 /// Takes a step, and gives the stack unless the thread has ended.
 fn step(client: &mut Client, command: &str) -> Option<Vec<Value>> {
     client.go(command);
-    let event = client.event_where(|event| event["event"] == "stopped" || event["event"] == "exited");
+    let ends = |event: &Value| event["event"] == "stopped" || event["event"] == "exited";
+    let Ok(event) = catch_unwind(AssertUnwindSafe(|| client.event_where(ends))) else {
+        client.go("pause");
+        client.thread = client.event_where(ends)["threadId"].take();
+        panic!("{command} did not end, at {:?}\n{}", client.stack(), client.console("info cuda warps"));
+    };
     event["exitCode"].is_null().then(|| {
         assert_eq!(event["reason"], "step", "{event}");
         client.thread = event["threadId"].clone();

@@ -140,11 +140,17 @@ impl Client {
 
     #[track_caller]
     fn message_where(&mut self, wanted: impl Fn(&Value) -> bool) -> Value {
+        let mut heard = Instant::now();
         loop {
             let event = self.pending.pop_front().unwrap_or_else(|| self.receive());
             if wanted(&event) {
                 return event;
             }
+            // A step that never ends keeps its progress bar going.
+            if event["event"] != "progressUpdate" {
+                heard = Instant::now();
+            }
+            assert!(heard.elapsed() < 2 * patience(), "nothing but progress came from cudap");
             assert!(event["event"] != "stopped" && event["event"] != "terminated", "unexpected {event}");
         }
     }

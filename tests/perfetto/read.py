@@ -10,7 +10,11 @@ from collections import defaultdict
 from pathlib import Path
 
 from google.protobuf.unknown_fields import UnknownFieldSet
-from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TracePacket, TrackEvent
+from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import (
+    Trace,
+    TracePacket,
+    TrackEvent,
+)
 
 
 def check_known(message):

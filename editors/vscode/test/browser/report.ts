@@ -14,7 +14,7 @@ import { write } from "./workspace";
 interface Summary {
   time: number;
   kernels: { name: string; share: number; measured: { lines: { share: number }[] }[] }[];
-  copies: { bytesPerSecond: number }[];
+  copies: { kind: string; bytesPerSecond: number }[];
   ranges: { time: number }[];
   advice: { title: string }[];
 }
@@ -56,9 +56,12 @@ export function testReport(browser: () => Browser): void {
   }
 
   pageTest("a report's bars have its figures' proportions, and a range's name stays text", "tally", async (page, { time, kernels, copies, ranges }) => {
-    const fastest = Math.max(...copies.map(({ bytesPerSecond }) => bytesPerSecond));
     await hasBars(page.locator("#kernels"), kernels.map(({ share }) => share));
-    await hasBars(page.locator("#copies"), copies.map(({ bytesPerSecond }) => (100 * bytesPerSecond) / fastest));
+    // Those within the GPU have the second chart, with a scale of its own.
+    for (const [chart, isWithin] of [false, true].entries()) {
+      const speeds = copies.filter(({ kind }) => ["deviceToDevice", "memset"].includes(kind) === isWithin).map((it) => it.bytesPerSecond);
+      await hasBars(page.locator("#copies table").nth(chart), speeds.map((speed) => (100 * speed) / Math.max(...speeds)));
+    }
     await hasBars(page.locator("#ranges"), ranges.map((range) => (100 * range.time) / time));
     await shows(page.locator("#ranges tbody th"), /^<b>whole<\/b> \P{Cc}+\[31m & "run"$/mu);
   });

@@ -1,5 +1,13 @@
 //! Small pieces of English that many messages share.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+/// An absolute path as a `file:` URI.
+pub fn file_uri(path: &std::path::Path) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+    format!("file://{}", percent_encode(path.as_os_str().as_encoded_bytes(), ESCAPED))
+}
+
 /// `270336` as `270,336`.
 pub fn grouped(number: u64) -> String {
     let digits = number.to_string();

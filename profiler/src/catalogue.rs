@@ -40,7 +40,7 @@ pub fn probe() -> io::Result<()> {
 
 pub fn list(pattern: &str, wishes: Wishes) -> io::Result<Listing> {
     let words = [std::env::current_exe()?.into(), "profile".into(), "--probe".into()];
-    let (heard, _) = record(&words, wishes, tempfile::tempfile, false)?;
+    let heard = record(&words, wishes, tempfile::tempfile, false)?.heard;
     if heard.catalogue.families.is_empty() {
         let problem = heard.problems.into_iter().find(|problem| problem.grave && heard.has_cuda);
         let no_gpu = "Metrics are listed by a GPU, and none could be opened. `cudap doctor` says why.";

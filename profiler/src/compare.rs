@@ -40,6 +40,12 @@ struct Change {
 #[serde(rename_all = "camelCase")]
 pub struct Comparison {
     traces: Pair<String>,
+    commands: Pair<Vec<String>>,
+    statuses: Pair<i32>,
+    signals: Pair<i32>,
+    /// The same in words.
+    #[serde(skip)]
+    runs: Pair<String>,
     devices: Pair<Vec<String>>,
     totals: Vec<Change>,
     /// In each of these the largest change comes first.
@@ -50,7 +56,7 @@ pub struct Comparison {
     advice_gone: Vec<Advice>,
     advice_new: Vec<Advice>,
     advice_kept: Vec<Advice>,
-    /// Advice on a kernel that only one of the two has measured.
+    /// Advice that the other could not have had: it has not measured that kernel, or lacks a part of its run.
     advice_unknown: Vec<Advice>,
     problems: Pair<Vec<Problem>>,
 }
@@ -85,6 +91,14 @@ fn changes<'a, I: Iterator<Item = (&'a str, u64, Nanos)>>(
     let mut all: Vec<_> = named.into_values().collect();
     all.sort_by_key(|it| Reverse(it.time.before.unwrap_or_default().0.abs_diff(it.time.after.unwrap_or_default().0)));
     all
+}
+
+/// Whether advice may be missing from it only because the run or its records are.
+fn is_partial(summary: &Summary, other: &Summary) -> bool {
+    let is_loss = |it: &Problem| ["cutShort", "dropped", "kernelFailed"].contains(&it.kind.as_str());
+    summary.gpu.busy.0 == 0
+        || summary.problems.iter().any(is_loss)
+        || summary.failure().is_some_and(|failure| Some(failure) != other.failure())
 }
 
 fn longest_launch<'a>(summary: &'a Summary, name: &str) -> Option<&'a Measured> {
@@ -147,11 +161,21 @@ impl Comparison {
             })
         };
         let only = |one: &Summary, other: &Summary| -> (Vec<_>, Vec<_>) {
-            one.advice.iter().filter(|it| !has(other, it)).cloned().partition(|it| could_have(other, it))
+            one.advice
+                .iter()
+                .filter(|it| !has(other, it))
+                .cloned()
+                .partition(|it| !is_partial(other, one) && could_have(other, it))
         };
         let ((advice_gone, unknown), (advice_new, more_unknown)) = (only(before, after), only(after, before));
         Self {
             traces: Pair::of(both.map(|it| it.trace.clone())),
+            commands: Pair::of(both.map(|it| it.command.clone())),
+            statuses: Pair { before: before.status, after: after.status },
+            signals: Pair { before: before.signal, after: after.signal },
+            runs: Pair::of(both.map(|it| {
+                short(&it.command_line()) + &it.failure().map(|end| format!(", which {end}")).unwrap_or_default()
+            })),
             devices: Pair::of(both.map(|it| it.devices.clone())),
             totals: vec![
                 total("The whole run", Summary::own_time),
@@ -173,14 +197,16 @@ impl Comparison {
     pub fn text(&self) -> String {
         let mut text = String::new();
         let sides = [
-            ("Before", &self.traces.before, &self.problems.before),
-            ("After", &self.traces.after, &self.problems.after),
+            ("Before", &self.traces.before, &self.runs.before, &self.problems.before),
+            ("After", &self.traces.after, &self.runs.after, &self.problems.after),
         ];
-        for (side, trace, problems) in sides {
+        for (side, trace, run, problems) in sides {
             _ = writeln!(text, "{side}: {}", trace.as_deref().unwrap_or_default());
+            run.iter().for_each(|run| _ = writeln!(text, "  {run}"));
             problems.iter().flatten().for_each(|problem| _ = writeln!(text, "  {}", problem.message));
         }
-        if self.devices.before != self.devices.after {
+        let [before, after] = [&self.devices.before, &self.devices.after].map(|it| it.as_deref().unwrap_or_default());
+        if before != after && !before.is_empty() && !after.is_empty() {
             text += "They ran on different GPUs.\n";
         }
         let times = |it: &Change| {
@@ -224,7 +250,7 @@ impl Comparison {
             ("Gone", &self.advice_gone),
             ("New", &self.advice_new),
             ("Still there", &self.advice_kept),
-            ("Measured in only one", &self.advice_unknown),
+            ("Unknown for one of the two", &self.advice_unknown),
         ];
         for (state, advice) in advice {
             advice.iter().for_each(|it| _ = writeln!(text, "\n{state}. {}\n  {}", heading(it), it.evidence));

@@ -1,14 +1,18 @@
 //! The files that `cudap profile` writes. All are opened before the program runs, so that a long run is not lost for
 //! one that cannot be written, and none replaces what a slip of the user's has named.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::{File, OpenOptions};
-use std::io::{self, Read, Write};
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::{self, BufReader, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use cudap_debugger::text::is_python;
+use serde::de::IgnoredAny;
 
+use crate::page;
 use crate::trace::Reader;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,16 +40,22 @@ impl Kind {
         io::Error::other(format!("Cannot write {}: {reason}. Give `{option}` another file.", path.display()))
     }
 
-    /// Whether what is at `path` is an earlier file of this kind, or has nothing to lose.
+    /// Whether the file at `path` is one of this kind that cudap has written.
     fn may_replace(self, path: &Path) -> bool {
-        let mut start = Vec::new();
-        _ = File::open(path).map(|file| file.take(64).read_to_end(&mut start));
-        let start = String::from_utf8_lossy(&start).trim_start().to_lowercase();
+        let Ok(file) = File::open(path) else { return false };
         match self {
-            _ if start.is_empty() => true,
             Self::Trace => Reader::open(path).is_ok(),
-            Self::Page => start.starts_with('<'),
-            Self::Report => start.starts_with(['{', '[']),
+            Self::Page => {
+                let mut start = Vec::new();
+                _ = file.take(256).read_to_end(&mut start);
+                String::from_utf8_lossy(&start).contains(page::GENERATOR)
+            }
+            Self::Report => {
+                let fields: BTreeMap<String, IgnoredAny> =
+                    serde_json::from_reader(BufReader::new(file)).unwrap_or_default();
+                let has = |name| fields.contains_key(name);
+                has("graphLaunches") || has("adviceGone") || has("families") && fields.len() == 1
+            }
         }
     }
 }
@@ -55,7 +65,7 @@ impl Output {
     pub fn open(kind: Kind, path: &Path) -> io::Result<Self> {
         let found = path.metadata().ok();
         match &found {
-            Some(found) if found.is_file() && !kind.may_replace(path) => {
+            Some(found) if found.is_file() && found.len() > 0 && !kind.may_replace(path) => {
                 return Err(kind.refusal(path, "it holds something else"));
             }
             Some(found) if !found.is_file() && kind == Kind::Trace => {
@@ -88,6 +98,34 @@ impl Output {
         unreachable!("a folder holds fewer files")
     }
 
+    /// Where the page goes that belongs to this trace.
+    pub fn page(&self) -> PathBuf {
+        match self.path.extension().is_some_and(|it| it == "pftrace" || it == "html") {
+            true => self.path.with_extension("html"),
+            false => self.path.with_added_extension("html"),
+        }
+    }
+
+    /// Keeps other runs out of it. Not every file system has locks.
+    pub fn claim(&mut self) -> io::Result<()> {
+        let Err(TryLockError::WouldBlock) = self.file.try_lock() else { return Ok(()) };
+        self.is_new = false;
+        Err(self.refusal("another cudap is writing it"))
+    }
+
+    /// Puts it back if the program has removed it, as `make clean` may.
+    pub fn restore(&mut self) -> io::Result<()> {
+        if self.file.metadata().is_ok_and(|it| !it.is_file() || it.nlink() > 0) {
+            return Ok(());
+        }
+        self.path.parent().map(std::fs::create_dir_all);
+        let (mut old, file) =
+            (File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))?, Self::open(self.kind, &self.path));
+        self.is_new = false;
+        self.file = file?.begin()?;
+        io::copy(&mut old, &mut self.file).map(drop).map_err(|error| self.refusal(error))
+    }
+
     pub fn refusal(&self, reason: impl std::fmt::Display) -> io::Error {
         self.kind.refusal(&self.path, reason)
     }
@@ -109,6 +147,7 @@ impl Output {
     }
 
     pub fn write(&mut self, text: &str) -> io::Result<()> {
+        self.restore()?;
         self.begin()?.write_all(text.as_bytes()).map_err(|error| self.refusal(error))
     }
 }

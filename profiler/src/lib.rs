@@ -46,7 +46,8 @@ impl Outputs {
         // JSON leaves the controls above ASCII as they are, and some terminals obey them.
         let escaped = |c: char| if c.is_control() && c != '\n' { format!("\\u{:04x}", c as u32) } else { c.into() };
         let printed = if self.prints_json { json.chars().map(escaped).collect() } else { printable(&text()) };
-        written.and(io::stdout().write_all(printed.as_bytes()))
+        let unprinted = |error: io::Error| io::Error::new(error.kind(), format!("Cannot print the result: {error}."));
+        written.and(io::stdout().write_all(printed.as_bytes()).map_err(unprinted))
     }
 
     fn show(self, trace: &Path, mut page: Option<Output>, arguments: &Arguments) -> io::Result<Summary> {
@@ -66,19 +67,22 @@ fn profile(arguments: &Arguments, outputs: Outputs) -> io::Result<ExitCode> {
         Some(path) => Output::open(Kind::Trace, path)?,
         None => Output::fresh_trace(&arguments.program)?,
     };
-    let page = Output::open(Kind::Page, &arguments.html.clone().unwrap_or_else(|| trace.path.with_extension("html")))?;
+    trace.claim()?;
+    let page = Output::open(Kind::Page, &arguments.html.clone().unwrap_or_else(|| trace.page()))?;
     page.differ_from(&trace)?;
     outputs.report.iter().try_for_each(|report| report.differ_from(&trace).and(report.differ_from(&page)))?;
 
-    let (_, error) = record::record(&arguments.program, wishes, || trace.begin(), !arguments.json)?;
-    let error = error.map(|error| trace.refusal(error));
-    let summary = outputs.show(&trace.path, Some(page), arguments);
-    let summary = error.map_or(summary, Err)?;
-    Ok(match summary.status.or(summary.signal.map(|signal| 128 + signal)) {
-        Some(0) if summary.problems.iter().any(|problem| problem.grave) => 2,
-        status => status.unwrap_or(2) as u8,
+    let run = record::record(&arguments.program, wishes, || trace.begin(), !arguments.json)?;
+    let summary = trace.restore().and_then(|()| outputs.show(&trace.path, Some(page), arguments));
+    let summary = run.error.map_or(summary, |error| Err(trace.refusal(error)));
+    if run.status != 0 {
+        summary
+            .err()
+            .filter(|error| error.kind() != io::ErrorKind::BrokenPipe)
+            .inspect(|error| say(&error.to_string()));
+        return Ok(run.status.into());
     }
-    .into())
+    Ok(if summary?.problems.iter().any(|problem| problem.grave) { 2.into() } else { ExitCode::SUCCESS })
 }
 
 /// Does what the command line says.

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use cudap_debugger::target::host::signal_name;
 use cudap_debugger::text::{counted, file_name};
 use serde::Serialize;
 
@@ -24,7 +25,7 @@ pub struct Summary {
     pub signal: Option<i32>,
     /// From the program's start to its end.
     pub time: Nanos,
-    /// How much of that `--metrics` held it up. The other times leave this out.
+    /// How much of that `--metrics` held it up. The other times leave this out, but for those of `threads`.
     pub measuring: Nanos,
     /// The models of the GPUs.
     pub devices: Vec<String>,
@@ -60,28 +61,37 @@ impl Summary {
         Nanos(self.time.0.saturating_sub(self.measuring.0))
     }
 
+    /// How the program ended, unless it was with success.
+    pub fn failure(&self) -> Option<String> {
+        match (self.status, self.signal) {
+            (Some(status @ 1..), _) => Some(format!("exited with status {status}")),
+            (_, signal) => signal.map(|signal| format!("was ended by {}", signal_name(signal))),
+        }
+    }
+
     /// The run in a few sentences.
     pub fn overview(&self) -> String {
-        let Gpu { span, busy, .. } = self.gpu;
+        let Gpu { span, busy, overlapped, .. } = self.gpu;
         let place = if self.devices.is_empty() { String::new() } else { format!(" on {}", self.devices.join(" and ")) };
         let processes = (self.processes.len() > 1).then(|| format!(", in {} processes", self.processes.len()));
-        let end = match (self.status, self.signal.map(nix::sys::signal::Signal::try_from)) {
-            (Some(status @ 1..), _) => format!(", and exited with status {status}"),
-            (_, Some(Ok(signal))) => format!(", and was ended by {signal}"),
-            _ => String::new(),
-        };
+        let end = self.failure().map(|end| format!(", and {end}")).unwrap_or_default();
         let mut text = format!("It ran for {}{place}{}{end}.", self.time, processes.unwrap_or_default());
         if self.measuring.0 > 0 {
-            text += &format!(" Measuring kernels took {} of that, which the other times leave out.", self.measuring);
+            text += &format!(
+                " Measuring kernels took {} of that, which the times of calls, ranges and the GPU leave out.",
+                self.measuring
+            );
         }
         let kernels = counted(self.kernels.iter().map(|kernel| kernel.count).sum(), "kernel");
         let graphs = (self.graph_launches > 0)
             .then(|| format!(" Graphs were launched {}.", counted(self.graph_launches, "time")));
+        let overlap = (overlapped.0 > 0).then(|| format!(" Copies ran beside kernels for {overlapped}."));
         match busy {
             Nanos(0) => text + " No work on the GPU was seen.",
             _ => format!(
-                "{text}\nThe GPU ran {kernels}, and was busy for {busy}: {} of the {span} from its first work to its last.{}",
+                "{text}\nThe GPU ran {kernels}, and was busy for {busy}: {} of the {span} from its first work to its last.{}{}",
                 busy.of(span),
+                overlap.unwrap_or_default(),
                 graphs.unwrap_or_default()
             ),
         }
@@ -103,6 +113,8 @@ pub struct Gpu {
     pub span: Nanos,
     pub busy: Nanos,
     pub idle: Nanos,
+    /// The time in which a kernel and a copy between host and device both ran.
+    pub overlapped: Nanos,
     /// The span in equal parts, in their order.
     pub activity: Vec<Activity>,
 }
@@ -117,7 +129,7 @@ pub struct Activity {
 
 #[derive(Default, Serialize)]
 pub struct Kernel {
-    /// Demangled, without parameters.
+    /// Demangled. It has parameters only where they tell overloads apart.
     pub name: String,
     pub symbol: String,
     pub count: u64,
@@ -260,7 +272,7 @@ pub struct Line {
 impl Line {
     pub fn words(&self) -> String {
         let reason = self.stalls.first().map_or("", |stall| &stall.meaning);
-        format!("{}:{}, mostly {reason}", file_name(self.file.as_ref()), self.line)
+        format!("{}:{}, most often {reason}", file_name(self.file.as_ref()), self.line)
     }
 }
 

@@ -4,13 +4,27 @@ use cudap_debugger::text::printable;
 
 /// Characters of a name that a line has room for. The JSON has each whole.
 const WIDEST: usize = 90;
+/// Those of them that come from its start.
+const START: usize = 35;
 
-/// A name from the program, on one line and cut to size.
+/// A name from the program, on one line. One that is too long loses its namespaces, and then its middle: the end of a
+/// template's arguments is often all that tells it from another.
 pub fn short(name: &str) -> String {
     let name = printable(name).replace('\n', "\\n").replace('\t', "\\t");
-    match name.char_indices().nth(WIDEST - 1).filter(|_| name.chars().count() > WIDEST) {
-        Some((end, _)) => format!("{}…", &name[..end]),
-        None => name,
+    if name.chars().count() <= WIDEST {
+        return name;
+    }
+    let name = name.replace("(anonymous namespace)::", "");
+    let unscoped = |part| match str::strip_suffix(part, "::") {
+        Some(scope) if !scope.ends_with(['>', ')', '}']) => {
+            scope.trim_end_matches(|c: char| c.is_alphanumeric() || c == '_')
+        }
+        _ => part,
+    };
+    let name: Vec<_> = name.split_inclusive("::").flat_map(|part| unscoped(part).chars()).collect();
+    match name.len().checked_sub(WIDEST) {
+        Some(excess @ 1..) => name[..START].iter().chain(&['…']).chain(&name[START + excess + 1..]).collect(),
+        _ => name.into_iter().collect(),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use cudap_debugger::text::{counted, grouped};
+use cudap_debugger::text::{counted, file_uri, grouped};
 
 use crate::summary::{Advice, Kernel, Line, Measured, Summary};
 use crate::table::{short, table};
@@ -73,7 +73,11 @@ pub fn text(summary: &Summary) -> String {
         _ = writeln!(text, "\nThe page and the JSON have {}.", counted(more as u64, "more measurement"));
     }
     for advice in &summary.advice {
-        _ = writeln!(text, "\n{}\n  {}\n  {}\n  See {}", heading(advice), advice.evidence, advice.cure, advice.link);
+        // The page has that part of the manual, which an installed cudap comes without.
+        let link = summary.page.as_ref().map(|page| file_uri(page.as_ref()));
+        let link = link
+            .map_or_else(|| format!("{}, or add `--html FILE`", advice.link), |page| format!("{page}#{}", advice.id));
+        _ = writeln!(text, "\n{}\n  {}\n  {}\n  See {link}", heading(advice), advice.evidence, advice.cure);
     }
     if !summary.kernels.is_empty()
         && summary.kernels.iter().all(|it| it.measured.is_empty())

@@ -61,7 +61,8 @@ fn each_planted_cause_gets_its_advice_and_its_twin_does_not(stage: Stage) {
         assert_eq!(causes(&repaired), [""; 0], "{}", repaired.out);
         for run in [planted, repaired] {
             for id in run.each("advice", "id").iter().map(|id| id.as_str().unwrap()) {
-                run.says(&format!("See docs/advice.md#{id}\n"));
+                run.says(&format!("See file://{}#{id}\n", run.json["page"].as_str().unwrap()));
+                assert!(run.each("advice", "link").contains(&json!(format!("docs/advice.md#{id}"))));
                 let title = id.replace('-', " ");
                 assert!(run.page().to_lowercase().contains(&format!("<h3 id=\"{id}\">{title}</h3>\n<p>")), "{id}");
             }
@@ -316,6 +317,14 @@ fn perfetto_reads_the_timeline() {
 }
 
 #[test]
+fn the_evidence_is_about_its_cause() {
+    let overlapped = |name| Run::open(&recorded(name)).json["gpu"]["overlapped"].as_u64().unwrap();
+    assert!(overlapped("overlap") == 0 && overlapped("overlap_repaired") > 1_000_000);
+    // Before the first copy the program pins memory, which takes 939 of the 2,530 µs.
+    Run::open(&recorded("tiny")).says("that took 1.55 ms");
+}
+
+#[test]
 fn a_comparison_shows_what_changed() {
     let compare = |before, after| Run::new(|it| it.arg("--compare").args([recorded(before), recorded(after)]));
     let run = compare("uncoalesced", "uncoalesced_repaired");
@@ -336,6 +345,12 @@ fn a_comparison_shows_what_changed() {
     compare("tiny", "tiny_repaired").says("500 → 1  Host to device\n");
     // Nobody has read the counters of the second.
     assert_eq!(compare("banks", "tally").each("adviceUnknown", "id"), ["bank-conflicts"]);
+    let crashed = compare("launches", "tally_segv");
+    crashed.says("segv, which was ended by SIGSEGV\n");
+    assert_eq!(crashed.json["signals"], json!({"before": null, "after": 11}));
+    let crashed = compare("sync", "tally_segv");
+    assert_eq!(crashed.each("adviceUnknown", "id"), ["needless-synchronisation", "bound-by-compute"]);
+    assert_eq!(crashed.json["adviceGone"], json!([]));
     assert!(compare("sync", "sync").each("kernels", "time").iter().all(|time| time["before"] == time["after"]));
 }
 
@@ -352,9 +367,10 @@ fn a_damaged_profile_is_read_up_to_the_damage() {
         assert!(kernels >= std::mem::replace(&mut most, kernels));
     }
     assert_eq!(most, 3 * 155);
-    for _ in 0..20 {
+    let keys = whole.windows(3).enumerate().filter(|(_, bytes)| bytes[..2] == [0xda, 0x74]).map(|(at, _)| at + 1);
+    for at in std::iter::repeat_with(|| random.below(whole.len())).take(20).chain(keys).collect::<Vec<_>>() {
         let mut bytes = whole.clone();
-        bytes[random.below(whole.len())] ^= 1 << random.below(8);
+        bytes[at] ^= 1 << random.below(7);
         std::fs::write(&file, bytes).unwrap();
         let run = Run::open(file.path());
         assert!(

@@ -189,7 +189,9 @@ fn cupti_is_found_among_the_packages_of_python_or_missed() {
 
 #[test]
 fn a_choice_that_matches_nothing_says_why() {
-    let choices: [(&[&str], _); 4] = [
+    let choices: [(&[&str], _); 6] = [
+        (&["--kernels", "scale,other"], "Give `--kernels` once for each name."),
+        (&["--kernels", "other", "--range", "solve"], "Only launches within `--range` count."),
         (&["--kernels", "scael"], "no launch outside a graph matched `--kernels scael`. Did you mean `scale`?"),
         (&["--range", "slove"], "no launch outside a graph matched `--range slove`. Did you mean `solve`?"),
         (&["--range", "so*", "--launches", "4-"], "none was launched that often."),
@@ -264,6 +266,9 @@ fn no_file_is_lost() {
     let pretender = paths::program("pretender").display().to_string();
     assert_eq!(again(&[], &pretender), (0, String::new()));
     std::fs::write(folder.join("main.cu"), "int main() {}").unwrap();
+    for (name, text) in [("index.html", "<!doctype html>"), ("Cargo.toml", "[package]"), ("package.json", "{}")] {
+        std::fs::write(folder.join(name), text).unwrap();
+    }
     let listing = || {
         let files = folder.read_dir().unwrap().map(|it| it.unwrap().path());
         std::collections::BTreeMap::from_iter(
@@ -276,7 +281,11 @@ fn no_file_is_lost() {
             .iter()
             .all(|it| before.contains_key(&folder.join(it)))
     );
-    let refusals: [(&[&str], &str, _); 8] = [
+    let refusals: [(&[&str], &str, _); 12] = [
+        (&["-o", "index.pftrace"], &pretender, "index.html: it holds something else"),
+        (&["--report", "Cargo.toml"], &pretender, "it holds something else"),
+        (&["--report", "package.json"], &pretender, "it holds something else"),
+        (&[], "pretender.pftrace", "write `--open pretender.pftrace`"),
         (&["-o", "main.cu"], &pretender, "it holds something else. Give `--output` another file."),
         (&["--html", "main.cu"], &pretender, "Give `--html` another file."),
         (&["--report", "pretender.pftrace"], &pretender, "Give `--report` another file."),
@@ -290,9 +299,43 @@ fn no_file_is_lost() {
         let (status, errors) = again(options, program);
         assert!(status == 2 && errors.contains(words) && listing() == before, "{errors}");
     }
-    assert_eq!(again(&["-o", "pretender.pftrace"], &pretender).0, 0);
+    assert_eq!(again(&["-o", "pretender.pftrace", "--report", "report.json"], &pretender).0, 0);
+    assert!(again(&["-o", "run.v1"], &pretender).0 == 0 && folder.join("run.v1.html").exists());
     assert_eq!(Run::open(&first.trace()).counts("kernels"), json!({"scale": 2}));
     Run::new(|it| it.arg("--open").arg(recorded("tally")).arg("--metrics")).says("cannot be used with");
+}
+
+#[test]
+fn outputs_outlast_another_run_and_their_removal() {
+    let (cudap, folder, _) = waiting("20 wait 5");
+    let trace = folder.path().join("pretender.pftrace");
+    let second = pretend(&["-o", trace.to_str().unwrap()], "1");
+    assert!(second.status == 2 && second.errors.contains("another cudap is writing it") && trace.exists());
+    folder.path().read_dir().unwrap().for_each(|file| std::fs::remove_file(file.unwrap().path()).unwrap());
+    let run = Run::of(cudap.wait_with_output().unwrap(), folder);
+    assert_eq!((run.status, Run::open(&trace).counts("kernels")), (0, json!({"scale": 25})));
+    assert!(run.page().contains("scale"));
+    let failed = pretend(&["--html", "/dev/full"], "3 exit=7");
+    assert!(failed.status == 7 && failed.errors.contains("Cannot write /dev/full"));
+}
+
+#[test]
+fn kernels_with_like_names_are_told_apart() {
+    let symbol = |functor| {
+        format!(
+            "kernel=_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_13BinaryFunctorIfffNS0_15binary_internal10{functor}IfEEEESt5arrayIPcLm3EEEEviT0_T1_"
+        )
+    };
+    let run =
+        pretend(&[], &format!("kernel=_Z3addPf kernel=_Z3addPd {} {}", symbol("MulFunctor"), symbol("DivFunctor")));
+    ["  add(float*)\n", "  add(double*)\n", "  vectorized_elementwise_kernel<4", " MulFunctor<", " DivFunctor<"]
+        .iter()
+        .for_each(|words| run.says(words));
+}
+
+#[test]
+fn the_programs_own_work_is_not_blamed_on_launches() {
+    assert_eq!(pretend(&[], &["1 nap"; 120].join(" ")).each("advice", "id"), [""; 0]);
 }
 
 #[test]

@@ -2,20 +2,18 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use cudap_debugger::text::{file_name, printable};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use cudap_debugger::text::{file_name, file_uri, printable};
+use percent_encoding::percent_decode_str;
 use tokio::sync::mpsc;
 
 use super::absence::History;
 use super::paths::Paths;
 use crate::protocol::events::Category;
 use crate::protocol::{Event, Message, Outgoing, arguments, types};
-
-const ESCAPED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
 /// A file's URI has an empty host, `localhost`, or none at all as Java writes it.
 fn path_of_uri(text: &str) -> Option<&str> {
@@ -161,7 +159,7 @@ impl Client {
     /// A path in the form that it has asked for.
     pub fn path_out(&self, path: &Path) -> String {
         match self.uses_uris {
-            true => format!("file://{}", percent_encode(path.as_os_str().as_bytes(), ESCAPED_IN_URI)),
+            true => file_uri(path),
             false => path.to_string_lossy().into(),
         }
     }

@@ -113,11 +113,9 @@ fn bound(launch: &Measured) -> Found {
         let unit = loads.max_by(|one, other| one.1.total_cmp(&other.1)).map_or("Memory", |(unit, _)| unit);
         return Some((&MEMORY, format!("{unit} runs at {memory} of its peak, and the SMs at {compute}.{line}")));
     }
-    let stall = launch
-        .stalls
-        .iter()
-        .find(|it| !it.reason.ends_with("selected"))
-        .map(|it| format!(" Warps are {} in {} of the samples.", it.meaning, it.share));
+    let stall = launch.stalls.iter().find(|it| !it.reason.ends_with("selected"));
+    let line = stall.map_or(line, |it| worst_line(launch, &[&it.reason]));
+    let stall = stall.map(|it| format!(" Warps are {} in {} of the samples.", it.meaning, it.share));
     let limit = launch.shape.occupancy_limit.zip(launch.shape.theoretical_occupancy);
     let limit = limit.map(|(limit, most)| format!(" Occupancy is held to {most} by {}.", limit.words()));
     let more: String = stall.into_iter().chain(limit).collect();

@@ -14,14 +14,13 @@ use std::io;
 use std::path::Path;
 
 use cudap_debugger::breakpoints::SourceMap;
-use cudap_debugger::symbols::names::qualified;
 use cudap_debugger::text::counted;
 
 use crate::record::problems::slight;
 use crate::summary::{Copies, Idle, IdleKind, Kernel, Summary, Total};
 use crate::trace::Reader;
 use crate::units::Nanos;
-use names::ByName;
+use names::{ByName, told_apart};
 use spans::Span;
 use sweep::{Cost, Sweep};
 use totals::Totals;
@@ -87,8 +86,9 @@ pub fn summarise(path: &Path, sources: &SourceMap) -> io::Result<Summary> {
 
     let mut kernel_time = Nanos::default();
     totals.kernels.entries.iter().for_each(|(_, kernel)| kernel_time += kernel.time.0);
-    for (symbol, kernel) in &mut totals.kernels.entries {
-        (kernel.name, kernel.symbol, kernel.share) = (qualified(symbol), symbol.clone(), kernel.time.of(kernel_time));
+    let names = told_apart(totals.kernels.entries.iter().map(|(symbol, _)| symbol.as_str()));
+    for ((symbol, kernel), name) in totals.kernels.entries.iter_mut().zip(names) {
+        (kernel.name, kernel.symbol, kernel.share) = (name, symbol.clone(), kernel.time.of(kernel_time));
     }
     let mut advice = advice::on_timeline(&totals, if each.is_empty() { std::slice::from_ref(&swept) } else { &each });
     let kernels: Vec<Kernel> = longest_first(totals.kernels.entries.into_iter().map(|(_, it)| it), |it| it.time);

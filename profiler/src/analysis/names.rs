@@ -1,6 +1,8 @@
-//! Numbers the names of a profile.
+//! The names of a profile.
 
 use std::collections::HashMap;
+
+use cudap_debugger::symbols::names::{parameter_types, qualified};
 
 /// How many names of each sort are told apart. A program can put a number in the name of each range.
 const MOST: usize = 10_000;
@@ -34,4 +36,16 @@ impl<T: Default> ByName<T> {
     pub fn name(&self, id: NameId) -> &str {
         &self.entries[id.0 as usize].0
     }
+}
+
+/// The names of kernels, with parameters where two would be alike.
+pub fn told_apart<'a>(symbols: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let names: Vec<_> = symbols.map(|symbol| (qualified(symbol), symbol)).collect();
+    let mut counts = HashMap::<_, u32>::new();
+    names.iter().for_each(|(name, _)| *counts.entry(name).or_default() += 1);
+    let whole = |(name, symbol): &(String, &str)| match counts[name] {
+        1 => name.clone(),
+        _ => format!("{name}({})", parameter_types(symbol).join(", ")),
+    };
+    names.iter().map(whole).collect()
 }

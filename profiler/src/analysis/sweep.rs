@@ -11,8 +11,10 @@ use crate::units::{Nanos, Percent};
 
 /// The most parts of the chart of activity. When they are full, each two become one.
 const PARTS: usize = 400;
-/// A longer gap is the program's own work or its start, and not the cost of a launch or a wait.
+/// A longer gap is a phase of the program's own work, or its start.
 const LONGEST_GAP: u64 = 1_000_000;
+/// Nor is a longer one than this the cost of a launch or a copy, even from Python.
+const LONGEST_CALL: u64 = 100_000;
 /// A kernel that a launch takes about as long as.
 pub const SHORT_KERNEL: Nanos = Nanos(20_000);
 /// In thousandths of the SMs.
@@ -193,7 +195,7 @@ impl Sweep {
     fn judge_gap(&mut self, last: Span, next: Span) {
         let gap = next.start - last.end.0;
         self.swept.working += gap.min(LONGEST_GAP);
-        if gap < LONGEST_GAP && next.kind == Kind::Tiny {
+        if gap < LONGEST_CALL && next.kind == Kind::Tiny {
             self.swept.tiny_gaps += gap;
         }
         if gap >= LONGEST_GAP
@@ -204,7 +206,7 @@ impl Sweep {
         }
         match self.wait {
             Some(wait) if last.queue == next.queue => self.swept.wait_gaps.entry(wait).or_default().add(gap),
-            None if next.end.0 - next.start < SHORT_KERNEL.0 => self.swept.launch_gaps.add(gap),
+            None if gap < LONGEST_CALL && next.end.0 - next.start < SHORT_KERNEL.0 => self.swept.launch_gaps.add(gap),
             _ => {}
         }
     }
@@ -236,6 +238,7 @@ impl Sweep {
             span: Nanos(self.chart.length),
             busy: self.swept.busy,
             idle: Nanos(self.chart.length - self.swept.busy.0),
+            overlapped: self.swept.overlapped,
             activity: self.chart.parts.iter().map(part).collect(),
         };
         (self.swept, gpu)

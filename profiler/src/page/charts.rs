@@ -59,14 +59,14 @@ pub fn activity(gpu: &Gpu) -> Html {
             let (y, height) = (format!("{:.1}", 100.0 - below - height), format!("{height:.1}"));
             html!(r#"<rect class="{}" x="{}" y="{}" width="1" height="{}"/>"#, class, x, y, height)
         };
-        let title = html!("<title>At {}: kernels {}, copies {}</title>", at(x), it.kernels, it.copies);
+        let title = html!("<title>At {}: kernels {}, copies alone {}</title>", at(x), it.kernels, it.copies);
         html!("<g>{}{}{}</g>\n", title, part("kernel", 0.0, kernels), part("copy", kernels, copies))
     };
     let columns: Html =
         gpu.activity.iter().enumerate().filter(|(_, it)| it.kernels.0 + it.copies.0 > 0.0).map(column).collect();
     html!(
         r#"<svg class="activity" role="img" aria-label="What the GPU did over time" viewBox="0 0 {} 100" preserveAspectRatio="none">{}</svg>
-<p class="axis note"><span>Its first work</span><span><i class="kernel"></i>Kernels <i class="copy"></i>Copies and memsets <i></i>Idle</span><span>{} later</span></p>
+<p class="axis note"><span>Its first work</span><span><i class="kernel"></i>Kernels <i class="copy"></i>Only copies or memsets <i></i>Idle</span><span>{} later</span></p>
 "#,
         gpu.activity.len(),
         columns,

@@ -13,6 +13,8 @@ use crate::units::{Percent, number};
 use charts::{Row, Tone, bars};
 use markup::{Html, html};
 
+/// What tells a page of cudap's from the user's own.
+pub const GENERATOR: &str = r#"<meta name="generator" content="cudap profile">"#;
 /// Measured launches that are shown, and the lines of each.
 const LAUNCHES: usize = 100;
 const LINES: usize = 12;
@@ -109,7 +111,8 @@ fn threads(summary: &Summary) -> Html {
         share: it.cpu_time.of(summary.time),
         figures: vec![it.cpu_time.to_string(), it.process.to_string(), it.id.to_string()],
     });
-    let chart = bars(Tone::Host, &["Thread", "Of the run", "CPU time", "Process", "Id"], rows);
+    let share = if summary.measuring.0 > 0 { "Of the run, with measuring" } else { "Of the run" };
+    let chart = bars(Tone::Host, &["Thread", share, "CPU time", "Process", "Id"], rows);
     section("threads", "CPU use", summary.threads.is_empty(), chart)
 }
 
@@ -198,6 +201,7 @@ pub fn html(summary: &Summary) -> String {
     let page = html!(
         r#"<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
+{}
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>Profile of {}</title>
@@ -207,6 +211,7 @@ pub fn html(summary: &Summary) -> String {
 <p class="note">The timeline is <code>{}</code>. Open it in <a href="https://ui.perfetto.dev">Perfetto</a>.</p>
 {}</main></body></html>
 "#,
+        Html(GENERATOR.into()),
         summary.command_line(),
         Html(include_str!("style.css").into()),
         summary.command_line(),

@@ -120,10 +120,19 @@ impl Choice {
                 unknown("--range", &self.ranges, seen.ranges.iter().cloned().collect())
             }
             () if seen.kernels.is_empty() => {
-                "none was launched outside a graph. If the program uses graphs, run it once without them.".into()
+                "none was launched, or only in graphs. The nodes of a graph cannot be measured.".into()
             }
             () if self.kernels.is_all() => "NCCL's kernels cannot be run again.".into(),
-            () => unknown("--kernels", &self.typed_kernels, seen.kernels.iter().map(|it| qualified(it)).collect()),
+            () => {
+                let is_list = self.typed_kernels.iter().any(|it| it.contains(',') && !it.contains(['<', '(']));
+                let hints = [
+                    (is_list, " Give `--kernels` once for each name."),
+                    (!self.ranges.is_empty(), " Only launches within `--range` count."),
+                ];
+                let said =
+                    unknown("--kernels", &self.typed_kernels, seen.kernels.iter().map(|it| qualified(it)).collect());
+                hints.into_iter().filter(|(fits, _)| *fits).fold(said, |said, (_, hint)| said + hint)
+            }
         };
         let is_particular = !self.kernels.is_all() || !self.ranges.is_empty() || self.launches.is_some();
         Some(Problem { grave: is_particular, ..slight("nothingMeasured", format!("No kernel was measured: {reason}")) })

@@ -107,14 +107,22 @@ fn watch(program: &mut Program, listener: &UnixListener, collector: &Arc<Collect
     }
 }
 
+/// How a recording has ended.
+pub struct Recorded {
+    pub heard: Heard,
+    /// The program's, as a shell gives it.
+    pub status: u8,
+    /// What stopped the writing.
+    pub error: Option<io::Error>,
+}
+
 /// Runs `words`, and writes the profile to the `file`, which is asked for only once the program has started.
-/// The second result is the error that stopped the writing.
 pub fn record(
     words: &[OsString],
     wishes: Wishes,
     file: impl FnOnce() -> io::Result<File>,
     keeps_stdout: bool,
-) -> io::Result<(Heard, Option<io::Error>)> {
+) -> io::Result<Recorded> {
     let name = format!("cudap-profile-{:016x}", RandomState::new().hash_one(std::process::id()));
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(&name)?)?;
     listener.set_nonblocking(true)?;
@@ -137,5 +145,5 @@ pub fn record(
     let (status, signal) = program.status.map_or((None, None), |status| (status.code(), status.signal()));
     collector.writer().add(&Batch { closing: Some(Closing { time: now(), status, signal }), ..Batch::default() });
     let (heard, error) = (std::mem::take(&mut *collector.heard()), collector.writer().error.take());
-    Ok((heard, error))
+    Ok(Recorded { heard, status: status.or(signal.map(|signal| 128 + signal)).unwrap_or(2) as u8, error })
 }

@@ -54,6 +54,7 @@ impl Program {
                 _ if cudap_debugger::text::is_python(words[0].as_ref()) => {
                     format!("For a script, write `python3 {name}`.")
                 }
+                _ if name.to_string().ends_with(".pftrace") => format!("To read a profile, write `--open {name}`."),
                 io::ErrorKind::NotFound
                     if std::path::Path::new(&words[0]).is_file() && !name.to_string().contains('/') =>
                 {

@@ -8,6 +8,7 @@ mod timeline;
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use cudap_records::Batch;
@@ -71,8 +72,10 @@ impl Reader {
         let refusal =
             |reason: &dyn std::fmt::Display| io::Error::other(format!("Cannot read {}: {reason}.", path.display()));
         let foreign = || refusal(&"it is not a profile of cudap's. Name the .pftrace file that `cudap profile` wrote");
-        if !path.metadata().map_err(|error| refusal(&error))?.is_file() {
-            return Err(foreign());
+        match path.metadata().map_err(|error| refusal(&error))?.file_type() {
+            kind if kind.is_fifo() => return Err(refusal(&"it is a pipe. Store the profile in a file, and name that")),
+            kind if !kind.is_file() => return Err(foreign()),
+            _ => {}
         }
         let mut reader = Self(BufReader::new(File::open(path).map_err(|error| refusal(&error))?));
         let first = reader.packet().and_then(|packet| unpacked(&packet.batch)).ok_or_else(foreign)?;
@@ -96,7 +99,8 @@ impl Reader {
         }
         let mut body = vec![0; Some(length).filter(|length| *length <= LARGEST)? as usize];
         self.0.read_exact(&mut body).ok()?;
-        Stored::decode(body.as_slice()).ok()
+        // zlib's sums cover all but the keys and lengths, whose damage would look like a field to pass over.
+        Stored::decode(body.as_slice()).ok().filter(|packet| !body.is_empty() && packet.encoded_len() == body.len())
     }
 }
 

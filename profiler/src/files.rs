@@ -119,10 +119,9 @@ impl Output {
             return Ok(());
         }
         self.path.parent().map(std::fs::create_dir_all);
-        let (mut old, file) =
-            (File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))?, Self::open(self.kind, &self.path));
+        let mut old = File::open(format!("/proc/self/fd/{}", self.file.as_raw_fd()))?;
         self.is_new = false;
-        self.file = file?.begin()?;
+        self.file = Self::open(self.kind, &self.path)?.begin()?;
         io::copy(&mut old, &mut self.file).map(drop).map_err(|error| self.refusal(error))
     }
 

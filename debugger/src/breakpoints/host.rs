@@ -204,14 +204,8 @@ impl Breakpoints {
         let before = std::mem::replace(&mut self.host_layout, layout.clone());
         let (all, mut outlines): (Vec<_>, _) = (layout.0.iter().collect(), Outlines::new());
         let new: Vec<_> = layout.0.iter().filter(|module| !has(&before, module)).collect();
-        let c_library: Vec<_> = all
-            .iter()
-            .filter(|it| {
-                ["/libc.so.6", "/libm.so.6"]
-                    .iter()
-                    .any(|name| it.file.path.as_os_str().as_encoded_bytes().ends_with(name.as_bytes()))
-            })
-            .collect();
+        let c_library: Vec<_> =
+            all.iter().filter(|it| ["libc.so.6", "libm.so.6"].contains(&&*file_name(&it.file.path))).collect();
         self.on_host.clear();
         for breakpoint in
             self.all.iter_mut().filter(|it| !matches!(it.group, Group::Data | Group::Step | Group::Launches))

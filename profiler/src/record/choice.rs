@@ -124,14 +124,15 @@ impl Choice {
             }
             () if self.kernels.is_all() => "NCCL's kernels cannot be run again.".into(),
             () => {
-                let is_list = self.typed_kernels.iter().any(|it| it.contains(',') && !it.contains(['<', '(']));
-                let hints = [
-                    (is_list, " Give `--kernels` once for each name."),
-                    (!self.ranges.is_empty(), " Only launches within `--range` count."),
-                ];
-                let said =
+                let mut said =
                     unknown("--kernels", &self.typed_kernels, seen.kernels.iter().map(|it| qualified(it)).collect());
-                hints.into_iter().filter(|(fits, _)| *fits).fold(said, |said, (_, hint)| said + hint)
+                if self.typed_kernels.iter().any(|it| it.contains(',') && !it.contains(['<', '('])) {
+                    said += " Give `--kernels` once for each name.";
+                }
+                if !self.ranges.is_empty() {
+                    said += " Only launches within `--range` count.";
+                }
+                said
             }
         };
         let is_particular = !self.kernels.is_all() || !self.ranges.is_empty() || self.launches.is_some();

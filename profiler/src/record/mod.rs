@@ -21,6 +21,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use cudap_debugger::target::host::Exit;
 use cudap_records::{Batch, Closing, Opening};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
@@ -145,5 +146,6 @@ pub fn record(
     let (status, signal) = program.status.map_or((None, None), |status| (status.code(), status.signal()));
     collector.writer().add(&Batch { closing: Some(Closing { time: now(), status, signal }), ..Batch::default() });
     let (heard, error) = (std::mem::take(&mut *collector.heard()), collector.writer().error.take());
-    Ok(Recorded { heard, status: status.or(signal.map(|signal| 128 + signal)).unwrap_or(2) as u8, error })
+    let exit = status.map(Exit::Code).or(signal.map(Exit::Signal));
+    Ok(Recorded { heard, status: exit.map_or(2, Exit::code) as u8, error })
 }

@@ -26,8 +26,9 @@ pub struct Library {
 impl Library {
     /// Whether its file is called `name`, perhaps with a version after it.
     pub fn is_named(&self, name: &str) -> bool {
-        let file = self.path.as_os_str().as_bytes().rsplit(|byte| *byte == b'/').next().unwrap_or_default();
-        file.strip_prefix(name.as_bytes()).is_some_and(|rest| rest.is_empty() || rest.starts_with(b"."))
+        crate::text::file_name(&self.path)
+            .strip_prefix(name)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
     }
 
     /// Whether it is cudap's own.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use cudap_test_support::{Client, paths};
+use cudap_test_support::{Client, Random, paths};
 use serde_json::{Value, json};
 
 use crate::host_values::{TOUR, UNOPTIMISED, launch, stopped_at};
@@ -113,7 +113,7 @@ fn a_library_binds_each_time_that_it_loads() {
 /// A log point never stops the program, so cudap has only the loader's word to go by.
 #[test]
 fn libraries_bind_in_the_gaps_that_others_have_left() {
-    let (folder, mut random) = (tempfile::tempdir().unwrap(), crate::stress::random(7));
+    let (folder, mut random) = (tempfile::tempdir().unwrap(), Random(7));
     let path = |name: &str| folder.path().join(name).display().to_string();
     let mut names: Vec<_> = (0..12).map(|number| path(&format!("{number}.so"))).collect();
     names.iter().for_each(|name| _ = std::fs::copy(paths::program("plugin.so"), name).unwrap());

@@ -370,7 +370,7 @@ fn a_damaged_profile_is_read_up_to_the_damage() {
     let keys = whole.windows(3).enumerate().filter(|(_, bytes)| bytes[..2] == [0xda, 0x74]).map(|(at, _)| at + 1);
     for at in std::iter::repeat_with(|| random.below(whole.len())).take(20).chain(keys).collect::<Vec<_>>() {
         let mut bytes = whole.clone();
-        bytes[at] ^= 1 << random.below(7);
+        bytes[at] ^= 1 << random.below(8);
         std::fs::write(&file, bytes).unwrap();
         let run = Run::open(file.path());
         assert!(

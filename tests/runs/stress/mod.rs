@@ -33,7 +33,7 @@ fn rounds(usual: usize, mut play: impl FnMut(usize)) {
 }
 
 /// Neighbouring seeds would start alike.
-pub fn random(seed: usize) -> Random {
+fn random(seed: usize) -> Random {
     Random((seed as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15))
 }
 

@@ -89,11 +89,11 @@ pub fn call_program() {
             return;
         }
         let [revision, session, capabilities] = [0, 1, 2].map(|n| u32::from_le_bytes(words.as_chunks().0[n]));
+        assert_eq!((revision, session), (cudbgApiClientRevision.load(SeqCst), cudbgSessionId.load(SeqCst)));
         // The debugger has given up since the program saw its flag.
         if capabilities == 0 {
             return;
         }
-        assert_eq!((revision, session), (cudbgApiClientRevision.load(SeqCst), cudbgSessionId.load(SeqCst)));
         assert_ne!(capabilities & Capability::LAZY_FUNCTION_LOADING.0, 0);
         driver().capabilities = capabilities;
         driver().post_each(EventKind::CTX_CREATE, |dev| sys::ContextChanged { dev, tid: 0, context: context(dev) });

@@ -3,12 +3,14 @@
 use cudap_test_support::{Client, paths};
 use serde_json::json;
 
+use crate::live_conditions::start;
 use crate::stage::{Stage, at, finish, nexts, scenarios, walk};
 
 const GRID: &str = "wide_grid.cu";
 const VALUES: &str = "values.cu";
 const CONTROL: &str = "control.cu";
 const TANGLES: &str = "tangles.cu";
+const DISPATCH: &str = "dispatch.cu";
 const FAULTS: &str = "faults.cu";
 
 scenarios! {
@@ -18,7 +20,8 @@ scenarios! {
         over_barriers_that_others_already_wait_at, a_spin_that_never_ends_can_be_paused,
         a_barrier_that_never_opens_can_be_paused;
     gpu: on_a_full_gpu, in_code_that_the_driver_compiled, in_separately_linked_code, in_optimised_code,
-        over_a_long_line_with_the_warp_alone, an_endless_line_can_be_cancelled, over_a_wait_for_another_block;
+        over_a_long_line_with_the_warp_alone, an_endless_line_can_be_cancelled, over_a_wait_for_another_block,
+        into_the_callee_of_a_part_of_a_warp;
 }
 
 fn wide_grid(stage: Stage, command: &str) {
@@ -137,6 +140,26 @@ fn into_recursion_pointers_and_inlining(stage: Stage) {
     assert_eq!(client.step("stepIn"), at(CONTROL, "math::clamp", "clamp"));
     walk(&mut client, CONTROL, &[("next", "clamped"), ("next", "switch")]);
     finish(&mut client, CONTROL, "cudaSuccess, first 22\n");
+}
+
+fn into_the_callee_of_a_part_of_a_warp(stage: Stage) {
+    let stop = |line, mark, thread| {
+        let mut client = start(stage, line, DISPATCH, mark, json!({"condition": format!("threadIdx.x == {thread}")}));
+        client.stopped("breakpoint");
+        client
+    };
+    let mut client = stop("dispatch some", "made", 32);
+    walk(&mut client, DISPATCH, &[("next", "even"), ("next", "virtual"), ("stepIn", "take")]);
+    assert_eq!((client.stack()[1].clone(), client.value(0, "amount")), (at(DISPATCH, "some", "virtual"), "32".into()));
+    walk(&mut client, DISPATCH, &[("stepOut", "virtual"), ("next", "taken"), ("next", "total")]);
+    finish(&mut client, DISPATCH, "cudaSuccess, total 992\n");
+
+    for (thread, callee) in [(3, "once"), (4, "twice"), (5, "thrice")] {
+        let mut client = stop("dispatch mixed", "pointer", thread);
+        assert_eq!((client.step("stepIn"), client.value(0, "x")), (at(DISPATCH, callee, callee), thread.to_string()));
+        nexts(&mut client, DISPATCH, &["add"]);
+        finish(&mut client, DISPATCH, "cudaSuccess, total 982\n");
+    }
 }
 
 fn over_barriers_in_a_loop_and_a_callee(stage: Stage) {

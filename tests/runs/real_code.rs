@@ -17,8 +17,8 @@ use serde_json::{Value, json};
 use crate::against_cuda_gdb::views::{self, Scalars, is_shown, same};
 
 const STEPS: usize = 30;
-/// For all of cuda-gdb's steps. Some of them never end.
-const ITS_TIME: Duration = Duration::from_secs(10);
+/// For each of cuda-gdb's steps. Some of them never end.
+const ITS_TIME: Duration = Duration::from_secs(8);
 /// How many lines in a row cuda-gdb may pass over. It has no stop on one that starts with an inlined call.
 const PASSED: usize = 3;
 
@@ -112,6 +112,7 @@ fn lines(frames: &[Value]) -> Vec<u64> {
 fn take_steps(gdb: &mut Gdb, thread: Thread, stops: &mut Vec<Stop>) {
     let mut files = BTreeMap::new();
     for _ in 0..=STEPS {
+        let _limit = gdb.end_after(ITS_TIME);
         if gdb::triples(&gdb.ask("cuda block thread")) != thread {
             return;
         }
@@ -167,7 +168,6 @@ impl Program {
 
     fn launch(&self) -> Client {
         let mut client = Client::start();
-        client.validate = false;
         client.request("launch", json!({"program": self.path, "args": self.arguments, "cwd": self.path.parent()}));
         client
     }
@@ -179,7 +179,6 @@ impl Program {
         let mut gdb = Gdb::launch(&self.path, &self.arguments, &place);
         let (thread, mut stops) = (gdb.focus(), Vec::new());
         gdb.ask("delete");
-        let _limit = gdb.end_after(ITS_TIME);
         _ = catch_unwind(AssertUnwindSafe(|| take_steps(&mut gdb, thread, &mut stops)));
         (thread, stops)
     }

@@ -37,6 +37,7 @@ fn undo(gpu: &mut LiveGpu, process: &mut Process) -> Result<(), ConnectError> {
         gpu.acknowledge()?;
     }
     gpu.suspend()?;
+    let cleared = gpu.driver.clear_attach_state();
     let thread = borrow_thread(process)?;
     let called = process.call(thread, address(symbol::DETACH)?, [0; 6]);
     process.release(thread)?;
@@ -56,8 +57,7 @@ fn undo(gpu: &mut LiveGpu, process: &mut Process) -> Result<(), ConnectError> {
         is_complete = gpu.take_events()?.detached;
         gpu.acknowledge()?;
     }
-    // The header has this come before the detach, but only this order has been seen to outlast many attaches.
-    Ok(gpu.driver.clear_attach_state()?)
+    Ok(cleared?)
 }
 
 /// Detaches from a program whose threads run. Whatever fails, the GPU is let run.

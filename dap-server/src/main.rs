@@ -5,6 +5,7 @@ mod check;
 mod demo;
 mod doctor;
 mod framing;
+mod last_words;
 mod protocol;
 mod remote;
 mod server;

@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 
 use crate::adapter::{self, Cancellations, Inbox, Incoming};
 use crate::framing::{self, Decoder};
+use crate::last_words::{self, Talk};
 use crate::protocol::{Inbound, Message};
 
 /// How many messages may wait in each direction before their sender is held up.
@@ -53,14 +54,15 @@ async fn serve(input: impl AsyncRead + Unpin, output: impl AsyncWrite + Unpin, i
     let cancellations = Arc::new(Cancellations::default());
     let inbox = Inbox { queue, bell: bell.clone(), cancellations: cancellations.clone() };
     let (alive, mut engine_ended) = mpsc::channel::<()>(1);
+    let (talk, lost) = (Talk::default(), last_words::loss()?);
     let engine = std::thread::Builder::new().name("engine".into()).stack_size(ENGINE_STACK);
     engine.spawn(move || (adapter::run(inbox, outgoing, is_served), drop(alive)))?;
 
     let signalled = crate::signals::arrival()?;
     let is_leaving = Cell::new(false);
-    let mut writing = std::pin::pin!(write(output, messages, &is_leaving));
+    let mut writing = std::pin::pin!(write(output, messages, &is_leaving, &talk, lost));
     let written = tokio::select! {
-        () = read(input, requests, &bell, &cancellations) => false,
+        () = read(input, requests, &bell, &cancellations, &talk) => false,
         () = &mut writing => true,
         signal = signalled => {
             tracing::warn!("ending, on {}", signal_name(signal));
@@ -75,7 +77,9 @@ async fn serve(input: impl AsyncRead + Unpin, output: impl AsyncWrite + Unpin, i
         if !written {
             writing.await;
         }
-        engine_ended.recv().await
+        if !talk.has_ended() {
+            engine_ended.recv().await;
+        }
     };
     if tokio::time::timeout(if cancellations.has_guest() { GUESTS_GRACE } else { GRACE }, rest).await.is_err() {
         tracing::warn!("the engine did not end in time");
@@ -89,6 +93,7 @@ async fn read(
     requests: mpsc::Sender<Incoming>,
     bell: &EventFd,
     cancellations: &Cancellations,
+    talk: &Talk,
 ) {
     let (mut decoder, mut buffer) = (Decoder::default(), vec![0; 64 << 10]);
     while let Ok(count @ 1..) = input.read(&mut buffer).await {
@@ -100,6 +105,7 @@ async fn read(
                 .is_ok_and(|it| matches!(it, Inbound::Request(request) if request.command == "disconnect"));
             // This is what lets `cancel` and `disconnect` reach work that the engine is in the middle of.
             incoming.iter().for_each(|request| cancellations.notice(request));
+            incoming.iter().for_each(|request| talk.heard(request));
             if requests.send(incoming).await.is_err() || bell.write(1).is_err() || is_last {
                 return;
             }
@@ -107,10 +113,24 @@ async fn read(
     }
 }
 
-/// Writes messages until the engine has no more, or the client is gone.
-async fn write(mut output: impl AsyncWrite + Unpin, mut messages: mpsc::Receiver<Message>, is_leaving: &Cell<bool>) {
-    let mut batch = Vec::new();
-    while messages.recv_many(&mut batch, QUEUE).await > 0 {
+/// Writes messages until the engine has no more or is `lost`, or the client is gone.
+async fn write(
+    mut output: impl AsyncWrite + Unpin,
+    mut messages: mpsc::Receiver<Message>,
+    is_leaving: &Cell<bool>,
+    talk: &Talk,
+    lost: impl Future<Output = ()>,
+) {
+    let (mut batch, mut lost) = (Vec::new(), std::pin::pin!(lost));
+    loop {
+        tokio::select! {
+            biased;
+            count = messages.recv_many(&mut batch, QUEUE) => if count == 0 {
+                return;
+            },
+            () = &mut lost => return talk.end(output).await,
+        }
+        batch.iter().for_each(|message| talk.said(message));
         let bytes: Vec<_> = batch.drain(..).flat_map(|message| framing::encode(&message)).collect();
         let stalled = async {
             while !is_leaving.get() {

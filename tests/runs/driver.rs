@@ -88,6 +88,64 @@ fn a_failed_call_is_reported_and_leaves_nothing_behind() {
 }
 
 #[test]
+fn a_crash_of_the_library_ends_the_run_and_not_cudap() {
+    let mut client = launch_with(with("faults-hang", "STAND_IN_CRASH", "getNumSMs:beside"), "faults hang");
+    let pid = client.pid();
+    client.configured();
+    assert_eq!(client.ended().0, 137);
+    assert!(client.remarks().contains("NVIDIA's debugger library has crashed"), "{}", client.remarks());
+    assert_gone(pid);
+    client.request("restart", json!({}));
+    client.await_output("GPU code cannot be debugged in this run. NVIDIA's debugger library has crashed");
+    assert!(client.hang_up().unwrap().success());
+}
+
+#[test]
+fn a_crash_that_holds_a_call_for_ever_is_told() {
+    for how in ["serving", "within"] {
+        let crash = format!("readParamMemory:{how}");
+        let mut client = run_to(launch_with(with("wide_grid", "STAND_IN_CRASH", crash), "wide_grid"), GRID, "call");
+        let (pid, frame) = (client.pid(), client.frames()[0]["id"].take());
+        for (command, arguments) in [("evaluate", json!({"expression": "n", "frameId": frame})), ("threads", json!({}))]
+        {
+            assert!(client.refusal(command, arguments).contains("has crashed"));
+        }
+        client.event("terminated");
+        assert!(client.output(&["important"]).contains("this run is over"));
+        client.request("disconnect", json!({}));
+        assert!(client.hang_up().unwrap().success());
+        assert_gone(pid);
+    }
+    let mut command = with("wide_grid", "STAND_IN_CRASH", "getNumSMs:serving");
+    let triage = command.args(["triage", "--"]).arg(paths::program("wide_grid")).output().unwrap();
+    assert_eq!(triage.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&triage.stderr).contains("cudap: NVIDIA's debugger library has crashed"));
+}
+
+#[test]
+fn another_debugger_is_mentioned_and_a_stop_that_it_hides_is_found() {
+    const WARNING: &str = "Another CUDA debugger is running";
+    let beside = |recording| with(recording, "STAND_IN_MACHINE", format!("of_{}", std::process::id()));
+    let first = run_to(launch_with(beside("wide_grid"), "wide_grid"), GRID, "call");
+    assert_eq!(first.remarks(), "");
+
+    let [mut second, mut triage] = ["wide_grid", "faults-far"].map(beside);
+    [&mut second, &mut triage].into_iter().for_each(|command| _ = command.env("STAND_IN_SILENT", "1"));
+    let triage = triage.args(["triage", "--"]).arg(paths::program("faults")).arg("far").output().unwrap();
+    let report = String::from_utf8_lossy(&triage.stdout);
+    assert!(report.contains("by thread 9 of block 3") && report.contains(WARNING), "{report}");
+
+    let mut client = run_to(launch_with(second, "wide_grid"), GRID, "call");
+    drop(first);
+    client.break_at(GRID, &["store"]);
+    client.go("continue");
+    client.stopped("breakpoint");
+    assert_eq!(client.stack()[0].1, paths::line(GRID, "store"));
+    finish(&mut client, GRID, "cudaSuccess, 0 wrong\n");
+    assert_eq!(client.output(&["important"]).matches(WARNING).count(), 1);
+}
+
+#[test]
 fn a_failed_read_or_step_costs_only_itself() {
     let failing = |setting| run_to(launch_with(with("wide_grid", "STAND_IN_FAIL", setting), "wide_grid"), GRID, "call");
     let locals = failing("readParamMemory:10").locals();

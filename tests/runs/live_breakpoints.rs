@@ -15,7 +15,15 @@ scenarios! {
         in_a_callee_it_ends_a_step, added_and_removed_while_a_kernel_runs, a_kernel_that_is_never_launched_is_named,
         the_program_dies_with_cudap;
     gpu: in_a_module_that_is_loaded_twice, in_a_later_kernel, the_next_wave_stops_again, no_code_for_this_gpu,
-        on_a_kernel_with_no_debug_information, the_demo_is_live_and_the_doctor_content;
+        on_a_kernel_with_no_debug_information, the_demo_is_live_and_the_doctor_content, another_debugger_is_mentioned;
+}
+
+fn another_debugger_is_mentioned(stage: Stage) {
+    let first = stage.run_to("wide_grid", GRID, "call");
+    let mut second = stage.launch_with_keys("wide_grid", json!({"lateAttach": false}));
+    second.configured();
+    second.await_output("Another CUDA debugger is running");
+    assert_eq!(first.remarks(), "");
 }
 
 fn one_stop_for_all_the_warps_on_it(stage: Stage) {

@@ -116,7 +116,14 @@ impl Runs {
             self.kept.borrow_mut().remove(0);
         }
         self.kept.borrow_mut().push((wish, claim));
-        let wait = async { if worker.leave_alone().await { claimed.await.ok() } else { None } };
+        let wait = async {
+            worker.leave_alone().await.then_some(())?;
+            tokio::select! {
+                client = claimed => client.ok(),
+                // It says nothing from now on, unless it has crashed.
+                _ = worker.output.next() => None,
+            }
+        };
         if let Ok(Some(client)) = tokio::time::timeout(self.keep, wait).await {
             let _ = client.send(worker);
         }

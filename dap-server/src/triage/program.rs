@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use cudap_debugger::breakpoints::{Kernels, SourceMap};
 use cudap_debugger::console::DUMP_LIMIT;
-use cudap_debugger::control::{Checks, Debugger, Event, MemorySettings, Reason, Stop, Techniques};
+use cudap_debugger::control::{COMPANY_WARNING, Checks, Debugger, Event, MemorySettings, Reason, Stop, Techniques};
 use cudap_debugger::diagnose::Finding;
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::target::host::{self, Command, Exit, Stream, signal_name};
@@ -212,6 +212,7 @@ impl Run<'_> {
                     Event::Output(Stream::Stderr, text) => drop(io::stderr().write_all(text.as_bytes())),
                     Event::Found(finding) => self.add(*finding),
                     Event::Stopped(stop) => self.stopped(stop)?,
+                    Event::Warning(text) if text == COMPANY_WARNING => self.report.remarks.push(text),
                     Event::Warning(text) => self.warnings.push(text),
                     Event::Exited(code) => {
                         self.ended(code);

@@ -8,6 +8,7 @@ mod attaching;
 mod brood;
 mod calls;
 mod checks;
+mod company;
 mod ending;
 mod findings;
 mod hits;
@@ -32,6 +33,7 @@ use std::path::Path;
 
 pub use brood::Child;
 pub use checks::{Checks, MemorySettings};
+pub use company::COMPANY_WARNING;
 pub use findings::OnApiError;
 pub use host::Catches;
 pub use reach::Reach;

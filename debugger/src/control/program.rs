@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::brood::Brood;
 use super::calls::Ledger;
+use super::company::Company;
 use super::findings::Failures;
 use super::host::Cpu;
 use super::strays::Told;
@@ -66,6 +67,7 @@ pub(super) struct Program {
     pub calls: Option<CallWatch>,
     pub ledger: Ledger,
     pub vigil: Vigil,
+    pub company: Company,
     on_api_error: OnApiError,
     pub failures: Failures,
     pub memory: MemorySettings,
@@ -110,6 +112,7 @@ impl Program {
             has_offered: false,
             refusal: None,
             vigil: Vigil::default(),
+            company: Company::default(),
             on_api_error,
             failures: Failures::default(),
             memory,

@@ -159,8 +159,8 @@ impl Debugger {
             Phase::Stepping(_) => HEARTBEAT_MS.into(),
             _ => PollTimeout::NONE,
         };
-        let due =
-            [program.vigil.deadline(), program.brood.deadline(), self.host_deadline()].into_iter().flatten().min();
+        let due = [program.vigil.deadline(), program.brood.deadline(), program.next_look(), self.host_deadline()];
+        let due = due.into_iter().flatten().min();
         let due = due.map(|at| at.saturating_duration_since(Instant::now()).as_micros().div_ceil(1000));
         let due = due.and_then(|due| PollTimeout::try_from(due).ok());
         let timeout = due.filter(|due| timeout.is_none() || *due < timeout).unwrap_or(timeout);
@@ -182,6 +182,7 @@ impl Debugger {
             let served = served
                 .and_then(|()| self.serve_host(task))
                 .and_then(|()| self.serve_gpu())
+                .and_then(|()| self.look_for_lost_stop())
                 .and_then(|()| self.stop_on_host(task).map(drop))
                 .and_then(|()| self.keep_vigil())
                 .and_then(|()| self.advance_step());
@@ -250,6 +251,7 @@ impl Debugger {
                 if self.is_unattended {
                     gpu.ignore_launches()?;
                 }
+                self.note_company();
             }
             News::Standing(gpus) => self.breakpoints.set_architectures(gpus.unwrap_or_default()),
             // A program can make very many, and they change no breakpoint's status.

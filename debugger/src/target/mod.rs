@@ -59,6 +59,9 @@ pub enum GpuError {
     /// The driver's answer makes no sense.
     #[error("the driver's description of the GPU is not understood. Please report this, with the driver's version")]
     Garbled,
+    /// NVIDIA's library has crashed in this process.
+    #[error("NVIDIA's debugger library has crashed, and only a new cudap can load it again. Start a new run")]
+    Crashed,
 }
 
 /// The four banks of registers.

@@ -141,10 +141,18 @@ fn at_random_moments(stage: Stage) {
     });
 }
 
-/// The request under way is answered, the end is told once, and cudap goes on serving.
+/// What cudap says when the program's death has crashed NVIDIA's library in the middle of a call.
+const LOST: &str = "has crashed, and this run is over";
+
+/// The request under way is answered and the end is told once. cudap goes on serving, unless it has said that.
 pub fn assert_told_of_the_end(client: &mut Client, seq: u64) {
     client.response(seq);
-    let end = std::iter::repeat_with(|| client.event_where(|_| true)).find(|body| body["exitCode"].is_i64()).unwrap();
+    let is_end =
+        |body: &Value| body["exitCode"].is_i64() || body["output"].as_str().is_some_and(|it| it.contains(LOST));
+    let end = std::iter::repeat_with(|| client.event_where(|_| true)).find(is_end).unwrap();
+    if end["exitCode"].is_null() {
+        return drop(client.event("terminated"));
+    }
     assert!(end["exitCode"] == 137 || client.output(&["stdout"]).ends_with('\n') && end["exitCode"] == 0, "{end}");
     client.event("terminated");
     assert_eq!(client.threads(), []);

@@ -225,6 +225,7 @@ impl Driver {
         if self.gpus().iter_mut().map(traps).sum::<usize>() > 0 {
             self.gpus().iter_mut().for_each(|gpu| gpu.suspended = true);
             match self.capabilities & Capability::SUSPEND_EVENTS.0 {
+                _ if crate::setting("SILENT").is_some() => {}
                 0 => self.call_back(),
                 _ => self.post(EventKind::ALL_DEVICES_SUSPENDED, sys::InternalError::default()),
             }

@@ -1,4 +1,4 @@
-//! Calls that fail: on request, and once the program has died.
+//! Calls that fail or crash on request, and those that fail once the program has died.
 
 use std::io::Write;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -11,8 +11,20 @@ pub fn failure(call: &str) -> Option<Status> {
         let mut file = std::fs::File::options().create(true).append(true).open(path).unwrap();
         file.write_all(format!("{call}\n").as_bytes()).unwrap();
     }
+    crash_in(call);
     let is_cut_off = || call != "finalize" && crate::driver::driver().has_lost_program();
     requested(call).or_else(|| is_cut_off().then_some(Status::COMMUNICATION_FAILURE))
+}
+
+fn crash_in(call: &str) {
+    // SAFETY: nothing is mapped there, so the write faults and changes nothing.
+    let crash = || unsafe { std::arch::asm!("mov byte ptr [8], 0") };
+    match crate::setting("CRASH").as_deref().and_then(|setting| setting.strip_prefix(call)) {
+        Some(":beside") => drop(std::thread::spawn(crash)),
+        Some(":serving") => drop(std::thread::spawn(crash).join()),
+        Some(":within") => crash(),
+        _ => {}
+    }
 }
 
 fn requested(call: &str) -> Option<Status> {

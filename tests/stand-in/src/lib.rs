@@ -10,6 +10,9 @@
 //! | `STAND_IN_VERSION` | The API version to offer, such as `12.4.142`. A call that is newer aborts |
 //! | `STAND_IN_GPUS` | With `2`, the recording plays on two GPUs at once |
 //! | `STAND_IN_FAIL` | `call:status` makes that call fail with that status. `call:status:skip:count` lets some succeed first, and fails only so many |
+//! | `STAND_IN_CRASH` | `call:beside` has a thread of the library crash at that call, `call:serving` while the call waits for it, and `call:within` the caller's own |
+//! | `STAND_IN_MACHINE` | Debuggers with the same name here see each other. Any other is alone on its machine |
+//! | `STAND_IN_SILENT` | If set, no stop is announced |
 //! | `STAND_IN_CALLS` | A file that gets the name of each call |
 //! | `STAND_IN_ROUNDS` | How often the module is loaded, run and unloaded |
 //! | `STAND_IN_IDLE_MODULES` | How many copies of the module, which never run, are loaded before it |
@@ -45,5 +48,6 @@ fn load() -> recording::Recording {
 
 /// Where the two sides meet: a name that only a program which was told its debugger's id can know.
 fn meeting_place(debugger: u32) -> SocketAddr {
-    SocketAddr::from_abstract_name(format!("stand_in_process_{debugger}_0")).unwrap()
+    let machine = setting("MACHINE").unwrap_or(debugger.to_string());
+    SocketAddr::from_abstract_name(format!("stand_in_{machine}_process_{debugger}_0")).unwrap()
 }

@@ -9,6 +9,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use sys::abi::Buffer;
 use sys::{Api, Status};
 
+use super::crash;
 use crate::ids::{Address, CodeAddr, DeviceId, GridId, LaneId, SmId, Space, WarpId};
 use crate::target::{Bank, GpuError};
 
@@ -19,7 +20,7 @@ const MAX_CALL_DEPTH: u32 = 1 << 16;
 static NOTIFIED: LazyLock<nix::Result<EventFd>> =
     LazyLock::new(|| EventFd::from_flags(EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC));
 
-extern "C" fn notify(_: *mut std::ffi::c_void) {
+pub(super) extern "C" fn notify(_: *mut std::ffi::c_void) {
     if let Ok(signal) = &*NOTIFIED {
         let _ = signal.write(1);
     }
@@ -29,8 +30,10 @@ extern "C" fn notify(_: *mut std::ffi::c_void) {
 macro_rules! call {
     ($driver:expr, $name:ident($($argument:expr),*)) => {{
         // SAFETY: each use in this file passes references to its own locals, and slices with their own lengths.
-        let status = unsafe { $driver.0.$name($($argument),*) };
-        if status == Status::SUCCESS { Ok(()) } else { Err(GpuError::Driver { call: stringify!($name), status }) }
+        crash::guarded(|| unsafe { $driver.0.$name($($argument),*) }).and_then(|status| match status {
+            Status::SUCCESS => Ok(()),
+            _ => Err(GpuError::Driver { call: stringify!($name), status }),
+        })
     }};
 }
 
@@ -67,6 +70,7 @@ impl Driver {
     pub fn initialize(api: Api) -> Result<Self> {
         let driver = std::mem::ManuallyDrop::new(Self(api));
         NOTIFIED.as_ref().map_err(|_| GpuError::Driver { call: "initialize", status: Status::OS_RESOURCES })?;
+        crash::expect();
         call!(driver, setNotifyNewEventCallback41(notify))?;
         call!(driver, initialize())?;
         Ok(std::mem::ManuallyDrop::into_inner(driver))

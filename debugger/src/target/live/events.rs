@@ -1,6 +1,7 @@
 //! The driver's events: contexts, modules, lazily loaded functions, launches and stops.
 
 use std::os::fd::BorrowedFd;
+use std::time::Instant;
 
 use cuda_debugapi_sys::{self as sys, EventKind, Plain, Queue, Status};
 
@@ -36,12 +37,18 @@ impl LiveGpu {
         self.driver.notifier()
     }
 
+    /// When the driver last had events, or the GPU was last resumed.
+    pub fn silent_since(&self) -> Instant {
+        self.silent_since
+    }
+
     /// Takes in what the driver has queued. The program may be held until [`LiveGpu::acknowledge`].
     pub fn take_events(&mut self) -> Result<GpuEvent, GpuError> {
         let mut summary = GpuEvent::default();
         if !self.driver.take_notification() {
             return Ok(summary);
         }
+        self.silent_since = Instant::now();
         summary.stopped = self.driver.version().release < ANNOUNCES_STOPS;
         for queue in [Queue::ASYNC, Queue::SYNC] {
             while let Some(event) = self.driver.next_event(queue)? {

@@ -49,6 +49,9 @@ pub enum ConnectError {
         "The GPU is in use by a display that does not allow debugging. Pick another with CUDA_VISIBLE_DEVICES, or stop the display server."
     )]
     Watchdog,
+    /// NVIDIA's library has crashed in this process, and cannot start again.
+    #[error("{}.", GpuError::Crashed)]
+    Crashed,
     /// Anything else that the driver refused.
     #[error(
         "The Debugger API did not start: {0}. Make sure that no other debugger or profiler is on this program, and run `cudap doctor`."
@@ -78,6 +81,7 @@ impl From<GpuError> for ConnectError {
             GpuError::Driver { status: Status::ALL_DEVICES_WATCHDOGGED | Status::SOME_DEVICES_WATCHDOGGED, .. } => {
                 Self::Watchdog
             }
+            GpuError::Crashed => Self::Crashed,
             other => Self::Refused(other),
         }
     }
@@ -247,12 +251,33 @@ fn capabilities(version: Version) -> u32 {
     since.iter().filter(|(release, _)| *release <= version.release).fold(0, |bits, (_, capability)| bits | capability.0)
 }
 
+/// A socket on which a program meets its debugger. It is named `KIND_process_DEBUGGER_0`.
+struct MeetingPlace {
+    kind: String,
+    debugger: u32,
+    accepts_calls: bool,
+}
+
+fn meeting_places() -> Vec<MeetingPlace> {
+    let place = |line: &str| {
+        let (kind, debugger) = line.rsplit_once(' ')?.1.strip_suffix("_0")?.rsplit_once("_process_")?;
+        let (debugger, flags) = (debugger.parse().ok()?, line.split(' ').nth(3)?);
+        Some(MeetingPlace { kind: kind.into(), debugger, accepts_calls: flags == "00010000" })
+    };
+    String::from_utf8_lossy(&std::fs::read("/proc/net/unix").unwrap_or_default()).lines().filter_map(place).collect()
+}
+
 pub(super) fn program_listens() -> bool {
-    let name = format!("_process_{}_0", std::process::id());
-    let sockets = std::fs::read("/proc/net/unix").unwrap_or_default();
-    // The fourth column has the flag of a socket that accepts calls.
-    let listens = |line: &str| line.ends_with(&name) && line.split(' ').nth(3) == Some("00010000");
-    String::from_utf8_lossy(&sockets).lines().any(listens)
+    meeting_places().iter().any(|place| place.debugger == std::process::id() && place.accepts_calls)
+}
+
+/// Whether another process debugs a GPU of this machine. One in another container cannot be seen.
+pub fn has_other_debugger() -> bool {
+    let (ours, others): (Vec<_>, Vec<_>) =
+        meeting_places().into_iter().partition(|place| place.debugger == std::process::id());
+    // A program that has been detached from may keep its socket.
+    let is_there = |other: &&MeetingPlace| std::path::Path::new(&format!("/proc/{}", other.debugger)).exists();
+    others.iter().filter(is_there).any(|other| ours.iter().any(|own| own.kind == other.kind))
 }
 
 fn connect(api: Api, process: &Process) -> Sighting {
@@ -263,7 +288,7 @@ fn connect(api: Api, process: &Process) -> Sighting {
 
 /// Opens the program's driver here, and makes sure by a trial that the API works.
 pub(super) fn try_api(library: &Library) -> Result<Api, ConnectError> {
-    let api = Api::load(&library.path)?;
+    let api = super::crash::guarded(|| Api::load(&library.path))??;
     tracing::info!("Debugger API {} from {}", api.version(), library.path.display());
     drop(Driver::initialize(api)?);
     tracing::debug!("the API works");

@@ -3,6 +3,7 @@
 mod agent;
 mod cache;
 mod calls;
+mod crash;
 mod detach;
 mod device_info;
 mod driver;
@@ -22,17 +23,19 @@ mod state;
 mod tripwire;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Instant;
 
 use bytes::Bytes;
 use cuda_debugapi_sys::Status;
 
 pub use agent::{Objection, install_agent};
 pub use calls::{CallWatch, DriverCall, WAITING_MESSAGE};
+pub use crash::{CRASH_MESSAGE, listen_for_crash};
 pub use detach::{detach, dismiss};
 pub use events::GpuEvent;
 pub use failures::{Failure, called_function, is_cuda, is_vendors};
 pub use graphs::GraphWatch;
-pub use handshake::{ConnectError, DRIVER, DriverWatch, Sighting};
+pub use handshake::{ConnectError, DRIVER, DriverWatch, Sighting, has_other_debugger};
 pub use heap::{Heap, Records};
 pub use hooks::Topic;
 pub use loads::{Load, Shelf};
@@ -77,6 +80,7 @@ pub struct LiveGpu {
     moves: HashMap<WarpId, u32>,
     launches: launches::Launches,
     running: bool,
+    silent_since: Instant,
     unacknowledged: bool,
 }
 
@@ -107,6 +111,7 @@ impl LiveGpu {
             moves: HashMap::new(),
             launches,
             running,
+            silent_since: Instant::now(),
             unacknowledged,
         })
     }

@@ -44,6 +44,7 @@ impl LiveGpu {
             return Ok(());
         }
         (self.snapshot, self.moves) = Default::default();
+        self.silent_since = std::time::Instant::now();
         self.devices_in_use().into_iter().try_for_each(|device| self.driver.resume(device))
     }
 

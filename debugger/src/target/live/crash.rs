@@ -64,7 +64,7 @@ pub(super) fn expect() {
         let action = SigAction::new(SigHandler::SigAction(on_signal), flags, SigSet::empty());
         for (signal, earlier) in SIGNALS.into_iter().zip(&EARLIER_ACTIONS) {
             // SAFETY: the handler reads atomics and makes system calls, and neither locks nor allocates.
-            let _ = unsafe { sigaction(signal, &action) }.map(|action| earlier.set(action));
+            let _ = unsafe { sigaction(signal, &action) }.map(|action| earlier.get_or_init(|| action));
         }
         come_first_at_exit();
     });

@@ -131,6 +131,28 @@ fn what_was_printed_meanwhile_is_not_lost() {
 }
 
 #[test]
+fn a_run_that_has_crashed_meanwhile_is_not_given_back() {
+    let mut command = replaying("wide_grid");
+    command.env("STAND_IN_CRASH", "getNumSMs:serving");
+    let (server, folder) = (Server::start(command, &[]), tempfile::tempdir().unwrap());
+    let script = "until [ -e go ]; do sleep 0.01; done; rm go; exec \"$0\"";
+    let keys = json!({"program": "sh", "args": ["-c", script, paths::program("wide_grid")], "cwd": folder.path()});
+    let start = || {
+        let mut client = Client::spawn(server.adapter()).initialize();
+        client.request("launch", keys.clone());
+        client.configured();
+        (client.pid(), client)
+    };
+    let (pid, first) = start();
+    cut(first);
+    drop(Client::spawn(server.adapter()).initialize());
+    std::fs::write(folder.path().join("go"), "").unwrap();
+    assert_gone(pid);
+    let (next, second) = start();
+    assert!(next != pid && second.remarks().is_empty(), "{}", second.remarks());
+}
+
+#[test]
 fn a_run_is_known_by_the_keys_of_its_last_restart() {
     let server = Server::plain(&[]);
     let (mut first, mut second) = (launch_with(server.adapter(), "tour"), Client::spawn(server.adapter()).initialize());

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use cudap_debugger::target::live::{CRASH_MESSAGE, listen_for_crash};
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use crate::framing;
 use crate::protocol::events::Category;
@@ -29,11 +29,9 @@ pub struct Talk {
 
 /// Waits until the engine is lost.
 pub fn loss() -> io::Result<impl Future<Output = ()>> {
-    let (bell, ringer) = std::os::unix::net::UnixStream::pair()?;
+    let (ringer, rung) = crate::signals::bell()?;
     listen_for_crash(ringer.into());
-    bell.set_nonblocking(true)?;
-    let mut bell = tokio::net::UnixStream::from_std(bell)?;
-    Ok(async move { _ = bell.read(&mut [0]).await })
+    Ok(rung)
 }
 
 impl Talk {

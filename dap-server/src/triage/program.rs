@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use cudap_debugger::breakpoints::{Kernels, SourceMap};
 use cudap_debugger::console::DUMP_LIMIT;
-use cudap_debugger::control::{COMPANY_WARNING, Checks, Debugger, Event, MemorySettings, Reason, Stop, Techniques};
+use cudap_debugger::control::{
+    COMPANY_WARNING, Checks, Debugger, Event, MemorySettings, Reason, Stop, Techniques, UNCLEAN_WARNING,
+};
 use cudap_debugger::diagnose::Finding;
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::target::host::{self, Command, Exit, Stream, signal_name};
@@ -220,7 +222,7 @@ impl Run<'_> {
                     }
                     Event::Detached => {
                         let trouble =
-                            self.warnings.iter().filter(|it| it.starts_with("The GPU was not left") || !self.is_judged);
+                            self.warnings.iter().filter(|it| it.starts_with(UNCLEAN_WARNING) || !self.is_judged);
                         trouble.for_each(|text| self.report.problem(text.clone()));
                         return Ok(());
                     }

@@ -8,6 +8,9 @@ use crate::target::host::{Origin, Process};
 use crate::target::live::detach;
 use crate::task::Task;
 
+/// How the warning starts when the driver did not let go.
+pub const UNCLEAN_WARNING: &str = "The GPU was not left cleanly, and the program may hang.";
+
 impl Debugger {
     /// Traces a running program, and holds it until [`Debugger::start`].
     pub fn attach_to(
@@ -70,8 +73,7 @@ impl Debugger {
             program.gpu.take().map(|gpu| program.process.without_following(|process| detach(*gpu, process)))
             && !program.process.is_dying()
         {
-            self.events
-                .push_back(Event::Warning(format!("The GPU was not left cleanly, and the program may hang. {error}")));
+            self.events.push_back(Event::Warning(format!("{UNCLEAN_WARNING} {error}")));
         }
         program.process.detach();
         let last = program.process.exit().map_or(Event::Detached, |exit| Event::Exited(exit.code()));

@@ -31,6 +31,7 @@ use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
+pub use attaching::UNCLEAN_WARNING;
 pub use brood::Child;
 pub use checks::{Checks, MemorySettings};
 pub use company::COMPANY_WARNING;

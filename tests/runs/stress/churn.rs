@@ -35,7 +35,7 @@ fn a_kill_is_told() {
         let seq = run.client.send(command, json!({"threadId": thread}));
         std::thread::sleep(Duration::from_micros(random.below(10_000) as u64));
         signal(pid as u32, SIGKILL);
-        assert_told_of_the_end(&mut run.client, seq);
+        assert_told_of_the_end(&mut run.client, seq, false);
         assert!(run.assert_over().success());
     });
 }

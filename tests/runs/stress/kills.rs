@@ -123,7 +123,7 @@ fn at_random_moments(stage: Stage) {
         match blow {
             Blow::KillProgram => {
                 program.filter(|pid| run.has(*pid)).into_iter().for_each(|pid| signal(pid, SIGKILL));
-                assert_told_of_the_end(&mut run.client, seq);
+                assert_told_of_the_end(&mut run.client, seq, stage == Stage::Gpu && act == START);
             }
             Blow::KillClient => run.client.vanish(),
             Blow::KillCudap => signal(run.client.server.id(), SIGKILL),
@@ -144,13 +144,15 @@ fn at_random_moments(stage: Stage) {
 /// What cudap says when the program's death has crashed NVIDIA's library in the middle of a call.
 const LOST: &str = "has crashed, and this run is over";
 
-/// The request under way is answered and the end is told once. cudap goes on serving, unless it has said that.
-pub fn assert_told_of_the_end(client: &mut Client, seq: u64) {
+/// The request under way is answered and the end is told once. cudap goes on serving.
+/// Only while it `attaches` to a real driver may it say that instead.
+pub fn assert_told_of_the_end(client: &mut Client, seq: u64, attaches: bool) {
     client.response(seq);
     let is_end =
         |body: &Value| body["exitCode"].is_i64() || body["output"].as_str().is_some_and(|it| it.contains(LOST));
     let end = std::iter::repeat_with(|| client.event_where(|_| true)).find(is_end).unwrap();
     if end["exitCode"].is_null() {
+        assert!(attaches, "{end}");
         return drop(client.event("terminated"));
     }
     assert!(end["exitCode"] == 137 || client.output(&["stdout"]).ends_with('\n') && end["exitCode"] == 0, "{end}");

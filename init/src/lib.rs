@@ -80,7 +80,12 @@ pub fn set_up(arguments: &Arguments, surroundings: &Surroundings) -> io::Result<
     let program = match &arguments.program {
         Some(path) => Program::named(path, &folder)?,
         None if is_empty => starter::plan(&mut plan, editor),
-        None => Program::guess(&folder),
+        None => match Program::guess(&folder) {
+            Program { origin: program::Origin::Unknown, .. } if starter::is_in(&folder) => {
+                starter::plan_build(&mut plan, editor)
+            }
+            program => program,
+        },
     };
     match editor {
         Editor::Vscode => {

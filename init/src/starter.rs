@@ -7,7 +7,8 @@ use crate::Editor;
 use crate::plan::Plan;
 use crate::program::{Origin, Program};
 
-/// The label in `tasks.json`.
+const TASKS: &str = ".vscode/tasks.json";
+/// The label in that file.
 pub const BUILD_TASK: &str = "Build with CMake";
 
 const FILES: [(&str, &str, &str); 5] = [
@@ -27,13 +28,25 @@ pub fn is_empty(folder: &Path) -> io::Result<bool> {
     }
 }
 
+/// Whether the folder has a starter that still builds the same program.
+pub fn is_in(folder: &Path) -> bool {
+    let build = std::fs::read_to_string(folder.join("CMakeLists.txt")).unwrap_or_default();
+    ["include(clangd.cmake)", "add_executable(app "].iter().all(|line| build.contains(line))
+}
+
 pub fn plan(plan: &mut Plan, editor: Editor) -> Program {
     for (name, text, purpose) in FILES {
         plan.write(name, text, purpose);
     }
-    if editor == Editor::Vscode {
-        plan.write(".vscode/tasks.json", include_str!("../starter/tasks.json"), "builds before each run");
+    plan_build(plan, editor)
+}
+
+/// What `editor` needs to build the starter.
+pub fn plan_build(plan: &mut Plan, editor: Editor) -> Program {
+    if editor == Editor::Vscode && !plan.folder.join(TASKS).exists() {
+        plan.write(TASKS, include_str!("../starter/tasks.json"), "builds before each run");
     }
     plan.next("Build in that folder, with nvcc on the PATH:\n  cmake -B build && cmake --build build");
-    Program { path: "build/app".into(), origin: Origin::Starter }
+    let has_task = std::fs::read_to_string(plan.folder.join(TASKS)).ok().is_none_or(|text| text.contains(BUILD_TASK));
+    Program { path: "build/app".into(), origin: if has_task { Origin::Starter } else { Origin::Found } }
 }

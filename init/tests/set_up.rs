@@ -107,6 +107,17 @@ fn an_empty_folder_gets_a_starter_and_an_entry_for_it() {
 }
 
 #[test]
+fn another_editor_gets_the_program_of_a_starter_that_is_not_built() {
+    let home = Home::with(&[]);
+    home.init(Editor::Eclipse, None).unwrap();
+    home.write("main.cu", "// mine");
+    assert!(home.init(Editor::Vscode, None).unwrap().contains("cmake -B build"));
+    assert_eq!(home.column("program"), ["${workspaceFolder}/build/app"]);
+    assert!(home.read(".vscode/tasks.json").contains(&home.column("preLaunchTask")[0]));
+    assert_eq!(home.read("main.cu"), "// mine");
+}
+
+#[test]
 fn a_folder_in_use_gets_no_starter() {
     let home = Home::with(&[("notes.txt", "")]);
     assert!(home.init(None, None).unwrap().contains("No CUDA program was found"));

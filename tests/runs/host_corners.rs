@@ -66,6 +66,7 @@ fn strings_compare_and_containers_keep_their_meaning() {
         ("holed", r#""a\x00b""#),
         ("pairs[0].second", "1"),
         (r#"ages["bo"] + maybe->size()"#, "9"),
+        ("10 * ages[who] + ages[ann]", "43"),
         (r#"word == "hello" && "hi" == plain && holed == "a\0b""#, "true"),
         (r#"word == "hell" || word == "hello!" || plain == "h" || plain != "hi" || holed == "a""#, "false"),
     ];
@@ -73,7 +74,8 @@ fn strings_compare_and_containers_keep_their_meaning() {
         let mut client = assert_values(program, NOOKS, "ready", &pairs);
         for (text, cause) in [
             ("*gone", "expired"),
-            (r#"ages["cy"]"#, "no such key"),
+            (r#"ages["cy"]"#, "no such key among its 2."),
+            ("ages[word]", "no such key"),
             (r#"slot == "5""#, "not a string"),
             (r#""open"#, "no end"),
         ] {
@@ -94,6 +96,54 @@ fn a_function_stops_before_a_statement_on_its_first_line_and_memcpy_at_its_call(
         client.go("continue");
         client.stopped("function breakpoint");
         assert_eq!(client.stack()[1], at(NOOKS, "main", "copy"));
+    }
+}
+
+#[test]
+fn rarer_types_are_right_or_say_that_cudap_lacks_them() {
+    let pairs = [
+        ("light", "Light::Green"),
+        ("light == Light::Green && colour == Colour::Green && light != Amber", "true"),
+        ("wave", "1.5 - 2i"),
+        ("ripple", "3 + 4i"),
+        ("wide", "<cudap cannot show a long double>"),
+        ("field", "<cudap cannot show a pointer to member>"),
+        ("10 * halves[0.1] + halves[1.5]", "12"),
+        ("many[9999]", "-9999"),
+    ];
+    for program in BUILDS {
+        let mut client = assert_values(program, NOOKS, "kinds", &pairs);
+        assert_eq!(client.value(0, "*self"), client.value(0, "self"));
+        let frame = client.frames()[0]["id"].take();
+        let pointer = client.request("evaluate", json!({"expression": "self", "frameId": frame, "context": "watch"}));
+        assert_eq!(pointer["type"], "int (*)(int, const char *)");
+        client.console_refuses("light == Green", "Green");
+        client.console_refuses("many[11000]", "only 10,000 of the 12,000");
+    }
+}
+
+#[test]
+fn a_step_out_passes_the_exceptions_that_the_call_catches() {
+    for program in BUILDS {
+        let mut client = run_to(launch(program), NOOKS, "retries");
+        assert_eq!(client.step("stepOut").0, "persists", "{program}");
+        assert!(client.stack()[0].1 <= paths::line(NOOKS, "retried") + 1, "{program}");
+        assert_eq!(client.step("stepOut").0, "main", "{program}");
+    }
+}
+
+#[test]
+fn a_function_with_a_variable_length_array_starts_at_its_first_line() {
+    for program in BUILDS {
+        let (mut client, brace) = (launch(program), paths::line(NOOKS, "rows") + 1);
+        client.break_in(&["rows"]);
+        client.configured();
+        client.stopped("function breakpoint");
+        assert_eq!(client.stack()[0], at(NOOKS, "rows", "own"), "{program}");
+        client.request("setBreakpoints", json!({"source": {"path": paths::source(NOOKS)}, "lines": [brace]}));
+        client.go("continue");
+        client.stopped("breakpoint");
+        assert_eq!(client.value(0, "n"), "3", "{program}");
     }
 }
 

@@ -36,7 +36,7 @@ fn containers_read_as_their_contents() {
             ("some", "4"),
             ("none", "nullopt"),
             ("empty", "0x0"),
-            ("crate", "{{tag = 3}, corner = {x = 4, y = 2.5}, low = 5, high = 300, size = Large}"),
+            ("crate", "{{tag = 3}, corner = {x = 4, y = 2.5}, low = 5, high = 300, size = Size::Large}"),
             ("weight", "<not yet assigned>"),
         ] {
             assert_eq!(locals.value(name), value, "{name} in {program}");

@@ -104,6 +104,18 @@ fn a_run_through_the_server_stops_in_a_kernel_and_outlives_its_connection(stage:
 }
 
 #[test]
+fn a_stop_at_a_breakpoint_that_has_gone_meanwhile_keeps_its_reason() {
+    let server = Server::start(replaying("wide_grid"), &[]);
+    cut(run_to(launch_with(server.adapter(), "wide_grid"), GRID, "call"));
+    let mut second = launch_with(server.adapter(), "wide_grid");
+    second.break_at(GRID, &["store"]);
+    second.configured();
+    second.stopped("breakpoint");
+    assert_eq!(second.stack(), [at(GRID, "scale", "call")]);
+    second.request("disconnect", json!({}));
+}
+
+#[test]
 fn what_was_printed_meanwhile_is_not_lost() {
     let (server, folder) = (Server::plain(&[]), tempfile::tempdir().unwrap());
     let script = "echo early; until [ -e go ]; do sleep 0.01; done; echo late $CUDAP_TOKEN; exit 4";

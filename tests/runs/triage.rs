@@ -181,6 +181,12 @@ fn a_program_is_run_to_its_verdict() {
 }
 
 #[test]
+fn a_crash_of_the_host_has_its_variables() {
+    let (_, report) = json(&["--", paths::program("tour").to_str().unwrap(), "crash"]);
+    assert_has(&report["findings"][0], &json!({"kind": "host-signal", "locals": {"pointer": "0x10"}}));
+}
+
+#[test]
 fn a_program_that_cannot_be_judged_is_not_called_sound() {
     let (status, report) = json(&["--", "sh", "-c", "echo noise; kill -SEGV $$"]);
     assert_eq!((status, &report["findings"][0]["kind"], &report["exitCode"]), (1, &json!("host-signal"), &json!(139)));

@@ -118,14 +118,16 @@ impl Adapter {
                 if is_entry {
                     self.debugger.set_breakpoints(&Group::Entry, Vec::new(), &self.job);
                 }
-                let requests = || ids.iter().filter_map(|id| self.debugger.breakpoints().request(*id));
+                let requests = || ids.iter().map(|id| self.debugger.breakpoints().request(*id));
                 let reason = match () {
                     () if ids.is_empty() => "entry",
-                    () if requests().all(|request| matches!(request, Request::Function(_))) => "function breakpoint",
-                    () if requests().all(|request| matches!(request, Request::Instruction(_))) => {
+                    () if requests().all(|request| matches!(request, Some(Request::Function(_)))) => {
+                        "function breakpoint"
+                    }
+                    () if requests().all(|request| matches!(request, Some(Request::Instruction(_)))) => {
                         "instruction breakpoint"
                     }
-                    () if requests().all(|request| matches!(request, Request::Data(_))) => "data breakpoint",
+                    () if requests().all(|request| matches!(request, Some(Request::Data(_)))) => "data breakpoint",
                     () => "breakpoint",
                 };
                 (reason, ids.iter().map(|id| id.0).collect())

@@ -161,6 +161,12 @@ impl HostStep {
         }
     }
 
+    /// Whether `call` is in each of the inlined calls that are being stepped.
+    fn is_within(&self, call: &HostCall) -> bool {
+        let places = call.at().map(|(module, at)| module.file.places(at)).unwrap_or_default();
+        places.iter().zip(&self.places).filter(|(there, own)| there.copy == own.copy).count() == self.places.len()
+    }
+
     /// Marks every way out of the line from `start` on. A thread that stands there has left nothing yet.
     fn follow(&mut self, layout: &Layout, module: &HostModule, start: HostAddr, stands_there: bool) {
         let own = |at: FileAddr| {
@@ -286,6 +292,11 @@ impl HostStep {
                 return Outcome::Launches(twin.and_then(|(symbol, _)| kernel_of(symbol)));
             }
             Some(Mark::Throw) => self.marks.extend(argument(1).map(|landing| (landing, Mark::Landing))),
+            // An exception that the call catches itself is no way out of it.
+            Some(Mark::Landing) if base == self.base && self.kind == StepKind::Out && self.is_within(&top) => {
+                let module = top.module.as_ref().filter(|_| !self.places.is_empty());
+                module.into_iter().for_each(|module| self.follow(layout, module, at, true))
+            }
             // The code that finds the handler has the line of the `catch`, of a closing brace, or none.
             Some(Mark::Landing) if base >= self.base => _ = self.go_on_from(view, layout, &top),
             _ => {}

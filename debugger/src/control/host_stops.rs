@@ -52,6 +52,11 @@ impl Program {
     fn finding(&self, focus: &HostFocus, kind: &'static str, what: &str) -> Finding {
         let (frames, view) = (self.frames(focus, 64), self.view(focus.thread));
         let place = frames.iter().find(|frame| frame.is_users()).or(frames.first());
+        let values = place.into_iter().flat_map(|frame| {
+            let variables = frame.variables().into_iter().flatten();
+            variables.filter_map(|variable| Some((variable.name.clone(), frame.value(&view, &variable)?)))
+        });
+        let locals = diagnose::shown(values, &view);
         let stack = |frames: &[CpuFrame]| diagnose::calls(&CpuFrame::outlines(frames, &view));
         let place = place
             .and_then(|frame| stack(std::slice::from_ref(frame)).pop())
@@ -61,6 +66,7 @@ impl Program {
             kind,
             summary: format!("{what}{place}, by host thread {}", focus.thread),
             stack: stack(&frames),
+            locals,
             ..Finding::default()
         }
     }

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use super::words::{lane_runs, shortened};
 use crate::ids::{Address, CodeAddr, DeviceId, LaneMask};
 use crate::image::Direction;
-use crate::symbols::names;
+use crate::symbols::{Thread, names};
 use crate::target::{Gpu, GpuThread, ThreadView};
 use crate::text::{file_name, grouped};
 use crate::threads::{Frame, stack};
-use crate::value::{Radix, display};
+use crate::value::{Radix, Value, display};
 
 /// The most frames that are kept, and the most that are printed.
 const FRAMES: (usize, usize) = (64, 6);
@@ -176,7 +176,12 @@ fn locals(gpu: &dyn Gpu, thread: &GpuThread, frame: &Frame) -> Vec<(String, Stri
         Ok(all) => all.iter().filter_map(|one| Some((one.name.clone(), frame.value(gpu, &view, one)?))).collect(),
         Err(_) => crate::inspect::raw_parameters(gpu, thread),
     };
-    values.into_iter().take(LOCALS.0).map(|(name, value)| (name, display(&value, &view, Radix::default()))).collect()
+    shown(values, &view)
+}
+
+/// Variables as a finding holds them.
+pub fn shown(values: impl IntoIterator<Item = (String, Value)>, thread: &dyn Thread) -> Vec<(String, String)> {
+    values.into_iter().take(LOCALS.0).map(|(name, value)| (name, display(&value, thread, Radix::default()))).collect()
 }
 
 impl Finding {

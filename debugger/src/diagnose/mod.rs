@@ -21,6 +21,7 @@ mod words;
 pub use bounds::{Judgement, Target, judge};
 pub use call::{calls, failed_call, first_own_frame, launch_site};
 pub use fault::{checker_stop, faults};
+pub(crate) use finding::shown;
 pub use finding::{Allocation, BadAccess, Call, Certainty, Finding};
 pub use hang::hangs;
 pub use leaks::{Pool, leaks};

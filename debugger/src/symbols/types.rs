@@ -78,7 +78,7 @@ impl Narrow {
 /// The families of types.
 #[derive(Debug, Clone)]
 pub enum Kind {
-    /// `void`, a function, or a type that the compiler did not describe.
+    /// `void`, a function, a type that the compiler did not describe, or one with a size that cudap cannot show.
     Opaque,
     /// A number.
     Scalar(Scalar),
@@ -143,7 +143,7 @@ impl Type {
 
     /// Whether it is the type of a function, whose value is its address.
     pub fn is_function(&self) -> bool {
-        matches!(self.kind, Kind::Opaque) && self.name.ends_with("()")
+        matches!(self.kind, Kind::Opaque) && self.name.ends_with(')') && !self.name.ends_with("(anonymous)")
     }
 
     /// How many bits a number of this type has.
@@ -263,6 +263,9 @@ fn read(entry: Option<&Die>, depth: u32, seen: &mut Seen) -> Arc<Type> {
                 (size, seen.record(members))
             }
         },
+        gimli::DW_TAG_ptr_to_member_type => {
+            (size.unwrap_or(if inner(die).is_function() { 16 } else { 8 }), Kind::Opaque)
+        }
         _ => (size.unwrap_or(0), Kind::Opaque),
     };
     seen.types.entry(key).or_insert(Arc::new(Type { name, size, kind })).clone()
@@ -319,7 +322,8 @@ fn name_of(entry: Option<&Die>, depth: u32) -> String {
         gimli::DW_TAG_const_type => qualified("const"),
         gimli::DW_TAG_volatile_type => qualified("volatile"),
         gimli::DW_TAG_restrict_type | gimli::DW_TAG_atomic_type => inner(),
-        gimli::DW_TAG_subroutine_type => format!("{} ()", inner()),
+        gimli::DW_TAG_subroutine_type => format!("{} ({})", inner(), parameters(die, depth)),
+        gimli::DW_TAG_ptr_to_member_type => "pointer to member".into(),
         gimli::DW_TAG_array_type => {
             lengths(die).into_iter().rev().fold(Type::opaque(&inner()), Type::array).name.clone()
         }
@@ -334,6 +338,24 @@ fn name_of(entry: Option<&Die>, depth: u32) -> String {
     }
 }
 
+/// Those of a function's type. The parameters of a parameter are left out, so that the work stays bounded.
+fn parameters(function: &Die, depth: u32) -> String {
+    let depth = depth + MAX_DEPTH / 2;
+    let name = |die: &Die| match die.tag() {
+        gimli::DW_TAG_formal_parameter if depth < MAX_DEPTH => name_of(die.type_entry().as_ref(), depth),
+        _ => "...".into(),
+    };
+    function.children().iter().take(MAX_DEPTH as usize).map(name).collect::<Vec<_>>().join(", ")
+}
+
+/// C's `_Complex`, which the host's `std::complex` holds. Its parts are named as in libcu++.
+fn complex_kind(size: u64) -> Kind {
+    let ty = Type::scalar(if size == 8 { "float" } else { "double" }, size / 2, Scalar::Float);
+    let part =
+        |(name, offset): (&str, u64)| Member { name: name.into(), ty: ty.clone(), offset, bits: None, is_base: false };
+    Kind::Record([("__re_", 0), ("__im_", size / 2)].map(part).into())
+}
+
 fn base_kind(die: &Die) -> Kind {
     let Some(gimli::AttributeValue::Encoding(encoding)) = die.attribute(gimli::DW_AT_encoding).map(|a| a.value())
     else {
@@ -345,6 +367,7 @@ fn base_kind(die: &Die) -> Kind {
         (gimli::DW_ATE_boolean, _) => Kind::Scalar(Scalar::Bool),
         (gimli::DW_ATE_float, 2) => Kind::Scalar(Scalar::Narrow(Narrow::Half)),
         (gimli::DW_ATE_float, 4 | 8) => Kind::Scalar(Scalar::Float),
+        (gimli::DW_ATE_complex_float, size @ (8 | 16)) => complex_kind(size),
         (gimli::DW_ATE_signed, _) => integer(true, false),
         (gimli::DW_ATE_unsigned | gimli::DW_ATE_UTF, _) => integer(false, false),
         (gimli::DW_ATE_signed_char, _) => integer(true, true),
@@ -365,9 +388,12 @@ fn lengths(array: &Die) -> Vec<Option<u64>> {
 
 fn enumeration(die: &Die, size: u64, underlying: &Type) -> Kind {
     let mask = u64::MAX >> (64 - 8 * size.clamp(1, 8));
+    // nvcc puts the scope into each name. The host's compilers only say that there is one.
+    let scope = die.attribute(gimli::DW_AT_enum_class).and_then(|_| die.name());
     let enumerator = |die: &Die| {
-        let bits = crate::image::integer_at(&die.constant()?, 0, 8)?;
-        Some((names::qualified(&die.name()?), bits & mask))
+        let (bits, name) = (crate::image::integer_at(&die.constant()?, 0, 8)?, names::qualified(&die.name()?));
+        let scoped = scope.as_ref().filter(|_| !name.contains("::")).map(|scope| format!("{scope}::{name}"));
+        Some((scoped.unwrap_or(name), bits & mask))
     };
     let signed = !matches!(underlying.kind, Kind::Scalar(Scalar::Integer { signed: false, .. }));
     Kind::Enum(signed, die.children().iter().filter_map(enumerator).collect())

@@ -63,6 +63,7 @@ impl Printer<'_> {
             Kind::Opaque if let Some(code) = value.location.address().filter(|_| value.ty.is_function()) => {
                 code.to_string()
             }
+            Kind::Opaque if value.ty.size > 0 => format!("<cudap cannot show a {}>", value.ty.name),
             Kind::Opaque => format!("<{} is not described in the debug information>", value.ty.name),
             Kind::Scalar(scalar) => self.scalar(*scalar, value.raw(self.thread)?),
             Kind::Enum(signed, names) => {

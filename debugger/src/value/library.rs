@@ -30,7 +30,7 @@ impl Value {
 
     /// For a complex number: its real and its imaginary part.
     pub fn as_complex(&self) -> Option<(Self, Self)> {
-        let name = self.ty.name.trim_start_matches("const ");
+        let name = self.ty.name.trim_start_matches("const ").split('<').next()?.rsplit("::").next()?;
         let is_named =
             name.starts_with("complex") || matches!(name, "cuComplex" | "cuFloatComplex" | "cuDoubleComplex");
         let pair = |outer: &Self| match outer.members() {

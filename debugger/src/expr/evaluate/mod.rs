@@ -1,6 +1,7 @@
 //! From a tree to a value, in one thread.
 
 mod assign;
+mod entries;
 mod pointers;
 mod text;
 
@@ -195,10 +196,13 @@ impl<S: Scope> Evaluator<'_, S> {
             ),
             Form::Conditional(parts) => self.conditional(parts),
             Form::Index(both) if let Some(key) = text::literal(&both[1]) => {
-                self.entry_named(self.operand(&both[0])?, &key, span)
+                self.entry(self.operand(&both[0])?, &entries::Key::Text(key), span)
             }
             Form::Index(both) => {
                 let (outer, inner) = (self.operand(&both[0])?, self.operand(&both[1])?);
+                if outer.value.entries(&outer.scope, 0).is_some() {
+                    return self.entry(outer, &self.key(&inner, &both[1].span)?, span);
+                }
                 // `2[p]` is `p[2]`.
                 match pointers::is_address(&inner.value.ty) && !pointers::is_address(&outer.value.ty) {
                     true => self.element(inner, self.whole(&outer, &both[0].span)?, span),

@@ -8,7 +8,7 @@ use crate::expr::operators::{self, Typed};
 use crate::expr::{Error, Scope, Span};
 use crate::ids::{Address, Space};
 use crate::symbols::{Kind, Pointee, Scalar, Slot, Type};
-use crate::value::{MAX_ENTRIES, Number, Value, scalar_of};
+use crate::value::{Number, Value, scalar_of};
 
 /// The largest array that an expression may make, in bytes. No GPU has more memory.
 const MAX_ARRAY: i128 = 1 << 40;
@@ -144,18 +144,8 @@ impl<S: Scope> Evaluator<'_, S> {
                 return Err(Error::new(span, format!("Index {index} is outside this array of {length} elements.")));
             }
             Kind::Array(..) => array.element(index as u64).expect("it is an array"),
-            _ if let Some(entries) = array.entries(&operand.scope, MAX_ENTRIES) => {
-                let number =
-                    |key: &Value| Some(Number::decode(scalar_of(&key.ty)?, key.raw(&operand.scope).ok()?).integer());
-                let mut entries = (0..).zip(entries.map_err(|why| unreadable(span, why))?.first);
-                let found =
-                    entries.find(|(position, (key, _))| key.as_ref().map_or(Some(*position), number) == Some(index));
-                found
-                    .ok_or_else(|| {
-                        Error::new(span, format!("There is no entry {index} among its first {MAX_ENTRIES}."))
-                    })?
-                    .1
-                    .1
+            _ if array.entries(&operand.scope, 0).is_some() => {
+                return self.entry(operand, &super::entries::Key::Number(Number::Signed(index)), span);
             }
             _ => {
                 let first = self.follow(operand.clone(), span)?.value;

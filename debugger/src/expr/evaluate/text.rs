@@ -1,11 +1,14 @@
-//! Strings, which can be compared with a literal, and the keys of maps.
+//! Strings, which can be compared with a literal.
 
 use super::{Evaluator, Operand, Outcome, unreadable};
 use crate::expr::operators::Typed;
 use crate::expr::syntax::{Form, Node};
-use crate::expr::{Error, Scope, Span};
-use crate::symbols::{AnyThread, Kind, Thread, Unavailable};
-use crate::value::{MAX_ENTRIES, Value};
+use crate::expr::{Error, Scope};
+use crate::symbols::{AnyThread, Kind, Scalar, Thread, Unavailable};
+use crate::value::Value;
+
+/// The most bytes that are read of a string that is used as a key.
+const LONGEST: u64 = 1 << 16;
 
 /// The bytes of a node that is a string literal.
 pub(super) fn literal(node: &Node) -> Option<Vec<u8>> {
@@ -15,17 +18,41 @@ pub(super) fn literal(node: &Node) -> Option<Vec<u8>> {
     value.location.read(&AnyThread, &mut bytes).ok().map(|()| bytes)
 }
 
-/// Whether a string of any kind has just this text. None if it is no string.
-fn has_text(value: &Value, thread: &dyn Thread, text: &[u8]) -> Option<Result<bool, Unavailable>> {
+/// The first byte of a string, how many there is room for, and whether a NUL ends it.
+type Bounds = (Value, Option<u64>, bool);
+
+/// Those of a string of any kind. None if it is no string.
+fn bounds(value: &Value, thread: &dyn Thread) -> Option<Result<Bounds, Unavailable>> {
     let counted = value.as_array(thread);
     let ends_at_nul = counted.is_none();
-    let (first, room) = match counted.unwrap_or_else(|| Ok(value.clone())) {
-        Ok(array) if let Kind::Array(_, length) = array.ty.kind => (array.element(0)?, length),
-        Ok(pointer) if matches!(pointer.raw(thread), Ok((0, _))) => return pointer.ty.target().map(|_| Ok(false)),
-        Ok(pointer) => match pointer.target(thread)? {
-            Ok(first) => (first, None),
-            Err(why) => return Some(Err(why)),
-        },
+    Some(match counted.unwrap_or_else(|| Ok(value.clone())) {
+        Ok(array) if let Kind::Array(_, length) = array.ty.kind => Ok((array.element(0)?, length, ends_at_nul)),
+        Ok(pointer) => pointer.target(thread)?.map(|first| (first, None, ends_at_nul)),
+        Err(why) => Err(why),
+    })
+}
+
+/// The text of a string of any kind.
+pub(super) fn text_of(value: &Value, thread: &dyn Thread) -> Option<Result<Vec<u8>, Unavailable>> {
+    let (first, room, ends_at_nul) = match bounds(value, thread)? {
+        Ok(bounds) => bounds,
+        Err(why) => return Some(Err(why)),
+    };
+    let bytes = (0..room.unwrap_or(LONGEST).min(LONGEST)).map(|index| {
+        let mut byte = [0];
+        first.location.plus(index).read(thread, &mut byte).map(|()| byte[0])
+    });
+    let is_text = matches!(first.ty.kind, Kind::Scalar(Scalar::Integer { character: true, .. }));
+    is_text.then(|| bytes.take_while(|byte| !(ends_at_nul && matches!(byte, Ok(0)))).collect())
+}
+
+/// Whether a string of any kind has just this text. None if it is no string.
+pub(super) fn has_text(value: &Value, thread: &dyn Thread, text: &[u8]) -> Option<Result<bool, Unavailable>> {
+    if value.ty.target().is_some() && matches!(value.raw(thread), Ok((0, _))) {
+        return Some(Ok(false));
+    }
+    let (first, room, ends_at_nul) = match bounds(value, thread)? {
+        Ok(bounds) => bounds,
         Err(why) => return Some(Err(why)),
     };
     let compare = || {
@@ -51,19 +78,5 @@ impl<S: Scope> Evaluator<'_, S> {
         let same = !self.reads
             || has_text(&value, &scope, text).ok_or_else(other)?.map_err(|why| unreadable(&string.span, why))?;
         Ok(self.own(Typed::truth(same == is_equal).into_value()))
-    }
-
-    /// `map["key"]`.
-    pub(super) fn entry_named(&self, map: Operand<S>, key: &[u8], span: &Span) -> Outcome<Operand<S>> {
-        let entries = map.value.entries(&map.scope, MAX_ENTRIES);
-        let entries = entries.ok_or_else(|| Error::new(span, "Only a map takes a string as its index."))?;
-        let is_it = |own: &Value| has_text(own, &map.scope, key) == Some(Ok(true));
-        let found = entries
-            .map_err(|why| unreadable(span, why))?
-            .first
-            .into_iter()
-            .find(|(own, _)| own.as_ref().is_some_and(is_it));
-        let none = || Error::new(span, format!("There is no such key among its first {MAX_ENTRIES}."));
-        Ok(Operand { value: found.ok_or_else(none)?.1, scope: map.scope.clone() })
     }
 }

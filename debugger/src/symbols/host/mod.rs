@@ -225,7 +225,14 @@ impl HostFile {
 
     /// Whether a statement starts at `at`.
     pub fn starts_statement(&self, at: FileAddr) -> bool {
-        self.unit_at(at).is_some_and(|unit| unit.starts_statement(at))
+        self.unit_at(at).is_some_and(|unit| unit.starts_statement(at) && !self.saves_stack(unit, at))
+    }
+
+    /// Ahead of a block with a variable-length array, gcc saves the stack pointer under the line of the closing brace.
+    fn saves_stack(&self, unit: &Unit, at: FileAddr) -> bool {
+        /// `mov rax, rsp`.
+        const SAVES: [u8; 3] = [0x48, 0x89, 0xe0];
+        !unit.is_optimised && self.image.bytes_at(at.0).starts_with(&SAVES) && unit.goes_back_after(at)
     }
 
     /// The functions that the instruction at `at` belongs to: the real one, then each one inlined into it.
@@ -250,7 +257,8 @@ impl HostFile {
         /// `mov rax, fs:[0x28]`.
         const READS_GUARD: [u8; 6] = [0x64, 0x48, 0x8b, 0x04, 0x25, 0x28];
         let is_guard = |at: FileAddr| self.image.bytes_at(at.0).starts_with(&READS_GUARD);
-        self.function_at(entry).map_or(entry, |(unit, function)| unit.body_start(&function, entry, is_guard))
+        let Some((unit, function)) = self.function_at(entry) else { return entry };
+        unit.body_start(&function, entry, |at| is_guard(at) || self.saves_stack(unit, at))
     }
 
     /// The source files that its code comes from.

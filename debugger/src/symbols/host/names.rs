@@ -89,13 +89,19 @@ impl HostFile {
     pub fn enumerator_at(&self, at: FileAddr, typed: &str, function: &str) -> Option<(Arc<Type>, u64)> {
         let types =
             self.unit_at(at)?.types_near(typed).iter().filter(|die| die.tag() == gimli::DW_TAG_enumeration_type);
-        let found = types.map(|die| Type::read(Some(die))).filter_map(|ty| {
-            let super::super::Kind::Enum(_, members) = &ty.kind else { return None };
-            let (name, bits) = members.iter().find(|(name, _)| name == plain(typed))?;
-            // A plain enumeration's are in the scope around it too.
-            let outer = ty.name.rsplit_once("::").map_or("", |(outer, _)| outer);
-            Some([&*ty.name, outer].map(|scope| (format!("{scope}::{name}"), (ty.clone(), *bits))))
-        });
-        nearest(typed, function, found.flatten())
+        let (mut seen, mut unseen) = (Vec::new(), Vec::new());
+        for ty in types.map(|die| Type::read(Some(die))) {
+            let super::super::Kind::Enum(_, members) = &ty.kind else { continue };
+            let Some((own, bits)) = members.iter().find(|(name, _)| plain(name) == plain(typed)) else { continue };
+            let named = |scope: &str| (format!("{scope}::{}", plain(own)), (ty.clone(), *bits));
+            if own.contains("::") && !typed.contains("::") {
+                unseen.push((ty.clone(), *bits));
+            } else {
+                // A plain enumeration's are in the scope around it too.
+                seen.extend([&*ty.name, ty.name.rsplit_once("::").map_or("", |(outer, _)| outer)].map(named));
+            }
+        }
+        // That of an `enum class` may go without its scope where no other can be meant.
+        nearest(typed, function, seen.into_iter()).or_else(|| unseen.pop().filter(|_| unseen.is_empty()))
     }
 }

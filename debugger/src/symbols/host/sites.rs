@@ -78,7 +78,8 @@ impl HostFile {
                 let ours: Vec<_> = unit.files.iter().map(|file| paths.contains(&file.path)).collect();
                 let mut before = None;
                 for row in unit.rows.iter().filter(|row| row.is_statement && row.line != 0) {
-                    found.extend((ours.get(row.file as usize) == Some(&true)).then_some((index, *row, before)));
+                    let is_wanted = ours.get(row.file as usize) == Some(&true) && !self.saves_stack(unit, row.at);
+                    found.extend(is_wanted.then_some((index, *row, before)));
                     before = Some(*row);
                 }
             }

@@ -193,13 +193,19 @@ impl Unit {
         self.rows_at(at).any(|row| row.at == at && row.is_statement && row.line != 0)
     }
 
+    /// Whether the row after the one that has `at` is of an earlier line.
+    pub fn goes_back_after(&self, at: FileAddr) -> bool {
+        let (before, after) = self.rows.split_at(self.rows.partition_point(|row| row.at <= at));
+        before.last().zip(after.first()).is_some_and(|(own, next)| next.line < own.line)
+    }
+
     /// The rows of `function` from `from` on, in that part of its code.
     pub fn rows_from<'a>(&'a self, function: &'a Function, from: FileAddr) -> impl Iterator<Item = &'a Row> + Clone {
         let rows = self.rows[self.rows.partition_point(|row| row.at < from)..].iter().skip_while(|row| row.is_end);
         rows.take_while(|row| function.covers(row.at))
     }
 
-    pub fn body_start(&self, function: &Function, entry: FileAddr, is_guard: impl Fn(FileAddr) -> bool) -> FileAddr {
+    pub fn body_start(&self, function: &Function, entry: FileAddr, is_set_up: impl Fn(FileAddr) -> bool) -> FileAddr {
         // Optimised code has its parameters from the start, and may have the mark inside a loop.
         if self.is_optimised {
             return entry;
@@ -209,6 +215,6 @@ impl Unit {
             return marked.at;
         }
         // gcc gives the function's first line a second row if it sets a guard on its stack.
-        rows.find(|row| row.at > entry && !is_guard(row.at)).map_or(entry, |row| row.at)
+        rows.find(|row| row.at > entry && !is_set_up(row.at)).map_or(entry, |row| row.at)
     }
 }

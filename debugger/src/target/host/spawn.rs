@@ -37,13 +37,13 @@ pub struct Command {
 #[derive(Debug, thiserror::Error)]
 pub enum LaunchError {
     /// There is no such program.
-    #[error("The program {} does not exist. Build it, or correct `program`.", .0.display())]
+    #[error("The program {} does not exist. Build it, or correct its path.", .0.display())]
     NotFound(PathBuf),
     /// It is a folder.
-    #[error("{} is a directory. Set `program` to the executable.", .0.display())]
+    #[error("{} is a directory. Name the executable as the program.", .0.display())]
     IsDirectory(PathBuf),
     /// It lacks the permission.
-    #[error("{} is not executable. Set `program` to the built executable, or make it one with `chmod +x`.", .0.display())]
+    #[error("{} is not executable. Name the built executable as the program, or make it one with `chmod +x`.", .0.display())]
     NotExecutable(PathBuf),
     /// The kernel would not run it.
     #[error("Cannot run {}: {}", .0.display(), exec_advice(*.1))]

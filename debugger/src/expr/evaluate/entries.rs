@@ -1,0 +1,59 @@
+//! The entries of maps, sets and lists.
+
+use super::text::{has_text, text_of};
+use super::{Evaluator, Operand, Outcome, unreadable};
+use crate::expr::{Error, Scope, Span};
+use crate::symbols::{Scalar, Thread};
+use crate::text::grouped;
+use crate::value::{Entries, MAX_ENTRIES, Number, Value, scalar_of};
+
+/// What stands between the brackets.
+pub(super) enum Key {
+    /// A map's key, or a position in a set or a list.
+    Number(Number),
+    Text(Vec<u8>),
+}
+
+impl Key {
+    fn picks(&self, position: i128, own: Option<&Value>, thread: &dyn Thread) -> Option<bool> {
+        match (self, own) {
+            (Self::Number(Number::Float(_)) | Self::Text(_), None) => None,
+            (Self::Number(number), None) => Some(number.integer() == position),
+            (Self::Text(text), Some(own)) => has_text(own, thread, text)?.ok(),
+            (Self::Number(number), Some(own)) => {
+                let scalar = scalar_of(&own.ty)?;
+                let held = Number::decode(scalar, own.raw(thread).ok()?);
+                Some(match scalar {
+                    Scalar::Float | Scalar::Narrow(_) => held.float() == number.converted(&own.ty).float(),
+                    _ => held.integer() == number.integer(),
+                })
+            }
+        }
+    }
+}
+
+impl<S: Scope> Evaluator<'_, S> {
+    /// The key that an operand stands for. A pointer is one by its address, unless it leads to text.
+    pub(super) fn key(&self, operand: &Operand<S>, span: &Span) -> Outcome<Key> {
+        match text_of(&operand.value, &operand.scope) {
+            Some(text) => Ok(Key::Text(text.map_err(|why| unreadable(span, why))?)),
+            None => Ok(Key::Number(self.read(operand, span)?.number)),
+        }
+    }
+
+    /// `container[key]`.
+    pub(super) fn entry(&self, container: Operand<S>, key: &Key, span: &Span) -> Outcome<Operand<S>> {
+        let Operand { value, scope } = container;
+        let other = || Error::new(span, "Only a map takes a string as its index.");
+        let Entries { count, first } =
+            value.entries(&scope, MAX_ENTRIES).ok_or_else(other)?.map_err(|why| unreadable(span, why))?;
+        let (searched, mut entries) = (first.len() as u64, (0..).zip(first));
+        let found = entries.find(|(position, (own, _))| key.picks(*position, own.as_ref(), &scope) == Some(true));
+        let (whole, part) = (grouped(count), grouped(searched));
+        match found {
+            Some((_, (_, value))) => Ok(Operand { value, scope }),
+            None if searched == count => Err(Error::new(span, format!("There is no such key among its {whole}."))),
+            None => Err(Error::new(span, format!("It may be there: only {part} of the {whole} entries are searched."))),
+        }
+    }
+}

@@ -3,9 +3,9 @@
 use std::io;
 use std::path::Path;
 
-use crate::Editor;
 use crate::plan::Plan;
 use crate::program::{Origin, Program};
+use crate::{Editor, launch_json};
 
 const TASKS: &str = ".vscode/tasks.json";
 /// The label in that file.
@@ -43,7 +43,10 @@ pub fn plan(plan: &mut Plan, editor: Editor) -> Program {
 
 /// What `editor` needs to build the starter.
 pub fn plan_build(plan: &mut Plan, editor: Editor) -> Program {
-    if editor == Editor::Vscode && !plan.folder.join(TASKS).exists() {
+    // An entry that was made for another editor is kept as it is, and would not run the task.
+    let has_entry =
+        std::fs::read_to_string(plan.folder.join(launch_json::FILE)).is_ok_and(|text| text.contains("\"cudap\""));
+    if editor == Editor::Vscode && !has_entry && !plan.folder.join(TASKS).exists() {
         plan.write(TASKS, include_str!("../starter/tasks.json"), "builds before each run");
     }
     plan.next("Build in that folder, with nvcc on the PATH:\n  cmake -B build && cmake --build build");

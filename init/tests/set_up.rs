@@ -115,6 +115,10 @@ fn another_editor_gets_the_program_of_a_starter_that_is_not_built() {
     assert_eq!(home.column("program"), ["${workspaceFolder}/build/app"]);
     assert!(home.read(".vscode/tasks.json").contains(&home.column("preLaunchTask")[0]));
     assert_eq!(home.read("main.cu"), "// mine");
+
+    let home = Home::with(&[]);
+    home.init(Editor::Nvim, None).unwrap();
+    assert!(!home.init(Editor::Vscode, None).unwrap().contains("builds before each run"));
 }
 
 #[test]

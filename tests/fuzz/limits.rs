@@ -131,7 +131,7 @@ fn types_can_nest_and_multiply_only_so_far() {
         assert!(command.status().unwrap().success());
         let file = HostFile::new(library.path().into(), HostImage::open(library.path()).unwrap());
         let depth = |name| {
-            let ty = file.global(name, "").unwrap().ty();
+            let ty = file.global(name, "").unwrap().unwrap().ty();
             std::iter::successors(ty.member("a"), |outer| outer.ty.member("a")).count()
         };
         assert_eq!(["most", "more", "deep"].map(depth), [19, 0, 64]);

@@ -117,8 +117,39 @@ fn rarer_types_are_right_or_say_that_cudap_lacks_them() {
         let frame = client.frames()[0]["id"].take();
         let pointer = client.request("evaluate", json!({"expression": "self", "frameId": frame, "context": "watch"}));
         assert_eq!(pointer["type"], "int (*)(int, const char *)");
-        client.console_refuses("light == Green", "Green");
+        client.console_refuses("light == Green", "Write its scope");
         client.console_refuses("many[11000]", "only 10,000 of the 12,000");
+    }
+}
+
+#[test]
+fn what_only_looks_alike_is_told_apart() {
+    let pairs = [
+        ("sizes[one] + 2 * sizes[second] + owners[letters] + masks[-1]", "508"),
+        ("state == card::State::Idle && spun == disk::State::Busy", "true"),
+        ("cost", "{time = 3, space = 4}"),
+        ("wave", "1 + 2i"),
+        ("wave.imag()", "2"),
+    ];
+    for program in BUILDS {
+        let mut client = assert_values(program, NOOKS, "lookalikes", &pairs);
+        assert!(client.value(0, "visit").ends_with(&client.value(0, "visits[1]")), "{program}");
+        client.console_refuses("sizes[stranger]", "no such key");
+        client.console_refuses("ids[10]", "takes a position as its index, below 2");
+        client.console_refuses("state == State::Idle", "Write its scope");
+        client.console_refuses("depth", "`card::depth`");
+    }
+}
+
+#[test]
+fn steps_go_through_a_thunk_into_a_folder_called_cub_and_to_a_handler_of_all() {
+    for program in BUILDS {
+        let mut client = run_to(launch(program), NOOKS, "virtual");
+        assert_eq!(client.step("stepIn"), at(NOOKS, "Both::turn", "method"), "{program}");
+        let inside = (0..6).map(|_| client.step("stepIn").0).find(|name| name == "own_helper");
+        assert!(inside.is_some(), "{program}");
+        let (mut client, thrown) = (run_to(launch(program), NOOKS, "thrown"), paths::line(NOOKS, "thrown"));
+        assert!((thrown + 1..=thrown + 2).contains(&client.step("next").1), "{program}");
     }
 }
 

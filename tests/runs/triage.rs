@@ -184,6 +184,13 @@ fn a_program_is_run_to_its_verdict() {
 fn a_crash_of_the_host_has_its_variables() {
     let (_, report) = json(&["--", paths::program("tour").to_str().unwrap(), "crash"]);
     assert_has(&report["findings"][0], &json!({"kind": "host-signal", "locals": {"pointer": "0x10"}}));
+    // One within a library is at the line that called it.
+    let (nooks, line) = (paths::program("nooks"), |mark| paths::line("../host/nooks.cpp", mark));
+    let arguments = ["--", nooks.to_str().unwrap(), "throw"];
+    let locals = json!({"index": "7", format!("index (line {})", line("outer")): "1"});
+    assert_has(&json(&arguments).1["findings"][0], &json!({"line": line("at"), "locals": locals}));
+    let printed = run(&arguments).1;
+    assert!(printed.contains("more calls within libraries") && printed.contains("  main at nooks.cpp"), "{printed}");
 }
 
 #[test]

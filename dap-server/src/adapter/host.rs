@@ -1,11 +1,12 @@
 //! The scopes of a frame on the host, and the values in each.
 
 use cudap_debugger::inspect::HostScope;
+use cudap_debugger::symbols::distinct_names;
 use cudap_debugger::symbols::host::HostVariable;
 use cudap_debugger::value::{Radix, Value};
 
 use super::items::{Item, Shown};
-use super::scopes::{Scope, distinct_names};
+use super::scopes::Scope;
 use super::threads::Who;
 
 /// The scopes that it has.

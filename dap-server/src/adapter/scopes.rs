@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use cudap_debugger::control::Debugger;
 use cudap_debugger::inspect::{raw_parameters, register_value};
-use cudap_debugger::symbols::{Storage, Variable};
+use cudap_debugger::symbols::{Storage, Variable, distinct_names};
 use cudap_debugger::target::{Gpu, GpuThread, ThreadView};
 use cudap_debugger::threads::{Frame, State};
 use cudap_debugger::value::{Radix, Value};
@@ -107,24 +107,6 @@ impl Scope {
             Self::Registers => registers(gpu, thread, frame),
         }
     }
-}
-
-/// What to call each variable, given its name, its line and whether it is yet to be declared; and an expression for it.
-/// One that a later one hides is told apart by its line, and no expression reaches it.
-pub fn distinct_names(variables: &[(&str, u32, bool)]) -> Vec<(String, Option<String>)> {
-    let name = |(index, &(name, line, undeclared)): (usize, &(&str, u32, bool))| {
-        let same = |others: &[(&str, u32, bool)], test: &dyn Fn(bool) -> bool| {
-            others.iter().any(|other| other.0 == name && test(other.2))
-        };
-        let hidden = same(&variables[index + 1..], &|later| !later || undeclared)
-            || undeclared && same(&variables[..index], &|earlier| !earlier);
-        if hidden {
-            (format!("{name} (line {line})"), None)
-        } else {
-            (name.into(), Some(name.replace("(anonymous namespace)::", "")))
-        }
-    };
-    variables.iter().enumerate().map(name).collect()
 }
 
 fn named<'a>(

@@ -216,6 +216,7 @@ impl HostStep {
     /// Marks the function at `entry`, if it is one to step into.
     fn enter(&mut self, layout: &Layout, entry: HostAddr) {
         let Some((module, at)) = layout.find(entry) else { return };
+        let at = module.file.behind_thunk(at).unwrap_or(at);
         let symbol = module.file.symbol_at(at).map_or("", |(name, _)| name);
         let (function, body) = (names::unqualified(symbol), module.file.body_start(at));
         let launches = |name: &str| {

@@ -9,6 +9,7 @@ use super::{Debugger, Error, Event, Phase, Reason, StepKind, Stop};
 use crate::breakpoints::{Breakpoints, Group, HostHit, Request, Rule};
 use crate::diagnose::{self, Finding};
 use crate::ids::{HostAddr, HostThreadId};
+use crate::symbols::distinct_names;
 use crate::symbols::names::{self, Pattern};
 use crate::target::host::{Signalled, signal_name};
 use crate::task::{Task, Unattended};
@@ -52,20 +53,21 @@ impl Program {
     fn finding(&self, focus: &HostFocus, kind: &'static str, what: &str) -> Finding {
         let (frames, view) = (self.frames(focus, 64), self.view(focus.thread));
         let place = frames.iter().find(|frame| frame.is_users()).or(frames.first());
-        let values = place.into_iter().flat_map(|frame| {
-            let variables = frame.variables().into_iter().flatten();
-            variables.filter_map(|variable| Some((variable.name.clone(), frame.value(&view, &variable)?)))
-        });
+        let all = place.and_then(CpuFrame::variables).unwrap_or_default();
+        let names = distinct_names(&all.iter().map(|it| (&*it.name, it.line, it.undeclared)).collect::<Vec<_>>());
+        let values = all.iter().zip(names).filter_map(|(one, (name, _))| Some((name, place?.value(&view, one)?)));
         let locals = diagnose::shown(values, &view);
         let stack = |frames: &[CpuFrame]| diagnose::calls(&CpuFrame::outlines(frames, &view));
         let place = place
             .and_then(|frame| stack(std::slice::from_ref(frame)).pop())
             .map(|call| format!(" in {call}"))
             .unwrap_or_default();
+        let (stack, own) = (stack(&frames), frames.iter().position(CpuFrame::is_users));
         Finding {
             kind,
             summary: format!("{what}{place}, by host thread {}", focus.thread),
-            stack: stack(&frames),
+            library_calls: own.filter(|own| *own < stack.len()).unwrap_or(0),
+            stack,
             locals,
             ..Finding::default()
         }

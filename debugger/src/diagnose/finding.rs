@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::words::{lane_runs, shortened};
 use crate::ids::{Address, CodeAddr, DeviceId, LaneMask};
 use crate::image::Direction;
-use crate::symbols::{Thread, names};
+use crate::symbols::{Thread, distinct_names, names};
 use crate::target::{Gpu, GpuThread, ThreadView};
 use crate::text::{file_name, grouped};
 use crate::threads::{Frame, stack};
@@ -147,6 +147,8 @@ pub struct Finding {
     pub failure: Option<(String, String)>,
     /// The stack, innermost first.
     pub stack: Vec<Call>,
+    /// How many of the first calls of a host's stack are within libraries. The source and the variables are of the next.
+    pub library_calls: usize,
     /// How long the file of its first frame was when it was compiled, or 0.
     pub source_size: u64,
     /// The variables of its first frame.
@@ -173,7 +175,10 @@ pub(super) fn from_own_code(frames: &[Frame]) -> &[Frame] {
 fn locals(gpu: &dyn Gpu, thread: &GpuThread, frame: &Frame) -> Vec<(String, String)> {
     let view = ThreadView { gpu, lane: thread.lane };
     let values: Vec<_> = match frame.variables() {
-        Ok(all) => all.iter().filter_map(|one| Some((one.name.clone(), frame.value(gpu, &view, one)?))).collect(),
+        Ok(all) => {
+            let names = distinct_names(&all.iter().map(|it| (&*it.name, it.line, it.undeclared)).collect::<Vec<_>>());
+            all.iter().zip(names).filter_map(|(one, (name, _))| Some((name, frame.value(gpu, &view, one)?))).collect()
+        }
         Err(_) => crate::inspect::raw_parameters(gpu, thread),
     };
     shown(values, &view)
@@ -211,13 +216,16 @@ impl Finding {
 
     /// Its file and line.
     pub fn source(&self) -> Option<&(PathBuf, u32)> {
-        self.stack.first()?.source.as_ref()
+        self.stack.get(self.library_calls)?.source.as_ref()
     }
 
     /// Its function and line, or else its instruction.
     pub fn place(&self) -> Option<String> {
-        let line =
-            self.stack.first().filter(|call| call.source.is_some() || self.instruction.is_none()).map(Call::to_string);
+        let line = self
+            .stack
+            .get(self.library_calls)
+            .filter(|call| call.source.is_some() || self.instruction.is_none())
+            .map(Call::to_string);
         line.or_else(|| Some(shortened(&self.instruction.as_ref()?.1, WIDTH))).or_else(|| self.kernel.clone())
     }
 
@@ -260,7 +268,11 @@ impl Finding {
             let items = items.into_iter().take(most).chain(rest).enumerate();
             rows.extend(items.map(|(index, item)| (if index == 0 { name } else { "" }, item)));
         };
-        list("Stack", self.stack.iter().filter(|_| self.stack.len() > 1).map(Call::to_string).collect(), FRAMES.1);
+        let mut calls: Vec<_> = self.stack.iter().filter(|_| self.stack.len() > 1).map(Call::to_string).collect();
+        if let between @ 2.. = self.library_calls.saturating_sub(2) {
+            calls.splice(1..=between, [format!("{between} more calls within libraries")]);
+        }
+        list("Stack", calls, FRAMES.1);
         list(
             "Locals",
             self.locals.iter().map(|(name, value)| shortened(&format!("{name} = {value}"), WIDTH)).collect(),

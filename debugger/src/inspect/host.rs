@@ -127,16 +127,18 @@ impl<'a> HostScope<'a> {
         value
     }
 
-    fn global(&self, name: &str) -> Option<Value> {
+    fn global(&self, name: &str) -> Option<Result<Value, String>> {
         let function = &self.function();
         let near = self.frame.call.at().and_then(|(module, at)| {
-            let enumerator =
-                || module.file.enumerator_at(at, name, function).map(|(ty, bits)| Value::known(ty, bits.into()));
-            module.file.global_at(at, name, function).map(|it| self.static_value(module, &it)).or_else(enumerator)
+            let variable = module.file.global_at(at, name, function);
+            let enumerator = || module.file.enumerator_at(at, name, function);
+            let variable = variable.map(|found| found.map(|it| self.static_value(module, &it)));
+            variable.or_else(|| Some(enumerator()?.map(|(ty, bits)| Value::known(ty, bits.into()))))
         });
         let mut modules = self.frame.call.module.iter().chain(self.layout.0.iter());
         near.or_else(|| {
-            modules.find_map(|module| Some(self.static_value(module, &module.file.global(name, function)?)))
+            modules
+                .find_map(|module| Some(module.file.global(name, function)?.map(|it| self.static_value(module, &it))))
         })
     }
 
@@ -191,13 +193,13 @@ impl expr::Scope for HostScope<'_> {
             let unknown = || format!("There is no `{name:.80}` on the host. Try $rax, $rsp, $xmm0 or $pc.");
             return self.register_value(register).ok_or_else(unknown);
         }
-        self.own(name).or_else(|| self.global(name)).ok_or_else(|| {
+        self.own(name).map(Ok).or_else(|| self.global(name)).unwrap_or_else(|| {
             let hint = match (name, &self.variables) {
                 ("threadIdx" | "blockIdx" | "blockDim" | "gridDim", _) => " This is host code.".into(),
                 (_, None) => " It has no variables: its code was built without -g.".into(),
                 _ => did_you_mean(name, &self.names()),
             };
-            format!("There is no `{name:.80}` in `{}`.{hint}", self.frame.name())
+            Err(format!("There is no `{name:.80}` in `{}`.{hint}", self.frame.name()))
         })
     }
 

@@ -5,6 +5,7 @@
 mod call_frames;
 mod call_graph;
 mod containers;
+mod declarators;
 mod dwarf;
 mod expression;
 mod globals;
@@ -34,7 +35,7 @@ pub use location::{Activation, Buffer, Location, Piece, Slot, Thread, Unavailabl
 pub use probes::{PROBE_FILE, PROBE_LINES};
 pub use ptx_home::{AnyThread, PtxHome};
 pub use types::{DISCRIMINATOR, Kind, Member, Narrow, Pointee, Scalar, Type};
-pub use variables::{Storage, Variable};
+pub use variables::{Storage, Variable, distinct_names};
 
 use crate::ids::ImageAddr;
 use crate::image::{Cubin, ImageError};

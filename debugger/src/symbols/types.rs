@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use gimli::Reader as _;
 
 use super::dwarf::Die;
-use super::{containers, names};
+use super::{containers, declarators, names};
 use crate::ids::Space;
 
 /// How deep types may nest by value. Only damaged information comes near it.
@@ -143,7 +143,7 @@ impl Type {
 
     /// Whether it is the type of a function, whose value is its address.
     pub fn is_function(&self) -> bool {
-        matches!(self.kind, Kind::Opaque) && self.name.ends_with(')') && !self.name.ends_with("(anonymous)")
+        matches!(self.kind, Kind::Opaque) && declarators::is_function(&self.name)
     }
 
     /// How many bits a number of this type has.
@@ -153,7 +153,7 @@ impl Type {
 
     /// A pointer to a `target` in `space`.
     pub fn pointer(target: Arc<Self>, space: Space) -> Arc<Self> {
-        let name = derived_name(&target.name, "*");
+        let name = declarators::leading_to(&target.name, "*");
         Arc::new(Self { name, size: 8, kind: Kind::Pointer(Pointee::new(target, space)) })
     }
 
@@ -185,11 +185,8 @@ impl Type {
 
     /// An array of `element`.
     pub fn array(element: Arc<Self>, length: Option<u64>) -> Arc<Self> {
-        let bounds = length.map_or("[]".into(), |length| format!("[{length}]"));
-        let inner_bounds = element.name.find('[').filter(|_| element.name.ends_with(']'));
-        let (before, after) = element.name.split_at(inner_bounds.unwrap_or(element.name.len()));
         let size = element.size.saturating_mul(length.unwrap_or(0));
-        Arc::new(Self { name: format!("{before}{bounds}{after}"), size, kind: Kind::Array(element, length) })
+        Arc::new(Self { name: declarators::array_of(&element.name, length), size, kind: Kind::Array(element, length) })
     }
 
     /// The type that `entry` describes. No entry means `void`.
@@ -244,6 +241,10 @@ fn read(entry: Option<&Die>, depth: u32, seen: &mut Seen) -> Arc<Type> {
         | gimli::DW_TAG_restrict_type
         | gimli::DW_TAG_atomic_type => {
             let inner = inner(die);
+            // A function's type is known by its name.
+            if inner.is_function() {
+                return inner;
+            }
             (inner.size, inner.kind.clone())
         }
         gimli::DW_TAG_array_type => {
@@ -295,26 +296,11 @@ fn own_name(die: &Die) -> Option<String> {
     die.name().filter(|name| name.strip_prefix("__C").is_none_or(|number| number.parse::<u32>().is_err()))
 }
 
-/// The name of a pointer or a reference to the type called `target`.
-fn derived_name(target: &str, sign: &str) -> String {
-    match target.find(['[', '(']).filter(|at| *at > 0 && target.ends_with([']', ')']) && !target[..*at].contains('<')) {
-        Some(at) if target[at..].starts_with("(*") => format!("{}(*{sign}{}", &target[..at], &target[at + 2..]),
-        Some(at) => format!("{} ({sign}){}", target[..at].trim_end(), &target[at..]),
-        None if target.ends_with('*') => format!("{target}{sign}"),
-        None => format!("{target} {sign}"),
-    }
-}
-
 fn name_of(entry: Option<&Die>, depth: u32) -> String {
     let Some(die) = entry.filter(|_| depth < MAX_DEPTH) else { return "void".into() };
     let inner = || name_of(die.type_entry().as_ref(), depth + 1);
-    let qualified = |word: &str| match inner() {
-        pointer if pointer.ends_with('*') => format!("{pointer}{word}"),
-        // gcc qualifies both an array and its elements.
-        array if array.starts_with(&format!("{word} ")) => array,
-        other => format!("{word} {other}"),
-    };
-    let derived = |sign: &str| derived_name(&inner(), sign);
+    let qualified = |word: &str| declarators::qualified(&inner(), word);
+    let derived = |sign: &str| declarators::leading_to(&inner(), sign);
     match die.tag() {
         gimli::DW_TAG_pointer_type => derived("*"),
         gimli::DW_TAG_reference_type => derived("&"),
@@ -322,7 +308,7 @@ fn name_of(entry: Option<&Die>, depth: u32) -> String {
         gimli::DW_TAG_const_type => qualified("const"),
         gimli::DW_TAG_volatile_type => qualified("volatile"),
         gimli::DW_TAG_restrict_type | gimli::DW_TAG_atomic_type => inner(),
-        gimli::DW_TAG_subroutine_type => format!("{} ({})", inner(), parameters(die, depth)),
+        gimli::DW_TAG_subroutine_type => declarators::function(&inner(), &parameters(die, depth)),
         gimli::DW_TAG_ptr_to_member_type => "pointer to member".into(),
         gimli::DW_TAG_array_type => {
             lengths(die).into_iter().rev().fold(Type::opaque(&inner()), Type::array).name.clone()

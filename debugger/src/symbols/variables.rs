@@ -223,3 +223,21 @@ fn aliases_target(variable: &Variable, at: ImageAddr, scopes: &[&Scope]) -> bool
     place(variable)
         .is_some_and(|own| others.filter_map(|die| place(&Variable::read(die, true)?)).any(|theirs| theirs == own))
 }
+
+/// What to call each variable, given its name, its line and whether it is yet to be declared; and an expression for it.
+/// One that a later one hides is told apart by its line, and no expression reaches it.
+pub fn distinct_names(variables: &[(&str, u32, bool)]) -> Vec<(String, Option<String>)> {
+    let name = |(index, &(name, line, undeclared)): (usize, &(&str, u32, bool))| {
+        let same = |others: &[(&str, u32, bool)], test: &dyn Fn(bool) -> bool| {
+            others.iter().any(|other| other.0 == name && test(other.2))
+        };
+        let hidden = same(&variables[index + 1..], &|later| !later || undeclared)
+            || undeclared && same(&variables[..index], &|earlier| !earlier);
+        if hidden {
+            (format!("{name} (line {line})"), None)
+        } else {
+            (name.into(), Some(name.replace("(anonymous namespace)::", "")))
+        }
+    };
+    variables.iter().enumerate().map(name).collect()
+}

@@ -31,16 +31,19 @@ impl Value {
     /// For a complex number: its real and its imaginary part.
     pub fn as_complex(&self) -> Option<(Self, Self)> {
         let name = self.ty.name.trim_start_matches("const ").split('<').next()?.rsplit("::").next()?;
-        let is_named =
-            name.starts_with("complex") || matches!(name, "cuComplex" | "cuFloatComplex" | "cuDoubleComplex");
+        // Numba's have their bits in their names.
+        let is_named = name.trim_end_matches(char::is_numeric) == "complex"
+            || matches!(name, "cuComplex" | "cuFloatComplex" | "cuDoubleComplex");
         let pair = |outer: &Self| match outer.members() {
             [real, imaginary] if is_named || real.name == "__re_" => {
                 Some((outer.member(real), outer.member(imaginary)))
             }
             _ => None,
         };
-        let parts =
-            if let [only] = self.members() { pair(&self.member(only)).filter(|_| is_named) } else { pair(self) };
+        let parts = match self.members() {
+            [only] => pair(&self.member(only)).filter(|_| is_named || only.name == "_M_value"),
+            _ => pair(self),
+        };
         parts.filter(|(real, _)| matches!(real.ty.kind, Kind::Scalar(_)))
     }
 }

@@ -13,7 +13,7 @@ use crate::plan::Plan;
 use crate::program::{Origin, Program};
 use crate::starter::BUILD_TASK;
 
-const FILE: &str = ".vscode/launch.json";
+pub const FILE: &str = ".vscode/launch.json";
 
 /// Keys that only say which gdb to run. A twin goes without them.
 const FOR_GDB: [&str; 4] = ["debuggerPath", "miDebuggerPath", "cudaGdbPath", "MIMode"];

@@ -1,5 +1,6 @@
 //! The entries of maps, sets and lists.
 
+use super::pointers::is_address;
 use super::text::{has_text, text_of};
 use super::{Evaluator, Operand, Outcome, unreadable};
 use crate::expr::{Error, Scope, Span};
@@ -23,8 +24,9 @@ impl Key {
             (Self::Number(number), Some(own)) => {
                 let scalar = scalar_of(&own.ty)?;
                 let held = Number::decode(scalar, own.raw(thread).ok()?);
+                let number = number.converted(&own.ty);
                 Some(match scalar {
-                    Scalar::Float | Scalar::Narrow(_) => held.float() == number.converted(&own.ty).float(),
+                    Scalar::Float | Scalar::Narrow(_) => held.float() == number.float(),
                     _ => held.integer() == number.integer(),
                 })
             }
@@ -33,9 +35,11 @@ impl Key {
 }
 
 impl<S: Scope> Evaluator<'_, S> {
-    /// The key that an operand stands for. A pointer is one by its address, unless it leads to text.
-    pub(super) fn key(&self, operand: &Operand<S>, span: &Span) -> Outcome<Key> {
-        match text_of(&operand.value, &operand.scope) {
+    /// The key that an operand stands for in `container`. A pointer is one by its address, unless the keys are strings.
+    pub(super) fn key(&self, container: &Operand<S>, operand: &Operand<S>, span: &Span) -> Outcome<Key> {
+        let first = container.value.entries(&container.scope, 1).and_then(|entries| entries.ok()?.first.pop()?.0);
+        let is_address = first.is_some_and(|key| key.ty.target().is_some()) && is_address(&operand.value.ty);
+        match (!is_address).then(|| text_of(&operand.value, &operand.scope)).flatten() {
             Some(text) => Ok(Key::Text(text.map_err(|why| unreadable(span, why))?)),
             None => Ok(Key::Number(self.read(operand, span)?.number)),
         }
@@ -47,11 +51,15 @@ impl<S: Scope> Evaluator<'_, S> {
         let other = || Error::new(span, "Only a map takes a string as its index.");
         let Entries { count, first } =
             value.entries(&scope, MAX_ENTRIES).ok_or_else(other)?.map_err(|why| unreadable(span, why))?;
+        let is_map = first.first().is_none_or(|(key, _)| key.is_some());
         let (searched, mut entries) = (first.len() as u64, (0..).zip(first));
         let found = entries.find(|(position, (own, _))| key.picks(*position, own.as_ref(), &scope) == Some(true));
         let (whole, part) = (grouped(count), grouped(searched));
         match found {
             Some((_, (_, value))) => Ok(Operand { value, scope }),
+            None if !is_map && (searched == count || matches!(key, Key::Text(_))) => {
+                Err(Error::new(span, format!("A set or a list takes a position as its index, below {whole}.")))
+            }
             None if searched == count => Err(Error::new(span, format!("There is no such key among its {whole}."))),
             None => Err(Error::new(span, format!("It may be there: only {part} of the {whole} entries are searched."))),
         }

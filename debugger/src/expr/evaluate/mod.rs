@@ -201,7 +201,8 @@ impl<S: Scope> Evaluator<'_, S> {
             Form::Index(both) => {
                 let (outer, inner) = (self.operand(&both[0])?, self.operand(&both[1])?);
                 if outer.value.entries(&outer.scope, 0).is_some() {
-                    return self.entry(outer, &self.key(&inner, &both[1].span)?, span);
+                    let key = self.key(&outer, &inner, &both[1].span)?;
+                    return self.entry(outer, &key, span);
                 }
                 // `2[p]` is `p[2]`.
                 match pointers::is_address(&inner.value.ty) && !pointers::is_address(&outer.value.ty) {

@@ -1,5 +1,7 @@
 //! What host code calls, and telling the functions that nvcc writes for it from the user's own.
 
+use std::ops::Range;
+
 use super::HostFile;
 use super::unit::Scope;
 use crate::ids::FileAddr;
@@ -55,21 +57,34 @@ impl HostFile {
         }
     }
 
+    /// The other functions that the one in `range` calls or jumps to: the symbol, and the place if it is in this file.
+    fn callees(&self, range: Range<FileAddr>) -> impl Iterator<Item = (&str, Option<FileAddr>)> {
+        let end = range.end.0;
+        let own = self.instructions(range.start).take_while(move |it| it.range().start < end);
+        own.filter_map(move |instruction| match instruction.flow() {
+            Flow::Call(to) | Flow::Jump(to) => match self.callee(to) {
+                Callee::Own(to) if !range.contains(&to) => Some((self.symbol_at(to)?.0, Some(to))),
+                Callee::Imported(name) => Some((name, None)),
+                _ => None,
+            },
+            _ => None,
+        })
+    }
+
+    /// If the function at `at` only adjusts `this` for a virtual call: the method that it leads to.
+    pub fn behind_thunk(&self, at: FileAddr) -> Option<FileAddr> {
+        let is_thunk = |name: &str| ["_ZTh", "_ZTv", "_ZTc"].iter().any(|start| name.starts_with(start));
+        let (thunk, range) = self.symbol_at(at).filter(|(name, _)| is_thunk(name))?;
+        // Its symbol ends with the method's.
+        self.callees(range).find(|(name, _)| name.strip_prefix("_Z").is_some_and(|rest| thunk.ends_with(rest)))?.1
+    }
+
     /// Whether the function that has `at` is the host's twin of a kernel: it takes a launch's shape, and gives none.
     pub fn is_stub(&self, at: FileAddr) -> bool {
         let Some((name, range)) = self.symbol_at(at).filter(|(_, it)| it.end.0 - it.start.0 < LONGEST_STUB) else {
             return false;
         };
-        let own = self.instructions(range.start).take_while(|it| it.range().start < range.end.0);
-        let callees = own.filter_map(|instruction| match instruction.flow() {
-            Flow::Call(to) | Flow::Jump(to) => match self.callee(to) {
-                Callee::Own(to) if !range.contains(&to) => Some(self.symbol_at(to)?.0),
-                Callee::Imported(name) => Some(name),
-                _ => None,
-            },
-            _ => None,
-        });
-        let callees: Vec<_> = callees.collect();
+        let callees: Vec<_> = self.callees(range).map(|(name, _)| name).collect();
         is_stub_name(name)
             || callees.iter().any(|name| is_stub_name(name) || *name == "__cudaPopCallConfiguration")
                 && !callees.contains(&"__cudaPushCallConfiguration")

@@ -30,23 +30,30 @@ use crate::image::HostImage;
 use unit::{Function, Unit};
 
 /// A line in one of these folders is seldom the one that a user wants to hear of.
-const LIBRARY_FOLDERS: [&str; 10] = [
+const LIBRARY_FOLDERS: [&str; 11] = [
     "/torch/include/",
     "/include/pybind11/",
     "/usr/include/",
     "/include/c++/",
-    "/thrust/",
-    "/cub/",
-    "/cccl/",
+    "/include/thrust/",
+    "/include/cub/",
+    "/include/cccl/",
+    "/libcudacxx/include/",
     "/include/crt/",
     "-linux/include/",
     "/lib/clang/",
 ];
 
+/// Libraries that projects keep a copy of: the folder of the headers, and one that tells it from a namesake.
+const COPIED: [(&str, &str); 2] = [("thrust", "device_vector.h"), ("cub", "cub.cuh")];
+
 /// Whether a source file is the standard library's or the toolkit's.
 pub fn is_library_source(path: &Path) -> bool {
     let text = path.to_string_lossy();
+    let is_copy =
+        |folder: &Path| COPIED.iter().any(|(name, header)| folder.ends_with(name) && folder.join(header).exists());
     LIBRARY_FOLDERS.iter().any(|folder| text.contains(folder))
+        || path.ancestors().any(is_copy)
         || text.ends_with(".cudafe1.stub.c")
         || path.with_file_name("cuda_runtime.h").exists()
 }
@@ -225,7 +232,16 @@ impl HostFile {
 
     /// Whether a statement starts at `at`.
     pub fn starts_statement(&self, at: FileAddr) -> bool {
-        self.unit_at(at).is_some_and(|unit| unit.starts_statement(at) && !self.saves_stack(unit, at))
+        self.unit_at(at).is_some_and(|unit| {
+            unit.starts_statement(at) && !self.saves_stack(unit, at) && !self.saves_exception(unit, at)
+        })
+    }
+
+    /// One instruction after an exception lands, clang saves it under the line of the function's closing brace.
+    fn saves_exception(&self, unit: &Unit, at: FileAddr) -> bool {
+        /// `mov rcx, rax`, and `mov eax, edx`.
+        const SAVES: [u8; 5] = [0x48, 0x89, 0xc1, 0x89, 0xd0];
+        !unit.is_optimised && self.image.bytes_at(at.0.wrapping_sub(3)).starts_with(&SAVES) && unit.goes_back_after(at)
     }
 
     /// Ahead of a block with a variable-length array, gcc saves the stack pointer under the line of the closing brace.

@@ -15,26 +15,40 @@ fn plain(name: &str) -> &str {
     name.split('<').next().and_then(|name| name.rsplit("::").next()).unwrap_or(name).trim()
 }
 
-/// How well `name` answers to `typed` in `function`. Less is better: first the scopes around the function from the inside
-/// out, and then any other, which a `using` may have opened.
-fn distance(name: &str, typed: &str, function: &str) -> (bool, isize) {
+/// What a name means, or why that cannot be told.
+type Meant<T> = Option<Result<T, String>>;
+
+/// How long the scope is that `typed` leaves out of `name`, if that scope is around `function`.
+fn enclosing(name: &str, typed: &str, function: &str) -> Option<usize> {
     let named = |text: &str| text.replace("(anonymous namespace)::", "");
-    let (name, left_out) =
-        (named(name), |name: &str| name.matches("::").count().saturating_sub(typed.matches("::").count()));
-    let scope: String = name.split_inclusive("::").take(left_out(&name)).collect();
-    if named(function).starts_with(&scope) { (false, -(scope.len() as isize)) } else { (true, name.len() as isize) }
+    let name = named(name);
+    let left_out = name.matches("::").count().saturating_sub(typed.matches("::").count());
+    let scope: String = name.split_inclusive("::").take(left_out).collect();
+    named(function).starts_with(&scope).then_some(scope.len())
 }
 
-/// The one that `typed` means in `function`.
-fn nearest<T>(typed: &str, function: &str, named: impl Iterator<Item = (String, T)>) -> Option<T> {
-    let fitting = named.filter(|(name, _)| names::ends_with(name, typed));
-    fitting.min_by_key(|(name, _)| distance(name, typed, function)).map(|(_, found)| found)
+/// Those that `typed` can mean in `function`: the one of the innermost scope around it, or else any other, which a `using`
+/// may have opened.
+fn nearest<T>(typed: &str, function: &str, named: impl Iterator<Item = (String, T)>) -> Vec<(String, T)> {
+    let mut fitting: Vec<_> = named.filter(|(name, _)| names::ends_with(name, typed)).collect();
+    let best = fitting.iter().map(|(name, _)| enclosing(name, typed, function)).max().flatten();
+    fitting.retain(|(name, _)| enclosing(name, typed, function) == best);
+    fitting.truncate(if best.is_some() { 1 } else { usize::MAX });
+    fitting
+}
+
+fn only<T>(typed: &str, found: Vec<(String, T)>) -> Meant<T> {
+    let mut found = found.into_iter();
+    let (one, meant) = found.next()?;
+    let other = found.find(|(other, _)| *other != one);
+    Some(other.map_or(Ok(meant), |(other, _)| Err(format!("`{typed}` can be `{one}` or `{other}`. Write its scope."))))
 }
 
 impl Unit {
-    fn global(&self, typed: &str, function: &str) -> Option<HostVariable> {
-        let named = self.globals.iter().filter(|die| die.name().is_some_and(|name| plain(&name) == plain(typed)));
-        nearest(typed, function, named.filter_map(|die| HostVariable::read(die, false)).map(|it| (it.name.clone(), it)))
+    /// The variables whose last word is that of `typed`.
+    fn globals_near(&self, typed: &str) -> impl Iterator<Item = (String, HostVariable)> {
+        let named = self.globals.iter().filter(move |die| die.name().is_some_and(|name| plain(&name) == plain(typed)));
+        named.filter_map(|die| HostVariable::read(die, false)).map(|it| (it.name.clone(), it))
     }
 
     /// The types and the enumerators whose last word is that of `typed`. An enumerator stands as its type.
@@ -66,42 +80,45 @@ impl HostFile {
     }
 
     /// The global variable that `typed` means in `function`, among those of the unit that has `at`.
-    pub fn global_at(&self, at: FileAddr, typed: &str, function: &str) -> Option<HostVariable> {
-        self.unit_at(at)?.global(typed, function)
+    pub fn global_at(&self, at: FileAddr, typed: &str, function: &str) -> Meant<HostVariable> {
+        only(typed, nearest(typed, function, self.unit_at(at)?.globals_near(typed)))
     }
 
     /// The same in any unit. Its symbols tell whether those are worth reading.
-    pub fn global(&self, typed: &str, function: &str) -> Option<HostVariable> {
+    pub fn global(&self, typed: &str, function: &str) -> Meant<HostVariable> {
         let is_meant =
             |symbol: &str| symbol.contains(plain(typed)) && names::ends_with(&names::qualified(symbol), typed);
         let debug = self.described().filter(|image| image.has_variable(is_meant)).and_then(|_| self.debug())?;
-        let found = (0..debug.units.len()).filter_map(|index| debug.unit(index).global(typed, function));
-        nearest(typed, function, found.map(|it| (it.name.clone(), it)))
+        let found = (0..debug.units.len()).flat_map(|index| debug.unit(index).globals_near(typed));
+        only(typed, nearest(typed, function, found))
     }
 
     /// The type called `typed` in the unit that has `at`.
     pub fn type_at(&self, at: FileAddr, typed: &str, function: &str) -> Option<Arc<Type>> {
         let named = self.unit_at(at)?.types_near(typed).iter().filter_map(|die| Some((die.scoped_name()?, die)));
-        nearest(typed, function, named).map(|die| Type::read(Some(die)))
+        // `std::string` goes before `std::pmr::string`.
+        let (mut found, depth) = (nearest(typed, function, named), |name: &str| name.matches("::").count());
+        let least = found.iter().map(|(name, _)| depth(name)).min();
+        found.retain(|(name, _)| Some(depth(name)) == least);
+        Some(Type::read(Some(only(typed, found)?.ok()?)))
     }
 
     /// The enumeration and the bits of the enumerator called `typed` there.
-    pub fn enumerator_at(&self, at: FileAddr, typed: &str, function: &str) -> Option<(Arc<Type>, u64)> {
+    pub fn enumerator_at(&self, at: FileAddr, typed: &str, function: &str) -> Meant<(Arc<Type>, u64)> {
         let types =
             self.unit_at(at)?.types_near(typed).iter().filter(|die| die.tag() == gimli::DW_TAG_enumeration_type);
         let (mut seen, mut unseen) = (Vec::new(), Vec::new());
         for ty in types.map(|die| Type::read(Some(die))) {
             let super::super::Kind::Enum(_, members) = &ty.kind else { continue };
             let Some((own, bits)) = members.iter().find(|(name, _)| plain(name) == plain(typed)) else { continue };
-            let named = |scope: &str| (format!("{scope}::{}", plain(own)), (ty.clone(), *bits));
-            if own.contains("::") && !typed.contains("::") {
-                unseen.push((ty.clone(), *bits));
-            } else {
-                // A plain enumeration's are in the scope around it too.
-                seen.extend([&*ty.name, ty.name.rsplit_once("::").map_or("", |(outer, _)| outer)].map(named));
-            }
+            let named = |scope: &str| format!("{scope}::{}", plain(own)).trim_start_matches("::").to_string();
+            // A plain enumeration's are in the scope around it too.
+            let outer = named(ty.name.rsplit_once("::").map_or("", |(outer, _)| outer));
+            let name = Some(outer).filter(|outer| !own.contains("::") && names::ends_with(outer, typed));
+            let list = if own.contains("::") && !typed.contains("::") { &mut unseen } else { &mut seen };
+            list.push((name.unwrap_or_else(|| named(&ty.name)), (ty.clone(), *bits)));
         }
         // That of an `enum class` may go without its scope where no other can be meant.
-        nearest(typed, function, seen.into_iter()).or_else(|| unseen.pop().filter(|_| unseen.is_empty()))
+        only(typed, nearest(typed, function, seen.into_iter())).or_else(|| only(typed, unseen))
     }
 }

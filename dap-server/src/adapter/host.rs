@@ -18,8 +18,7 @@ pub fn scopes(scope: &HostScope) -> Vec<Scope> {
 pub fn items(which: Scope, scope: &HostScope) -> Vec<(String, Item)> {
     let who = Who::Host(scope.view.thread);
     let named = |variables: Vec<(HostVariable, Value)>| {
-        let names =
-            distinct_names(&variables.iter().map(|(it, _)| (&*it.name, it.line, it.undeclared)).collect::<Vec<_>>());
+        let names = distinct_names(variables.iter().map(|(it, _)| (&*it.name, it.line, it.undeclared)));
         let item = |((name, path), (_, value))| (name, Item::Value(Shown { value, who, path, radix: None }));
         names.into_iter().zip(variables).map(item).collect()
     };

@@ -115,8 +115,7 @@ fn named<'a>(
     variables: impl Iterator<Item = (&'a Frame, Variable)>,
 ) -> Vec<(String, Item)> {
     let (variables, view): (Vec<_>, _) = (variables.collect(), ThreadView { gpu, lane: thread.lane });
-    let names =
-        distinct_names(&variables.iter().map(|(_, it)| (&*it.name, it.line, it.undeclared)).collect::<Vec<_>>());
+    let names = distinct_names(variables.iter().map(|(_, it)| (&*it.name, it.line, it.undeclared)));
     let items = names.into_iter().zip(&variables).filter_map(|((name, path), (frame, variable))| {
         Some((
             name,

@@ -144,10 +144,15 @@ impl HostStep {
         self.marks.keys().copied().collect()
     }
 
+    /// How many of the calls that are being stepped, from the real one inwards, are those of `places`.
+    fn shared_with(&self, places: &[Place]) -> usize {
+        places.iter().zip(&self.places).take_while(|(there, own)| there.copy == own.copy).count()
+    }
+
     /// If the step ends at `at`: how many inlined calls deep that is shown.
     fn end_at(&self, module: &HostModule, at: FileAddr) -> Option<usize> {
         let places = module.file.starts_statement(at).then(|| module.file.places(at))?;
-        let shared = places.iter().zip(&self.places).take_while(|(there, own)| there.copy == own.copy).count();
+        let shared = self.shared_with(&places);
         match (self.kind, self.places.last()) {
             _ if shared < self.places.len() => Some(shared.saturating_sub(1)),
             (StepKind::Out, _) | (_, None) => None,
@@ -164,7 +169,7 @@ impl HostStep {
     /// Whether `call` is in each of the inlined calls that are being stepped.
     fn is_within(&self, call: &HostCall) -> bool {
         let places = call.at().map(|(module, at)| module.file.places(at)).unwrap_or_default();
-        places.iter().zip(&self.places).filter(|(there, own)| there.copy == own.copy).count() == self.places.len()
+        self.shared_with(&places) == self.places.len()
     }
 
     /// Marks every way out of the line from `start` on. A thread that stands there has left nothing yet.

@@ -52,9 +52,10 @@ impl Program {
 
     fn finding(&self, focus: &HostFocus, kind: &'static str, what: &str) -> Finding {
         let (frames, view) = (self.frames(focus, 64), self.view(focus.thread));
-        let place = frames.iter().find(|frame| frame.is_users()).or(frames.first());
+        let own = frames.iter().position(CpuFrame::is_users).unwrap_or(0);
+        let place = frames.get(own);
         let all = place.and_then(CpuFrame::variables).unwrap_or_default();
-        let names = distinct_names(&all.iter().map(|it| (&*it.name, it.line, it.undeclared)).collect::<Vec<_>>());
+        let names = distinct_names(all.iter().map(|it| (&*it.name, it.line, it.undeclared)));
         let values = all.iter().zip(names).filter_map(|(one, (name, _))| Some((name, place?.value(&view, one)?)));
         let locals = diagnose::shown(values, &view);
         let stack = |frames: &[CpuFrame]| diagnose::calls(&CpuFrame::outlines(frames, &view));
@@ -62,11 +63,11 @@ impl Program {
             .and_then(|frame| stack(std::slice::from_ref(frame)).pop())
             .map(|call| format!(" in {call}"))
             .unwrap_or_default();
-        let (stack, own) = (stack(&frames), frames.iter().position(CpuFrame::is_users));
+        let stack = stack(&frames);
         Finding {
             kind,
             summary: format!("{what}{place}, by host thread {}", focus.thread),
-            library_calls: own.filter(|own| *own < stack.len()).unwrap_or(0),
+            library_calls: if own < stack.len() { own } else { 0 },
             stack,
             locals,
             ..Finding::default()

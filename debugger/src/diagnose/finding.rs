@@ -176,7 +176,7 @@ fn locals(gpu: &dyn Gpu, thread: &GpuThread, frame: &Frame) -> Vec<(String, Stri
     let view = ThreadView { gpu, lane: thread.lane };
     let values: Vec<_> = match frame.variables() {
         Ok(all) => {
-            let names = distinct_names(&all.iter().map(|it| (&*it.name, it.line, it.undeclared)).collect::<Vec<_>>());
+            let names = distinct_names(all.iter().map(|it| (&*it.name, it.line, it.undeclared)));
             all.iter().zip(names).filter_map(|(one, (name, _))| Some((name, frame.value(gpu, &view, one)?))).collect()
         }
         Err(_) => crate::inspect::raw_parameters(gpu, thread),

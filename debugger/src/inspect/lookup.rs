@@ -209,9 +209,7 @@ impl Viewpoint<'_> {
             [one, other, ..] if one.name == other.name => {
                 Some(Err(format!("Several files have a `{name}` of their own. Open the Globals scope.")))
             }
-            [one, other, ..] => {
-                Some(Err(format!("`{name}` can be `{}` or `{}`. Write its scope.", one.name, other.name)))
-            }
+            [one, other, ..] => Some(Err(names::ambiguous(name, &one.name, &other.name))),
         }
     }
 

@@ -3,11 +3,11 @@
 /// A type's name, cut where the name of a variable would stand.
 fn around_variable(name: &str) -> (&str, &str) {
     let mut depth = 0i32;
+    let is_words = |at: usize| ["(anonymous", "(lambda", "(unnamed"].iter().any(|start| name[at..].starts_with(start));
     let cut = name.char_indices().find(|(at, sign)| {
-        let is_words = ["(anonymous", "(lambda", "(unnamed"].iter().any(|start| name[*at..].starts_with(start));
         match sign {
             '<' | '{' => depth += 1,
-            '(' if is_words || depth > 0 => depth += 1,
+            '(' if depth > 0 || is_words(*at) => depth += 1,
             '>' | '}' | ')' if depth > 0 => depth -= 1,
             '(' => return !name[at + 1..].starts_with(['*', '&']),
             '[' | ')' => return depth == 0,

@@ -82,6 +82,11 @@ pub fn ends_with(name: &str, typed: &str) -> bool {
     rooted.map_or_else(|| scopes(&name).ends_with(&scopes(&typed)), |whole| whole == name)
 }
 
+/// What to say when `typed` fits two names.
+pub(crate) fn ambiguous(typed: &str, one: &str, other: &str) -> String {
+    format!("`{typed}` can be `{one}` or `{other}`. Write its scope.")
+}
+
 fn comparable(name: &str) -> String {
     let bare = |word: &'_ str| match word.starts_with(|c: char| c.is_ascii_digit()) {
         true => word.replace(['u', 'U', 'l', 'L'], ""),

@@ -311,7 +311,7 @@ fn name_of(entry: Option<&Die>, depth: u32) -> String {
         gimli::DW_TAG_subroutine_type => declarators::function(&inner(), &parameters(die, depth)),
         gimli::DW_TAG_ptr_to_member_type => "pointer to member".into(),
         gimli::DW_TAG_array_type => {
-            lengths(die).into_iter().rev().fold(Type::opaque(&inner()), Type::array).name.clone()
+            lengths(die).into_iter().rev().fold(inner(), |element, length| declarators::array_of(&element, length))
         }
         // nvcc describes a class a second time, under this prefix, for its use as a base.
         _ => own_name(die).and_then(|_| die.scoped_name()).map_or("(anonymous)".into(), |name| {

@@ -226,7 +226,8 @@ fn aliases_target(variable: &Variable, at: ImageAddr, scopes: &[&Scope]) -> bool
 
 /// What to call each variable, given its name, its line and whether it is yet to be declared; and an expression for it.
 /// One that a later one hides is told apart by its line, and no expression reaches it.
-pub fn distinct_names(variables: &[(&str, u32, bool)]) -> Vec<(String, Option<String>)> {
+pub fn distinct_names<'a>(variables: impl Iterator<Item = (&'a str, u32, bool)>) -> Vec<(String, Option<String>)> {
+    let variables: Vec<_> = variables.collect();
     let name = |(index, &(name, line, undeclared)): (usize, &(&str, u32, bool))| {
         let same = |others: &[(&str, u32, bool)], test: &dyn Fn(bool) -> bool| {
             others.iter().any(|other| other.0 == name && test(other.2))

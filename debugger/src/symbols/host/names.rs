@@ -41,7 +41,7 @@ fn only<T>(typed: &str, found: Vec<(String, T)>) -> Meant<T> {
     let mut found = found.into_iter();
     let (one, meant) = found.next()?;
     let other = found.find(|(other, _)| *other != one);
-    Some(other.map_or(Ok(meant), |(other, _)| Err(format!("`{typed}` can be `{one}` or `{other}`. Write its scope."))))
+    Some(other.map_or(Ok(meant), |(other, _)| Err(names::ambiguous(typed, &one, &other))))
 }
 
 impl Unit {

@@ -40,3 +40,18 @@ fn a_restart_takes_a_new_configuration() {
     client.request("restart", json!({"arguments": {"program": "echo", "args": "again"}}));
     assert_eq!(client.ended(), (0, "again\n".into()));
 }
+
+#[test]
+fn cudap_makes_room_for_files_and_each_program_gets_the_limit_that_it_had() {
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", r#"ulimit -Sn 200 && ulimit -Hn 900 && exec "$0""#]).arg(paths::built("cudap"));
+    let mut client = Client::spawn(command).initialize();
+    client.request("launch", json!({"program": "sh", "args": ["-c", "ulimit -Sn"]}));
+    client.configured();
+    assert_eq!(client.ended(), (0, "200\n".into()));
+    client.request("restart", json!({}));
+    assert!(client.ended().1.ends_with("200\n"));
+    let limits = std::fs::read_to_string(format!("/proc/{}/limits", client.server.id())).unwrap();
+    let files = limits.lines().find_map(|line| line.strip_prefix("Max open files")).unwrap();
+    assert_eq!(files.split_whitespace().next(), Some("900"));
+}

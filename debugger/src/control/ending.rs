@@ -89,8 +89,9 @@ impl Debugger {
     pub(super) fn end(&mut self, exit: Exit) {
         self.close_log();
         self.drain_output();
-        self.target.program().into_iter().for_each(|program| program.brood = Default::default());
         self.change_phase(Phase::Ended);
+        // The program's GPU memory is free only once its debugger has let go.
+        self.target.program().into_iter().for_each(|program| (program.brood, program.gpu) = Default::default());
         self.events.push_back(Event::Exited(exit.code()));
     }
 }

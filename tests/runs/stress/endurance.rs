@@ -11,7 +11,7 @@ use crate::live_conditions::set;
 use crate::stage::{Stage, scenarios};
 
 scenarios! {
-    both: runs_each_under_a_new_cudap, runs_all_under_one_cudap, steps_in_one_run;
+    both: runs_each_under_a_new_cudap, runs_all_under_one_cudap, steps_in_one_run, an_end_gives_the_memory_back;
     gpu: ;
 }
 
@@ -43,9 +43,9 @@ fn stop_step_and_finish(client: &mut Client, round: usize) {
     assert!(status == 0 && printed.ends_with("cudaSuccess, 0 wrong\n"), "run {round}: {status}, {printed}");
 }
 
-/// The first third is left out, in which caches fill.
+/// The first third is left out, in which caches fill. `lost` files may go between two samples.
 #[track_caller]
-fn assert_flat(stage: Stage, samples: &[Holdings]) {
+fn assert_flat(stage: Stage, samples: &[Holdings], lost: usize) {
     let shown: Vec<_> = samples.iter().step_by(samples.len().div_ceil(10)).chain(samples.last()).collect();
     let shown: Vec<_> = shown.iter().map(|it| format!("{}/{}/{}", it.kib, it.files, it.threads)).collect();
     report(stage, &format!("cudap's KiB/files/threads: {}", shown.join(" ")));
@@ -54,7 +54,10 @@ fn assert_flat(stage: Stage, samples: &[Holdings]) {
         last.iter().map(of).min().unwrap().saturating_sub(middle.iter().map(of).min().unwrap())
     };
     let (kib, files, threads) = (growth(|it| it.kib), growth(|it| it.files), growth(|it| it.threads));
-    assert!(kib < 4096 && files < 8 && threads < 8, "it grew by {kib} KiB, {files} files and {threads} threads");
+    assert!(
+        kib < 4096 && files < 8 + lost * middle.len() && threads < 8,
+        "it grew by {kib} KiB, {files} files and {threads} threads"
+    );
 }
 
 fn runs_each_under_a_new_cudap(stage: Stage) {
@@ -82,9 +85,33 @@ fn runs_all_under_one_cudap(stage: Stage) {
         samples.push(run.holdings());
     }
     report(stage, &format!("{} runs took {:.1?}", samples.len(), began.elapsed()));
-    assert_flat(stage, &samples);
-    assert!(run.assert_over().success());
+    // NVIDIA's library leaves eight files open after each run.
+    assert_flat(stage, &samples, size(stage, 8, 0));
     idle.assert_back(stage);
+    assert!(run.assert_over().success());
+}
+
+/// The program is restarted at a stop, ends by itself and is ended, under a cudap that stays.
+fn an_end_gives_the_memory_back(stage: Stage) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("nvidia-uvm");
+    let device = std::fs::File::create(&path).unwrap();
+    let is_held = || device.try_lock().map(|()| device.unlock().unwrap()).is_err();
+    let (mut run, idle) = (Run::new(stage, "wide_grid", &[("DEVICE", path.to_str().unwrap())]), GpuUse::now(stage));
+    run.client.request("launch", launch_keys(if stage == Stage::Gpu { "wide_grid 80000" } else { "wide_grid" }));
+    set(&mut run.client, GRID, "call", json!({"condition": "i == 0"}));
+    run.client.configured();
+    run.client.stopped("breakpoint");
+    for end in ["continue", "terminate"] {
+        run.client.request("restart", json!({}));
+        run.client.stopped("breakpoint");
+        assert_eq!(is_held(), stage == Stage::Replay);
+        run.client.request(end, json!({"threadId": 1}));
+        run.client.ended();
+        assert!(!is_held(), "after {end}");
+        idle.assert_back(stage);
+    }
+    assert!(run.assert_over().success());
 }
 
 /// Thread 0 is stepped through each of many launches, with the reads that an editor makes at a stop.
@@ -110,6 +137,6 @@ fn steps_in_one_run(stage: Stage) {
     }
     assert_eq!(run.client.ended().0, 0);
     report(stage, &format!("{} steps in {launches} launches took {:.1?}", launches * steps.len(), began.elapsed()));
-    assert_flat(stage, &samples);
+    assert_flat(stage, &samples, 0);
     assert!(run.assert_over().success());
 }

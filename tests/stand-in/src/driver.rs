@@ -96,6 +96,10 @@ pub fn call_program() {
         }
         assert_ne!(capabilities & Capability::LAZY_FUNCTION_LOADING.0, 0);
         driver().capabilities = capabilities;
+        if let Some(device) = crate::setting("DEVICE").map(|path| std::fs::File::open(path).unwrap()) {
+            device.try_lock().expect("the program before has let go");
+            std::mem::forget(device);
+        }
         driver().post_each(EventKind::CTX_CREATE, |dev| sys::ContextChanged { dev, tid: 0, context: context(dev) });
         if crate::setting("LOADED").is_some() {
             driver().post(EventKind::ATTACH_COMPLETE, sys::InternalError::default());

@@ -7,11 +7,13 @@ use std::io::Read;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::libc;
 use nix::sys::ptrace;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{AccessFlags, ForkResult, access, pipe2};
 
 use super::ptrace::{Change, restart, wait};
@@ -131,6 +133,13 @@ impl Command {
     }
 }
 
+/// The limit on open files that cudap was started with, and so each program is. cudap's own is raised, since NVIDIA's
+/// library leaves eight open after each run, and the usual limit would be reached after about 120 restarts.
+static FILE_LIMIT: LazyLock<nix::Result<(u64, u64)>> = LazyLock::new(|| {
+    getrlimit(Resource::RLIMIT_NOFILE)
+        .inspect(|&(soft, hard)| _ = setrlimit(Resource::RLIMIT_NOFILE, soft.max(hard.min(1 << 16)), hard))
+});
+
 /// All that the child needs, made beforehand: between `fork` and `exec` it must not allocate.
 struct Child {
     program: CString,
@@ -138,6 +147,7 @@ struct Child {
     args: Vec<*const libc::c_char>,
     env: Vec<*const libc::c_char>,
     stdio: [RawFd; 3],
+    file_limit: Option<(u64, u64)>,
     /// One byte comes through this once the child is traced. It ends with none if cudap dies first.
     gate: (RawFd, RawFd),
     failure: RawFd,
@@ -159,6 +169,9 @@ impl Child {
                 libc::signal(libc::SIGPIPE, libc::SIG_DFL);
                 libc::signal(libc::SIGHUP, libc::SIG_DFL);
                 libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
+                if let Some((soft, hard)) = self.file_limit {
+                    let _ = setrlimit(Resource::RLIMIT_NOFILE, soft, hard);
+                }
                 if libc::chdir(self.cwd.as_ptr()) == 0 {
                     libc::execve(self.program.as_ptr(), self.args.as_ptr(), self.env.as_ptr());
                 }
@@ -203,6 +216,7 @@ impl Process {
             args: pointers(&args),
             env: pointers(&env),
             stdio: [stdin.as_raw_fd(), stdout.as_raw_fd(), stderr.as_raw_fd()],
+            file_limit: FILE_LIMIT.ok(),
             gate: (gate.0.as_raw_fd(), gate.1.as_raw_fd()),
             failure: failure.1.as_raw_fd(),
         };

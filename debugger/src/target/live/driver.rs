@@ -10,6 +10,7 @@ use sys::abi::Buffer;
 use sys::{Api, Status};
 
 use super::crash;
+use super::leftovers::Leftovers;
 use crate::ids::{Address, CodeAddr, DeviceId, GridId, LaneId, SmId, Space, WarpId};
 use crate::target::{Bank, GpuError};
 
@@ -64,16 +65,24 @@ fn text(buffer: &[u8]) -> String {
 }
 
 /// An initialised API.
-pub(super) struct Driver(Api);
+pub(super) struct Driver(Api, Option<Leftovers>);
 
 impl Driver {
     pub fn initialize(api: Api) -> Result<Self> {
-        let driver = std::mem::ManuallyDrop::new(Self(api));
+        let driver = std::mem::ManuallyDrop::new(Self(api, None));
         NOTIFIED.as_ref().map_err(|_| GpuError::Driver { call: "initialize", status: Status::OS_RESOURCES })?;
         crash::expect();
         call!(driver, setNotifyNewEventCallback41(notify))?;
         call!(driver, initialize())?;
         Ok(std::mem::ManuallyDrop::into_inner(driver))
+    }
+
+    /// The same for a program that expects its debugger. The API must have been initialised once before.
+    pub fn connect(api: Api) -> Result<Self> {
+        let leftovers = Leftovers::expect();
+        let mut driver = Self::initialize(api)?;
+        driver.1 = leftovers;
+        Ok(driver)
     }
 
     pub fn announce_launches(&self, announce: bool) -> Result<()> {

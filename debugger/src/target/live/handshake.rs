@@ -282,7 +282,7 @@ pub fn has_other_debugger() -> bool {
 
 fn connect(api: Api, process: &Process) -> Sighting {
     tracing::debug!("connecting");
-    let gpu = Driver::initialize(api).and_then(|driver| LiveGpu::new(driver, process.memory().clone()));
+    let gpu = Driver::connect(api).and_then(|driver| LiveGpu::new(driver, process.memory().clone()));
     gpu.map_or_else(|error| Sighting::Stranded(error.into()), |gpu| Sighting::Connected(gpu.into()))
 }
 

@@ -14,6 +14,7 @@ mod handshake;
 mod heap;
 mod hooks;
 mod launches;
+mod leftovers;
 mod loads;
 mod readable;
 mod run;

@@ -108,7 +108,7 @@ impl Standby {
         while !program_listens() && began.elapsed() < SOCKET_PATIENCE {
             process.keep_going(MOMENT)?;
         }
-        let mut gpu = LiveGpu::new(Driver::initialize(self.api)?, process.memory().clone())?;
+        let mut gpu = LiveGpu::new(Driver::connect(self.api)?, process.memory().clone())?;
         let mut is_complete = process.memory().word(self.address(symbol::RESUME_FOR_ATTACH)?)? as u32 == 0;
         while !is_complete {
             if began.elapsed() > PATIENCE {

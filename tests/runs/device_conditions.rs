@@ -18,7 +18,7 @@ scenarios! {
     gpu: both_ways_pick_the_same_threads, random_expressions_have_the_debuggers_values, the_last_of_twenty_million_is_logged,
         a_condition_is_added_and_edited_on_a_full_gpu, a_condition_is_edited_while_the_kernel_runs, a_bad_pointer_does_no_harm,
         freed_memory_is_not_read, a_full_block_runs_with_a_probe, every_load_path_gets_probes, a_probe_is_seen_only_in_the_disassembly,
-        the_slow_way_says_why;
+        the_slow_way_says_why, each_hit_is_told_once;
 }
 
 /// A program, a file, a mark, and conditions there.
@@ -143,6 +143,17 @@ fn random_expressions_have_the_debuggers_values(stage: Stage) {
     assert!(missed.is_empty(), "{missed:#?}");
     assert!(on_gpu > equations.len() / 2, "only {on_gpu} ran on the GPU");
     println!("{on_gpu} of {} ran on the GPU", equations.len());
+}
+
+/// Some of these hits come in blocks that start while the driver takes the last one past the breakpoint.
+fn each_hit_is_told_once(stage: Stage) {
+    let rule = json!({"condition": "i % 200000 == 7", "logMessage": "{i}"});
+    let mut client = start(stage, "wide_grid 80000", GRID, "call", rule);
+    assert_eq!(client.ended(), (0, DONE.into()));
+    let mut logged: Vec<u32> =
+        client.remarks().lines().map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
+    logged.sort();
+    assert_eq!(logged, (7..20_480_000).step_by(200_000).collect::<Vec<_>>());
 }
 
 fn the_last_of_twenty_million_is_logged(stage: Stage) {

@@ -43,6 +43,7 @@ pub(super) struct Arrivals {
     found: Vec<Arrival>,
     /// The warps that will go through their probe again, each with how often steps had moved it.
     pub rerun: HashMap<WarpId, u32>,
+    pub marks: probes::Marks,
     /// How many threads have been tested since the program last stood still.
     pub tested: u64,
 }
@@ -170,6 +171,11 @@ impl Arrivals {
             }
             let Some(warp) = gpu.snapshot().warps.get(warp) else { return false };
             self.tested += warp.active.count();
+            // A plain breakpoint counts nothing, and a full GPU may stand at it.
+            let hit = breakpoints.at(warp.id.device, warp.active_pc());
+            if hit.is_some_and(|hit| !hit.ids.iter().all(|id| breakpoints.is_plain(*id))) {
+                self.marks.add(gpu, warp);
+            }
             for mut verdict in tester.test(warp, &|id| again.as_ref().is_none_or(|(ids, _)| ids.contains(&id))) {
                 let shown: LaneMask = again.iter().filter_map(|(_, shown)| *shown).collect();
                 verdict.lanes.0 &= !shown.0;

@@ -1,24 +1,63 @@
 //! Keeping the probes on the GPU as the breakpoints want them.
 
+use std::collections::{BTreeSet, HashMap};
+
 use super::{Debugger, Error};
 use crate::breakpoints::Breakpoints;
-use crate::ids::LaneId;
+use crate::ids::{CodeAddr, Dim3, GridId, LaneId, ModuleId, ProbeId, Register, WarpId};
 use crate::target::live::LiveGpu;
 use crate::target::{Gpu, Warp};
+
+/// What a probe's register is set to, for its warp to go through it again.
+const AGAIN: u32 = 1;
+/// The same for a warp that has been tested. The probe passes over a negative value, and clears it before each stop.
+const TESTED: u32 = 0x8cda_9001;
+
+/// For a warp at a probe's stop: the probe, and the register that it looks at next.
+fn stop_of(gpu: &LiveGpu, warp: &Warp) -> Option<(ModuleId, ProbeId, u32)> {
+    let code = (gpu as &dyn Gpu).code_at(warp.id.device, warp.active_pc())?;
+    let probe = code.symbols.probe_at(code.at).filter(|_| code.symbols.is_probe_stop(code.at))?;
+    let register = code.symbols.cubin().tested_register(code.at.next())?;
+    (code.symbols.probe_at(code.at.next()) == Some(probe)).then_some((code.module.id, probe, register))
+}
+
+fn leader(warp: &Warp) -> LaneId {
+    LaneId { warp: warp.id, lane: warp.leader() }
+}
 
 /// Has a warp that stands at a probe's stop go through the probe again when it next runs, if the probe may now
 /// decide otherwise. Says whether it will.
 pub(super) fn hand_back(gpu: &LiveGpu, breakpoints: &Breakpoints, warp: &Warp) -> bool {
-    let register = || {
-        let code = (gpu as &dyn Gpu).code_at(warp.id.device, warp.active_pc())?;
-        let probe = code.symbols.probe_at(code.at).filter(|_| code.symbols.is_probe_stop(code.at))?;
-        breakpoints.probing.panels.get(&code.module.id)?.is_revised(probe).then_some(())?;
-        code.symbols
-            .cubin()
-            .tested_register(code.at.next())
-            .filter(|_| code.symbols.probe_at(code.at.next()) == Some(probe))
-    };
-    register().is_some_and(|number| gpu.poke_register(LaneId { warp: warp.id, lane: warp.leader() }, number, 1).is_ok())
+    stop_of(gpu, warp).is_some_and(|(module, probe, register)| {
+        breakpoints.probing.panels.get(&module).is_some_and(|panel| panel.is_revised(probe))
+            && gpu.poke_register(leader(warp), register, AGAIN).is_ok()
+    })
+}
+
+/// The warps that have been tested at a probe's stop. One that is found there after a run has either come round a
+/// loop or has not moved, and only a mark in the probe's register tells which.
+#[derive(Default)]
+pub(super) struct Marks(HashMap<WarpId, (GridId, Dim3, CodeAddr)>);
+
+impl Marks {
+    pub fn add(&mut self, gpu: &LiveGpu, warp: &Warp) {
+        if stop_of(gpu, warp).is_some_and(|(.., register)| gpu.poke_register(leader(warp), register, TESTED).is_ok()) {
+            self.0.insert(warp.id, (warp.grid, warp.block, warp.active_pc()));
+        }
+    }
+
+    /// Forgets those that have moved, for a GPU that has just been suspended.
+    pub fn review(&mut self, gpu: &LiveGpu) {
+        self.0.retain(|id, place| {
+            let warp = gpu.snapshot().warps.get(id).filter(|warp| (warp.grid, warp.block, warp.active_pc()) == *place);
+            let mark = |warp| gpu.register(leader(warp), Register::General(stop_of(gpu, warp)?.2)).ok();
+            warp.and_then(mark) == Some(TESTED)
+        });
+    }
+
+    pub fn has(&self, warp: WarpId) -> bool {
+        self.0.contains_key(&warp)
+    }
 }
 
 impl Debugger {
@@ -41,6 +80,19 @@ impl Debugger {
             }
         }
         Ok(is_behind)
+    }
+
+    /// For a GPU that is about to be resumed: keeps new blocks from the stops that the driver will take warps past.
+    pub(super) fn shut_gates(&mut self) -> Result<(), Error> {
+        let Some(gpu) = self.target.live().filter(|gpu| !gpu.is_running()).map(|gpu| &*gpu) else { return Ok(()) };
+        let trapped = gpu.snapshot().warps.values().filter(|warp| gpu.has_trapped(warp.id));
+        let sites: BTreeSet<_> = trapped.map(|warp| (warp.id.device, warp.active_pc())).collect();
+        for (device, pc) in sites.into_iter().filter(|site| gpu.planted().contains_key(site)) {
+            let stop = (gpu as &dyn Gpu).code_at(device, pc).filter(|code| code.symbols.is_probe_stop(code.at));
+            let panel = stop.and_then(|code| self.breakpoints.probing.panels.get_mut(&code.module.id));
+            panel.map(|panel| panel.shut_gate(gpu)).transpose()?;
+        }
+        Ok(())
     }
 
     /// For a GPU that has just been suspended.

@@ -17,6 +17,8 @@ const SCRATCH: &str = ".reg .pred %cdpq; .reg .b16 %cdph; .reg .b32 %cdpw; .reg 
 /// How long warps wait for the debugger at most, and how long they sleep between two looks, in nanoseconds.
 const HOLD: u32 = 100_000_000;
 const NAP: u32 = 50_000;
+/// How long they wait at the gate at most. A resume of a full GPU takes about a second.
+const SHUT: u32 = 4_000_000_000;
 
 macro_rules! put {
     ($text:expr, $($format:tt)*) => { writeln!($text, $($format)*).expect("a string takes all") };
@@ -179,20 +181,23 @@ or.b64 %cdpa, %cdpa, %cdpu; st.param.b64 [__cudap_passes], %cdpa; ret;
 }
 
 /// All lanes that came together stop together, as at a plain breakpoint. After the stop, the debugger can have them
-/// start again by setting `%cdpg` in any one.
+/// start again by making `%cdpg` positive in any one.
 ///
 /// A trap halts only its own SM, and the driver takes milliseconds to halt the rest, in which a grid can run to its
 /// end. So a warp that is to stop has all others wait at the probe, until the debugger is there or `HOLD` is over.
+///
+/// While the driver takes warps past a breakpoint, blocks that start in that moment run through it unseen. So the
+/// debugger shuts a gate before the stops, and the warps that stood there open it once the GPU really runs.
 fn probe(out: &mut String, id: ProbeId, probe: &Probe, load: &str) {
     let (own, steps) = (layout::probe_at(id), probe.compiled.as_deref().unwrap_or_default());
-    let (hold, zero) = (own + layout::HOLD_AT, own + layout::ZERO_AT);
-    let [start, general, decide, wait, hit, stop, release, end] =
-        ["start", "general", "decide", "wait", "hit", "stop", "release", "end"]
+    let (hold, zero, gate) = (own + layout::HOLD_AT, own + layout::ZERO_AT, layout::GATE_AT);
+    let [start, general, decide, wait, hit, stop, shut, open, release, end] =
+        ["start", "general", "decide", "wait", "hit", "stop", "shut", "open", "release", "end"]
             .map(|name| format!("$cudap_{name}_{id}"));
     put!(
         out,
         "{{
-{SCRATCH} .reg .b32 %cdpm, %cdpg, %cdpk; .reg .b64 %cdpr, %cdps, %cdp<{}>;
+{SCRATCH} .reg .pred %cdpp; .reg .b32 %cdpm, %cdpg, %cdpk; .reg .b64 %cdpr, %cdps, %cdp<{}>;
 {start}:
 {load}.u32 %cdpm, [{CONTROL}+{own}]; activemask.b32 %cdpk;
 setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {stop};",
@@ -251,13 +256,22 @@ setp.ne.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {start}; bra.uni {end};
 {hit}:
 st.volatile.global.u32 [{CONTROL}+{hold}], 1;
 {stop}:
+mov.u32 %cdpm, 0; {load}.u32 %cdpw, [{CONTROL}+{gate}];
+{shut}:
+setp.eq.u32 %cdpq, %cdpw, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {open};
+nanosleep.u32 {NAP}; add.u32 %cdpm, %cdpm, 1; ld.volatile.global.u32 %cdpw, [{CONTROL}+{gate}];
+setp.lt.u32 %cdpq, %cdpm, {}; @%cdpq bra.uni {shut};
+{open}:
 {load}.u32 %cdpg, [{CONTROL}+{zero}];
 pmevent 7;
-setp.ne.u32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {start};
+setp.gt.s32 %cdpp, %cdpg, 0; vote.sync.any.pred %cdpp, %cdpp, %cdpk;
+{load}.u32 %cdpw, [{CONTROL}+{gate}]; setp.ne.u32 %cdpq, %cdpw, 0; @%cdpq st.volatile.global.u32 [{CONTROL}+{gate}], 0;
+@%cdpp bra.uni {start};
 {load}.u32 %cdpw, [{CONTROL}+{own}]; setp.ne.u32 %cdpq, %cdpw, 0; @%cdpq st.volatile.global.u32 [{CONTROL}+{hold}], 0;
 {end}:
 }}",
-        HOLD / NAP
+        HOLD / NAP,
+        SHUT / NAP
     );
 }
 

@@ -1,7 +1,7 @@
 //! The variable through which a module's probes are set, and the interpreter's code.
 //!
-//! It starts with the addresses that probes have asked about and the ranges that they may read. Each probe's own part
-//! follows: its mode, whether warps are to wait, a word that stays 0, the constants of its compiled code,
+//! It starts with the addresses that probes have asked about, the ranges that they may read, and the gate. Each probe's
+//! own part follows: its mode, whether warps are to wait, a word that stays 0, the constants of its compiled code,
 //! where each input goes, and the interpreter's code. A warp may be in the middle of using any of these when they
 //! change, so each place only ever holds one kind of thing.
 
@@ -17,7 +17,9 @@ pub const ASKED_SIZE: u64 = 16;
 pub const RANGES_AT: u64 = ASKED * ASKED_SIZE;
 pub const RANGES: usize = 63;
 pub const RANGE_SIZE: u64 = 32;
-const PROBES_AT: u64 = RANGES_AT + (RANGES as u64 + 1) * RANGE_SIZE;
+/// While this word is not 0, warps wait before each stop. One that has come past a stop clears it.
+pub const GATE_AT: u64 = RANGES_AT + (RANGES as u64 + 1) * RANGE_SIZE;
+const PROBES_AT: u64 = GATE_AT + 32;
 
 /// The modes. In mode 0, every warp is let through.
 pub const COMPILED: u32 = 1;

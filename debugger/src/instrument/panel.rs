@@ -28,6 +28,7 @@ pub struct Panel {
     /// The probes that may have let a warp through under an older setting, each with how often the GPU has run since.
     revised: BTreeMap<ProbeId, u32>,
     has_learnt: bool,
+    is_shut: bool,
 }
 
 impl Panel {
@@ -35,8 +36,8 @@ impl Panel {
     pub fn of(gpu: &dyn Gpu, module: &Rc<Module>, plans: &[Rc<Plan>]) -> Option<Self> {
         let (name, address) = module.symbols(gpu).ok()?.cubin().variable(emit::CONTROL)?;
         let plan = plans.iter().find(|plan| name.ends_with(&plan.hash))?.clone();
-        let (wanted, written, readable, revised) = Default::default();
-        Some(Self { module: module.clone(), plan, wanted, address, written, readable, revised, has_learnt: false })
+        let (wanted, written, readable, revised, has_learnt, is_shut) = Default::default();
+        Some(Self { module: module.clone(), plan, wanted, address, written, readable, revised, has_learnt, is_shut })
     }
 
     /// Whether [`Panel::write`] has anything to do.
@@ -65,9 +66,18 @@ impl Panel {
         Ok(())
     }
 
+    /// Has warps wait before its stops, until one that stands at a stop now has gone on.
+    pub fn shut_gate(&mut self, gpu: &LiveGpu) -> Result<(), GpuError> {
+        self.is_shut = true;
+        gpu.write_global(self.address + layout::GATE_AT, &1u32.to_le_bytes())
+    }
+
     /// Looks at a GPU that has just been suspended, and answers what its probes have asked. If `per_launch`, an
     /// answer holds only for the launch that asked.
     pub fn review(&mut self, gpu: &LiveGpu, per_launch: bool) -> Result<(), GpuError> {
+        if std::mem::take(&mut self.is_shut) {
+            gpu.write_global(self.address + layout::GATE_AT, &[0; 4])?;
+        }
         self.has_learnt = false;
         self.revised.values_mut().for_each(|runs| *runs += 1);
         self.revised.retain(|_, runs| *runs <= STRAGGLING);

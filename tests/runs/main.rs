@@ -39,6 +39,7 @@ mod profiles;
 mod profiling;
 mod protocol;
 mod python;
+mod rare_hits;
 mod real_code;
 mod remote;
 mod resolving;

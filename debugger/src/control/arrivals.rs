@@ -171,11 +171,6 @@ impl Arrivals {
             }
             let Some(warp) = gpu.snapshot().warps.get(warp) else { return false };
             self.tested += warp.active.count();
-            // A plain breakpoint counts nothing, and a full GPU may stand at it.
-            let hit = breakpoints.at(warp.id.device, warp.active_pc());
-            if hit.is_some_and(|hit| !hit.ids.iter().all(|id| breakpoints.is_plain(*id))) {
-                self.marks.add(gpu, warp);
-            }
             for mut verdict in tester.test(warp, &|id| again.as_ref().is_none_or(|(ids, _)| ids.contains(&id))) {
                 let shown: LaneMask = again.iter().filter_map(|(_, shown)| *shown).collect();
                 verdict.lanes.0 &= !shown.0;

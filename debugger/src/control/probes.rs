@@ -1,9 +1,9 @@
 //! Keeping the probes on the GPU as the breakpoints want them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 use super::{Debugger, Error};
-use crate::breakpoints::Breakpoints;
+use crate::breakpoints::{Breakpoints, Hit};
 use crate::ids::{CodeAddr, Dim3, GridId, LaneId, ModuleId, ProbeId, Register, WarpId};
 use crate::target::live::LiveGpu;
 use crate::target::{Gpu, Warp};
@@ -40,7 +40,7 @@ pub(super) fn hand_back(gpu: &LiveGpu, breakpoints: &Breakpoints, warp: &Warp) -
 pub(super) struct Marks(HashMap<WarpId, (GridId, Dim3, CodeAddr)>);
 
 impl Marks {
-    pub fn add(&mut self, gpu: &LiveGpu, warp: &Warp) {
+    fn add(&mut self, gpu: &LiveGpu, warp: &Warp) {
         if stop_of(gpu, warp).is_some_and(|(.., register)| gpu.poke_register(leader(warp), register, TESTED).is_ok()) {
             self.0.insert(warp.id, (warp.grid, warp.block, warp.active_pc()));
         }
@@ -82,15 +82,27 @@ impl Debugger {
         Ok(is_behind)
     }
 
-    /// For a GPU that is about to be resumed: keeps new blocks from the stops that the driver will take warps past.
-    pub(super) fn shut_gates(&mut self) -> Result<(), Error> {
+    /// For a GPU that is about to be resumed: marks the warps that have been dealt with, and keeps new blocks from the
+    /// stops that the driver will take those past.
+    pub(super) fn prepare_probes(&mut self) -> Result<(), Error> {
         let Some(gpu) = self.target.live().filter(|gpu| !gpu.is_running()).map(|gpu| &*gpu) else { return Ok(()) };
         let trapped = gpu.snapshot().warps.values().filter(|warp| gpu.has_trapped(warp.id));
-        let sites: BTreeSet<_> = trapped.map(|warp| (warp.id.device, warp.active_pc())).collect();
-        for (device, pc) in sites.into_iter().filter(|site| gpu.planted().contains_key(site)) {
+        let mut sites: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        trapped.for_each(|warp| sites.entry((warp.id.device, warp.active_pc())).or_default().push(warp));
+        for ((device, pc), warps) in sites.into_iter().filter(|(site, _)| gpu.planted().contains_key(site)) {
             let stop = (gpu as &dyn Gpu).code_at(device, pc).filter(|code| code.symbols.is_probe_stop(code.at));
-            let panel = stop.and_then(|code| self.breakpoints.probing.panels.get_mut(&code.module.id));
-            panel.map(|panel| panel.shut_gate(gpu)).transpose()?;
+            let Some(panel) = stop.and_then(|code| self.breakpoints.probing.panels.get_mut(&code.module.id)) else {
+                continue;
+            };
+            panel.shut_gate(gpu)?;
+            // A plain breakpoint counts nothing, nor does a launch that is run past, and there a full GPU may stand.
+            let counts = |hit: &Hit| !hit.ids.iter().all(|id| self.breakpoints.is_plain(*id));
+            if self.passing.is_none() && self.breakpoints.at(device, pc).is_some_and(counts) {
+                let _quick = gpu.expect_many_reads();
+                let done =
+                    warps.into_iter().filter(|warp| self.arrivals.rerun.get(&warp.id) != Some(&gpu.moves(warp.id)));
+                done.for_each(|warp| self.arrivals.marks.add(gpu, warp));
+            }
         }
         Ok(())
     }

@@ -191,13 +191,13 @@ or.b64 %cdpa, %cdpa, %cdpu; st.param.b64 [__cudap_passes], %cdpa; ret;
 fn probe(out: &mut String, id: ProbeId, probe: &Probe, load: &str) {
     let (own, steps) = (layout::probe_at(id), probe.compiled.as_deref().unwrap_or_default());
     let (hold, zero, gate) = (own + layout::HOLD_AT, own + layout::ZERO_AT, layout::GATE_AT);
-    let [start, general, decide, wait, hit, stop, shut, open, release, end] =
-        ["start", "general", "decide", "wait", "hit", "stop", "shut", "open", "release", "end"]
+    let [start, general, decide, wait, hit, stop, shut, through, open, on, release, end] =
+        ["start", "general", "decide", "wait", "hit", "stop", "shut", "through", "open", "on", "release", "end"]
             .map(|name| format!("$cudap_{name}_{id}"));
     put!(
         out,
         "{{
-{SCRATCH} .reg .pred %cdpp; .reg .b32 %cdpm, %cdpg, %cdpk; .reg .b64 %cdpr, %cdps, %cdp<{}>;
+{SCRATCH} .reg .b32 %cdpm, %cdpg, %cdpk; .reg .b64 %cdpr, %cdps, %cdp<{}>;
 {start}:
 {load}.u32 %cdpm, [{CONTROL}+{own}]; activemask.b32 %cdpk;
 setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {stop};",
@@ -241,6 +241,10 @@ setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {stop};",
             own + layout::CODE_AT
         );
     }
+    let unless_zero = |at: u64| format!("{load}.u32 %cdpw, [{CONTROL}+{at}]; setp.ne.u32 %cdpq, %cdpw, 0; @%cdpq");
+    let (if_set, open_gate) =
+        (unless_zero(own), format!("{} st.volatile.global.u32 [{CONTROL}+{gate}], 0;", unless_zero(gate)));
+    // The gate is opened after the branch, or ptxas would put that between the stop and the look at `%cdpg`.
     put!(
         out,
         "{decide}:
@@ -256,18 +260,22 @@ setp.ne.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {start}; bra.uni {end};
 {hit}:
 st.volatile.global.u32 [{CONTROL}+{hold}], 1;
 {stop}:
-mov.u32 %cdpm, 0; {load}.u32 %cdpw, [{CONTROL}+{gate}];
+{load}.u32 %cdpg, [{CONTROL}+{gate}]; mov.u32 %cdpm, 0;
+setp.eq.u32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {open};
 {shut}:
-setp.eq.u32 %cdpq, %cdpw, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {open};
-nanosleep.u32 {NAP}; add.u32 %cdpm, %cdpm, 1; ld.volatile.global.u32 %cdpw, [{CONTROL}+{gate}];
-setp.lt.u32 %cdpq, %cdpm, {}; @%cdpq bra.uni {shut};
+ld.volatile.global.u32 %cdpw, [{CONTROL}+{gate}]; setp.ne.u32 %cdpq, %cdpw, %cdpg; setp.ge.or.u32 %cdpq, %cdpm, {}, %cdpq;
+vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {through};
+nanosleep.u32 {NAP}; add.u32 %cdpm, %cdpm, 1; bra.uni {shut};
+{through}:
+{if_set} st.volatile.global.u32 [{CONTROL}+{hold}], 1;
 {open}:
 {load}.u32 %cdpg, [{CONTROL}+{zero}];
 pmevent 7;
-setp.gt.s32 %cdpp, %cdpg, 0; vote.sync.any.pred %cdpp, %cdpp, %cdpk;
-{load}.u32 %cdpw, [{CONTROL}+{gate}]; setp.ne.u32 %cdpq, %cdpw, 0; @%cdpq st.volatile.global.u32 [{CONTROL}+{gate}], 0;
-@%cdpp bra.uni {start};
-{load}.u32 %cdpw, [{CONTROL}+{own}]; setp.ne.u32 %cdpq, %cdpw, 0; @%cdpq st.volatile.global.u32 [{CONTROL}+{hold}], 0;
+setp.gt.s32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @!%cdpq bra.uni {on};
+{open_gate} bra.uni {start};
+{on}:
+{open_gate}
+{if_set} st.volatile.global.u32 [{CONTROL}+{hold}], 0;
 {end}:
 }}",
         HOLD / NAP,

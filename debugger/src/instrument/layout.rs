@@ -17,7 +17,7 @@ pub const ASKED_SIZE: u64 = 16;
 pub const RANGES_AT: u64 = ASKED * ASKED_SIZE;
 pub const RANGES: usize = 63;
 pub const RANGE_SIZE: u64 = 32;
-/// While this word is not 0, warps wait before each stop. One that has come past a stop clears it.
+/// A warp that finds this word other than 0 waits before a stop until it changes. One that has come past a stop clears it.
 pub const GATE_AT: u64 = RANGES_AT + (RANGES as u64 + 1) * RANGE_SIZE;
 const PROBES_AT: u64 = GATE_AT + 32;
 

@@ -29,6 +29,8 @@ pub struct Panel {
     revised: BTreeMap<ProbeId, u32>,
     has_learnt: bool,
     is_shut: bool,
+    /// How often the gate has been shut. Each time has its own number, so no warp waits through two.
+    shuttings: u32,
 }
 
 impl Panel {
@@ -36,8 +38,19 @@ impl Panel {
     pub fn of(gpu: &dyn Gpu, module: &Rc<Module>, plans: &[Rc<Plan>]) -> Option<Self> {
         let (name, address) = module.symbols(gpu).ok()?.cubin().variable(emit::CONTROL)?;
         let plan = plans.iter().find(|plan| name.ends_with(&plan.hash))?.clone();
-        let (wanted, written, readable, revised, has_learnt, is_shut) = Default::default();
-        Some(Self { module: module.clone(), plan, wanted, address, written, readable, revised, has_learnt, is_shut })
+        let (wanted, written, readable, revised, has_learnt, is_shut, shuttings) = Default::default();
+        Some(Self {
+            module: module.clone(),
+            plan,
+            wanted,
+            address,
+            written,
+            readable,
+            revised,
+            has_learnt,
+            is_shut,
+            shuttings,
+        })
     }
 
     /// Whether [`Panel::write`] has anything to do.
@@ -68,8 +81,8 @@ impl Panel {
 
     /// Has warps wait before its stops, until one that stands at a stop now has gone on.
     pub fn shut_gate(&mut self, gpu: &LiveGpu) -> Result<(), GpuError> {
-        self.is_shut = true;
-        gpu.write_global(self.address + layout::GATE_AT, &1u32.to_le_bytes())
+        (self.is_shut, self.shuttings) = (true, self.shuttings % u32::MAX + 1);
+        gpu.write_global(self.address + layout::GATE_AT, &self.shuttings.to_le_bytes())
     }
 
     /// Looks at a GPU that has just been suspended, and answers what its probes have asked. If `per_launch`, an

@@ -93,7 +93,7 @@ fn conditions_are_compiled_and_later_ones_are_interpreted() {
                 };
                 assert!(new.probe_stops(probe).all(|stop| lines(&new, stop) == lines(&plan.source.symbols, at)));
                 let can_be_sent_back = |stop: ImageAddr| new.cubin().tested_register(stop.next()).is_some();
-                assert!(arch > 90 || !build.is_empty() || new.probe_stops(probe).all(can_be_sent_back), "{first}");
+                assert!(arch > 90 || new.probe_stops(probe).all(can_be_sent_back), "{first}");
                 let is_compiled = [first, edited, other].map(|text| {
                     let (mut filter, query) = (Filter::default(), Query::parse(text, &builtin_type).unwrap());
                     assert_eq!(filter.admit(&query, &Site { source: &plan.source, at, depth: 0 }), Ok(None), "{text}");

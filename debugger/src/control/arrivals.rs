@@ -113,6 +113,11 @@ impl Arrivals {
         !self.untested.is_empty()
     }
 
+    /// Whether a warp has been sent back through its probe, and has not moved since.
+    pub fn will_rerun(&self, gpu: &LiveGpu, warp: WarpId) -> bool {
+        self.rerun.get(&warp) == Some(&gpu.moves(warp))
+    }
+
     /// Forgets the warps that `passed` picks.
     pub fn pass(&mut self, gpu: &dyn Gpu, passed: impl Fn(&Warp) -> bool) {
         let is_kept = |id| gpu.snapshot().warps.get(&id).is_some_and(|warp| !passed(warp));

@@ -71,9 +71,8 @@ impl Debugger {
         let Some(gpu) = self.target.live().filter(|_| !changed.is_empty()) else { return };
         let is_there = |warp: &&Warp| {
             let hit = self.breakpoints.at(warp.id.device, warp.active_pc());
-            let will_rerun = self.arrivals.rerun.get(&warp.id) == Some(&gpu.moves(warp.id));
             gpu.has_trapped(warp.id)
-                && !will_rerun
+                && !self.arrivals.will_rerun(gpu, warp.id)
                 && hit.is_some_and(|hit| hit.ids.iter().any(|id| changed.contains(id)))
         };
         let mut warps: Vec<_> = gpu.snapshot().warps.values().filter(is_there).collect();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{Debugger, Error};
 use crate::breakpoints::{Breakpoints, Hit};
-use crate::ids::{CodeAddr, Dim3, GridId, LaneId, ModuleId, ProbeId, Register, WarpId};
+use crate::ids::{CodeAddr, Dim3, GridId, ModuleId, ProbeId, Register, WarpId};
 use crate::target::live::LiveGpu;
 use crate::target::{Gpu, Warp};
 
@@ -21,16 +21,12 @@ fn stop_of(gpu: &LiveGpu, warp: &Warp) -> Option<(ModuleId, ProbeId, u32)> {
     (code.symbols.probe_at(code.at.next()) == Some(probe)).then_some((code.module.id, probe, register))
 }
 
-fn leader(warp: &Warp) -> LaneId {
-    LaneId { warp: warp.id, lane: warp.leader() }
-}
-
 /// Has a warp that stands at a probe's stop go through the probe again when it next runs, if the probe may now
 /// decide otherwise. Says whether it will.
 pub(super) fn hand_back(gpu: &LiveGpu, breakpoints: &Breakpoints, warp: &Warp) -> bool {
     stop_of(gpu, warp).is_some_and(|(module, probe, register)| {
         breakpoints.probing.panels.get(&module).is_some_and(|panel| panel.is_revised(probe))
-            && gpu.poke_register(leader(warp), register, AGAIN).is_ok()
+            && gpu.poke_register(warp.leader_id(), register, AGAIN).is_ok()
     })
 }
 
@@ -41,7 +37,9 @@ pub(super) struct Marks(HashMap<WarpId, (GridId, Dim3, CodeAddr)>);
 
 impl Marks {
     fn add(&mut self, gpu: &LiveGpu, warp: &Warp) {
-        if stop_of(gpu, warp).is_some_and(|(.., register)| gpu.poke_register(leader(warp), register, TESTED).is_ok()) {
+        if stop_of(gpu, warp)
+            .is_some_and(|(.., register)| gpu.poke_register(warp.leader_id(), register, TESTED).is_ok())
+        {
             self.0.insert(warp.id, (warp.grid, warp.block, warp.active_pc()));
         }
     }
@@ -50,7 +48,7 @@ impl Marks {
     pub fn review(&mut self, gpu: &LiveGpu) {
         self.0.retain(|id, place| {
             let warp = gpu.snapshot().warps.get(id).filter(|warp| (warp.grid, warp.block, warp.active_pc()) == *place);
-            let mark = |warp| gpu.register(leader(warp), Register::General(stop_of(gpu, warp)?.2)).ok();
+            let mark = |warp: &Warp| gpu.register(warp.leader_id(), Register::General(stop_of(gpu, warp)?.2)).ok();
             warp.and_then(mark) == Some(TESTED)
         });
     }
@@ -99,9 +97,11 @@ impl Debugger {
             let counts = |hit: &Hit| !hit.ids.iter().all(|id| self.breakpoints.is_plain(*id));
             if self.passing.is_none() && self.breakpoints.at(device, pc).is_some_and(counts) {
                 let _quick = gpu.expect_many_reads();
-                let done =
-                    warps.into_iter().filter(|warp| self.arrivals.rerun.get(&warp.id) != Some(&gpu.moves(warp.id)));
-                done.for_each(|warp| self.arrivals.marks.add(gpu, warp));
+                for warp in warps {
+                    if !self.arrivals.will_rerun(gpu, warp.id) {
+                        self.arrivals.marks.add(gpu, warp);
+                    }
+                }
             }
         }
         Ok(())

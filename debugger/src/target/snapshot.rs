@@ -83,6 +83,11 @@ impl Warp {
         LaneMask(self.active.0 & self.valid.0).iter().chain(self.valid.iter()).next().unwrap_or_default()
     }
 
+    /// The same lane, as the driver is told of it.
+    pub(crate) fn leader_id(&self) -> LaneId {
+        LaneId { warp: self.id, lane: self.leader() }
+    }
+
     /// The next instruction that the warp runs.
     pub fn active_pc(&self) -> CodeAddr {
         self.pc(self.leader())

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::plan::Plan;
-use crate::ids::{CodeAddr, LaneId, WarpId};
+use crate::ids::{CodeAddr, WarpId};
 use crate::image::{Callee, Flow};
 use crate::target::{Gpu, Warp};
 
@@ -111,7 +111,7 @@ impl Scene<'_> {
     }
 
     fn spins(&self, warp: &Warp) -> bool {
-        let callers = self.gpu.return_addresses(LaneId { warp: warp.id, lane: warp.leader() }).unwrap_or_default();
+        let callers = self.gpu.return_addresses(warp.leader_id()).unwrap_or_default();
         let mut pcs = warp.valid.iter().map(|lane| warp.pc(lane)).chain(callers);
         pcs.any(|pc| self.gpu.code_at(warp.id.device, pc).is_some_and(|code| code.symbols.in_waiting_loop(code.at)))
     }

@@ -327,5 +327,5 @@ fn target(gpu: &dyn Gpu, movers: &[WarpId], likeliest: CodeAddr) -> CodeAddr {
 /// while it stood still counts as waiting until it has run.
 fn needs_single_step(gpu: &dyn Gpu, refused: &Warp) -> Option<LaneId> {
     let can_run = refused.released && gpu.flow_at(refused.id.device, refused.active_pc()) == Some(Flow::Next);
-    can_run.then(|| LaneId { warp: refused.id, lane: refused.leader() })
+    can_run.then(|| refused.leader_id())
 }

@@ -5,6 +5,7 @@ use std::process::Command;
 use cudap_test_support::{Client, paths};
 use serde_json::json;
 
+use crate::live_conditions::{set, stops};
 use crate::stage::{assert_gone, finish, launch_with, nexts, replaying, run_to, stand_in};
 
 const GRID: &str = "wide_grid.cu";
@@ -158,9 +159,24 @@ fn a_failed_read_or_step_costs_only_itself() {
     client.go("next");
     client.stopped("pause");
     assert!(client.remarks().contains("The step was cut short"));
+    assert_eq!(client.stack()[0].1, paths::line(GRID, "call"));
 
     // A driver that will not run single warps still steps, with the whole GPU.
     assert_eq!(failing("resumeWarpsUntilPC60:41").step("next").1, paths::line(GRID, "call") + 1);
+}
+
+#[test]
+fn a_warp_that_is_left_on_its_breakpoint_is_told_once_for_each_turn() {
+    let turns = |sticks, extras| {
+        let mut client = launch_with(with("wide_grid", "STAND_IN_STICKS", sticks), "wide_grid");
+        set(&mut client, GRID, "loop", extras);
+        client.configured();
+        stops(&mut client, "k").into_iter().map(|(k, _)| k.parse().unwrap()).collect::<Vec<u32>>()
+    };
+    assert_eq!(turns("5", json!({})), Vec::from_iter(0..16));
+    assert_eq!(turns("1", json!({"condition": "i == 2 && k % 8 == 3"})), [3, 11]);
+    // That cannot be told from a loop which changes no register, and such a loop must not hide its breakpoint.
+    assert_eq!(turns("9", json!({"condition": "k == 3"})), [3, 3]);
 }
 
 #[test]

@@ -7,6 +7,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use super::marks::Marks;
 use super::{Focus, Reason, Stop, probes};
 use crate::breakpoints::{Breakpoints, Tester, Verdict};
 use crate::ids::{BreakpointId, Lane, LaneMask, WarpId};
@@ -43,7 +44,7 @@ pub(super) struct Arrivals {
     found: Vec<Arrival>,
     /// The warps that will go through their probe again, each with how often steps had moved it.
     pub rerun: HashMap<WarpId, u32>,
-    pub marks: probes::Marks,
+    pub marks: Marks,
     /// How many threads have been tested since the program last stood still.
     pub tested: u64,
 }

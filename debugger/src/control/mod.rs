@@ -16,6 +16,7 @@ mod host;
 mod host_step;
 mod host_stops;
 mod locals;
+mod marks;
 mod passing;
 mod probes;
 mod program;

@@ -1,20 +1,21 @@
 //! Keeping the probes on the GPU as the breakpoints want them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use super::marks::is_crowded;
 use super::{Debugger, Error};
-use crate::breakpoints::{Breakpoints, Hit};
-use crate::ids::{CodeAddr, Dim3, GridId, ModuleId, ProbeId, Register, WarpId};
+use crate::breakpoints::Breakpoints;
+use crate::ids::{ModuleId, ProbeId};
 use crate::target::live::LiveGpu;
 use crate::target::{Gpu, Warp};
 
 /// What a probe's register is set to, for its warp to go through it again.
 const AGAIN: u32 = 1;
-/// The same for a warp that has been tested. The probe passes over a negative value, and clears it before each stop.
-const TESTED: u32 = 0x8cda_9001;
+/// At a plain breakpoint no more warps than this are marked: a full GPU's would double the time of a `continue`.
+const MOST_PLAIN: usize = 1024;
 
 /// For a warp at a probe's stop: the probe, and the register that it looks at next.
-fn stop_of(gpu: &LiveGpu, warp: &Warp) -> Option<(ModuleId, ProbeId, u32)> {
+pub(super) fn stop_of(gpu: &LiveGpu, warp: &Warp) -> Option<(ModuleId, ProbeId, u32)> {
     let code = (gpu as &dyn Gpu).code_at(warp.id.device, warp.active_pc())?;
     let probe = code.symbols.probe_at(code.at).filter(|_| code.symbols.is_probe_stop(code.at))?;
     let register = code.symbols.cubin().tested_register(code.at.next())?;
@@ -28,34 +29,6 @@ pub(super) fn hand_back(gpu: &LiveGpu, breakpoints: &Breakpoints, warp: &Warp) -
         breakpoints.probing.panels.get(&module).is_some_and(|panel| panel.is_revised(probe))
             && gpu.poke_register(warp.leader_id(), register, AGAIN).is_ok()
     })
-}
-
-/// The warps that have been tested at a probe's stop. One that is found there after a run has either come round a
-/// loop or has not moved, and only a mark in the probe's register tells which.
-#[derive(Default)]
-pub(super) struct Marks(HashMap<WarpId, (GridId, Dim3, CodeAddr)>);
-
-impl Marks {
-    fn add(&mut self, gpu: &LiveGpu, warp: &Warp) {
-        if stop_of(gpu, warp)
-            .is_some_and(|(.., register)| gpu.poke_register(warp.leader_id(), register, TESTED).is_ok())
-        {
-            self.0.insert(warp.id, (warp.grid, warp.block, warp.active_pc()));
-        }
-    }
-
-    /// Forgets those that have moved, for a GPU that has just been suspended.
-    pub fn review(&mut self, gpu: &LiveGpu) {
-        self.0.retain(|id, place| {
-            let warp = gpu.snapshot().warps.get(id).filter(|warp| (warp.grid, warp.block, warp.active_pc()) == *place);
-            let mark = |warp: &Warp| gpu.register(warp.leader_id(), Register::General(stop_of(gpu, warp)?.2)).ok();
-            warp.and_then(mark) == Some(TESTED)
-        });
-    }
-
-    pub fn has(&self, warp: WarpId) -> bool {
-        self.0.contains_key(&warp)
-    }
 }
 
 impl Debugger {
@@ -82,25 +55,25 @@ impl Debugger {
 
     /// For a GPU that is about to be resumed: marks the warps that have been dealt with, and keeps new blocks from the
     /// stops that the driver will take those past.
-    pub(super) fn prepare_probes(&mut self) -> Result<(), Error> {
+    pub(super) fn prepare_resume(&mut self) -> Result<(), Error> {
         let Some(gpu) = self.target.live().filter(|gpu| !gpu.is_running()).map(|gpu| &*gpu) else { return Ok(()) };
         let trapped = gpu.snapshot().warps.values().filter(|warp| gpu.has_trapped(warp.id));
         let mut sites: BTreeMap<_, Vec<_>> = BTreeMap::new();
         trapped.for_each(|warp| sites.entry((warp.id.device, warp.active_pc())).or_default().push(warp));
         for ((device, pc), warps) in sites.into_iter().filter(|(site, _)| gpu.planted().contains_key(site)) {
             let stop = (gpu as &dyn Gpu).code_at(device, pc).filter(|code| code.symbols.is_probe_stop(code.at));
-            let Some(panel) = stop.and_then(|code| self.breakpoints.probing.panels.get_mut(&code.module.id)) else {
+            let panel = stop.and_then(|code| self.breakpoints.probing.panels.get_mut(&code.module.id));
+            panel.map(|panel| panel.shut_gate(gpu)).transpose()?;
+            // A launch that is run past counts nothing.
+            let Some(hit) = self.breakpoints.at(device, pc).filter(|_| self.passing.is_none()) else { continue };
+            let is_plain = hit.ids.iter().all(|id| self.breakpoints.is_plain(*id));
+            if is_plain && (warps.len() > MOST_PLAIN || !warps.iter().any(|warp| is_crowded(gpu, warp))) {
                 continue;
-            };
-            panel.shut_gate(gpu)?;
-            // A plain breakpoint counts nothing, nor does a launch that is run past, and there a full GPU may stand.
-            let counts = |hit: &Hit| !hit.ids.iter().all(|id| self.breakpoints.is_plain(*id));
-            if self.passing.is_none() && self.breakpoints.at(device, pc).is_some_and(counts) {
-                let _quick = gpu.expect_many_reads();
-                for warp in warps {
-                    if !self.arrivals.will_rerun(gpu, warp.id) {
-                        self.arrivals.marks.add(gpu, warp);
-                    }
+            }
+            let _quick = gpu.expect_many_reads();
+            for warp in warps {
+                if !self.arrivals.will_rerun(gpu, warp.id) {
+                    self.arrivals.marks.add(gpu, warp);
                 }
             }
         }

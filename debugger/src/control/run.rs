@@ -431,7 +431,7 @@ impl Debugger {
             step.passed.extend(self.arrivals.abandon(gpu, &self.breakpoints));
         }
         self.plant();
-        self.prepare_probes()?;
+        self.prepare_resume()?;
         self.arrivals.rerun.clear();
         self.target.live().map(|gpu| gpu.resume()).transpose()?;
         self.target.program().map(|program| program.process.resume()).transpose()?;

@@ -194,12 +194,17 @@ calls! {
     getDeviceInfo(dev: u32, kind: u32, to: *mut u8, room: u32, written: &mut u32) {
         let driver = &mut *driver();
         let (grid, gpu) = (if crate::setting("SAME_GRID").is_some() { 1 } else { driver.grid }, driver.gpu(dev));
-        let answer = crate::describe::describe(&mut gpu.warps, grid, kind, gpu.in_run);
+        // The real driver has no warps in a second full answer.
+        let is_repeated = kind == sys::Response::FULL.0 && std::mem::replace(&mut gpu.is_described, true);
+        let answer = crate::describe::describe(if is_repeated { &mut [] } else { &mut gpu.warps }, grid, kind, gpu.in_run);
         *written = answer.len() as u32;
         give(to, room, &answer)?
     }
     getGridInfo120(dev: u32, _: u64, info: &mut sys::GridInfo) {
-        (info.module, info.functionEntry, info.gridDim, info.blockDim) = (module(dev), RECORDING.entry, RECORDING.grid_dim, RECORDING.block_dim)
+        (info.module, info.functionEntry, info.gridDim, info.blockDim) = (module(dev), RECORDING.entry, RECORDING.grid_dim, RECORDING.block_dim);
+        if crate::setting("STICKS").is_some() {
+            info.gridDim = [1_000_000, 1, 1];
+        }
     }
     readWarpResources(_: u32, _: u32, _: u32, has: &mut sys::WarpResources) {
         (has.sharedMemSize, has.numRegisters) = (RECORDING.warps[0].shared_size, RECORDING.warps[0].banks[0])

@@ -51,6 +51,8 @@ pub struct Gpu {
     pub suspended: bool,
     /// Whether the warps last ran with the whole GPU, and not in a step.
     pub in_run: bool,
+    /// Whether a full answer has been given since it was last resumed.
+    pub is_described: bool,
 }
 
 #[derive(Default)]
@@ -214,7 +216,11 @@ impl Driver {
 
     /// Nothing runs until every GPU has been resumed.
     pub fn resume(&mut self, dev: u32) {
-        self.gpu(dev).suspended = false;
+        let gpu = self.gpu(dev);
+        (gpu.suspended, gpu.is_described) = (false, false);
+        if let Some(times) = crate::setting("STICKS") {
+            gpu.warps.iter_mut().for_each(|warp| warp.stick(times.parse().unwrap()));
+        }
         if !self.is_suspended() {
             if self.gpus[0].warps.is_empty() { self.acknowledge() } else { self.run() }
         }

@@ -13,6 +13,7 @@
 //! | `STAND_IN_CRASH` | `call:beside` has a thread of the library crash at that call, `call:serving` while the call waits for it, and `call:within` the caller's own |
 //! | `STAND_IN_MACHINE` | Debuggers with the same name here see each other. Any other is alone on its machine |
 //! | `STAND_IN_SILENT` | If set, no stop is announced |
+//! | `STAND_IN_STICKS` | The launch claims a million blocks, and so many resumes in a row leave a warp on its breakpoint |
 //! | `STAND_IN_CALLS` | A file that gets the name of each call |
 //! | `STAND_IN_ROUNDS` | How often the module is loaded, run and unloaded |
 //! | `STAND_IN_IDLE_MODULES` | How many copies of the module, which never run, are loaded before it |

@@ -15,6 +15,8 @@ pub struct Warp {
     pub broken: bool,
     /// It stopped on a breakpoint, and runs that instruction without trapping again.
     hit: bool,
+    /// How many resumes in a row have left it on its breakpoint.
+    stuck: u32,
     /// It waited at a barrier when it last ran.
     pub waited: bool,
     /// It has run since it was last described.
@@ -32,7 +34,17 @@ pub enum Outcome {
 impl Warp {
     pub fn new(trace: &'static Trace) -> Self {
         let cells = trace.states[0].changes.iter().copied().collect();
-        Self { trace, position: 0, cells, barriers_met: 0, broken: false, hit: false, waited: false, changed: true }
+        Self {
+            trace,
+            position: 0,
+            cells,
+            barriers_met: 0,
+            broken: false,
+            hit: false,
+            stuck: 0,
+            waited: false,
+            changed: true,
+        }
     }
 
     pub fn state(&self) -> &'static State {
@@ -49,6 +61,14 @@ impl Warp {
 
     fn pc(&self) -> u64 {
         self.cell(self.state().active.trailing_zeros(), Kind::Pc, 0).unwrap()
+    }
+
+    /// Has it trap again on the breakpoint that it stands on, unless it has done that `times` in a row.
+    pub fn stick(&mut self, times: u32) {
+        if self.hit {
+            self.stuck = if self.stuck < times { self.stuck + 1 } else { 0 };
+            self.hit = self.stuck == 0;
+        }
     }
 
     /// Runs one instruction, unless the recording ends here.

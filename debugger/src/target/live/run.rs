@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cuda_debugapi_sys::Status;
+use cuda_debugapi_sys::{Response, Status};
 
 use super::driver::unless;
 use super::{LiveGpu, tripwire};
@@ -25,14 +25,15 @@ impl LiveGpu {
         }
         self.devices_in_use().into_iter().try_for_each(|device| self.driver.suspend(device))?;
         self.running = false;
-        self.read_all()
+        self.snapshot = Default::default();
+        self.read_all(Response::FULL)
     }
 
     /// Reads where the threads are after a call that failed, and may have moved some.
     pub fn read_again(&mut self) -> Result<(), GpuError> {
         let before: Vec<_> =
             self.snapshot.warps.values().filter(|warp| self.trapped.contains(&warp.id)).cloned().collect();
-        self.read_all()?;
+        self.read_all(Response::UPDATE)?;
         let unmoved = |old: &&Warp| self.snapshot.warps.get(&old.id).is_some_and(|new| new.pcs == old.pcs);
         self.trapped.extend(before.iter().filter(unmoved).map(|warp| warp.id));
         Ok(())

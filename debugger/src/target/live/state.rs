@@ -16,11 +16,10 @@ pub(super) struct Reader {
 }
 
 impl LiveGpu {
-    /// Reads everything, after the whole GPU has run.
-    pub(super) fn read_all(&mut self) -> Result<(), GpuError> {
-        self.snapshot = Default::default();
+    /// Reads every GPU. The driver gives a full answer only once for each suspension: a second one has no warps.
+    pub(super) fn read_all(&mut self, kind: Response) -> Result<(), GpuError> {
         for device in self.devices_in_use() {
-            self.read_device(device, Response::FULL)?;
+            self.read_device(device, kind)?;
         }
         self.trapped.clear();
         let all: Vec<_> = self.snapshot.warps.keys().copied().collect();

@@ -173,10 +173,25 @@ fn a_warp_that_is_left_on_its_breakpoint_is_told_once_for_each_turn() {
         client.configured();
         stops(&mut client, "k").into_iter().map(|(k, _)| k.parse().unwrap()).collect::<Vec<u32>>()
     };
-    assert_eq!(turns("5", json!({})), Vec::from_iter(0..16));
+    assert_eq!(turns("100", json!({})), Vec::from_iter(0..16));
     assert_eq!(turns("1", json!({"condition": "i == 2 && k % 8 == 3"})), [3, 11]);
-    // That cannot be told from a loop which changes no register, and such a loop must not hide its breakpoint.
-    assert_eq!(turns("9", json!({"condition": "k == 3"})), [3, 3]);
+}
+
+#[test]
+fn a_loop_that_changes_no_register_does_not_hide_its_breakpoint() {
+    let mut client =
+        run_to(launch_with(with("faults-hang", "STAND_IN_STICKS", "0"), "faults hang"), "faults.cu", "spin");
+    client.go("continue");
+    client.go("pause");
+    client.stopped("pause");
+    let top = client.request("stackTrace", json!({"threadId": client.thread}))["stackFrames"][0].take();
+    let inside = json!({"instructionReference": top["instructionPointerReference"]});
+    client.request("setInstructionBreakpoints", json!({"breakpoints": [inside]}));
+    for _ in 0..3 {
+        client.go("continue");
+        client.stopped("instruction breakpoint");
+        assert_eq!(client.stack()[0].1, paths::line("faults.cu", "spin"));
+    }
 }
 
 #[test]

@@ -3,17 +3,21 @@
 //! In a large launch the driver often fails to take a warp past its breakpoint, and the warp traps there again. Its place
 //! does not tell that from a new hit, so each is given a mark before the GPU runs.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::probes::stop_of;
 use crate::ids::{CodeAddr, Dim3, GridId, LaneMask, Register, WarpId};
+use crate::image::Flow;
 use crate::target::live::LiveGpu;
-use crate::target::{Bank, Gpu, Warp};
+use crate::target::{Bank, Gpu, GpuError, Warp};
 
 /// For a probe's register. The probe passes over a negative value, and clears it before each stop.
 const TESTED: u32 = 0x8cda_9001;
-/// After so many runs, equal registers are put down to a loop that changes none. Five is the longest that a warp was
-/// seen to be left.
+/// A warp can be left for dozens of runs, and a loop may change no register. So one whose registers have outlasted so
+/// many is stepped by itself, which settles it either way. That takes 25 ms, and so is done for a few at a time.
+const PATIENCE: u32 = 2;
+const MOST_STEPS: usize = 8;
+/// After so many runs, the equal registers of a warp that has not been stepped are put down to a loop.
 const MOST_RUNS: u32 = 8;
 
 /// What a warp will lose if it moves.
@@ -34,7 +38,7 @@ struct Mark {
 
 /// The warps whose hit has been dealt with, and that have not been seen to move since.
 #[derive(Default)]
-pub(super) struct Marks(HashMap<WarpId, Mark>);
+pub(super) struct Marks(BTreeMap<WarpId, Mark>);
 
 fn place(warp: &Warp) -> (GridId, Dim3, CodeAddr, LaneMask) {
     (warp.grid, warp.block, warp.active_pc(), warp.active)
@@ -49,6 +53,11 @@ fn registers(gpu: &LiveGpu, warp: &Warp) -> Option<Sign> {
 pub(super) fn is_crowded(gpu: &LiveGpu, warp: &Warp) -> bool {
     let device = gpu.devices().iter().find(|device| device.id == warp.id.device);
     gpu.snapshot().grid(warp).zip(device).is_some_and(|(grid, device)| grid.grid_dim.volume() > device.sms.into())
+}
+
+fn can_step(gpu: &LiveGpu, warp: &Warp) -> bool {
+    let flow = (gpu as &dyn Gpu).flow_at(warp.id.device, warp.active_pc());
+    gpu.has_trapped(warp.id) && matches!(flow, Some(Flow::Next | Flow::Branch(_) | Flow::Yield))
 }
 
 impl Mark {
@@ -74,12 +83,22 @@ impl Marks {
     }
 
     /// Forgets those that have moved, for a GPU that has just been suspended.
-    pub fn review(&mut self, gpu: &LiveGpu) {
+    pub fn review(&mut self, gpu: &mut LiveGpu) -> Result<(), GpuError> {
         let _quick = self.0.keys().next().and_then(|_| gpu.expect_many_reads());
         self.0.retain(|id, mark| {
             mark.runs = mark.runs.saturating_add(1);
             gpu.snapshot().warps.get(id).is_some_and(|warp| mark.is_on(gpu, warp))
         });
+        let stuck = self.0.iter().filter(|(_, mark)| mark.sign != Sign::InProbe && mark.runs >= PATIENCE);
+        let stuck = stuck.map(|(id, _)| &gpu.snapshot().warps[id]).filter(|warp| can_step(gpu, warp));
+        let stuck: Vec<_> = stuck.take(MOST_STEPS).map(Warp::leader_id).collect();
+        for thread in stuck {
+            tracing::debug!("stepping {:?}, which may have been left on its breakpoint", thread.warp);
+            gpu.step_instruction(thread)?;
+            let now = gpu.snapshot().warps.get(&thread.warp).map(place);
+            self.0.retain(|id, mark| *id != thread.warp || now == Some(mark.place));
+        }
+        Ok(())
     }
 
     pub fn has(&self, warp: WarpId) -> bool {

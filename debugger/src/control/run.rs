@@ -364,6 +364,9 @@ impl Debugger {
                 _ => {}
             }
         }
+        if let (Phase::Running { .. }, Some(gpu)) = (&self.phase, self.target.live()) {
+            self.arrivals.marks.review(gpu)?;
+        }
         let stop = self.judge_run().map_or_else(|| self.judge_strays(), |stop| Ok(Some(stop)))?;
         stop.map(|stop| self.halt(stop)).transpose().map(|halted| halted.is_some())
     }

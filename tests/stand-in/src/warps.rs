@@ -75,7 +75,7 @@ impl Warp {
     pub fn advance(&mut self) -> bool {
         let is_last = self.position + 1 == self.trace.states.len();
         let Some(position) = (if is_last { self.trace.loops_to } else { Some(self.position) }) else { return false };
-        self.position = position + 1;
+        (self.position, self.stuck) = (position + 1, 0);
         self.cells.extend(self.state().changes.iter().copied());
         self.barriers_met += u32::from(self.state().past_barrier);
         (self.hit, self.waited, self.changed, self.broken) = (false, false, true, self.state().trapped);

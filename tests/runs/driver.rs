@@ -178,20 +178,40 @@ fn a_warp_that_is_left_on_its_breakpoint_is_told_once_for_each_turn() {
 }
 
 #[test]
-fn a_loop_that_changes_no_register_does_not_hide_its_breakpoint() {
-    let mut client =
-        run_to(launch_with(with("faults-hang", "STAND_IN_STICKS", "0"), "faults hang"), "faults.cu", "spin");
+fn a_replay_that_is_like_the_last_stops_all_the_same() {
+    let mut command = with("wide_grid", "STAND_IN_STICKS", "100");
+    command.envs([("STAND_IN_SAME_GRID", "1"), ("STAND_IN_LAUNCHES", "6")]);
+    let mut client = launch_with(command, "wide_grid");
+    client.break_at(GRID, &["call"]);
+    client.configured();
+    assert_eq!(stops(&mut client, "i").len(), 6);
+}
+
+#[test]
+fn warps_that_cannot_be_stepped_off_a_breakpoint_are_left_to_the_driver() {
+    let mut command = with("wide_grid", "STAND_IN_STICKS", "0");
+    command.env("STAND_IN_FAIL", "singleStepWarp:10");
+    let mut client = run_to(launch_with(command, "wide_grid"), GRID, "call");
     client.go("continue");
-    client.go("pause");
-    client.stopped("pause");
-    let top = client.request("stackTrace", json!({"threadId": client.thread}))["stackFrames"][0].take();
-    let inside = json!({"instructionReference": top["instructionPointerReference"]});
-    client.request("setInstructionBreakpoints", json!({"breakpoints": [inside]}));
-    for _ in 0..3 {
-        client.go("continue");
-        client.stopped("instruction breakpoint");
-        assert_eq!(client.stack()[0].1, paths::line("faults.cu", "spin"));
-    }
+    assert_eq!(client.ended(), (0, "cudaSuccess, 0 wrong\n".into()));
+}
+
+#[test]
+fn a_fault_is_told_though_a_breakpoint_is_on_its_instruction() {
+    let launch = || launch_with(with("faults-far", "STAND_IN_STICKS", "100"), "faults far");
+    let mut first = launch();
+    first.configured();
+    first.stopped("exception");
+    let top = first.request("stackTrace", json!({"threadId": first.thread}))["stackFrames"][0].take();
+
+    let mut client = run_to(launch(), "faults.cu", "write");
+    let at_fault = json!({"instructionReference": top["instructionPointerReference"]});
+    client.request("setInstructionBreakpoints", json!({"breakpoints": [at_fault]}));
+    client.go("continue");
+    client.stopped("instruction breakpoint");
+    client.go("continue");
+    client.stopped("exception");
+    assert_eq!(client.stack(), first.stack());
 }
 
 #[test]

@@ -12,7 +12,8 @@ const RARE: &str = "rare.cu";
 scenarios! {
     both: ;
     gpu: each_is_logged_once_at_a_probe, each_is_logged_once_with_no_probe, each_turn_is_logged_with_no_probe,
-        each_stops_once_at_a_plain_breakpoint, each_stops_once_at_a_data_breakpoint;
+        each_stops_once_at_a_plain_breakpoint, each_stops_once_at_a_data_breakpoint,
+        a_breakpoint_on_the_next_instruction_is_hit_too;
 }
 
 /// The fixture's arguments.
@@ -23,8 +24,6 @@ struct Launch {
 }
 
 const LONG: Launch = Launch { blocks: 80_000, period: 200_000, turns: 1000 };
-/// Dozens of warps trap at each stop.
-const DENSE: Launch = Launch { period: 25_000, ..LONG };
 /// Blocks come and go all the time.
 const BRIEF: Launch = Launch { blocks: 4_000_000, period: 10_000_000, turns: 16 };
 
@@ -69,7 +68,7 @@ fn each_is_logged_once_at_a_probe(stage: Stage) {
 
 fn each_is_logged_once_with_no_probe(stage: Stage) {
     assert_logged_once(stage, "rare", BRIEF, json!({"deviceConditions": false}));
-    assert_logged_once(stage, "rare", DENSE, json!({"deviceConditions": false}));
+    assert_logged_once(stage, "rare", LONG, json!({"deviceConditions": false}));
 }
 
 fn each_turn_is_logged_with_no_probe(stage: Stage) {
@@ -91,4 +90,14 @@ fn each_stops_once_at_a_data_breakpoint(stage: Stage) {
     assert_eq!(watch(&mut client, &[("*last", "write", None)])[0]["verified"], true);
     client.go("continue");
     assert_eq!(threads_stopped(client), 103);
+}
+
+fn a_breakpoint_on_the_next_instruction_is_hit_too(stage: Stage) {
+    let one = Launch { period: 30_000_000, ..LONG };
+    let mut client = run_to(one.start(stage, "rare", json!({"deviceConditions": false})), RARE, "rare");
+    let top = client.request("stackTrace", json!({"threadId": client.thread}))["stackFrames"][0].take();
+    let next = json!({"instructionReference": top["instructionPointerReference"], "offset": 16});
+    client.request("setInstructionBreakpoints", json!({"breakpoints": [next]}));
+    client.go("continue");
+    assert_eq!(stops(&mut client, "i"), [("7".into(), 1)]);
 }

@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
-use super::marks::Marks;
+use super::repeats::Marks;
 use super::{Focus, Reason, Stop, probes};
 use crate::breakpoints::{Breakpoints, Tester, Verdict};
 use crate::ids::{BreakpointId, Lane, LaneMask, WarpId};

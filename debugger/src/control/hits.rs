@@ -32,6 +32,7 @@ impl Debugger {
             owed.take_if(|owed| trapped != Some(false) || Some(*owed) != pc).is_some_and(|owed| Some(owed) == pc);
         self.passing = self.passing.take().and_then(|passing| passing.review(gpu));
 
+        self.arrivals.marks.review(gpu);
         let is_passed = |warp: &Warp| self.passing.as_ref().is_some_and(|passing| passing.has(warp));
         let counts = |warp: &&Warp| warp.broken && !is_passed(warp) && !self.arrivals.marks.has(warp.id);
         let mut warps: Vec<_> = gpu.snapshot().warps.values().filter(counts).collect();

@@ -1,8 +1,5 @@
 //! Keeping the probes on the GPU as the breakpoints want them.
 
-use std::collections::BTreeMap;
-
-use super::marks::is_crowded;
 use super::{Debugger, Error};
 use crate::breakpoints::Breakpoints;
 use crate::ids::{ModuleId, ProbeId};
@@ -11,8 +8,6 @@ use crate::target::{Gpu, Warp};
 
 /// What a probe's register is set to, for its warp to go through it again.
 const AGAIN: u32 = 1;
-/// At a plain breakpoint no more warps than this are marked: a full GPU's would double the time of a `continue`.
-const MOST_PLAIN: usize = 1024;
 
 /// For a warp at a probe's stop: the probe, and the register that it looks at next.
 pub(super) fn stop_of(gpu: &LiveGpu, warp: &Warp) -> Option<(ModuleId, ProbeId, u32)> {
@@ -53,29 +48,13 @@ impl Debugger {
         Ok(is_behind)
     }
 
-    /// For a GPU that is about to be resumed: marks the warps that have been dealt with, and keeps new blocks from the
-    /// stops that the driver will take those past.
-    pub(super) fn prepare_resume(&mut self) -> Result<(), Error> {
+    /// For a GPU that is about to be resumed: keeps new blocks from the stops that the driver will take warps past.
+    pub(super) fn shut_gates(&mut self) -> Result<(), Error> {
         let Some(gpu) = self.target.live().filter(|gpu| !gpu.is_running()).map(|gpu| &*gpu) else { return Ok(()) };
-        let trapped = gpu.snapshot().warps.values().filter(|warp| gpu.has_trapped(warp.id));
-        let mut sites: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        trapped.for_each(|warp| sites.entry((warp.id.device, warp.active_pc())).or_default().push(warp));
-        for ((device, pc), warps) in sites.into_iter().filter(|(site, _)| gpu.planted().contains_key(site)) {
+        for (device, pc) in gpu.trapped_sites().into_keys() {
             let stop = (gpu as &dyn Gpu).code_at(device, pc).filter(|code| code.symbols.is_probe_stop(code.at));
             let panel = stop.and_then(|code| self.breakpoints.probing.panels.get_mut(&code.module.id));
             panel.map(|panel| panel.shut_gate(gpu)).transpose()?;
-            // A launch that is run past counts nothing.
-            let Some(hit) = self.breakpoints.at(device, pc).filter(|_| self.passing.is_none()) else { continue };
-            let is_plain = hit.ids.iter().all(|id| self.breakpoints.is_plain(*id));
-            if is_plain && (warps.len() > MOST_PLAIN || !warps.iter().any(|warp| is_crowded(gpu, warp))) {
-                continue;
-            }
-            let _quick = gpu.expect_many_reads();
-            for warp in warps {
-                if !self.arrivals.will_rerun(gpu, warp.id) {
-                    self.arrivals.marks.add(gpu, warp);
-                }
-            }
         }
         Ok(())
     }

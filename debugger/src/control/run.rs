@@ -364,9 +364,6 @@ impl Debugger {
                 _ => {}
             }
         }
-        if let (Phase::Running { .. }, Some(gpu)) = (&self.phase, self.target.live()) {
-            self.arrivals.marks.review(gpu)?;
-        }
         let stop = self.judge_run().map_or_else(|| self.judge_strays(), |stop| Ok(Some(stop)))?;
         stop.map(|stop| self.halt(stop)).transpose().map(|halted| halted.is_some())
     }
@@ -434,7 +431,10 @@ impl Debugger {
             step.passed.extend(self.arrivals.abandon(gpu, &self.breakpoints));
         }
         self.plant();
-        self.prepare_resume()?;
+        if let Some(stop) = self.prevent_repeats()? {
+            return self.halt(stop);
+        }
+        self.shut_gates()?;
         self.arrivals.rerun.clear();
         self.target.live().map(|gpu| gpu.resume()).transpose()?;
         self.target.program().map(|program| program.process.resume()).transpose()?;

@@ -34,8 +34,12 @@ impl LiveGpu {
         let before: Vec<_> =
             self.snapshot.warps.values().filter(|warp| self.trapped.contains(&warp.id)).cloned().collect();
         self.read_all(Response::UPDATE)?;
-        let unmoved = |old: &&Warp| self.snapshot.warps.get(&old.id).is_some_and(|new| new.pcs == old.pcs);
-        self.trapped.extend(before.iter().filter(unmoved).map(|warp| warp.id));
+        for old in before {
+            if let Some(new) = self.snapshot.warps.get_mut(&old.id).filter(|new| new.pcs == old.pcs) {
+                (new.broken, new.at_breakpoint) = (old.broken, old.at_breakpoint);
+                self.trapped.insert(old.id);
+            }
+        }
         Ok(())
     }
 
@@ -57,6 +61,15 @@ impl LiveGpu {
     /// Whether the warp stopped on a planted breakpoint, so that it will not trap there again before it moves.
     pub fn has_trapped(&self, warp: WarpId) -> bool {
         self.trapped.contains(&warp)
+    }
+
+    /// The breakpoints that the driver will have to take warps past, each with those warps.
+    pub fn trapped_sites(&self) -> BTreeMap<(DeviceId, CodeAddr), Vec<&Warp>> {
+        let mut sites: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        let trapped = self.trapped.iter().filter_map(|id| self.snapshot.warps.get(id));
+        trapped.for_each(|warp| sites.entry((warp.id.device, warp.active_pc())).or_default().push(warp));
+        sites.retain(|site, _| self.planted.contains_key(site));
+        sites
     }
 
     /// How often a warp has run by itself since the whole GPU last did. In a loop, its place does not tell.

@@ -12,9 +12,7 @@ const AGAIN: u32 = 1;
 /// For a warp at a probe's stop: the probe, and the register that it looks at next.
 pub(super) fn stop_of(gpu: &LiveGpu, warp: &Warp) -> Option<(ModuleId, ProbeId, u32)> {
     let code = (gpu as &dyn Gpu).code_at(warp.id.device, warp.active_pc())?;
-    let probe = code.symbols.probe_at(code.at).filter(|_| code.symbols.is_probe_stop(code.at))?;
-    let register = code.symbols.cubin().tested_register(code.at.next())?;
-    (code.symbols.probe_at(code.at.next()) == Some(probe)).then_some((code.module.id, probe, register))
+    Some((code.module.id, code.symbols.probe_at(code.at)?, code.symbols.probe_register(code.at)?))
 }
 
 /// Has a warp that stands at a probe's stop go through the probe again when it next runs, if the probe may now

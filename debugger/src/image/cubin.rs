@@ -256,7 +256,7 @@ impl Cubin {
         self.word(at).map(sass::stored_register)
     }
 
-    /// The general register that the instruction at `at` compares with zero, if that is what it does.
+    /// The general register that the instruction at `at` tests for being above zero, if that is what it does.
     pub fn tested_register(&self, at: ImageAddr) -> Option<u32> {
         sass::tested_register(self.word(at)?)
     }

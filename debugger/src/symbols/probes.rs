@@ -8,7 +8,8 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::Symbols;
-use crate::ids::{ImageAddr, ProbeId};
+use crate::ids::{ImageAddr, ProbeId, Register};
+use crate::image::{Flow, Registers};
 
 /// The name of a probe's made-up file, before its number. With no number it is that of the routines which probes call.
 pub const PROBE_FILE: &str = "cudap-probe-";
@@ -42,6 +43,21 @@ impl Symbols {
     /// Whether `at` is a probe's stop: the instruction that a warp comes to only if the probe lets it.
     pub fn is_probe_stop(&self, at: ImageAddr) -> bool {
         self.probe_at(at).is_some() && self.cubin.is_event(at)
+    }
+
+    /// The register that a probe looks at after its `stop`, through which the debugger can speak to it. Where a warp may
+    /// have diverged, ptxas puts other instructions between the two.
+    pub fn probe_register(&self, stop: ImageAddr) -> Option<u32> {
+        let probe = self.probe_at(stop).filter(|_| self.cubin.is_event(stop))?;
+        let mut written = Registers::default();
+        for at in std::iter::successors(Some(stop.next()), |at| Some(at.next())) {
+            if let Some(register) = self.cubin.tested_register(at).filter(|_| self.probe_at(at) == Some(probe)) {
+                return (!written.has(Register::General(register))).then_some(register);
+            }
+            self.cubin.instruction(at).filter(|instruction| instruction.flow == Flow::Next)?;
+            written = written.with(self.cubin.operation(at)?.writes());
+        }
+        None
     }
 
     /// The stops of one probe. An unrolled loop has several.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cudap_debugger::breakpoints::{Breakpoints, Group, Request, Rule};
 use cudap_debugger::expr::filter::Filter;
 use cudap_debugger::expr::{Query, builtin_type};
-use cudap_debugger::ids::{ImageAddr, ProbeId};
+use cudap_debugger::ids::{ImageAddr, ProbeId, Register};
 use cudap_debugger::instrument::{Compiler, Plan, Site};
 use cudap_debugger::symbols::{Activation, AnyThread, Symbols};
 use cudap_debugger::task::Unattended;
@@ -62,7 +62,29 @@ fn a_probe_on_every_line_keeps_lines_and_variables() {
                 let (before, after) = (view(&plan.source.symbols, site), view(&new, stop));
                 let lost: Vec<_> = before.iter().filter(|seen| !after.contains(seen)).collect();
                 assert!(lost.is_empty(), "sm_{arch} has lost {lost:?} at {before:?}, and shows {after:?}");
-                assert!(arch > 90 || new.cubin().tested_register(stop.next()).is_some(), "sm_{arch} {before:?}");
+                assert!(arch > 90 || new.probe_register(stop).is_some(), "sm_{arch} {before:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_probe_has_its_register_in_optimised_code_that_diverges() {
+    for (name, arch) in [("rare", 75), ("rare", 90), ("wide_grid", 90)] {
+        let file = format!("{name}.cu");
+        let all: Vec<_> = (1..30).map(|line| (line, Some("$lane == 3").filter(|_| line % 3 == 0))).collect();
+        let alone = [(marked(&file, if name == "rare" { "rare" } else { "store" }), None)];
+        for lines in [&all[..], &alone] {
+            let (plan, new) = probed(&format!("{name}_{arch}_optimised.fatbin"), arch, &file, lines);
+            let stops: Vec<_> = probes(&plan).flat_map(|(probe, _)| new.probe_stops(probe)).collect();
+            assert!(!stops.is_empty());
+            for stop in stops {
+                let register =
+                    Register::General(new.probe_register(stop).unwrap_or_else(|| panic!("{name} {arch} {stop}")));
+                let earlier = std::iter::successors(Some(stop), |at| Some(ImageAddr(at.0 - 16))).skip(1);
+                let mut earlier = earlier.map(|at| (at, new.cubin().operation(at).unwrap()));
+                let (at, load) = earlier.find(|(_, operation)| operation.writes().has(register)).unwrap();
+                assert!(load.access().is_some() && new.probe_at(at) == new.probe_at(stop), "{name} {arch} {stop}");
             }
         }
     }
@@ -92,7 +114,7 @@ fn conditions_are_compiled_and_later_ones_are_interpreted() {
                     symbols.places(at).into_iter().map(|place| place.source).collect::<Vec<_>>()
                 };
                 assert!(new.probe_stops(probe).all(|stop| lines(&new, stop) == lines(&plan.source.symbols, at)));
-                let can_be_sent_back = |stop: ImageAddr| new.cubin().tested_register(stop.next()).is_some();
+                let can_be_sent_back = |stop: ImageAddr| new.probe_register(stop).is_some();
                 assert!(arch > 90 || new.probe_stops(probe).all(can_be_sent_back), "{first}");
                 let is_compiled = [first, edited, other].map(|text| {
                     let (mut filter, query) = (Filter::default(), Query::parse(text, &builtin_type).unwrap());

@@ -146,9 +146,9 @@ pub(super) fn stored_register(word: u128) -> u32 {
     bits(word, 32, 8) as u32
 }
 
-/// For an `ISETP` of a general register against zero: that register.
+/// For an `ISETP.GT` of a general register against zero: that register.
 pub(super) fn tested_register(word: u128) -> Option<u32> {
-    (bits(word, 0, 12) == 0x20c && bits(word, 32, 8) == 255).then(|| bits(word, 24, 8) as u32)
+    (bits(word, 0, 12) == 0x20c && bits(word, 76, 3) == 4 && bits(word, 32, 8) == 255).then(|| bits(word, 24, 8) as u32)
 }
 
 pub(super) fn stores_local(word: u128) -> bool {

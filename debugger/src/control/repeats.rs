@@ -23,24 +23,23 @@ const MOST_STEPPED: usize = 64;
 /// A step can leave its warp where it stood, too.
 const TRIES: usize = 4;
 
-/// The warps that have been dealt with at a probe's stop, and have not been seen to move since.
+/// The warps that have been dealt with at a probe's stop, and have not been seen to move since. Each has its place and
+/// the register that was marked.
 #[derive(Default)]
-pub(super) struct Marks(HashMap<WarpId, (GridId, Dim3, CodeAddr)>);
+pub(super) struct Marks(HashMap<WarpId, ((GridId, Dim3, CodeAddr), u32)>);
 
 impl Marks {
-    fn add(&mut self, gpu: &LiveGpu, warp: &Warp) {
-        if stop_of(gpu, warp)
-            .is_some_and(|(.., register)| gpu.poke_register(warp.leader_id(), register, TESTED).is_ok())
-        {
-            self.0.insert(warp.id, (warp.grid, warp.block, warp.active_pc()));
+    fn add(&mut self, gpu: &LiveGpu, warp: &Warp, register: u32) {
+        if gpu.poke_register(warp.leader_id(), register, TESTED).is_ok() {
+            self.0.insert(warp.id, ((warp.grid, warp.block, warp.active_pc()), register));
         }
     }
 
     /// Forgets those that have moved, for a GPU that has just been suspended.
     pub fn review(&mut self, gpu: &LiveGpu) {
-        self.0.retain(|id, place| {
+        self.0.retain(|id, (place, register)| {
             let warp = gpu.snapshot().warps.get(id).filter(|warp| (warp.grid, warp.block, warp.active_pc()) == *place);
-            let mark = |warp: &Warp| gpu.register(warp.leader_id(), Register::General(stop_of(gpu, warp)?.2)).ok();
+            let mark = |warp: &Warp| gpu.register(warp.leader_id(), Register::General(*register)).ok();
             warp.and_then(mark) == Some(TESTED)
         });
     }
@@ -99,15 +98,17 @@ impl Debugger {
         for ((device, pc), warps) in gpu.trapped_sites() {
             let Some(hit) = self.breakpoints.at(device, pc) else { continue };
             let crowded = warps.iter().filter(|warp| is_crowded(gpu, warp));
-            if stop_of(gpu, warps[0]).is_none() {
-                others.extend(crowded.filter(|warp| can_step(gpu, warp)).map(|warp| warp.leader_id()));
-            } else if !hit.ids.iter().all(|id| self.breakpoints.is_plain(*id))
-                || (1..=MOST_PLAIN).contains(&crowded.count())
-            {
+            let Some((.., register)) = stop_of(gpu, warps[0]) else {
+                if can_step(gpu, warps[0]) {
+                    others.extend(crowded.map(|warp| warp.leader_id()));
+                }
+                continue;
+            };
+            if !hit.ids.iter().all(|id| self.breakpoints.is_plain(*id)) || (1..=MOST_PLAIN).contains(&crowded.count()) {
                 let _quick = gpu.expect_many_reads();
                 for warp in warps {
                     if !self.arrivals.will_rerun(gpu, warp.id) {
-                        self.arrivals.marks.add(gpu, warp);
+                        self.arrivals.marks.add(gpu, warp, register);
                     }
                 }
             }

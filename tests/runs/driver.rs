@@ -202,10 +202,9 @@ fn a_fault_is_told_though_a_breakpoint_is_on_its_instruction() {
     let mut first = launch();
     first.configured();
     first.stopped("exception");
-    let top = first.request("stackTrace", json!({"threadId": first.thread}))["stackFrames"][0].take();
 
     let mut client = run_to(launch(), "faults.cu", "write");
-    let at_fault = json!({"instructionReference": top["instructionPointerReference"]});
+    let at_fault = json!({"instructionReference": first.frames()[0]["instructionPointerReference"]});
     client.request("setInstructionBreakpoints", json!({"breakpoints": [at_fault]}));
     client.go("continue");
     client.stopped("instruction breakpoint");

@@ -95,8 +95,7 @@ fn each_stops_once_at_a_data_breakpoint(stage: Stage) {
 fn a_breakpoint_on_the_next_instruction_is_hit_too(stage: Stage) {
     let one = Launch { period: 30_000_000, ..LONG };
     let mut client = run_to(one.start(stage, "rare", json!({"deviceConditions": false})), RARE, "rare");
-    let top = client.request("stackTrace", json!({"threadId": client.thread}))["stackFrames"][0].take();
-    let next = json!({"instructionReference": top["instructionPointerReference"], "offset": 16});
+    let next = json!({"instructionReference": client.frames()[0]["instructionPointerReference"], "offset": 16});
     client.request("setInstructionBreakpoints", json!({"breakpoints": [next]}));
     client.go("continue");
     assert_eq!(stops(&mut client, "i"), [("7".into(), 1)]);

@@ -81,7 +81,7 @@ fn a_probe_has_its_register_in_optimised_code_that_diverges() {
             for stop in stops {
                 let register =
                     Register::General(new.probe_register(stop).unwrap_or_else(|| panic!("{name} {arch} {stop}")));
-                let earlier = std::iter::successors(Some(stop), |at| Some(ImageAddr(at.0 - 16))).skip(1);
+                let earlier = std::iter::successors(Some(stop.previous()), |at| Some(at.previous()));
                 let mut earlier = earlier.map(|at| (at, new.cubin().operation(at).unwrap()));
                 let (at, load) = earlier.find(|(_, operation)| operation.writes().has(register)).unwrap();
                 assert!(load.access().is_some() && new.probe_at(at) == new.probe_at(stop), "{name} {arch} {stop}");

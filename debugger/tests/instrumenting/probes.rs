@@ -70,11 +70,13 @@ fn a_probe_on_every_line_keeps_lines_and_variables() {
 
 #[test]
 fn a_probe_has_its_register_in_optimised_code_that_diverges() {
-    for (name, arch) in [("rare", 75), ("rare", 90), ("wide_grid", 90)] {
+    for (name, arch) in [("rare", 75), ("rare", 86), ("rare", 90), ("wide_grid", 90)] {
         let file = format!("{name}.cu");
         let all: Vec<_> = (1..30).map(|line| (line, Some("$lane == 3").filter(|_| line % 3 == 0))).collect();
         let alone = [(marked(&file, if name == "rare" { "rare" } else { "store" }), None)];
-        for lines in [&all[..], &alone] {
+        let some: Vec<_> =
+            (1..30).step_by(3).map(|line| (line, Some("$lane == 3").filter(|_| line % 2 == 0))).collect();
+        for lines in [&all[..], &some, &alone] {
             let (plan, new) = probed(&format!("{name}_{arch}_optimised.fatbin"), arch, &file, lines);
             let stops: Vec<_> = probes(&plan).flat_map(|(probe, _)| new.probe_stops(probe)).collect();
             assert!(!stops.is_empty());

@@ -25,14 +25,18 @@ pub mod analysis;
 mod body;
 mod directive;
 pub mod interpreter;
+mod item;
 mod module;
 mod rewriter;
+mod section;
 mod signature;
 pub mod token;
 
 pub use body::{Body, Call, Declaration, Scope, Statement};
 pub use directive::{Loc, SourceFile, Target};
+pub use item::{Item, ItemKind};
 pub use module::{Function, Header, Module, Position};
 pub use rewriter::{Checkpoint, Rewriter};
+pub use section::{Field, Section};
 pub use signature::{Parameter, Signature};
 pub use token::StateSpace;

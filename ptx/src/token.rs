@@ -48,6 +48,12 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c| !is_word(c)).filter(|word| !word.is_empty())
 }
 
+/// The words in `text` that may be symbols or labels: not numbers, directives, or the components of a vector.
+pub fn symbols(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c| !is_word(c) && c != '.').filter_map(|word| word.split('.').next());
+    words.filter(|word| word.starts_with(|c: char| !c.is_ascii_digit()))
+}
+
 /// An integer in decimal or hexadecimal.
 pub(crate) fn integer(text: &str) -> Option<i64> {
     let text = text.trim().trim_end_matches('U');

@@ -57,6 +57,7 @@ impl Breakpoints {
         let config = PassConfig {
             kernels: &|name| self.kernels.has(name),
             probes: &|source| self.probe_requests(source, &bound),
+            only: None,
         };
         if let Some(variant) = instrumenter.build_with_checks(image, gpu, &config, task) {
             return Ok(Some(variant));
@@ -68,6 +69,18 @@ impl Breakpoints {
             module.skip.replace(Some(why.clone()));
             conditional.first().map_or(Ok(None), |it| Err(NotInstrumented { request: it.request.clone().into(), why }))
         })
+    }
+
+    /// The variant of one kernel of `source`, or with none of the whole module, for all breakpoints and checks.
+    pub fn variant_of(
+        &self,
+        source: &std::sync::Arc<Source>,
+        only: Option<&str>,
+        instrumenter: &Instrumenter,
+    ) -> Result<Option<Variant>, Skip> {
+        let all: Vec<_> = self.all.iter().collect();
+        let config = PassConfig { kernels: &|_| true, probes: &|source| self.probe_requests(source, &all), only };
+        instrumenter.build_from(source, &config)
     }
 
     /// Starts to compile the probes of the program's own modules, which then takes place while CUDA starts. The GPU is
@@ -94,6 +107,7 @@ impl Breakpoints {
                 let config = PassConfig {
                     kernels: &|name| self.kernels.has(name),
                     probes: &|source| self.probe_requests(source, bound),
+                    only: None,
                 };
                 instrumenter.build_ahead(forms, gpu, &config);
             }

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use object::read::elf::{FileHeader, SectionHeader as _, Sym};
 use object::{LittleEndian as LE, elf};
 
+use super::imports::{self, Import};
 use super::metadata::{self, Metadata, Parameter, Patch};
 use super::relocate::{self, SymbolValue};
 use super::tables::ElfTables;
@@ -46,6 +47,7 @@ pub struct Cubin {
     /// The index of each kernel in `functions`, by name.
     kernels: OnceLock<HashMap<Arc<str>, usize>>,
     launches_kernels: OnceLock<bool>,
+    imports: OnceLock<HashMap<String, Import>>,
 }
 
 impl Cubin {
@@ -85,8 +87,8 @@ impl Cubin {
             });
         }
         functions.sort_by_key(|function| (function.range.start, std::cmp::Reverse(function.range.end)));
-        let (metadata, kernels, launches_kernels) = Default::default();
-        Ok(Self { data, arch, code, functions, metadata, kernels, launches_kernels })
+        let (metadata, kernels, launches_kernels, imports) = Default::default();
+        Ok(Self { data, arch, code, functions, metadata, kernels, launches_kernels, imports })
     }
 
     /// The whole file.
@@ -258,13 +260,30 @@ impl Cubin {
         self.metadata().register_counts.get(&entry).copied()
     }
 
+    /// The variables that it shares with another module, by their symbols.
+    fn imports(&self) -> &HashMap<String, Import> {
+        self.imports.get_or_init(|| {
+            let all = ElfTables::parse(&self.data).map(|tables| imports::read(&tables)).unwrap_or_default();
+            all.into_iter().map(|import| (import.symbol.clone(), import)).collect()
+        })
+    }
+
+    /// The name, address and size of each variable. Those of an import are the shared variable's.
+    fn data_symbols(&self) -> impl Iterator<Item = (&[u8], u64, u64)> {
+        let table = ElfTables::parse(&self.data).map(|tables| tables.symbols).unwrap_or_default();
+        table.iter().filter(|symbol| symbol.st_type() != elf::STT_FUNC).filter_map(move |symbol| {
+            let name = table.symbol_name(LE, symbol).ok()?;
+            Some(match str::from_utf8(name).ok().and_then(|name| self.imports().get(name)) {
+                Some(import) => (name, import.address, import.size),
+                None => (name, symbol.st_value(LE), symbol.st_size(LE)),
+            })
+        })
+    }
+
     /// The name and address of the first variable that `pick` accepts, given its name, address and size.
     fn find_variable(&self, pick: impl Fn(&[u8], u64, u64) -> bool) -> Option<(String, u64)> {
-        let tables = ElfTables::parse(&self.data).ok()?;
-        tables.symbols.iter().filter(|symbol| symbol.st_type() != elf::STT_FUNC).find_map(|symbol| {
-            let (name, start) = (tables.symbols.symbol_name(LE, symbol).ok()?, symbol.st_value(LE));
-            pick(name, start, symbol.st_size(LE)).then(|| (String::from_utf8_lossy(name).into(), start))
-        })
+        let (name, start, _) = self.data_symbols().find(|(name, start, size)| pick(name, *start, *size))?;
+        Some((String::from_utf8_lossy(name).into(), start))
     }
 
     /// The first variable whose name starts with `prefix`, and its address. That is valid only in the relocated copy.
@@ -285,10 +304,8 @@ impl Cubin {
 
     /// The name and address range of each variable in global memory. This needs the driver's relocated copy.
     pub fn variables(&self) -> Vec<(String, Range<u64>)> {
-        let Ok(tables) = ElfTables::parse(&self.data) else { return Vec::new() };
-        let placed = tables.symbols.iter().filter(|symbol| symbol.st_type() != elf::STT_FUNC).filter_map(|symbol| {
-            let (name, start) = (tables.symbols.symbol_name(LE, symbol).ok()?, symbol.st_value(LE));
-            let range = start..start.checked_add(symbol.st_size(LE))?;
+        let placed = self.data_symbols().filter_map(|(name, start, size)| {
+            let range = start..start.checked_add(size)?;
             (start > u32::MAX.into() && !range.is_empty()).then(|| (String::from_utf8_lossy(name).into(), range))
         });
         placed.collect()
@@ -316,6 +333,7 @@ impl Cubin {
     /// Whether a `__constant__` variable lies at this global address. This needs the driver's relocated copy.
     pub(crate) fn has_constant_at(&self, address: u64) -> bool {
         self.metadata().constants.iter().any(|range| range.contains(&address))
+            || self.imports().values().any(|it| it.is_constant && address.wrapping_sub(it.address) < it.size)
     }
 
     fn metadata(&self) -> &Metadata {

@@ -3,6 +3,7 @@
 mod cubin;
 pub mod fatbin;
 mod host;
+pub(crate) mod imports;
 mod metadata;
 pub mod nvdisasm;
 mod relocate;
@@ -18,6 +19,7 @@ use bytes::Bytes;
 
 pub use cubin::{Cubin, FunctionSymbol};
 pub use host::{HostImage, ThreadStorage};
+pub use imports::BindError;
 pub use metadata::{Parameter, Patch};
 pub use sass::{
     Access, Callee, Direction, Flow, Instruction, MachineState, Operation, Predicate, RegisterSet, WarpSync,

@@ -8,8 +8,9 @@ use twox_hash::XxHash3_128;
 use super::output::Output;
 use super::pass::{Pass, Unit};
 use super::ptxas::PtxasError;
+use super::rounding::unfused_products;
 use super::skip::Skip;
-use super::source::{Source, unfused_products};
+use super::source::Source;
 use super::variant::Variant;
 use crate::symbols::{Symbols, normalize};
 
@@ -30,7 +31,7 @@ pub(super) struct Rewritten<'a> {
 
 /// Records each source file as it was built. Left to itself ptxas would record it as it is now, and hide an edit.
 fn stamp_files(source: &Source, out: &mut Output) {
-    for (line, file) in source.ptx.files() {
+    for (line, file) in out.ptx.files() {
         let path = normalize(file.path.as_ref());
         if let Some(built) = source.symbols.lines().files().find(|built| built.path == path) {
             let (number, path) = (file.number, file.path);
@@ -45,7 +46,7 @@ fn stamp_files(source: &Source, out: &mut Output) {
 /// With `-G` all lanes come to this one instruction, and so the form that first gathers them does the same job.
 fn align_barriers(source: &Source, out: &mut Output) {
     const OPCODE: &str = "barrier.sync";
-    let ptx = &source.ptx;
+    let ptx = out.ptx;
     let wrappers = ptx.functions().iter().filter(|it| it.name().contains("__barrier_sync") && !source.is_optimised());
     for line in wrappers.flat_map(|function| function.body.clone()) {
         if ptx.line(line).strip_prefix(OPCODE).is_some_and(|operands| operands.starts_with(' ')) {
@@ -55,22 +56,27 @@ fn align_barriers(source: &Source, out: &mut Output) {
 }
 
 impl<'a> Rewritten<'a> {
-    /// Runs `passes` in their order. None if they have nothing for this module.
-    pub fn new(unit: &'a Unit<'a>, passes: &'a [&'a dyn Pass]) -> Option<Self> {
-        let mut out = Output::new(&unit.source.ptx);
+    /// Runs `passes` in their order. None if they have nothing for this module, or for the one kernel.
+    pub fn new(unit: &'a Unit<'a>, passes: &'a [&'a dyn Pass]) -> Result<Option<Self>, Skip> {
+        let extract = unit.config.only.map(|kernel| unit.source.extract(kernel)).transpose()?;
+        let mut out = Output::new(&unit.source.ptx, extract);
         passes.iter().for_each(|pass| pass.rewrite(unit, &mut out));
         if out.control_blocks.is_empty() {
-            return None;
+            return Ok(None);
         }
         stamp_files(unit.source, &mut out);
         align_barriers(unit.source, &mut out);
-        Some(Self { unit, passes, out })
+        if let Some(extract) = extract {
+            extract.finish(&mut out.rewriter);
+        }
+        Ok(Some(Self { unit, passes, out }))
     }
 
     /// Each kernel that has been changed, with the registers that it had, or `least` if that is more.
     fn caps(&self, least: u32) -> Vec<RegisterCap<'a>> {
         let symbols = &self.unit.source.symbols;
         let kernels = symbols.cubin().functions().iter().filter(|function| function.is_kernel);
+        let kernels = kernels.filter(|kernel| self.unit.config.only.is_none_or(|only| *only == *kernel.name));
         let changed = kernels.filter(|kernel| {
             self.out.changes_all_kernels || symbols.reaches(kernel.range.start, self.out.changed.iter().copied())
         });
@@ -81,7 +87,7 @@ impl<'a> Rewritten<'a> {
 
     /// The PTX with these caps, and the hash that the names of its control blocks end in.
     fn print(&mut self, caps: &[RegisterCap]) -> (String, String) {
-        let (ptx, rewriter) = (&self.unit.source.ptx, &mut self.out.rewriter);
+        let (ptx, rewriter) = (self.out.ptx, &mut self.out.rewriter);
         let uncapped = rewriter.checkpoint();
         for function in ptx.functions().iter().filter(|it| !ptx.heading(it).any(|line| line.contains(".maxnreg"))) {
             if let Some((_, cap)) = caps.iter().find(|(name, _)| *name == function.name()) {
@@ -110,6 +116,8 @@ impl<'a> Rewritten<'a> {
     pub fn compile(mut self, source: Arc<Source>) -> Result<Variant, Skip> {
         let mut variant = Variant {
             source,
+            kernel: self.unit.config.only.map(Arc::from),
+            imports: self.out.extract.map(|extract| extract.imported_symbols().collect()).unwrap_or_default(),
             cubin: Bytes::new(),
             may_round_differently: false,
             needs: self.out.needs,
@@ -136,8 +144,9 @@ impl<'a> Rewritten<'a> {
         if caps.iter().any(|(name, cap)| registers(name).is_none_or(|count| count > *cap)) {
             return Err(Skip::TooManyRegisters);
         }
-        variant.may_round_differently =
-            source.is_optimised() && unfused_products(&compiled) != unfused_products(&source.symbols);
+        variant.may_round_differently = source.is_optimised()
+            && unfused_products(&compiled, |_| true)
+                != unfused_products(&source.symbols, |line| self.out.line(line).is_some());
         if variant.may_round_differently && !self.out.accepts_rounding { Err(Skip::Rounding) } else { Ok(()) }
     }
 }

@@ -100,13 +100,19 @@ impl Instrumenter {
         let source = Arc::new(Source::read(&image.forms, gpu, options, ptxas, task)?);
         image.compiled.get_or_init(|| Content::Cubin(source.symbols.clone()));
         let (unit, passes) = (Unit { source: &source, config, ptxas, task }, self.selected(with_checks));
-        let Some(rewritten) = Rewritten::new(&unit, &passes) else { return Ok(None) };
+        let Some(rewritten) = Rewritten::new(&unit, &passes)? else { return Ok(None) };
         let variant = rewritten.compile(source.clone())?;
         if let Some(known) = self.variants.iter().find(|known| known.cubin == variant.cubin) {
             return Ok(Some(known.clone()));
         }
         self.variants.push(Rc::new(variant));
         Ok(self.variants.last().cloned())
+    }
+
+    /// The variant of a module that has been read, with all passes. It is not kept.
+    pub(crate) fn build_from(&self, source: &Arc<Source>, config: &PassConfig) -> Result<Option<Variant>, Skip> {
+        let (unit, passes) = (Unit { source, config, ptxas: &self.ptxas, task: &NoProgress }, self.selected(true));
+        Rewritten::new(&unit, &passes)?.map(|rewritten| rewritten.compile(source.clone())).transpose()
     }
 
     /// The variant of `image` with all passes, if any check is on and can be had. `gpu` is the architecture of the
@@ -152,7 +158,7 @@ impl Instrumenter {
         let Ok(source) = Source::read(forms, gpu, &[], &self.ptxas, &NoProgress) else { return };
         let (unit, passes) =
             (Unit { source: &source, config, ptxas: &self.ptxas, task: &NoProgress }, self.selected(false));
-        if let Some(rewritten) = Rewritten::new(&unit, &passes) {
+        if let Ok(Some(rewritten)) = Rewritten::new(&unit, &passes) {
             rewritten.start_compiling();
         }
     }

@@ -7,6 +7,7 @@
 
 mod build;
 mod control_block;
+mod extract;
 mod instrumenter;
 mod loaded;
 mod manifest;
@@ -15,6 +16,7 @@ mod output;
 mod pass;
 pub mod passes;
 mod ptxas;
+mod rounding;
 mod runtime;
 mod shared_memory;
 mod skip;
@@ -22,6 +24,7 @@ mod source;
 mod type_map;
 mod variant;
 
+pub use extract::Unshareable;
 pub use instrumenter::Instrumenter;
 pub use manifest::{Manifest, Site, SiteKind};
 pub use module_image::ModuleImage;

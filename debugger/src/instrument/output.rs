@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use cudap_ptx::{Loc, Module, Rewriter};
 
+use super::extract::Extract;
 use super::type_map::TypeMap;
 use super::variant::Needs;
 use crate::ids::{ImageAddr, SiteId};
@@ -20,6 +21,10 @@ pub(super) use put;
 
 /// The edits of all passes, and what they say about them.
 pub(crate) struct Output<'a> {
+    /// The module that is edited: the source's own, or that of the extract.
+    pub ptx: &'a Module,
+    /// The part of the source that a variant of one kernel is made of.
+    pub extract: Option<&'a Extract>,
     pub rewriter: Rewriter<'a>,
     pub needs: Needs,
     /// What a pass asks of one that runs after it.
@@ -32,7 +37,6 @@ pub(crate) struct Output<'a> {
     pub accepts_rounding: bool,
     pub(super) control_blocks: Vec<&'static str>,
     pub(super) plans: TypeMap,
-    ptx: &'a Module,
     /// The number of the made-up file of the routines. Those of the sites follow.
     first_marker: u64,
     /// The line after the last `.file` directive.
@@ -40,7 +44,8 @@ pub(crate) struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn new(ptx: &'a Module) -> Self {
+    pub(super) fn new(whole: &'a Module, extract: Option<&'a Extract>) -> Self {
+        let ptx = extract.map_or(whole, |extract| &extract.ptx);
         let mut out = Self {
             rewriter: Rewriter::new(ptx),
             needs: Needs::default(),
@@ -51,11 +56,17 @@ impl<'a> Output<'a> {
             control_blocks: Vec::new(),
             plans: TypeMap::default(),
             ptx,
+            extract,
             first_marker: ptx.files().map(|(_, file)| u64::from(file.number)).max().unwrap_or(0) + 1,
             after_files: ptx.files().next_back().map(|(line, _)| line + 1),
         };
         out.add_file(out.first_marker, &format!("/{MARKER_FILE}"));
         out
+    }
+
+    /// The line of [`Output::ptx`] that a line of the source's PTX has become. None if it has been left out.
+    pub(crate) fn line(&self, original: usize) -> Option<usize> {
+        self.extract.map_or(Some(original), |extract| extract.line(original))
     }
 
     fn add_file(&mut self, number: u64, path: &str) {

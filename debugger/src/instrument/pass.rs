@@ -28,6 +28,8 @@ pub(crate) struct PassConfig<'a> {
     pub kernels: &'a dyn Fn(&str) -> bool,
     /// Gives the module's breakpoints, once its PTX has been read.
     pub probes: &'a dyn Fn(&Source) -> ProbeRequests,
+    /// The symbol of the one kernel to build for. With none, the variant is of the whole module.
+    pub only: Option<&'a str>,
 }
 
 /// A module that is being rewritten.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::extract::Unshareable;
 use super::ptxas::PtxasError;
 use crate::backend::host::HostError;
-use crate::image::ImageError;
+use crate::image::{BindError, ImageError};
 
 /// One reason. Its text is a clause, to follow "since".
 #[derive(Debug, Clone, thiserror::Error)]
@@ -56,6 +57,12 @@ pub enum Skip {
     /// The new cubin lacks a site of a pass, or has it in a form that cannot be decoded. The text says what ptxas did.
     #[error("ptxas {0}")]
     LostSite(&'static str),
+    /// The kernel cannot be run from a module of its own.
+    #[error(transparent)]
+    NeedsWholeModule(#[from] Unshareable),
+    /// A variant of one kernel cannot be given the variables of the loaded module.
+    #[error(transparent)]
+    NotBound(#[from] BindError),
     /// A launch that the original allows would fail.
     #[error("a probe would need more registers than a launch may have")]
     TooManyRegisters,

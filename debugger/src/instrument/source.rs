@@ -1,6 +1,6 @@
 //! The PTX of a module, together with the code that the driver would run for it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use cudap_ptx::{Function, Module, Target};
@@ -22,6 +22,8 @@ pub struct Source {
     pub(super) target: u32,
     /// For ptxas.
     pub(super) options: Vec<String>,
+    /// What variants of single kernels are made from, once one is asked for.
+    pub(super) index: std::sync::OnceLock<super::extract::ModuleIndex>,
 }
 
 /// A cubin with lines keeps the instructions of its PTX, each on the line that it had.
@@ -31,21 +33,6 @@ fn listing(symbols: &Symbols) -> Vec<String> {
 
 fn squeezed(line: impl AsRef<[u8]>) -> String {
     String::from_utf8_lossy(line.as_ref()).split("//").next().unwrap_or_default().split_whitespace().collect()
-}
-
-/// The floating-point products that ptxas has not fused with a sum. Code in between can stop it from doing so.
-pub(super) fn unfused_products(symbols: &Symbols) -> BTreeSet<String> {
-    let listing = listing(symbols);
-    let lines = symbols
-        .ptx_lines()
-        .numbers()
-        .filter_map(|number| listing.get((number as usize).checked_sub(1)?).cloned())
-        .collect::<BTreeSet<_>>();
-    let may_fuse = |line: &String| {
-        ["mul.f", "mul.ftz.f", "mul.bf"].iter().any(|start| line.trim_start_matches('{').starts_with(start))
-            && !line.contains("%cdp")
-    };
-    lines.into_iter().filter(may_fuse).collect()
 }
 
 impl Source {
@@ -93,7 +80,7 @@ impl Source {
                 _ => listing.iter().zip(ptx.lines(0..ptx.line_count())).all(is_same),
             };
             if is_match {
-                return Ok(Self { symbols, ptx, target, options });
+                return Ok(Self { symbols, ptx, target, options, index: Default::default() });
             }
         }
         Err(Skip::NoPtxWithLines)

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::skip::Skip;
 use super::source::Source;
 use super::type_map::TypeMap;
+use crate::image::imports;
 
 /// What injected code needs of the debugger.
 #[derive(Debug, Clone, Copy, Default)]
@@ -18,11 +20,13 @@ pub(crate) struct Needs {
     pub larger_stack: bool,
 }
 
-/// The code that is loaded in the place of a module.
+/// The code that is loaded in the place of a module, or launched in the place of one of its kernels.
 pub struct Variant {
     /// What it was made from.
     pub source: Arc<Source>,
-    /// The new cubin.
+    /// The one kernel that it has. None if it has the whole module.
+    pub kernel: Option<Arc<str>>,
+    /// The new cubin. That of one kernel is loaded only as [`Variant::bind`] gives it.
     pub cubin: Bytes,
     /// Whether its products may be fused with other sums than the original's, and so round differently.
     pub may_round_differently: bool,
@@ -32,9 +36,21 @@ pub struct Variant {
     /// How those names end. No other variant has it.
     pub(super) hash: String,
     pub(super) plans: TypeMap,
+    pub(super) imports: Vec<String>,
 }
 
 impl Variant {
+    /// The symbols of the loaded module's variables that it shares. A variant of a whole module has none.
+    pub fn imports(&self) -> &[String] {
+        &self.imports
+    }
+
+    /// The cubin to load, given the address of each import. An address may be 0 for a variable that has not been found,
+    /// which is an error only if the kernel's code names that variable.
+    pub fn bind(&self, addresses: &[u64]) -> Result<Bytes, Skip> {
+        Ok(imports::bind(&self.cubin, addresses)?)
+    }
+
     /// What a pass has recorded of its edits, if it made any.
     pub fn plan<T: 'static>(&self) -> Option<&T> {
         self.plans.get::<Arc<T>>().map(|plan| &**plan)

@@ -44,6 +44,11 @@ impl Symbols {
         &self.globals().variables
     }
 
+    /// The symbols of those variables.
+    pub(crate) fn global_symbols(&self) -> impl Iterator<Item = String> {
+        self.global_variables().iter().filter_map(|variable| variable.die.linkage_name())
+    }
+
     /// The globals that `typed` can refer to: exact matches if there are any, or else those in any namespace.
     pub(crate) fn globals_named(&self, typed: &str) -> Vec<&Variable> {
         let mut found: Vec<_> = self.global_variables().iter().filter(|v| names::ends_with(&v.name, typed)).collect();

@@ -35,7 +35,7 @@ fn probed(fatbin: &str, arch: u32, file: &str, lines: &[(u32, Option<&str>)]) ->
 }
 
 /// All that a user sees at an instruction: each frame's function and line, and which of its variables have a value.
-fn view(symbols: &Arc<Symbols>, at: ImageAddr) -> Vec<String> {
+pub fn view(symbols: &Arc<Symbols>, at: ImageAddr) -> Vec<String> {
     let call = Activation::new(symbols.clone(), at, None);
     let frames = symbols.inline_frames(at).into_iter().enumerate().flat_map(|(depth, place)| {
         let variables = symbols.frame_variables(at, depth).into_iter();

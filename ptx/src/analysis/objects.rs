@@ -38,7 +38,7 @@ impl Object {
     }
 
     /// What a directive declares, if that is one variable and its size is known by the time of a launch.
-    pub(super) fn declared(directive: &str) -> Option<Self> {
+    pub fn declared(directive: &str) -> Option<Self> {
         let head = directive.split(['=', ';']).next()?;
         let (front, lengths) = head.split_at(head.find('[').unwrap_or(head.len()));
         let (attributes, symbol) = front.trim_end().rsplit_once(char::is_whitespace)?;

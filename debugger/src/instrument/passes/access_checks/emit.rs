@@ -25,13 +25,13 @@ struct Emitter<'a> {
 impl<'a> Emitter<'a> {
     /// Adds the parameters that bring bounds, to each declaration and each call.
     fn pass_bounds(&self, rewriter: &mut Rewriter) {
-        let Self { source, graph, provenance, .. } = self;
-        for header in source.ptx.headers() {
+        let Self { graph, provenance, .. } = self;
+        for header in graph.module.headers() {
             let bounded = graph.index_of(&header.name).into_iter().flat_map(|it| provenance.bounded_parameters(it));
             let names = bounded.flat_map(|index| hidden_parameters(*index));
             let more: String = names.map(|name| format!(", .param .b64 {name}")).collect();
             if !more.is_empty()
-                && let Some(at) = Signature::parse(&source.ptx, header).closing_parenthesis
+                && let Some(at) = Signature::parse(graph.module, header).closing_parenthesis
             {
                 rewriter.insert(at, more);
             }
@@ -59,7 +59,7 @@ impl<'a> Emitter<'a> {
         if self.graph.bodies[function].declaration(statement.scope, access.base).is_some() {
             return None;
         }
-        match self.source.ptx.variables().get(access.base) {
+        match self.graph.module.variables().get(access.base) {
             Some(space) => Some(*space),
             None if access.base.starts_with(Object::FRAME_PREFIX) => Some(StateSpace::Local),
             // Inline assembly can declare one in its braces.
@@ -72,7 +72,7 @@ impl<'a> Emitter<'a> {
 
     /// Where a statement is, for a user.
     fn place(&self, function: &Function, statement: &Statement) -> String {
-        let file = |number| self.source.ptx.file_path(number)?.rsplit('/').next();
+        let file = |number| self.graph.module.file_path(number)?.rsplit('/').next();
         let line = statement.loc.and_then(|loc| Some(format!("{}:{}", file(loc.file)?, loc.line)));
         line.unwrap_or_else(|| names::qualified(function.name()))
     }
@@ -84,7 +84,7 @@ impl<'a> Emitter<'a> {
         sites: &mut Vec<bool>,
         rewriter: &mut Rewriter,
     ) -> BTreeSet<UncheckedInstruction> {
-        let (function, body) = (&self.source.ptx.functions()[own], &self.graph.bodies[own]);
+        let (function, body) = (&self.graph.module.functions()[own], &self.graph.bodies[own]);
         let (mut numbers, mut left) = (HashMap::new(), BTreeSet::new());
         let used = if self.source.is_optimised() { UsedNames::of(body) } else { UsedNames::default() };
         for (index, statement) in body.statements.iter().enumerate() {
@@ -124,7 +124,7 @@ impl<'a> Emitter<'a> {
         for &kernel in kernels.iter().filter(|_| !left.is_empty()) {
             let below = self.graph.reachable(&[kernel]);
             let own = left.iter().filter(|(index, _)| below.contains(index)).flat_map(|(_, left)| left.iter().cloned());
-            plan.unchecked.insert(self.source.ptx.functions()[kernel].name().into(), own.collect());
+            plan.unchecked.insert(self.graph.module.functions()[kernel].name().into(), own.collect());
         }
     }
 }
@@ -132,7 +132,7 @@ impl<'a> Emitter<'a> {
 /// Adds the checks, their control block and their routine, unless the module has no kernel that is selected.
 pub fn checks(unit: &Unit, request: &Request, out: &mut Output) {
     let Unit { source, config, ptxas, task } = *unit;
-    let (functions, symbols) = (source.ptx.functions(), &source.symbols);
+    let (functions, symbols) = (out.ptx.functions(), &source.symbols);
     let is_selected = |index: &usize| functions[*index].is_kernel && (config.kernels)(functions[*index].name());
     let kernels: Vec<_> = (0..functions.len()).filter(is_selected).collect();
     if kernels.is_empty() {
@@ -144,11 +144,18 @@ pub fn checks(unit: &Unit, request: &Request, out: &mut Output) {
         let variables = entry.into_iter().flat_map(|entry| symbols.stack_variables(*entry));
         variables.map(|(offset, it)| FrameSlot { size: it.ty.size, name: it.name, offset }).collect()
     };
-    let graph = CallGraph::of(&source.ptx);
+    let graph = CallGraph::of(out.ptx);
     let provenance = Provenance::of(&graph, &request.bounds.spaces(), &slots);
-    let variables = source.ptx.variables().values().filter(|space| **space != StateSpace::Shared).count();
+    let variables = out.ptx.variables().values().filter(|space| **space != StateSpace::Shared).count();
+    // An extract has constants in global memory, and a finding names the memory that they are declared in.
+    let as_declared = |object: &Object| match source.ptx.variables().get(&object.symbol) {
+        Some(StateSpace::Const) if object.space == StateSpace::Global => {
+            Object { space: StateSpace::Const, ..object.clone() }
+        }
+        _ => object.clone(),
+    };
     let mut plan = CheckPlan {
-        objects: provenance.objects.clone(),
+        objects: provenance.objects.iter().map(as_declared).collect(),
         kernels: kernels.iter().map(|index| functions[*index].name().into()).collect(),
         ranges: variables + layout::MAX_ALLOWED,
         ..CheckPlan::default()
@@ -161,6 +168,7 @@ pub fn checks(unit: &Unit, request: &Request, out: &mut Output) {
         && graph.bodies.iter().any(fusion::has_products)
         && let Some(kept) = source.lines_with_code(ptxas, task)
     {
+        let kept = kept.into_iter().filter_map(|line| out.line(line)).collect();
         graph.bodies.iter().for_each(|body| fusion::pin(body, &kept, &mut out.rewriter));
     }
     let sites_at = layout::sites_at(plan.ranges);

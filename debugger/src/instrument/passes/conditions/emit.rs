@@ -8,6 +8,7 @@ use super::plan::{Probe, ProbePlan};
 use super::routines;
 use crate::expr::filter::FilterStep;
 use crate::ids::SiteId;
+use crate::instrument::extract::in_global_memory;
 use crate::instrument::output::{Output, put};
 use crate::instrument::source::Source;
 
@@ -137,19 +138,23 @@ pub fn probes(source: &Source, plan: &ProbePlan, out: &mut Output) {
     // The optimiser must not take a setting out of a loop. Without it, the cache serves, which a stop empties.
     let load = if is_debug { "ld.global" } else { "ld.volatile.global" };
     let function_of = |probe: &Probe| ptx.function_at(probe.line).expect("a probe is in a function");
+    let line = |out: &Output, line| out.line(line).expect("a probe is in a function that is kept");
 
     let interpreting = plan.probes.iter().filter(|probe| probe.inputs.is_some());
     let bodies: BTreeSet<_> = interpreting.map(|probe| function_of(probe).body.start).collect();
     for body in &bodies {
         let size = 8 * (layout::USED_INPUTS + 1);
-        out.rewriter.insert_lines(body + 1, format!(".local .align 8 .b8 __cudap_passed[{size}];\n"));
+        out.rewriter.insert_lines(line(out, *body) + 1, format!(".local .align 8 .b8 __cudap_passed[{size}];\n"));
     }
     for (id, own) in (0..).map(SiteId).zip(&plan.probes) {
         let function = function_of(own);
         let mut code = out.mark_site(id, ptx.loc_at(function, own.instruction).expect("a probe has a line"));
         probe(&mut code, id, own, load, &nap);
         put!(code, "{}", ptx.loc_at(function, own.line).map_or("", |loc| loc.text));
-        out.rewriter.insert_lines(own.line, code);
+        if out.extract.is_some() {
+            code = in_global_memory(&code);
+        }
+        out.rewriter.insert_lines(line(out, own.line), code);
     }
     let loc = out.routine_loc();
     out.declare_control_block(CONTROL, layout::probe_at(SiteId(plan.probes.len() as u32)));

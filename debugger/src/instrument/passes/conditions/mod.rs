@@ -43,7 +43,9 @@ pub struct Conditions;
 
 impl Pass for Conditions {
     fn rewrite(&self, unit: &Unit, out: &mut Output) {
-        let plan = ProbePlan::new(unit.source, &(unit.config.probes)(unit.source));
+        let mut requests = (unit.config.probes)(unit.source);
+        requests.retain(|(at, _), _| unit.config.only.is_none_or(|kernel| unit.source.can_reach(kernel, *at)));
+        let plan = ProbePlan::new(unit.source, &requests);
         if !plan.probes.is_empty() {
             emit::probes(unit.source, &plan, out);
             out.changed.extend(plan.by_request.keys().map(|(at, _)| *at));

@@ -132,9 +132,11 @@ impl Simulation {
         let mut instrumenter = Instrumenter::new(Ptxas::new(None, None));
         instrumenter.set_memory_checks(setup.memcheck, setup.data_breakpoints);
         let passes: Vec<_> = instrumenter.passes.iter().map(|pass| &**pass).collect();
-        let config = PassConfig { kernels: &|_| true, probes: &|_| ProbeRequests::from_iter(request.clone()) };
-        let rewritten =
-            Rewritten::new(&Unit { source: &source, config: &config, ptxas, task }, &passes).map(Rewritten::uncompiled);
+        let config =
+            PassConfig { kernels: &|_| true, probes: &|_| ProbeRequests::from_iter(request.clone()), only: None };
+        let rewritten = Rewritten::new(&Unit { source: &source, config: &config, ptxas, task }, &passes)
+            .unwrap()
+            .map(Rewritten::uncompiled);
         let (text, plans) = rewritten.unwrap_or_else(|| (source.ptx.code().into(), Default::default()));
 
         let program = Arc::new(Program::new(vec![Module::parse(text)]));

@@ -10,7 +10,7 @@ use cudap_debugger::ids::{Address, ImageAddr, Register};
 use cudap_debugger::image::HostImage;
 use cudap_debugger::image::fatbin::{self, EntryKind};
 use cudap_debugger::instrument::passes::memcheck::MemcheckConfig;
-use cudap_debugger::instrument::{Instrumenter, ModuleImage, Ptxas, PtxasError, Skip};
+use cudap_debugger::instrument::{Instrumenter, ModuleImage, Ptxas, PtxasError, Skip, Source};
 use cudap_debugger::symbols::names::NamePattern;
 use cudap_debugger::symbols::{Activation, Symbols, ThreadContext, Unavailable};
 use cudap_debugger::task::NoProgress;
@@ -107,9 +107,18 @@ fn load(random: &mut Random, code: Vec<u8>, ptx: Option<Vec<u8>>, file: PathBuf)
     breakpoints.replace(&Group::File(file.clone()), lines.collect(), &NoProgress);
     let functions = ["scale", "pick"].map(|name| (Request::Function(NamePattern::new(name)), rule()));
     breakpoints.replace(&Group::Functions, functions.into(), &NoProgress);
+    let mut forms = fatbin::forms(&code.clone().into());
     let mut image = ModuleImage::new(Some(code.into()), Some(Vec::new()));
     if let Some(ptx) = ptx.and_then(|text| fatbin::Entry::of_ptx(&text.into(), "")) {
+        forms.push(ptx.clone());
         image.add_ptx(ptx, None);
+    }
+    if let Ok(source) = Source::read(&forms, 90, &[], &Ptxas::new(Some("true".into()), None), &NoProgress).map(Arc::new)
+    {
+        let kernels: Vec<_> = source.kernels().chain(["absent"]).collect();
+        let kernel = *pick(random, &kernels);
+        let built = breakpoints.variant_of(&source, Some(kernel), &instrumenter);
+        assert!(!source.needs_whole_module(Some(kernel)) || matches!(built, Err(Skip::NeedsWholeModule(_))));
     }
     let module = TrackedImage::new(image);
     breakpoints.may_hit_in(Some(&module), Some("_Z5scalePKfPfi"));
@@ -184,6 +193,31 @@ fn without_listing(name: &str) -> (Vec<u8>, Vec<String>) {
     let (code, rest) = text.split_at(text.find("\t.section").unwrap_or(text.len()));
     let files = rest.lines().filter(|line| line.trim_start().starts_with(".file"));
     (cubin, code.lines().chain(files).map(String::from).collect())
+}
+
+#[test]
+fn ptx_debug_sections() {
+    rounds(8, |random| {
+        let name = format!("{}.fatbin", pick(random, &["values_90", "search_90", "wide_grid_90_optimised"]));
+        let [cubin, ptx] = unpacked(&name);
+        let (text, source) = (String::from_utf8(ptx).unwrap(), source_of(&cubin));
+        let original: Vec<_> = text.lines().map(String::from).collect();
+        let first = original.iter().position(|line| line.contains(".section")).unwrap_or(original.len() - 1);
+        move |random| {
+            let mut lines = original.clone();
+            for _ in 0..1 << random.below(4) {
+                let [at, other] = [(); 2].map(|()| first + random.below(original.len() - first));
+                lines[at] = match (random.below(4), lines[at].split_once(' ')) {
+                    (0, _) => damage::text(random, &lines[at], &original[other]),
+                    (1, _) | (_, None) => original[other].clone(),
+                    (_, Some((directive, value))) => {
+                        format!("{directive} {}", damage::number(random, value.parse().unwrap_or(0)))
+                    }
+                };
+            }
+            load(random, cubin.clone(), Some(lines.join("\n").into_bytes()), source.clone())
+        }
+    });
 }
 
 #[test]

@@ -3,7 +3,7 @@
 //! All code addresses are [`ImageAddr`], both for the compiler's image and for the driver's relocated copy. So a
 //! module's symbols are the same before and after its functions load, and are parsed only once.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -269,7 +269,7 @@ impl Cubin {
     }
 
     /// The name, address and size of each variable. Those of an import are the shared variable's.
-    fn data_symbols(&self) -> impl Iterator<Item = (&[u8], u64, u64)> {
+    fn variable_places(&self) -> impl Iterator<Item = (&[u8], u64, u64)> {
         let table = ElfTables::parse(&self.data).map(|tables| tables.symbols).unwrap_or_default();
         table.iter().filter(|symbol| symbol.st_type() != elf::STT_FUNC).filter_map(move |symbol| {
             let name = table.symbol_name(LE, symbol).ok()?;
@@ -280,9 +280,18 @@ impl Cubin {
         })
     }
 
+    /// The symbols that name exactly one variable. A linked cubin may have one for each of its files.
+    pub(crate) fn unique_variables(&self) -> HashSet<&str> {
+        let (mut once, mut again) = (HashSet::new(), HashSet::new());
+        for name in self.variable_places().filter_map(|(name, ..)| str::from_utf8(name).ok()) {
+            again.extend(once.replace(name));
+        }
+        &once - &again
+    }
+
     /// The name and address of the first variable that `pick` accepts, given its name, address and size.
     fn find_variable(&self, pick: impl Fn(&[u8], u64, u64) -> bool) -> Option<(String, u64)> {
-        let (name, start, _) = self.data_symbols().find(|(name, start, size)| pick(name, *start, *size))?;
+        let (name, start, _) = self.variable_places().find(|(name, start, size)| pick(name, *start, *size))?;
         Some((String::from_utf8_lossy(name).into(), start))
     }
 
@@ -304,7 +313,7 @@ impl Cubin {
 
     /// The name and address range of each variable in global memory. This needs the driver's relocated copy.
     pub fn variables(&self) -> Vec<(String, Range<u64>)> {
-        let placed = self.data_symbols().filter_map(|(name, start, size)| {
+        let placed = self.variable_places().filter_map(|(name, start, size)| {
             let range = start..start.checked_add(size)?;
             (start > u32::MAX.into() && !range.is_empty()).then(|| (String::from_utf8_lossy(name).into(), range))
         });

@@ -1,8 +1,24 @@
 //! Telling whether optimised code rounds as it did before it was compiled again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
-use crate::symbols::Symbols;
+use super::output::Output;
+use super::pass::Unit;
+use crate::symbols::{DebugLevel, Symbols};
+
+/// The lines of the PTX that is being edited which have instructions of their own in the original. Code with no lines is
+/// compiled again to tell, and of one kernel only that.
+pub(super) fn lines_with_code(unit: &Unit, out: &Output) -> Option<HashSet<usize>> {
+    let Unit { source, ptxas, task, .. } = *unit;
+    let Some(extract) = out.extract.filter(|_| source.symbols.debug_level() == DebugLevel::None) else {
+        return Some(source.lines_with_code(ptxas, task)?.into_iter().filter_map(|line| out.line(line)).collect());
+    };
+    let options = [&source.options[..], &["-lineinfo".into()]].concat();
+    let symbols = Symbols::parse(ptxas.compile(&extract.with_constants(source), &options, task).ok()?).ok()?;
+    let lines: HashSet<_> =
+        symbols.ptx_lines().numbers().filter_map(|number| (number as usize).checked_sub(1)).collect();
+    Some(lines).filter(|lines| !lines.is_empty())
+}
 
 /// The floating-point products that ptxas has not fused with a sum, on the lines of the PTX that `counts` picks. Code
 /// in between can stop it from doing so.

@@ -137,6 +137,7 @@ fn each_global_is_shown_at_the_shared_address() {
         assert_eq!((variable.locate(&call, &NullThread).address().unwrap().offset, variable.ty.size), (address, size));
         assert!(ranges.contains(&(name.into(), address..address + size)));
     }
+    assert_eq!(bound(&checked(&source, "mix")).type_named("Unused").map(|ty| ty.size), Some(8));
     assert_eq!(bound(&checked(&source, "mix")).enumerator("Gas").map(|(_, bits)| bits), Some(2));
 }
 

@@ -1,6 +1,6 @@
 //! Parsing and rewriting.
 
-use cudap_ptx::{Body, Call, Module, Rewriter, Signature, StateSpace, Target};
+use cudap_ptx::{Body, Call, ItemKind, Module, Rewriter, Section, Signature, StateSpace, Target};
 
 const TEXT: &str = "// header\r
 .version 8.7
@@ -92,4 +92,43 @@ fn edits_of_several_passes_go_in_by_their_places() {
                     .file 1 \"k\", 7, 9\nend\n";
     assert_eq!(String::from_utf8(rewriter.print()).unwrap(), expected);
     assert_eq!(rewriter.print_compact(), expected.replace('\t', "").replace(" // both", ""));
+}
+
+#[test]
+fn a_module_is_split_into_its_items() {
+    let module = Module::parse(
+        ".version 8.0\n\n.extern .func f\n(\n)\n;\n.weak .global .u32 a[2] =\n{1, 2};\n.entry k()\n{\nret;\n}\n.alias g, f;\n\
+         .section .debug_loc { }\n",
+    );
+    let items: Vec<_> = module.items().into_iter().map(|item| (item.kind, item.lines)).collect();
+    use ItemKind::*;
+    let expected = [
+        (Other, 0..1),
+        (Prototype(0), 2..6),
+        (Variable, 6..8),
+        (Function(0), 8..12),
+        (Alias, 12..13),
+        (Section, 13..14),
+    ];
+    assert_eq!(items, expected);
+}
+
+#[test]
+fn a_section_is_read_and_printed_again() {
+    let read = |text: String| {
+        let module = Module::parse(text);
+        Section::parse(&module, 0..module.line_count())
+    };
+    let section =
+        read(".section .debug_x\n{\n.b8 1, 255\n$a:\n.b32 .debug_loc+7\n.b16 -2\n.b64 $b-$a\n}".into()).unwrap();
+    assert_eq!(section.bytes, [1, 255, 7, 0, 0, 0, 254, 255, 0, 0, 0, 0, 0, 0, 0, 0]);
+    let fields: Vec<_> = section.fields.iter().map(|it| (it.offset, it.size, &*it.symbol, it.addend())).collect();
+    assert_eq!(
+        (fields, &section.labels[..]),
+        (vec![(2, 4, ".debug_loc", Some(7)), (8, 8, "$b", None)], &[(2, "$a".into())][..])
+    );
+    let mut text = String::new();
+    section.print(&mut text);
+    assert_eq!(read(text), Some(section));
+    assert_eq!(read(".section .debug_x\n{\n.b8 1x\n}".into()), None);
 }

@@ -1,5 +1,6 @@
 //! Putting together the text of one kernel's module.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
@@ -29,7 +30,7 @@ pub(crate) struct Extract {
 /// The labels, parameters and variables that `items` declare, and the strings that their `.loc` directives name.
 fn names_in<'a>(ptx: &'a Module, index: &ModuleIndex, items: &BTreeSet<usize>) -> HashSet<&'a str> {
     let lines = items.iter().flat_map(|item| ptx.lines(index.items[*item].lines.clone()));
-    let named = lines.filter_map(|line| match line.strip_prefix(".loc").filter(|rest| !rest.starts_with("al")) {
+    let named = lines.filter_map(|line| match line.strip_prefix(".loc").filter(|rest| rest.starts_with([' ', '\t'])) {
         Some(place) => place.split_once("function_name").map(|(_, name)| name),
         None if line.starts_with('.') => line.split('=').next(),
         None => line.strip_suffix(':'),
@@ -81,13 +82,25 @@ impl Extract {
             }));
         }
         let sections = selection.print(&names);
-        Ok(Self { ptx: Module::parse(lines.join("\n")), runs, imports, placeholders, sections })
+        Ok(Self { ptx: Module::parse(lines.join("\n") + "\n"), runs, imports, placeholders, sections })
     }
 
     /// The line here of a line of the source's PTX, if it has that.
     pub fn line(&self, original: usize) -> Option<usize> {
         let (run, start) = self.runs.get(self.runs.partition_point(|(run, _)| run.end <= original))?;
         Some(start + original.checked_sub(run.start)?)
+    }
+
+    /// Its text with the constants where they were, and no sections. Each line keeps its number.
+    pub fn with_constants(&self, source: &Source) -> String {
+        let mut lines: Vec<Cow<str>> = self.ptx.lines(0..self.ptx.line_count()).map(Cow::from).collect();
+        for (run, start) in &self.runs {
+            lines.iter_mut().skip(*start).zip(source.ptx.lines(run.clone())).for_each(|(line, old)| *line = old.into());
+        }
+        for ((line, _), _) in self.placeholders.iter().zip(&self.imports).filter(|(_, import)| import.is_constant) {
+            lines[*line] = lines[*line].replacen(".global", ".const", 1).into();
+        }
+        lines.join("\n")
     }
 
     /// The symbols of its imports, in the order in which they are bound.

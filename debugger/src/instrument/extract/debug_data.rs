@@ -72,7 +72,36 @@ impl DebugData {
             }
             data.pieces.push(Piece { section, bytes: start..start, role });
         }
+        data.demote_types_with_instances();
         Some(data)
+    }
+
+    /// Has each named type that leads to an instance or a definition be kept only if it is referred to.
+    fn demote_types_with_instances(&mut self) {
+        let mut users = vec![Vec::new(); self.pieces.len()];
+        for (index, piece) in self.pieces.iter().enumerate() {
+            if matches!(piece.role, Role::NamedType | Role::Referred) {
+                self.referred(piece).for_each(|used| users[used].push(index));
+            }
+        }
+        let is_costly = |index: &usize| matches!(self.pieces[*index].role, Role::Instance | Role::Definition);
+        let mut work: Vec<_> = (0..self.pieces.len()).filter(is_costly).collect();
+        while let Some(index) = work.pop() {
+            for user in std::mem::take(&mut users[index]) {
+                self.pieces[user].role = Role::Referred;
+                work.push(user);
+            }
+        }
+    }
+
+    /// The pieces that one refers to.
+    fn referred(&self, piece: &Piece) -> impl Iterator<Item = usize> {
+        let entries = self.distances(piece).iter().filter(|it| it.is_reference).map(|it| (piece.section, it.to));
+        self.fields(piece)
+            .iter()
+            .filter_map(|field| self.target(field))
+            .chain(entries)
+            .map(|place| self.piece_at(place))
     }
 
     /// Where a field points, if that is in a section.
@@ -99,22 +128,19 @@ impl DebugData {
     /// that this refers to.
     pub fn select(&self, names: &HashSet<&str>, is_wanted: impl Fn(&str) -> bool) -> Selection<'_> {
         let is_root = |piece: &Piece| match piece.role {
-            Role::Always => true,
+            Role::Always | Role::NamedType => true,
             Role::Definition => {
-                self.fields(piece).first().is_none_or(|it| names.contains(&*it.symbol) || is_wanted(&it.symbol))
+                let address = self.fields(piece).iter().find(|field| !self.places.contains_key(&field.symbol));
+                address.is_none_or(|it| names.contains(&*it.symbol) || is_wanted(&it.symbol))
             }
-            Role::Referred => false,
+            Role::Referred | Role::Instance => false,
         };
         let mut work: Vec<_> = (0..self.pieces.len()).filter(|index| is_root(&self.pieces[*index])).collect();
         work.extend(names.iter().filter_map(|name| self.places.get(*name)).map(|place| self.piece_at(*place)));
         let mut is_kept = vec![false; self.pieces.len()];
         while let Some(index) = work.pop() {
             if !std::mem::replace(&mut is_kept[index], true) {
-                let piece = &self.pieces[index];
-                let entries =
-                    self.distances(piece).iter().filter(|it| it.is_reference).map(|it| (piece.section, it.to));
-                let places = self.fields(piece).iter().filter_map(|field| self.target(field)).chain(entries);
-                work.extend(places.map(|place| self.piece_at(place)));
+                work.extend(self.referred(&self.pieces[index]));
             }
         }
         Selection { data: self, is_kept }
@@ -166,10 +192,7 @@ impl<'a> Selection<'a> {
                 let mut new = Field { offset: here(field.offset), ..field.clone() };
                 match (data.places.get(&field.symbol), data.target(field)) {
                     (Some(base), Some(target)) if !field.rest.is_empty() => {
-                        new.rest = format!(
-                            "+{}",
-                            moved(target) - if field.symbol.starts_with('.') { 0 } else { moved(*base) }
-                        );
+                        new.rest = format!("+{}", moved(target).saturating_sub(moved(*base)));
                     }
                     (None, _) if !field.symbol.starts_with('.') && !names.contains(&*field.symbol) => {
                         section.bytes.iter_mut().skip(new.offset).take(new.size).for_each(|byte| *byte = 0);

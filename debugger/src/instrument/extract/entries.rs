@@ -11,10 +11,14 @@ use crate::image::Cursor;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     Always,
-    /// If the code or the variable that it describes is kept. Its first field names that.
+    /// If the code or the variable that it describes is kept. Its first address is that of those.
     Definition,
     /// If something that is kept refers to it.
     Referred,
+    /// The same, for an inlined function or a type that a template or a lambda has made.
+    Instance,
+    /// Always, since the user may name it, unless it leads to an instance. Those are nearly all that a large module has.
+    NamedType,
 }
 
 /// A number in the section that is the distance between two of its offsets.
@@ -35,13 +39,17 @@ pub(super) struct Entries {
     pub distances: Vec<Distance>,
 }
 
-/// A condition can name an enumerator that no variable has the type of, and the debugger evaluates it in the variant.
-fn role(tag: DwTag, has_address: bool) -> Role {
+/// `name` is empty for an entry that has none.
+fn role(tag: DwTag, has_address: bool, name: &[u8]) -> Role {
     match tag {
+        // A condition may name an enumerator that no variable has the type of, and is evaluated in the variant.
         gimli::DW_TAG_compile_unit | gimli::DW_TAG_namespace | gimli::DW_TAG_enumeration_type => Role::Always,
         gimli::DW_TAG_subprogram | gimli::DW_TAG_variable if has_address => Role::Definition,
         gimli::DW_TAG_variable => Role::Always,
-        _ => Role::Referred,
+        _ if name.contains(&b'<') || name.starts_with(b"_Z") => Role::Instance,
+        gimli::DW_TAG_subprogram => Role::Instance,
+        _ if name.is_empty() => Role::Referred,
+        _ => Role::NamedType,
     }
 }
 
@@ -72,11 +80,14 @@ impl Entries {
                 level -= isize::from(is_piece);
                 continue;
             };
-            let mut has_address = false;
+            let (mut has_address, mut name) = (false, &[][..]);
             for specification in abbreviation.attributes() {
                 let first = start + raw.next_offset().0;
                 let attribute = raw.read_attribute(*specification).ok()?;
                 has_address |= [gimli::DW_AT_low_pc, gimli::DW_AT_location].contains(&attribute.name());
+                if let (gimli::DW_AT_name, AttributeValue::String(own)) = (attribute.name(), attribute.raw_value()) {
+                    name = own.slice();
+                }
                 if let AttributeValue::UnitRef(target) = attribute.raw_value() {
                     if [gimli::DW_FORM_ref_udata, gimli::DW_FORM_indirect].contains(&specification.form()) {
                         return None;
@@ -88,7 +99,7 @@ impl Entries {
             }
             if is_piece {
                 let is_container = [gimli::DW_TAG_compile_unit, gimli::DW_TAG_namespace].contains(&abbreviation.tag());
-                self.cuts.push((offset, role(abbreviation.tag(), has_address)));
+                self.cuts.push((offset, role(abbreviation.tag(), has_address, name)));
                 level += isize::from(is_container && abbreviation.has_children());
             }
         }

@@ -11,6 +11,7 @@ use super::debug_data::DebugData;
 use super::unshareable::Unshareable;
 use super::uses;
 use super::variable::{Sharing, Variable};
+use crate::image::Cubin;
 
 /// The functions that the driver gives to every module, and whose state belongs to the context.
 const DRIVER_FUNCTIONS: [&str; 4] = ["vprintf", "malloc", "free", "__assertfail"];
@@ -39,8 +40,9 @@ fn joined(ptx: &Module, item: &Item) -> String {
 }
 
 impl ModuleIndex {
-    /// Reads no function's body and no debug information.
-    pub(super) fn of(ptx: &Module) -> Self {
+    /// Reads no function's body and no debug information. `loaded` is the original's machine code.
+    pub(super) fn of(ptx: &Module, loaded: &Cubin) -> Self {
+        let can_be_found = loaded.unique_variables();
         let (items, mut variables, mut by_symbol) = (ptx.items(), HashMap::new(), HashMap::<_, Vec<_>>::new());
         let functions: HashSet<_> = ptx.headers().iter().map(|header| header.name.as_str()).collect();
         for (index, item) in items.iter().enumerate() {
@@ -49,7 +51,7 @@ impl ModuleIndex {
                 ItemKind::Prototype(number) => vec![ptx.headers()[number].name.clone()],
                 ItemKind::Alias => symbols(&joined(ptx, item)).take(1).map(String::from).collect(),
                 ItemKind::Variable => {
-                    let variable = Variable::parse(&joined(ptx, item), |symbol| functions.contains(symbol));
+                    let variable = Variable::parse(&joined(ptx, item), &functions, &can_be_found);
                     variables.entry(index).or_insert(variable).symbols.clone()
                 }
                 ItemKind::Section | ItemKind::Other => Vec::new(),

@@ -13,6 +13,8 @@ mod assemble;
 mod debug_data;
 mod entries;
 mod index;
+#[cfg(test)]
+mod tests;
 mod unshareable;
 mod uses;
 mod variable;
@@ -27,7 +29,7 @@ use crate::ids::ImageAddr;
 
 impl Source {
     fn index(&self) -> &ModuleIndex {
-        self.index.get_or_init(|| ModuleIndex::of(&self.ptx))
+        self.index.get_or_init(|| ModuleIndex::of(&self.ptx, self.symbols.cubin()))
     }
 
     /// Whether the kernel with this symbol, or with none any kernel, cannot be run from another module.

@@ -1,5 +1,7 @@
 //! What becomes of a module's variable in an extract.
 
+use std::collections::HashSet;
+
 use cudap_ptx::StateSpace;
 use cudap_ptx::analysis::Object;
 use cudap_ptx::token::{symbols, type_size};
@@ -39,8 +41,8 @@ fn alignment(head: &str) -> u64 {
 }
 
 impl Variable {
-    /// `is_function` tells whether the module has a function with a symbol.
-    pub fn parse(declaration: &str, is_function: impl Fn(&str) -> bool) -> Self {
+    /// `functions` are the module's, and `can_be_found` the variables that the driver can give the address of.
+    pub fn parse(declaration: &str, functions: &HashSet<&str>, can_be_found: &HashSet<&str>) -> Self {
         let (head, value) = declaration.split_once('=').unwrap_or((declaration, ""));
         let has = |directive| head.split_whitespace().any(|word| word == directive);
         let space = [(".shared", StateSpace::Shared), (".const", StateSpace::Const)].into_iter().find(|it| has(it.0));
@@ -49,12 +51,14 @@ impl Variable {
         let is_compilers = |symbol: &str| {
             let numbered = symbol.rsplit_once('$').filter(|(_, number)| number.parse::<u32>().is_ok());
             COMPILER_DATA.iter().any(|start| symbol.starts_with(start))
-                || numbered.is_some_and(|(function, _)| has(".weak") || is_function(function))
+                || numbered.is_some_and(|(function, _)| has(".weak") || functions.contains(function))
         };
         let sharing = match Object::declared(head) {
             _ if space == StateSpace::Shared => Sharing::Copy,
             Some(object) if is_compilers(&object.symbol) => Sharing::Copy,
-            Some(Object { size: Some(size), .. }) => Sharing::Import { size, alignment: alignment(head) },
+            Some(Object { size: Some(size), symbol, .. }) if can_be_found.contains(&*symbol) => {
+                Sharing::Import { size, alignment: alignment(head) }
+            }
             _ => Sharing::Impossible,
         };
         let (mut initial, mut is_generic) = (Vec::new(), false);

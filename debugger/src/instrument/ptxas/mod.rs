@@ -1,6 +1,7 @@
 //! Compiling PTX, and caching the cubins.
 
 mod process;
+mod queue;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
@@ -98,10 +99,11 @@ impl Ptxas {
     }
 
     /// Starts in the background what a later [`Ptxas::compile`] of the same would do. That call reports any failure.
+    /// Any number may be started. They run in that order, one on each processor, and one that is asked for runs at once.
     pub(super) fn start(&self, text: String, options: &[String]) {
         let Ok((program, version)) = self.usable() else { return };
         let key = key(version, options, &text);
-        if self.cache_file(key).as_deref().and_then(fetch).is_none() {
+        if !self.jobs.borrow().contains_key(&key) && self.cache_file(key).as_deref().and_then(fetch).is_none() {
             self.jobs.borrow_mut().extend(Job::start(program.clone(), text, options.into()).map(|job| (key, job)));
         }
     }

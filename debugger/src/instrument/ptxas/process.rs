@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::queue::{Queue, Ticket};
 use crate::image::tool;
 use crate::task::{Cancelled, NoProgress, Task};
 
@@ -72,6 +73,7 @@ pub(super) fn assemble(program: &Path, text: &str, options: &[String], task: &dy
 pub(super) struct Job {
     cubin: Receiver<Result<Bytes, PtxasError>>,
     running: Option<(Sender<()>, JoinHandle<()>)>,
+    ticket: Ticket,
 }
 
 /// Work that is wanted for as long as the channel has a sender.
@@ -86,11 +88,19 @@ impl Task for WhileOpen {
 impl Job {
     pub fn start(program: PathBuf, text: String, options: Vec<String>) -> Option<Self> {
         let ((deliver, cubin), (keep_open, open)) = (mpsc::channel(), mpsc::channel());
-        let work = move || drop(deliver.send(assemble(&program, &text, &options, &WhileOpen(open))));
-        Some(Self { cubin, running: Some((keep_open, std::thread::Builder::new().spawn(work).ok()?)) })
+        let (ticket, task) = (Queue::shared().join(), WhileOpen(open));
+        let work = move || {
+            let _turn = Queue::shared().wait(ticket);
+            if task.progress(WORK, 0, 0).is_ok() {
+                drop(deliver.send(assemble(&program, &text, &options, &task)));
+            }
+        };
+        let thread = std::thread::Builder::new().spawn(work).inspect_err(|_| Queue::shared().leave(ticket)).ok()?;
+        Some(Self { cubin, running: Some((keep_open, thread)), ticket })
     }
 
     pub fn finish(self, task: &dyn Task) -> Result<Bytes, PtxasError> {
+        Queue::shared().leave(self.ticket);
         loop {
             match self.cubin.recv_timeout(Duration::from_millis(10)) {
                 Ok(cubin) => return cubin,
@@ -105,6 +115,7 @@ impl Drop for Job {
     fn drop(&mut self) {
         if let Some((keep_open, thread)) = self.running.take() {
             drop(keep_open);
+            Queue::shared().leave(self.ticket);
             let _ = thread.join();
         }
     }

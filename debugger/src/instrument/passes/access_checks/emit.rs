@@ -11,6 +11,7 @@ use super::request::{Bounds, Request};
 use super::{fusion, layout, routine};
 use crate::instrument::output::Output;
 use crate::instrument::pass::Unit;
+use crate::instrument::rounding::lines_with_code;
 use crate::instrument::source::Source;
 use crate::symbols::names;
 
@@ -131,7 +132,7 @@ impl<'a> Emitter<'a> {
 
 /// Adds the checks, their control block and their routine, unless the module has no kernel that is selected.
 pub fn checks(unit: &Unit, request: &Request, out: &mut Output) {
-    let Unit { source, config, ptxas, task } = *unit;
+    let Unit { source, config, .. } = *unit;
     let (functions, symbols) = (out.ptx.functions(), &source.symbols);
     let is_selected = |index: &usize| functions[*index].is_kernel && (config.kernels)(functions[*index].name());
     let kernels: Vec<_> = (0..functions.len()).filter(is_selected).collect();
@@ -166,9 +167,8 @@ pub fn checks(unit: &Unit, request: &Request, out: &mut Output) {
     emitter.check_kernels(&kernels, &mut plan, &mut out.rewriter);
     if source.is_optimised()
         && graph.bodies.iter().any(fusion::has_products)
-        && let Some(kept) = source.lines_with_code(ptxas, task)
+        && let Some(kept) = lines_with_code(unit, out)
     {
-        let kept = kept.into_iter().filter_map(|line| out.line(line)).collect();
         graph.bodies.iter().for_each(|body| fusion::pin(body, &kept, &mut out.rewriter));
     }
     let sites_at = layout::sites_at(plan.ranges);

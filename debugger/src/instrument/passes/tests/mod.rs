@@ -5,4 +5,5 @@ mod combined;
 mod conditions;
 mod data_breakpoints;
 mod memcheck;
+mod one_kernel;
 mod simulation;

@@ -64,9 +64,9 @@ impl Breakpoints {
         let is_pythons = matches!(&breakpoint.request, Request::Line { path, .. } if is_python(path));
         let lasting = |why: &str| EvaluationMode::slow(why, false);
         let skipped = |why: &Skip| match why {
-            Skip::NoPtxWithLines if is_pythons => {
-                lasting("Numba and CuPy load a cubin, and keep no PTX to put a probe in")
-            }
+            Skip::NoPtxWithLines if is_pythons => lasting(
+                "its kernel was compiled without lines. Use Numba's `debug=True, opt=False`, or CuPy's `options=(\"-G\",)`",
+            ),
             _ => EvaluationMode::slow(why, false),
         };
         let plan = instrumenter.modules.variant(module).and_then(|variant| variant.plan::<ProbePlan>());

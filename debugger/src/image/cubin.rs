@@ -151,9 +151,12 @@ impl Cubin {
 
     /// The contents of each section whose name starts with `prefix`, not relocated.
     pub(crate) fn sections_named_like(&self, prefix: &str) -> Vec<&[u8]> {
-        let Ok(ElfTables { sections, data, .. }) = ElfTables::parse(&self.data) else { return Vec::new() };
-        let is_named = |it: &_| sections.section_name(LE, it).is_ok_and(|name| name.starts_with(prefix.as_bytes()));
-        sections.iter().filter(|section| is_named(section)).filter_map(|section| section.data(LE, data).ok()).collect()
+        self.named_sections(prefix).into_iter().map(|(_, data)| data).collect()
+    }
+
+    /// The same, each with its name.
+    pub(crate) fn named_sections(&self, prefix: &str) -> Vec<(&[u8], &[u8])> {
+        super::tables::named_sections(&self.data, prefix)
     }
 
     fn word(&self, at: ImageAddr) -> Option<u128> {

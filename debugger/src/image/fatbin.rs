@@ -5,8 +5,9 @@
 
 use bytes::Bytes;
 
+use super::tables::named_sections;
 use super::unpack::unpack_part;
-use super::{Cubin, ImageError, integer_at};
+use super::{Cubin, ImageError, PTX_LISTING, integer_at};
 
 const MAGIC: u64 = 0xba55_ed50;
 const SMALLEST_ENTRY_HEADER: u64 = 64;
@@ -49,6 +50,8 @@ pub struct Entry {
     /// `None` for a bare cubin, whose header does not record it.
     portability: Option<Portability>,
     flags: u64,
+    /// Whether its header has the name of its source file, which nvcc writes only with `-G` or `-lineinfo`.
+    names_source: bool,
     unpacked_size: u64,
     payload: Bytes,
     options: Bytes,
@@ -84,10 +87,17 @@ impl Entry {
         self.unpacked_size.max(self.payload.len() as u64)
     }
 
-    /// For PTX: whether it has source lines, as far as that is visible without decompressing it.
+    /// Whether it has source lines, as far as that is visible without decompressing it.
     pub fn has_lines(&self) -> bool {
         let has = |bytes: &[u8], word: &[u8]| bytes.windows(word.len()).any(|part| part == word);
-        self.is_debug() || has(&self.options, b"line") || self.flags & (LZ4 | ZSTD) == 0 && has(&self.payload, b".file")
+        let is_packed = self.flags & (LZ4 | ZSTD) != 0;
+        match self.kind {
+            EntryKind::Ptx => {
+                self.is_debug() || has(&self.options, b"line") || !is_packed && has(&self.payload, b".file")
+            }
+            EntryKind::Cubin if is_packed => self.is_debug() || self.names_source,
+            EntryKind::Cubin => !named_sections(&self.payload, PTX_LISTING).is_empty(),
+        }
     }
 
     /// For PTX: the options to compile it with.
@@ -110,13 +120,8 @@ impl Entry {
             }
         };
         let flags = if is_debug { DEBUG } else { 0 };
-        Some(Self { kind, arch, portability, flags, unpacked_size: 0, payload: code.clone(), options: Bytes::new() })
-    }
-
-    /// An entry for bare PTX that is to be compiled with these options.
-    pub fn of_ptx(text: &Bytes, options: &str) -> Option<Self> {
-        let entry = Self::bare(text).filter(|entry| entry.kind == EntryKind::Ptx)?;
-        Some(Self { options: Bytes::copy_from_slice(options.as_bytes()), ..entry })
+        let (payload, options) = (code.clone(), Bytes::new());
+        Some(Self { kind, arch, portability, flags, names_source: false, unpacked_size: 0, payload, options })
     }
 
     /// Decompresses the cubin or the PTX.
@@ -214,8 +219,8 @@ fn next_entry(body: &mut Bytes) -> Option<Option<Entry>> {
         _ if flags & FAMILY_SPECIFIC != 0 => Portability::Family,
         _ => Portability::Generic,
     });
-    let options = options(&header).unwrap_or_default();
-    Some(Some(Entry { kind, arch, portability, flags, unpacked_size, payload, options }))
+    let (options, names_source) = (options(&header).unwrap_or_default(), integer_at(&header, 36, 4)? != 0);
+    Some(Some(Entry { kind, arch, portability, flags, names_source, unpacked_size, payload, options }))
 }
 
 /// The header holds the offset of two numbers: the offset and the length of the options.

@@ -1,9 +1,11 @@
 //! File formats: fatbins, cubins, PTX text, host executables and the GPU's instructions.
 
 mod cubin;
+mod data_symbols;
 pub mod fatbin;
 mod host;
 mod metadata;
+mod notes;
 pub mod nvdisasm;
 mod relocate;
 mod sass;
@@ -17,6 +19,7 @@ use std::path::Path;
 use bytes::Bytes;
 
 pub use cubin::{Cubin, FunctionSymbol};
+pub(crate) use data_symbols::DataSymbol;
 pub use host::{HostImage, ThreadStorage};
 pub use metadata::{Parameter, Patch};
 pub use sass::{
@@ -24,6 +27,9 @@ pub use sass::{
 };
 pub(crate) use unpack::unpack_pages;
 pub use unpack::{UnpackError, unpack};
+
+/// The section in which a cubin with lines keeps its PTX. For a relocatable unit, a number follows the name.
+pub(crate) const PTX_LISTING: &str = ".nv_debug_ptx_txt";
 
 /// Both kinds of ELF file that cudap reads are 64-bit and little-endian.
 pub(crate) type Elf = object::elf::FileHeader64<object::LittleEndian>;

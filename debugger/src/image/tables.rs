@@ -15,6 +15,16 @@ pub(super) struct ElfTables<'a> {
     starts: BTreeMap<usize, u64>,
 }
 
+/// The name and the contents of each section of `data` whose name starts with `prefix`.
+pub(super) fn named_sections<'a>(data: &'a [u8], prefix: &str) -> Vec<(&'a [u8], &'a [u8])> {
+    let Ok(sections) = Elf::parse(data).and_then(|header| header.sections(LE, data)) else { return Vec::new() };
+    let named = sections.iter().filter_map(|section| {
+        let name = sections.section_name(LE, section).ok().filter(|name| name.starts_with(prefix.as_bytes()))?;
+        Some((name, section.data(LE, data).ok()?))
+    });
+    named.collect()
+}
+
 impl<'a> ElfTables<'a> {
     pub fn parse(data: &'a [u8]) -> Result<Self, ImageError> {
         let sections = Elf::parse(data)?.sections(LE, data)?;

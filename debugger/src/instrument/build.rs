@@ -72,7 +72,9 @@ impl<'a> Rewritten<'a> {
         let symbols = &self.unit.source.symbols;
         let kernels = symbols.cubin().functions().iter().filter(|function| function.is_kernel);
         let changed = kernels.filter(|kernel| {
-            self.out.changes_all_kernels || symbols.reaches(kernel.range.start, self.out.changed.iter().copied())
+            self.out.changes_all_kernels
+                || self.unit.source.may_gain_registers
+                || symbols.reaches(kernel.range.start, self.out.changed.iter().copied())
         });
         let had = changed.filter_map(|it| Some((&*it.name, symbols.cubin().register_count(it.range.start)?)));
         // Registers are given out by eights.

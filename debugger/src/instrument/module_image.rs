@@ -60,9 +60,8 @@ impl ModuleImage {
         Self { forms, options, ptxas: None, is_vendors: false, compiled: OnceCell::new(), content: OnceCell::new() }
     }
 
-    /// Adds the PTX that its cubin was compiled from, which has been found elsewhere, and the ptxas that did it.
-    pub fn add_ptx(&mut self, ptx: Entry, ptxas: Option<PathBuf>) {
-        self.forms.push(ptx);
+    /// Has it compiled by `ptxas`, which is the one that made its cubin.
+    pub fn use_ptxas(&mut self, ptxas: Option<PathBuf>) {
         self.ptxas = ptxas;
     }
 

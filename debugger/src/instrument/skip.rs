@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::ptxas::PtxasError;
+use super::recover::RecoverError;
 use crate::backend::host::HostError;
 use crate::image::ImageError;
 
@@ -30,14 +31,15 @@ pub enum Skip {
     /// The code is not the user's to check.
     #[error("it is part of one of NVIDIA's libraries")]
     VendorLibrary,
-    /// No PTX matches the code that the GPU would run.
-    #[error("its module has no PTX for this GPU. Build with -arch for this GPU, and without -rdc")]
+    /// No PTX matches the code that the GPU would run, and that code was built with no copy of its own.
+    #[error("its module has no PTX for this GPU. Build with -G or -lineinfo, or with -arch for this GPU and no -rdc")]
     NoPtx,
     /// The same for a probe, which needs source lines too.
-    #[error(
-        "its module has no PTX with source lines for this GPU. Build with -G or -lineinfo, with -arch for this GPU, and without -rdc"
-    )]
+    #[error("its module has no source lines for this GPU. Build with -G or -lineinfo")]
     NoPtxWithLines,
+    /// The cubin's copy of its PTX cannot be used.
+    #[error(transparent)]
+    NotRecovered(#[from] RecoverError),
     /// The PTX is larger than this many bytes.
     #[error("its module has over {} MiB of PTX", .0 >> 20)]
     TooLarge(u64),

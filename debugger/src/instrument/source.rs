@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cudap_ptx::{Function, Module, Target};
 
 use super::ptxas::Ptxas;
+use super::recover::{Recovered, recover};
 use super::skip::Skip;
 use crate::ids::ImageAddr;
 use crate::image::ImageError;
@@ -18,6 +19,8 @@ pub struct Source {
     /// The original machine code.
     pub symbols: Arc<Symbols>,
     pub(super) ptx: Module,
+    /// Whether even a kernel that is left as it is may get more registers than it had.
+    pub(super) may_gain_registers: bool,
     /// The architecture that the PTX is written for, which decides what instructions may be added to it.
     pub(super) target: u32,
     /// For ptxas.
@@ -49,13 +52,20 @@ pub(super) fn unfused_products(symbols: &Symbols) -> BTreeSet<String> {
 }
 
 impl Source {
-    /// The PTX among `forms` that may be what `gpu` runs, and that may have source lines. It takes no unpacking.
+    /// The entries of `forms` that may have the PTX of what `gpu` runs, with source lines. It takes no unpacking.
     pub(crate) fn candidates(forms: &[Entry], gpu: u32) -> impl Iterator<Item = &Entry> {
         Self::any_candidates(forms, gpu).filter(|entry| entry.has_lines())
     }
 
-    /// The same, with lines or without.
+    /// The same, with lines or without. A cubin is one only if no PTX is.
     pub(super) fn any_candidates(forms: &[Entry], gpu: u32) -> impl Iterator<Item = &Entry> {
+        let has_ptx = Self::embedded(forms, gpu).any(Entry::has_lines);
+        let cubin = fatbin::chosen(forms, gpu).filter(|it| !has_ptx && it.kind == EntryKind::Cubin && it.has_lines());
+        Self::embedded(forms, gpu).chain(cubin)
+    }
+
+    /// The PTX among `forms` that may be what `gpu` runs.
+    fn embedded(forms: &[Entry], gpu: u32) -> impl Iterator<Item = &Entry> {
         let chosen = fatbin::chosen(forms, gpu);
         let may_match = move |ptx: &&Entry| {
             chosen.is_some_and(|chosen| {
@@ -71,7 +81,7 @@ impl Source {
         let chosen = fatbin::chosen(forms, gpu).filter(|entry| entry.kind == EntryKind::Cubin);
         let built = chosen.map(|cubin| Symbols::parse(cubin.unpack()?)).transpose().map_err(damaged)?.map(Arc::new);
         let is_for_target = |ptx: &Entry| chosen.is_none_or(|cubin| ptx.has_target_of(cubin));
-        let mut candidates: Vec<_> = Self::any_candidates(forms, gpu).collect();
+        let mut candidates: Vec<_> = Self::embedded(forms, gpu).collect();
         // A listing has only the instructions, so it cannot tell two texts apart that differ in their data.
         candidates.sort_by_key(|ptx| !is_for_target(ptx));
         for entry in candidates {
@@ -93,10 +103,35 @@ impl Source {
                 _ => listing.iter().zip(ptx.lines(0..ptx.line_count())).all(is_same),
             };
             if is_match {
-                return Ok(Self { symbols, ptx, target, options });
+                return Ok(Self::new(symbols, ptx, target, options));
             }
         }
-        Err(Skip::NoPtxWithLines)
+        Self::recovered(built.and_then(Arc::into_inner).ok_or(Skip::NoPtxWithLines)?, ptxas, task)
+    }
+
+    fn new(symbols: Arc<Symbols>, ptx: Module, target: u32, options: Vec<String>) -> Self {
+        Self { symbols, ptx, may_gain_registers: false, target, options }
+    }
+
+    /// Reads a module from its cubin alone.
+    fn recovered(mut symbols: Symbols, ptxas: &Ptxas, task: &dyn Task) -> Result<Self, Skip> {
+        let Recovered { ptx, mut options, are_options_known, is_linked } = recover(&mut symbols, ptxas, task)?;
+        // Before CUDA 13 a cubin does not record whether ptxas was allowed to fuse, so that is tried out.
+        let is_in_doubt = !are_options_known && symbols.debug_level() < DebugLevel::Full;
+        if let Some(products) = is_in_doubt.then(|| unfused_products(&symbols)).filter(|it| !it.is_empty()) {
+            let fused = Symbols::parse(ptxas.compile(ptx.code(), &options, task)?);
+            if !unfused_products(&fused.map_err(|error| Skip::BadCubin(error.into()))?).is_superset(&products) {
+                options.push("-fmad=false".into());
+            }
+        }
+        let target = Target::find(ptx.code().as_bytes()).unwrap_or_default().arch;
+        let may_gain_registers = is_linked || !are_options_known;
+        Ok(Self { may_gain_registers, ..Self::new(symbols.into(), ptx, target, options) })
+    }
+
+    /// The PTX, and the options with which ptxas makes the original's code of it.
+    pub fn input(&self) -> (&str, &[String]) {
+        (self.ptx.code(), &self.options)
     }
 
     /// The function of the PTX that has the instruction at `at`, and its line there.

@@ -44,21 +44,32 @@ impl PartialEq for SourceLine {
 }
 
 #[derive(Debug, Clone)]
-struct LineTableRow {
-    start: ImageAddr,
-    end: ImageAddr,
-    file: u32,
-    line: u32,
+pub(crate) struct LineTableRow {
+    pub start: ImageAddr,
+    pub end: ImageAddr,
+    pub file: u32,
+    pub line: u32,
     /// For inlined code: the row of the call site, and the callee's name.
-    inlined: Option<(usize, Arc<str>)>,
+    pub inlined: Option<(usize, Arc<str>)>,
     probe: Option<SiteId>,
+}
+
+/// The part of a table that one translation unit has brought.
+#[derive(Debug, Clone)]
+pub(crate) struct LineProgram {
+    /// Where it starts in its section.
+    pub offset: usize,
+    /// Its files, from the one that it numbers 0.
+    pub files: Range<usize>,
+    pub rows: Range<usize>,
 }
 
 /// Maps each instruction of an image to its source line.
 #[derive(Debug, Default)]
 pub struct LineTable {
-    files: Vec<Arc<SourceFile>>,
-    rows: Vec<LineTableRow>,
+    pub(crate) files: Vec<Arc<SourceFile>>,
+    pub(crate) rows: Vec<LineTableRow>,
+    pub(crate) programs: Vec<LineProgram>,
     /// The rows that cover at least one instruction, in address order.
     by_address: Vec<usize>,
     /// The code of each injected site, in address order. A site's rows are merged into those of its line.
@@ -112,8 +123,13 @@ impl LineTable {
         };
         let mut offset = 0;
         while offset < lines.as_ref().len() {
+            let (files, rows) = (table.files.len(), table.rows.len());
             match table.read_program(&dwarf, lines.as_ref(), offset) {
-                Ok(size) => offset += size,
+                Ok(size) => {
+                    let (files, rows) = (files..table.files.len(), rows..table.rows.len());
+                    table.programs.push(LineProgram { offset, files, rows });
+                    offset += size;
+                }
                 Err(error) => {
                     tracing::warn!("a line table is damaged: {error}");
                     break;
@@ -124,6 +140,13 @@ impl LineTable {
         table.by_address.sort_by_key(|row| table.rows[*row].start);
         table.merge_injected_rows();
         table
+    }
+
+    /// A table that names no files, from the code and the number of each line. They are in address order.
+    pub(crate) fn of_numbers(lines: impl Iterator<Item = (Range<ImageAddr>, u32)>) -> Self {
+        let row = |(Range { start, end }, line)| LineTableRow { start, end, file: 0, line, inlined: None, probe: None };
+        let rows: Vec<_> = lines.map(row).collect();
+        Self { by_address: (0..rows.len()).collect(), rows, ..Self::default() }
     }
 
     fn merge_injected_rows(&mut self) {

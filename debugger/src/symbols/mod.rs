@@ -47,7 +47,7 @@ pub use functions::Signature;
 pub use host::Macro;
 pub(crate) use injected::{INJECTED_ROUTINE, MARKER_FILE, MARKER_LINES};
 pub use kernels::KernelFilter;
-pub(crate) use lines::normalize;
+pub(crate) use lines::{LineProgram, LineTableRow, normalize};
 pub use lines::{LineTable, SourceFile, SourceLine};
 pub use location::{Buffer, Location, Piece, Slot, ThreadContext, Unavailable};
 pub use no_variables::NoVariables;
@@ -128,6 +128,8 @@ pub struct Symbols {
     cubin: Cubin,
     lines: OnceLock<LineTable>,
     ptx_lines: OnceLock<LineTable>,
+    /// What stands in for the cubin's own listing of its PTX.
+    ptx_listing: Option<Vec<u8>>,
     /// The lines of its PTX that have a `brkpt`.
     brkpts: OnceLock<Vec<u32>>,
     ptx_program: OnceLock<cudap_ptx::interpreter::Program>,
@@ -152,6 +154,7 @@ impl Symbols {
             cubin,
             lines,
             ptx_lines,
+            ptx_listing: None,
             brkpts,
             ptx_program,
             functions,

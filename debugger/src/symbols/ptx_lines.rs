@@ -1,20 +1,54 @@
 //! The PTX that is embedded in a cubin with line information, and the PTX line of each instruction.
 
-use super::{LineTable, Symbols};
+use std::collections::HashMap;
+
+use super::{LineProgram, LineTable, Symbols};
 use crate::ids::ImageAddr;
+use crate::image::PTX_LISTING;
+
+impl LineTable {
+    /// In a table of PTX lines: the section that has the lines of `program`. A linked cubin has one for each unit.
+    pub(crate) fn listing_of(&self, program: &LineProgram) -> &str {
+        self.files[program.files.clone()].get(1).and_then(|file| file.path.to_str()).unwrap_or(PTX_LISTING)
+    }
+}
 
 impl Symbols {
-    /// The PTX instructions on their original lines. Each line ends in a NUL.
+    /// The PTX instructions on their original lines, one unit after another. Each line ends in a NUL.
     pub fn ptx_listing(&self) -> Vec<u8> {
-        self.cubin.debug_section(".nv_debug_ptx_txt")
+        self.ptx_listing.clone().unwrap_or_else(|| self.cubin.sections_named_like(PTX_LISTING).concat())
     }
 
-    /// Maps each instruction to its line in that listing, counted from 1.
-    pub(crate) fn ptx_lines(&self) -> &LineTable {
-        let section = |name: &str| {
+    /// Numbers the PTX by another text of the same code. `lines` gives each instruction's line in that.
+    pub(crate) fn replace_listing(&mut self, text: &str, lines: LineTable) {
+        self.ptx_listing = Some(text.bytes().map(|byte| if byte == b'\n' { 0 } else { byte }).collect());
+        (self.ptx_lines, self.brkpts) = (lines.into(), Default::default());
+    }
+
+    /// Maps each instruction to its line in the listing of its own unit, counted from 1.
+    pub(crate) fn ptx_lines_by_unit(&self) -> LineTable {
+        LineTable::parse(&|name: &str| {
             if name == ".debug_line" { self.cubin.debug_section(".nv_debug_line_sass") } else { Vec::new() }
-        };
-        self.ptx_lines.get_or_init(|| LineTable::parse(&section))
+        })
+    }
+
+    /// Maps each instruction to its line in [`Symbols::ptx_listing`], counted from 1.
+    pub(crate) fn ptx_lines(&self) -> &LineTable {
+        self.ptx_lines.get_or_init(|| {
+            let (mut table, mut firsts, mut count) = (self.ptx_lines_by_unit(), HashMap::new(), 0);
+            if table.programs.len() > 1 {
+                for (name, listing) in self.cubin.named_sections(PTX_LISTING) {
+                    firsts.entry(name).or_insert(count as u32);
+                    count += memchr::memchr_iter(0, listing).count();
+                }
+                for program in table.programs.clone() {
+                    let first = firsts.get(table.listing_of(&program).as_bytes()).copied().unwrap_or(0);
+                    let rows = table.rows[program.rows].iter_mut().filter(|row| row.line != 0);
+                    rows.for_each(|row| row.line = row.line.saturating_add(first));
+                }
+            }
+            table
+        })
     }
 
     /// Whether the trap at `at` is known to come from `__brkpt()`. The machine code for `__trap()` is the same.

@@ -4,6 +4,7 @@ use cudap_ptx::Module;
 use cudap_ptx::interpreter::Program;
 
 use super::Symbols;
+use crate::image::PTX_LISTING;
 
 /// Each block of injected code, and the body of each injected routine, starts with this declaration.
 const INJECTED_BLOCK: &str = ".reg .pred %cd";
@@ -44,7 +45,7 @@ impl Symbols {
     /// The program's own PTX. A cubin that was linked from several files has a module for each.
     pub fn ptx_program(&self) -> &Program {
         self.ptx_program.get_or_init(|| {
-            let listings = self.cubin.sections_named_like(".nv_debug_ptx_txt").into_iter();
+            let listings = self.cubin.sections_named_like(PTX_LISTING).into_iter();
             let texts = listings.map(|listing| String::from_utf8_lossy(listing).replace('\0', "\n"));
             Program::new(texts.map(|text| Module::parse(without_injected_code(&text))).collect())
         })

@@ -36,19 +36,18 @@ impl Inferior {
         load.replace(process, &mut image.registry.image_cache, &variant.cubin, arch).map_err(failed)
     }
 
-    /// Reads the module that `thread` is loading.
+    /// Reads the module that is being loaded.
     fn read_module(
         &mut self,
-        thread: HostThreadId,
         load: &Load,
         breakpoints: &mut Breakpoints,
         instrumenter: &Instrumenter,
     ) -> Rc<TrackedImage> {
         let code = load.code(&self.process, &mut self.image.registry.image_cache);
         let wanted = code.as_ref().filter(|_| breakpoints.may_want_ptx(instrumenter));
-        let triton = wanted.and_then(|code| self.triton_source(thread, code));
+        let ptxas = wanted.and_then(|code| self.tritons_ptxas(code));
         let mut image = ModuleImage::new(code, load.options(&self.process));
-        triton.into_iter().for_each(|triton| image.add_ptx(triton.ptx, triton.ptxas));
+        image.use_ptxas(ptxas);
         let calls = self.image.calls.as_ref().filter(|_| instrumenter.has_checks());
         image.is_vendors = calls.is_some_and(|calls| load.is_from_nvidia_library(&self.process, &calls.symbols));
         TrackedImage::new(image)
@@ -64,7 +63,7 @@ impl Inferior {
         instrumenter: &mut Instrumenter,
         task: &dyn Task,
     ) -> Result<Option<Rc<Variant>>, Warning> {
-        let module = self.read_module(thread, load, breakpoints, instrumenter);
+        let module = self.read_module(load, breakpoints, instrumenter);
         instrumenter.set_driver_release(self.image.link.driver_release());
         if self.image.link.is_deferred() {
             self.image.registry.begin_load(thread, module.clone());

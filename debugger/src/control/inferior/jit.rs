@@ -1,39 +1,19 @@
-//! Code that the program compiles as it runs: the text that it gives NVRTC, and the PTX behind Triton's cubins.
+//! Code that the program compiles as it runs: the text that it gives NVRTC, and the ptxas behind Triton's cubins.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bytes::Bytes;
 
 use super::Inferior;
 use crate::breakpoints::{MAX_GENERATED, keep_generated};
 use crate::ids::{HostAddr, HostThreadId};
-use crate::image::Cubin;
-use crate::image::fatbin::Entry;
+use crate::symbols::{Producer, Symbols};
 
 const CREATE: &str = "nvrtcCreateProgram";
 /// The most headers that are kept of one program.
 const MAX_HEADERS: u64 = 1024;
-
-/// What Triton made a cubin from.
-pub struct TritonSource {
-    pub ptx: Entry,
-    /// The one that Triton brings, if it is there.
-    pub ptxas: Option<PathBuf>,
-}
-
-/// The PTX that lies beside `cubin` in `folder`, with the options that Triton compiles it with.
-fn cached_ptx(folder: &Path, name: &str, code: &Bytes, cubin: &Cubin) -> Option<Entry> {
-    let file = |ending: &str| folder.join(format!("{name}.{ending}"));
-    file("cubin").metadata().ok().filter(|about| about.len() == code.len() as u64)?;
-    std::fs::read(file("cubin")).ok().filter(|bytes| bytes == code)?;
-    let settings: serde_json::Value = serde_json::from_slice(&std::fs::read(file("json")).ok()?).ok()?;
-    let level = if cubin.has_section(".debug_info") { "-g" } else { "-lineinfo" };
-    let fusion = if settings["enable_fp_fusion"] == false { "--fmad=false" } else { "" };
-    let options = format!("{level} {fusion} {}", settings["ptx_options"].as_str().unwrap_or_default());
-    Entry::of_ptx(&std::fs::read(file("ptx")).ok()?.into(), &options)
-}
 
 impl Inferior {
     /// Finds where NVRTC takes a program's text, after the loader has changed what is mapped.
@@ -73,17 +53,13 @@ impl Inferior {
         }
     }
 
-    /// If `code`, which `thread` is loading, is a cubin from Triton's cache: what that was made from.
-    pub(crate) fn triton_source(&mut self, thread: HostThreadId, code: &Bytes) -> Option<TritonSource> {
-        let (cubin, triton) = (Cubin::parse(code.clone()).ok()?, self.process.library_named("libtriton.so")?);
-        let name = &cubin.functions().iter().find(|function| function.is_kernel)?.name;
-        let mut variable = |name| Some(PathBuf::from(OsString::from_vec(self.process.getenv(thread, name).ok()??)));
-        let cache = variable("TRITON_CACHE_DIR")
-            .or_else(|| Some(variable("TRITON_HOME").or_else(|| variable("HOME"))?.join(".triton/cache")))?;
-        let folders = std::fs::read_dir(Path::new(&format!("/proc/{thread}/cwd")).join(cache)).ok()?;
-        let ptx = folders.flatten().find_map(|folder| cached_ptx(&folder.path(), name, code, &cubin))?;
+    /// If Triton has compiled `code`: the ptxas that Triton brings.
+    pub(crate) fn tritons_ptxas(&self, code: &Bytes) -> Option<PathBuf> {
+        let (symbols, triton) = (Symbols::parse(code.clone()).ok()?, self.process.library_named("libtriton.so")?);
+        let kernel = symbols.cubin().functions().iter().find(|function| function.is_kernel)?;
+        (symbols.is_python() && symbols.producer(kernel.range.start) != Producer::Numba).then_some(())?;
         let tools = triton.path.parent()?.with_file_name("backends/nvidia/bin");
-        let names = ["ptxas-blackwell", "ptxas"].into_iter().skip(usize::from(cubin.arch() < 100));
-        Some(TritonSource { ptx, ptxas: names.map(|name| tools.join(name)).find(|path| path.is_file()) })
+        let names = ["ptxas-blackwell", "ptxas"].into_iter().skip(usize::from(symbols.cubin().arch() < 100));
+        names.map(|name| tools.join(name)).find(|path| path.is_file())
     }
 }

@@ -11,6 +11,7 @@ use bytes::Bytes;
 use twox_hash::XxHash3_128;
 
 pub use process::PtxasError;
+pub(super) use process::link_option;
 
 use crate::cache;
 use crate::image::tool::find_tools;
@@ -93,6 +94,11 @@ impl Ptxas {
         each.next().ok_or(PtxasError::NotFound)?.or_else(|why| each.find_map(Result::ok).ok_or(why))
     }
 
+    /// The nvlink that is used along with it.
+    pub(super) fn nvlink(&self) -> Result<PathBuf, PtxasError> {
+        process::nvlink(self.usable()?.0)
+    }
+
     fn cache_file(&self, key: u128) -> Option<PathBuf> {
         self.cache.as_ref().map(|folder| folder.join(format!("{key:032x}.probed")))
     }
@@ -107,7 +113,7 @@ impl Ptxas {
     }
 
     /// The cubin of `text`.
-    pub(super) fn compile(&self, text: &str, options: &[String], task: &dyn Task) -> Result<Bytes, PtxasError> {
+    pub fn compile(&self, text: &str, options: &[String], task: &dyn Task) -> Result<Bytes, PtxasError> {
         let (program, version) = self.usable()?;
         let key = key(version, options, text);
         let cached = self.cache_file(key);

@@ -1,4 +1,4 @@
-//! Running ptxas, at once or in the background.
+//! Running ptxas and nvlink, at once or in the background.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -33,6 +33,12 @@ pub enum PtxasError {
     /// It has printed this error.
     #[error("ptxas refused its module: {0:.300}")]
     Refused(String),
+    /// The module needs the device runtime, and there is no nvlink to add it.
+    #[error("its module uses the device runtime, and nvlink was not found. Put the CUDA toolkit's bin folder on PATH")]
+    NoLinker,
+    /// nvlink has printed this error.
+    #[error("nvlink refused its module: {0:.300}")]
+    NotLinked(String),
     /// It did not run to its end.
     #[error("ptxas failed: {0}")]
     Failed(Arc<tool::Error>),
@@ -41,6 +47,7 @@ pub enum PtxasError {
     Cancelled,
 }
 
+const LINK_WITH: &str = "--link-with=";
 const WORK: &str = "Compiling probes for breakpoints";
 const TIME_LIMIT: Duration = Duration::from_secs(600);
 
@@ -50,22 +57,47 @@ pub(super) fn version(path: &Path) -> Result<String, PtxasError> {
     answer.map(|(_, version)| version).map_err(|error| PtxasError::DoesNotRun(path.into(), error.into()))
 }
 
-pub(super) fn assemble(program: &Path, text: &str, options: &[String], task: &dyn Task) -> Result<Bytes, PtxasError> {
-    let temporary = |error| PtxasError::TemporaryFolder(Arc::new(error));
-    let folder = tempfile::tempdir().map_err(temporary)?;
-    let (input, output) = (folder.path().join("module.ptx"), folder.path().join("module.cubin"));
-    std::fs::write(&input, text).map_err(temporary)?;
-    let mut command = Command::new(program);
-    command.args(options).arg("-w").arg(&input).arg("-o").arg(&output);
-    match tool::run(&mut command, WORK, TIME_LIMIT, task) {
-        Ok((true, _)) => std::fs::read(output).map(Bytes::from).map_err(temporary),
+/// The option which has the module linked with `library`. ptxas itself has none.
+pub(crate) fn link_option(library: &Path) -> String {
+    format!("{LINK_WITH}{}", library.display())
+}
+
+/// The nvlink that goes with `ptxas`, or else any.
+pub(super) fn nvlink(ptxas: &Path) -> Result<PathBuf, PtxasError> {
+    let beside = ptxas.canonicalize().ok().map(|path| path.with_file_name("nvlink")).filter(|path| path.is_file());
+    beside.or_else(|| tool::find_tool("nvlink")).ok_or(PtxasError::NoLinker)
+}
+
+/// Runs one tool. `refused` makes an error of the first line that it prints.
+fn run(command: &mut Command, refused: fn(String) -> PtxasError, task: &dyn Task) -> Result<(), PtxasError> {
+    match tool::run(command, WORK, TIME_LIMIT, task) {
+        Ok((true, _)) => Ok(()),
         Ok((false, printed)) => {
             let first = printed.lines().next().unwrap_or("it gave no reason");
-            Err(PtxasError::Refused(first.rsplit("module.ptx, ").next().unwrap_or(first).into()))
+            Err(refused(first.rsplit("module.ptx, ").next().unwrap_or(first).into()))
         }
         Err(tool::Error::Cancelled(_)) => Err(PtxasError::Cancelled),
         Err(error) => Err(PtxasError::Failed(error.into())),
     }
+}
+
+pub(super) fn assemble(program: &Path, text: &str, options: &[String], task: &dyn Task) -> Result<Bytes, PtxasError> {
+    let temporary = |error| PtxasError::TemporaryFolder(Arc::new(error));
+    let folder = tempfile::tempdir().map_err(temporary)?;
+    let [input, mut output, linked] = ["module.ptx", "module.cubin", "linked.cubin"].map(|it| folder.path().join(it));
+    std::fs::write(&input, text).map_err(temporary)?;
+    let library = options.iter().find_map(|option| option.strip_prefix(LINK_WITH));
+    let mut command = Command::new(program);
+    command.args(options.iter().filter(|option| !option.starts_with(LINK_WITH))).args(library.map(|_| "-c"));
+    run(command.arg("-w").arg(&input).arg("-o").arg(&output), PtxasError::Refused, task)?;
+    if let Some(library) = library {
+        let mut command = Command::new(nvlink(program)?);
+        command.args(options.iter().filter(|option| *option == "-g" || option.starts_with("-arch=")));
+        command.args(["-w", "--keep-system-libraries"]).arg(&output).arg(library).arg("-o").arg(&linked);
+        run(&mut command, PtxasError::NotLinked, task)?;
+        output = linked;
+    }
+    std::fs::read(output).map(Bytes::from).map_err(temporary)
 }
 
 /// A run of ptxas in the background. Dropping it ends that.

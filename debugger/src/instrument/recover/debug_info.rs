@@ -11,7 +11,7 @@ use gimli::{AttributeValue, DwAt, DwForm, DwTag, Reader as _};
 
 use super::RecoverError;
 use super::files::Files;
-use super::labels::{Bound, DEPOT, label_at};
+use super::labels::{DEPOT, label_at};
 use super::link::Plan;
 use super::section::Section;
 use super::unit::Unit;
@@ -95,6 +95,12 @@ fn address(value: Option<AttributeValue<Cursor>>) -> Option<ImageAddr> {
     if let AttributeValue::Addr(at) = value? { Some(ImageAddr(at)) } else { None }
 }
 
+/// The PTX register that `expression` starts with.
+fn register_of(mut expression: Cursor) -> Option<String> {
+    (expression.read_u8().ok()? == gimli::DW_OP_regx.0).then_some(())?;
+    String::from_utf8(expression.read_uleb128().ok()?.to_be_bytes().into_iter().skip_while(|it| *it == 0).collect()).ok()
+}
+
 /// The size of the operation that `expression` starts with, if that can be told.
 fn operation_size(expression: Cursor) -> Option<usize> {
     let mut rest = expression;
@@ -114,9 +120,13 @@ fn operation_size(expression: Cursor) -> Option<usize> {
 }
 
 impl<'a> Translator<'a> {
-    fn label(&self, entry: &Entry, at: ImageAddr, bound: Bound) -> Result<String, RecoverError> {
+    fn label(&self, entry: &Entry, at: ImageAddr, register: Option<&str>) -> Result<String, RecoverError> {
+        // ptxas gives no address to a label in code that cannot be reached.
+        if at.section() == 0 {
+            return Ok("0".into());
+        }
         let label = |unit| {
-            let label = label_at(&self.units[unit], at, bound)?;
+            let label = label_at(&self.units[unit], at, register)?;
             Some(self.plan.new_name(unit, label).unwrap_or_else(|| label.into()))
         };
         entry.unit.and_then(label).ok_or(RecoverError::Mismatch("scopes"))
@@ -180,14 +190,20 @@ impl<'a> Translator<'a> {
     fn location_list(&mut self, entry: &Entry, offset: usize) -> Result<usize, RecoverError> {
         let (new_offset, mut rest) = (self.new_lists.size, self.lists.bytes);
         rest.skip(offset)?;
-        while let (start @ 1.., end) = (rest.read_u64()?, rest.read_u64()?) {
-            let length = rest.read_u16()?;
-            let expression = self.expression(entry, self.lists, rest.split(length.into())?);
-            let (start, end) = (ImageAddr(start), ImageAddr(end));
-            self.new_lists.b64(self.label(entry, start, Bound::Start)?);
-            self.new_lists.b64(self.label(entry, end, Bound::End)?);
-            self.new_lists.bytes(&length.to_le_bytes());
-            self.new_lists.append(&expression);
+        let mut ranges = Vec::new();
+        while let range @ ((1.., _) | (_, 1..)) = (rest.read_u64()?, rest.read_u64()?) {
+            let (length, start, end) = (rest.read_u16()?, ImageAddr(range.0), ImageAddr(range.1));
+            let expression = rest.split(length.into())?;
+            ranges.push((start, self.label(entry, start, register_of(expression).as_deref())?, end, expression));
+        }
+        for (index, (_, start, end, expression)) in ranges.iter().enumerate() {
+            self.new_lists.b64(start);
+            match ranges.get(index + 1) {
+                Some((next, label, ..)) if next == end => self.new_lists.b64(label),
+                _ => self.new_lists.b64(self.label(entry, *end, None)?),
+            }
+            self.new_lists.bytes(&(expression.len() as u16).to_le_bytes());
+            self.new_lists.append(&self.expression(entry, self.lists, *expression));
         }
         (0..2).for_each(|_| self.new_lists.b64(0));
         // Entries have lists of their own, so only damage can make them longer than they were.
@@ -224,10 +240,7 @@ impl<'a> Translator<'a> {
                 form = if size == 1 { gimli::DW_FORM_data1 } else { gimli::DW_FORM_data2 };
             }
             (_, AttributeValue::Addr(_)) if matches!(entry.scope, Scope::Module) => new.b64(0),
-            (_, AttributeValue::Addr(at)) => {
-                let bound = if name == gimli::DW_AT_high_pc { Bound::End } else { Bound::Start };
-                new.b64(self.label(entry, ImageAddr(at), bound)?);
-            }
+            (_, AttributeValue::Addr(at)) => new.b64(self.label(entry, ImageAddr(at), None)?),
             (gimli::DW_AT_location, AttributeValue::SecOffset(offset)) => {
                 match self.location_list(entry, offset)? {
                     0 => new.b32(".debug_loc"),

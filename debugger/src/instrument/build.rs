@@ -78,7 +78,9 @@ impl<'a> Rewritten<'a> {
         let kernels = symbols.cubin().functions().iter().filter(|function| function.is_kernel);
         let kernels = kernels.filter(|kernel| self.unit.config.only.is_none_or(|only| *only == *kernel.name));
         let changed = kernels.filter(|kernel| {
-            self.out.changes_all_kernels || symbols.reaches(kernel.range.start, self.out.changed.iter().copied())
+            self.out.changes_all_kernels
+                || self.unit.source.may_gain_registers
+                || symbols.reaches(kernel.range.start, self.out.changed.iter().copied())
         });
         let had = changed.filter_map(|it| Some((&*it.name, symbols.cubin().register_count(it.range.start)?)));
         // Registers are given out by eights.

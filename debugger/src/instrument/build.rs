@@ -7,7 +7,7 @@ use twox_hash::XxHash3_128;
 
 use super::output::Output;
 use super::pass::{Pass, Unit};
-use super::ptxas::PtxasError;
+use super::ptxas::{PtxasError, is_link_option};
 use super::rounding::unfused_products;
 use super::skip::Skip;
 use super::source::Source;
@@ -102,6 +102,12 @@ impl<'a> Rewritten<'a> {
         (self.out.control_blocks.iter().fold(text, |text, name| text.replace(name, &format!("{name}{hash}"))), hash)
     }
 
+    /// The options for ptxas. A kernel that can be extracted calls nothing of the device runtime, so that is not linked.
+    fn options(&self) -> Vec<String> {
+        let all = self.unit.source.options.iter();
+        all.filter(|option| self.out.extract.is_none() || !is_link_option(option)).cloned().collect()
+    }
+
     /// The PTX and the passes' plans, for a test that interprets it.
     #[cfg(test)]
     pub(crate) fn uncompiled(mut self) -> (String, super::type_map::TypeMap) {
@@ -111,7 +117,7 @@ impl<'a> Rewritten<'a> {
     /// Starts in the background the compilation that [`Rewritten::compile`] tries first.
     pub(crate) fn start_compiling(mut self) {
         let (text, _) = self.print(&self.caps(FULL_OCCUPANCY));
-        self.unit.ptxas.start(text, &self.unit.source.options);
+        self.unit.ptxas.start(text, &self.options());
     }
 
     /// Compiles it with as few registers as will do. `source` is the unit's.
@@ -138,7 +144,7 @@ impl<'a> Rewritten<'a> {
     fn compile_into(&mut self, variant: &mut Variant, least_registers: u32) -> Result<(), Skip> {
         let (Unit { source, ptxas, task, .. }, caps) = (self.unit, self.caps(least_registers));
         let (text, hash) = self.print(&caps);
-        (variant.cubin, variant.hash) = (ptxas.compile(&text, &source.options, *task)?, hash);
+        (variant.cubin, variant.hash) = (ptxas.compile(&text, &self.options(), *task)?, hash);
         let compiled = Symbols::parse(variant.cubin.clone()).map_err(|error| Skip::BadCubin(error.into()))?;
         self.passes.iter().try_for_each(|pass| pass.verify(variant, &compiled))?;
         let cubin = compiled.cubin();

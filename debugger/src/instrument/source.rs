@@ -108,7 +108,8 @@ impl Source {
         let is_in_doubt = !are_options_known && symbols.debug_level() < DebugLevel::Full;
         if let Some(products) = is_in_doubt.then(|| unfused_products(&symbols, |_| true)).filter(|it| !it.is_empty()) {
             let fused = Symbols::parse(ptxas.compile(ptx.code(), &options, task)?);
-            if !unfused_products(&fused.map_err(|error| Skip::BadCubin(error.into()))?, |_| true).is_superset(&products) {
+            if !unfused_products(&fused.map_err(|error| Skip::BadCubin(error.into()))?, |_| true).is_superset(&products)
+            {
                 options.push("-fmad=false".into());
             }
         }

@@ -116,7 +116,7 @@ fn compare_program(path: &Path) -> usize {
 
 #[test]
 fn each_kernel_of_the_fixtures_is_the_same_alone() {
-    for name in ["sharing", "sharing_lineinfo", "sound", "sound_lineinfo", "values", "search", "solver"] {
+    for name in ["sharing", "sharing_lineinfo", "sound", "sound_lineinfo", "values", "search_rdc", "solver_native"] {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/fixtures").join(name);
         assert!(compare_program(&path) > 0, "{name}");
     }
@@ -129,6 +129,19 @@ fn each_kernel_of_the_public_programs_is_the_same_alone() {
     for name in ["radixSortThrust", "reduction", "block_radix_sort", "basic_gemm", "matrixMul_clang", "babelstream"] {
         assert!(compare_program(&folder.join(name)) > 0, "{name}");
     }
+}
+
+#[test]
+fn with_its_constants_in_place_an_extract_has_the_originals_instructions() {
+    let code = std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/fixtures/sharing_75_plain.fatbin"));
+    let (forms, ptxas) = (fatbin::forms(&code.unwrap().into()), Ptxas::new(None, None));
+    let source = Source::read(&forms, 90, &[], &ptxas, &NoProgress).unwrap();
+    let extract = source.extract("mix").unwrap();
+    let text = extract.with_constants(&source);
+    assert_eq!(text.lines().count(), extract.ptx.line_count());
+    let alone = Symbols::parse(ptxas.compile(&text, &source.options, &NoProgress).unwrap()).unwrap();
+    let [new, old] = [&alone, &source.symbols].map(|it| instructions(it, it.cubin().kernel_named("mix").unwrap()));
+    assert_eq!(new, old);
 }
 
 /// A module of PTX with these declarations, and a kernel `k` with this code.

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use twox_hash::XxHash3_128;
 
 pub use process::PtxasError;
-pub(super) use process::link_option;
+pub(super) use process::{is_link_option, link_option};
 
 use crate::cache;
 use crate::image::tool::find_tools;

@@ -63,6 +63,11 @@ pub(crate) fn link_option(library: &Path) -> String {
     format!("{LINK_WITH}{}", library.display())
 }
 
+/// Whether an option is that one.
+pub(crate) fn is_link_option(option: &str) -> bool {
+    option.starts_with(LINK_WITH)
+}
+
 /// The nvlink that goes with `ptxas`, or else any.
 pub(super) fn nvlink(ptxas: &Path) -> Result<PathBuf, PtxasError> {
     let beside = ptxas.canonicalize().ok().map(|path| path.with_file_name("nvlink")).filter(|path| path.is_file());
@@ -89,7 +94,7 @@ pub(super) fn assemble(program: &Path, text: &str, options: &[String], task: &dy
     std::fs::write(&input, text).map_err(temporary)?;
     let library = options.iter().find_map(|option| option.strip_prefix(LINK_WITH));
     let mut command = Command::new(program);
-    command.args(options.iter().filter(|option| !option.starts_with(LINK_WITH))).args(library.map(|_| "-c"));
+    command.args(options.iter().filter(|option| !is_link_option(option))).args(library.map(|_| "-c"));
     run(command.arg("-w").arg(&input).arg("-o").arg(&output), PtxasError::Refused, task)?;
     if let Some(library) = library {
         let mut command = Command::new(nvlink(program)?);

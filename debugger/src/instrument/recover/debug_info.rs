@@ -98,7 +98,8 @@ fn address(value: Option<AttributeValue<Cursor>>) -> Option<ImageAddr> {
 /// The PTX register that `expression` starts with.
 fn register_of(mut expression: Cursor) -> Option<String> {
     (expression.read_u8().ok()? == gimli::DW_OP_regx.0).then_some(())?;
-    String::from_utf8(expression.read_uleb128().ok()?.to_be_bytes().into_iter().skip_while(|it| *it == 0).collect()).ok()
+    String::from_utf8(expression.read_uleb128().ok()?.to_be_bytes().into_iter().skip_while(|it| *it == 0).collect())
+        .ok()
 }
 
 /// The size of the operation that `expression` starts with, if that can be told.

@@ -30,7 +30,7 @@ fn data_symbol<'a>(tables: &ElfTables<'a>, index: SymbolIndex) -> Option<DataSym
 
 impl Cubin {
     /// The program's variables in global, constant and shared memory.
-    pub(crate) fn data_symbols(&self) -> Vec<DataSymbol<'_>> {
+    pub(crate) fn program_variables(&self) -> Vec<DataSymbol<'_>> {
         let Ok(tables) = ElfTables::parse(self.bytes()) else { return Vec::new() };
         tables.symbols.enumerate().filter_map(|(index, _)| data_symbol(&tables, index)).collect()
     }

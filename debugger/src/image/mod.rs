@@ -4,6 +4,7 @@ mod cubin;
 mod data_symbols;
 pub mod fatbin;
 mod host;
+pub(crate) mod imports;
 mod metadata;
 mod notes;
 pub mod nvdisasm;
@@ -21,6 +22,7 @@ use bytes::Bytes;
 pub use cubin::{Cubin, FunctionSymbol};
 pub(crate) use data_symbols::DataSymbol;
 pub use host::{HostImage, ThreadStorage};
+pub use imports::BindError;
 pub use metadata::{Parameter, Patch};
 pub use sass::{
     Access, Callee, Direction, Flow, Instruction, MachineState, Operation, Predicate, RegisterSet, WarpSync,

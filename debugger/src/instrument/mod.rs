@@ -7,6 +7,7 @@
 
 mod build;
 mod control_block;
+mod extract;
 mod instrumenter;
 mod loaded;
 mod manifest;
@@ -16,6 +17,7 @@ mod pass;
 pub mod passes;
 mod ptxas;
 mod recover;
+mod rounding;
 mod runtime;
 mod shared_memory;
 mod skip;
@@ -23,6 +25,7 @@ mod source;
 mod type_map;
 mod variant;
 
+pub use extract::Unshareable;
 pub use instrumenter::Instrumenter;
 pub use manifest::{Manifest, Site, SiteKind};
 pub use module_image::ModuleImage;

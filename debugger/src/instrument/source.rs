@@ -1,12 +1,13 @@
 //! The PTX of a module, together with the code that the driver would run for it.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use cudap_ptx::{Function, Module, Target};
 
-use super::ptxas::Ptxas;
-use super::recover::{Recovered, recover};
+use super::ptxas::{Ptxas, is_link_option};
+use super::recover::{RecoverError, Recovered, recover};
+use super::rounding::unfused_products;
 use super::skip::Skip;
 use crate::ids::ImageAddr;
 use crate::image::ImageError;
@@ -25,6 +26,8 @@ pub struct Source {
     pub(super) target: u32,
     /// For ptxas.
     pub(super) options: Vec<String>,
+    /// What variants of single kernels are made from, once one is asked for.
+    pub(super) index: std::sync::OnceLock<super::extract::ModuleIndex>,
 }
 
 /// A cubin with lines keeps the instructions of its PTX, each on the line that it had.
@@ -36,19 +39,24 @@ fn squeezed(line: impl AsRef<[u8]>) -> String {
     String::from_utf8_lossy(line.as_ref()).split("//").next().unwrap_or_default().split_whitespace().collect()
 }
 
-/// The floating-point products that ptxas has not fused with a sum. Code in between can stop it from doing so.
-pub(super) fn unfused_products(symbols: &Symbols) -> BTreeSet<String> {
-    let listing = listing(symbols);
-    let lines = symbols
-        .ptx_lines()
-        .numbers()
-        .filter_map(|number| listing.get((number as usize).checked_sub(1)?).cloned())
-        .collect::<BTreeSet<_>>();
-    let may_fuse = |line: &String| {
-        ["mul.f", "mul.ftz.f", "mul.bf"].iter().any(|start| line.trim_start_matches('{').starts_with(start))
-            && !line.contains("%cdp")
+/// `options`, with `-fmad=false` if only that gives the products of `original`. Before CUDA 13 a cubin does not say.
+fn with_fusion_of(
+    original: &Symbols,
+    ptx: &Module,
+    options: Vec<String>,
+    ptxas: &Ptxas,
+    task: &dyn Task,
+) -> Result<Vec<String>, Skip> {
+    let products = unfused_products(original, |_| true);
+    let keeps_them = |options: &[String]| {
+        let compiled = Symbols::parse(ptxas.compile(ptx.code(), options, task)?);
+        Ok::<_, Skip>(unfused_products(&compiled.map_err(|error| Skip::BadCubin(error.into()))?, |_| true) == products)
     };
-    lines.into_iter().filter(may_fuse).collect()
+    if products.is_empty() || keeps_them(&options)? {
+        return Ok(options);
+    }
+    let unfused = [&options[..], &["-fmad=false".into()]].concat();
+    if keeps_them(&unfused)? { Ok(unfused) } else { Err(RecoverError::Rounding.into()) }
 }
 
 impl Source {
@@ -110,19 +118,14 @@ impl Source {
     }
 
     fn new(symbols: Arc<Symbols>, ptx: Module, target: u32, options: Vec<String>) -> Self {
-        Self { symbols, ptx, may_gain_registers: false, target, options }
+        Self { symbols, ptx, may_gain_registers: false, target, options, index: Default::default() }
     }
 
     /// Reads a module from its cubin alone.
     fn recovered(mut symbols: Symbols, ptxas: &Ptxas, task: &dyn Task) -> Result<Self, Skip> {
         let Recovered { ptx, mut options, are_options_known, is_linked } = recover(&mut symbols, ptxas, task)?;
-        // Before CUDA 13 a cubin does not record whether ptxas was allowed to fuse, so that is tried out.
-        let is_in_doubt = !are_options_known && symbols.debug_level() < DebugLevel::Full;
-        if let Some(products) = is_in_doubt.then(|| unfused_products(&symbols)).filter(|it| !it.is_empty()) {
-            let fused = Symbols::parse(ptxas.compile(ptx.code(), &options, task)?);
-            if !unfused_products(&fused.map_err(|error| Skip::BadCubin(error.into()))?).is_superset(&products) {
-                options.push("-fmad=false".into());
-            }
+        if !are_options_known && symbols.debug_level() < DebugLevel::Full {
+            options = with_fusion_of(&symbols, &ptx, options, ptxas, task)?;
         }
         let target = Target::find(ptx.code().as_bytes()).unwrap_or_default().arch;
         let may_gain_registers = is_linked || !are_options_known;
@@ -132,6 +135,11 @@ impl Source {
     /// The PTX, and the options with which ptxas makes the original's code of it.
     pub fn input(&self) -> (&str, &[String]) {
         (self.ptx.code(), &self.options)
+    }
+
+    /// The options for the whole module, or for a kernel that is taken out of it and so needs no library.
+    pub(super) fn options_for(&self, kernel: Option<&str>) -> Vec<String> {
+        self.options.iter().filter(|option| kernel.is_none() || !is_link_option(option)).cloned().collect()
     }
 
     /// The function of the PTX that has the instruction at `at`, and its line there.

@@ -47,7 +47,7 @@ pub(super) fn options(cubin: &Cubin, plan: &Plan, ptxas: &Ptxas, task: &dyn Task
             Err(error) => return Err(error.into()),
         };
         let functions = linked.functions().iter().map(|function| &*function.name);
-        let defined: HashSet<_> = functions.chain(linked.data_symbols().into_iter().map(|it| it.name)).collect();
+        let defined: HashSet<_> = functions.chain(linked.program_variables().into_iter().map(|it| it.name)).collect();
         let lacking: Vec<_> = plan.missing.iter().filter(|name| !defined.contains(name.as_str())).collect();
         match lacking.first() {
             None => return Ok(vec![link_option(&library)]),

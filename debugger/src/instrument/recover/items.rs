@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use cudap_ptx::Module;
 use cudap_ptx::token::declared_name;
+use cudap_ptx::{ItemKind, Module};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -45,27 +45,19 @@ impl Item {
 
 /// The items of a listing. What is left of its debug sections is not among them.
 pub(super) fn read(ptx: &Module) -> Vec<Item> {
-    let (mut items, mut next) = (Vec::new(), 0);
-    for (first, text) in ptx.outermost() {
-        if first < next {
-            continue;
-        }
-        let until = |end: char| (first..ptx.line_count()).find(|line| ptx.line(*line).ends_with(end));
-        let header = ptx.headers().binary_search_by_key(&first, |header| header.line).map(|at| &ptx.headers()[at]);
-        let is_space = |word: &str| [".global", ".const", ".shared"].contains(&word);
-        let directive = text.split_whitespace().next().unwrap_or_default();
-        let (kind, name, last) = match (ptx.function_at(first), header) {
-            (Some(it), _) => (if it.is_kernel { Kind::Kernel } else { Kind::Function }, it.name(), Some(it.body.end)),
-            (None, Ok(header)) => (Kind::Prototype, &*header.name, until(';')),
-            _ if directive == ".section" => {
-                next = until('}').map_or(ptx.line_count(), |last| last + 1);
-                continue;
+    let items = ptx.items().into_iter().filter_map(|cudap_ptx::Item { kind, lines }| {
+        let text = ptx.line(lines.start);
+        let directive = text.split_whitespace().next()?;
+        let (kind, name) = match kind {
+            ItemKind::Function(index) => {
+                let function = &ptx.functions()[index];
+                (if function.is_kernel { Kind::Kernel } else { Kind::Function }, function.name())
             }
-            _ if [".version", ".target", ".address_size"].contains(&directive) => (Kind::Preamble, directive, None),
-            _ if text.split_whitespace().take(2).any(is_space) => {
-                (Kind::Variable, declared_name(text).unwrap_or_default(), until(';'))
-            }
-            _ => (Kind::Other, "", until(';')),
+            ItemKind::Prototype(index) => (Kind::Prototype, &*ptx.headers()[index].name),
+            ItemKind::Variable => (Kind::Variable, declared_name(text).unwrap_or_default()),
+            ItemKind::Section => return None,
+            _ if [".version", ".target", ".address_size"].contains(&directive) => (Kind::Preamble, directive),
+            ItemKind::Alias | ItemKind::Other => (Kind::Other, ""),
         };
         let linkage = match directive {
             ".extern" => Linkage::Extern,
@@ -73,10 +65,9 @@ pub(super) fn read(ptx: &Module) -> Vec<Item> {
             ".visible" => Linkage::Visible,
             _ => Linkage::Local,
         };
-        next = last.unwrap_or(first) + 1;
-        items.push(Item { kind, linkage, name: name.into(), lines: first..next });
-    }
-    items
+        Some(Item { kind, linkage, name: name.into(), lines })
+    });
+    items.collect()
 }
 
 /// Where `line` has what may be the name of a function, a variable or a label. An opcode has a dot beside it.

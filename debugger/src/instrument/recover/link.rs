@@ -14,6 +14,7 @@ use super::items::{self, Item, Kind, Linkage};
 use super::labels::{DEPOT, debug_label, is_debug_label};
 use super::unit::Unit;
 use crate::ids::ImageAddr;
+use crate::instrument::extract::COMPILER_DATA;
 use crate::symbols::Symbols;
 
 /// A unit, and one of its items.
@@ -64,7 +65,8 @@ pub(super) fn is_essential(line: &str) -> bool {
 
 /// Whether a variable is a string or a table that the compiler has made, which nothing writes to.
 fn is_literal(name: &str) -> bool {
-    ["$", "_$", "__"].iter().any(|start| name.starts_with(start)) && !name.starts_with("__nv_static")
+    let is_numbered = name.rsplit_once('$').is_some_and(|(_, number)| number.parse::<u32>().is_ok());
+    is_numbered || COMPILER_DATA.iter().any(|start| name.starts_with(start))
 }
 
 /// The number that follows `word` in a declaration, such as its alignment or its length.
@@ -295,7 +297,7 @@ impl Plan {
 
         let (cubin, mut linker) = (symbols.cubin(), Linker::new(symbols, units));
         linker.resolve_globals()?;
-        let data = cubin.data_symbols();
+        let data = cubin.program_variables();
         let variables: HashSet<_> = data.iter().map(|symbol| symbol.name).collect();
         let is_kept = |id: &ItemId| match linker.item(*id) {
             item if !linker.is_local(*id) && linker.globals[&*item.name] != *id => false,

@@ -61,14 +61,8 @@ impl Breakpoints {
             let content = self.only_gpu().and_then(|gpu| tracked.image.content(gpu));
             content.zip(function).is_some_and(|(content, own)| content.has_function(&own.name))
         };
-        let is_pythons = matches!(&breakpoint.request, Request::Line { path, .. } if is_python(path));
         let lasting = |why: &str| EvaluationMode::slow(why, false);
-        let skipped = |why: &Skip| match why {
-            Skip::NoPtxWithLines if is_pythons => lasting(
-                "its kernel was compiled without lines. Use Numba's `debug=True, opt=False`, or CuPy's `options=(\"-G\",)`",
-            ),
-            _ => EvaluationMode::slow(why, false),
-        };
+        let skipped = |why: &Skip| EvaluationMode::slow(why, false);
         let plan = instrumenter.modules.variant(module).and_then(|variant| variant.plan::<ProbePlan>());
         match self.probeable.iter().find(has_function) {
             _ if let Some(why) = &instrumenter.probe_obstacle => skipped(why),

@@ -35,6 +35,9 @@ pub enum Skip {
     /// No PTX matches the code that the GPU would run, and that code was built with no copy of its own.
     #[error("its module has no PTX for this GPU. Build with -G or -lineinfo, or with -arch for this GPU and no -rdc")]
     NoPtx,
+    /// The same for code that nvcc has not built. The text says what has, and how to get lines from that.
+    #[error("it has no PTX: it is {0}")]
+    NoPtxFrom(&'static str),
     /// The same for a probe, which needs source lines too.
     #[error("its module has no source lines for this GPU. Build with -G or -lineinfo")]
     NoPtxWithLines,
@@ -71,4 +74,17 @@ pub enum Skip {
     /// ptxas has fused other products with sums than in the original.
     #[error("a probe there would change how the optimised code rounds")]
     Rounding,
+}
+
+impl Skip {
+    /// Why the kernel whose symbol is `name` has no PTX, with a cure that fits what compiled it.
+    pub(super) fn no_ptx(symbols: &Symbols, name: &str) -> Self {
+        match symbols.cubin().kernel_named(name).map(|kernel| kernel.range.start) {
+            Some(_) if symbols.debug_level() > DebugLevel::None => Self::NoPtx,
+            Some(at) if !matches!(symbols.producer(at), Producer::Nvcc | Producer::Unknown) => {
+                Self::NoPtxFrom(symbols.why_no_lines(at))
+            }
+            _ => Self::NoPtx,
+        }
+    }
 }

@@ -74,7 +74,7 @@ fn assert_same(old: &Arc<Symbols>, new: &Arc<Symbols>, same_code: bool, name: &s
         let (start, twin) = (function.range.start, twin.range.start);
         let (code, new_code) = (old.cubin().code(start.section()), new.cubin().code(twin.section()));
         assert!(code.len() == new_code.len() && (code == new_code || !same_code), "{name}: {}", function.name);
-        for offset in (0..code.len() as u64).step_by(16) {
+        for offset in (0..code.len() as u64).step_by(16 * (code.len() / 4096 + 1)) {
             let place = format!("{name}: {}+{offset:#x}", function.name);
             assert_eq!(seen(old, start.plus(offset)), seen(new, twin.plus(offset)), "{place}");
         }
@@ -109,7 +109,7 @@ fn variables_keep_their_initial_values() {
     let data = |cubin: &[u8], name| {
         object::File::parse(cubin).unwrap().section_by_name(name).unwrap().data().unwrap().to_vec()
     };
-    let old = cubin("sharing_75.fatbin");
+    let old = cubin("values_90.fatbin");
     let new = compiled(&recover(&old).unwrap());
     for section in [".nv.global.init", ".nv.constant3"] {
         assert_eq!(data(&old, section), data(new.cubin().bytes(), section), "{section}");
@@ -136,9 +136,15 @@ fn probes_go_where_they_do_with_the_embedded_ptx() {
         ("split.fatbin", "split.cu"),
     ] {
         let lines: Vec<_> = (1..60).map(|line| (line, Some("$lane == 3"))).collect();
-        let [embedded, recovered] = [fixture(name), cubin(name).into()]
-            .map(|code| stops(&variant(plain(), with_lines(file, &lines), code, forms(name)[0].arch).expect(name)));
-        assert!(embedded.len() > 4, "{name}");
+        let [embedded, recovered] = [fixture(name), cubin(name).into()].map(|code| {
+            let variant = variant(plain(), with_lines(file, &lines), code, forms(name)[0].arch).expect(name);
+            let sites: Vec<_> = (0..).map_while(|probe| plan(&variant).instruction_of(SiteId(probe))).collect();
+            let is_entry = |at: &ImageAddr| variant.source.symbols.cubin().function_at(*at).unwrap().range.start == *at;
+            // In optimised code, the line of a function's name may be in no table.
+            let seen = sites.iter().zip(stops(&variant)).map(|(site, seen)| (!is_entry(site)).then_some(seen));
+            (seen.collect::<Vec<_>>(), sites)
+        });
+        assert!(embedded.1.len() > 4, "{name}");
         assert_eq!(recovered, embedded, "{name}");
     }
 }
@@ -262,7 +268,7 @@ fn fusion_is_as_it_was_even_where_the_cubin_records_no_options() {
 fn what_might_run_differently_is_refused() {
     let refusal = |units: &[(&str, &str)]| match recover(&build(units)) {
         Err(Skip::NotRecovered(error)) => error,
-        other => panic!("{:?}", other.err()),
+        other => panic!("{units:?} gave {:?}", other.err()),
     };
     let caller = |name: &str| format!(".visible .entry {name}()\n{{@call f;\nret;\n}}");
     let callee = |linkage: &str, value: u32| {

@@ -45,9 +45,10 @@ fn deciding(arguments: &str, is_linked: bool) -> BTreeSet<(&str, &str)> {
 impl Options {
     pub fn of(symbols: &Symbols, units: &[Unit], target: &Target) -> Result<Self, RecoverError> {
         let (mut runs, is_linked) = (symbols.cubin().arguments_of("ptxas"), units.iter().any(|it| it.is_relocatable));
-        // The runs that kept no listing were for other code, such as the device runtime's.
+        // PTX that has lines gets a listing without being asked. If all have asked, the other runs were for other code,
+        // such as the device runtime's.
         let keeps_lines = |run: &&str| parse(run).any(|(name, _)| name == "-g" || name == "-lineinfo");
-        if runs.iter().any(keeps_lines) {
+        if runs.iter().copied().filter(keeps_lines).count() >= units.len() {
             runs.retain(keeps_lines);
         }
         let mut distinct: BTreeSet<_> = runs.iter().map(|run| deciding(run, is_linked)).collect();

@@ -10,7 +10,7 @@ use cudap_debugger::ids::{Address, ImageAddr, Register};
 use cudap_debugger::image::HostImage;
 use cudap_debugger::image::fatbin::{self, EntryKind};
 use cudap_debugger::instrument::passes::memcheck::MemcheckConfig;
-use cudap_debugger::instrument::{Instrumenter, ModuleImage, Ptxas, PtxasError, Skip};
+use cudap_debugger::instrument::{Instrumenter, ModuleImage, Ptxas, PtxasError, Skip, Source};
 use cudap_debugger::symbols::names::NamePattern;
 use cudap_debugger::symbols::{Activation, Symbols, ThreadContext, Unavailable};
 use cudap_debugger::task::NoProgress;
@@ -93,6 +93,18 @@ fn question(random: &mut Random, symbols: &Arc<Symbols>) {
     _ = (cubin.variables(), cubin.linked_word(8), symbols.type_named("Particle"), symbols.enumerator("Gas"));
 }
 
+/// A fatbin for sm_90 with a cubin and its PTX.
+fn fatbin_of(cubin: &[u8], ptx: &[u8]) -> Vec<u8> {
+    const HEADER: usize = 16;
+    let (mut bytes, mut entry) = (fatbin::wrap(cubin, 90).to_vec(), fatbin::wrap(ptx, 90)[HEADER..].to_vec());
+    // Its first field is its kind.
+    entry[0] = 1;
+    bytes.extend(entry);
+    let size = (bytes.len() - HEADER) as u64;
+    bytes[8..HEADER].copy_from_slice(&size.to_le_bytes());
+    bytes
+}
+
 /// Loads code as a program does, with breakpoints in `file` and perhaps the memory checker. All that would go to ptxas
 /// is written, and nothing is compiled.
 fn load(random: &mut Random, code: Vec<u8>, ptx: Option<Vec<u8>>, file: PathBuf) -> bool {
@@ -107,11 +119,8 @@ fn load(random: &mut Random, code: Vec<u8>, ptx: Option<Vec<u8>>, file: PathBuf)
     breakpoints.replace(&Group::File(file.clone()), lines.collect(), &NoProgress);
     let functions = ["scale", "pick"].map(|name| (Request::Function(NamePattern::new(name)), rule()));
     breakpoints.replace(&Group::Functions, functions.into(), &NoProgress);
-    let mut image = ModuleImage::new(Some(code.into()), Some(Vec::new()));
-    if let Some(ptx) = ptx.and_then(|text| fatbin::Entry::of_ptx(&text.into(), "")) {
-        image.add_ptx(ptx, None);
-    }
-    let module = TrackedImage::new(image);
+    let code = ptx.map_or_else(|| code.clone(), |ptx| fatbin_of(&code, &ptx));
+    let module = TrackedImage::new(ModuleImage::new(Some(code.into()), Some(Vec::new())));
     breakpoints.may_hit_in(Some(&module), Some("_Z5scalePKfPfi"));
     let variant = breakpoints.variant_for(&module, &mut instrumenter, &NoProgress);
     variant.is_err_and(|error| matches!(error.why, Skip::Ptxas(PtxasError::TemporaryFolder(_))))
@@ -169,6 +178,45 @@ fn cubins() {
             let ptx = (random.below(4) == 0).then(|| ptx.clone());
             load(random, cubin, ptx, source.clone());
             true
+        }
+    });
+}
+
+#[test]
+fn recovering_ptx() {
+    rounds(150, |_| {
+        let linked = |name| {
+            let forms = fatbin::containers(&HostImage::open(&paths::program(name)).unwrap().section(".nv_fatbin"));
+            forms[0][0].unpack().unwrap().to_vec()
+        };
+        let whole = |name| unpacked(name)[0].clone();
+        let all = [linked("units"), linked("units_lineinfo"), whole("values_120.fatbin"), whole("split.fatbin")];
+        let is_read = |it: &elf::Section| ["debug", "note", "symtab"].iter().any(|word| it.name.contains(word));
+        let all = all.map(|cubin| {
+            let listings = elf::sections(&cubin).into_iter().filter(|it| it.name.starts_with(".nv_debug_ptx_txt"));
+            (Layout::of(&cubin, is_read), listings.map(|it| it.data).collect::<Vec<_>>(), cubin)
+        });
+        move |random| {
+            let (layout, listings, cubin) = pick(random, &all);
+            let (mut cubin, listing) = (cubin.clone(), pick(random, listings).clone());
+            if random.below(2) == 0 {
+                layout.damage(random, &mut cubin);
+            } else {
+                let text = String::from_utf8(cubin[listing.clone()].into()).unwrap();
+                let original: Vec<_> = text.split('\0').map(String::from).collect();
+                let written: Vec<_> = (0..original.len()).filter(|line| !original[*line].is_empty()).collect();
+                let mut lines = original.clone();
+                for _ in 0..1 << random.below(6) {
+                    let (at, other) = (*pick(random, &written), *pick(random, &written));
+                    lines[at] = damage::text(random, &lines[at], &original[other]);
+                }
+                let mut text = lines.join("\0").into_bytes();
+                text.resize(listing.len(), 0);
+                cubin[listing].copy_from_slice(&text);
+            }
+            let forms = fatbin::forms(&cubin.into());
+            let arch = forms.first().map_or(90, |form| form.arch);
+            Source::read(&forms, arch, &[], &Ptxas::new(Some("true".into()), None), &NoProgress).is_ok()
         }
     });
 }

@@ -1,7 +1,5 @@
 //! Conditions that probes evaluate on the GPU, compared with host-side evaluation.
 
-use std::collections::BTreeSet;
-
 use cudap_test_support::{Client, Random, paths};
 use serde_json::{Value, json};
 
@@ -355,12 +353,4 @@ fn host_side_evaluation_reports_its_reason(platform: Platform) {
     client.request("restart", json!({}));
     assert_eq!(stops(&mut client, "i"), [("9".into(), 1)]);
     assert!(breakpoint_info(&mut client).0.contains(ON_GPU));
-
-    let mut client =
-        start(platform, "search_rdc", "search.cuh", "turn", json!({"condition": "id == 200 && turn == 4"}));
-    assert_eq!(stops(&mut client, "id"), [("200".into(), 1)]);
-    let said: BTreeSet<_> =
-        client.log.iter().filter_map(|message| message["body"]["breakpoint"]["message"].as_str()).collect();
-    assert!(said.iter().all(|message| message.contains("without -rdc")), "{said:?}");
-    assert!(breakpoint_info(&mut client).0.contains("A restart alone would not fix that"));
 }

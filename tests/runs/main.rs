@@ -65,6 +65,7 @@ mod python_stacks;
 mod ranks;
 mod rare_hits;
 mod real_code;
+mod recovered_ptx;
 mod remote;
 mod restarting;
 mod separate_compilation;

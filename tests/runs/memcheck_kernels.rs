@@ -149,7 +149,7 @@ fn planted_bugs_are_found_in_an_optimised_build(platform: Platform) {
 }
 
 /// Each program must print the same as without cudap, have no finding, and have at least one kernel checked.
-fn assert_clean(platform: Platform, options: &[&str], lines: impl Iterator<Item = String>) {
+pub fn assert_clean(platform: Platform, options: &[&str], lines: impl Iterator<Item = String>) {
     let wrong = lines.filter_map(|line| {
         let mut words = line.split(' ');
         let alone = Command::new(paths::program(words.next().unwrap())).args(words).output().unwrap().stdout;
@@ -253,12 +253,11 @@ fn the_checks_and_kernels_options_narrow_the_check(platform: Platform) {
 }
 
 fn unchecked_kernels_instructions_and_memory_are_listed(platform: Platform) {
-    let (status, _, said) = check(platform, &[], "strays_no_ptx write");
+    let (status, _, said) = check(platform, &[], "strays_nothing write");
     assert!(status == 2 && said.contains("The kernel poke is not checked, since its module has no PTX"), "{said}");
     assert!(said.contains("Add `--sanitizer`") && !said.contains("No finding"), "{said}");
-    let (status, found, errors) = report(platform, &["--sanitizer"], "strays_no_ptx write");
-    let expected = (1, vec![json!(paths::line(FILE, "write"))], vec![json!([27, 0, 0])]);
-    assert_eq!((status, each(&found, "line"), each(&found, "thread")), expected, "{found:#}{errors}");
+    let (status, found, errors) = report(platform, &["--sanitizer"], "strays_nothing write");
+    assert_eq!((status, each(&found, "thread")), (1, vec![json!([27, 0, 0])]), "{found:#}{errors}");
     assert!(!found["remarks"].to_string().contains("No finding"), "{found:#}");
 
     let coverage = |line| report(platform, &[], line).1["coverage"].take();

@@ -1,5 +1,6 @@
 //! Kernels that a Python program builds or compiles as it runs.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -72,6 +73,12 @@ fn finish(mut client: Client, file: &str, output: &str) {
     assert_eq!(client.output(&["important"]), "");
 }
 
+#[track_caller]
+fn assert_tested_on_the_gpu(client: &mut Client) {
+    let text = client.console("info breakpoints");
+    assert!(text.contains("is tested on the GPU"), "{text}");
+}
+
 /// What thread 37 has at `@sum`.
 fn assert_numbas_values(client: &mut Client) {
     let locals = client.locals();
@@ -104,6 +111,7 @@ fn numbas_arrays_read_correctly_in_a_dump() {
 
 fn numba_stops_steps_and_shows_arrays(_: Platform) {
     let mut client = run_to(launch(NUMBA, json!({})), NUMBA, "ready", Some("i == 37"));
+    assert_tested_on_the_gpu(&mut client);
     walk(&mut client, NUMBA, &[("next", "call"), ("stepIn", "doubled"), ("next", "doubled_return")]);
     assert_eq!(client.stack(), [at(NUMBA, "doubled", "doubled_return"), at(NUMBA, "mix", "call")]);
     assert_eq!(client.value(0, "twice"), "117");
@@ -121,6 +129,7 @@ fn cupy_stops_in_its_source_string(platform: Platform) {
     for _ in 0..platform.size(1, 2) {
         let mut client =
             run_to(launch(CUPY, json!({"env": {"CUPY_CACHE_DIR": cache.path()}})), CUPY, "ready", Some("i == 37"));
+        assert_tested_on_the_gpu(&mut client);
         walk(&mut client, CUPY, &[("next", "call"), ("stepIn", "squared")]);
         assert_eq!(client.stack(), [at(CUPY, "squared", "squared"), at(CUPY, "squares", "call")]);
         assert_eq!(client.value(0, "x"), "37.5");
@@ -131,7 +140,7 @@ fn cupy_stops_in_its_source_string(platform: Platform) {
 fn triton_stops_by_a_condition_on_the_gpu(_: Platform) {
     let condition = "tl.program_id(0) == 70000 and threadIdx.x == 0";
     let mut client = run_to(launch(TRITON, json!({"args": ["80000"]})), TRITON, "load", Some(condition));
-    assert!(client.console("info breakpoints").contains("tested on the GPU"), "{}", client.console("info breakpoints"));
+    assert_tested_on_the_gpu(&mut client);
     assert_eq!(client.locals().value("program_id(0)"), "70000");
     assert!((0..6).any(|_| client.step("next") == at(TRITON, "scale", "store")));
     finish(client, TRITON, "21.0\n");
@@ -211,15 +220,18 @@ fn nvrtc_source_is_saved_and_mapped_to_its_python_string() {
 }
 
 #[test]
-fn tritons_ptx_is_found_for_probes() {
-    let (folder, cache) = (tempfile::tempdir().unwrap(), paths::root().join("fixtures/triton"));
-    let triton = folder.path().join("libtriton.so");
+fn tritons_cubin_gets_probes_from_tritons_ptxas() {
+    let folder = tempfile::tempdir().unwrap();
+    let [triton, ptxas, used] =
+        ["_C/libtriton.so", "backends/nvidia/bin/ptxas", "used"].map(|it| folder.path().join(it));
+    [&triton, &ptxas].into_iter().for_each(|file| std::fs::create_dir_all(file.parent().unwrap()).unwrap());
     std::fs::copy(paths::program("plugin.so"), &triton).unwrap();
-    let line = format!("loaders cuModuleLoad {} other", cache.join("scale/scale.cubin").display());
+    std::fs::write(&ptxas, format!("#!/bin/sh\ntouch {}\nexec ptxas \"$@\"\n", used.display())).unwrap();
+    std::fs::set_permissions(&ptxas, PermissionsExt::from_mode(0o755)).unwrap();
+    let line = format!("loaders cuModuleLoad {} other", paths::root().join("fixtures/triton/scale.cubin").display());
     let place = (&*paths::source(TRITON), paths::line(TRITON, "root"));
-    for (cache, is_found) in [(&*cache, true), (folder.path(), false)] {
-        let keys = json!({"env": {"LD_PRELOAD": triton, "TRITON_CACHE_DIR": cache}});
+    for (keys, has_triton) in [(json!({}), false), (json!({"env": {"LD_PRELOAD": triton}}), true)] {
         let (_, module) = load(folder.path(), &line, keys, place, "tl.program_id(axis=0) == 5");
-        assert_eq!(module.contains("__cudap_control_"), is_found);
+        assert_eq!((module.contains("__cudap_control_"), used.exists()), (true, has_triton));
     }
 }

@@ -11,7 +11,7 @@ const LINKED: &str = "linked.cu";
 
 scenarios! {
     both: ;
-    gpu: stack_variables_and_statics_are_read_in_a_kernel_that_the_gpu_launched, only_the_users_kernels_are_reported_as_unchecked;
+    gpu: stack_variables_and_statics_are_read_in_a_kernel_that_the_gpu_launched, the_users_kernels_are_checked_and_not_the_device_runtimes;
 }
 
 #[test]
@@ -44,11 +44,12 @@ fn stack_variables_and_statics_are_read_in_a_kernel_that_the_gpu_launched(platfo
     finish(&mut client, LINKED, "27 37 47 17\n");
 }
 
-fn only_the_users_kernels_are_reported_as_unchecked(platform: Platform) {
-    let (status, _, out) = crate::memcheck_host::check(platform, &[], "linked");
+fn the_users_kernels_are_checked_and_not_the_device_runtimes(platform: Platform) {
+    let (status, found, printed) =
+        crate::memcheck_host::report(platform, &["--checks", "global,shared,local"], "linked");
     assert!(
-        status == 2 && out.contains("None of the program's kernels could be") && !out.contains("No finding"),
-        "{out}"
+        status == 0 && printed.contains("27 37 47 17\n") && !printed.contains("is not checked"),
+        "{found:#}{printed}"
     );
-    assert!(out.matches(" is not checked").count() == 2 && out.contains("The kernel child is not"), "{out}");
+    assert_eq!(found["coverage"]["checked"].as_array().unwrap().len(), 2, "{found:#}");
 }

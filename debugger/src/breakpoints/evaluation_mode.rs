@@ -7,7 +7,6 @@ use super::{Breakpoint, Breakpoints, Request, TrackedImage};
 use crate::ids::ModuleId;
 use crate::instrument::passes::conditions::ProbePlan;
 use crate::instrument::{Instrumenter, Skip, Source};
-use crate::text::is_python;
 
 /// What is said of a rule that stops the GPU at each hit.
 pub(super) const SLOW: &str = "Each hit is evaluated on the host, which is slow on a large grid";

@@ -181,7 +181,8 @@ impl Instrumenter {
         }
         let arch = gpu.devices().iter().find(|device| device.id == module.device).map_or(0, |device| device.arch);
         let has_kernel = |image: &ModuleImage| image.content(arch).is_some_and(|content| content.has_function(name));
-        Err(self.unchecked.iter().rfind(|(image, _)| has_kernel(image)).map_or(Skip::NoPtx, |(_, why)| why.clone()))
+        let no_ptx = || module.symbols(gpu).map_or(Skip::NoPtx, |symbols| Skip::no_ptx(symbols, name));
+        Err(self.unchecked.iter().rfind(|(image, _)| has_kernel(image)).map_or_else(no_ptx, |(_, why)| why.clone()))
     }
 
     /// If no loaded module has access checks: why the last one to load has none.

@@ -7,6 +7,7 @@ use super::ptxas::PtxasError;
 use super::recover::RecoverError;
 use crate::backend::host::HostError;
 use crate::image::{BindError, ImageError};
+use crate::symbols::{DebugLevel, Producer, Symbols};
 
 /// One reason. Its text is a clause, to follow "since".
 #[derive(Debug, Clone, thiserror::Error)]

@@ -216,10 +216,8 @@ fn the_drivers_relocated_copy_serves_too() {
 
 /// PTX for sm_90 with one source file, and a `.loc` in the place of each `@`.
 fn ptx(code: &str) -> String {
-    format!(
-        ".version 8.0\n.target sm_90\n.address_size 64\n{}\n.file 1 \"a.cu\"\n",
-        code.replace('@', "\n.loc 1 1 1\n")
-    )
+    let file = if code.contains('@') { ".file 1 \"a.cu\"" } else { "" };
+    format!(".version 8.0\n.target sm_90\n.address_size 64\n{}\n{file}\n", code.replace('@', "\n.loc 1 1 1\n"))
 }
 
 /// Compiles each unit with its options. Several are linked.
@@ -264,34 +262,51 @@ fn fusion_is_as_it_was_even_where_the_cubin_records_no_options() {
     }
 }
 
+const LINKABLE: &str = "-c -lineinfo";
+
+fn caller(name: &str) -> String {
+    format!(".visible .entry {name}()\n{{@call f;\nret;\n}}")
+}
+
+/// A function `f` that stores `value`.
+fn callee(linkage: &str, value: u32) -> String {
+    format!("{linkage} .func f()\n{{\n.reg .b64 %a;@mov.u64 %a, 8;\nst.global.u32 [%a], {value};\nret;\n}}\n")
+}
+
+#[test]
+fn functions_of_the_same_name_are_those_that_the_linker_has_kept() {
+    for (linkages, kept) in [([".weak", ".weak"], &[1][..]), ([".weak", ".visible"], &[2]), (["", ""], &[1, 2])] {
+        let (one, other) = (callee(linkages[0], 1) + &caller("k"), callee(linkages[1], 2) + &caller("other"));
+        let source = recover(&build(&[(&one, LINKABLE), (&other, LINKABLE)])).unwrap();
+        let stored = [1, 2].into_iter().filter(|value| source.input().0.contains(&format!("[%a], {value};")));
+        assert_eq!(Vec::from_iter(stored), kept, "{linkages:?}");
+        assert_eq!(source.input().0.contains("call f$u1;"), kept.len() == 2);
+        assert!(compiled(&source).cubin().kernel_named("other").is_some());
+    }
+}
+
 #[test]
 fn what_might_run_differently_is_refused() {
     let refusal = |units: &[(&str, &str)]| match recover(&build(units)) {
         Err(Skip::NotRecovered(error)) => error,
         other => panic!("{units:?} gave {:?}", other.err()),
     };
-    let caller = |name: &str| format!(".visible .entry {name}()\n{{@call f;\nret;\n}}");
-    let callee = |linkage: &str, value: u32| {
-        format!("{linkage} .func f()\n{{\n.reg .b64 %a;@mov.u64 %a, 8;\nst.global.u32 [%a], {value};\nret;\n}}\n")
-    };
     let (user, defined) = (format!(".extern .func f();\n{}", caller("k")), callee(".visible", 1));
-    let lines = "-c -lineinfo";
-    assert!(recover(&build(&[(&user, lines), (&defined, lines)])).is_ok());
-    let error = refusal(&[(&user, lines), (&defined, "-c")]);
+    assert!(recover(&build(&[(&user, LINKABLE), (&defined, LINKABLE)])).is_ok());
+    let error = refusal(&[(&user, LINKABLE), (&defined.replace('@', "\n"), "-c")]);
     assert!(matches!(&error, RecoverError::PartWithoutLines(name) if name == "f"), "{error}");
-    let error = refusal(&[(&user, lines), (&defined, "-c -lineinfo -fmad=false")]);
-    assert!(matches!(error, RecoverError::MixedOptions), "{error}");
+    for options in ["-c -lineinfo -fmad=false", "-c -O1"] {
+        let error = refusal(&[(&user, LINKABLE), (&defined, options)]);
+        assert!(matches!(error, RecoverError::MixedOptions), "{error}");
+    }
 
-    let with_own = |linkage| [("k", 1), ("other", 2)].map(|(name, value)| callee(linkage, value) + &caller(name));
-    let [one, other] = with_own(".weak");
-    let error = refusal(&[(&one, lines), (&other, lines)]);
-    assert!(matches!(&error, RecoverError::Ambiguous(name) if name == "f"), "{error}");
-    // Local functions that only share a name are both kept.
-    let [one, other] = with_own("");
-    let source = recover(&build(&[(&one, lines), (&other, lines)])).unwrap();
-    assert!(["[%a], 1;", "[%a], 2;", "call f$u1;"].iter().all(|it| source.input().0.contains(it)));
+    let counter = |name: &str| {
+        format!(".global .u32 counter;\n.visible .entry {name}()\n{{@st.global.u32 [counter], 1;\nret;\n}}")
+    };
+    let error = refusal(&[(&counter("k"), LINKABLE), (&counter("other"), LINKABLE)]);
+    assert!(matches!(&error, RecoverError::Ambiguous(name) if name == "counter"), "{error}");
 
     let hidden = PRODUCT.replace("st.global.f32", ".loc 1 2 1 st.global.f32");
     assert!(matches!(refusal(&[(&hidden, "-lineinfo")]), RecoverError::Mismatch(_)));
-    assert!(matches!(recover(&build(&[(PRODUCT, "")])), Err(Skip::NoPtxWithLines)));
+    assert!(matches!(recover(&build(&[(&PRODUCT.replace('@', "\n"), "")])), Err(Skip::NoPtxWithLines)));
 }

@@ -7,7 +7,6 @@ use super::{Breakpoint, Breakpoints, Request, TrackedImage};
 use crate::ids::ModuleId;
 use crate::instrument::passes::conditions::ProbePlan;
 use crate::instrument::{Instrumenter, Skip, Source};
-use crate::text::is_python;
 
 /// What is said of a rule that stops the GPU at each hit.
 pub(super) const SLOW: &str = "Each hit is evaluated on the host, which is slow on a large grid";
@@ -61,14 +60,8 @@ impl Breakpoints {
             let content = self.only_gpu().and_then(|gpu| tracked.image.content(gpu));
             content.zip(function).is_some_and(|(content, own)| content.has_function(&own.name))
         };
-        let is_pythons = matches!(&breakpoint.request, Request::Line { path, .. } if is_python(path));
         let lasting = |why: &str| EvaluationMode::slow(why, false);
-        let skipped = |why: &Skip| match why {
-            Skip::NoPtxWithLines if is_pythons => lasting(
-                "its kernel was compiled without lines. Use Numba's `debug=True, opt=False`, or CuPy's `options=(\"-G\",)`",
-            ),
-            _ => EvaluationMode::slow(why, false),
-        };
+        let skipped = |why: &Skip| EvaluationMode::slow(why, false);
         let plan = instrumenter.modules.variant(module).and_then(|variant| variant.plan::<ProbePlan>());
         match self.probeable.iter().find(has_function) {
             _ if let Some(why) = &instrumenter.probe_obstacle => skipped(why),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use cudap_ptx::{Function, Module, Target};
 
-use super::ptxas::Ptxas;
-use super::recover::{Recovered, recover};
+use super::ptxas::{Ptxas, is_link_option};
+use super::recover::{RecoverError, Recovered, recover};
 use super::rounding::unfused_products;
 use super::skip::Skip;
 use crate::ids::ImageAddr;
@@ -37,6 +37,26 @@ fn listing(symbols: &Symbols) -> Vec<String> {
 
 fn squeezed(line: impl AsRef<[u8]>) -> String {
     String::from_utf8_lossy(line.as_ref()).split("//").next().unwrap_or_default().split_whitespace().collect()
+}
+
+/// `options`, with `-fmad=false` if only that gives the products of `original`. Before CUDA 13 a cubin does not say.
+fn with_fusion_of(
+    original: &Symbols,
+    ptx: &Module,
+    options: Vec<String>,
+    ptxas: &Ptxas,
+    task: &dyn Task,
+) -> Result<Vec<String>, Skip> {
+    let products = unfused_products(original, |_| true);
+    let keeps_them = |options: &[String]| {
+        let compiled = Symbols::parse(ptxas.compile(ptx.code(), options, task)?);
+        Ok::<_, Skip>(unfused_products(&compiled.map_err(|error| Skip::BadCubin(error.into()))?, |_| true) == products)
+    };
+    if products.is_empty() || keeps_them(&options)? {
+        return Ok(options);
+    }
+    let unfused = [&options[..], &["-fmad=false".into()]].concat();
+    if keeps_them(&unfused)? { Ok(unfused) } else { Err(RecoverError::Rounding.into()) }
 }
 
 impl Source {
@@ -104,14 +124,8 @@ impl Source {
     /// Reads a module from its cubin alone.
     fn recovered(mut symbols: Symbols, ptxas: &Ptxas, task: &dyn Task) -> Result<Self, Skip> {
         let Recovered { ptx, mut options, are_options_known, is_linked } = recover(&mut symbols, ptxas, task)?;
-        // Before CUDA 13 a cubin does not record whether ptxas was allowed to fuse, so that is tried out.
-        let is_in_doubt = !are_options_known && symbols.debug_level() < DebugLevel::Full;
-        if let Some(products) = is_in_doubt.then(|| unfused_products(&symbols, |_| true)).filter(|it| !it.is_empty()) {
-            let fused = Symbols::parse(ptxas.compile(ptx.code(), &options, task)?);
-            if !unfused_products(&fused.map_err(|error| Skip::BadCubin(error.into()))?, |_| true).is_superset(&products)
-            {
-                options.push("-fmad=false".into());
-            }
+        if !are_options_known && symbols.debug_level() < DebugLevel::Full {
+            options = with_fusion_of(&symbols, &ptx, options, ptxas, task)?;
         }
         let target = Target::find(ptx.code().as_bytes()).unwrap_or_default().arch;
         let may_gain_registers = is_linked || !are_options_known;
@@ -121,6 +135,11 @@ impl Source {
     /// The PTX, and the options with which ptxas makes the original's code of it.
     pub fn input(&self) -> (&str, &[String]) {
         (self.ptx.code(), &self.options)
+    }
+
+    /// The options for the whole module, or for a kernel that is taken out of it and so needs no library.
+    pub(super) fn options_for(&self, kernel: Option<&str>) -> Vec<String> {
+        self.options.iter().filter(|option| kernel.is_none() || !is_link_option(option)).cloned().collect()
     }
 
     /// The function of the PTX that has the instruction at `at`, and its line there.

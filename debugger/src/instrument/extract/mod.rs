@@ -23,6 +23,7 @@ pub(crate) use assemble::Extract;
 pub(super) use index::ModuleIndex;
 pub use unshareable::Unshareable;
 pub(super) use uses::in_global_memory;
+pub(super) use variable::COMPILER_DATA;
 
 use super::source::Source;
 use crate::ids::ImageAddr;

@@ -7,7 +7,7 @@ use cudap_ptx::analysis::Object;
 use cudap_ptx::token::{symbols, type_size};
 
 /// How the names start of the strings, tables and initial values that nvcc and clang make.
-const COMPILER_DATA: [&str; 7] =
+pub(crate) const COMPILER_DATA: [&str; 7] =
     ["$str", "_$_str", "__unnamed_", "__cudart_", "__const_$", "__PRETTY_FUNCTION__", "__func__"];
 
 /// How an extract gets a variable.

@@ -418,7 +418,7 @@ pub(super) fn print(
         strings: cursor(&strings).into(),
         functions: functions.collect(),
         variables: lines.collect(),
-        data: cubin.data_symbols(),
+        data: cubin.program_variables(),
         abbreviations,
         new_abbrev,
         new_info,

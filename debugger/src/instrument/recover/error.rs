@@ -28,6 +28,9 @@ pub enum RecoverError {
         "the files of its module were built with different options. Build them all alike, with -G or with -lineinfo"
     )]
     MixedOptions,
+    /// The cubin does not record its options, and no guess has ptxas fuse the same products with sums.
+    #[error("this ptxas would make its optimised code round differently. Put the one that built it first on PATH")]
+    Rounding,
     /// It cannot be told which definition of this symbol is meant.
     #[error("the files of its module define {} in different ways. Give each a name of its own", names::qualified(.0))]
     Ambiguous(String),

@@ -47,8 +47,18 @@ impl<'a> SourceLines<'a> {
         self.evidence[lines].iter().flatten().find(|it| it.is_certain || !only_certain).map(|it| it.row)
     }
 
-    /// Each line of `function` before which a `.loc` goes, with its row. The same row may come twice in a row.
-    pub fn places(&self, function: &Function) -> Vec<(usize, usize)> {
+    /// Whether `lines` only copy values, and may have had no source line. The compiler adds such code where paths
+    /// join, and a line that it seemed to be on would get a probe on a path which does not run that line.
+    fn are_bare_copies(&self, lines: Range<usize>) -> bool {
+        let mut instructions = self.unit.ptx.lines(lines.clone()).filter(|line| !line.ends_with(':')).peekable();
+        !self.unit.target.is_debug
+            && self.first(lines, true).is_none()
+            && instructions.peek().is_some()
+            && instructions.all(|line| line.starts_with("mov.") || line.starts_with("cvta."))
+    }
+
+    /// Each line of `function` before which a `.loc` goes, with its row, or with none for line 0.
+    pub fn places(&self, function: &Function) -> Vec<(usize, Option<usize>)> {
         let (ptx, end) = (&self.unit.ptx, function.body.end);
         if self.first(function.header.line..end, true).is_none() {
             return Vec::new();
@@ -58,22 +68,29 @@ impl<'a> SourceLines<'a> {
         // ptxas gives the prologue the line of the function's name or of its brace.
         let own =
             self.first(function.header.line..start, true).or_else(|| self.first(function.header.line..end, false));
-        let mut places: Vec<_> = own.map(|row| (start, row)).into_iter().collect();
+        let mut places: Vec<_> = own.map(|row| (start, Some(row))).into_iter().collect();
 
         let starts_block = |line: &usize| ptx.line(*line).ends_with(':') && debug_label(ptx.line(*line)).is_none();
-        let (mut next, mut is_block_open) = (start, false);
+        let (mut next, mut is_block_open, mut last) = (start, false, own);
         while let Some(first) = (next..end).find(|line| !ptx.line(*line).is_empty()) {
             next = (first..end).find(|line| ptx.line(*line).is_empty()).unwrap_or(end);
-            let row = self.first(first..next, true).or_else(|| self.first(first..next, false));
             // A block is entered from elsewhere, so the lines before it say nothing of its start.
             let rest_of_block = || self.first(next..(next..end).find(starts_block).unwrap_or(end), false);
-            let mut row = row.or_else(|| is_block_open.then(rest_of_block).flatten());
+            let row = self.first(first..next, true).or_else(|| self.first(first..next, false));
+            let row = row.or_else(|| is_block_open.then(rest_of_block).flatten());
+            let mut row = match self.are_bare_copies(first..next) && first != start {
+                true => Some(None),
+                false => {
+                    last = row.or(last);
+                    Some(last)
+                }
+            };
             for line in first..next {
                 let text = ptx.line(line);
                 if text.ends_with(':') {
                     is_block_open |= starts_block(&line);
                 } else {
-                    let certain = self.first(line..line + 1, true);
+                    let certain = self.first(line..line + 1, true).map(Some);
                     places.extend(certain.or(row.take()).map(|row| (self.statement_start(start, line), row)));
                     is_block_open = false;
                 }
@@ -127,8 +144,12 @@ impl<'a> LocWriter<'a> {
         Some(format!("{own}, function_name $L__info_string{name}, inlined_at {file} {line} {column}"))
     }
 
-    /// The directives that put the next instruction in `row`.
-    pub fn directives(&mut self, row: usize) -> Vec<String> {
+    /// The directives that put the next instruction in `row`, or on no line.
+    pub fn directives(&mut self, row: Option<usize>) -> Vec<String> {
+        let Some(row) = row else {
+            self.last.clear();
+            return vec![".loc\t1 0 0".into()];
+        };
         let site_of = |row: &usize| self.table.rows[*row].inlined.as_ref().map(|(site, _)| *site);
         let calls = std::iter::successors(site_of(&row), site_of).take_while(|site| !self.sites.contains_key(site));
         let mut directives = Vec::new();

@@ -1,14 +1,13 @@
 //! The records of allocations, and their stacks. These never move, since cudap reads them wherever the program stops.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::directory::{CUDAP_DIRECTORY, is_enabled};
 use crate::driver::Context;
-use crate::python;
-use crate::shared::{CHECK_MEMORY, FRAMES, Kind, MAX_RECORDS, Record, Stack, State};
+use crate::shared::{CHECK_MEMORY, Kind, MAX_RECORDS, Record, Stack, State};
 use crate::table::HostTable;
+use crate::{python, unwind};
 
 const MAX_STACKS: usize = 1 << 16;
 /// How many records are kept of memory that has gone back to the driver.
@@ -25,13 +24,7 @@ pub struct Block {
 
 /// The stack of the calling thread, which must not hold the agent's lock.
 pub fn capture_stack() -> Stack {
-    unsafe extern "C" {
-        fn backtrace(frames: *mut u64, size: c_int) -> c_int;
-    }
-    let mut returns = [0; FRAMES];
-    // SAFETY: the array has that size.
-    unsafe { backtrace(returns.as_mut_ptr(), FRAMES as c_int) };
-    Stack { returns, python: python::capture().into() }
+    Stack { returns: unwind::returns(), python: python::capture().into() }
 }
 
 pub struct Allocations {

@@ -11,7 +11,7 @@ pub const SUCCESS: Status = 0;
 pub const INVALID_VALUE: Status = 1;
 pub const OUT_OF_MEMORY: Status = 2;
 pub const NOT_READY: Status = 600;
-const NOT_SUPPORTED: Status = 801;
+pub const NOT_SUPPORTED: Status = 801;
 
 /// None of the functions has more arguments, and all are integers. A function that has fewer ignores the rest.
 pub type Arguments = [u64; 11];

@@ -1,11 +1,13 @@
-//! The program's contexts, and the copy of the table that each one has on its GPU.
+//! The program's contexts, and what the agent has in each: a copy of the table, and the mailbox.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::directory::{CUDAP_DIRECTORY, is_enabled};
 use crate::driver::{self, Context, Device, Stream};
+use crate::mailbox;
 use crate::shared::{CHECK_MEMORY, CONTEXTS};
+use crate::state::agent;
 use crate::table::{self, CHUNK, HostTable};
 
 /// Changed chunks that are no further apart than this go in one copy.
@@ -15,8 +17,12 @@ pub struct ContextState {
     pub handle: Context,
     /// A later context can have the same handle, but not this.
     pub id: u64,
-    /// The address of its table, and the stream that fills that. None if there was no memory for one.
-    table: Option<(u64, Stream)>,
+    /// The address of its table. None if there was no memory for one.
+    table: Option<u64>,
+    /// The address at which its kernels have the mailbox.
+    mailbox: Option<u64>,
+    /// For the agent's own copies, once there has been one.
+    stream: Option<Stream>,
     /// The chunks of the table that have yet to be uploaded.
     stale: BTreeSet<usize>,
     /// The size of a thread's stack as the agent has last set it.
@@ -42,7 +48,7 @@ pub struct Contexts {
 impl ContextState {
     fn upload(&mut self, host: &HostTable) {
         let stale: Vec<_> = std::mem::take(&mut self.stale).into_iter().collect();
-        let Some((table, stream)) = self.table.filter(|_| !stale.is_empty()) else { return };
+        let Some((table, stream)) = self.table.zip(self.stream).filter(|_| !stale.is_empty()) else { return };
         self.handle.enter(|| {
             for run in stale.chunk_by(|one, next| next - one <= MERGE_DISTANCE) {
                 let (first, last) = (run[0] * CHUNK, run[run.len() - 1] * CHUNK);
@@ -64,13 +70,15 @@ impl Contexts {
         }
     }
 
-    /// Writes the address of each context's table where cudap reads it.
+    /// Writes the addresses of each context where cudap reads them.
     pub fn publish(&self) {
         let Self { all, greens } = self;
-        let table = |handle| Some(all.iter().find(|context| context.handle == handle)?.table?.0);
         let owners = all.iter().map(|it| (it.handle, it.handle)).chain(greens.iter().map(|it| (it.handle, it.primary)));
-        let tables = owners.filter_map(|(handle, owner)| Some([handle.raw(), table(owner)?]));
-        for (entry, words) in CUDAP_DIRECTORY.tables.iter().zip(tables.chain([[0; 2]; CONTEXTS])) {
+        let entries = owners.filter_map(|(handle, owner)| {
+            let owner = all.iter().find(|context| context.handle == owner)?;
+            Some([handle.raw(), owner.table.unwrap_or(0), owner.mailbox.unwrap_or(0)])
+        });
+        for (entry, words) in CUDAP_DIRECTORY.contexts.iter().zip(entries.chain([[0; 3]; CONTEXTS])) {
             entry.iter().zip(words).for_each(|(field, word)| field.store(word, Relaxed));
         }
     }
@@ -79,16 +87,24 @@ impl Contexts {
     pub fn add(&mut self, handle: Context, id: u64, host: &mut HostTable) {
         let reaches_host = Device::current().unwrap_or_default().pageable_memory_access().unwrap_or(1);
         CUDAP_DIRECTORY.reaches_host.fetch_or(reaches_host, Relaxed);
-        let create_table = || {
-            let stream = Stream::create().ok()?;
-            Some((driver::allocate(table::SIZE).ok()?, stream))
-        };
-        let table = is_enabled(CHECK_MEMORY).then(create_table).flatten();
-        self.all.push(ContextState { handle, id, table, stack_limit: 0, stale: host.used_chunks().collect() });
+        let stream = is_enabled(CHECK_MEMORY).then(Stream::create).and_then(Result::ok);
+        let (table, stale) = (stream.and_then(|_| driver::allocate(table::SIZE).ok()), host.used_chunks().collect());
+        self.all.push(ContextState { handle, id, table, mailbox: None, stream, stack_limit: 0, stale });
         if table.is_some() {
             self.upload(host);
-            self.publish();
         }
+        self.publish();
+    }
+
+    fn get_mut(&mut self, handle: Context) -> Option<&mut ContextState> {
+        self.all.iter_mut().find(|context| context.handle == handle)
+    }
+
+    /// The agent's stream in the calling thread's context.
+    pub fn stream(&mut self, handle: Context) -> Option<Stream> {
+        let context = self.get_mut(handle)?;
+        context.stream = context.stream.or_else(|| Stream::create().ok());
+        context.stream
     }
 
     /// Removes a context and the green contexts that are parts of it, and returns all of their handles.
@@ -98,5 +114,14 @@ impl Contexts {
         let removed = greens.map(|green| green.handle).chain([handle]).collect();
         self.publish();
         removed
+    }
+}
+
+/// Gives the calling thread's context the mailbox, unless it has it.
+pub fn map_mailbox(handle: Context) {
+    if agent().contexts.get_mut(handle).is_some_and(|context| context.mailbox.is_none()) {
+        let (mailbox, contexts) = (mailbox::map(), &mut agent().contexts);
+        contexts.get_mut(handle).into_iter().for_each(|context| context.mailbox = context.mailbox.or(mailbox));
+        contexts.publish();
     }
 }

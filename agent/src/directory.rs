@@ -1,14 +1,21 @@
 //! The agent's side of its interface with cudap: the shared directory, and reports.
 
 use std::cell::Cell;
+use std::ffi::c_long;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::shared::{self, Directory, PythonRuntime, Report};
+use crate::shared::{self, Directory, KernelRequest, PythonRuntime, Report};
 
 #[unsafe(no_mangle)]
 pub static CUDAP_DIRECTORY: Directory = Directory {
     options: AtomicU64::new(0),
+    epoch: AtomicU64::new(1),
+    mailbox: [const { AtomicU64::new(0) }; 2],
+    launch_logs: [const { [const { AtomicU64::new(0) }; 2] }; 2],
+    last_graph: AtomicU64::new(0),
+    failing_thread: AtomicU64::new(0),
     generation: AtomicU64::new(0),
     records: AtomicU64::new(0),
     count: AtomicU64::new(0),
@@ -23,7 +30,7 @@ pub static CUDAP_DIRECTORY: Directory = Directory {
     tags: AtomicU64::new(0),
     missed: AtomicU64::new(0),
     reaches_host: AtomicU64::new(0),
-    tables: [const { [const { AtomicU64::new(0) }; 2] }; shared::CONTEXTS],
+    contexts: [const { [const { AtomicU64::new(0) }; 3] }; shared::CONTEXTS],
     originals: [const { AtomicU64::new(0) }; shared::MAX_FUNCTIONS],
 };
 
@@ -42,6 +49,31 @@ extern "C" fn cudap_report(what: u64, address: u64, size: u64, function: u64) {
 pub fn report(what: Report, address: u64, size: u64) {
     let function = CURRENT_FUNCTION.get().unwrap_or(0) as u64;
     std::hint::black_box(cudap_report as extern "C" fn(_, _, _, _))(what as u64, address, size, function);
+}
+
+/// Reports on a kernel. cudap may write its answer into `request`.
+pub fn ask(what: Report, request: &mut KernelRequest, detail: u64) {
+    report(what, std::ptr::from_mut(request).expose_provenance() as u64, detail);
+}
+
+/// Does `work`, in which a call of the driver may fail through no fault of the program's.
+pub fn expecting_failure<T>(work: impl FnOnce() -> T) -> T {
+    unsafe extern "C" {
+        fn syscall(number: c_long, ...) -> c_long;
+    }
+    const GETTID: c_long = 186;
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    // SAFETY: that system call takes no arguments. The C library has a function for it only from version 2.30 on.
+    CUDAP_DIRECTORY.failing_thread.store(unsafe { syscall(GETTID) } as u64, Relaxed);
+    let result = work();
+    CUDAP_DIRECTORY.failing_thread.store(0, Relaxed);
+    result
+}
+
+/// The number of the present epoch. cudap's answers hold until it changes.
+pub fn epoch() -> u64 {
+    CUDAP_DIRECTORY.epoch.load(Relaxed)
 }
 
 /// Whether cudap has set this bit of the options.

@@ -13,7 +13,7 @@ pub enum Purpose {
     Tracking,
     /// It intercepts it only for the memory checker.
     Checking,
-    /// It intercepts it for the memory checker, and in a Python program.
+    /// It always intercepts it, to follow the program's kernels.
     Launching,
 }
 
@@ -46,15 +46,17 @@ const fn purpose(row: &cuda_calls::Function) -> Option<Purpose> {
     use Role::*;
     match row.role {
         Some(Allocate(_) | AllocatePitched | AllocateAsync(_) | Register(_))
-        | Some(Free | FreeHost | FreeAsync | Unregister | Unmap)
-        | Some(DestroyContext | ReleasePrimaryContext | CreateGreenContext | DestroyGreenContext) => {
-            Some(Purpose::Tracking)
-        }
+        | Some(Free | FreeHost | FreeAsync | Unregister | Unmap) => Some(Purpose::Tracking),
         Some(AllocateOpaque | AttachMemory | GetAddressRange | GetPointerAttribute | GetPointerAttributes)
         | Some(Copy(..)) => Some(Purpose::Checking),
-        Some(Launch(_)) => Some(Purpose::Launching),
-        Some(Load(_) | GetModule | GetKernel { .. }) | None if row.has(Tag::CalledByAgent) => Some(Purpose::Calling),
-        Some(Load(_) | GetModule | GetKernel { .. }) | None => None,
+        Some(
+            Launch(_) | Graph(_) | Unload | GetModule | GetKernel | EnumerateKernels | GetFunction | ConfigureKernel,
+        )
+        | Some(DestroyContext | ReleasePrimaryContext | CreateGreenContext | DestroyGreenContext) => {
+            Some(Purpose::Launching)
+        }
+        Some(Load(_)) | None if row.has(Tag::CalledByAgent) => Some(Purpose::Calling),
+        Some(Load(_)) | None => None,
     }
 }
 

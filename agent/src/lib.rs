@@ -3,18 +3,24 @@
 //! cudap redirects the driver's [`FUNCTIONS`] to it. It keeps a record of each allocation, which cudap reads from
 //! outside. For the memory checker it also adds a redzone after each allocation, quarantines freed memory, checks frees
 //! and copies, and updates the GPU's [`table`] before a launch. None of that stops the program or the GPU.
-//! In a Python program it also records the Python stack of each allocation and launch.
+//! It records the stack of each launch, and launches the instrumented variant of a kernel in its place if cudap has
+//! one. In a Python program its stacks have the Python frames too.
 //!
 //! A call enters in `exports`, which passes it to one of the `handlers`.
 
 mod allocations;
+mod backlog;
 mod call;
 mod contexts;
 mod directory;
 mod driver;
 mod exports;
 mod functions;
+mod graphs;
 mod handlers;
+mod kernels;
+pub mod launch_log;
+pub mod mailbox;
 mod python;
 mod quarantine;
 mod reclaim;
@@ -22,5 +28,7 @@ pub mod shared;
 mod state;
 pub mod table;
 mod tag;
+mod unwind;
+mod variants;
 
 pub use functions::{FUNCTIONS, Function, Purpose};

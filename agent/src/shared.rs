@@ -1,5 +1,6 @@
 //! What cudap reads and writes in the agent's memory. Both are built from this one file.
 
+use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
 
 pub use cuda_calls::MemoryKind as Kind;
@@ -12,8 +13,8 @@ pub const THUNKS: &str = "CUDAP_THUNKS";
 pub const REPORT: &str = "cudap_report";
 
 /// How many of the driver's functions the agent can know.
-pub const MAX_FUNCTIONS: usize = 176;
-/// How many contexts can have a table at once.
+pub const MAX_FUNCTIONS: usize = 240;
+/// How many contexts cudap can know of at once.
 pub const CONTEXTS: usize = 64;
 /// How many frames of a stack are kept.
 pub const FRAMES: usize = 32;
@@ -38,12 +39,29 @@ pub const REPORT_FREES: u64 = 4;
 pub const GROW_STACK: u64 = 8;
 /// An option: the driver records the native stack of each launch, so tag that with the Python stack.
 pub const TAG_LAUNCHES: u64 = 16;
+/// An option: record launches, and ask cudap about each kernel.
+pub const FOLLOW_KERNELS: u64 = 32;
+/// An option: the Debugger API may have to attach at any moment, so keep the driver's queue of launches from filling.
+pub const LIMIT_BACKLOG: u64 = 64;
+/// An option: the Debugger API is attached, so report when it slows the program down.
+pub const OFFER_DETACH: u64 = 128;
 
 /// The root of what cudap reads and writes.
 #[repr(C)]
 pub struct Directory {
-    /// What the agent is to do. All but [`GROW_STACK`] and [`TAG_LAUNCHES`] is set before the first call.
+    /// What the agent is to do. The options of the memory checker never change after the first call.
     pub options: AtomicU64,
+    /// cudap raises it to be asked about each kernel again.
+    pub epoch: AtomicU64,
+    /// cudap's process id and file descriptor, by which the [mailbox](crate::mailbox) is opened.
+    pub mailbox: [AtomicU64; 2],
+    /// For the launches, and for those that were captured in graphs: the address of their
+    /// [log](crate::launch_log), and how many there have been.
+    pub launch_logs: [[AtomicU64; 2]; 2],
+    /// How many launches there had been at the last launch of a graph, plus 1. It is 0 before the first.
+    pub last_graph: AtomicU64,
+    /// The id of a thread in which a call of the agent's own is expected to fail, or 0.
+    pub failing_thread: AtomicU64,
     /// Goes up after each change of a record.
     pub generation: AtomicU64,
     /// The address of the [`Record`]s.
@@ -62,8 +80,8 @@ pub struct Directory {
     pub missed: AtomicU64,
     /// Whether a GPU of the program's can access the host's pageable memory.
     pub reaches_host: AtomicU64,
-    /// For each context that has or shares a table: its handle, and the table's address.
-    pub tables: [[AtomicU64; 2]; CONTEXTS],
+    /// For each context: its handle, and where its kernels find its table and the mailbox, or 0.
+    pub contexts: [[AtomicU64; 3]; CONTEXTS],
     /// The trampoline that calls the original of each of the driver's functions, or 0. cudap sets these.
     pub originals: [AtomicU64; MAX_FUNCTIONS],
 }
@@ -81,7 +99,7 @@ pub struct PythonRuntime {
     pub is_finalizing: AtomicU64,
 }
 
-/// The stack of an allocation or a free.
+/// The stack of an allocation, a free or a launch.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 #[repr(C)]
 pub struct Stack {
@@ -154,6 +172,67 @@ numbered! {
         Write,
         /// A free is given an address that is not a live allocation.
         Free,
+        /// A kernel is about to run for the first time in this epoch. From here on the address is a [`KernelRequest`]'s.
+        Kernel,
+        /// The variant's imports have been found, and its cubin is needed.
+        Bind,
+        /// The variant has been loaded, and its control blocks are still zeros.
+        Loaded,
+        /// They have been written.
+        Written,
+        /// The kernel is about to run in the place of its variant. The size is the driver's error, or `CUDA_ERROR_NOT_READY`
+        /// if other kernels have kept the variant from loading.
+        Refused,
+        /// Launches have piled up behind one that does not end. This and the next have no address.
+        Stalled,
+        /// The program is making many launches and the GPU keeps up. All those of earlier epochs have ended.
+        Busy,
+    }
+}
+
+/// What the agent and cudap tell each other about one kernel. Each pair is an address and a length.
+#[derive(Debug, Clone, Copy, Default)]
+#[repr(C)]
+pub struct KernelRequest {
+    /// The kernel's symbol.
+    pub name: [u64; 2],
+    /// Its `CUmodule`.
+    pub module: u64,
+    /// The handle that its code was loaded under: that module, or a library.
+    pub owner: u64,
+    /// The context that owns the module.
+    pub context: u64,
+    /// Whether a variant can be launched in its place.
+    pub is_replaceable: u64,
+    /// From cudap: the number of the variant, or 0.
+    pub variant: u64,
+    /// From cudap: the variables to look up, each ending in a zero. First those of the module, and then of the variant.
+    pub symbols: [u64; 2],
+    /// The start and the size of each of those, or zeros.
+    pub ranges: [u64; 2],
+    /// From cudap: the cubin to load, or 0.
+    pub cubin: u64,
+    /// From cudap: what to write to the GPU. Each is an address there, a size, and so many bytes, padded to words.
+    pub writes: [u64; 2],
+}
+
+impl KernelRequest {
+    /// Reads one from the agent's memory.
+    pub fn read(bytes: &[u8; size_of::<Self>()]) -> Self {
+        let word = |offset: usize| u64::from_ne_bytes(bytes.as_chunks().0[offset / 8]);
+        let pair = |offset: usize| [word(offset), word(offset + 8)];
+        Self {
+            name: pair(offset_of!(Self, name)),
+            module: word(offset_of!(Self, module)),
+            owner: word(offset_of!(Self, owner)),
+            context: word(offset_of!(Self, context)),
+            is_replaceable: word(offset_of!(Self, is_replaceable)),
+            variant: word(offset_of!(Self, variant)),
+            symbols: pair(offset_of!(Self, symbols)),
+            ranges: pair(offset_of!(Self, ranges)),
+            cubin: word(offset_of!(Self, cubin)),
+            writes: pair(offset_of!(Self, writes)),
+        }
     }
 }
 

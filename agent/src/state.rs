@@ -6,9 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::allocations::{Allocations, Block};
+use crate::backlog::Backlog;
 use crate::contexts::Contexts;
 use crate::directory::{is_enabled, report};
 use crate::driver::{Context, with_relaxed_capture};
+use crate::graphs::Graphs;
+use crate::kernels::Kernels;
+use crate::launch_log::LaunchLogs;
 use crate::python::PythonStacks;
 use crate::quarantine::Quarantine;
 use crate::shared::{CHECK_MEMORY, Kind, Report};
@@ -19,6 +23,10 @@ pub struct Agent {
     pub allocations: Allocations,
     pub quarantine: Quarantine,
     pub contexts: Contexts,
+    pub kernels: Kernels,
+    pub graphs: Graphs,
+    pub launch_logs: LaunchLogs,
+    pub backlog: Backlog,
     /// Only a Python program has these.
     pub python: Option<PythonStacks>,
 }
@@ -47,8 +55,15 @@ impl Agent {
     /// Notes that a context has been destroyed.
     pub fn remove_context(&mut self, handle: Context) {
         let destroyed = self.contexts.remove(handle);
-        with_relaxed_capture(|| self.poll_pending_frees(&destroyed));
+        self.forget_contexts(&destroyed);
         self.allocations.context_destroyed(handle);
+    }
+
+    /// Drops all that was in contexts which have been destroyed.
+    pub fn forget_contexts(&mut self, destroyed: &[Context]) {
+        self.kernels.forget_contexts(destroyed);
+        self.backlog.forget_contexts(destroyed);
+        with_relaxed_capture(|| self.poll_pending_frees(destroyed));
     }
 }
 

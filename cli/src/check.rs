@@ -40,6 +40,9 @@ pub(crate) struct Arguments {
     /// Look for a hang after this long, and end the program. Ctrl-C looks at once
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
+    /// Attach the Debugger API as CUDA starts, which slows down each launch
+    #[arg(long)]
+    no_late_attach: bool,
 }
 
 impl Arguments {
@@ -61,7 +64,8 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
 }
 
 pub(crate) fn run(arguments: Arguments) -> io::Result<ExitCode> {
-    let Arguments { program, output, checks, kernels, suppressions: files, sanitizer, timeout } = arguments;
+    let Arguments { program, output, checks, kernels, suppressions: files, sanitizer, timeout, no_late_attach } =
+        arguments;
     let (checks, suppressions) = (chosen_checks(&checks)?, Suppressions::read(&files).map_err(io::Error::other)?);
     if let Some(path) = output.report.as_ref().filter(|report| files.iter().any(|file| is_same_file(file, report))) {
         let message = format!("{} has the suppressions. Give `--report` another file.", path.display());
@@ -71,6 +75,7 @@ pub(crate) fn run(arguments: Arguments) -> io::Result<ExitCode> {
     let output = output.with_prompt(Settings { memory, kernels: kernels.clone(), ..Settings::new(target) });
     output.print_run(&Placement::own(), |reporter| {
         let kernels = KernelFilter::new(kernels.iter().map(String::as_str));
-        Check { program, child: output.child(), timeout, checks, kernels, suppressions, sanitizer }.run(reporter)
+        let (child, late_attach) = (output.child(), !no_late_attach);
+        Check { program, child, timeout, checks, kernels, suppressions, sanitizer, late_attach }.run(reporter)
     })
 }

@@ -29,10 +29,10 @@ pub(crate) struct Arguments {
     #[arg(last = true)]
     program: Vec<OsString>,
     /// Attach to this process, look for a fault or a hang, and leave it running
-    #[arg(long, value_name = "N", conflicts_with_all = ["program", "late_attach"], value_parser = clap::value_parser!(i32).range(1..))]
+    #[arg(long, value_name = "N", conflicts_with_all = ["program", "no_late_attach"], value_parser = clap::value_parser!(i32).range(1..))]
     pid: Option<i32>,
     /// The same for all ranks of this Slurm job
-    #[arg(long, value_name = "ID", value_parser = parse_job_id, conflicts_with_all = ["dumps", "program", "pid", "run", "timeout", "late_attach", "debug"])]
+    #[arg(long, value_name = "ID", value_parser = parse_job_id, conflicts_with_all = ["dumps", "program", "pid", "run", "timeout", "no_late_attach", "debug"])]
     job: Option<String>,
     /// Of a folder with the reports of several runs, read only those of this one
     #[arg(long, value_name = "N", conflicts_with_all = ["program", "pid"])]
@@ -48,9 +48,9 @@ pub(crate) struct Arguments {
     /// Leave global memory out of that dump
     #[arg(long, requires = "save")]
     no_memory: bool,
-    /// Launch kernels at full speed, and go without launch sites and the errors that only the runtime sees
+    /// Attach the Debugger API as CUDA starts, which slows down each launch
     #[arg(long, conflicts_with = "dumps")]
-    late_attach: bool,
+    no_late_attach: bool,
 }
 
 impl Arguments {
@@ -75,7 +75,7 @@ fn look_at_job(name: &str, output: &OutputOptions, save: Option<PathBuf>, no_mem
 }
 
 pub(crate) fn run(arguments: Arguments) -> io::Result<ExitCode> {
-    let Arguments { dumps, program, pid, job, run, output, timeout, save, no_memory, late_attach } = arguments;
+    let Arguments { dumps, program, pid, job, run, output, timeout, save, no_memory, no_late_attach } = arguments;
     if let Some(job) = job {
         return look_at_job(&job, &output, save, no_memory);
     }
@@ -96,5 +96,6 @@ pub(crate) fn run(arguments: Arguments) -> io::Result<ExitCode> {
             .print_run(&placement, |_| Ok(triage_dumps(&dumps, run, output.report.as_deref(), &output.sources())));
     }
     let save = save.map(|path| SaveDump { path, with_memory: !no_memory });
+    let late_attach = !no_late_attach;
     output.print_run(&placement, |reporter| Triage { program, process, timeout, save, late_attach }.run(reporter))
 }

@@ -10,7 +10,7 @@ mod table;
 mod tag;
 
 pub use function::{Function, Parameter};
-pub use role::{ImageSource, LaunchStream, Loader, MemoryKind, Operands, Role};
+pub use role::{GraphCall, ImageSource, Launcher, Loader, MemoryKind, Operands, Role};
 pub use select::{Matcher, api_function, parameters, tagged};
 pub use table::TABLE;
 pub use tag::Tag;

@@ -61,15 +61,52 @@ pub enum Operands {
     GraphNode(usize),
 }
 
-/// Where a launch has its stream.
+/// The arguments of a function that launches.
 #[derive(Debug, Clone, Copy)]
-pub enum LaunchStream {
-    /// It always uses the default stream.
-    Default,
-    /// In an argument.
-    Argument(usize),
-    /// At this byte offset in the structure that the first argument points to.
-    Field(u64),
+pub enum Launcher {
+    /// `(kernel, the grid's three sizes, the block's, shared bytes, stream, parameters)`.
+    Arguments {
+        /// Whether a last argument can have the parameters as one buffer instead.
+        has_extra: bool,
+    },
+    /// `(&CUlaunchConfig, kernel, parameters, extra)`.
+    Config,
+    /// `(executable graph, stream)`.
+    Graph,
+    /// `(kernel)`, on which the parameters have been set, and its stream if it takes one.
+    Preset(Option<usize>),
+    /// `(an array of CUDA_LAUNCH_PARAMS, its length)`.
+    MultiDevice,
+}
+
+/// What a function does to a graph's kernels.
+#[derive(Debug, Clone, Copy)]
+pub enum GraphCall {
+    /// `(&node)`, and a `CUgraphNodeParams` in this argument.
+    AddNode(usize),
+    /// `(node)`.
+    DestroyNode,
+    /// `(graph)`.
+    Destroy,
+    /// `(&executable, graph)`.
+    Instantiate,
+    /// `(executable, graph)`.
+    Update,
+    /// `(executable, node, &CUDA_KERNEL_NODE_PARAMS)`.
+    SetKernelNode {
+        /// Whether that structure is the second version, which also has a `CUkernel` and a context.
+        has_kernel: bool,
+    },
+    /// `(executable, node, graph)`.
+    SetChildNode,
+    /// `(executable, node, &CUgraphNodeParams)`.
+    SetNode,
+    /// `(executable)`.
+    DestroyExecutable,
+    /// It starts a capture.
+    BeginCapture,
+    /// It ends one.
+    EndCapture,
 }
 
 /// What the second argument of a loading function points to.
@@ -134,16 +171,21 @@ pub enum Role {
     /// A copy or a fill, and its stream if it takes one.
     Copy(Operands, Option<usize>),
     /// It launches a kernel or a graph.
-    Launch(LaunchStream),
+    Launch(Launcher),
+    /// It makes, changes or destroys a graph.
+    Graph(GraphCall),
     /// It loads a module or a library.
     Load(Loader),
+    /// `(module or library)`.
+    Unload,
     /// `(&module, library)`.
     GetModule,
-    /// It looks up a kernel, which has to happen before the kernel's first launch.
-    GetKernel {
-        /// The module or the library.
-        handle: usize,
-        /// The kernel's name. None for a function that returns all kernels.
-        name: Option<usize>,
-    },
+    /// `(&kernel, library)`.
+    GetKernel,
+    /// `(an array of kernels, its length, library)`.
+    EnumerateKernels,
+    /// `(&function, kernel)`.
+    GetFunction,
+    /// It sets an attribute of a kernel.
+    ConfigureKernel,
 }

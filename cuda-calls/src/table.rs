@@ -2,8 +2,9 @@
 
 use crate::function::Parameter::{self, *};
 use crate::function::{Function, family, function};
+use crate::role::GraphCall::*;
 use crate::role::ImageSource::{self, *};
-use crate::role::LaunchStream::{self, Argument, Field};
+use crate::role::Launcher::{self, Arguments, Config, MultiDevice, Preset};
 use crate::role::Loader;
 use crate::role::MemoryKind::*;
 use crate::role::Operands::{self, *};
@@ -31,6 +32,7 @@ pub static TABLE: &[Function] = &[
     function("cuMemAllocAsync").ptsz().role(AllocateAsync(2)).tags(&[FailsAfterFault]).takes(ALLOCATION),
     function("cuMemAllocFromPoolAsync").ptsz().role(AllocateAsync(3)),
     function("cuMemHostRegister").v2().role(Register(Registered)).tags(&[ChangesHostAccess]),
+    function("cuMemHostGetDevicePointer").v2().tags(&[CalledByAgent]),
     function("cuMemMap").role(Register(Mapped)),
     function("cudaMalloc").takes(&[Pointer("devPtr"), Size("size")]),
     function("cudaMallocAsync").ptsz().takes(&[Pointer("devPtr"), Size("size")]),
@@ -94,16 +96,17 @@ pub static TABLE: &[Function] = &[
     function("cuPointerGetAttributes").role(GetPointerAttributes),
 
     // Launches.
-    function("cuLaunchKernel").ptsz().role(Launch(Argument(8))).tags(&[FailsAfterFault, StepsIntoAnyKernel])
-        .takes(DRIVER_LAUNCH),
-    function("cuLaunchCooperativeKernel").ptsz().role(Launch(Argument(8))).tags(&[FailsAfterFault, StepsIntoAnyKernel]),
-    function("cuLaunchKernelEx").ptsz().role(Launch(Field(32))).tags(&[FailsAfterFault, StepsIntoAnyKernel]),
-    function("cuGraphLaunch").ptsz().role(Launch(Argument(1)))
+    function("cuLaunchKernel").ptsz().role(Launch(Arguments { has_extra: true }))
+        .tags(&[FailsAfterFault, StepsIntoAnyKernel]).takes(DRIVER_LAUNCH),
+    function("cuLaunchCooperativeKernel").ptsz().role(Launch(Arguments { has_extra: false }))
+        .tags(&[FailsAfterFault, StepsIntoAnyKernel]),
+    function("cuLaunchKernelEx").ptsz().role(Launch(Config)).tags(&[FailsAfterFault, StepsIntoAnyKernel]),
+    function("cuGraphLaunch").ptsz().role(Launch(Launcher::Graph))
         .tags(&[FailsAfterFault, StepsIntoAnyKernel, LaunchesGraph]),
-    function("cuLaunch").role(Launch(LaunchStream::Default)),
-    function("cuLaunchGrid").role(Launch(LaunchStream::Default)),
-    function("cuLaunchGridAsync").role(Launch(Argument(3))),
-    function("cuLaunchCooperativeKernelMultiDevice").role(Launch(Field(40))),
+    function("cuLaunch").role(Launch(Preset(None))),
+    function("cuLaunchGrid").role(Launch(Preset(None))),
+    function("cuLaunchGridAsync").role(Launch(Preset(Some(3)))),
+    function("cuLaunchCooperativeKernelMultiDevice").role(Launch(MultiDevice)),
     function("cudaLaunchKernel").ptsz().takes(RUNTIME_LAUNCH),
     function("cudaLaunchCooperativeKernel").ptsz().takes(RUNTIME_LAUNCH),
     function("cudaGraphLaunch").ptsz().tags(&[StepsIntoAnyKernel]).takes(&[Pointer("graphExec"), Pointer("stream")]),
@@ -173,29 +176,62 @@ pub static TABLE: &[Function] = &[
     function("cuGraphMemsetNodeSetParams").role(Copy(MemsetNode(1), None)),
     function("cuGraphExecMemsetNodeSetParams").role(Copy(MemsetNode(2), None)),
     function("cuGraphAddMemAllocNode").tags(&[DefersFree]),
-    function("cuGraphAddNode").role(Copy(GraphNode(4), None)).tags(&[DefersFree]),
-    function("cuGraphAddNode").v2().role(Copy(GraphNode(5), None)).tags(&[DefersFree]),
+    function("cuGraphAddNode").role(Graph(AddNode(4))).tags(&[DefersFree]),
+    function("cuGraphAddNode").v2().role(Graph(AddNode(5))).tags(&[DefersFree]),
     function("cuGraphNodeSetParams").role(Copy(GraphNode(1), None)),
-    function("cuGraphExecNodeSetParams").role(Copy(GraphNode(2), None)),
+    function("cuGraphExecNodeSetParams").role(Graph(SetNode)),
+    function("cuGraphExecKernelNodeSetParams").role(Graph(SetKernelNode { has_kernel: false })),
+    function("cuGraphExecKernelNodeSetParams").v2().role(Graph(SetKernelNode { has_kernel: true })),
+    function("cuGraphExecChildGraphNodeSetParams").role(Graph(SetChildNode)),
+    function("cuGraphDestroyNode").role(Graph(DestroyNode)),
+    function("cuGraphGetNodes").tags(&[CalledByAgent]),
+    function("cuGraphNodeGetType").tags(&[CalledByAgent]),
+    function("cuGraphChildGraphNodeGetGraph").tags(&[CalledByAgent]),
+    function("cuGraphKernelNodeGetParams").v2().tags(&[CalledByAgent]),
+    function("cuGraphKernelNodeSetParams").v2().tags(&[CalledByAgent]),
+    function("cuGraphKernelNodeGetAttribute").tags(&[CalledByAgent]),
+
+    // Graphs.
+    function("cuStreamBeginCapture").v1_v2().ptsz().role(Graph(BeginCapture)),
+    function("cuStreamBeginCaptureToGraph").ptsz().role(Graph(BeginCapture)),
+    function("cuStreamEndCapture").ptsz().role(Graph(EndCapture)),
+    function("cuGraphInstantiate").v1_v2().role(Graph(Instantiate)),
+    function("cuGraphInstantiateWithFlags").role(Graph(Instantiate)),
+    function("cuGraphInstantiateWithParams").ptsz().role(Graph(Instantiate)),
+    function("cuGraphExecUpdate").v1_v2().role(Graph(Update)),
+    function("cuGraphExecDestroy").role(Graph(DestroyExecutable)),
+    function("cuGraphDestroy").role(Graph(Destroy)),
 
     // Modules and libraries.
     function("cuLibraryLoadData").role(load(Memory, Some([4, 2, 3]))),
     function("cuLibraryLoadFromFile").role(load(File, Some([4, 2, 3]))),
     function("cuModuleLoad").role(load(File, None)).takes(&[Pointer("module"), Text("fname")]),
-    function("cuModuleLoadData").role(load(Memory, None)),
+    function("cuModuleLoadData").role(load(Memory, None)).tags(&[CalledByAgent]),
     function("cuModuleLoadDataEx").role(load(Memory, Some([2, 3, 4]))),
     function("cuModuleLoadFatBinary").role(load(Fatbin, None)),
     function("cuLibraryGetModule").role(GetModule),
-    function("cuLibraryGetKernel").role(BY_NAME).takes(&[Pointer("pKernel"), Pointer("library"), Text("name")]),
-    function("cuModuleGetFunction").role(BY_NAME).takes(&[Pointer("hfunc"), Pointer("hmod"), Text("name")]),
-    function("cuLibraryEnumerateKernels").role(ENUMERATE),
-    function("cuModuleEnumerateFunctions").role(ENUMERATE),
-    function("cuModuleUnload").tags(&[RevokesMemory]),
-    function("cuLibraryUnload").tags(&[RevokesMemory, TearsDown]),
+    function("cuLibraryGetKernel").role(GetKernel).takes(&[Pointer("pKernel"), Pointer("library"), Text("name")]),
+    function("cuModuleGetFunction").tags(&[CalledByAgent])
+        .takes(&[Pointer("hfunc"), Pointer("hmod"), Text("name")]),
+    function("cuLibraryEnumerateKernels").role(EnumerateKernels),
+    function("cuModuleGetGlobal").v2().tags(&[CalledByAgent]),
+    function("cuModuleUnload").role(Unload).tags(&[RevokesMemory]),
+    function("cuLibraryUnload").role(Unload).tags(&[RevokesMemory, TearsDown]),
+
+    // Kernels.
+    function("cuKernelGetFunction").role(GetFunction),
+    function("cuKernelSetAttribute").role(ConfigureKernel),
+    function("cuFuncSetAttribute").role(ConfigureKernel),
+    function("cuFuncGetAttribute").tags(&[CalledByAgent]),
+    function("cuFuncGetModule").tags(&[CalledByAgent]),
+    function("cuFuncGetName").tags(&[CalledByAgent]),
+    function("cuFuncGetParamInfo").tags(&[CalledByAgent]),
 
     // Streams, events and synchronisation.
     function("cuCtxSynchronize").tags(&[CalledByAgent, Synchronizes]).takes(&[]),
+    function("cuCtxRecordEvent").tags(&[CalledByAgent]),
     function("cuStreamCreate").tags(&[CalledByAgent]),
+    function("cuStreamGetCtx").ptsz().tags(&[CalledByAgent]),
     function("cuStreamSynchronize").ptsz().tags(&[CalledByAgent, Synchronizes]).takes(&[Pointer("stream")]),
     function("cuStreamQuery").ptsz().tags(&[FailsAfterFault]),
     function("cuStreamWaitEvent").ptsz().tags(&[FailsAfterFault]),
@@ -270,8 +306,6 @@ const LINEAR: Operands = Linear { source: Some(1), target: Some(0), size: 2 };
 const PEER: Operands = Linear { source: Some(2), target: Some(0), size: 4 };
 const TO_ARRAY: Operands = Linear { source: Some(2), target: None, size: 3 };
 const FROM_ARRAY: Operands = Linear { source: None, target: Some(0), size: 3 };
-const BY_NAME: Role = GetKernel { handle: 1, name: Some(2) };
-const ENUMERATE: Role = GetKernel { handle: 2, name: None };
 
 const fn load(source: ImageSource, options: Option<[usize; 3]>) -> Role {
     Load(Loader { source, options })

@@ -12,7 +12,7 @@ mod structs;
 
 pub use calls::CALLS;
 pub use codes::*;
-pub use loader::{Api, LoadError, Version};
+pub use loader::{Api, LoadError, Version, begin_session, session};
 pub use structs::*;
 
 /// Names that the driver exports for a debugger.

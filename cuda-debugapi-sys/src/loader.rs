@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libloading::Library;
 
@@ -127,10 +129,26 @@ impl Api {
     }
 }
 
+static SESSION: AtomicU32 = AtomicU32::new(0);
+
+/// The number by which a program tells this process's attaches apart.
+pub fn session() -> u32 {
+    SESSION.load(Relaxed)
+}
+
+/// Takes the next number, for an [`Api`] that is loaded from now on. A program does not answer to one a second time.
+pub fn begin_session() {
+    SESSION.fetch_add(1, Relaxed);
+}
+
 impl Version {
     /// The variables by which a program and this process, its debugger, find each other. Both must hold them.
     pub fn identity(self) -> [(&'static str, u32); 3] {
-        [(symbol::CLIENT_PID, std::process::id()), (symbol::CLIENT_REVISION, self.revision), (symbol::SESSION_ID, 0)]
+        [
+            (symbol::CLIENT_PID, std::process::id()),
+            (symbol::CLIENT_REVISION, self.revision),
+            (symbol::SESSION_ID, session()),
+        ]
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::process::Command;
 
-use cuda_calls::{Function, LaunchStream, Operands, Parameter, Role, TABLE, Tag};
+use cuda_calls::{Function, GraphCall, Launcher, Operands, Parameter, Role, TABLE, Tag};
 use cudap_agent::{FUNCTIONS, Purpose};
 use cudap_debugger::backend::live::CallGroup;
 use object::read::elf::{ElfFile64, Sym};
@@ -58,6 +58,9 @@ fn prototypes() -> BTreeMap<String, Vec<String>> {
 }
 
 const STREAM: &str = "CUstream";
+const KERNEL: &str = "CUfunction";
+const EXECUTABLE: &str = "CUgraphExec";
+const NODE: &str = "CUgraphNode";
 const SIZE: &str = "size_t";
 const ADDRESS: &str = "CUdeviceptr void*";
 const ADDRESS_RESULT: &str = "CUdeviceptr* void**";
@@ -70,7 +73,7 @@ fn arguments_read(role: Role) -> Vec<(usize, &'static str)> {
         Role::Allocate(_) => leading(&[ADDRESS_RESULT, SIZE]),
         Role::AllocatePitched => leading(&[ADDRESS_RESULT, "size_t*", SIZE, SIZE]),
         Role::AllocateAsync(stream) => vec![(0, ADDRESS_RESULT), (1, SIZE), (stream, STREAM)],
-        Role::AllocateOpaque | Role::Launch(LaunchStream::Default) => vec![],
+        Role::AllocateOpaque | Role::ConfigureKernel => vec![],
         Role::Register(_) | Role::Unmap => leading(&[ADDRESS, SIZE]),
         Role::Free | Role::FreeHost | Role::Unregister => leading(&[ADDRESS]),
         Role::FreeAsync => leading(&[ADDRESS, STREAM]),
@@ -82,14 +85,37 @@ fn arguments_read(role: Role) -> Vec<(usize, &'static str)> {
         Role::GetAddressRange => leading(&[ADDRESS_RESULT, "size_t*", ADDRESS]),
         Role::GetPointerAttribute => leading(&["void*", "CUpointer_attribute", ADDRESS]),
         Role::GetPointerAttributes => leading(&["unsignedint", "CUpointer_attribute*", "void**", ADDRESS]),
-        Role::Launch(LaunchStream::Argument(stream)) => vec![(stream, STREAM)],
-        Role::Launch(LaunchStream::Field(_)) => leading(&["CUlaunchConfig* CUDA_LAUNCH_PARAMS*"]),
+        Role::Launch(Launcher::Arguments { has_extra }) => {
+            [vec![(0, KERNEL), (8, STREAM), (9, "void**")], optional(has_extra.then_some(10), "void**")].concat()
+        }
+        Role::Launch(Launcher::Config) => leading(&["CUlaunchConfig*", KERNEL, "void**", "void**"]),
+        Role::Launch(Launcher::Graph) => leading(&[EXECUTABLE, STREAM]),
+        Role::Launch(Launcher::Preset(stream)) => [leading(&[KERNEL]), optional(stream, STREAM)].concat(),
+        Role::Launch(Launcher::MultiDevice) => leading(&["CUDA_LAUNCH_PARAMS*", "unsignedint"]),
+        Role::Graph(call) => match call {
+            GraphCall::AddNode(at) => vec![(0, "CUgraphNode*"), (at, "CUgraphNodeParams*")],
+            GraphCall::DestroyNode => leading(&[NODE]),
+            GraphCall::Destroy => leading(&["CUgraph"]),
+            GraphCall::Instantiate => leading(&["CUgraphExec*", "CUgraph"]),
+            GraphCall::Update => leading(&[EXECUTABLE, "CUgraph"]),
+            GraphCall::SetKernelNode { has_kernel: true } => leading(&[EXECUTABLE, NODE, "CUDA_KERNEL_NODE_PARAMS*"]),
+            GraphCall::SetKernelNode { has_kernel: false } => {
+                leading(&[EXECUTABLE, NODE, "CUDA_KERNEL_NODE_PARAMS_v1*"])
+            }
+            GraphCall::SetChildNode => leading(&[EXECUTABLE, NODE, "CUgraph"]),
+            GraphCall::SetNode => leading(&[EXECUTABLE, NODE, "CUgraphNodeParams*"]),
+            GraphCall::DestroyExecutable => leading(&[EXECUTABLE]),
+            GraphCall::BeginCapture | GraphCall::EndCapture => leading(&[STREAM]),
+        },
         Role::Load(loader) => {
             let options = loader.options.into_iter().flatten().zip(["unsignedint", "CUjit_option*", "void**"]);
             leading(&["CUmodule* CUlibrary*", "void* char*"]).into_iter().chain(options).collect()
         }
         Role::GetModule => leading(&["CUmodule*", "CUlibrary"]),
-        Role::GetKernel { handle, name } => [vec![(handle, "CUmodule CUlibrary")], optional(name, "char*")].concat(),
+        Role::Unload => leading(&["CUmodule CUlibrary"]),
+        Role::GetKernel => leading(&["CUkernel*", "CUlibrary"]),
+        Role::EnumerateKernels => leading(&["CUkernel*", "unsignedint", "CUlibrary"]),
+        Role::GetFunction => leading(&["CUfunction*", "CUkernel"]),
         Role::Copy(operands, stream) => {
             let operands = match operands {
                 Operands::Linear { source, target, size } => {
@@ -148,7 +174,7 @@ fn each_role_reads_arguments_of_the_types_in_cuda_h() {
                 let fits = types.get(index).is_some_and(|ty| allowed.split(' ').any(|allowed| allowed == ty));
                 assert!(fits, "argument {index} of {symbol}({types:?}) is not {allowed}");
             }
-            let ignores_stream = matches!(role, Role::Copy(_, None) | Role::Launch(LaunchStream::Default));
+            let ignores_stream = matches!(role, Role::Copy(_, None) | Role::Launch(Launcher::Preset(None)));
             assert!(!ignores_stream || !types.iter().any(|ty| ty == STREAM), "{symbol} takes a stream");
         }
     }
@@ -200,10 +226,12 @@ fn the_agent_intercepts_each_allocation_copy_launch_and_context_destruction() {
     assert_followed(
         &functions.map(|function| function.symbol()).collect::<Vec<_>>(),
         "cuMem*Alloc* cuMemFree* cuMemHostRegister* cuArray*Create* *Memcpy* *Memset* *Launch* cuGraphAddNode* \
-         cuGraphNodeSetParams* cuGraphExecNodeSetParams* *CtxDestroy* *CtxRelease* *CtxReset* cuCtxDetach",
+         cuGraphNodeSetParams* cuGraphExec*Set*Params* cuGraphInstantiate* cuGraphExecUpdate* *BeginCapture* *CtxDestroy* *CtxRelease* *CtxReset* cuCtxDetach",
         &[
             // These only tell something, or touch no buffer.
             "*GetAllocation* cuMemRetainAllocationHandle *GetParams cuLaunchHostFunc* cuCtxResetPersistingL2Cache",
+            // These nodes are no kernels, and touch no buffer.
+            "cuGraphExecBatchMemOp* cuGraphExecExternal* cuGraphExecHost*",
             // An array has no redzone, so the driver's own check holds.
             "cuMemcpyAtoA*",
             // It does not tell whether it has ended the context. It has been deprecated since CUDA 4.

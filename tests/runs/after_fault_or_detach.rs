@@ -83,7 +83,7 @@ fn a_launched_program_can_be_detached_at_a_gpu_stop(platform: Platform) {
 }
 
 fn a_wrapped_job_gets_its_cuda_error_after_cudap_is_killed(_: Platform) {
-    for wrapper in [&["triage"][..], &["triage", "--late-attach"], &["check"]] {
+    for wrapper in [&["triage"][..], &["triage", "--no-late-attach"], &["check"]] {
         let folder = tempfile::tempdir().unwrap();
         let (file, mut command) = (folder.path().join("go"), Command::new(paths::built("cudap")));
         command.args(wrapper).env("XDG_CACHE_HOME", paths::root().join("target/cache"));

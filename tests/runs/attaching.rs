@@ -50,7 +50,7 @@ impl Job {
         job
     }
 
-    fn attach(&self) -> Client {
+    pub fn attach(&self) -> Client {
         let mut client = Client::start();
         client.request("attach", json!({"processId": self.process.id().to_string()}));
         client

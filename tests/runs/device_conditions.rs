@@ -344,10 +344,7 @@ fn host_side_evaluation_reports_its_reason(platform: Platform) {
         set(&mut client, GRID, "first", json!({"condition": "n == 1 && @at(0; 0) n"})),
         &["tests part of", "other threads"],
     );
-    assert_message_has(
-        set(&mut client, GRID, "store", json!({"condition": "i == 9"})),
-        &["slow", "A restart would fix that"],
-    );
+    assert_message_has(set(&mut client, GRID, "store", json!({"condition": "i == 9"})), &["slow", "next launch"]);
     client.go("continue");
     client.stopped("breakpoint");
     client.request("restart", json!({}));

@@ -81,7 +81,7 @@ fn a_failure_that_a_library_handles_is_not_a_finding(platform: Platform) {
         let library = folder.path().join(name);
         std::fs::copy(paths::program("probing.so"), &library).unwrap();
         let mut command = crate::memcheck_host::cudap(platform);
-        command.args(["triage", "--late-attach", "--", "/usr/bin/python3", "-c", script]).arg(library).arg(passes_on);
+        command.args(["triage", "--", "/usr/bin/python3", "-c", script]).arg(library).arg(passes_on);
         let ran = command.output().unwrap();
         (ran.status.code().unwrap(), String::from_utf8(ran.stderr).unwrap())
     };

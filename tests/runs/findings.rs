@@ -195,7 +195,7 @@ mod gpu {
     #[test]
     #[ignore = "needs a GPU"]
     fn a_hidden_fault_is_found_and_the_program_gets_its_error() {
-        for options in [&[][..], &["--late-attach"]] {
+        for options in [&[][..], &["--no-late-attach"]] {
             let program = paths::program("faults_nodebug");
             let (status, printed, text) = triage::run(&[options, &["--", program.to_str().unwrap(), "far"]].concat());
             assert_eq!((status, &*printed), (1, "cudaErrorIllegalAddress\n"));

@@ -12,7 +12,7 @@ const SCALE: &str = "_Z5scalePKfPfi";
 scenarios! {
     both: ;
     gpu: kernels_with_no_host_stub_trigger_the_attach, a_pause_and_a_new_breakpoint_attach_on_demand,
-        enumerating_kernels_attaches_at_once, a_fault_before_the_attach_stops_with_its_state;
+        an_enumerated_kernel_attaches_at_its_launch, a_fault_before_the_attach_stops_with_its_state;
     long: kernels_with_no_host_stub_trigger_the_attach;
 }
 
@@ -59,12 +59,12 @@ fn a_pause_and_a_new_breakpoint_attach_on_demand(platform: Platform) {
     assert_eq!(client.ended(), (0, "twice, alone\nwait, alone\ntwice, attached\n2047\n".into()));
 }
 
-fn enumerating_kernels_attaches_at_once(platform: Platform) {
+fn an_enumerated_kernel_attaches_at_its_launch(platform: Platform) {
     let mut client = platform.launch(&loader("enumerate", "jit.fatbin", "warm twice"));
     client.break_at("jit.cu", &["twice"]);
     client.configured();
     client.stopped("breakpoint");
-    assert_eq!(client.output(&["stdout"]), "warm, attached\ntwice, attached\n");
+    assert_eq!(client.output(&["stdout"]), "warm, alone\ntwice, alone\n");
 }
 
 fn a_fault_before_the_attach_stops_with_its_state(platform: Platform) {
@@ -90,7 +90,7 @@ pub fn replaying_with_late_attach(loaded: &std::path::Path) -> std::process::Com
 }
 
 #[test]
-fn looking_up_a_kernel_with_a_breakpoint_attaches() {
+fn launching_a_kernel_with_a_breakpoint_attaches() {
     let folder = tempfile::tempdir().unwrap();
     let loaded = folder.path().join("loaded");
     let line = loader("cuLibraryLoadFromFile", "wide_grid_90.fatbin", SCALE);
@@ -135,13 +135,13 @@ fn a_pause_attaches() {
 }
 
 #[test]
-fn each_loading_function_is_given_the_module_with_its_probe() {
+fn each_loading_function_leads_to_a_variant_with_its_probe() {
     let folder = tempfile::tempdir().unwrap();
     let loaded = folder.path().join("loaded");
     let run = |how, file, keys, path: Option<&std::path::Path>| {
         let mut command = replaying_with_late_attach(&loaded);
         path.iter().for_each(|path| _ = command.env("PATH", path));
-        let mut client = launch_with_keys(command, &loader(how, file, "warm"), keys);
+        let mut client = launch_with_keys(command, &loader(how, file, "twice"), keys);
         crate::live_conditions::set(&mut client, "jit.cu", "twice", json!({"condition": "i == 5"}));
         client.configured();
         assert_eq!(client.ended().0, 0);
@@ -168,7 +168,7 @@ fn each_loading_function_is_given_the_module_with_its_probe() {
         std::fs::write(file.unwrap().path(), "damaged, and longer than a hash").unwrap();
     }
     let (is_probed, remarks) = run("cuModuleLoad", "jit.fatbin", json!({}), Some(folder.path()));
-    assert!(!is_probed && remarks.contains("loads unchanged") && remarks.contains("no good"), "{remarks}");
+    assert!(!is_probed && remarks.contains("runs unchanged") && remarks.contains("no good"), "{remarks}");
 
     // One that is too new for the driver is passed over.
     std::fs::write(folder.path().join("ptxas"), "#!/bin/sh\necho release 99.0\n").unwrap();

@@ -19,9 +19,8 @@ scenarios! {
 #[test]
 fn the_checker_loads_the_code_of_an_sm_90a_build() {
     let folder = tempfile::tempdir().unwrap();
-    let (loaded, line) = (folder.path().join("loaded"), loader("cuModuleLoad", "targets_90a.fatbin", ""));
-    let mut client =
-        launch_with_keys(replaying_with_late_attach(&loaded), line.trim_end(), json!({"memcheck": "global"}));
+    let (loaded, line) = (folder.path().join("loaded"), loader("cuModuleLoad", "targets_90a.fatbin", "which"));
+    let mut client = launch_with_keys(replaying_with_late_attach(&loaded), &line, json!({"memcheck": "global"}));
     client.configured();
     assert_eq!(client.ended().0, 0);
     let bytes = std::fs::read(&loaded).unwrap();

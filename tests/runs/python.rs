@@ -182,16 +182,16 @@ fn a_script_is_run_by_python() {
     assert_eq!(client.ended(), (0, "two words\n".into()));
 }
 
-/// Runs `loaders` on the stand-in, with a conditional breakpoint at a line. Returns the program's output, and the
-/// module that the driver was given.
-fn load(folder: &Path, line: &str, keys: Value, (file, at): (&Path, u64), condition: &str) -> (String, String) {
+/// Runs `loaders` on the stand-in, with a conditional breakpoint at a line. Returns the last module that the driver was
+/// given.
+fn load(folder: &Path, line: &str, keys: Value, (file, at): (&Path, u64), condition: &str) -> String {
     let loaded = folder.join("loaded");
     let mut client = launch_with_keys(replaying_with_late_attach(&loaded), line, keys);
     let wanted = json!([{"line": at, "condition": condition}]);
     client.request("setBreakpoints", json!({"source": {"path": file}, "breakpoints": wanted}));
     client.configured();
-    let printed = client.ended().1;
-    (printed, String::from_utf8_lossy(&std::fs::read(&loaded).unwrap()).into())
+    assert_eq!(client.ended().0, 0);
+    String::from_utf8_lossy(&std::fs::read(&loaded).unwrap()).into()
 }
 
 #[test]
@@ -199,11 +199,8 @@ fn nvrtc_source_is_saved_and_mapped_to_its_python_string() {
     let folder = tempfile::tempdir().unwrap();
     let libraries = std::env::join_paths([late_stand_in().clone(), paths::tools().join("host/lib")]).unwrap();
     let (line, keys) = (loader("nvrtc", CUPY, "squares"), json!({"env": {"LD_LIBRARY_PATH": libraries.to_str()}}));
-    let binds = |file: &Path, at| {
-        let (printed, module) = load(folder.path(), &line, keys.clone(), (file, at), "i == 37");
-        assert_eq!(printed.contains("cudaSuccess"), module.contains("__cudap_control_"), "{printed}");
-        printed.contains("cudaSuccess")
-    };
+    let binds =
+        |file: &Path, at| load(folder.path(), &line, keys.clone(), (file, at), "i == 37").contains("__cudap_control_");
     let (script, ready) = (paths::source(CUPY), paths::line(CUPY, "ready"));
     assert!(binds(&script, ready) && !binds(&script, 3) && !binds(&script, ready + 9));
 
@@ -228,10 +225,10 @@ fn tritons_cubin_gets_probes_from_tritons_ptxas() {
     std::fs::copy(paths::program("plugin.so"), &triton).unwrap();
     std::fs::write(&ptxas, format!("#!/bin/sh\ntouch {}\nexec ptxas \"$@\"\n", used.display())).unwrap();
     std::fs::set_permissions(&ptxas, PermissionsExt::from_mode(0o755)).unwrap();
-    let line = format!("loaders cuModuleLoad {} other", paths::root().join("fixtures/triton/scale.cubin").display());
+    let line = format!("loaders cuModuleLoad {} scale", paths::root().join("fixtures/triton/scale.cubin").display());
     let place = (&*paths::source(TRITON), paths::line(TRITON, "root"));
     for (keys, has_triton) in [(json!({}), false), (json!({"env": {"LD_PRELOAD": triton}}), true)] {
-        let (_, module) = load(folder.path(), &line, keys, place, "tl.program_id(axis=0) == 5");
+        let module = load(folder.path(), &line, keys, place, "tl.program_id(axis=0) == 5");
         assert_eq!((module.contains("__cudap_control_"), used.exists()), (true, has_triton));
     }
 }

@@ -248,7 +248,7 @@ fn allocations_frees_and_leaks_have_python_frames() {
 #[test]
 fn a_failed_call_is_reported_once_for_each_python_line() {
     for script in Script::on_each_release("fail") {
-        let (report, _) = script.report(cudap(Platform::Replay), &["triage", "--late-attach"]);
+        let (report, _) = script.report(cudap(Platform::Replay), &["triage"]);
         let findings = report["findings"].as_array().unwrap();
         script.assert_threads(findings.iter().map(|it| stored(&it["stack"])), &["first", "second"]);
         let start = format!("cuFuncGetAttribute failed in {} with", script.call("first", 2));

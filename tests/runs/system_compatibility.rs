@@ -25,10 +25,10 @@ fn run_to_breakpoint_and_finish(command: Command) -> Client {
     client
 }
 
-/// Launches `loaders` with a conditional breakpoint in a kernel that it looks up.
+/// Launches `loaders` with a breakpoint in a kernel that it launches.
 fn launch_loader(command: Command) -> Client {
     let mut client = launch_with(command, &loader("cuModuleLoad", "jit.fatbin", "warm twice"));
-    crate::live_conditions::set(&mut client, "jit.cu", "twice", json!({"condition": "i == 5"}));
+    client.break_at("jit.cu", &["twice"]);
     client.configured();
     client
 }

@@ -1,24 +1,24 @@
 //! The calls that create green contexts, and those that may destroy a context.
 
+use crate::backlog::await_idle_or_attach;
 use crate::call::{Call, SUCCESS, Status, read};
 use crate::contexts::GreenContext;
-use crate::driver::{Context, Device, with_relaxed_capture};
+use crate::driver::{Context, Device};
 use crate::state::agent;
 
-/// # Safety
-/// The call's role must be `DestroyContext`.
-pub unsafe fn destroy(call: &Call) -> Status {
+pub fn destroy(call: &Call) -> Status {
+    let known = agent().contexts.all.iter().map(|it| it.handle).find(|it| it.raw() == call.arguments()[0]);
+    known.into_iter().for_each(await_idle_or_attach);
     let status = call.forward();
-    if status == SUCCESS {
-        // SAFETY: the driver has just accepted it as a context.
-        agent().remove_context(unsafe { Context::from_raw(call.arguments()[0]) });
-    }
+    known.filter(|_| status == SUCCESS).into_iter().for_each(|context| agent().remove_context(context));
     status
 }
 
 /// For a call that may destroy the primary context of `device`. After a reset that is inactive, whoever retains it.
 pub fn release_primary(call: &Call, device: Device) -> Status {
-    let (handle, status) = (device.primary_context(), call.forward());
+    let handle = device.primary_context();
+    handle.filter(|_| call.function().name.ends_with("Reset")).into_iter().for_each(await_idle_or_attach);
+    let status = call.forward();
     if let Some(handle) = handle.filter(|_| !device.has_primary_context()) {
         agent().remove_context(handle);
     }
@@ -52,7 +52,7 @@ pub fn destroy_green(call: &Call) -> Status {
         // Another thread may have got the same handle by now, and its entry comes later.
         agent.contexts.greens.extract_if(.., |green| is_target(green)).next();
         agent.contexts.publish();
-        with_relaxed_capture(|| agent.poll_pending_frees(&[green.handle]));
+        agent.forget_contexts(&[green.handle]);
     }
     status
 }

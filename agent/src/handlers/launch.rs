@@ -1,14 +1,23 @@
 //! The calls that launch kernels.
 
-use cuda_calls::LaunchStream;
+use cuda_calls::Launcher;
 
-use crate::call::{Call, Status, read};
+use crate::allocations::capture_stack;
+use crate::call::{Call, OUT_OF_MEMORY, SUCCESS, Status, read};
 use crate::directory::is_enabled;
 use crate::driver::{self, Context, Stream, with_relaxed_capture};
-use crate::shared::{CHECK_MEMORY, GROW_STACK, TAG_LAUNCHES};
+use crate::kernels::Kernel;
+use crate::shared::{CHECK_MEMORY, FOLLOW_KERNELS, GROW_STACK, TAG_LAUNCHES};
 use crate::state::{agent, current_context};
 use crate::tag::forward_tagged;
-use crate::{python, reclaim};
+use crate::{backlog, graphs, launch_log, python, reclaim, variants};
+
+/// Where a `CUlaunchConfig` has its stream, where a `CUDA_LAUNCH_PARAMS` has it, and the size of that.
+const CONFIG_STREAM_AT: u64 = 32;
+const DEVICE_STREAM_AT: u64 = 40;
+const DEVICE_LAUNCH_SIZE: usize = 56;
+/// The errors of a launch that needs more memory, more registers, or more blocks at once than the GPU has.
+const TOO_LARGE: [Status; 3] = [OUT_OF_MEMORY, 701, 720];
 
 /// A stack grows by this factor, but by no more than `MAX_STACK_GROWTH` bytes.
 const STACK_FACTOR: u64 = 4;
@@ -18,48 +27,145 @@ const MAX_STACK_GROWTH: u64 = 16 << 10;
 fn grow_stack(handle: Context) {
     let requested = driver::stack_limit();
     if agent().contexts.all.iter().any(|context| context.handle == handle && context.stack_limit != requested) {
+        backlog::await_idle_or_attach(handle);
         driver::set_stack_limit((STACK_FACTOR * requested).min(requested + MAX_STACK_GROWTH));
         let limit = driver::stack_limit();
         agent().contexts.all.iter_mut().filter(|it| it.handle == handle).for_each(|it| it.stack_limit = limit);
     }
 }
 
-/// Launches, with the calling thread's Python stack as the tag if it has one.
-///
-/// # Safety
-/// The call's role must be `Launch(stream)`.
-pub unsafe fn launch(call: &Call, stream: LaunchStream) -> Status {
-    if is_enabled(CHECK_MEMORY) {
-        // SAFETY: the caller's promise.
-        unsafe { prepare(call, stream) };
-    }
-    match is_enabled(TAG_LAUNCHES).then(python::capture) {
-        Some(stack @ 1..) => forward_tagged(call, stack),
-        _ => call.forward(),
-    }
-}
-
 /// Brings the GPU's table up to date.
-///
-/// # Safety
-/// The same as for [`launch`].
-unsafe fn prepare(call: &Call, stream: LaunchStream) {
-    let arguments = call.arguments();
-    // SAFETY: the role says that the call's stream is there.
-    let stream = unsafe {
-        let handle = match stream {
-            LaunchStream::Argument(position) => arguments[position],
-            LaunchStream::Field(offset) if arguments[0] != 0 => read(arguments[0] + offset).unwrap_or(0),
-            _ => 0,
-        };
-        Stream::of(call, handle)
-    };
+fn prepare_checks(stream: Stream, is_captured: bool) {
     let context = current_context();
     with_relaxed_capture(|| {
         reclaim::await_pending_frees(context.handle, stream);
         agent().upload_tables();
     });
-    if is_enabled(GROW_STACK) && !stream.is_capturing() {
+    if is_enabled(GROW_STACK) && !is_captured {
         grow_stack(context.owner);
+    }
+}
+
+/// A launch, in a stream that the driver knows.
+struct Launch<'a> {
+    call: &'a Call,
+    stream: Stream,
+    context: Context,
+    is_captured: bool,
+}
+
+impl Launch<'_> {
+    /// Makes `call`, with the index of the calling thread's Python stack as the tag if it has one.
+    fn submit(&self, call: &Call, python: u32, kernels: u64) -> Status {
+        if is_enabled(CHECK_MEMORY) {
+            prepare_checks(self.stream, self.is_captured);
+        }
+        let status =
+            if python != 0 && is_enabled(TAG_LAUNCHES) { forward_tagged(call, python) } else { call.forward() };
+        if status == SUCCESS && !self.is_captured {
+            backlog::note_launches(self.context, self.stream, kernels);
+        }
+        status
+    }
+
+    /// Makes the call as it is, with no record.
+    fn forward(&self, kernels: u64) -> Status {
+        self.submit(self.call, if is_enabled(TAG_LAUNCHES) { python::capture() } else { 0 }, kernels)
+    }
+
+    /// Logs the launch of the kernel in the argument at `position`, and launches its variant if it has one. A graph gets
+    /// its variants when it is instantiated, so the program finds its own kernels in what it has captured.
+    ///
+    /// # Safety
+    /// The arguments must be the call's.
+    unsafe fn kernel(&self, position: usize, shape: [u32; 6], parameters: u64, extra: u64) -> Status {
+        // SAFETY: the caller's promise.
+        let Some(kernel) = (unsafe { Kernel::find(self.call.arguments()[position], self.context) }) else {
+            return self.forward(1);
+        };
+        // SAFETY: the caller's promise.
+        let values = unsafe { kernel.signature.values(parameters, extra) }.flatten();
+        let launch = values.fold(kernel.signature.fingerprint.with_shape(shape), |launch, value| launch.with(value));
+        let stack = capture_stack();
+        {
+            let mut agent = agent();
+            let index = agent.allocations.intern_stack(stack);
+            agent.launch_logs.add(self.is_captured, launch, index);
+        }
+        let submit = |call| self.submit(call, stack.python as u32, 1);
+        let Some(variant) = (!self.is_captured).then(|| kernel.variant()).flatten() else { return submit(self.call) };
+        // SAFETY: a variant has the parameters of its kernel.
+        match submit(&unsafe { self.call.with(position, variant.raw()) }) {
+            SUCCESS => SUCCESS,
+            refusal if TOO_LARGE.contains(&refusal) => {
+                variants::report_refusal(&kernel, refusal);
+                submit(self.call)
+            }
+            // Most likely the launch itself is wrong.
+            refusal => {
+                let status = submit(self.call);
+                (status == SUCCESS).then(|| variants::report_refusal(&kernel, refusal));
+                status
+            }
+        }
+    }
+}
+
+/// Tells cudap of a kernel that is launched in a way that has no room for a variant.
+///
+/// # Safety
+/// The program must have given `handle` for a launch in `stream`.
+unsafe fn report_irreplaceable(handle: u64, stream: Stream) {
+    // SAFETY: the caller's promise.
+    let kernel = stream.context().ok().and_then(|context| unsafe { Kernel::find(handle, context) });
+    kernel.iter().for_each(variants::report_irreplaceable);
+}
+
+/// # Safety
+/// The call's role must be `Launch(launcher)`.
+pub unsafe fn launch(call: &Call, launcher: Launcher) -> Status {
+    let arguments = call.arguments();
+    let [first, second, third, fourth, ..] = *arguments;
+    // The variants have to leave a graph also once cudap has gone.
+    if !is_enabled(FOLLOW_KERNELS) {
+        matches!(launcher, Launcher::Graph).then(|| graphs::prepare(first));
+        return call.forward();
+    }
+    // SAFETY: the role says what each argument is. Only a structure that is there is read.
+    unsafe {
+        let stream_at = |offset| Stream::of(call, if first == 0 { 0 } else { read(first + offset).unwrap_or(0) });
+        let stream = match launcher {
+            Launcher::Arguments { .. } => Stream::of(call, arguments[8]),
+            Launcher::Config => stream_at(CONFIG_STREAM_AT),
+            Launcher::Graph => Stream::of(call, second),
+            Launcher::Preset(position) => Stream::of(call, position.map_or(0, |position| arguments[position])),
+            Launcher::MultiDevice => stream_at(DEVICE_STREAM_AT),
+        };
+        let Ok(context) = stream.context() else { return call.forward() };
+        agent().backlog.note_stream(stream);
+        let launch = Launch { call, stream, context, is_captured: stream.is_capturing() };
+        match launcher {
+            Launcher::Arguments { has_extra } => {
+                let shape = std::array::from_fn(|index| arguments[1 + index] as u32);
+                launch.kernel(0, shape, arguments[9], if has_extra { arguments[10] } else { 0 })
+            }
+            Launcher::Config => launch.kernel(1, read(first).unwrap_or_default(), third, fourth),
+            Launcher::Graph => {
+                let kernels = graphs::prepare(first);
+                launch_log::note_graph();
+                launch.forward(kernels)
+            }
+            Launcher::Preset(_) => {
+                report_irreplaceable(first, stream);
+                launch.forward(1)
+            }
+            Launcher::MultiDevice => {
+                let each = (first..).step_by(DEVICE_LAUNCH_SIZE).take(second as u32 as usize);
+                for (at, handle) in each.map_while(|at| Some((at, read(at)?))) {
+                    report_irreplaceable(handle, stream_at(at - first + DEVICE_STREAM_AT));
+                }
+                launch.forward(1)
+            }
+        }
     }
 }

@@ -7,7 +7,9 @@ mod allocate;
 mod context;
 mod copy;
 mod free;
+mod graph;
 mod launch;
+mod module;
 mod operands;
 
 use cuda_calls::Role;
@@ -40,8 +42,14 @@ pub fn handle(call: &Call) -> Status {
             Role::CreateGreenContext => context::create_green(call),
             Role::DestroyGreenContext => context::destroy_green(call),
             Role::Copy(operands, stream) => copy::check(call, operands, stream.map(stream_at)),
-            Role::Launch(stream) => launch::launch(call, stream),
-            Role::Load(_) | Role::GetModule | Role::GetKernel { .. } => call.forward(),
+            Role::Launch(launcher) => launch::launch(call, launcher),
+            Role::Graph(what) => graph::handle(call, what),
+            Role::GetKernel => module::get_kernels(call, 1, arguments[1]),
+            Role::EnumerateKernels => module::get_kernels(call, arguments[1] as u32, arguments[2]),
+            Role::GetModule | Role::GetFunction => module::get_part(call),
+            Role::ConfigureKernel => module::configure(call),
+            Role::Unload => module::unload(call),
+            Role::Load(_) => call.forward(),
         }
     }
 }

@@ -3,14 +3,12 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::mem::offset_of;
-use std::ops::Range;
 use std::rc::Rc;
 
 use cudap_agent::shared::{self, Directory, Kind, PythonRecord, Record, Stack, State};
 
 use super::host::{
-    CallSite, HostError, HostFrame, HostSymbols, Memory, Python, PythonFrame, PythonItem, interleave_by_name, is_cuda,
-    own_call,
+    CallSite, HostError, HostFrame, HostSymbols, Memory, PythonFrame, PythonItem, interleave_by_name, is_cuda, own_call,
 };
 use crate::ids::HostAddr;
 use crate::symbols::{Buffer, names};
@@ -42,6 +40,13 @@ impl Records {
     }
 }
 
+/// What the agent has in one of the program's contexts, by the addresses at which kernels find it.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct ContextAddresses {
+    pub table: Option<u64>,
+    pub mailbox: Option<u64>,
+}
+
 /// Reads the agent's records from the program's memory.
 pub struct Heap {
     memory: Memory,
@@ -56,20 +61,13 @@ impl Heap {
         Self { memory, directory, symbols, records: RefCell::default(), stacks: RefCell::default() }
     }
 
-    fn field(&self, offset: usize) -> u64 {
+    pub(super) fn field(&self, offset: usize) -> u64 {
         self.memory.word(HostAddr(self.directory.0 + offset as u64)).unwrap_or(0)
     }
 
-    /// Sets bits of [`Directory::options`].
-    pub fn enable(&self, bits: u64) -> Result<(), HostError> {
-        let offset = offset_of!(Directory, options);
-        self.memory.write(HostAddr(self.directory.0 + offset as u64), &(self.field(offset) | bits).to_ne_bytes())
-    }
-
-    /// Has the agent record the stacks of this CPython.
-    pub(super) fn use_python(&self, python: &Python) -> Result<(), HostError> {
-        let at = HostAddr(self.directory.0 + offset_of!(Directory, python) as u64);
-        self.memory.write(at, python.for_agent().map(u64::to_ne_bytes).as_flattened())
+    pub(super) fn set_field(&self, offset: usize, words: &[u64]) -> Result<(), HostError> {
+        let bytes: Vec<_> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+        self.memory.write(HostAddr(self.directory.0 + offset as u64), &bytes)
     }
 
     /// Whether kernels can use the host's pageable memory.
@@ -82,12 +80,29 @@ impl Heap {
         self.field(offset_of!(Directory, missed))
     }
 
-    /// Each context that has a table, and the addresses of that.
-    pub fn tables(&self) -> Vec<(u64, Range<u64>)> {
-        let entries = (0..shared::CONTEXTS)
-            .map(|index| [0, 8].map(|at| self.field(offset_of!(Directory, tables) + 16 * index + at)));
-        let tables = entries.take_while(|[context, _]| *context != 0);
-        tables.map(|[context, start]| (context, start..start.saturating_add(cudap_agent::table::SIZE))).collect()
+    fn contexts(&self) -> impl Iterator<Item = (u64, ContextAddresses)> {
+        let entry = |index| [0, 8, 16].map(|at| self.field(offset_of!(Directory, contexts) + 24 * index + at));
+        (0..shared::CONTEXTS).map(entry).take_while(|[context, ..]| *context != 0).map(|[context, table, mailbox]| {
+            let [table, mailbox] = [table, mailbox].map(|address| (address != 0).then_some(address));
+            (context, ContextAddresses { table, mailbox })
+        })
+    }
+
+    /// Whether the program has a context in which it has allocated or launched.
+    pub(crate) fn has_contexts(&self) -> bool {
+        self.contexts().next().is_some()
+    }
+
+    /// What the agent has in the context with this handle.
+    pub(crate) fn context(&self, handle: u64) -> Option<ContextAddresses> {
+        self.contexts().find(|(own, _)| *own == handle).map(|(_, addresses)| addresses)
+    }
+
+    /// Whether `address` is in one of the agent's tables.
+    pub(crate) fn is_in_table(&self, address: u64) -> bool {
+        self.contexts()
+            .filter_map(|(_, it)| it.table)
+            .any(|table| address.wrapping_sub(table) < cudap_agent::table::SIZE)
     }
 
     /// The records as they are now. After the program has ended, the last ones that could be read.

@@ -17,6 +17,7 @@ use bytes::Bytes;
 
 pub use affinity::CoreAffinity;
 pub use error::GpuError;
+pub(crate) use heap::ContextAddresses;
 pub use heap::{Heap, Records};
 pub use host_view::{HostView, LoadedModules};
 pub use modules::{Code, Module, Modules, SymbolsError};

@@ -99,9 +99,9 @@ impl Breakpoints {
             Space::Shared => DataOwner::Block(thread.block, name.clone()),
             _ => return Err(DataError::Unwatchable(label, space)),
         };
-        match instrumenter.check_plan(gpu, &kernel.module, &name) {
+        match instrumenter.why_unchecked(&kernel, &name) {
             _ if !self.has_checks => Err(DataError::NoChecks),
-            Err(why) if space == Space::Shared => Err(DataError::KernelUnchecked(why)),
+            Some(why) if space == Space::Shared => Err(DataError::KernelUnchecked(why)),
             _ => Ok(DataLocation { address: offset, size, owner, label }),
         }
     }

@@ -1,12 +1,8 @@
 //! Where a breakpoint's condition is tested, and why.
 
-use std::rc::Rc;
-
-use super::resolve::{Binding, BoundSite};
-use super::{Breakpoint, Breakpoints, Request, TrackedImage};
-use crate::ids::ModuleId;
+use super::{Breakpoint, Breakpoints};
 use crate::instrument::passes::conditions::ProbePlan;
-use crate::instrument::{Instrumenter, Skip, Source};
+use crate::instrument::{Built, Instrumenter, Skip, Source};
 
 /// What is said of a rule that stops the GPU at each hit.
 pub(super) const SLOW: &str = "Each hit is evaluated on the host, which is slow on a large grid";
@@ -17,6 +13,8 @@ pub(super) enum EvaluationMode {
     Gpu,
     /// The GPU tests some parts of an `&&`.
     Partly(String),
+    /// The code that runs now has no probe for it, and the next launch will.
+    NextLaunch,
     Slow {
         is_lasting: bool,
         why: String,
@@ -36,6 +34,9 @@ impl std::fmt::Display for EvaluationMode {
             Self::Partly(why) => {
                 write!(f, "The GPU tests part of the condition, and the debugger the rest, since {why}.")
             }
+            Self::NextLaunch => {
+                write!(f, "{SLOW}. From the kernel's next launch on, the condition is tested on the GPU.")
+            }
             Self::Slow { is_lasting, why } => {
                 write!(
                     f,
@@ -48,35 +49,21 @@ impl std::fmt::Display for EvaluationMode {
 }
 
 impl Breakpoints {
-    /// The mode at a site that is not a probe's stop.
-    pub(super) fn why_no_probe(
+    /// The mode of a breakpoint that has a place with no probe in a kernel, for which `built` runs.
+    pub(super) fn why_bare(
         &self,
         breakpoint: &Breakpoint,
-        (module, binding, site): (ModuleId, &Binding, &BoundSite),
+        built: &Built,
         instrumenter: &Instrumenter,
     ) -> EvaluationMode {
-        let function = binding.symbols.as_ref().and_then(|symbols| symbols.cubin().function_at(site.at));
-        let has_function = |tracked: &&Rc<TrackedImage>| {
-            let content = self.only_gpu().and_then(|gpu| tracked.image.content(gpu));
-            content.zip(function).is_some_and(|(content, own)| content.has_function(&own.name))
-        };
         let lasting = |why: &str| EvaluationMode::slow(why, false);
-        let skipped = |why: &Skip| EvaluationMode::slow(why, false);
-        let plan = instrumenter.modules.variant(module).and_then(|variant| variant.plan::<ProbePlan>());
-        match self.probeable.iter().find(has_function) {
-            _ if let Some(why) = &instrumenter.probe_obstacle => skipped(why),
-            _ if matches!(breakpoint.request, Request::Instruction(_)) => {
-                lasting("only a breakpoint on a line or a function can get a probe")
+        match built.variant.as_ref().and_then(|variant| variant.plan::<ProbePlan>()) {
+            _ if !breakpoint.can_have_probe() => lasting("only a breakpoint on a line or a function can get a probe"),
+            _ if let Some(why) = instrumenter.probe_obstacle.as_ref().or(built.unprobed.as_ref()) => {
+                EvaluationMode::slow(why, matches!(why, Skip::NeedsWholeModule(_) | Skip::NoAgent | Skip::GpuBusy))
             }
-            _ if self.only_gpu().is_none() => skipped(&Skip::MixedGpus),
-            None => skipped(&Skip::NoPtxWithLines),
-            Some(tracked) if let Some(why) = &*tracked.skip.borrow() => skipped(why),
-            Some(_) if let Some(why) = instrumenter.ptxas_obstacle() => skipped(&why),
-            Some(tracked) if tracked.conditional.borrow().contains(&breakpoint.id) => lasting(match plan {
-                Some(plan) if plan.is_full() => "its module has as many probes as it can",
-                _ => "no probe can be put at this place",
-            }),
-            Some(_) => EvaluationMode::slow("its module was loaded without a probe here", true),
+            Some(plan) if plan.is_full() => lasting("its kernel has as many probes as it can"),
+            _ => lasting("no probe can be put at this place"),
         }
     }
 

@@ -25,7 +25,6 @@ mod variants;
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
 
 pub use data::DataError;
 pub use data_location::{Data, DataLocation};
@@ -39,6 +38,7 @@ pub use status::{BindState, Status};
 pub(crate) use tester::{StopRequest, Tester};
 pub use tracked_image::TrackedImage;
 pub use variants::NotInstrumented;
+pub(crate) use variants::{DebuggerNeed, Launch, LaunchPlan};
 
 use crate::backend::{Gpu, Modules};
 use crate::ids::{BreakpointId, CodeAddr, DeviceId, HostAddr, HostThreadId, ModuleId};
@@ -61,8 +61,10 @@ struct Breakpoint {
     in_program: Option<StaticResolution>,
     resolutions: BTreeMap<ModuleId, Resolution>,
     probes: BTreeMap<ModuleId, Probes>,
-    /// How its condition was tested in the code that it last had.
+    /// How its condition is tested in the launches that were running when it was set.
     mode: Option<EvaluationMode>,
+    /// The same for each kernel that has been launched since.
+    kernel_modes: BTreeMap<String, EvaluationMode>,
     /// What it last bound to, so that it does not look broken between two loads of a module.
     last_binding: Option<Binding>,
     /// Why the driver would not set it.
@@ -100,6 +102,7 @@ impl Breakpoint {
             resolutions,
             probes,
             mode,
+            kernel_modes: BTreeMap::new(),
             last_binding,
             refusal,
             was_placed,
@@ -115,6 +118,11 @@ impl Breakpoint {
 
     fn is_on_data(&self) -> bool {
         matches!(self.request, Request::Data(_))
+    }
+
+    /// A step's own stops the first warp, and is gone then.
+    fn can_have_probe(&self) -> bool {
+        matches!(self.request, Request::Line { .. } | Request::Function(_)) && self.group != Group::Step
     }
 
     /// Whether it is on a kernel by name, where a hit is a launch.
@@ -169,8 +177,6 @@ pub struct Breakpoints {
     placed: BTreeMap<(DeviceId, CodeAddr), Hit>,
     on_host: BTreeMap<HostAddr, Vec<HostHit>>,
     log: RefCell<Vec<String>>,
-    /// The last modules that could have had probes, newest first.
-    probeable: VecDeque<Rc<TrackedImage>>,
 }
 
 impl Breakpoints {
@@ -292,6 +298,7 @@ impl Breakpoints {
             });
             if breakpoint.rule != rule {
                 (breakpoint.rule, breakpoint.counts, breakpoint.mode) = (rule, RefCell::default(), None);
+                breakpoint.kernel_modes.clear();
             }
             self.all.push(breakpoint);
         }

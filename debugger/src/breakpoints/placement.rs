@@ -83,8 +83,14 @@ impl Breakpoints {
                 (breakpoint.was_placed, breakpoint.refusal) = (true, None);
             }
         }
-        self.update_probes(instrumenter);
+        self.update_probes(gpu, instrumenter);
         self.place_data(instrumenter);
+    }
+
+    /// For a Debugger API that has been detached. Each breakpoint keeps its status.
+    pub(crate) fn forget_modules(&mut self) {
+        (self.modules, self.placed) = Default::default();
+        self.all.iter_mut().for_each(|it| (it.resolutions, it.probes) = Default::default());
     }
 
     /// The instructions to stop at.

@@ -8,9 +8,10 @@ use super::evaluation_mode::EvaluationMode;
 use super::resolve::{self, Binding, BoundSite, Resolution};
 use super::rule::{self, RuleError};
 use super::{Breakpoint, Breakpoints, Request};
+use crate::backend::Gpu;
 use crate::expr::filter::{Filter, LowerError};
-use crate::ids::{BreakpointId, ImageAddr, SiteId};
-use crate::instrument::passes::conditions::{ProbeBlock, ProbePlan, ProbeScope};
+use crate::ids::{BreakpointId, ImageAddr, ModuleId, SiteId};
+use crate::instrument::passes::conditions::{ProbeBlock, ProbePlan, ProbeScope, Setting};
 use crate::instrument::{Instrumenter, ProbeRequests, Source, Variant};
 use crate::symbols::{SourceMap, Symbols};
 
@@ -101,6 +102,53 @@ fn filter(source: &Source, users: &[(&Breakpoint, BoundSite)]) -> Result<(Filter
     Ok((filter, left_out))
 }
 
+/// The worst way in which each breakpoint's condition is tested.
+type Modes = BTreeMap<BreakpointId, EvaluationMode>;
+
+/// What a probe is to let through for the breakpoints at it, unless that is every warp.
+fn setting_for(
+    (source, plan): (&Source, &ProbePlan),
+    probe: SiteId,
+    users: &[(&Breakpoint, BoundSite)],
+    modes: &mut Modes,
+) -> Option<Setting> {
+    let found = filter(source, users).map(|(filter, left_out)| (plan.setting(probe, &filter), filter, left_out));
+    for (index, (breakpoint, _)) in users.iter().enumerate() {
+        let mode = match &found {
+            Ok((Some(_), _, left_out)) => {
+                left_out[index].as_ref().map(ToString::to_string).map_or(EvaluationMode::Gpu, EvaluationMode::Partly)
+            }
+            Ok((None, filter, _)) if ProbePlan::can_compile(filter) => EvaluationMode::NextLaunch,
+            Ok((None, ..)) => EvaluationMode::slow("the condition is too large for a probe", false),
+            Err(why) => EvaluationMode::slow(why, false),
+        };
+        modes.entry(breakpoint.id).and_modify(|worst| *worst = mode.clone().max(worst.clone())).or_insert(mode);
+    }
+    found.ok()?.0
+}
+
+/// What the probes in one kernel do for the breakpoints that may hit there.
+pub(super) struct Cover<'a> {
+    pub settings: BTreeMap<SiteId, Setting>,
+    pub modes: Modes,
+    /// Whether some probe lets every warp through.
+    pub has_open_probe: bool,
+    /// The breakpoints that have a place with no probe.
+    pub bare: Vec<&'a Breakpoint>,
+}
+
+impl<'a> Cover<'a> {
+    /// That of a kernel with no probes.
+    pub fn none(hitting: &[&'a Breakpoint]) -> Self {
+        Self { settings: BTreeMap::new(), modes: Modes::new(), has_open_probe: false, bare: hitting.into() }
+    }
+
+    /// Whether another variant would do no better.
+    pub fn is_complete(&self) -> bool {
+        self.bare.is_empty() && self.modes.values().all(|mode| *mode != EvaluationMode::NextLaunch)
+    }
+}
+
 impl Breakpoints {
     /// The probes that the breakpoints which bind in a module should get.
     pub(super) fn probe_requests(&self, source: &Source, bound: &[&Breakpoint]) -> ProbeRequests {
@@ -117,54 +165,58 @@ impl Breakpoints {
         users.into_iter().map(|(at, users)| (at, filter(source, &users).ok().map(|(filter, _)| filter))).collect()
     }
 
-    /// Works out what each probe should let through, and so where each condition is tested.
-    pub(super) fn update_probes(&mut self, instrumenter: &mut Instrumenter) {
-        let mut modes: BTreeMap<BreakpointId, EvaluationMode> = BTreeMap::new();
-        let mut note = |id, mode: EvaluationMode| {
-            _ = modes.entry(id).and_modify(|worst| *worst = mode.clone().max(worst.clone())).or_insert(mode)
-        };
-        let mut users: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    /// What the probes of `variant` do for the breakpoints that may hit in its kernel `name`.
+    pub(super) fn cover<'a>(&self, variant: &Rc<Variant>, name: &str, hitting: &[&'a Breakpoint]) -> Cover<'a> {
+        let Some((source, plan)) = probed(Some(variant)) else { return Cover::none(hitting) };
+        let (mut cover, mut users) = (Cover::none(&[]), BTreeMap::<_, Vec<_>>::new());
+        let (symbols, entry) = (&source.symbols, source.symbols.cubin().kernel_named(name).map(|it| it.range.start));
+        for breakpoint in hitting {
+            let resolution = resolve::in_cubin(&breakpoint.request, symbols, &self.sources);
+            let sites = resolution.binding().into_iter().flat_map(|binding| binding.sites_in(&self.kernels));
+            let mut is_bare = !breakpoint.can_have_probe();
+            for site in sites.filter(|site| entry.is_none_or(|entry| symbols.reaches(entry, [site.at]))) {
+                let own =
+                    plan.probes_for(site.at, site.depth).filter(|_| can_be_probed(source, &breakpoint.request, site));
+                is_bare |= own.is_none();
+                own.into_iter().flatten().for_each(|probe| users.entry(*probe).or_default().push((*breakpoint, *site)));
+            }
+            cover.bare.extend(is_bare.then_some(breakpoint));
+        }
+        for (probe, users) in users {
+            let setting = setting_for((source, plan), probe, &users, &mut cover.modes);
+            cover.has_open_probe |= setting.is_none();
+            cover.settings.extend(setting.map(|setting| (probe, setting)));
+        }
+        cover
+    }
+
+    /// Works out what each loaded probe should let through, and so where each condition is tested now.
+    pub(super) fn update_probes(&mut self, gpu: &dyn Gpu, instrumenter: &mut Instrumenter) {
+        let (mut modes, mut users) = (Modes::new(), BTreeMap::<_, Vec<_>>::new());
         for breakpoint in &self.all {
-            for (module, binding) in breakpoint.bindings() {
+            for (module, _) in breakpoint.bindings() {
                 let probes = breakpoint.probes.get(&module).into_iter().flatten();
                 probes.for_each(|(probe, site)| users.entry((module, *probe)).or_default().push((breakpoint, *site)));
-                let is_bare =
-                    |site: &&BoundSite| binding.symbols.as_ref().is_none_or(|symbols| !symbols.is_site_stop(site.at));
-                if breakpoint.rule.condition.is_some()
-                    && let Some(site) = binding.sites_in(&self.kernels).find(is_bare)
-                {
-                    note(breakpoint.id, self.why_no_probe(breakpoint, (module, binding, site), instrumenter));
-                }
             }
         }
-        let modules = &mut instrumenter.modules;
+        let (modules, mut ignored) = (&mut instrumenter.modules, Modes::new());
         modules.states_mut::<ProbeBlock>().for_each(|(_, block)| block.wanted.clear());
+        let is_running = |module| gpu.snapshot().grids.values().any(|grid| grid.module == module);
         for ((module, probe), users) in users {
-            let Some((source, plan)) = probed(modules.variant(module)) else { continue };
-            let found =
-                filter(source, &users).map(|(filter, left_out)| (plan.setting(probe, &filter), filter, left_out));
-            for (index, (breakpoint, _)) in users.iter().enumerate() {
-                note(
-                    breakpoint.id,
-                    match &found {
-                        Ok((Some(_), _, left_out)) => left_out[index]
-                            .as_ref()
-                            .map(ToString::to_string)
-                            .map_or(EvaluationMode::Gpu, EvaluationMode::Partly),
-                        Ok((None, filter, _)) => EvaluationMode::slow(
-                            "the probe that was compiled here cannot take this condition",
-                            ProbePlan::can_compile(filter),
-                        ),
-                        Err(why) => EvaluationMode::slow(why, false),
-                    },
-                );
-            }
-            if let (Ok((Some(setting), ..)), Some(block)) = (found, modules.state_mut::<ProbeBlock>(module)) {
+            let Some(variant) = probed(modules.variant(module)) else { continue };
+            let setting =
+                setting_for(variant, probe, &users, if is_running(module) { &mut modes } else { &mut ignored });
+            if let Some((setting, block)) = setting.zip(modules.state_mut::<ProbeBlock>(module)) {
                 block.wanted.insert(probe, setting);
             }
         }
-        for breakpoint in &mut self.all {
-            breakpoint.mode = modes.remove(&breakpoint.id).or(breakpoint.mode.take());
+        for breakpoint in self.all.iter_mut().filter(|breakpoint| breakpoint.kernel_modes.is_empty()) {
+            let is_bare = |(module, binding): (ModuleId, &Binding)| {
+                let is_stop = |site: &BoundSite| binding.symbols.as_ref().is_some_and(|it| it.is_site_stop(site.at));
+                is_running(module) && !binding.sites_in(&self.kernels).all(is_stop)
+            };
+            let bare = breakpoint.bindings().any(is_bare).then_some(EvaluationMode::NextLaunch);
+            breakpoint.mode = modes.remove(&breakpoint.id).max(bare).or(breakpoint.mode.take());
         }
     }
 }

@@ -151,11 +151,13 @@ impl Breakpoint {
         match self.rule.review(Some(binding), self.counts_launches()) {
             Ok(more) => {
                 notes.extend(more);
-                notes.extend(match self.mode.clone().or(expected_mode) {
-                    _ if self.rule.condition.is_none() => (!self.rule.is_plain()).then(|| format!("{SLOW}.")),
-                    Some(mode) => Some(mode.to_string()),
-                    None => Some("The condition will be compiled into the code as that loads.".into()),
-                });
+                notes.extend(
+                    match self.kernel_modes.values().max().cloned().or(expected_mode).max(self.mode.clone()) {
+                        _ if self.rule.condition.is_none() => (!self.rule.is_plain()).then(|| format!("{SLOW}.")),
+                        Some(mode) => Some(mode.to_string()),
+                        None => Some("The condition will be compiled into the kernel at its next launch.".into()),
+                    },
+                );
                 Status::new(self.id, BindState::Bound, position, (!notes.is_empty()).then(|| notes.join(" ")))
             }
             Err(why) => Status::for_broken_rule(self.id, position, &why),

@@ -5,26 +5,27 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::resolve::{self, Resolution};
-use super::{Breakpoints, Request};
+use super::variants::ProbeShapes;
+use super::{Breakpoint, Breakpoints, Request};
 use crate::ids::BreakpointId;
-use crate::instrument::{Content, ModuleImage, Skip};
+use crate::instrument::{Built, Content, ModuleImage};
 
 /// A module or library, with what is known of the breakpoints in it.
 pub struct TrackedImage {
-    pub(crate) image: Rc<ModuleImage>,
-    /// Why it was loaded without probes, if it would be so again.
-    pub(super) skip: RefCell<Option<Skip>>,
-    /// The breakpoints that had a condition in it as it loaded.
-    pub(super) conditional: RefCell<Vec<BreakpointId>>,
-    /// Where each breakpoint binds in it, before and after it was compiled. Each kernel's lookup asks again.
+    pub(crate) image: ModuleImage,
+    /// What came of it, if it was instrumented as a whole when it loaded.
+    pub(super) whole: RefCell<Option<Built>>,
+    /// For each kernel: the probes that it was last instrumented for, and what came of that.
+    pub(super) kernels: RefCell<HashMap<String, (ProbeShapes, Built)>>,
+    /// Where each breakpoint binds in it, before and after it was compiled. Each kernel asks again.
     resolutions: RefCell<HashMap<(BreakpointId, bool), Resolution>>,
 }
 
 impl TrackedImage {
     /// One of which nothing is known yet.
     pub fn new(image: ModuleImage) -> Rc<Self> {
-        let (skip, conditional, resolutions) = Default::default();
-        Rc::new(Self { image: image.into(), skip, conditional, resolutions })
+        let (whole, kernels, resolutions) = Default::default();
+        Rc::new(Self { image, whole, kernels, resolutions })
     }
 }
 
@@ -35,15 +36,19 @@ impl Breakpoints {
     }
 
     /// Whether a breakpoint may hit in the kernel `name` of a module. Where either is not known, it may.
-    pub fn may_hit_in(&mut self, module: Option<&TrackedImage>, name: Option<&str>) -> bool {
-        self.has_met_kernel |= name.is_some_and(|name| self.kernels.has(name));
+    pub fn may_hit_in(&self, module: Option<&TrackedImage>, name: Option<&str>) -> bool {
+        !self.hitting(module, name).is_empty()
+    }
+
+    /// The breakpoints that may.
+    pub(super) fn hitting(&self, module: Option<&TrackedImage>, name: Option<&str>) -> Vec<&Breakpoint> {
         let content = || module.filter(|_| !self.all.is_empty())?.image.content(self.only_gpu()?);
         let launches_others =
             || matches!(content(), Some(Content::Cubin(symbols)) if symbols.cubin().launches_kernels());
         if name.is_some_and(|name| !self.kernels.has(name)) && !launches_others() {
-            return false;
+            return Vec::new();
         }
-        self.all.iter().filter(|breakpoint| !breakpoint.is_on_data()).any(|breakpoint| {
+        let may_hit = |breakpoint: &&Breakpoint| {
             let content =
                 content().filter(|_| matches!(breakpoint.request, Request::Line { .. } | Request::Function(_)));
             let resolve = |(module, content): (&TrackedImage, &Content)| {
@@ -61,6 +66,7 @@ impl Breakpoints {
             let kernel = name.and_then(|name| symbols.cubin().kernel_named(name));
             let sites = binding.sites_in(&self.kernels).map(|site| site.at);
             symbols.cubin().launches_kernels() || kernel.is_none_or(|kernel| symbols.reaches(kernel.range.start, sites))
-        })
+        };
+        self.all.iter().filter(|breakpoint| !breakpoint.is_on_data()).filter(may_hit).collect()
     }
 }

@@ -18,14 +18,13 @@ impl Debugger {
         self.configure(config)?;
         let mut inferior =
             Inferior::new(Process::attach(pid, origin)?, true, self.techniques, self.on_api_error, self.memory);
-        let is_started = inferior.watch_running()?;
         if origin == StartMode::Attached {
-            // Nothing of cudap's may stay in a program that will outlive it.
             inferior.keep_clean();
             let is_wanted = self.memory.instruments_kernels() || self.memory.checks.any();
             self.events.extend(is_wanted.then_some(Event::Warning(Warning::ChecksNeedLaunch)));
             self.memory = inferior.memory;
         }
+        let is_started = inferior.watch_running()?;
         if !is_started && origin == StartMode::Attached {
             let text = format!(
                 "Process {pid} has not started CUDA. Its host code can be debugged now, and its kernels if it does."

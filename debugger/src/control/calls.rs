@@ -1,9 +1,8 @@
-//! Acting on the program's calls to the driver: probes go into code as it loads, and the debugger attaches when the
-//! program asks for a kernel that a breakpoint may hit in.
+//! Acting on the program's calls to the driver, and on the agent's reports.
 
 use cudap_agent::shared::Report;
 
-use super::{Caveat, Debugger, Error, Event, OnApiError};
+use super::{Debugger, Error, Event};
 use crate::backend::live::DriverCall;
 use crate::ids::HostThreadId;
 use crate::task::Task;
@@ -16,21 +15,13 @@ impl Debugger {
         match call {
             DriverCall::Load(load) => {
                 match inferior.instrument_load(thread, &load, &mut self.breakpoints, &mut self.instrumenter, task) {
-                    Ok(Some(variant)) if variant.may_round_differently => {
-                        let caveat = self.coverage.add_caveat(Caveat::Rounding);
-                        self.events.extend(caveat.map(|caveat| Event::Note(caveat.to_string())));
-                    }
-                    Ok(_) => {}
+                    Ok(variant) => variant.into_iter().for_each(|variant| self.note_rounding(&variant)),
                     Err(warning) => self.events.push_back(Event::Warning(warning)),
                 }
             }
             DriverCall::Loaded(handle) => registry.end_load(thread, handle),
-            DriverCall::Alias(known, new) => registry.add_alias(known, new),
-            DriverCall::Lookup(handle, name) => {
-                if registry.add_lookup(handle, name, &mut self.breakpoints) || self.on_api_error == OnApiError::Stop {
-                    self.attach(Some(thread), task)?;
-                }
-            }
+            DriverCall::Kernel(query) => self.serve_kernel(thread, &query, task)?,
+            DriverCall::HiddenRuntime(file) => self.note_hidden_runtime(file),
             DriverCall::Freed => self.forget_memory()?,
             DriverCall::FreesLater => {
                 registry.frees_later = true;
@@ -43,15 +34,17 @@ impl Debugger {
                 }
                 return self.poll_for_fault(thread, true);
             }
-            DriverCall::Failed(failure) => self.serve_failure(thread, &failure)?,
+            DriverCall::Failed(failure) => self.serve_failure(thread, &failure, task)?,
             DriverCall::Reported(report) if report.what == Report::Table => {
                 if self.sync_instrumentation()? {
                     self.interrupt_gpu()?;
                 }
             }
+            DriverCall::Reported(report) if report.what == Report::Stalled => self.attach_for(Some(thread), task)?,
+            DriverCall::Reported(report) if report.what == Report::Busy => self.consider_detaching()?,
             DriverCall::Reported(report) => {
                 if let Some(finding) = inferior.bad_call(thread, report)
-                    && !self.stop_in_call(thread, &finding)?
+                    && !self.stop_in_call(thread, &finding, task)?
                 {
                     self.events.push_back(Event::Found(finding.into()));
                 }
@@ -71,30 +64,5 @@ impl Debugger {
         }
         let inferior = self.target.alive(&self.phase);
         Ok(inferior.map_or(Ok(()), |inferior| inferior.process.release(thread))?)
-    }
-
-    /// Attaches if breakpoints that have changed may hit in a kernel that the program has already asked for.
-    pub(super) fn attach_if_wanted(&mut self, task: &dyn Task) -> Result<(), Error> {
-        let Some(inferior) = self.target.alive(&self.phase) else {
-            return Ok(());
-        };
-        if inferior.image.registry.may_hit(&mut self.breakpoints) { self.attach(None, task) } else { Ok(()) }
-    }
-
-    /// Attaches, if that has been put off, and leaves the GPU as if it ran.
-    pub(super) fn connect(&mut self, waiting: Option<HostThreadId>, task: &dyn Task) -> Result<bool, Error> {
-        let Some(news) = self.target.inferior().map(|inferior| inferior.attach(waiting)).transpose()?.flatten() else {
-            return Ok(false);
-        };
-        self.serve_inferior(news, task)?;
-        let Some(gpu) = self.target.live() else { return Ok(false) };
-        self.breakpoints.place(gpu, &mut self.instrumenter);
-        self.report_breakpoints();
-        Ok(true)
-    }
-
-    /// The same, and then stops for what it finds or runs on.
-    pub(super) fn attach(&mut self, waiting: Option<HostThreadId>, task: &dyn Task) -> Result<(), Error> {
-        if self.connect(waiting, task)? { self.interrupt_gpu() } else { Ok(()) }
     }
 }

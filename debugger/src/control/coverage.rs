@@ -4,21 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::inferior::Inferior;
 use super::{Caveat, Event, Events, Warning};
-use crate::backend::Gpu;
 use crate::backend::host::environment;
-use crate::breakpoints::Breakpoints;
 use crate::diagnose::Pool;
-use crate::instrument::Instrumenter;
-use crate::instrument::passes::access_checks::UncheckedInstruction;
+use crate::instrument::passes::access_checks::{CheckPlan, UncheckedInstruction};
+use crate::instrument::{Built, Skip};
 use crate::symbols::names;
 use crate::text::{counted, grouped};
 
 /// How many things that were not checked are told of as they come.
 const MOST_TOLD: usize = 20;
-/// In the symbols of the kernels that NVIDIA links in for launches from the GPU. They are not the user's to check.
-const DEVICE_RUNTIME: &str = "_cuda_device_runtime_cu_";
 
-/// The checker's reach in one run. A kernel counts once it is loaded, which it mostly is for its first launch.
+/// The checker's reach in one run. A kernel counts once the host has launched it.
 #[derive(Debug, Clone, Default)]
 pub struct CheckCoverage {
     /// The kernels that were checked.
@@ -33,7 +29,6 @@ pub struct CheckCoverage {
     pub has_pool: bool,
     /// Whatever else has narrowed it, as sentences.
     pub caveats: Vec<String>,
-    seen: HashSet<String>,
     stacks: HashSet<u32>,
     reported: usize,
 }
@@ -86,36 +81,20 @@ impl CheckCoverage {
         format!("The memory checker has checked {} of {}.", grouped(checked), counted(all, "kernel"))
     }
 
-    /// Takes in the kernels that have been loaded since the last call.
-    pub(super) fn note_kernels(
-        &mut self,
-        gpu: &dyn Gpu,
-        breakpoints: &Breakpoints,
-        instrumenter: &Instrumenter,
-        events: &mut Events,
-    ) {
-        let mut notes = Vec::new();
-        for module in gpu.modules().values().filter(|module| !module.is_driver) {
-            let functions = module.symbols(gpu).into_iter().flat_map(|symbols| symbols.cubin().functions());
-            for kernel in functions.filter(|it| it.is_kernel && module.address(it.range.start).is_some()) {
-                if !self.seen.insert(format!("{} {}", module.id, kernel.name))
-                    || kernel.name.contains(DEVICE_RUNTIME)
-                    || !breakpoints.is_for_kernel(&kernel.name)
-                {
-                    continue;
-                }
-                let name = names::qualified(&kernel.name);
-                match instrumenter.check_plan(gpu, module, &kernel.name).map_err(|why| why.to_string()) {
-                    Ok(plan) => {
-                        let left = plan.unchecked.get(&*kernel.name).into_iter().flatten();
-                        notes.extend(left.filter(|it| self.instructions.insert((*it).clone())).map(instruction_note));
-                        self.checked.insert(name);
-                    }
-                    Err(why) => {
-                        let note = kernel_note(&name, &why);
-                        notes.extend(self.unchecked.insert(name, why).is_none().then_some(note));
-                    }
-                }
+    /// Takes in a kernel that is about to run as `built`. One that has run unchecked once counts as that.
+    pub(super) fn note_kernel(&mut self, symbol: &str, built: &Built, events: &mut Events) {
+        let (name, mut notes) = (names::qualified(symbol), Vec::new());
+        match built.variant.as_ref().and_then(|variant| variant.plan::<CheckPlan>()) {
+            Some(plan) if plan.kernels.contains(symbol) => {
+                let left = plan.unchecked.get(symbol).into_iter().flatten();
+                notes.extend(left.filter(|it| self.instructions.insert((*it).clone())).map(instruction_note));
+                self.checked.extend((!self.unchecked.contains_key(&name)).then_some(name));
+            }
+            _ => {
+                let why = built.unchecked.as_ref().unwrap_or(&Skip::NoPtx).to_string();
+                let note = kernel_note(&name, &why);
+                self.checked.remove(&name);
+                notes.extend(self.unchecked.insert(name, why).is_none().then_some(note));
             }
         }
         events.extend(notes.into_iter().filter_map(|note| self.tell(note)).map(Event::Note));

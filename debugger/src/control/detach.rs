@@ -9,7 +9,7 @@ use std::os::fd::BorrowedFd;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::inferior::Inferior;
-use super::{Config, Debugger, Error, Event, OnApiError, Phase, Target, Warning};
+use super::{Config, Debugger, Error, Event, OnApiError, Phase, Target, Techniques, Warning};
 use crate::backend::Gpu;
 use crate::backend::host::{StartMode, Stream};
 use crate::backend::live::{CallGroup, ConnectError, WAITING_MESSAGE, detach};
@@ -93,9 +93,8 @@ impl Debugger {
         inferior.set_on_api_error(OnApiError::Hide)?;
         inferior.process.stop_following_children();
         inferior.children = Default::default();
-        [CallGroup::Loads, CallGroup::Kernels, CallGroup::Frees]
-            .into_iter()
-            .try_for_each(|it| inferior.unwatch_calls(it))?;
+        inferior.image.agent.iter_mut().try_for_each(|agent| agent.turn_off())?;
+        [CallGroup::Loads, CallGroup::Frees].into_iter().try_for_each(|it| inferior.unwatch_calls(it))?;
         self.sync_host_traps();
         self.run()
     }
@@ -103,6 +102,8 @@ impl Debugger {
     /// Takes all traps out of the program, and no longer traces it.
     pub(super) fn stop_tracing(&mut self) {
         let Some(inferior) = self.target.inferior() else { return };
+        // It fails only if the program has been killed.
+        inferior.image.agent.iter_mut().for_each(|agent| _ = agent.turn_off());
         if let Some(mut gpu) = inferior.image.link.take_gpu() {
             inferior.process.clear_and_resume();
             let _: Result<(), ConnectError> = gpu.clear(&mut inferior.process).and(detach(gpu, &mut inferior.process));
@@ -162,7 +163,8 @@ impl Debugger {
     /// program exits.
     pub fn deliver_held_fault(pid: HostThreadId) -> Result<(), Error> {
         let mut debugger = Self::default();
-        debugger.attach_to(pid, StartMode::Attached, Config::default(), &NoProgress)?;
+        let techniques = Techniques { device_conditions: false, late_attach: false };
+        debugger.attach_to(pid, StartMode::Attached, Config { techniques, ..Config::default() }, &NoProgress)?;
         debugger.target.inferior().into_iter().for_each(|inferior| inferior.image.holds_faults = true);
         debugger.is_detached = true;
         debugger.trace_for_faults()?;

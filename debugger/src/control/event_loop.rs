@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use super::attachment::MAILBOX_INTERVAL;
 use super::inferior::{Inferior, InferiorEvent};
 use super::{Caveat, Debugger, Error, Event, Phase, Target, Warning};
 use crate::backend::host::{Stream, signal_name};
@@ -40,6 +41,7 @@ impl Debugger {
             inferior.image.fault_poller.deadline(),
             inferior.children.deadline(),
             inferior.lost_stop_deadline(),
+            self.expects_request().then(|| Instant::now() + MAILBOX_INTERVAL),
             inferior.queued_stop_deadline().filter(|_| self.phase.is_running_freely()),
             inferior.image.delivery.as_ref().filter(|_| self.inspect().stop().is_err()).and_then(|it| it.next_check),
         ];
@@ -65,6 +67,7 @@ impl Debugger {
             let served = served
                 .and_then(|()| self.serve_host(task))
                 .and_then(|()| self.serve_gpu())
+                .and_then(|()| self.serve_mailbox(task))
                 .and_then(|()| self.check_for_lost_stop())
                 .and_then(|()| self.stop_on_host(task).map(drop))
                 .and_then(|()| self.finish_polls())
@@ -117,7 +120,7 @@ impl Debugger {
     pub(super) fn serve_inferior(&mut self, event: InferiorEvent, task: &dyn Task) -> Result<(), Error> {
         match event {
             InferiorEvent::Executed(thread, executable) => {
-                self.hits = Default::default();
+                (self.hits, self.attach_policy) = Default::default();
                 self.reset_obstacles();
                 self.instrumenter.on_exec();
                 executable.into_iter().for_each(|path| self.breakpoints.set_program(&path, task));
@@ -180,6 +183,9 @@ impl Debugger {
         if let Some(error) = self.target.inferior().and_then(|inferior| inferior.image.agent_problem.take()) {
             self.coverage.warn_once(Caveat::NoAgent(error), &mut self.events);
         }
+        if let Some(file) = self.target.inferior().and_then(|inferior| inferior.image.hidden_runtime.take()) {
+            self.note_hidden_runtime(file);
+        }
         self.report_breakpoints();
         Ok(())
     }
@@ -192,12 +198,6 @@ impl Debugger {
             self.sync_gpu_sites();
             self.sync_host_traps();
             self.report_breakpoints();
-            if let Some(inferior) = self.target.inferior().filter(|_| self.memory.checks.has_kernels())
-                && let Some(gpu) = inferior.image.link.gpu()
-            {
-                self.coverage.note_kernels(gpu, &self.breakpoints, &self.instrumenter, &mut self.events);
-                self.coverage.note_pools(inferior, &mut self.events);
-            }
             if self.sync_instrumentation()? {
                 self.interrupt_gpu()?;
             }

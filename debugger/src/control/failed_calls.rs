@@ -1,5 +1,7 @@
 //! CUDA calls that fail: reporting them, or stopping at them.
 
+use std::path::PathBuf;
+
 use super::{Caveat, Debugger, Error, Event, OnApiError, Reason, Stop};
 use crate::backend::live::{CallGroup, Failure};
 use crate::diagnose::{self, Finding};
@@ -12,19 +14,32 @@ const MAX_FAILURES: u32 = 200;
 
 impl Debugger {
     /// Chooses what a failed call leads to, from now on.
-    pub fn set_on_api_error(&mut self, action: OnApiError, task: &dyn Task) {
+    pub fn set_on_api_error(&mut self, action: OnApiError) {
         self.on_api_error = action;
         let Some(inferior) = self.target.alive(&self.phase) else { return };
         let watched = inferior.set_on_api_error(action).map_err(Error::from);
-        let attaches = action == OnApiError::Stop && inferior.image.registry.has_kernels();
-        // Errors that the runtime finds by itself are reported only to an attached debugger.
-        let done = watched.and_then(|()| if attaches { self.attach(None, task) } else { Ok(()) });
-        self.recover(done);
+        self.recover(watched);
+    }
+
+    /// For a file whose copy of the runtime cannot be watched. Only those who stop at failed calls rely on seeing all.
+    pub(super) fn note_hidden_runtime(&mut self, file: PathBuf) {
+        if self.on_api_error == OnApiError::Stop && self.target.live().is_none() {
+            self.coverage.warn_once(Caveat::HiddenRuntime(file), &mut self.events);
+        }
     }
 
     /// Stops the program for a finding in a call of `thread`, unless it is stopped or has another reason to stop.
-    pub(super) fn stop_in_call(&mut self, thread: HostThreadId, finding: &Finding) -> Result<bool, Error> {
-        if self.inspect().stop().is_ok() || self.suspend_and_inspect()? {
+    pub(super) fn stop_in_call(
+        &mut self,
+        thread: HostThreadId,
+        finding: &Finding,
+        task: &dyn Task,
+    ) -> Result<bool, Error> {
+        let has_gpu_state = self.target.inferior().is_some_and(|inferior| inferior.has_gpu_state());
+        if has_gpu_state && !self.is_unattended && self.inspect().stop().is_err() {
+            self.connect(None, task)?;
+        }
+        if self.phase.has_ended() || self.inspect().stop().is_ok() || self.suspend_and_inspect()? {
             return Ok(false);
         }
         // The thread may be at the call's return address, which can be the start of the next line.
@@ -40,10 +55,15 @@ impl Debugger {
             .map(|()| true)
     }
 
-    pub(super) fn serve_failure(&mut self, thread: HostThreadId, failure: &Failure) -> Result<(), Error> {
+    pub(super) fn serve_failure(
+        &mut self,
+        thread: HostThreadId,
+        failure: &Failure,
+        task: &dyn Task,
+    ) -> Result<(), Error> {
         let finding = diagnose::failed_call(failure);
         if self.target.inferior().is_some_and(|inferior| inferior.image.reported.has_call(&finding))
-            || self.on_api_error == OnApiError::Stop && self.stop_in_call(thread, &finding)?
+            || self.on_api_error == OnApiError::Stop && self.stop_in_call(thread, &finding, task)?
         {
             return Ok(());
         }

@@ -47,19 +47,27 @@ impl Debugger {
         self.sync_instrumentation().map(drop)
     }
 
-    /// Has injected code ask again before it reads global memory, since some of that may have gone.
+    /// Has injected code ask again before it reads global memory, since some of that may have gone. With no debugger
+    /// attached that waits for the next launch, as the program may be ending.
     pub(super) fn forget_memory(&mut self) -> Result<(), Error> {
         if !self.instrumenter.caches_memory() {
             return Ok(());
         }
         // The call may have unloaded a module, whose control blocks must then be left alone.
         self.serve_gpu()?;
-        let was_running = self.target.live().is_some_and(|gpu| gpu.is_running());
-        let has_halted = self.suspend_and_inspect()?;
-        if let Some(gpu) = self.target.live() {
-            self.instrumenter.on_free(gpu)?;
+        let was_stale = std::mem::replace(&mut self.attach_policy.has_stale_ranges, true);
+        let Some(image) = self.target.inferior().map(|inferior| &inferior.image) else { return Ok(()) };
+        match image.link.gpu() {
+            Some(gpu) if gpu.is_running() => self.interrupt_gpu(),
+            Some(_) => self.drop_stale_ranges(),
+            None => Ok(image.agent.iter().filter(|_| !was_stale).try_for_each(|agent| agent.begin_epoch())?),
         }
-        if was_running && !has_halted { self.resume_gpu() } else { Ok(()) }
+    }
+
+    /// Does that, if it is due, on a suspended GPU.
+    pub(super) fn drop_stale_ranges(&mut self) -> Result<(), Error> {
+        let gpu = self.target.live().filter(|_| std::mem::take(&mut self.attach_policy.has_stale_ranges));
+        Ok(gpu.map_or(Ok(()), |gpu| self.instrumenter.on_free(gpu))?)
     }
 
     /// Has the warps judged that injected code has trapped, so that each can go on. Gives the stop for the first new finding.

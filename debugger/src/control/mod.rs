@@ -4,6 +4,7 @@
 //! [`Debugger::advance`], and sleeps in [`Debugger::wait`] when neither has anything to do.
 
 mod attach;
+mod attachment;
 mod calls;
 mod checks;
 mod children;
@@ -23,6 +24,7 @@ mod host_stops;
 mod inferior;
 mod inspector;
 mod instrumentation;
+mod kernels;
 mod run;
 mod state;
 mod step;
@@ -52,6 +54,7 @@ use crate::breakpoints::{self, Breakpoints, Rule, Status};
 use crate::ids::HostThreadId;
 use crate::instrument::{Instrumenter, Skip};
 use crate::task::Task;
+use attachment::AttachPolicy;
 use event::Events;
 use hits::HitTracker;
 use inferior::Inferior;
@@ -78,6 +81,7 @@ pub struct Debugger {
     memory: MemorySettings,
     coverage: CheckCoverage,
     hits: HitTracker,
+    attach_policy: AttachPolicy,
     events: Events,
 }
 
@@ -142,7 +146,7 @@ impl Debugger {
         }
         self.close_log();
         (self.target, self.phase) = (Target::None, Phase::Loaded);
-        (self.focus, self.hits, self.coverage, self.is_detached) = Default::default();
+        (self.focus, self.hits, self.attach_policy, self.coverage, self.is_detached) = Default::default();
         self.breakpoints.start_over();
         self.instrumenter = Instrumenter::default();
     }
@@ -171,10 +175,7 @@ impl Debugger {
         let is_debugged = self.target.inferior().is_some_and(|inferior| inferior.is_debugged());
         self.breakpoints
             .set_obstacle((!is_debugged).then(|| "The program is running without debugging (`noDebug`).".into()));
-        self.instrumenter.probe_obstacle = match () {
-            () if self.inspect().is_attached() => Some(Skip::Attached),
-            () => (!self.techniques.device_conditions).then_some(Skip::ConditionsOff),
-        };
+        self.instrumenter.probe_obstacle = (!self.techniques.device_conditions).then_some(Skip::ConditionsOff);
     }
 
     /// Starts a program, and stops it before its first instruction.
@@ -230,7 +231,7 @@ impl Debugger {
         if let Some(gpu) = self.target.live().filter(|_| was_suspended) {
             self.hits.requeue_changed(gpu, &self.breakpoints, &before, shown);
         }
-        let placed = placed.and_then(|()| self.attach_if_wanted(task));
+        let placed = placed.and_then(|()| self.replan_launches(task));
         self.recover(placed);
         let own: std::collections::HashSet<_> = ids.iter().collect();
         let others =

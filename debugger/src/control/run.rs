@@ -67,8 +67,9 @@ impl Debugger {
     /// Lets the program run on, past every breakpoint in the focused thread's launch.
     pub fn resume_past_launch(&mut self) -> Result<(), Error> {
         self.current_fault()?;
-        let (gpu, focus) = self.target.live().zip(self.focus).ok_or(Error::NoFocus)?;
-        if self.hits.skip_launch(gpu, &focus.thread) {
+        let focus = self.focus.ok_or(Error::NoFocus)?;
+        let mailbox = self.mailbox_for_skip(&focus.thread);
+        if self.hits.skip_launch(self.target.live().ok_or(Error::NoFocus)?, &focus.thread, mailbox) {
             let note = "Another launch may follow this one at any moment, so its blocks are watched as they start, which is slow. For full speed, pause and remove the breakpoints.";
             self.events.push_back(Event::Note(note.into()));
         }
@@ -131,8 +132,12 @@ impl Debugger {
             return Ok(false);
         }
         let Some(gpu) = self.target.live() else { return Ok(false) };
+        if gpu.snapshot().warps.values().any(|warp| warp.broken) {
+            self.attach_policy.offers = 0;
+        }
         self.breakpoints.forget_ended(gpu.snapshot());
         self.hits.after_suspend(gpu);
+        self.drop_stale_ranges()?;
         self.target.inferior().map(|inferior| inferior.report_suspension(&mut self.instrumenter, false)).transpose()?;
         if let (Phase::Stepping(step), Some(gpu)) = (&mut self.phase, self.target.live()) {
             match step.on_suspend(gpu, &self.breakpoints)? {
@@ -198,6 +203,7 @@ impl Debugger {
         if let Some(gpu) = self.target.live().filter(|gpu| !gpu.is_running()) {
             self.hits.before_resume(gpu, &self.breakpoints);
         }
+        self.sync_launch_skip()?;
         self.sync_gpu_sites();
         self.target
             .live()
@@ -246,15 +252,15 @@ impl Debugger {
         let access = self.target.gpu().and_then(|gpu| describe_data_access(gpu, &self.breakpoints, &stop));
         stop.description = access.unwrap_or(stop.description);
         self.inspect().resolve_generated_sources(&mut stop);
-        for finding in &mut stop.findings {
-            finding.launch = finding.thread.map(|thread| self.inspect().launch_site(&thread)).unwrap_or_default();
-        }
+        stop.findings.iter_mut().for_each(|finding| self.inspect().add_launch_site(finding));
         self.add_python_threads(&mut stop);
         stop.findings.iter_mut().filter(|_| self.shows_libraries).for_each(Finding::unfold);
         self.target.live().map(|gpu| gpu.watch_launches()).transpose()?;
         self.close_log();
         self.focus = stop.focus;
         self.hits.on_stop();
+        (self.attach_policy.offers, self.attach_policy.reattaches) = (0, 0);
+        self.sync_launch_skip()?;
         self.change_phase(Phase::Stopped(stop.clone().into()));
         self.sync_gpu_sites();
         self.events.push_back(Event::Stopped(stop.into()));

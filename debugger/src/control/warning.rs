@@ -112,8 +112,11 @@ pub enum Caveat {
     #[error("This driver may not report a fault whose warp has exited, as can happen in optimised code.")]
     ExitedWarps,
     /// The agent could not be loaded.
-    #[error("Allocations cannot be tracked in this run, since {0}.")]
+    #[error("Allocations cannot be tracked in this run, nor kernels be instrumented at their launch, since {0}.")]
     NoAgent(HostError),
+    /// The runtime in this file has no symbols.
+    #[error("Errors that never reach the driver cannot be seen in {}, since it is stripped. Keep its symbols, or turn late attach off.", .0.display())]
+    HiddenRuntime(std::path::PathBuf),
     /// This many calls have failed, which is the limit.
     #[error("{0} CUDA calls have failed. So as not to slow the program, no more are reported.")]
     TooManyFailedCalls(u32),

@@ -17,7 +17,7 @@ use crate::backend::{Gpu, GpuError, GpuThread, ThreadView, Warp};
 use crate::expr::{self, LookupError, Query, builtin_type};
 use crate::ids::{Address, CodeAddr, Dim3, LANES, Lane, Register, WarpId};
 use crate::symbols::{Buffer, ThreadContext, Type, Unavailable};
-use crate::threads::{FaultCause, GpuFrame, stack_above};
+use crate::threads::{FaultCause, GpuFrame, is_in_injected_routine, stack_above};
 use crate::value::{Value, Writer};
 
 /// How many lookups are cached for one name at one instruction.
@@ -196,8 +196,10 @@ impl<'a> GpuScope<'a> {
         let (gpu, lane, recorder) = (self.gpu(), self.0.thread.lane.lane, Recorder(self, RefCell::default()));
         let find =
             |returns: &[CodeAddr]| owner.find(gpu, &stack_above(gpu, warp, lane, None, returns), &recorder, name);
-        // After a fault, only the return addresses show which frame has the faulting instruction.
-        let needs_callers = FaultCause::of(gpu, warp, lane).is_some() || matches!(owner, OwningFrame::Call(.., true));
+        // After a fault, and in injected code, only the return addresses show which frame is the thread's own.
+        let needs_callers = FaultCause::of(gpu, warp, lane).is_some()
+            || is_in_injected_routine(gpu, warp, lane)
+            || matches!(owner, OwningFrame::Call(.., true));
         let found = (!needs_callers).then(|| find(&[])).flatten().or_else(|| {
             recorder.1.borrow_mut().push(RecordedRead::Callers(self.callers().clone()));
             self.callers().as_ref().map_or_else(

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::build::Rewritten;
+use super::detached::Detached;
 use super::loaded::LoadedModules;
 use super::manifest::Manifest;
 use super::module_image::{Content, ModuleImage};
@@ -17,13 +18,30 @@ use super::ptxas::Ptxas;
 use super::skip::Skip;
 use super::source::Source;
 use super::variant::Variant;
-use crate::backend::{Gpu, Module};
+use crate::backend::Code;
 use crate::image::fatbin::Entry;
 use crate::symbols::Symbols;
 use crate::task::{NoProgress, Task};
 
-/// The most PTX that is compiled with checks: about a minute of ptxas.
-const MAX_CHECKED: u64 = 64 << 20;
+/// The most PTX that a module may have.
+const MAX_SIZE: u64 = 64 << 20;
+
+/// What has come of instrumenting a module or a kernel.
+#[derive(Clone, Default)]
+pub(crate) struct Built {
+    pub variant: Option<Rc<Variant>>,
+    /// Why it has none of the checks that are on.
+    pub unchecked: Option<Skip>,
+    /// Why it has none of the probes that were asked for.
+    pub unprobed: Option<Skip>,
+}
+
+impl Built {
+    /// For code that runs as it is.
+    pub fn skipped(why: Skip) -> Self {
+        Self { variant: None, unchecked: Some(why.clone()), unprobed: Some(why) }
+    }
+}
 
 /// All instrumentation of one debug run.
 pub struct Instrumenter {
@@ -33,8 +51,11 @@ pub struct Instrumenter {
     pub(crate) modules: LoadedModules,
     /// Why no module gets probes.
     pub(crate) probe_obstacle: Option<Skip>,
-    /// The modules that have PTX and were loaded without the checks, each with why.
-    unchecked: Vec<(Rc<ModuleImage>, Skip)>,
+    /// Whether a kernel is instrumented at its launch, where it can be, and not with its whole module as that loads.
+    pub replaces_kernels: bool,
+    /// The symbols of the kernels that have run without the checks, each with why.
+    unchecked: Vec<(String, Skip)>,
+    pub(super) detached: Detached,
 }
 
 impl Default for Instrumenter {
@@ -46,8 +67,8 @@ impl Default for Instrumenter {
 impl Instrumenter {
     /// One with no check turned on.
     pub fn new(ptxas: Ptxas) -> Self {
-        let (variants, modules, probe_obstacle, unchecked) = Default::default();
-        Self { ptxas, passes: passes::all(), variants, modules, probe_obstacle, unchecked }
+        let (variants, modules, probe_obstacle, replaces_kernels, unchecked, detached) = Default::default();
+        Self { ptxas, passes: passes::all(), variants, modules, probe_obstacle, replaces_kernels, unchecked, detached }
     }
 
     /// The pass of type `P`, to configure it.
@@ -72,11 +93,6 @@ impl Instrumenter {
         self.ptxas.driver = release;
     }
 
-    /// Why nothing can be compiled, if so.
-    pub(crate) fn ptxas_obstacle(&self) -> Option<Skip> {
-        self.ptxas.usable().err().map(Skip::Ptxas)
-    }
-
     /// The sites of the injected code in any cubin.
     pub fn manifest(&self, symbols: &Symbols) -> Manifest {
         let sites = self.passes.iter().flat_map(|pass| pass.sites(symbols).into_iter().map(|site| (pass.id(), site)));
@@ -87,19 +103,37 @@ impl Instrumenter {
         self.passes.iter().map(|pass| &**pass).filter(|pass| with_checks || !pass.is_check()).collect()
     }
 
-    fn build(
+    /// What `image` can be compiled from, for a GPU of this architecture. It is read once.
+    pub(crate) fn source(&self, image: &ModuleImage, gpu: u32, task: &dyn Task) -> Result<Arc<Source>, Skip> {
+        if let Some(known) = image.source.get() {
+            return known.clone();
+        }
+        let (own, options) = (self.own_ptxas(image), image.options.as_ref().ok_or(Skip::UnknownOptions)?);
+        let read = match Source::any_candidates(&image.forms, gpu).map(Entry::size).max() {
+            None => Err(Skip::NoPtxWithLines),
+            Some(size) if size > MAX_SIZE => Err(Skip::TooLarge(MAX_SIZE)),
+            Some(_) => {
+                Source::read(&image.forms, gpu, options, own.as_ref().unwrap_or(&self.ptxas), task).map(Arc::new)
+            }
+        };
+        read.iter().for_each(|source| _ = image.compiled.set(Content::Cubin(source.symbols.clone())));
+        if read.as_ref().is_err_and(Skip::is_cancelled) { read } else { image.source.get_or_init(|| read).clone() }
+    }
+
+    fn own_ptxas(&self, image: &ModuleImage) -> Option<Ptxas> {
+        image.ptxas.clone().map(|program| self.ptxas.with_program(program))
+    }
+
+    fn compile(
         &mut self,
-        (image, gpu): (&ModuleImage, u32),
+        (image, gpu): (&ModuleImage, Option<u32>),
         with_checks: bool,
         config: &PassConfig,
         task: &dyn Task,
     ) -> Result<Option<Rc<Variant>>, Skip> {
-        let own = image.ptxas.clone().map(|program| self.ptxas.with_program(program));
-        let ptxas = own.as_ref().unwrap_or(&self.ptxas);
-        let options = image.options.as_ref().ok_or(Skip::UnknownOptions)?;
-        let source = Arc::new(Source::read(&image.forms, gpu, options, ptxas, task)?);
-        image.compiled.get_or_init(|| Content::Cubin(source.symbols.clone()));
-        let (unit, passes) = (Unit { source: &source, config, ptxas, task }, self.selected(with_checks));
+        let (source, own) = (self.source(image, gpu.ok_or(Skip::MixedGpus)?, task)?, self.own_ptxas(image));
+        let (ptxas, passes) = (own.as_ref().unwrap_or(&self.ptxas), self.selected(with_checks));
+        let unit = Unit { source: &source, config, ptxas, task };
         let Some(rewritten) = Rewritten::new(&unit, &passes)? else { return Ok(None) };
         let variant = rewritten.compile(source.clone())?;
         if let Some(known) = self.variants.iter().find(|known| known.cubin == variant.cubin) {
@@ -109,85 +143,72 @@ impl Instrumenter {
         Ok(self.variants.last().cloned())
     }
 
+    /// The variant of `image`, or of the one kernel that `config` names. If it cannot have the checks and `has_probes`,
+    /// it is tried without. `gpu` is the architecture of the program's GPUs, if they all have the same.
+    pub(crate) fn build(
+        &mut self,
+        (image, gpu): (&ModuleImage, Option<u32>),
+        config: &PassConfig,
+        has_probes: bool,
+        task: &dyn Task,
+    ) -> Built {
+        let checked = match () {
+            () if !self.has_checks() => Ok(None),
+            () if image.is_vendors => Err(Skip::VendorLibrary),
+            () if config.only.is_some_and(|kernel| !(config.kernels)(kernel)) => Err(Skip::NotSelected),
+            () => self.compile((image, gpu), true, config, task),
+        };
+        // Checks need no lines.
+        let no_ptx = || match gpu.and_then(|gpu| image.content(gpu)).zip(config.only) {
+            Some((Content::Cubin(symbols), kernel)) => Skip::no_ptx(symbols, kernel),
+            _ => Skip::NoPtx,
+        };
+        let unchecked =
+            checked.clone().err().map(|why| if matches!(why, Skip::NoPtxWithLines) { no_ptx() } else { why });
+        let built = match checked {
+            Ok(None) | Err(_) if has_probes => self.compile((image, gpu), false, config, task),
+            checked => Ok(checked.ok().flatten()),
+        };
+        Built { unchecked, unprobed: built.clone().err(), variant: built.ok().flatten() }
+    }
+
     /// The variant of a module that has been read, with all passes. It is not kept.
     pub(crate) fn build_from(&self, source: &Arc<Source>, config: &PassConfig) -> Result<Option<Variant>, Skip> {
         let (unit, passes) = (Unit { source, config, ptxas: &self.ptxas, task: &NoProgress }, self.selected(true));
         Rewritten::new(&unit, &passes)?.map(|rewritten| rewritten.compile(source.clone())).transpose()
     }
 
-    /// The variant of `image` with all passes, if any check is on and can be had. `gpu` is the architecture of the
-    /// program's GPUs, if they all have the same. A failure is kept, for [`Instrumenter::check_plan`].
-    pub(crate) fn build_with_checks(
-        &mut self,
-        image: &Rc<ModuleImage>,
-        gpu: Option<u32>,
-        config: &PassConfig,
-        task: &dyn Task,
-    ) -> Option<Rc<Variant>> {
-        if !self.has_checks() || image.forms.is_empty() {
-            return None;
-        }
-        let size = |gpu| Source::any_candidates(&image.forms, gpu).map(Entry::size).max();
-        let built = match gpu {
-            _ if image.is_vendors => Err(Skip::VendorLibrary),
-            None => Err(Skip::MixedGpus),
-            Some(gpu) if size(gpu)? > MAX_CHECKED => Err(Skip::TooLarge(MAX_CHECKED)),
-            Some(gpu) => self.build((image, gpu), true, config, task),
-        };
-        built.unwrap_or_else(|why| {
-            if !matches!(why, Skip::NoPtxWithLines) {
-                self.note_unchecked(image, why);
-            }
-            None
-        })
-    }
-
-    /// The variant of `image` for its breakpoints alone. None if no pass has anything for them.
-    pub(crate) fn build_without_checks(
-        &mut self,
-        image: &ModuleImage,
-        gpu: u32,
-        config: &PassConfig,
-        task: &dyn Task,
-    ) -> Result<Option<Rc<Variant>>, Skip> {
-        self.build((image, gpu), false, config, task)
-    }
-
-    /// Starts that in the background, for a module that has a cubin for `gpu` and has yet to be loaded.
-    pub(crate) fn build_ahead(&self, forms: &[Entry], gpu: u32, config: &PassConfig) {
-        let Ok(source) = Source::read(forms, gpu, &[], &self.ptxas, &NoProgress) else { return };
-        let (unit, passes) =
-            (Unit { source: &source, config, ptxas: &self.ptxas, task: &NoProgress }, self.selected(false));
+    /// Starts in the background what a later [`Instrumenter::build`] will need.
+    pub(crate) fn build_ahead(&self, source: &Source, config: &PassConfig) {
+        let (unit, passes) = (Unit { source, config, ptxas: &self.ptxas, task: &NoProgress }, self.selected(true));
         if let Ok(Some(rewritten)) = Rewritten::new(&unit, &passes) {
             rewritten.start_compiling();
         }
     }
 
-    fn note_unchecked(&mut self, image: &Rc<ModuleImage>, why: Skip) {
-        tracing::debug!("no checks, since {why}");
-        self.unchecked.push((image.clone(), why));
+    /// The number by which the agent knows a variant. It is never 0.
+    pub(crate) fn number_of(&self, variant: &Rc<Variant>) -> u64 {
+        self.variants.iter().position(|known| Rc::ptr_eq(known, variant)).map_or(0, |index| index as u64 + 1)
     }
 
-    /// Notes that the driver could not be given the variant of `image`. No later module gets probes.
-    pub(crate) fn note_not_loaded(&mut self, image: &Rc<ModuleImage>, why: Skip) {
-        self.probe_obstacle = Some(why.clone());
-        self.note_unchecked(image, why);
+    /// Why the running kernel whose symbol is `name` has no access checks, if it has none.
+    pub(crate) fn why_unchecked(&self, kernel: &Code, name: &str) -> Option<Skip> {
+        let plan = self.modules.variant(kernel.module.id).and_then(|variant| variant.plan::<CheckPlan>());
+        let why = || self.unchecked.iter().rfind(|(own, _)| own == name).map_or(Skip::NoPtx, |(_, why)| why.clone());
+        plan.is_none_or(|plan| !plan.kernels.contains(name)).then(why)
     }
 
-    /// The access checks of the kernel whose symbol is `name`, or why it has none.
-    pub(crate) fn check_plan(&self, gpu: &dyn Gpu, module: &Module, name: &str) -> Result<&CheckPlan, Skip> {
-        if let Some(plan) = self.modules.variant(module.id).and_then(|variant| variant.plan::<CheckPlan>()) {
-            return if plan.kernels.contains(name) { Ok(plan) } else { Err(Skip::NotSelected) };
-        }
-        let arch = gpu.devices().iter().find(|device| device.id == module.device).map_or(0, |device| device.arch);
-        let has_kernel = |image: &ModuleImage| image.content(arch).is_some_and(|content| content.has_function(name));
-        let no_ptx = || module.symbols(gpu).map_or(Skip::NoPtx, |symbols| Skip::no_ptx(symbols, name));
-        Err(self.unchecked.iter().rfind(|(image, _)| has_kernel(image)).map_or_else(no_ptx, |(_, why)| why.clone()))
+    /// Notes why a kernel is about to run without the checks.
+    pub(crate) fn note_unchecked(&mut self, name: &str, why: Skip) {
+        self.unchecked.retain(|(own, _)| own != name);
+        self.unchecked.push((name.into(), why));
     }
 
-    /// If no loaded module has access checks: why the last one to load has none.
-    pub(crate) fn why_none_is_checked(&self) -> Option<Skip> {
-        let has_some = self.modules.0.values().any(|loaded| loaded.variant.plan::<CheckPlan>().is_some());
-        (!has_some).then(|| self.unchecked.last().map_or(Skip::NoPtx, |(_, why)| why.clone()))
+    /// If no variant has access checks: why the last kernel to run has none.
+    pub(crate) fn why_none_is_checked(&self) -> Option<&Skip> {
+        self.unchecked
+            .last()
+            .map(|(_, why)| why)
+            .filter(|_| self.variants.iter().all(|it| it.plan::<CheckPlan>().is_none()))
     }
 }

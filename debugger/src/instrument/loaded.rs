@@ -2,15 +2,17 @@
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::control_block::ControlBlock;
 use super::manifest::Manifest;
+use super::passes::conditions::Setting;
 use super::type_map::TypeMap;
 use super::variant::Variant;
-use crate::backend::Module;
-use crate::ids::ModuleId;
+use crate::backend::{ContextAddresses, Module};
+use crate::ids::{ModuleId, SiteId};
 use crate::symbols::Symbols;
 
 /// One load of a variant.
@@ -21,14 +23,38 @@ pub(crate) struct LoadedModule {
     pub variant: Rc<Variant>,
     /// What the passes keep for it.
     pub state: TypeMap,
+    pub(super) key: Option<LoadKey>,
     pub(super) manifest: OnceCell<Manifest>,
 }
 
-impl LoadedModule {
+/// Where one load of a variant has its variables.
+pub(crate) struct Placement<'a> {
+    pub variant: &'a Variant,
+    /// Those in global memory, its own and those that it shares.
+    pub variables: Vec<(String, Range<u64>)>,
+}
+
+impl Placement<'_> {
     /// The control block that was declared under `name`.
     pub(super) fn control_block(&self, name: &str) -> Option<ControlBlock> {
-        self.symbols.cubin().variable(name).map(|(_, address)| ControlBlock { address })
+        let found = self.variables.iter().find(|(own, _)| own.starts_with(name));
+        found.map(|(_, range)| ControlBlock { address: range.start })
     }
+
+    /// What tells it from every other load.
+    pub(super) fn key(&self) -> Option<LoadKey> {
+        Some((self.variant.hash.clone(), self.control_block(self.variant.control_blocks.first()?)?.address))
+    }
+}
+
+/// The hash of a variant, and the address of its first control block.
+pub(super) type LoadKey = (String, u64);
+
+/// How a variant is to start when no debugger is attached.
+pub(crate) struct FirstState {
+    /// What each probe is to let through.
+    pub settings: BTreeMap<SiteId, Setting>,
+    pub context: ContextAddresses,
 }
 
 /// Whether a module's control blocks exist. They do once any of its code has been loaded.

@@ -7,6 +7,7 @@
 
 mod build;
 mod control_block;
+mod detached;
 mod extract;
 mod instrumenter;
 mod loaded;
@@ -24,9 +25,12 @@ mod skip;
 mod source;
 mod type_map;
 mod variant;
+mod wait;
 
 pub use extract::Unshareable;
+pub(crate) use instrumenter::Built;
 pub use instrumenter::Instrumenter;
+pub(crate) use loaded::FirstState;
 pub use manifest::{Manifest, Site, SiteKind};
 pub use module_image::ModuleImage;
 pub use ptxas::{Ptxas, PtxasError};

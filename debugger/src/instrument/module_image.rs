@@ -8,6 +8,7 @@ use bytes::Bytes;
 use cudap_ptx::Module;
 use cudap_ptx::analysis::Outline;
 
+use super::{Skip, Source};
 use crate::image::fatbin::{self, Entry, EntryKind};
 use crate::symbols::{DebugLevel, Symbols};
 
@@ -29,14 +30,6 @@ impl Content {
         let level = if outline.files.is_empty() { DebugLevel::None } else { DebugLevel::Lines };
         Some(Self::Outline(outline, if entry.is_debug() { DebugLevel::Full } else { level }))
     }
-
-    /// Whether it has the function whose symbol is `name`.
-    pub(crate) fn has_function(&self, name: &str) -> bool {
-        match self {
-            Self::Cubin(symbols) => symbols.cubin().functions().iter().any(|function| &*function.name == name),
-            Self::Outline(outline, _) => outline.functions.iter().any(|function| function.name == name),
-        }
-    }
 }
 
 /// One module or library.
@@ -48,6 +41,8 @@ pub struct ModuleImage {
     pub(super) ptxas: Option<PathBuf>,
     /// Whether it is part of one of NVIDIA's libraries.
     pub(crate) is_vendors: bool,
+    /// What it can be compiled from, once that has been read.
+    pub(super) source: OnceCell<Result<Arc<Source>, Skip>>,
     /// What ptxas has made of it, which tells more than PTX does.
     pub(super) compiled: OnceCell<Content>,
     content: OnceCell<Option<Content>>,
@@ -56,8 +51,20 @@ pub struct ModuleImage {
 impl ModuleImage {
     /// Reads no more than headers. `code` is a fatbin, a cubin or PTX.
     pub fn new(code: Option<Bytes>, options: Option<Vec<String>>) -> Self {
-        let forms = code.as_ref().map(fatbin::forms).unwrap_or_default();
-        Self { forms, options, ptxas: None, is_vendors: false, compiled: OnceCell::new(), content: OnceCell::new() }
+        Self { options, ..Self::of_forms(code.as_ref().map(fatbin::forms).unwrap_or_default()) }
+    }
+
+    /// One that is loaded with no options.
+    pub(crate) fn of_forms(forms: Vec<Entry>) -> Self {
+        Self {
+            forms,
+            options: Some(Vec::new()),
+            ptxas: None,
+            is_vendors: false,
+            source: OnceCell::new(),
+            compiled: OnceCell::new(),
+            content: OnceCell::new(),
+        }
     }
 
     /// Has it compiled by `ptxas`, which is the one that made its cubin.

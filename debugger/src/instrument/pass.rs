@@ -3,12 +3,14 @@
 use std::any::{Any, TypeId};
 use std::collections::BTreeMap;
 
-use super::loaded::{LoadedModule, LoadedModules};
+use super::control_block::DeviceMemory;
+use super::loaded::{FirstState, LoadedModule, LoadedModules, Placement};
 use super::manifest::Site;
 use super::output::Output;
 use super::ptxas::Ptxas;
 use super::skip::Skip;
 use super::source::Source;
+use super::type_map::TypeMap;
 use super::variant::Variant;
 use crate::backend::live::LiveGpu;
 use crate::backend::{Code, GpuError, Warp};
@@ -118,8 +120,24 @@ pub(crate) trait Pass: Any {
         Vec::new()
     }
 
-    /// For a variant that the driver has loaded.
-    fn on_load(&self, module: &mut LoadedModule) {}
+    /// Adds to `state` what it keeps for one load of a variant. That outlasts a detach.
+    fn on_load(&self, placement: &Placement, state: &mut TypeMap) {}
+
+    /// Writes its control block for a load that no debugger is attached to.
+    fn write_first_state(
+        &self,
+        first: &FirstState,
+        state: &mut TypeMap,
+        memory: &dyn DeviceMemory,
+    ) -> Result<(), GpuError> {
+        Ok(())
+    }
+
+    /// Has its code [wait](super::wait) at this mailbox before it stops a warp, or with none stop it at once.
+    fn set_mailbox(&self, state: &mut TypeMap, mailbox: Option<u64>) {}
+
+    /// For a control block that others may have written: has the next `sync` write all of it.
+    fn forget_written(&self, module: &mut LoadedModule) {}
 
     /// For a process that has executed another program. All modules are gone.
     fn on_exec(&mut self) {}

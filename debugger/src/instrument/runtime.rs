@@ -1,13 +1,15 @@
 //! Handing what happens on the GPU to the passes.
 
 use std::any::TypeId;
+use std::cell::OnceCell;
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use super::instrumenter::Instrumenter;
-use super::loaded::LoadedModule;
+use super::loaded::{LoadedModule, Placement};
 use super::manifest::{Site, SiteKind};
 use super::pass::{Reporter, StopVerdict, Suspension, Trap, TrapVerdict};
+use super::type_map::TypeMap;
 use crate::backend::live::LiveGpu;
 use crate::backend::{Code, Gpu, GpuError, Module, Warp};
 use crate::ids::{CodeAddr, DeviceId, ModuleId};
@@ -17,15 +19,30 @@ const MAX_TRAPS: usize = 64;
 
 impl Instrumenter {
     /// `module` as a load of one of the variants, if it is one. A variant is known by the names of its control blocks.
-    fn recognise(&self, gpu: &dyn Gpu, module: &Rc<Module>) -> Option<LoadedModule> {
+    fn recognise(&mut self, gpu: &dyn Gpu, module: &Rc<Module>) -> Option<LoadedModule> {
         let symbols = module.symbols(gpu).ok()?;
         let starts: BTreeSet<_> = self.variants.iter().flat_map(|variant| &variant.control_blocks).collect();
         let (name, _) = starts.into_iter().find_map(|start| symbols.cubin().variable(start))?;
         let variant = self.variants.iter().find(|variant| name.ends_with(&variant.hash))?.clone();
-        let (state, manifest) = Default::default();
-        let mut loaded = LoadedModule { module: module.clone(), symbols: symbols.clone(), variant, state, manifest };
-        self.passes.iter().for_each(|pass| pass.on_load(&mut loaded));
-        Some(loaded)
+        let placement = Placement { variant: &variant, variables: symbols.cubin().variables() };
+        let key = placement.key();
+        let kept = key.as_ref().and_then(|key| self.detached.states.remove(key));
+        let mut state = kept.unwrap_or_else(|| self.new_state(&placement));
+        self.passes.iter().for_each(|pass| pass.set_mailbox(&mut state, None));
+        Some(LoadedModule {
+            module: module.clone(),
+            symbols: symbols.clone(),
+            variant,
+            state,
+            key,
+            manifest: OnceCell::new(),
+        })
+    }
+
+    pub(super) fn new_state(&self, placement: &Placement) -> TypeMap {
+        let mut state = TypeMap::default();
+        self.passes.iter().for_each(|pass| pass.on_load(placement, &mut state));
+        state
     }
 
     /// Takes in the modules that have been loaded and unloaded. `is_known` picks those that were there the last time.
@@ -35,11 +52,12 @@ impl Instrumenter {
             let loaded = (!self.variants.is_empty()).then(|| self.recognise(gpu, module)).flatten();
             self.modules.0.extend(loaded.map(|loaded| (module.id, loaded)));
         }
+        self.detached = Default::default();
     }
 
     /// Forgets the modules of a process that has executed another program.
     pub(crate) fn on_exec(&mut self) {
-        self.modules.0.clear();
+        (self.modules, self.detached) = Default::default();
         self.passes.iter_mut().for_each(|pass| pass.on_exec());
     }
 
@@ -127,7 +145,7 @@ impl Instrumenter {
 
     /// Whether [`Instrumenter::on_free`] has anything to do.
     pub(crate) fn caches_memory(&self) -> bool {
-        self.passes.iter().any(|pass| pass.caches_memory(&self.modules))
+        self.detached.caches_memory || self.passes.iter().any(|pass| pass.caches_memory(&self.modules))
     }
 
     /// For a suspended GPU whose program has freed memory.

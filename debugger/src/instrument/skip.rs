@@ -12,9 +12,21 @@ use crate::symbols::{DebugLevel, Producer, Symbols};
 /// One reason. Its text is a clause, to follow "since".
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Skip {
-    /// The program was not launched by cudap.
-    #[error("cudap has attached to the program, and loads no code into it")]
-    Attached,
+    /// The module is loaded, and only the agent can replace a kernel then.
+    #[error("its module has been loaded, and cudap has no agent in the program")]
+    NoAgent,
+    /// It is launched in a way that has no room for a variant.
+    #[error("its kernel is launched by an obsolete call, or by a graph's node that cannot be changed")]
+    Irreplaceable,
+    /// The code that has an instruction breakpoint has to go on running.
+    #[error("its kernel has an instruction breakpoint, and so keeps its code")]
+    Pinned,
+    /// Loading a variant waits for all kernels.
+    #[error("other kernels keep running, and no code can be loaded meanwhile. Set CUDA_MODULE_LOADING=EAGER")]
+    GpuBusy,
+    /// The driver has returned this error for the variant.
+    #[error("the driver has refused its instrumented code with error {0}")]
+    Refused(u32),
     /// The user has turned probes off.
     #[error("`deviceConditions` is false")]
     ConditionsOff,
@@ -87,5 +99,16 @@ impl Skip {
             }
             _ => Self::NoPtx,
         }
+    }
+
+    /// Whether the user has called the work off, so that it may succeed another time.
+    pub(crate) fn is_cancelled(&self) -> bool {
+        matches!(self, Self::Ptxas(PtxasError::Cancelled))
+    }
+}
+
+impl From<HostError> for Skip {
+    fn from(error: HostError) -> Self {
+        Self::NotReplaced(error.into())
     }
 }

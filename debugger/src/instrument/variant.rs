@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::skip::Skip;
 use super::source::Source;
 use super::type_map::TypeMap;
-use crate::image::imports;
+use crate::image::{Cubin, imports};
 
 /// What injected code needs of the debugger.
 #[derive(Debug, Clone, Copy, Default)]
@@ -43,6 +43,13 @@ impl Variant {
     /// The symbols of the loaded module's variables that it shares. A variant of a whole module has none.
     pub fn imports(&self) -> &[String] {
         &self.imports
+    }
+
+    /// The symbols of the variables that it has of its own, its control blocks among them.
+    pub(crate) fn own_variables(&self) -> Vec<String> {
+        let Ok(cubin) = Cubin::parse(self.cubin.clone()) else { return Vec::new() };
+        let in_global = cubin.program_variables().into_iter().filter(|symbol| symbol.shared_at.is_none());
+        in_global.map(|symbol| symbol.name.to_string()).filter(|name| !self.imports.contains(name)).collect()
     }
 
     /// The cubin to load, given the address of each import. An address may be 0 for a variable that has not been found,

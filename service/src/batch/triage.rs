@@ -13,6 +13,8 @@ use super::query::{self, QueryError};
 use super::{Outcome, Reporter, Results, WorkerUpdate};
 use crate::report::{ProblemRecord, Report};
 
+const ALL_CLEAR: &str = "No fault, hang or failed CUDA call in the whole run. The program exited with status 0. Bad accesses that do not fault were not looked for: `cudap check` finds those.";
+
 /// The options of a triage.
 pub struct Triage {
     /// The program to launch, and its arguments.
@@ -39,7 +41,7 @@ impl Triage {
         }
         let job = Job { program: &program, process, timeout, save, late_attach, ..Job::default() };
         let (mut results, session) = monitor::run(job, &mut |_| false, reporter, &InputQueue::new()?)?;
-        results.remarks.extend(results.is_clean.then(|| all_clear(late_attach)));
+        results.remarks.extend(results.is_clean.then(|| ALL_CLEAR.into()));
         let was_running = matches!(process, Some((_, StartMode::Attached)));
         let own = results.exit.filter(|_| !was_running && !results.has_findings());
         Ok(Outcome { exit: own.unwrap_or(results.status()), results, session: Some(session) })
@@ -58,12 +60,4 @@ fn relayed(answer: Result<WorkerUpdate, QueryError>, has_options: bool) -> Outco
     report.problems.extend(has_options.then(|| problem(ignored.into())));
     let remarks = finding_texts.into_iter().chain(text.lines().map(String::from)).collect();
     Outcome::stored(report, Results { remarks, ..Results::default() })
-}
-
-fn all_clear(late_attach: bool) -> String {
-    let runtime =
-        if late_attach { " Nor were the errors that only CUDA's runtime sees, under `--late-attach`." } else { "" };
-    format!(
-        "No fault, hang or failed CUDA call in the whole run. The program exited with status 0. Bad accesses that do not fault were not looked for: `cudap check` finds those.{runtime}"
-    )
 }

@@ -38,14 +38,14 @@ impl Session {
 
     /// Chooses the host's exceptions and signals to stop at, and whether to stop at each failed CUDA call whatever the
     /// [`Config`](super::Config) says.
-    pub fn set_catchpoints(&mut self, catches: Catches, failed_calls: bool, task: &dyn Task) {
+    pub fn set_catchpoints(&mut self, catches: Catches, failed_calls: bool) {
         self.stops_at_failed_calls = failed_calls;
         self.debugger.set_catches(catches);
-        self.apply_on_api_error(task);
+        self.apply_on_api_error();
     }
 
-    pub(super) fn apply_on_api_error(&mut self, task: &dyn Task) {
+    pub(super) fn apply_on_api_error(&mut self) {
         let action = if self.stops_at_failed_calls { OnApiError::Stop } else { self.on_api_error };
-        self.debugger.set_on_api_error(action, task);
+        self.debugger.set_on_api_error(action);
     }
 }

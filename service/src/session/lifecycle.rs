@@ -16,7 +16,7 @@ impl Session {
         let Config { debuggee, debugger: settings, on_api_error, stop_on_entry, stop_in_main, breakpoints } = config;
         self.require_empty()?;
         self.on_api_error = on_api_error;
-        self.apply_on_api_error(task);
+        self.apply_on_api_error();
         let (is_unattended, stop_on_entry) = (settings.is_unattended, stop_on_entry && !settings.no_debug);
         let stop_in_main = stop_in_main && matches!(debuggee, Debuggee::Program(..));
         match debuggee {

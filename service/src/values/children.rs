@@ -35,7 +35,7 @@ impl Container {
             Children::Scope(ScopeKind::Gpu) if let Some(thread) = self.frame.gpu_thread() => {
                 let launch = inspector.launched_from(&thread);
                 let mut items = scopes::items(ScopeKind::Gpu, inspector, &self.frame)?;
-                items.extend(launch.map(|call| ("launched from".into(), Item::Text(call.to_string()))));
+                items.extend(launch.map(|call| ("launched from".into(), Item::Text(call))));
                 page(items)
             }
             Children::Scope(kind) => page(scopes::items(*kind, inspector, &self.frame)?),

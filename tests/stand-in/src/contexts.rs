@@ -25,6 +25,10 @@ fn green(handle: u64) -> usize {
 
 exports! {
     [cuCtxGetCurrent cuStreamCreate] (made: &mut u64) { *made = STACK.with_borrow(|stack| stack[stack.len() - 1]); 0 }
+    [cuStreamGetCtx] (_: u64, made: &mut u64) { *made = STACK.with_borrow(|stack| stack[stack.len() - 1]); 0 }
+    [cuStreamIsCapturing] (_: u64, status: &mut u32) { *status = 0; 0 }
+    [cuCtxRecordEvent cuEventRecord cuEventQuery cuEventDestroy_v2] () { 0 }
+    [cuEventCreate] (made: &mut u64) { *made = 1; 0 }
     [cuCtxSetCurrent] (handle: u64) { STACK.set(vec![handle]); 0 }
     [cuCtxPushCurrent_v2] (handle: u64) { assert_live(handle); STACK.with_borrow_mut(|stack| stack.push(handle)); 0 }
     [cuCtxPopCurrent_v2] (popped: &mut u64) { *popped = STACK.with_borrow_mut(Vec::pop).unwrap(); 0 }

@@ -2,7 +2,7 @@
 
 #![allow(non_upper_case_globals)]
 
-use std::ffi::{CStr, c_char};
+use std::ffi::c_char;
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
@@ -55,7 +55,12 @@ extern "C" fn cudbgApiDetach() {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuLaunchKernel() -> u32 {
+extern "C" fn cuLaunchKernel(function: u64) -> u32 {
+    let is_attached = || DEBUGGER.lock().unwrap().is_some();
+    crate::modules::launch(function, is_attached);
+    if crate::setting("IDLE").is_some() {
+        return 0;
+    }
     let attached = DEBUGGER.lock().unwrap().take();
     attached.map_or_else(count_launch, |debugger| play(debugger.join().unwrap(), &[]))
 }
@@ -64,23 +69,6 @@ extern "C" fn cuLaunchKernel() -> u32 {
 extern "C" fn cuDeviceGetAttribute(value: &mut u32, attribute: u32) -> u32 {
     const MAJOR: u32 = 75;
     *value = if attribute == MAJOR { 9 } else { 0 };
-    0
-}
-
-/// Saves the module to `STAND_IN_LOADED`: the bytes at `code` up to the end of their mapping, or the file that `code`
-/// names.
-fn load(handle: &mut u64, code: *const c_char, is_path: bool) -> u32 {
-    use std::os::unix::fs::FileExt;
-    let bytes = if is_path {
-        // SAFETY: the program passes a C string.
-        std::fs::read(unsafe { CStr::from_ptr(code) }.to_str().unwrap()).unwrap()
-    } else {
-        let mut bytes = vec![0; 16 << 10];
-        let read = std::fs::File::open("/proc/self/mem").unwrap().read_at(&mut bytes, code as u64).unwrap();
-        bytes[..read].into()
-    };
-    std::fs::write(crate::setting("LOADED").unwrap(), bytes).unwrap();
-    *handle = 1;
     0
 }
 
@@ -97,9 +85,7 @@ macro_rules! exports {
 pub(crate) use exports;
 
 exports! {
-    [cuModuleLoad cuLibraryLoadFromFile] (handle: &mut u64, path: *const c_char) { load(handle, path, true) }
-    [cuModuleLoadData cuModuleLoadDataEx cuModuleLoadFatBinary cuLibraryLoadData] (handle: &mut u64, code: *const c_char) { load(handle, code, false) }
-    [cuLibraryGetModule cuModuleGetFunction cuLibraryGetKernel cuDevicePrimaryCtxRetain] (made: &mut u64) { *made = 2; 0 }
+    [cuDevicePrimaryCtxRetain] (made: &mut u64) { *made = 2; 0 }
     [cuDeviceGetCount] (count: &mut u32) { *count = 1; if crate::program::IS_STARTED.load(SeqCst) { 0 } else { 3 } }
     [cuMemcpyDtoH_v2] (value: &mut f32) { *value = 0.0; 0 }
 }
@@ -110,7 +96,12 @@ static LOG: Mutex<Option<LogCallback>> = Mutex::new(None);
 exports! {
     [cudbgReportDriverInternalError] () { 0 }
     [cuLogsRegisterCallback] (callback: LogCallback) { *LOG.lock().unwrap() = Some(callback); 0 }
-    [cuFuncGetAttribute] () {
+    [cuFuncGetAttribute] (value: *mut u32, _: u32, function: u64) {
+        if crate::modules::is_function(function) {
+            // SAFETY: a caller with a real function passes a place for the value.
+            unsafe { *value = 0 };
+            return 0;
+        }
         let line = c"Returning 400 (CUDA_ERROR_INVALID_HANDLE) from cuFuncGetAttribute";
         LOG.lock().unwrap().iter().for_each(|log| log(std::ptr::null_mut(), 0, line.as_ptr()));
         400

@@ -26,6 +26,9 @@
 //! | `STAND_IN_LAUNCHES` | How often the kernel is launched before the module is first unloaded |
 //! | `STAND_IN_SAME_GRID` | If set, each launch has the same id and is not announced, like the replays of a graph |
 //! | `STAND_IN_LOADED` | A file that gets the code which the program loads. The driver API then works, and a launch with a debugger attached plays the recording |
+//! | `STAND_IN_LAUNCHED` | A file that gets a line for each launch: its kernel, whether that is a variant, and whether a debugger is attached |
+//! | `STAND_IN_IDLE` | If set, no launch plays the recording |
+//! | `STAND_IN_ASKS` | The launch of a variant with this number waits at the mailbox, as a warp would |
 //! | `STAND_IN_AT_LAUNCH` | `cuInit` connects to the debugger and returns, and the launch with this number plays the recording. The first is 1 |
 //! | `STAND_IN_WINDOWS` | The GPU claims to be an sm_120. Its windows on shared and on local memory start at these two addresses, in hexadecimal |
 //! | `STAND_IN_DEVICE` | A file that is locked when a program connects and is never closed, like the device file that holds the program's GPU memory |
@@ -41,6 +44,7 @@ mod driver;
 mod fault_injection;
 mod late_attach;
 mod memory;
+mod modules;
 mod program;
 pub mod recording;
 mod warps;
@@ -61,5 +65,6 @@ fn load() -> recording::Recording {
 /// The socket that connects the two sides. Only a program that was given its debugger's pid can know the name.
 fn socket_address(debugger: u32) -> SocketAddr {
     let machine = setting("MACHINE").unwrap_or(debugger.to_string());
-    SocketAddr::from_abstract_name(format!("stand_in_{machine}_process_{debugger}_0")).unwrap()
+    let session = program::cudbgSessionId.load(std::sync::atomic::Ordering::SeqCst);
+    SocketAddr::from_abstract_name(format!("stand_in_{machine}_process_{debugger}_{session}")).unwrap()
 }

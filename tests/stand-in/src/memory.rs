@@ -18,7 +18,7 @@ static USED: AtomicU64 = AtomicU64::new(0);
 static FULL_TO: AtomicU64 = AtomicU64::new(FIRST);
 
 /// Like the real driver, it places each allocation at the lowest free multiple of 512.
-fn allocate(made: &mut u64, size: u64) -> u32 {
+pub fn allocate(made: &mut u64, size: u64) -> u32 {
     let mut live = LIVE.lock().unwrap();
     if USED.load(SeqCst) + size > 1 << 30 {
         return OUT_OF_MEMORY;

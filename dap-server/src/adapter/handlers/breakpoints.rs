@@ -95,7 +95,7 @@ impl Adapter {
         let filters = filters.as_ref().and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
         let has = |one: ExceptionFilter| filters.contains(&one.filter.into());
         let catches = Catches { throws: has(THROWS), handlers: has(HANDLERS), signals: has(SIGNALS) };
-        self.session.set_catchpoints(catches, has(FAILED_CALLS), &self.task);
+        self.session.set_catchpoints(catches, has(FAILED_CALLS));
         let statuses = filters.iter().map(|name| {
             let verified = FILTERS.iter().any(|known| name == known.filter);
             let why = "cudap has no such filter. The response to `initialize` lists those that it has.";

@@ -1,6 +1,6 @@
 //! Decoding instructions.
 
-use iced_x86::{Decoder, DecoderOptions, FastFormatter, FlowControl, Mnemonic};
+use iced_x86::{Decoder, DecoderOptions, FastFormatter, FlowControl, Mnemonic, Register};
 
 use crate::arch::flow::{Destination, Flow};
 
@@ -25,6 +25,12 @@ impl Instruction {
     /// Whether it only marks a valid target of an indirect branch.
     pub(crate) fn is_landing(&self) -> bool {
         self.0.mnemonic() == Mnemonic::Endbr64
+    }
+
+    /// Whether, at a function's start, it would store the second argument, an `int`, through the first.
+    pub(crate) fn stores_argument(&self) -> bool {
+        let Self(it) = self;
+        it.mnemonic() == Mnemonic::Mov && it.memory_base() == Register::RDI && it.op1_register() == Register::ESI
     }
 
     /// Its effect on the flow of control.

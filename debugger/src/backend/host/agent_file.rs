@@ -11,14 +11,17 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use super::error::HostError;
 use crate::ids::HostAddr;
 
-const NAME: &str = "cudap-agent";
+/// A program that has been attached to before has the agent of another cudap too.
+fn name() -> String {
+    format!("cudap-agent-{}.so", std::process::id())
+}
 
 static FILE: OnceLock<File> = OnceLock::new();
 
 /// Creates the file, unless it exists. `image` has to be the same in each call.
 pub(super) fn create(image: &[u8]) -> Result<(), HostError> {
     if FILE.get().is_none() {
-        let mut file = File::from(memfd_create(NAME, MFdFlags::MFD_CLOEXEC)?);
+        let mut file = File::from(memfd_create(&*name(), MFdFlags::MFD_CLOEXEC)?);
         file.write_all(image).map_err(|error| HostError::Memory(HostAddr(0), error))?;
         FILE.get_or_init(|| file);
     }
@@ -32,5 +35,5 @@ pub(super) fn path() -> Option<PathBuf> {
 
 /// Whether `path` is what the program's list of mappings has for it.
 pub(super) fn is_mapping(path: &Path) -> bool {
-    path.to_str().and_then(|path| path.strip_prefix("/memfd:")).is_some_and(|name| name.starts_with(NAME))
+    path.to_str().and_then(|path| path.strip_prefix("/memfd:")).is_some_and(|own| own.starts_with(&name()))
 }

@@ -4,7 +4,7 @@ use nix::libc;
 
 use super::memory::PAGE;
 use super::{HostError, Library, Process, agent_file};
-use crate::arch::Trampoline;
+use crate::arch::{Registers, Trampoline};
 use crate::ids::{HostAddr, HostThreadId};
 
 /// Free places for `size` bytes between the mappings in `maps`, within a jump's reach of `near`. The nearest is first.
@@ -68,10 +68,19 @@ impl Process {
         trampolines.collect()
     }
 
-    /// Patches the functions that have replacements. No thread may be in the first bytes of one.
+    /// Patches the functions that have replacements. It fails, and patches none, if a thread is in the first bytes of one.
     pub(crate) fn install_detours(&mut self, trampolines: &[Trampoline]) -> Result<(), HostError> {
-        let mut patches = trampolines.iter().filter_map(|trampoline| trampoline.patch);
-        patches.try_for_each(|(function, jump)| self.write_code(function, &jump))
+        self.stop_all()?;
+        let patches = || trampolines.iter().filter_map(|trampoline| trampoline.patch);
+        let pcs: Vec<_> = self.threads.keys().filter_map(|thread| Some(Registers::of(*thread).ok()?.pc())).collect();
+        let is_inside = |function: HostAddr, size: usize| {
+            pcs.iter().any(|pc| (1..size as u64).contains(&pc.0.wrapping_sub(function.0)))
+        };
+        let patched = match patches().find(|(function, jump)| is_inside(*function, jump.len())) {
+            Some((function, _)) => Err(HostError::CannotDetour(function)),
+            None => patches().try_for_each(|(function, jump)| self.write_code(function, &jump)),
+        };
+        self.resume_released().and(patched)
     }
 }
 

@@ -2,15 +2,19 @@
 //! linked runtime comes through those too.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 
 use cuda_calls::{Function, Tag, tagged};
+use cudap_agent::shared::Report;
 
-use super::agent::AgentReport;
+use super::agent::{Agent, AgentReport};
 use super::deferred_attach::WAIT_ON_EXCEPTION;
 use super::failures::{self, Failure, Failures};
 use super::hooks::{CallGroup, Hook, while_suspended};
+use super::kernel_query::{KernelQuery, KernelStage};
 use super::loads::Load;
-use crate::backend::host::{HostError, HostSymbols, Library, Process};
+use super::runtime_errors;
+use crate::backend::host::{HostError, HostSymbols, Library, Process, is_nvidia_library};
 use crate::ids::{HostAddr, HostThreadId, LibraryHandle};
 use crate::symbols::host::{HostCall, HostLayout};
 
@@ -25,10 +29,10 @@ pub(crate) enum DriverCall {
     Load(Load),
     /// The load that this thread last began has given this handle, or failed.
     Loaded(Option<LibraryHandle>),
-    /// The second handle stands for the same code as the first.
-    Alias(LibraryHandle, LibraryHandle),
-    /// The kernel of this name is being asked for, or all of them.
-    Lookup(LibraryHandle, Option<String>),
+    /// The agent has a question about a kernel.
+    Kernel(KernelQuery),
+    /// This file has a copy of the runtime whose own errors cannot be seen.
+    HiddenRuntime(PathBuf),
     /// Memory has been freed.
     Freed,
     /// From now on, memory may go away with no call at all.
@@ -56,6 +60,7 @@ pub(crate) struct CallWatch {
     /// Where the functions of each group are. The waits are trapped and untrapped many times.
     found: Vec<(CallGroup, Vec<(HostAddr, Hook)>)>,
     failures: Failures,
+    callers_of_init: HashSet<HostAddr>,
     /// The addresses that the program has asked the runtime to free while it exits.
     pub exit_frees: HashSet<u64>,
     /// For the program's stacks.
@@ -65,8 +70,8 @@ pub(crate) struct CallWatch {
 impl CallWatch {
     /// One that watches nothing yet.
     pub fn new(driver: Library) -> Self {
-        let (entries, returns, found, failures, exit_frees, symbols) = Default::default();
-        Self { driver, entries, returns, found, failures, exit_frees, symbols }
+        let (entries, returns, found, failures, callers_of_init, exit_frees, symbols) = Default::default();
+        Self { driver, entries, returns, found, failures, callers_of_init, exit_frees, symbols }
     }
 
     /// Starts to watch a group, and returns whether the driver has any of its functions.
@@ -91,9 +96,42 @@ impl CallWatch {
         Ok(!found.is_empty())
     }
 
-    /// Starts to watch the function through which the agent reports, and for the program's very end.
-    pub(crate) fn watch_agent(&mut self, process: &mut Process, report: HostAddr) -> Result<(), HostError> {
-        self.arm(process, report, CallGroup::Agent, Hook::Agent)?;
+    /// Starts to watch the copy of the runtime that has called `cuInit` from `caller`, if one has. Gives its file if
+    /// that cannot be done.
+    pub(crate) fn watch_runtime(
+        &mut self,
+        process: &mut Process,
+        caller: HostAddr,
+    ) -> Result<Option<PathBuf>, HostError> {
+        let Some(library) = self.callers_of_init.insert(caller).then(|| process.library_at(caller)).flatten() else {
+            return Ok(None);
+        };
+        let Some(recorder) = runtime_errors::find_recorder(process, &library) else {
+            return Ok((runtime_errors::has_runtime(&library) && !is_nvidia_library(&library)).then_some(library.path));
+        };
+        let groups = self.found.iter_mut().filter(|(group, _)| *group == CallGroup::Failures);
+        groups.for_each(|(_, found)| found.push((recorder, Hook::RuntimeError)));
+        self.arm(process, recorder, CallGroup::Failures, Hook::RuntimeError).map(|()| None)
+    }
+
+    /// Drops the traps in code that has been unmapped.
+    pub(crate) fn forget_unmapped(&mut self, process: &mut Process) {
+        let gone =
+            self.entries.extract_if(|at, (_, hook)| matches!(hook, Hook::RuntimeError) && !process.has_trap_at(*at));
+        for (at, _) in gone.collect::<Vec<_>>() {
+            process.forget_trap(at);
+            self.found.iter_mut().for_each(|(_, found)| found.retain(|(own, _)| *own != at));
+            self.callers_of_init.clear();
+        }
+    }
+
+    /// Starts to watch the function through which the agent reports.
+    pub(crate) fn watch_agent(&mut self, process: &mut Process, agent: &Agent) -> Result<(), HostError> {
+        self.arm(process, agent.report, CallGroup::Agent, Hook::Agent)
+    }
+
+    /// Starts to watch for the program's very end.
+    pub(crate) fn watch_ending(&mut self, process: &mut Process) -> Result<(), HostError> {
         self.arm_in_libc(process, "_exit", CallGroup::Agent, Hook::Ending)
     }
 
@@ -192,6 +230,7 @@ impl CallWatch {
         process: &mut Process,
         thread: HostThreadId,
         at: HostAddr,
+        agent: Option<&Agent>,
     ) -> Result<Option<DriverCall>, HostError> {
         // If several hooks wait for one return, the last one counts: it is the one for a failed call.
         if let Some((.., hook, arguments)) = self.returns.extract_if(.., |call| (call.0, call.1) == (thread, at)).last()
@@ -203,7 +242,6 @@ impl CallWatch {
             let made = process.memory().word(HostAddr(arguments[0])).ok().filter(|_| has_succeeded).map(LibraryHandle);
             return Ok(match hook {
                 Hook::Load(_) => Some(DriverCall::Loaded(made)),
-                Hook::ModuleOfLibrary => made.map(|made| DriverCall::Alias(LibraryHandle(arguments[1]), made)),
                 Hook::Wait => has_succeeded.then_some(DriverCall::Waited),
                 Hook::Outcome => self.failures.returned(process, thread)?.map(DriverCall::Failed),
                 Hook::ForceResult(code) => process.set_result(thread, code.into()).map(|()| None)?,
@@ -218,21 +256,30 @@ impl CallWatch {
             )
             .into_owned()
         };
-        if matches!(hook, Hook::Load(_) | Hook::ModuleOfLibrary | Hook::Free | Hook::Wait) {
+        if matches!(hook, Hook::Load(_) | Hook::Free | Hook::Wait) {
             self.await_return(process, thread, caller, hook, arguments)?;
         }
         Ok(match hook {
             Hook::Load(loader) => Some(DriverCall::Load(Load::new(thread, loader, arguments))),
-            Hook::Lookup(handle, name) => {
-                Some(DriverCall::Lookup(LibraryHandle(arguments[handle]), name.map(|name| text(process, name))))
-            }
             Hook::Exit => Some(DriverCall::Exiting),
             Hook::Ending => Some(DriverCall::Ending),
             Hook::ExitFree => {
                 self.exit_frees.insert(arguments[0]);
                 None
             }
-            Hook::Agent => AgentReport::read(arguments).map(DriverCall::Reported),
+            Hook::Agent => {
+                match Report::ALL.get(arguments[0] as usize).and_then(|it| KernelStage::of(*it, arguments[2])) {
+                    Some(stage) => {
+                        Some(DriverCall::Kernel(KernelQuery::read(process, thread, stage, HostAddr(arguments[1]))?))
+                    }
+                    None => AgentReport::read(arguments).map(DriverCall::Reported),
+                }
+            }
+            Hook::Log | Hook::Report if agent.is_some_and(|agent| agent.expects_failure(thread)) => None,
+            Hook::Init => self.watch_runtime(process, caller)?.map(DriverCall::HiddenRuntime),
+            Hook::RuntimeError => self
+                .note_failure(process, thread, self.failures.recorded(thread, arguments[1] as u32))
+                .map(|()| None)?,
             Hook::ForceResult(code) => process.skip_call(thread, code.into()).map(|()| None)?,
             Hook::Log => {
                 let failure = self.failures.logged(process, thread, arguments[2]);

@@ -46,7 +46,7 @@ pub(crate) struct DeferredAttach {
 }
 
 /// A thread in which to call the driver, best one of its own that sleeps.
-pub(super) fn stop_thread_for_call(process: &mut Process) -> Result<HostThreadId, HostError> {
+pub(crate) fn stop_thread_for_call(process: &mut Process) -> Result<HostThreadId, HostError> {
     process.stop_thread_for_call(|name| (name == WORKER, !name.starts_with("cuda")))
 }
 
@@ -58,7 +58,7 @@ impl DeferredAttach {
         process.release(thread).map(|()| found)
     }
 
-    /// For a program that had started CUDA before cudap attached.
+    /// For a program that had started CUDA before cudap attached, or that it has detached from.
     pub(crate) fn for_running_process(driver: &Library) -> Result<Self, ConnectError> {
         driver.symbol(symbol::ATTACH).ok_or_else(|| ConnectError::NotADriver(driver.path.clone(), symbol::ATTACH))?;
         Ok(Self { api: try_api(driver)?, driver: driver.clone(), variable: None })

@@ -113,6 +113,7 @@ pub fn detach(mut gpu: LiveGpu, process: &mut Process) -> Result<(), ConnectErro
     let undone = undo_attach(&mut gpu, process);
     let _ = gpu.resume();
     clear_debugger_flags(process);
+    cuda_debugapi_sys::begin_session();
     tracing::debug!("detached: {undone:?}");
     undone
 }

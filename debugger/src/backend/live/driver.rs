@@ -175,12 +175,9 @@ impl Driver {
         Ok((text(&name), text(&arch), fetch!(self, getNumSMs(device.0))?))
     }
 
-    pub fn image(&self, device: DeviceId, handle: u64, size: u64) -> Result<Vec<u8>> {
+    pub fn image(&self, device: DeviceId, handle: u64, size: u64, kind: sys::ImageKind) -> Result<Vec<u8>> {
         let mut image = vec![0; size as usize];
-        call!(
-            self,
-            getElfImageByHandle(device.0, handle, sys::ImageKind::RELOCATED.0, Buffer::from(&mut *image), size)
-        )?;
+        call!(self, getElfImageByHandle(device.0, handle, kind.0, Buffer::from(&mut *image), size))?;
         Ok(image)
     }
 

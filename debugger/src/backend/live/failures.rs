@@ -1,7 +1,7 @@
 //! Detecting CUDA calls that fail.
 //!
-//! With a debugger attached, the driver calls a hook for each failure, the runtime's too. Without one there is only
-//! its log, from CUDA 12.9 on, which also says what was wrong. Both fire for failures that the runtime deals with
+//! With a debugger attached, the driver calls a hook for each failure, the runtime's too. Without one there is the
+//! runtime's [record](super::runtime_errors), and from CUDA 12.9 on the driver's log, which says what was wrong. All fire for failures that the runtime deals with
 //! itself, and NVIDIA's libraries expect some too. So a failure counts only when the call that the program made fails.
 
 use std::collections::HashMap;
@@ -107,6 +107,11 @@ impl Failures {
         let function = variable(symbol::API_ERROR_FUNCTION).filter(|name| !RETURNS_EARLIER_ERROR.matches(name))?;
         let error = variable(symbol::API_ERROR_NAME).unwrap_or_default();
         Some(Failure { function, error, meaning: variable(symbol::API_ERROR_MEANING), ..Failure::default() })
+    }
+
+    /// The failure for which the runtime records the error `code`, unless the driver has reported it.
+    pub fn recorded(&self, thread: HostThreadId, code: u32) -> Option<Failure> {
+        (code != 0 && !HARMLESS.contains(&code) && !self.open.contains_key(&thread)).then(Failure::default)
     }
 
     /// Notes a failure inside a call. If it is the first, gives where the program's own call returns to.

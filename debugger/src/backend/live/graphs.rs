@@ -22,8 +22,12 @@ impl GraphWatch {
     pub fn take(&mut self, process: &mut Process, at: HostAddr) -> Result<bool, HostError> {
         let is_ours = self.0.contains(&at);
         if is_ours {
-            self.0.drain(..).try_for_each(|at| process.clear_trap(at))?;
+            self.disarm(process)?;
         }
         Ok(is_ours)
+    }
+
+    pub fn disarm(&mut self, process: &mut Process) -> Result<(), HostError> {
+        self.0.drain(..).try_for_each(|at| process.clear_trap(at))
     }
 }

@@ -282,32 +282,35 @@ fn capabilities(version: Version) -> u32 {
     since.iter().filter(|(release, _)| *release <= version.release).fold(0, |bits, (_, capability)| bits | capability.0)
 }
 
-/// A socket through which a program connects to its debugger. It is named `KIND_process_DEBUGGER_0`.
+/// A socket through which a program connects to its debugger. It is named `KIND_process_DEBUGGER_SESSION`.
 struct HandshakeSocket {
     kind: String,
     debugger: u32,
+    session: u32,
     accepts_calls: bool,
 }
 
 fn handshake_sockets() -> Vec<HandshakeSocket> {
     let place = |line: &str| {
-        let (kind, debugger) = line.rsplit_once(' ')?.1.strip_suffix("_0")?.rsplit_once("_process_")?;
-        let (debugger, flags) = (debugger.parse().ok()?, line.split(' ').nth(3)?);
-        Some(HandshakeSocket { kind: kind.into(), debugger, accepts_calls: flags == "00010000" })
+        let (kind, numbers) = line.rsplit_once(' ')?.1.rsplit_once("_process_")?;
+        let ((debugger, session), flags) = (numbers.split_once('_')?, line.split(' ').nth(3)?);
+        let (debugger, session) = (debugger.parse().ok()?, session.parse().ok()?);
+        Some(HandshakeSocket { kind: kind.into(), debugger, session, accepts_calls: flags == "00010000" })
     };
     String::from_utf8_lossy(&std::fs::read("/proc/net/unix").unwrap_or_default()).lines().filter_map(place).collect()
 }
 
 pub(super) fn program_listens() -> bool {
-    handshake_sockets().iter().any(|place| place.debugger == std::process::id() && place.accepts_calls)
+    let own = (std::process::id(), cuda_debugapi_sys::session());
+    handshake_sockets().iter().any(|place| (place.debugger, place.session) == own && place.accepts_calls)
 }
 
 /// Whether another process debugs a GPU of this machine. One in another container cannot be seen.
 pub(crate) fn has_other_debugger() -> bool {
     let (ours, others): (Vec<_>, Vec<_>) =
         handshake_sockets().into_iter().partition(|place| place.debugger == std::process::id());
-    // A program that has been detached from may keep its socket.
-    let is_there = |other: &&HandshakeSocket| std::path::Path::new(&format!("/proc/{}", other.debugger)).exists();
+    // A program that has been detached from keeps listening.
+    let is_there = |other: &&HandshakeSocket| !other.accepts_calls;
     others.iter().filter(is_there).any(|other| ours.iter().any(|own| own.kind == other.kind))
 }
 

@@ -11,8 +11,6 @@ use crate::ids::HostThreadId;
 pub enum CallGroup {
     /// Those that load GPU code, and the first that defers a free to a stream.
     Loads,
-    /// Those that must come before a kernel's first launch.
-    Kernels,
     /// The driver's messages about waiting for a debugger after a fault.
     WaitMessages,
     /// Those that unmap memory from the GPU.
@@ -21,7 +19,7 @@ pub enum CallGroup {
     Waits,
     /// The program's end.
     Exit,
-    /// The driver's reports of calls that fail.
+    /// The driver's and the runtime's reports of calls that fail.
     Failures,
     /// Those that would return this error after a fault. They are skipped, and return it.
     ForcedErrors(u32),
@@ -32,9 +30,6 @@ pub enum CallGroup {
 #[derive(Clone, Copy)]
 pub(super) enum Hook {
     Load(Loader),
-    ModuleOfLibrary,
-    /// The argument that has the handle, and the one that has the name.
-    Lookup(usize, Option<usize>),
     Free,
     FreeLater,
     /// The driver fetches the host name for its message, and then prints that.
@@ -44,6 +39,10 @@ pub(super) enum Hook {
     Exit,
     Log,
     Report,
+    /// `cuInit`, which each copy of the runtime calls.
+    Init,
+    /// The function in which one of those records an error.
+    RuntimeError,
     /// The return of a call in which something has failed.
     Outcome,
     ForceResult(u32),
@@ -84,20 +83,20 @@ impl CallGroup {
     pub(super) fn hooks(self) -> Vec<(String, Hook)> {
         match self {
             Self::Loads => {
-                let loads = by_role(|role| if let Role::Load(loader) = role { Some(Hook::Load(loader)) } else { None });
+                let loads = by_role(|role| match role {
+                    Role::Load(loader) => Some(Hook::Load(loader)),
+                    _ => None,
+                });
                 [loads, by_tag(Tag::DefersFree, Hook::FreeLater)].concat()
             }
-            Self::Kernels => by_role(|role| match role {
-                Role::GetModule => Some(Hook::ModuleOfLibrary),
-                Role::GetKernel { handle, name } => Some(Hook::Lookup(handle, name)),
-                _ => None,
-            }),
             Self::Frees => by_tag(Tag::RevokesMemory, Hook::Free),
             Self::Waits => all_versions(&[Tag::Synchronizes], Hook::Wait),
             Self::ForcedErrors(code) => {
                 all_versions(&[Tag::Synchronizes, Tag::FailsAfterFault], Hook::ForceResult(code))
             }
-            Self::Failures => vec![(symbol::API_ERROR.into(), Hook::Report), (LOG_CALLBACK.into(), Hook::Log)],
+            Self::Failures => [(symbol::API_ERROR, Hook::Report), (LOG_CALLBACK, Hook::Log), ("cuInit", Hook::Init)]
+                .map(|(name, hook)| (name.into(), hook))
+                .into(),
             Self::Exit | Self::Agent | Self::WaitMessages => Vec::new(),
         }
     }

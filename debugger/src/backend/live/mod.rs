@@ -13,14 +13,18 @@ mod failures;
 mod graphs;
 mod handshake;
 mod hooks;
+mod kernel_query;
+mod launch_log;
 mod launches;
 mod loads;
+mod mailbox;
 mod notification;
 mod port;
 mod readable;
 mod received_files;
 mod resume_watchdog;
 mod run;
+mod runtime_errors;
 mod saving;
 mod state;
 mod windows;
@@ -29,12 +33,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Instant;
 
 use bytes::Bytes;
-use cuda_debugapi_sys::Status;
+use cuda_debugapi_sys::{ImageKind, Status};
 
-pub(crate) use agent::{AgentReport, install_agent};
+pub(crate) use agent::{Agent, AgentReport};
 pub(crate) use calls::{CallWatch, DriverCall, WAITING_MESSAGE};
 pub use crash::{CRASH_MESSAGE, listen_for_crash};
-pub(crate) use deferred_attach::{DeferredAttach, architectures};
+pub(crate) use deferred_attach::{DeferredAttach, architectures, stop_thread_for_call};
 pub(crate) use detach::clear_debugger_flags;
 pub use detach::detach;
 pub use events::GpuEvent;
@@ -43,6 +47,7 @@ pub(crate) use graphs::GraphWatch;
 pub use handshake::{ConnectError, DriverWatch, InitEvent};
 pub(crate) use handshake::{find_driver, has_other_debugger};
 pub use hooks::CallGroup;
+pub(crate) use kernel_query::{KernelQuery, KernelStage};
 pub(crate) use loads::{ImageCache, Load};
 pub use run::Breakpoints;
 pub use saving::{SaveError, check_dump_path};
@@ -164,11 +169,25 @@ impl LiveGpu {
         stack.unwrap_or_default().into_iter().map(HostAddr).collect()
     }
 
+    /// The handle of a module's context.
+    pub(crate) fn context_of(&self, module: ModuleId) -> Option<u64> {
+        Some(self.images.get(&module)?.context)
+    }
+
     /// The address of the agent's table for the kernels of a module.
     pub(crate) fn table_for(&self, module: ModuleId) -> Option<u64> {
-        let (tables, context) = (self.heap.as_ref()?.tables(), self.images.get(&module)?.context);
-        tracing::debug!("context {context:#x} among {tables:x?}");
-        tables.into_iter().find(|(own, _)| *own == context).map(|(_, table)| table.start)
+        self.heap.as_ref()?.context(self.context_of(module)?)?.table
+    }
+
+    fn fetch_image(&self, module: ModuleId, kind: ImageKind) -> Result<Bytes, GpuError> {
+        let gone = GpuError::refused("getElfImageByHandle", Status::INVALID_MODULE);
+        let (module, image) = self.modules.get(&module).zip(self.images.get(&module)).ok_or(gone)?;
+        self.driver.image(module.device, image.handle, image.size, kind).map(Bytes::from)
+    }
+
+    /// A module's cubin as the driver was given it.
+    pub(crate) fn original_image(&self, module: ModuleId) -> Result<Bytes, GpuError> {
+        self.fetch_image(module, ImageKind::NONRELOCATED)
     }
 
     /// The version of the driver's API.
@@ -210,9 +229,7 @@ impl Gpu for LiveGpu {
     }
 
     fn image(&self, module: ModuleId) -> Result<Bytes, GpuError> {
-        let gone = GpuError::refused("getElfImageByHandle", Status::INVALID_MODULE);
-        let (module, image) = self.modules.get(&module).zip(self.images.get(&module)).ok_or(gone)?;
-        self.driver.image(module.device, image.handle, image.size).map(Bytes::from)
+        self.fetch_image(module, ImageKind::RELOCATED)
     }
 
     fn registers(&self, thread: LaneId, bank: Bank) -> Result<Vec<u32>, GpuError> {

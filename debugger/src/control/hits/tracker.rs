@@ -10,7 +10,7 @@ use crate::backend::live::{self, LiveGpu};
 use crate::backend::{Gpu, GpuThread, Warp};
 use crate::breakpoints::{Breakpoints, Rule};
 use crate::control::{Focus, Stop};
-use crate::ids::{BreakpointId, CodeAddr};
+use crate::ids::{BreakpointId, CodeAddr, GridId, ModuleId};
 use crate::instrument::Instrumenter;
 use crate::threads::Fault;
 
@@ -34,13 +34,22 @@ impl HitTracker {
         self.launch_skip.is_some()
     }
 
+    /// The module whose probes skip a launch, that launch, and the mailbox at which the others are to wait.
+    pub(crate) fn skip_by_probes(&self) -> Option<(ModuleId, GridId, Option<u64>)> {
+        self.launch_skip.as_ref()?.by_probes()
+    }
+
+    pub(crate) fn is_skipping_by_probes(&self) -> bool {
+        self.skip_by_probes().is_some()
+    }
+
     fn is_skipped(&self, warp: &Warp) -> bool {
         self.launch_skip.as_ref().is_some_and(|skip| skip.has(warp))
     }
 
     /// Ignores the hits in the launch of `thread`, until the next stop. Says whether that will be slow.
-    pub(crate) fn skip_launch(&mut self, gpu: &LiveGpu, thread: &GpuThread) -> bool {
-        self.launch_skip = LaunchSkip::new(gpu, thread);
+    pub(crate) fn skip_launch(&mut self, gpu: &LiveGpu, thread: &GpuThread, mailbox: Option<u64>) -> bool {
+        self.launch_skip = LaunchSkip::new(gpu, thread, mailbox);
         self.pending.forget(gpu, |warp| self.launch_skip.as_ref().is_some_and(|skip| skip.has(warp)));
         let resident = gpu.snapshot().of_grid(thread.lane.warp.device, thread.grid).count() as u64;
         let is_large = gpu.snapshot().grid_of(thread).is_some_and(|grid| grid.threads() > 10 * 32 * resident);

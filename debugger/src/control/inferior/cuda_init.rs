@@ -2,20 +2,22 @@
 
 use std::rc::Rc;
 
-use cudap_agent::shared::TAG_LAUNCHES;
+use cudap_agent::shared::{LIMIT_BACKLOG, OFFER_DETACH, TAG_LAUNCHES};
 
 use super::gpu_link::GpuLink;
 use super::{Inferior, InferiorEvent};
 use crate::backend::host::{HostError, Library, StartMode};
 use crate::backend::live::{
-    CallGroup, CallWatch, DeferredAttach, DriverWatch, GraphWatch, InitEvent, architectures, clear_debugger_flags,
-    find_driver, install_agent,
+    Agent, CallGroup, CallWatch, ConnectError, DeferredAttach, DriverWatch, GraphWatch, InitEvent, architectures,
+    clear_debugger_flags, detach, find_driver, stop_thread_for_call,
 };
 use crate::control::{GpuUnavailable, OnApiError, Techniques};
 use crate::ids::{HostAddr, HostThreadId};
 
 /// `CUDA_ERROR_NO_DEVICE`.
 const NO_DEVICE: u32 = 100;
+/// A program sets this to `EAGER` if its kernels wait for each other, since loading code waits for all kernels.
+const MODULE_LOADING: &str = "CUDA_MODULE_LOADING";
 
 impl Inferior {
     /// Starts to watch a process that was running already, and is stopped. Says whether it has started CUDA.
@@ -30,6 +32,13 @@ impl Inferior {
         let Some(gpus) = DeferredAttach::has_started(process)? else { return Ok(false) };
         watch.skip(process)?;
         self.use_driver(&driver);
+        if self.techniques.device_conditions {
+            let thread = stop_thread_for_call(&mut self.process)?;
+            self.load_agent(thread, &driver).and(self.process.release(thread))?;
+            self.watch_calls(CallGroup::Loads)?;
+            // It may have done so before cudap came.
+            self.image.registry.frees_later = true;
+        }
         [CallGroup::Waits, CallGroup::Exit].into_iter().try_for_each(|topic| self.watch_calls(topic))?;
         self.first_event = match DeferredAttach::for_running_process(&driver) {
             Ok(deferred) => {
@@ -72,6 +81,7 @@ impl Inferior {
             calls.subscribe(process, thread).unwrap_or_else(|error| tracing::debug!("no log: {error}"));
             if self.on_api_error != OnApiError::Hide {
                 calls.watch(process, CallGroup::Failures)?;
+                image.hidden_runtime = calls.watch_runtime(process, at)?;
             }
         }
         if let (true, GpuLink::Deferred(deferred)) = (is_started, &mut image.link)
@@ -86,19 +96,28 @@ impl Inferior {
     }
 
     fn load_agent(&mut self, thread: HostThreadId, driver: &Library) -> Result<(), HostError> {
-        let (image, process) = (&mut self.image, &mut self.process);
-        let Some((calls, wishes)) = image.calls.as_mut().zip(self.memory.options()) else { return Ok(()) };
-        match install_agent(process, thread, driver, wishes, &calls.symbols) {
-            Ok(Some((heap, report))) => {
-                image.heap = Some(heap.into());
+        let (image, process, options) = (&mut self.image, &mut self.process, self.memory.options());
+        let is_wanted = options.is_some() || self.techniques.late_attach || self.techniques.device_conditions;
+        let Some(calls) = image.calls.as_mut().filter(|_| is_wanted) else { return Ok(()) };
+        match Agent::install(process, thread, driver, (options.unwrap_or(0), options.is_some()), &calls.symbols) {
+            Ok(Some(agent)) => {
+                calls.watch_agent(process, &agent)?;
                 if self.memory.checks.any() {
-                    calls.watch_agent(process, report)?;
+                    calls.watch_ending(process)?;
                 }
+                image.heap = options.map(|_| agent.records.clone());
+                image.agent = Some(agent);
+                image.loads_eagerly = process.getenv(thread, MODULE_LOADING)?.is_some_and(|mode| mode == b"EAGER");
             }
             Ok(None) => {}
             Err(error) => image.agent_problem = Some(error),
         }
         Ok(())
+    }
+
+    /// Sets and clears options of the agent's. That fails only if the program has been killed, which the next event says.
+    pub(crate) fn set_agent_options(&self, set: u64, cleared: u64) {
+        self.image.agent.iter().for_each(|agent| _ = agent.set_options(set, cleared));
     }
 
     /// For a thread at the start of `cuInit`: traps the calls that the settings need, and says whether CUDA starts
@@ -107,44 +126,57 @@ impl Inferior {
         let (image, process) = (&mut self.image, &mut self.process);
         let (Some(watch), Some(calls)) = (&mut image.driver_watch, &mut image.calls) else { return Ok(false) };
         let Techniques { late_attach, device_conditions } = self.techniques;
-        let late_attach = late_attach && self.on_api_error != OnApiError::Stop && !self.memory.checks.has_kernels();
         [CallGroup::Waits, CallGroup::Exit].into_iter().try_for_each(|topic| calls.watch(process, topic).map(drop))?;
         let needs_loads = late_attach || device_conditions || self.memory.instruments_kernels();
         let sees_loads = needs_loads && calls.watch(process, CallGroup::Loads)?;
         if late_attach
             && sees_loads
-            && calls.watch(process, CallGroup::Kernels)?
+            && let Some(agent) = &image.agent
             && let Some(deferred) = DeferredAttach::begin(watch, process, thread, driver)
         {
             (image.link, image.holds_faults) = (GpuLink::Deferred(deferred), true);
+            agent.set_options(LIMIT_BACKLOG, 0)?;
             return calls.watch(process, CallGroup::WaitMessages).map(|_| true);
         }
-        calls.unwatch(process, CallGroup::Kernels).map(|()| false)
+        Ok(false)
     }
 
     /// Attaches the Debugger API, if that has been deferred.
     pub fn attach(&mut self, waiting: Option<HostThreadId>) -> Result<Option<InferiorEvent>, HostError> {
         let Some(deferred) = self.image.link.take_ready_attach() else { return Ok(None) };
-        self.image.registry.forget_kernels();
-        self.unwatch_calls(CallGroup::Kernels)?;
-        Ok(match self.process.with_children_detached(|process| deferred.attach(process, waiting)) {
+        let attached = self.process.with_children_detached(|process| deferred.attach(process, waiting));
+        self.set_agent_options(
+            if self.image.holds_faults && attached.is_ok() { OFFER_DETACH } else { 0 },
+            LIMIT_BACKLOG,
+        );
+        Ok(match attached {
             Ok(gpu) => self.serve_init_event(InitEvent::Connected(gpu.into())),
             Err(_) if self.process.is_exiting() => None,
             Err(error) => {
                 clear_debugger_flags(&self.process);
+                self.image.agent.iter_mut().for_each(|agent| agent.release_warps());
                 let was_running = self.process.start_mode() == StartMode::Attached;
                 self.give_up_gpu(if was_running { GpuUnavailable::Connect } else { GpuUnavailable::LateAttach }(error))
             }
         })
     }
 
+    /// Detaches the Debugger API from a suspended GPU with no breakpoints, so that it can attach again.
+    pub(crate) fn detach_for_now(&mut self) -> Result<(), ConnectError> {
+        let driver = find_driver(&self.process.libraries()).cloned().ok_or(ConnectError::NoGpu)?;
+        let Some(gpu) = self.image.link.take_gpu() else { return Ok(()) };
+        self.image.graphs.disarm(&mut self.process)?;
+        self.process.with_children_detached(|process| detach(gpu, process))?;
+        self.image.link = GpuLink::Deferred(DeferredAttach::for_running_process(&driver)?);
+        self.set_agent_options(LIMIT_BACKLOG, OFFER_DETACH | TAG_LAUNCHES);
+        Ok(())
+    }
+
     pub fn serve_init_event(&mut self, init_event: InitEvent) -> Option<InferiorEvent> {
         match init_event {
             InitEvent::Connected(mut gpu) => {
                 gpu.heap.clone_from(&self.image.heap);
-                if let Some(Err(error)) = gpu.heap.as_ref().map(|heap| heap.enable(TAG_LAUNCHES)) {
-                    tracing::debug!("launches get no Python stacks: {error}");
-                }
+                self.set_agent_options(TAG_LAUNCHES, 0);
                 self.image.graphs = GraphWatch::arm(&mut self.process).unwrap_or_else(|_| {
                     gpu.expect_graphs();
                     GraphWatch::default()

@@ -70,6 +70,7 @@ impl Inferior {
         // The traps on graph launches are needed for this.
         image.graphs = GraphWatch::default();
         image.link.cancel_deferred();
+        image.agent.iter_mut().try_for_each(|agent| agent.turn_off())?;
         image.calls.iter_mut().try_for_each(|calls| calls.fail_calls(process, code))?;
         image.fault_poller.waited.drain(..).try_for_each(|thread| process.set_result(thread, code.into()))
     }

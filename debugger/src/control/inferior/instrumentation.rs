@@ -6,7 +6,6 @@ use cudap_agent::shared::GROW_STACK;
 
 use super::Inferior;
 use crate::backend::GpuError;
-use crate::backend::host::HostError;
 use crate::backend::live::{CallGroup, Load};
 use crate::breakpoints::{Breakpoints, TrackedImage};
 use crate::control::Warning;
@@ -18,34 +17,37 @@ use crate::task::Task;
 const FORCE_JIT: &str = "CUDA_FORCE_PTX_JIT";
 
 impl Inferior {
-    /// Has the call that `thread` is making load `variant` instead, and prepares what its code needs.
-    fn substitute(&mut self, thread: HostThreadId, load: &Load, variant: &Variant) -> Result<(), Skip> {
+    /// Prepares what the code of `variant` needs, by calls in `thread`.
+    pub(crate) fn prepare_for(&mut self, thread: HostThreadId, variant: &Variant) -> Result<(), Skip> {
         let (process, image) = (&mut self.process, &mut self.image);
-        let failed = |error: HostError| Skip::NotReplaced(error.into());
-        if process.getenv(thread, FORCE_JIT).map_err(failed)?.is_some() {
+        if process.getenv(thread, FORCE_JIT)?.is_some() {
             return Err(Skip::ForcedJit(FORCE_JIT));
         }
         if let Some(calls) = image.calls.as_mut().filter(|_| variant.needs.frees) {
-            calls.watch(process, CallGroup::Frees).map_err(failed)?;
+            calls.watch(process, CallGroup::Frees)?;
         }
-        if let Some(heap) = image.heap.as_ref().filter(|_| variant.needs.larger_stack) {
-            heap.enable(GROW_STACK).map_err(failed)?;
-        }
+        let agent = image.agent.as_ref().filter(|_| variant.needs.larger_stack);
+        Ok(agent.map_or(Ok(()), |agent| agent.set_options(GROW_STACK, 0))?)
+    }
+
+    /// Has the call that `thread` is making load `variant` instead.
+    fn substitute(&mut self, thread: HostThreadId, load: &Load, variant: &Variant) -> Result<(), Skip> {
+        self.prepare_for(thread, variant)?;
         tracing::debug!("loading a module with probes");
         let arch = variant.source.symbols.cubin().arch();
-        load.replace(process, &mut image.registry.image_cache, &variant.cubin, arch).map_err(failed)
+        Ok(load.replace(&mut self.process, &mut self.image.registry.image_cache, &variant.cubin, arch)?)
+    }
+
+    /// Tells `instrumenter` what it has to know of this program.
+    pub(crate) fn configure(&self, instrumenter: &mut Instrumenter) {
+        instrumenter.set_driver_release(self.image.link.driver_release());
+        instrumenter.replaces_kernels = self.image.agent.is_some() && !self.image.loads_eagerly;
     }
 
     /// Reads the module that is being loaded.
-    fn read_module(
-        &mut self,
-        load: &Load,
-        breakpoints: &mut Breakpoints,
-        instrumenter: &Instrumenter,
-    ) -> Rc<TrackedImage> {
+    fn read_module(&mut self, load: &Load, instrumenter: &Instrumenter) -> Rc<TrackedImage> {
         let code = load.code(&self.process, &mut self.image.registry.image_cache);
-        let wanted = code.as_ref().filter(|_| breakpoints.may_want_ptx(instrumenter));
-        let ptxas = wanted.and_then(|code| self.tritons_ptxas(code));
+        let ptxas = code.as_ref().and_then(|code| self.tritons_ptxas(code));
         let mut image = ModuleImage::new(code, load.options(&self.process));
         image.use_ptxas(ptxas);
         let calls = self.image.calls.as_ref().filter(|_| instrumenter.has_checks());
@@ -63,15 +65,13 @@ impl Inferior {
         instrumenter: &mut Instrumenter,
         task: &dyn Task,
     ) -> Result<Option<Rc<Variant>>, Warning> {
-        let module = self.read_module(load, breakpoints, instrumenter);
-        instrumenter.set_driver_release(self.image.link.driver_release());
-        if self.image.link.is_deferred() {
-            self.image.registry.begin_load(thread, module.clone());
-        }
+        let module = self.read_module(load, instrumenter);
+        self.configure(instrumenter);
+        self.image.registry.begin_load(thread, module.clone());
         let variant = breakpoints.variant_for(&module, instrumenter, task).map_err(Warning::NotInstrumented)?;
         Ok(variant.filter(|variant| {
             self.substitute(thread, load, variant)
-                .map_err(|why| instrumenter.note_not_loaded(&module.image, why))
+                .map_err(|why| Breakpoints::note_not_loaded(&module, why, instrumenter))
                 .is_ok()
         }))
     }

@@ -27,13 +27,14 @@ pub use finding_log::Reported;
 use gpu_link::GpuLink;
 use host::HostState;
 use module_registry::ModuleRegistry;
+pub use module_registry::PendingVariant;
 use other_debuggers::OtherDebuggers;
 
 use super::children::ChildTracker;
 use super::{Event, Events, GpuUnavailable, MemorySettings, OnApiError, Techniques, Warning};
 use crate::backend::Heap;
 use crate::backend::host::{Exit, HostError, HostEvent, Process, Signalled};
-use crate::backend::live::{CallGroup, CallWatch, ConnectError, DriverCall, DriverWatch, GraphWatch};
+use crate::backend::live::{Agent, CallGroup, CallWatch, ConnectError, DriverCall, DriverWatch, GraphWatch};
 use crate::ids::{HostAddr, HostThreadId};
 
 /// Something that the process has done, and that the debugger has to act on.
@@ -79,6 +80,11 @@ pub struct ProcessImage {
     pub registry: ModuleRegistry,
     pub fault_poller: FaultPoller,
     pub failures: FailureLog,
+    pub agent: Option<Agent>,
+    /// Whether the driver loads all of a module at once.
+    pub loads_eagerly: bool,
+    /// A file whose copy of the runtime cannot be watched for errors, until that has been reported.
+    pub hidden_runtime: Option<PathBuf>,
     /// The allocations, once the agent records them.
     pub heap: Option<Rc<Heap>>,
     /// Why the agent did not load, until that has been reported.
@@ -132,9 +138,9 @@ impl Inferior {
         }
     }
 
-    /// Rules out all that would stay in the program after a detach: the agent, probes and settings of the driver.
+    /// Rules out all that would go on working in the program after a detach: records, checks and settings of the driver.
     pub(crate) fn keep_clean(&mut self) {
-        self.techniques = Techniques { device_conditions: false, late_attach: false };
+        self.techniques.late_attach = false;
         self.memory = MemorySettings { track_allocations: false, ..MemorySettings::default() };
     }
 
@@ -144,8 +150,10 @@ impl Inferior {
 
     /// Whether it has made its context, and may have something on the GPU.
     pub(crate) fn has_gpu_state(&self) -> bool {
-        let ProcessImage { registry, heap, .. } = &self.image;
-        registry.has_kernels() || heap.as_ref().is_some_and(|heap| !heap.records().by_address.is_empty())
+        let ProcessImage { registry, heap, agent, .. } = &self.image;
+        let has_used =
+            registry.has_kernels() || heap.as_ref().is_some_and(|heap| !heap.records().by_address.is_empty());
+        has_used && agent.as_ref().is_none_or(|agent| agent.records.has_contexts())
     }
 
     pub fn notifiers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -173,7 +181,10 @@ impl Inferior {
             HostEvent::Breakpoint(thread, at) => InferiorEvent::Breakpoint(thread, at),
             HostEvent::Watchpoint(thread, bits) => InferiorEvent::Watchpoint(thread, bits),
             HostEvent::Signalled(thread, signal) => InferiorEvent::Signalled(thread, signal),
-            HostEvent::LibrariesChanged => InferiorEvent::LibrariesChanged,
+            HostEvent::LibrariesChanged => {
+                self.image.calls.iter_mut().for_each(|calls| calls.forget_unmapped(&mut self.process));
+                InferiorEvent::LibrariesChanged
+            }
             HostEvent::Suspended(signal) => InferiorEvent::Suspended(signal),
             HostEvent::Forked => {
                 self.forked = true;
@@ -197,7 +208,11 @@ impl Inferior {
             self.image.link.gpu_mut().into_iter().for_each(|gpu| gpu.expect_graphs());
             return Ok(Some(InferiorEvent::Graph(thread)));
         }
-        let call = self.image.calls.as_mut().map(|calls| calls.trapped(&mut self.process, thread, at));
+        let call = self
+            .image
+            .calls
+            .as_mut()
+            .map(|calls| calls.trapped(&mut self.process, thread, at, self.image.agent.as_ref()));
         if let Some(call) = call.transpose()?.flatten() {
             return Ok(Some(InferiorEvent::Call(thread, call)));
         }

@@ -3,6 +3,7 @@
 mod host;
 mod sources;
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use super::state::{Phase, Target};
@@ -11,10 +12,13 @@ use crate::backend::core::CoreDump;
 use crate::backend::host::{Exit, StartMode, interleave_by_name, own_call};
 use crate::backend::{Gpu, GpuThread};
 use crate::breakpoints::Breakpoints;
-use crate::diagnose::{self, CallSite};
+use crate::diagnose::{self, CallSite, Finding};
 use crate::ids::HostThreadId;
 use crate::instrument::Instrumenter;
 use crate::threads::{Fault, GpuFrame, frames_at, stack};
+
+/// How many stacks are considered for one launch.
+const MAX_LAUNCH_SITES: usize = 4;
 
 /// A read-only view of a [`Debugger`](super::Debugger).
 #[derive(Clone, Copy)]
@@ -79,21 +83,40 @@ impl<'a> Inspector<'a> {
         }
     }
 
-    /// The host call stack that launched a thread's kernel, innermost first. Empty if the driver does not record it.
-    pub(super) fn launch_site(&self, thread: &GpuThread) -> Vec<CallSite> {
+    /// The host call stack that launched a thread's kernel, innermost first, and any others that may have instead.
+    pub(super) fn launch_sites(&self, thread: &GpuThread) -> Vec<Vec<CallSite>> {
         let Target::Inferior(inferior) = self.target else { return Vec::new() };
         let Some((gpu, calls)) = inferior.image.link.gpu().zip(inferior.image.calls.as_ref()) else {
             return Vec::new();
         };
-        let returns = gpu.launch_stack(thread.lane.warp.device, thread.grid);
-        let python = inferior.image.heap.as_ref().map(|heap| heap.launch_python_stack(&returns)).unwrap_or_default();
-        diagnose::launch_site(&interleave_by_name(calls.symbols.frames(&inferior.process, &returns), python))
+        let (agent, returns) = (inferior.image.agent.as_ref(), gpu.launch_stack(thread.lane.warp.device, thread.grid));
+        if let Some(agent) = agent.filter(|_| returns.is_empty()) {
+            let stacks = agent.launch_stacks(gpu, thread).into_iter().take(MAX_LAUNCH_SITES);
+            let mut sites: Vec<_> = stacks.map(|stack| diagnose::launch_site(&agent.records.stack(stack))).collect();
+            let mut seen = HashSet::new();
+            sites.retain(|stack| stack.get(own_call(stack)).is_some_and(|call| seen.insert(call.to_string())));
+            return sites;
+        }
+        let python = agent.map(|agent| agent.records.launch_python_stack(&returns)).unwrap_or_default();
+        vec![diagnose::launch_site(&interleave_by_name(calls.symbols.frames(&inferior.process, &returns), python))]
     }
 
-    /// The frame of that stack to name: the user's own line.
-    pub fn launched_from(&self, thread: &GpuThread) -> Option<CallSite> {
-        let stack = self.launch_site(thread);
-        stack.get(own_call(&stack)).cloned()
+    /// The user's own line in each of those stacks, as one phrase.
+    pub fn launched_from(&self, thread: &GpuThread) -> Option<String> {
+        let sites = self.launch_sites(thread);
+        let calls = sites.iter().filter_map(|stack| Some(stack.get(own_call(stack))?.to_string()));
+        calls.reduce(|likelier, other| format!("{likelier}, or else {other}"))
+    }
+
+    /// Gives a finding the stack of its launch.
+    pub(super) fn add_launch_site(&self, finding: &mut Finding) {
+        let Some(thread) = finding.thread else { return };
+        let sites = self.launch_sites(&thread);
+        let others = (sites.len() > 1).then(|| self.launched_from(&thread)).flatten();
+        finding.notes.extend(
+            others.map(|all| format!("Launches with the same arguments cannot be told apart. It came from {all}.")),
+        );
+        finding.launch = sites.into_iter().next().unwrap_or_default();
     }
 
     /// All that is known of why the program has stopped.

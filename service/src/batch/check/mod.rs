@@ -36,6 +36,8 @@ pub struct Check {
     pub suppressions: Suppressions,
     /// Whether to run the program again under compute-sanitizer if some kernels cannot be checked.
     pub sanitizer: bool,
+    /// Whether the program runs without the Debugger API until there is something to look at.
+    pub late_attach: bool,
 }
 
 impl Check {
@@ -46,6 +48,7 @@ impl Check {
             process: self.child.map(|pid| (pid, StartMode::Child)),
             timeout: self.timeout,
             checks: self.checks,
+            late_attach: self.late_attach,
             kernels: std::mem::take(&mut self.kernels),
             ..Job::default()
         };

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::AsFd;
 
-use cudap_debugger::backend::host::Streams;
+use cudap_debugger::backend::host::{StartMode, Streams};
 use cudap_debugger::control::{OnApiError, Reason, Stop};
 use nix::libc::SIGINT;
 
@@ -23,7 +23,8 @@ impl Monitor<'_> {
             *streams = Streams::sharing_terminal(output.as_fd())?;
         }
         (config.on_api_error, config.debugger.sources) = (OnApiError::Stop, self.reporter.source_map());
-        (config.debugger.is_unattended, config.debugger.techniques.device_conditions) = (false, true);
+        let is_own = !matches!(self.job.process, Some((_, StartMode::Attached)));
+        (config.debugger.is_unattended, config.debugger.techniques.device_conditions) = (false, is_own);
         Ok(config)
     }
 

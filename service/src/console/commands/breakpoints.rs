@@ -199,7 +199,7 @@ fn catch(it: Invocation) -> Result<Reply, Error> {
         }
     }
     it.session.console.catches = catches;
-    it.session.set_catchpoints(catches, false, it.task);
+    it.session.set_catchpoints(catches, false);
     Ok(Reply::Text(String::new()))
 }
 

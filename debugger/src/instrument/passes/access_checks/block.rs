@@ -18,6 +18,8 @@ pub(crate) struct CheckBlock {
     pub watches: [Option<[u64; 4]>; WATCHES],
     /// The address of the agent's table in the module's context.
     pub table: Option<u64>,
+    /// The mailbox at which warps are to wait before they trap.
+    pub mailbox: Option<u64>,
     /// Whether nothing is to stop any more.
     pub is_off: bool,
     /// Memory that may be used though the table lacks it, oldest first.
@@ -31,8 +33,8 @@ pub(crate) struct CheckBlock {
 impl CheckBlock {
     pub fn new(block: ControlBlock, plan: Arc<CheckPlan>, variables: impl Iterator<Item = Range<u64>>) -> Self {
         let variables = variables.take(plan.ranges - layout::MAX_ALLOWED).collect();
-        let (watches, table, is_off, allowed, written) = Default::default();
-        Self { plan, watches, table, is_off, allowed, block, variables, written }
+        let (watches, table, mailbox, is_off, allowed, written) = Default::default();
+        Self { plan, watches, table, mailbox, is_off, allowed, block, variables, written }
     }
 
     /// The block, up to the last range.
@@ -59,6 +61,7 @@ impl CheckBlock {
             &[u64::from(is_watching) | u64::from(!self.is_off) << (8 * (layout::ON_AT - layout::WATCHING_AT))],
         );
         put(layout::COUNT_AT, &[ranges.len() as u64]);
+        put(layout::MAILBOX_AT, self.mailbox.as_slice());
         put(layout::WATCHES_AT, self.watches.map(|watch| watch.unwrap_or_default()).as_flattened());
         put(layout::RANGES_AT, &ranges.iter().flat_map(|range| [range.start, range.end]).collect::<Vec<_>>());
         bytes
@@ -67,6 +70,11 @@ impl CheckBlock {
     /// Whether [`CheckBlock::flush`] has anything to do.
     pub(super) fn is_dirty(&self) -> bool {
         self.bytes() != self.written
+    }
+
+    /// Has all be written again.
+    pub(super) fn forget_written(&mut self) {
+        self.written.clear();
     }
 
     /// Writes what has changed. The GPU must stand still.

@@ -10,7 +10,7 @@ pub(crate) const QUICK_TABLE_AT: u64 = 0;
 pub(crate) const TABLE_AT: u64 = 16;
 /// Whether any data breakpoint is set.
 pub(crate) const WATCHING_AT: u64 = 32;
-/// Whether a debugger is there. With none, a trap would end the kernel, so until this is set nothing stops.
+/// Whether a debugger is there or will come. With none, a trap would end the kernel, so until this is set nothing stops.
 pub(crate) const ON_AT: u64 = 36;
 /// How many ranges there are.
 pub(crate) const COUNT_AT: u64 = 40;
@@ -18,6 +18,8 @@ pub(crate) const COUNT_AT: u64 = 40;
 pub(crate) const SINK_AT: u64 = 44;
 /// A word that stays 0. With it added, ptxas has to keep that address and cannot work it out again.
 pub(crate) const ZERO_AT: u64 = 48;
+/// The address of the mailbox, while a warp has to [wait](crate::instrument::wait) before it traps.
+pub(crate) const MAILBOX_AT: u64 = 56;
 /// Each data breakpoint has four words here.
 pub(crate) const WATCHES_AT: u64 = 64;
 pub const WATCH_SIZE: u64 = 32;

@@ -25,10 +25,12 @@ pub(super) use request::{Bounds, Request};
 
 use crate::backend::live::LiveGpu;
 use crate::backend::{Gpu, GpuError, Heap};
-use crate::instrument::loaded::{LoadedModule, LoadedModules, is_resident};
+use crate::instrument::control_block::DeviceMemory;
+use crate::instrument::loaded::{FirstState, LoadedModule, LoadedModules, Placement, is_resident};
 use crate::instrument::output::Output;
 use crate::instrument::pass::{Pass, Suspension, Unit};
 use crate::instrument::skip::Skip;
+use crate::instrument::type_map::TypeMap;
 use crate::instrument::variant::Variant;
 use crate::symbols::{INJECTED_ROUTINE, Symbols};
 
@@ -76,11 +78,30 @@ impl Pass for AccessChecks {
         }
     }
 
-    fn on_load(&self, loaded: &mut LoadedModule) {
-        let Some(plan) = loaded.variant.shared_plan() else { return };
-        let Some(block) = loaded.control_block(layout::VARIABLE) else { return };
-        let own = loaded.symbols.cubin().variables().into_iter().filter(|(name, _)| !name.starts_with("__cudap"));
-        loaded.state.insert(CheckBlock::new(block, plan, own.map(|(_, range)| range)));
+    fn on_load(&self, placement: &Placement, state: &mut TypeMap) {
+        let Some(plan) = placement.variant.shared_plan() else { return };
+        let Some(block) = placement.control_block(layout::VARIABLE) else { return };
+        let own = placement.variables.iter().filter(|(name, _)| !name.starts_with("__cudap"));
+        state.insert(CheckBlock::new(block, plan, own.map(|(_, range)| range.clone())));
+    }
+
+    fn write_first_state(
+        &self,
+        first: &FirstState,
+        state: &mut TypeMap,
+        memory: &dyn DeviceMemory,
+    ) -> Result<(), GpuError> {
+        let Some(block) = state.get_mut::<CheckBlock>() else { return Ok(()) };
+        block.table = first.context.table;
+        block.flush(memory)
+    }
+
+    fn set_mailbox(&self, state: &mut TypeMap, mailbox: Option<u64>) {
+        state.get_mut::<CheckBlock>().into_iter().for_each(|block| block.mailbox = mailbox);
+    }
+
+    fn forget_written(&self, loaded: &mut LoadedModule) {
+        loaded.state.get_mut().into_iter().for_each(CheckBlock::forget_written);
     }
 
     fn on_exec(&mut self) {

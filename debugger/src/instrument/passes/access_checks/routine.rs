@@ -15,6 +15,7 @@ use super::layout::*;
 use super::request::Request;
 use crate::instrument::shared_memory::{RESERVED_SHARED, SHARED_MASK, reserved_shared};
 use crate::instrument::source::Source;
+use crate::instrument::wait;
 use crate::symbols::INJECTED_ROUTINE;
 
 /// How far an address is shifted before the table's mask is applied.
@@ -59,6 +60,8 @@ pub fn text(source: &Source, request: &Request, sites_at: u64, loc: &str) -> Str
         ),
         false => String::new(),
     };
+    let alone = format!("st.volatile.global.u32 [{VARIABLE}+{ON_AT}], 0; bra $cudap_out;");
+    let await_debugger = wait::for_debugger(&format!("{VARIABLE}+{MAILBOX_AT}"), "$cudap_again", &alone);
     let (in_table, in_module) = (search("listed"), search("allowed"));
     format!(
         ".func {INJECTED_ROUTINE}(.param .b64 __cudap_a, .param .b64 __cudap_s, .param .b64 __cudap_x, .param .b32 __cudap_n, .param .b32 __cudap_h)
@@ -100,6 +103,7 @@ shr.u32 %cdgw, %cdgh, {SITE_SHIFT}; mov.u64 %cdgt, {VARIABLE}; mad.wide.u32 %cdg
 ld.global.u64 %cdgu, [%cdgt+{sites_at}]; mov.u64 %cdgv, %gridid; add.u64 %cdgv, %cdgv, 1;
 setp.eq.u64 %cdgp, %cdgu, %cdgv; setp.eq.or.u64 %cdgp, %cdgu, {ALWAYS:#x}, %cdgp; @%cdgp bra $cudap_watch;
 ld.global.u32 %cdgw, [{VARIABLE}+{ON_AT}]; setp.eq.u32 %cdgp, %cdgw, 0; @%cdgp bra $cudap_out;
+{await_debugger}
 mov.u64 %cdgt, __cudap_record;
 st.local.u64 [%cdgt], %cdga; st.local.u64 [%cdgt+8], %cdgs; st.local.u64 [%cdgt+16], %cdgx;
 st.local.u32 [%cdgt+24], %cdgn; st.local.u32 [%cdgt+28], %cdgh; st.local.u64 [%cdgt+32], %cdgv;

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::layout;
 use super::setting::Setting;
 use crate::backend::GpuError;
-use crate::ids::{DeviceId, SiteId};
+use crate::ids::{DeviceId, GridId, SiteId};
 use crate::image::integer_at;
 use crate::instrument::control_block::{ControlBlock, DeviceMemory};
 
@@ -17,9 +17,13 @@ const STALE_RUNS: u32 = 2;
 pub(crate) struct ProbeBlock {
     /// What each probe should do. One that is not here lets every warp through.
     pub wanted: BTreeMap<SiteId, Setting>,
+    /// The mailbox at which warps are to wait before a stop, and the launch whose warps are not to stop at all.
+    pub mailbox: Option<u64>,
+    pub skipped: Option<GridId>,
     block: ControlBlock,
-    device: DeviceId,
     written: BTreeMap<SiteId, Setting>,
+    /// The words of those two as they are on the GPU.
+    written_words: [u64; 2],
     /// What can be read, each with the only launch for which that is known, or 0.
     readable: Vec<(Range<u64>, u64)>,
     /// The probes that may have let a warp through under an older setting, each with how often the GPU has run since.
@@ -31,18 +35,45 @@ pub(crate) struct ProbeBlock {
 }
 
 impl ProbeBlock {
-    pub fn new(block: ControlBlock, device: DeviceId) -> Self {
+    pub fn new(block: ControlBlock) -> Self {
+        let (mailbox, skipped, written_words) = Default::default();
         let (wanted, written, readable, revised, has_new_ranges, is_gate_closed, gate_closings) = Default::default();
-        Self { wanted, block, device, written, readable, revised, has_new_ranges, is_gate_closed, gate_closings }
+        Self {
+            wanted,
+            mailbox,
+            skipped,
+            block,
+            written,
+            written_words,
+            readable,
+            revised,
+            has_new_ranges,
+            is_gate_closed,
+            gate_closings,
+        }
     }
 
     /// Whether [`ProbeBlock::flush`] has anything to do.
     pub(super) fn is_dirty(&self) -> bool {
-        self.wanted != self.written
+        self.wanted != self.written || self.words() != self.written_words
+    }
+
+    fn words(&self) -> [u64; 2] {
+        [self.mailbox.unwrap_or(0), self.skipped.map_or(0, |grid| grid.0.wrapping_add(1))]
+    }
+
+    /// Has all be written again. Each of `count` probes may have any setting now.
+    pub(super) fn forget_written(&mut self, count: usize) {
+        self.written = (0..count as u32).map(|probe| (SiteId(probe), Setting(Vec::new()))).collect();
+        self.written_words = [u64::MAX; 2];
     }
 
     /// Sets the probes as wanted. The GPU must stand still.
     pub fn flush(&mut self, memory: &dyn DeviceMemory) -> Result<(), GpuError> {
+        if self.words() != self.written_words {
+            self.block.write(memory, layout::MAILBOX_AT, self.words().map(u64::to_le_bytes).as_flattened())?;
+            self.written_words = self.words();
+        }
         let all: BTreeSet<_> = self.wanted.keys().chain(self.written.keys()).copied().collect();
         for probe in all {
             let (setting, at) = (self.wanted.get(&probe), layout::probe_at(probe));
@@ -65,7 +96,12 @@ impl ProbeBlock {
 
     /// Looks at a GPU that has just been suspended, and answers what its probes have asked. If `per_launch`, an
     /// answer holds only for the launch that asked.
-    pub(crate) fn on_suspend(&mut self, memory: &dyn DeviceMemory, per_launch: bool) -> Result<(), GpuError> {
+    pub(crate) fn on_suspend(
+        &mut self,
+        memory: &dyn DeviceMemory,
+        device: DeviceId,
+        per_launch: bool,
+    ) -> Result<(), GpuError> {
         if std::mem::take(&mut self.is_gate_closed) {
             self.block.write(memory, layout::GATE_AT, &[0; 4])?;
         }
@@ -73,9 +109,10 @@ impl ProbeBlock {
         self.revised.values_mut().for_each(|runs| *runs += 1);
         self.revised.retain(|_, runs| *runs <= STALE_RUNS);
         if self.written.is_empty() && self.wanted.is_empty() {
-            return Ok(());
+            return self.flush(memory);
         }
-        for probe in self.written.keys() {
+        // A warp that has waited for the debugger has yet to come to its stop.
+        for probe in self.written.keys().filter(|_| self.written_words[0] == 0) {
             self.block.write(memory, layout::probe_at(*probe) + layout::HOLD_AT, &[0; 4])?;
         }
         self.flush(memory)?;
@@ -87,7 +124,7 @@ impl ProbeBlock {
             let [address, launch] = [0, 8].map(|at| integer_at(entry, at, 8).unwrap_or(0));
             let covers = |(range, only): &(Range<u64>, u64)| range.contains(&address) && [0, launch].contains(only);
             if address != 0 && !self.readable.iter().any(covers) {
-                let range = memory.readable_around(self.device, address);
+                let range = memory.readable_around(device, address);
                 tracing::debug!("a probe asks about {address:#x}: {range:x?}");
                 self.readable.extend(range.map(|range| (range, if per_launch { launch } else { 0 })));
             }
@@ -150,7 +187,7 @@ mod tests {
 
     /// A block whose second probe compares with 7.
     fn armed() -> (ProbeBlock, FakeMemory) {
-        let (mut block, memory) = (ProbeBlock::new(BLOCK, DeviceId(0)), FakeMemory::new(layout::probe_at(SiteId(2))));
+        let (mut block, memory) = (ProbeBlock::new(BLOCK), FakeMemory::new(layout::probe_at(SiteId(2))));
         block.wanted.insert(PROBE, Setting::compiled(&Filter { steps: Vec::new(), literals: vec![7] }).unwrap());
         block.flush(&memory).unwrap();
         (block, memory)
@@ -175,10 +212,10 @@ mod tests {
             block.close_gate(&memory).unwrap();
             memory.set(at, &[u64::from(layout::COMPILED) | 1 << (8 * layout::HOLD_AT)]);
             assert_eq!((memory.words(layout::GATE_AT), block.is_revised(PROBE)), ([closing], true));
-            block.on_suspend(&memory, false).unwrap();
+            block.on_suspend(&memory, DeviceId(0), false).unwrap();
             assert_eq!((memory.words(layout::GATE_AT), memory.words(at)), ([0], [layout::COMPILED.into()]));
         }
-        block.on_suspend(&memory, false).unwrap();
+        block.on_suspend(&memory, DeviceId(0), false).unwrap();
         assert!(!block.has_revised());
     }
 
@@ -187,7 +224,7 @@ mod tests {
         for (per_launch, launch) in [(false, 0), (true, 5)] {
             let (mut block, memory) = armed();
             memory.set(0, &[MAPPED.start + 8, 5, MAPPED.start + 16, 5, MAPPED.end, 5]);
-            block.on_suspend(&memory, per_launch).unwrap();
+            block.on_suspend(&memory, DeviceId(0), per_launch).unwrap();
             assert_eq!(memory.words(layout::RANGES_AT), [MAPPED.start, MAPPED.start + PAGE, launch, 0, 0, 0]);
             assert_eq!((memory.words(0), block.has_new_ranges()), ([0; 6], true));
             block.forget_readable(&memory).unwrap();
@@ -200,7 +237,7 @@ mod tests {
         let (mut block, memory) = armed();
         let asked: Vec<_> = (0..layout::ASKED).flat_map(|page| [MAPPED.start + page * PAGE, 1]).collect();
         memory.set(0, &asked);
-        block.on_suspend(&memory, false).unwrap();
+        block.on_suspend(&memory, DeviceId(0), false).unwrap();
         assert_eq!((block.knows_memory(), block.has_new_ranges()), (false, false));
     }
 }

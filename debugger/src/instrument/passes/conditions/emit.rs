@@ -11,6 +11,7 @@ use crate::ids::SiteId;
 use crate::instrument::extract::in_global_memory;
 use crate::instrument::output::{Output, put};
 use crate::instrument::source::Source;
+use crate::instrument::wait;
 
 /// How long warps wait for the debugger at most, and how long they sleep between two looks, in nanoseconds.
 const HOLD: u32 = 100_000_000;
@@ -33,15 +34,16 @@ fn nap(target: u32) -> String {
 /// start again by making `%cdpg` positive in any one.
 ///
 /// A trap halts only its own SM, and the driver takes milliseconds to halt the rest, in which a grid can run to its
-/// end. So a warp that is to stop has all others wait at the probe, until the debugger is there or `HOLD` is over.
+/// end. So a warp that is to stop has all others wait at the probe, until the debugger is there or `HOLD` is over. The time
+/// that it takes to attach does not count.
 ///
 /// While the driver takes warps past a breakpoint, blocks that start in that moment run through it unseen. So the
 /// debugger shuts a gate before the stops, and the warps that stood there open it once the GPU really runs.
 fn probe(out: &mut String, id: SiteId, probe: &Probe, load: &str, nap: &str) {
     let (own, steps) = (layout::probe_at(id), probe.compiled.as_deref().unwrap_or_default());
     let (hold, zero, gate) = (own + layout::HOLD_AT, own + layout::ZERO_AT, layout::GATE_AT);
-    let [start, general, decide, wait, hit, stop, shut, through, open, on, release, end] =
-        ["start", "general", "decide", "wait", "hit", "stop", "shut", "through", "open", "on", "release", "end"]
+    let [start, general, decide, wait, hit, shut, through, open, on, release, end] =
+        ["start", "general", "decide", "wait", "hit", "shut", "through", "open", "on", "release", "end"]
             .map(|name| format!("$cudap_{name}_{id}"));
     put!(
         out,
@@ -49,7 +51,7 @@ fn probe(out: &mut String, id: SiteId, probe: &Probe, load: &str, nap: &str) {
 {SCRATCH} .reg .b32 %cdpm, %cdpg, %cdpk; .reg .b64 %cdpr, %cdps, %cdp<{}>;
 {start}:
 {load}.u32 %cdpm, [{CONTROL}+{own}]; activemask.b32 %cdpk;
-setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {stop};",
+setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {hit};",
         steps.len() + 1
     );
     if let Some(last) = steps.len().checked_sub(1) {
@@ -93,6 +95,8 @@ setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {stop};",
     let unless_zero = |at: u64| format!("{load}.u32 %cdpw, [{CONTROL}+{at}]; setp.ne.u32 %cdpq, %cdpw, 0; @%cdpq");
     let (if_set, open_gate) =
         (unless_zero(own), format!("{} st.volatile.global.u32 [{CONTROL}+{gate}], 0;", unless_zero(gate)));
+    let mailbox = format!("{CONTROL}+{}", layout::MAILBOX_AT);
+    let await_debugger = wait::for_debugger(&mailbox, &start, &format!("bra.uni {start};"));
     // The gate is opened after the branch, or ptxas would put that between the stop and the look at `%cdpg`.
     put!(
         out,
@@ -102,13 +106,15 @@ mov.u32 %cdpm, 0;
 {wait}:
 ld.volatile.global.u32 %cdpw, [{CONTROL}+{hold}]; setp.ne.u32 %cdpq, %cdpw, 0; vote.sync.all.pred %cdpq, %cdpq, %cdpk;
 @!%cdpq bra.uni {release};
-{nap} add.u32 %cdpm, %cdpm, 1; setp.lt.u32 %cdpq, %cdpm, {}; @%cdpq bra.uni {wait};
+{nap} ld.volatile.global.u64 %cdpt, [{mailbox}]; setp.eq.u64 %cdpq, %cdpt, 0; selp.u32 %cdpm, %cdpm, 0, %cdpq;
+add.u32 %cdpm, %cdpm, 1; setp.lt.u32 %cdpq, %cdpm, {}; @%cdpq bra.uni {wait};
 st.volatile.global.u32 [{CONTROL}+{hold}], 0;
 {release}:
 setp.ne.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {start}; bra.uni {end};
 {hit}:
-st.volatile.global.u32 [{CONTROL}+{hold}], 1;
-{stop}:
+{load}.u64 %cdpt, [{CONTROL}+{}]; mov.u64 %cdps, %gridid; add.u64 %cdps, %cdps, 1; setp.eq.u64 %cdpq, %cdpt, %cdps; @%cdpq bra.uni {end};
+{if_set} st.volatile.global.u32 [{CONTROL}+{hold}], 1;
+{await_debugger}
 {load}.u32 %cdpg, [{CONTROL}+{gate}]; mov.u32 %cdpm, 0;
 setp.eq.u32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {open};
 {shut}:
@@ -128,6 +134,7 @@ setp.gt.s32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @!%cdpq bra
 {end}:
 }}",
         HOLD / NAP,
+        layout::SKIPPED_AT,
         SHUT / NAP
     );
 }

@@ -19,6 +19,10 @@ pub const RANGES: usize = 63;
 pub const RANGE_SIZE: u64 = 32;
 /// A warp that finds this word other than 0 waits before a stop until it changes. One that has come past a stop clears it.
 pub(crate) const GATE_AT: u64 = RANGES_AT + (RANGES as u64 + 1) * RANGE_SIZE;
+/// The address of the mailbox, while a warp has to [wait](crate::instrument::wait) before a stop.
+pub(crate) const MAILBOX_AT: u64 = GATE_AT + 8;
+/// The id of a launch whose warps are not to stop, plus 1.
+pub(crate) const SKIPPED_AT: u64 = GATE_AT + 16;
 const PROBES_AT: u64 = GATE_AT + 32;
 
 /// The modes. In mode 0, every warp is let through.

@@ -25,11 +25,13 @@ pub use setting::Setting;
 use crate::backend::GpuError;
 use crate::backend::live::LiveGpu;
 use crate::ids::SiteId;
-use crate::instrument::loaded::{LoadedModule, LoadedModules, is_resident};
+use crate::instrument::control_block::DeviceMemory;
+use crate::instrument::loaded::{FirstState, LoadedModule, LoadedModules, Placement, is_resident};
 use crate::instrument::manifest::{Site, SiteKind};
 use crate::instrument::output::Output;
 use crate::instrument::pass::{Pass, StopVerdict, Suspension, Trap, Unit};
 use crate::instrument::skip::Skip;
+use crate::instrument::type_map::TypeMap;
 use crate::instrument::variant::Variant;
 use crate::symbols::Symbols;
 
@@ -66,10 +68,28 @@ impl Pass for Conditions {
         symbols.all_site_stops().map(|(at, SiteId(number))| Site { at, kind: SiteKind::Stop, number }).collect()
     }
 
-    fn on_load(&self, loaded: &mut LoadedModule) {
-        if let Some(block) = loaded.control_block(layout::CONTROL) {
-            loaded.state.insert(ProbeBlock::new(block, loaded.module.device));
-        }
+    fn on_load(&self, placement: &Placement, state: &mut TypeMap) {
+        placement.control_block(layout::CONTROL).into_iter().for_each(|block| state.insert(ProbeBlock::new(block)));
+    }
+
+    fn write_first_state(
+        &self,
+        first: &FirstState,
+        state: &mut TypeMap,
+        memory: &dyn DeviceMemory,
+    ) -> Result<(), GpuError> {
+        let Some(block) = state.get_mut::<ProbeBlock>() else { return Ok(()) };
+        block.wanted.clone_from(&first.settings);
+        block.flush(memory)
+    }
+
+    fn set_mailbox(&self, state: &mut TypeMap, mailbox: Option<u64>) {
+        state.get_mut::<ProbeBlock>().into_iter().for_each(|block| block.mailbox = mailbox);
+    }
+
+    fn forget_written(&self, loaded: &mut LoadedModule) {
+        let count = loaded.variant.plan::<ProbePlan>().map_or(0, |plan| plan.probes.len());
+        loaded.state.get_mut::<ProbeBlock>().into_iter().for_each(|block| block.forget_written(count));
     }
 
     fn sync(&mut self, gpu: &LiveGpu, modules: &mut LoadedModules) -> Result<bool, GpuError> {
@@ -83,7 +103,7 @@ impl Pass for Conditions {
     fn on_suspend(&mut self, suspension: &Suspension, modules: &mut LoadedModules) -> Result<(), GpuError> {
         for (module, block) in modules.states_mut::<ProbeBlock>() {
             if is_resident(module) {
-                block.on_suspend(suspension.gpu, suspension.frees_later)?;
+                block.on_suspend(suspension.gpu, module.device, suspension.frees_later)?;
             }
             if suspension.disarms {
                 block.wanted.clear();

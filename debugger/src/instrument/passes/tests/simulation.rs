@@ -147,7 +147,7 @@ impl Simulation {
             let (_, range) = device.global_variables().find(|(name, _)| name.starts_with(start))?;
             Some(ControlBlock { address: range.start })
         };
-        let probes = block("__cudap_control_").map(|block| ProbeBlock::new(block, DeviceId(0)));
+        let probes = block("__cudap_control_").map(ProbeBlock::new);
         let checks = block(layout::VARIABLE).zip(plans.get::<Arc<CheckPlan>>()).map(|(block, plan)| {
             let own = device.global_variables().filter(|(name, _)| !name.starts_with("__cudap"));
             CheckBlock::new(block, plan.clone(), own.map(|(_, range)| range))
@@ -230,7 +230,7 @@ impl Simulation {
             }
             EventKind::Monitor(_) => {
                 let probes = self.probes.as_mut().unwrap();
-                probes.on_suspend(&self.device, false).unwrap();
+                probes.on_suspend(&self.device, DeviceId(0), false).unwrap();
                 if probes.has_new_ranges() {
                     outcome.retries += 1;
                     return assert!(block.set_register(event.threads[0], "%cdpg", 1));

@@ -9,6 +9,7 @@ mod checks;
 mod dumps;
 mod launches;
 mod measure;
+mod mid_run;
 mod profiler;
 mod prompt;
 mod scale;
@@ -24,10 +25,12 @@ use cudap_test_support::paths;
 /// It is given the path of cuda-gdb, and the number of rounds.
 type Part = fn(&str, usize);
 
-const PARTS: [(&str, Part); 9] = [
+const PARTS: [(&str, Part); 11] = [
     ("stops", stops::plain),
     ("slow_way", stops::host_side_evaluation),
     ("launches", launches::many),
+    ("launch_cost", launches::cost),
+    ("mid_run", mid_run::conditions),
     ("dumps", dumps::opening),
     ("waves", waves::full_gpu),
     ("checks", checks::cost),

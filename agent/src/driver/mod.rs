@@ -1,7 +1,6 @@
 //! The agent's own calls of the driver, with typed handles. They go through trampolines, and so are not intercepted.
 
 use crate::call::{Arguments, Call, NOT_READY, SUCCESS, Status};
-use crate::functions::index_of;
 use crate::shared::Kind;
 
 /// # Safety
@@ -19,16 +18,20 @@ fn pointer_to<T>(value: &mut T) -> u64 {
 
 /// Calls the function with this symbol. It needs an `unsafe` block, as [`call`] does.
 macro_rules! call {
-    ($symbol:literal $(, $argument:expr)*) => { call(const { index_of($symbol) }, &[$($argument),*]) };
+    ($symbol:literal $(, $argument:expr)*) => { $crate::driver::call(const { $crate::functions::index_of($symbol) }, &[$($argument),*]) };
 }
+
+pub mod graph;
+pub mod module;
 
 /// The result that `run` stores through the pointer that it is given, which is to eight zeroed bytes.
 fn fetch(run: impl FnOnce(u64) -> Status) -> Result<u64, Status> {
     let mut result = 0u64;
-    match run(pointer_to(&mut result)) {
-        SUCCESS => Ok(result),
-        status => Err(status),
-    }
+    succeed(run(pointer_to(&mut result))).map(|()| result)
+}
+
+fn succeed(status: Status) -> Result<(), Status> {
+    if status == SUCCESS { Ok(()) } else { Err(status) }
 }
 
 /// A `CUcontext` that the driver has issued, or null. The driver rejects one that has been destroyed since.
@@ -139,6 +142,12 @@ impl Stream {
         fetch(|result| unsafe { call!("cuStreamCreate", result, NON_BLOCKING) }).map(Self)
     }
 
+    /// The context that it belongs to. For a default stream that is the calling thread's.
+    pub fn context(self) -> Result<Context, Status> {
+        // SAFETY: it takes a stream and writes one handle.
+        fetch(|result| unsafe { call!("cuStreamGetCtx", self.0, result) }).map(Context)
+    }
+
     /// Whether the work that it is given goes into a graph.
     pub fn is_capturing(self) -> bool {
         // SAFETY: it takes a stream and writes one integer.
@@ -154,7 +163,7 @@ impl Stream {
     ///
     /// # Safety
     /// `target` must be device memory of the agent's with room for them, and they must stay until the copy has ended.
-    pub unsafe fn upload(self, target: u64, words: &[u64]) {
+    pub unsafe fn upload<T>(self, target: u64, words: &[T]) {
         let (source, size) = (words.as_ptr().expose_provenance() as u64, size_of_val(words) as u64);
         // SAFETY: the caller's promise.
         unsafe { call!("cuMemcpyHtoDAsync_v2", target, source, size, self.0) };
@@ -167,11 +176,21 @@ pub struct Event(u64);
 impl Event {
     /// One that completes after the work that `stream` has now.
     pub fn after(stream: Stream) -> Option<Self> {
+        // SAFETY: it takes an event and a stream.
+        Self::recorded(|event| unsafe { call!("cuEventRecord", event, stream.0) })
+    }
+
+    /// One that completes after all work that `context` has now. No graph may be in capture, as this would end it.
+    pub fn after_all(context: Context) -> Option<Self> {
+        // SAFETY: it takes a context and an event.
+        context.enter(|| Self::recorded(|event| unsafe { call!("cuCtxRecordEvent", context.0, event) }))
+    }
+
+    fn recorded(record: impl FnOnce(u64) -> Status) -> Option<Self> {
         const NO_TIMING: u64 = 2;
         // SAFETY: it takes flags and writes one handle.
         let event = Self(fetch(|result| unsafe { call!("cuEventCreate", result, NO_TIMING) }).ok()?);
-        // SAFETY: it takes an event and a stream.
-        if unsafe { call!("cuEventRecord", event.0, stream.0) } == SUCCESS {
+        if record(event.0) == SUCCESS {
             return Some(event);
         }
         event.destroy();
@@ -212,6 +231,19 @@ pub fn synchronize() -> Status {
 pub fn allocate(size: u64) -> Result<u64, Status> {
     // SAFETY: it takes a size and writes one address.
     fetch(|result| unsafe { call!("cuMemAlloc_v2", result, size) })
+}
+
+/// Lets the kernels of the calling thread's context use host memory, and gives its address for them.
+///
+/// # Safety
+/// The memory must stay mapped.
+pub unsafe fn register(address: u64, size: u64) -> Result<u64, Status> {
+    const DEVICE_MAP: u64 = 2;
+    // SAFETY: the caller's promise. The second call writes one address.
+    unsafe {
+        succeed(call!("cuMemHostRegister_v2", address, size, DEVICE_MAP))?;
+        fetch(|result| call!("cuMemHostGetDevicePointer_v2", result, address, 0))
+    }
 }
 
 /// # Safety

@@ -1,0 +1,52 @@
+//! The last launches, each with its stack. The driver records those only while a debugger is attached.
+//!
+//! No call tells the id that a launch has on the GPU. So cudap finds a launch by a hash of what it can read there.
+
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use crate::directory::CUDAP_DIRECTORY;
+
+/// How many launches a log keeps. Launch `n` is at `n % CAPACITY`, as its [`Fingerprint`] and the index of its stack.
+pub const CAPACITY: u64 = 1 << 16;
+
+/// A hash of a kernel's symbol, then the sizes of its grid and its block, and then each of its parameters.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Fingerprint(pub u64);
+
+impl Fingerprint {
+    /// With one more part. It has to take only nanoseconds, and needs no strength.
+    pub fn with(self, bytes: &[u8]) -> Self {
+        let (words, rest) = bytes.as_chunks();
+        let last = rest.iter().fold(1, |word, byte| word << 8 | u64::from(*byte));
+        let mix = |hash: u64, word: u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+        Self(words.iter().copied().map(u64::from_ne_bytes).chain([last]).fold(self.0, mix))
+    }
+
+    /// With the sizes of a grid and a block.
+    pub fn with_shape(self, sizes: [u32; 6]) -> Self {
+        self.with(sizes.map(u32::to_ne_bytes).as_flattened())
+    }
+}
+
+/// The log of the launches, and that of those which were captured. A graph may run long after its capture.
+#[derive(Default)]
+pub(crate) struct LaunchLogs([Vec<[u64; 2]>; 2]);
+
+impl LaunchLogs {
+    pub fn add(&mut self, is_captured: bool, launch: Fingerprint, stack: u32) {
+        let index = usize::from(is_captured);
+        let (log, [address, count]) = (&mut self.0[index], &CUDAP_DIRECTORY.launch_logs[index]);
+        if log.is_empty() {
+            *log = vec![[0; 2]; CAPACITY as usize];
+            address.store(log.as_ptr().expose_provenance() as u64, Relaxed);
+        }
+        let number = count.load(Relaxed);
+        log[(number % CAPACITY) as usize] = [launch.0, stack.into()];
+        count.store(number + 1, Release);
+    }
+}
+
+/// Notes that a graph is being launched.
+pub(crate) fn note_graph() {
+    CUDAP_DIRECTORY.last_graph.store(CUDAP_DIRECTORY.launch_logs[0][1].load(Relaxed) + 1, Relaxed);
+}

@@ -1,0 +1,60 @@
+//! Finding a running launch in the agent's [logs](cudap_agent::launch_log).
+
+use std::mem::offset_of;
+
+use cudap_agent::launch_log::{CAPACITY, Fingerprint};
+use cudap_agent::shared::Directory;
+
+use super::Agent;
+use crate::backend::{Gpu, GpuThread};
+use crate::ids::{Address, Dim3, HostAddr, Space};
+
+/// A launch is taken to have ended once so many have followed it, if one of those is like it.
+const MAX_QUEUED: u64 = 1024;
+
+/// That of the launch which `thread` belongs to.
+fn fingerprint(gpu: &dyn Gpu, thread: &GpuThread) -> Option<Fingerprint> {
+    let (grid, kernel) = (gpu.snapshot().grid_of(thread)?, gpu.kernel(thread.lane.warp.device, thread.grid)?);
+    let [[a, b, c], [d, e, f]] = [grid.grid_dim, grid.block_dim].map(|Dim3 { x, y, z }| [x, y, z]);
+    let start = Fingerprint::default().with(kernel.function()?.name.as_bytes()).with_shape([a, b, c, d, e, f]);
+    kernel.symbols.cubin().parameters(kernel.at.section()).iter().try_fold(start, |launch, parameter| {
+        let mut bytes = vec![0; parameter.size as usize];
+        gpu.read(thread.lane, Address { space: Space::Parameter, offset: parameter.offset }, &mut bytes).ok()?;
+        Some(launch.with(&bytes))
+    })
+}
+
+impl Agent {
+    /// The number and the stack of each launch in one log that has this fingerprint, newest first.
+    fn matches(&self, log: usize, launch: Fingerprint) -> Vec<(u64, u32)> {
+        let [address, count] = [0, 8].map(|at| self.records.field(offset_of!(Directory, launch_logs) + 16 * log + at));
+        let mut bytes = vec![0; 16 * count.min(CAPACITY) as usize];
+        let _ = self.memory.read(HostAddr(address), &mut bytes);
+        let word =
+            |number: u64, index| u64::from_ne_bytes(bytes.as_chunks().0[2 * (number % CAPACITY) as usize + index]);
+        let numbers = (count.saturating_sub(CAPACITY)..count).rev().filter(|number| word(*number, 0) == launch.0);
+        numbers.map(|number| (number, word(number, 1) as u32)).collect()
+    }
+
+    /// The stacks that may have launched the kernel of `thread`, or captured it in a graph. The likeliest is first.
+    pub(crate) fn launch_stacks(&self, gpu: &dyn Gpu, thread: &GpuThread) -> Vec<u32> {
+        let Some(launch) = fingerprint(gpu, thread) else { return Vec::new() };
+        let (mut direct, last_graph) = (self.matches(0, launch), self.records.field(offset_of!(Directory, last_graph)));
+        let newest = direct.first().map(|(number, _)| *number);
+        direct.retain(|(number, _)| Some(number + MAX_QUEUED) > newest);
+        // Grid ids start at 1, and count these launches and some of the driver's own.
+        direct.sort_by_key(|(number, _)| *number >= thread.grid.0);
+        let captured = if last_graph == 0 { Vec::new() } else { self.matches(1, launch) };
+        let is_after_graph = newest.is_some_and(|newest| newest + 1 >= last_graph);
+        let mut stacks = Vec::new();
+        for (_, stack) in if is_after_graph { [direct, captured] } else { [captured, direct] }.concat() {
+            stacks.extend((!stacks.contains(&stack)).then_some(stack));
+        }
+        stacks
+    }
+
+    /// Whether the program has launched a graph.
+    pub(crate) fn has_launched_graph(&self) -> bool {
+        self.records.field(offset_of!(Directory, last_graph)) != 0
+    }
+}

@@ -1,0 +1,116 @@
+//! Answering the agent about each kernel that is about to run, and taking it through the load of a variant.
+
+use std::rc::Rc;
+
+use super::inferior::PendingVariant;
+use super::{Caveat, Debugger, Error, Event, Warning};
+use crate::backend::live::{KernelQuery, KernelStage};
+use crate::breakpoints::{DebuggerNeed, Launch, LaunchPlan};
+use crate::ids::HostThreadId;
+use crate::instrument::{FirstState, Skip, Variant};
+use crate::task::Task;
+
+/// `CUDA_ERROR_NOT_READY`.
+const NOT_READY: u32 = 600;
+
+impl Debugger {
+    pub(super) fn note_rounding(&mut self, variant: &Variant) {
+        let caveat = variant.may_round_differently.then(|| self.coverage.add_caveat(Caveat::Rounding)).flatten();
+        self.events.extend(caveat.map(|caveat| Event::Note(caveat.to_string())));
+    }
+
+    /// Serves one question of the agent's.
+    pub(super) fn serve_kernel(
+        &mut self,
+        thread: HostThreadId,
+        query: &KernelQuery,
+        task: &dyn Task,
+    ) -> Result<(), Error> {
+        tracing::debug!("{:?} for {:.100} in {} of {:x?}", query.stage, query.name, query.module, query.owner);
+        let obstacle = match query.stage {
+            KernelStage::Choose => (!query.is_replaceable).then_some(Skip::Irreplaceable),
+            KernelStage::Refused(NOT_READY) => Some(Skip::GpuBusy),
+            KernelStage::Refused(status) => Some(Skip::Refused(status)),
+            KernelStage::Bind => match self.bind_variant(thread, query) {
+                Ok(()) => return Ok(()),
+                Err(why) => Some(why),
+            },
+            KernelStage::Loaded => return self.start_variant(thread, query, task),
+            // The debugger may have attached since the agent was told what to write.
+            KernelStage::Written if self.target.live().is_some() => {
+                self.instrumenter.forget_written();
+                return self.update_gpu_sites();
+            }
+            KernelStage::Written => return Ok(()),
+        };
+        self.plan_kernel(thread, query, obstacle, task)
+    }
+
+    /// Decides how a kernel runs, tells the agent and the user, and attaches if that needs the debugger.
+    fn plan_kernel(
+        &mut self,
+        thread: HostThreadId,
+        query: &KernelQuery,
+        obstacle: Option<Skip>,
+        task: &dyn Task,
+    ) -> Result<(), Error> {
+        let Some(inferior) = self.target.inferior() else { return Ok(()) };
+        let is_wanted = self.instrumenter.has_checks() || self.breakpoints.ids().next().is_some();
+        let image = inferior.image.registry.add_kernel(query, inferior.image.link.gpu().filter(|_| is_wanted));
+        inferior.configure(&mut self.instrumenter);
+        let launch = Launch { image: image.as_deref(), module: query.module, name: &query.name };
+        let LaunchPlan { built, settings, need, warning } =
+            self.breakpoints.plan_launch(launch, obstacle, &mut self.instrumenter, task);
+        if let Some(variant) = built.variant.as_ref().filter(|variant| variant.kernel.is_some()) {
+            let told = inferior.prepare_for(thread, variant).and_then(|()| {
+                query.ask_for(&mut inferior.process, variant.imports())?;
+                Ok(query.choose(&inferior.process, self.instrumenter.number_of(variant))?)
+            });
+            if let Err(why) = told {
+                return self.plan_kernel(thread, query, Some(why), task);
+            }
+            let pending = PendingVariant { variant: Rc::clone(variant), settings, imports: Vec::new() };
+            inferior.image.registry.pending.insert(thread, pending);
+        }
+        if self.memory.checks.has_kernels() && self.breakpoints.is_for_kernel(&query.name) {
+            self.coverage.note_kernel(&query.name, &built, &mut self.events);
+            self.coverage.note_pools(inferior, &mut self.events);
+        }
+        built.unchecked.into_iter().for_each(|why| self.instrumenter.note_unchecked(&query.name, why));
+        built.variant.iter().for_each(|variant| self.note_rounding(variant));
+        self.events.extend(warning.map(Warning::NotInstrumented).map(Event::Warning));
+        self.report_breakpoints();
+        self.attach_policy.is_needed |= need == DebuggerNeed::Always;
+        let is_stale = self.attach_policy.has_stale_ranges && built.variant.is_some();
+        if need == DebuggerNeed::OnRequest && !is_stale { Ok(()) } else { self.attach_for(Some(thread), task) }
+    }
+
+    /// Gives the agent the cubin of a variant, with the addresses of the variables that it shares.
+    fn bind_variant(&mut self, thread: HostThreadId, query: &KernelQuery) -> Result<(), Skip> {
+        let Some(inferior) = self.target.inferior() else { return Ok(()) };
+        let Some(pending) = inferior.image.registry.pending.get_mut(&thread) else { return Ok(()) };
+        pending.imports.clone_from(&query.ranges);
+        let cubin = pending.variant.bind(&query.ranges.iter().map(|range| range.start).collect::<Vec<_>>())?;
+        query.ask_for(&mut inferior.process, &pending.variant.own_variables())?;
+        Ok(query.give_cubin(&mut inferior.process, &cubin)?)
+    }
+
+    /// For a variant that has been loaded: has the agent write its control blocks, or attaches to do that.
+    fn start_variant(&mut self, thread: HostThreadId, query: &KernelQuery, task: &dyn Task) -> Result<(), Error> {
+        let Some(inferior) = self.target.inferior() else { return Ok(()) };
+        let (image, process) = (&mut inferior.image, &mut inferior.process);
+        let Some(PendingVariant { variant, settings, imports }) = image.registry.pending.remove(&thread) else {
+            return Ok(());
+        };
+        let Some(agent) = image.agent.as_ref().filter(|agent| image.link.is_deferred() && agent.has_mailbox()) else {
+            return self.attach_for(Some(thread), task);
+        };
+        let shared = variant.imports().iter().cloned().zip(imports);
+        let all = variant.own_variables().into_iter().zip(query.ranges.iter().cloned()).chain(shared);
+        let first = FirstState { settings, context: agent.records.context(query.context).unwrap_or_default() };
+        match self.instrumenter.start_detached(&variant, all.filter(|(_, range)| range.start != 0).collect(), &first) {
+            Some(writes) => Ok(query.give_writes(process, &writes)?),
+            None => self.attach_for(Some(thread), task),
+        }
+    }
+}

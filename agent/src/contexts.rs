@@ -1,4 +1,4 @@
-//! The program's contexts, and what the agent has in each: a copy of the table, and the mailbox.
+//! The program's contexts, and what the agent has in each: a copy of the table, the mailbox and the capture buffer.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,6 +21,8 @@ pub struct ContextState {
     table: Option<u64>,
     /// The address at which its kernels have the mailbox.
     mailbox: Option<u64>,
+    /// The address of its capture buffer.
+    captures: Option<u64>,
     /// For the agent's own copies, once there has been one.
     stream: Option<Stream>,
     /// The chunks of the table that have yet to be uploaded.
@@ -76,9 +78,9 @@ impl Contexts {
         let owners = all.iter().map(|it| (it.handle, it.handle)).chain(greens.iter().map(|it| (it.handle, it.primary)));
         let entries = owners.filter_map(|(handle, owner)| {
             let owner = all.iter().find(|context| context.handle == owner)?;
-            Some([handle.raw(), owner.table.unwrap_or(0), owner.mailbox.unwrap_or(0)])
+            Some([handle.raw(), owner.table.unwrap_or(0), owner.mailbox.unwrap_or(0), owner.captures.unwrap_or(0)])
         });
-        for (entry, words) in CUDAP_DIRECTORY.contexts.iter().zip(entries.chain([[0; 3]; CONTEXTS])) {
+        for (entry, words) in CUDAP_DIRECTORY.contexts.iter().zip(entries.chain([[0; 4]; CONTEXTS])) {
             entry.iter().zip(words).for_each(|(field, word)| field.store(word, Relaxed));
         }
     }
@@ -89,7 +91,7 @@ impl Contexts {
         CUDAP_DIRECTORY.reaches_host.fetch_or(reaches_host, Relaxed);
         let stream = is_enabled(CHECK_MEMORY).then(Stream::create).and_then(Result::ok);
         let (table, stale) = (stream.and_then(|_| driver::allocate(table::SIZE).ok()), host.used_chunks().collect());
-        self.all.push(ContextState { handle, id, table, mailbox: None, stream, stack_limit: 0, stale });
+        self.all.push(ContextState { handle, id, table, mailbox: None, captures: None, stream, stack_limit: 0, stale });
         if table.is_some() {
             self.upload(host);
         }
@@ -124,4 +126,13 @@ pub fn map_mailbox(handle: Context) {
         contexts.get_mut(handle).into_iter().for_each(|context| context.mailbox = context.mailbox.or(mailbox));
         contexts.publish();
     }
+}
+
+/// The capture buffer of a context. If it has none yet, `allocate` is called with no lock held.
+pub fn capture_buffer(handle: Context, allocate: impl FnOnce() -> Option<u64>) -> Option<u64> {
+    let known = agent().contexts.get_mut(handle)?.captures;
+    let (buffer, contexts) = (known.or_else(allocate)?, &mut agent().contexts);
+    let buffer = *contexts.get_mut(handle)?.captures.get_or_insert(buffer);
+    contexts.publish();
+    Some(buffer)
 }

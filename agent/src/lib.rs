@@ -11,6 +11,7 @@
 mod allocations;
 mod backlog;
 mod call;
+pub mod captures;
 mod contexts;
 mod directory;
 mod driver;

@@ -9,7 +9,7 @@ use crate::driver::{self, Context};
 use crate::kernels::Kernel;
 use crate::shared::{KernelRequest, Report};
 use crate::state::{agent, current_context};
-use crate::{backlog, contexts};
+use crate::{backlog, captures, contexts};
 
 /// A variant that is loaded. It stays so for as long as the module whose variables it uses.
 #[derive(Clone, Copy)]
@@ -86,6 +86,7 @@ fn load(kernel: &Kernel, request: &mut KernelRequest) -> Result<Option<Function>
     let module = unsafe { Module::load(request.cubin) }?;
     let function = module.function(&kernel.signature.name)?;
     contexts::map_mailbox(context);
+    captures::provide(module, context);
     report_variables(Report::Loaded, module, request);
     write_control_blocks(context, request);
     agent().kernels.variants.insert(key, Variant { module, function, owner: kernel.owner, context });

@@ -45,6 +45,7 @@ impl Records {
 pub(crate) struct ContextAddresses {
     pub table: Option<u64>,
     pub mailbox: Option<u64>,
+    captures: Option<u64>,
 }
 
 /// Reads the agent's records from the program's memory.
@@ -81,10 +82,10 @@ impl Heap {
     }
 
     fn contexts(&self) -> impl Iterator<Item = (u64, ContextAddresses)> {
-        let entry = |index| [0, 8, 16].map(|at| self.field(offset_of!(Directory, contexts) + 24 * index + at));
-        (0..shared::CONTEXTS).map(entry).take_while(|[context, ..]| *context != 0).map(|[context, table, mailbox]| {
-            let [table, mailbox] = [table, mailbox].map(|address| (address != 0).then_some(address));
-            (context, ContextAddresses { table, mailbox })
+        let entry = |index| [0, 8, 16, 24].map(|at| self.field(offset_of!(Directory, contexts) + 32 * index + at));
+        (0..shared::CONTEXTS).map(entry).take_while(|[context, ..]| *context != 0).map(|[context, own @ ..]| {
+            let [table, mailbox, captures] = own.map(|address| (address != 0).then_some(address));
+            (context, ContextAddresses { table, mailbox, captures })
         })
     }
 
@@ -98,11 +99,11 @@ impl Heap {
         self.contexts().find(|(own, _)| *own == handle).map(|(_, addresses)| addresses)
     }
 
-    /// Whether `address` is in one of the agent's tables.
-    pub(crate) fn is_in_table(&self, address: u64) -> bool {
+    /// Whether `address` is in one of the agent's tables or capture buffers.
+    pub(crate) fn is_agents(&self, address: u64) -> bool {
+        let is_in = |start: Option<u64>, size| start.is_some_and(|start| address.wrapping_sub(start) < size);
         self.contexts()
-            .filter_map(|(_, it)| it.table)
-            .any(|table| address.wrapping_sub(table) < cudap_agent::table::SIZE)
+            .any(|(_, it)| is_in(it.table, cudap_agent::table::SIZE) || is_in(it.captures, cudap_agent::captures::SIZE))
     }
 
     /// The records as they are now. After the program has ended, the last ones that could be read.

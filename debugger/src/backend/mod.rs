@@ -3,6 +3,7 @@
 //! The last two implement one trait, [`Gpu`], so that everything above is written once.
 
 mod affinity;
+pub(crate) mod captures;
 pub mod core;
 mod error;
 mod heap;
@@ -16,6 +17,7 @@ mod thread_view;
 use bytes::Bytes;
 
 pub use affinity::CoreAffinity;
+pub use captures::Captures;
 pub use error::GpuError;
 pub(crate) use heap::ContextAddresses;
 pub use heap::{Heap, Records};
@@ -133,6 +135,11 @@ pub trait Gpu {
 
     /// The program's allocations, if they are recorded.
     fn heap(&self) -> Option<&Heap> {
+        None
+    }
+
+    /// The variables that probes have copied to device memory, where those are cheaper to read than registers.
+    fn captures(&self) -> Option<&Captures> {
         None
     }
 

@@ -40,12 +40,12 @@ pub type Modules = BTreeMap<ModuleId, Rc<Module>>;
 
 impl Module {
     /// A module with no code loaded yet.
-    pub(super) fn new(id: ModuleId, device: DeviceId, is_driver: bool) -> Rc<Self> {
+    pub(crate) fn new(id: ModuleId, device: DeviceId, is_driver: bool) -> Rc<Self> {
         let (symbols, starts, sections) = Default::default();
         Rc::new(Self { id, device, is_driver, symbols, starts, sections })
     }
 
-    pub(super) fn place(&self, section: u32, start: CodeAddr) {
+    pub(crate) fn place(&self, section: u32, start: CodeAddr) {
         self.starts.borrow_mut().insert(section, start);
         self.sections.borrow_mut().insert(start, section);
     }

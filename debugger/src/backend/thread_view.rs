@@ -1,5 +1,7 @@
 //! Reading and writing through one GPU thread.
 
+use std::ops::Range;
+
 use super::{Gpu, WINDOW};
 use crate::ids::{Address, LaneId, Register, Space};
 use crate::symbols::{Buffer, ThreadContext, Unavailable, names};
@@ -20,8 +22,14 @@ impl ThreadContext for ThreadView<'_> {
         Ok(self.gpu.register(self.lane, register)?)
     }
 
+    fn register_bytes(&self, register: Register, bytes: Range<u64>) -> Result<u32, Unavailable> {
+        let captured = self.gpu.captures().and_then(|captures| captures.register(None, self.lane, register, bytes));
+        captured.map_or_else(|| self.register(register), Ok)
+    }
+
     fn read(&self, address: Address, buffer: &mut [u8]) -> Result<(), Unavailable> {
-        Ok(self.gpu.read(self.lane, address, buffer)?)
+        let captured = self.gpu.captures().and_then(|captures| captures.read(None, self.lane, address, buffer));
+        Ok(captured.map_or_else(|| self.gpu.read(self.lane, address, buffer), Ok)?)
     }
 
     fn resolve(&self, address: Address) -> Address {

@@ -185,7 +185,7 @@ impl Breakpoints {
         for (probe, users) in users {
             let setting = setting_for((source, plan), probe, &users, &mut cover.modes);
             cover.has_open_probe |= setting.is_none();
-            cover.settings.extend(setting.map(|setting| (probe, setting)));
+            cover.settings.insert(probe, setting.unwrap_or_else(Setting::unfiltered));
         }
         cover
     }
@@ -206,8 +206,8 @@ impl Breakpoints {
             let Some(variant) = probed(modules.variant(module)) else { continue };
             let setting =
                 setting_for(variant, probe, &users, if is_running(module) { &mut modes } else { &mut ignored });
-            if let Some((setting, block)) = setting.zip(modules.state_mut::<ProbeBlock>(module)) {
-                block.wanted.insert(probe, setting);
+            if let Some(block) = modules.state_mut::<ProbeBlock>(module) {
+                block.wanted.insert(probe, setting.unwrap_or_else(Setting::unfiltered));
             }
         }
         for breakpoint in self.all.iter_mut().filter(|breakpoint| breakpoint.kernel_modes.is_empty()) {

@@ -127,7 +127,7 @@ pub fn judge(gpu: &LiveGpu, heap: &Heap, thread: &GpuThread, access: Range<u64>)
         _ => pages(record).start.min(record.start - JUST_BEFORE),
     });
     let is_accessible = match gpu.mapping(device, address) {
-        _ if heap.is_in_table(address) => false,
+        _ if heap.is_agents(address) => false,
         Mapping::Host => heap.reaches_host(),
         mapping => mapping != Mapping::Unmapped,
     };

@@ -6,6 +6,7 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use super::lookup::{BUILT_IN, OwningFrame, Resolution, SelectedFrame, in_frame};
 use super::read_cache::ReadCache;
 use super::select::why_absent;
 use super::template_type;
-use crate::backend::{Gpu, GpuError, GpuThread, ThreadView, Warp};
+use crate::backend::{Captures, Gpu, GpuError, GpuThread, ThreadView, Warp};
 use crate::expr::{self, LookupError, Query, builtin_type};
 use crate::ids::{Address, CodeAddr, Dim3, LANES, Lane, Register, WarpId};
 use crate::symbols::{Buffer, ThreadContext, Type, Unavailable};
@@ -164,6 +165,11 @@ impl<'a> GpuScope<'a> {
         ThreadView { gpu: self.gpu(), lane: self.0.thread.lane }
     }
 
+    /// What probes have copied of the threads, if this is one of many.
+    fn captures(&self) -> Option<&'a Captures> {
+        self.gpu().captures().filter(|_| self.0.is_batched)
+    }
+
     fn callers(&self) -> &Result<Vec<CodeAddr>, GpuError> {
         self.0.callers.get_or_init(|| self.gpu().return_addresses(self.0.thread.lane))
     }
@@ -244,10 +250,19 @@ impl ThreadContext for Recorder<'_> {
 
 impl ThreadContext for GpuScope<'_> {
     fn register(&self, register: Register) -> Result<u32, Unavailable> {
-        self.view().register(register)
+        self.register_bytes(register, 0..4)
+    }
+
+    fn register_bytes(&self, register: Register, bytes: Range<u64>) -> Result<u32, Unavailable> {
+        let captured =
+            self.captures().and_then(|it| it.register(Some(self.gpu()), self.0.thread.lane, register, bytes));
+        captured.map_or_else(|| self.view().register(register), Ok)
     }
 
     fn read(&self, address: Address, buffer: &mut [u8]) -> Result<(), Unavailable> {
+        if self.captures().and_then(|it| it.read(Some(self.gpu()), self.0.thread.lane, address, buffer)).is_some() {
+            return Ok(());
+        }
         let fetched =
             self.0.is_batched.then(|| self.0.launch.read_cache.read(self.gpu(), &self.0.thread, address, buffer));
         fetched.flatten().map_or_else(|| self.view().read(address, buffer), Ok)

@@ -100,7 +100,7 @@ impl Activation {
     }
 
     /// The location of the register that a DWARF expression calls `name`: a PTX register, or a hardware one.
-    pub(super) fn named_register(&self, name: u64, size: u64, thread: &dyn ThreadContext) -> Location {
+    pub(crate) fn named_register(&self, name: u64, size: u64, thread: &dyn ThreadContext) -> Location {
         let word = |slot| Piece { slot, size: 4 };
         let words = 0..size.div_ceil(4).clamp(1, 4) as u32;
         if let Some(WordLocation::Register(Register::General(first), 0)) = WordLocation::decode(name) {

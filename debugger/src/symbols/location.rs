@@ -1,5 +1,6 @@
 //! The location of a value in one frame of one thread.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Type;
@@ -48,6 +49,11 @@ pub trait ThreadContext {
     /// Converts an address to a generic pointer, if that is possible.
     fn generic_pointer(&self, address: Address) -> Option<u64>;
 
+    /// The value of a register of which only these bytes are needed. The others may be anything.
+    fn register_bytes(&self, register: Register, _bytes: Range<u64>) -> Result<u32, Unavailable> {
+        self.register(register)
+    }
+
     /// The allocation or variable that contains an address or ends just before it, if that is known.
     fn buffer_at(&self, _address: Address) -> Option<Buffer> {
         None
@@ -62,7 +68,7 @@ pub trait ThreadContext {
 /// An allocation or a variable in global memory.
 pub struct Buffer {
     /// Its addresses.
-    pub range: std::ops::Range<u64>,
+    pub range: Range<u64>,
     /// Such as `4,000 bytes allocated at faults.cu:54`.
     pub description: String,
 }
@@ -85,6 +91,7 @@ pub enum Slot {
 impl Slot {
     /// Fills `buffer` from `offset` bytes into the slot.
     pub fn read(&self, thread: &dyn ThreadContext, offset: u64, buffer: &mut [u8]) -> Result<(), Unavailable> {
+        let size = buffer.len() as u64;
         let mut copy = |bytes: &[u8], offset: u64| {
             buffer
                 .iter_mut()
@@ -93,7 +100,8 @@ impl Slot {
         };
         match self {
             Self::Register(register, byte) => {
-                copy(&thread.register(*register)?.to_le_bytes(), offset + u64::from(*byte))
+                let start = offset + u64::from(*byte);
+                copy(&thread.register_bytes(*register, start..start.saturating_add(size).min(4))?.to_le_bytes(), start)
             }
             Self::Known(bytes) => copy(bytes, offset),
             Self::Copies(copies) => copies[0].read(thread, offset, buffer)?,

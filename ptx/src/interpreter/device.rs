@@ -1,5 +1,6 @@
 //! A machine whose memory is in this process.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
@@ -48,6 +49,8 @@ pub struct Device {
     static_shared_size: u64,
     variables: HashMap<String, (Address, u64)>,
     functions: Vec<String>,
+    /// The time in nanoseconds. Each look at it takes a microsecond.
+    clock: Cell<u32>,
 }
 
 impl Device {
@@ -85,6 +88,7 @@ impl Device {
             constant: vec![0; BANK_SIZE],
             static_shared_size: (ends[1] - SHARED_START) as u64,
             variables,
+            clock: Cell::new(0),
             functions: modules.flat_map(|module| module.functions()).map(|it| it.name().into()).collect(),
         };
         for variable in declared.iter().filter(|variable| !variable.initializer.is_empty()) {
@@ -169,6 +173,7 @@ impl Machine for Device {
             return match name {
                 "%laneid" => Some(lane),
                 "%lanemask_lt" => Some((1 << lane) - 1),
+                "%globaltimer_lo" => Some(self.clock.replace(self.clock.get().wrapping_add(1000)).into()),
                 "%gridid" => Some(self.launch),
                 "%dynamic_smem_size" => Some(self.dynamic_shared_size),
                 "%total_smem_size" => Some(self.static_shared_size + self.dynamic_shared_size),

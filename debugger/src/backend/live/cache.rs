@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use cuda_debugapi_sys::WarpResources;
 
 use super::driver::Driver;
-use crate::backend::Bank;
+use crate::backend::{Bank, Captures};
 use crate::ids::{DeviceId, GridId, LANES, LaneId, LaneMask, Space, WarpId};
 
 #[derive(Default)]
@@ -24,6 +24,7 @@ struct WarpCache {
 #[derive(Default)]
 pub(super) struct Cache {
     warps: RefCell<HashMap<WarpId, WarpCache>>,
+    pub captures: Captures,
     /// Where the windows of each launch start. None if a look has not found one.
     pub windows: RefCell<HashMap<(DeviceId, GridId, Space), Option<u64>>>,
 }

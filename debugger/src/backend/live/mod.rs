@@ -52,8 +52,9 @@ pub(crate) use loads::{ImageCache, Load};
 pub use run::Breakpoints;
 pub use saving::{SaveError, check_dump_path};
 
+use super::captures::layout::STALE;
 use super::host::{HostError, Memory};
-use super::{Bank, CoreAffinity, DeviceInfo, Gpu, GpuError, Heap, Mapping, Modules, PAGE, Snapshot, WINDOW};
+use super::{Bank, Captures, CoreAffinity, DeviceInfo, Gpu, GpuError, Heap, Mapping, Modules, PAGE, Snapshot, WINDOW};
 use crate::ids::{Address, CodeAddr, DeviceId, GridId, HostAddr, LaneId, ModuleId, Register, Space, WarpId};
 use driver::Driver;
 
@@ -163,6 +164,14 @@ impl LiveGpu {
         offset.saturating_add(length as u64) > size
     }
 
+    /// Makes sure that what a probe has copied of a warp is not used again, since the warp is about to be written to.
+    fn invalidate_capture(&self, warp: WarpId) -> Result<(), GpuError> {
+        self.cache
+            .captures
+            .invalidate(self, warp)
+            .map_or(Ok(()), |state| self.write_global(state, &STALE.to_le_bytes()))
+    }
+
     /// Where the host's calls returned to as it made a launch, if the driver reports that.
     pub(crate) fn launch_stack(&self, device: DeviceId, grid: GridId) -> Vec<HostAddr> {
         let stack = self.driver.launch_stack(device, grid).inspect_err(|error| tracing::debug!("{error}"));
@@ -254,6 +263,10 @@ impl Gpu for LiveGpu {
         self.heap.as_deref()
     }
 
+    fn captures(&self) -> Option<&Captures> {
+        Some(&self.cache.captures)
+    }
+
     fn expect_many_reads(&self) -> Option<CoreAffinity> {
         CoreAffinity::gather()
     }
@@ -284,11 +297,13 @@ impl Gpu for LiveGpu {
         if self.overruns(thread, address, bytes.len()) {
             return Err(GpuError::Unwritable(address));
         }
+        self.invalidate_capture(thread.warp)?;
         let done = self.driver.write(thread, address, bytes);
         self.or_on_host(done, thread, address, GpuError::Unwritable, |host| self.host_memory.write(host, bytes))
     }
 
     fn set_register(&self, thread: LaneId, register: Register, value: u32) -> Result<(), GpuError> {
+        self.invalidate_capture(thread.warp)?;
         self.cache.forget(thread.warp);
         let (bank, number) = Bank::of(register);
         let mut all = self.registers(thread, bank)?;

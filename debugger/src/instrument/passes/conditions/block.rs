@@ -112,7 +112,7 @@ impl ProbeBlock {
             return self.flush(memory);
         }
         // A warp that has waited for the debugger has yet to come to its stop.
-        for probe in self.written.keys().filter(|_| self.written_words[0] == 0) {
+        for (probe, _) in self.written.iter().filter(|(_, it)| it.filters() && self.written_words[0] == 0) {
             self.block.write(memory, layout::probe_at(*probe) + layout::HOLD_AT, &[0; 4])?;
         }
         self.flush(memory)?;
@@ -173,7 +173,7 @@ impl ProbeBlock {
 
     /// Whether a warp that stands at this probe's stop might not be let through again.
     pub(super) fn is_revised(&self, probe: SiteId) -> bool {
-        self.revised.contains_key(&probe) && self.written.contains_key(&probe)
+        self.revised.contains_key(&probe) && self.written.get(&probe).is_some_and(Setting::filters)
     }
 }
 

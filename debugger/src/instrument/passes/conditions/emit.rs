@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::capture::{self, PASSED};
 use super::layout::{self, CONTROL};
 use super::operations::{SCRATCH, coordinate, operation};
 use super::plan::{Probe, ProbePlan};
@@ -39,16 +40,19 @@ fn nap(target: u32) -> String {
 ///
 /// While the driver takes warps past a breakpoint, blocks that start in that moment run through it unseen. So the
 /// debugger shuts a gate before the stops, and the warps that stood there open it once the GPU really runs.
+///
+/// A warp that is to stop or to wait first [captures](capture) its variables. `%cdpm` says which of the two it is.
 fn probe(out: &mut String, id: SiteId, probe: &Probe, load: &str, nap: &str) {
     let (own, steps) = (layout::probe_at(id), probe.compiled.as_deref().unwrap_or_default());
     let (hold, zero, gate) = (own + layout::HOLD_AT, own + layout::ZERO_AT, layout::GATE_AT);
-    let [start, general, decide, wait, hit, shut, through, open, on, release, end] =
-        ["start", "general", "decide", "wait", "hit", "shut", "through", "open", "on", "release", "end"]
+    let [start, general, decide, wait, hit, shut, through, open, on, again, end] =
+        ["start", "general", "decide", "wait", "hit", "shut", "through", "open", "on", "again", "end"]
             .map(|name| format!("$cudap_{name}_{id}"));
+    let [copy, stopping] = ["copy", "stopping"].map(|name| format!("$cudap_{name}_{id}"));
     put!(
         out,
         "{{
-{SCRATCH} .reg .b32 %cdpm, %cdpg, %cdpk; .reg .b64 %cdpr, %cdps, %cdp<{}>;
+{SCRATCH} .reg .b32 %cdpm, %cdpg, %cdpk; .reg .b64 %cdpa, %cdpr, %cdps, %cdp<{}>;
 {start}:
 {load}.u32 %cdpm, [{CONTROL}+{own}]; activemask.b32 %cdpk;
 setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {hit};",
@@ -78,7 +82,7 @@ setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {hit};",
         put!(out, "or.b64 %cdpr, %cdp{last}, %cdpu; bra.uni {decide};\n{general}:");
     }
     if let Some(inputs) = &probe.inputs {
-        put!(out, "mov.u64 %cdps, __cudap_passed;");
+        put!(out, "mov.u64 %cdps, {PASSED};");
         for (index, code) in (0..).zip(inputs) {
             let (code, place) = (code.replace("{d}", "%cdpr"), own + layout::INPUTS_AT + index);
             put!(
@@ -96,25 +100,37 @@ setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {hit};",
     let (if_set, open_gate) =
         (unless_zero(own), format!("{} st.volatile.global.u32 [{CONTROL}+{gate}], 0;", unless_zero(gate)));
     let mailbox = format!("{CONTROL}+{}", layout::MAILBOX_AT);
-    let await_debugger = wait::for_debugger(&mailbox, &start, &format!("bra.uni {start};"));
+    let await_debugger = wait::for_debugger(&mailbox, &again, &format!("bra.uni {again};"));
+    let store =
+        probe.capture.store(id, [&format!("{CONTROL}+{own}"), &format!("{CONTROL}+{}", own + layout::IN_USE_AT)]);
+    let (gather, free) = (probe.capture.gather(), probe.capture.free());
+    let is_held = format!(
+        "ld.volatile.global.u32 %cdpw, [{CONTROL}+{hold}]; setp.ne.u32 %cdpq, %cdpw, 0; vote.sync.all.pred %cdpq, %cdpq, %cdpk;"
+    );
     // The gate is opened after the branch, or ptxas would put that between the stop and the look at `%cdpg`.
     put!(
         out,
         "{decide}:
 setp.ne.u64 %cdpq, %cdpr, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {hit};
+{is_held} @!%cdpq bra.uni {end};
 mov.u32 %cdpm, 0;
+{copy}:
+{store}
+setp.ne.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {stopping};
 {wait}:
-ld.volatile.global.u32 %cdpw, [{CONTROL}+{hold}]; setp.ne.u32 %cdpq, %cdpw, 0; vote.sync.all.pred %cdpq, %cdpq, %cdpk;
-@!%cdpq bra.uni {release};
+{is_held} @!%cdpq bra.uni {again};
 {nap} ld.volatile.global.u64 %cdpt, [{mailbox}]; setp.eq.u64 %cdpq, %cdpt, 0; selp.u32 %cdpm, %cdpm, 0, %cdpq;
 add.u32 %cdpm, %cdpm, 1; setp.lt.u32 %cdpq, %cdpm, {}; @%cdpq bra.uni {wait};
 st.volatile.global.u32 [{CONTROL}+{hold}], 0;
-{release}:
-setp.ne.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {start}; bra.uni {end};
+{again}:
+{free} bra.uni {start};
 {hit}:
 {load}.u64 %cdpt, [{CONTROL}+{}]; mov.u64 %cdps, %gridid; add.u64 %cdps, %cdps, 1; setp.eq.u64 %cdpq, %cdpt, %cdps; @%cdpq bra.uni {end};
 {if_set} st.volatile.global.u32 [{CONTROL}+{hold}], 1;
+mov.u32 %cdpm, 1; bra.uni {copy};
+{stopping}:
 {await_debugger}
+{gather}
 {load}.u32 %cdpg, [{CONTROL}+{gate}]; mov.u32 %cdpm, 0;
 setp.eq.u32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {open};
 {shut}:
@@ -127,10 +143,11 @@ vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {through};
 {load}.u32 %cdpg, [{CONTROL}+{zero}];
 pmevent 7;
 setp.gt.s32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @!%cdpq bra.uni {on};
-{open_gate} bra.uni {start};
+{open_gate} bra.uni {again};
 {on}:
 {open_gate}
 {if_set} st.volatile.global.u32 [{CONTROL}+{hold}], 0;
+{free}
 {end}:
 }}",
         HOLD / NAP,
@@ -151,7 +168,7 @@ pub fn probes(source: &Source, plan: &ProbePlan, out: &mut Output) {
     let bodies: BTreeSet<_> = interpreting.map(|probe| function_of(probe).body.start).collect();
     for body in &bodies {
         let size = 8 * (layout::USED_INPUTS + 1);
-        out.rewriter.insert_lines(line(out, *body) + 1, format!(".local .align 8 .b8 __cudap_passed[{size}];\n"));
+        out.rewriter.insert_lines(line(out, *body) + 1, format!(".local .align 8 .b8 {PASSED}[{size}];\n"));
     }
     for (id, own) in (0..).map(SiteId).zip(&plan.probes) {
         let function = function_of(own);
@@ -165,6 +182,7 @@ pub fn probes(source: &Source, plan: &ProbePlan, out: &mut Output) {
     }
     let loc = out.routine_loc();
     out.declare_control_block(CONTROL, layout::probe_at(SiteId(plan.probes.len() as u32)));
+    capture::declaration(plan).into_iter().for_each(|declaration| out.rewriter.declare(declaration));
     out.rewriter.declare(routines::address_check(&loc, source.symbols.cubin().arch()));
     if !bodies.is_empty() {
         out.rewriter.declare_last(routines::interpreter(&loc, load, is_debug));

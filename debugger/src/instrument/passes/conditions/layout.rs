@@ -30,6 +30,8 @@ pub(crate) const COMPILED: u32 = 1;
 pub const INTERPRETED: u32 = 2;
 pub const HOLD_AT: u64 = 4;
 pub const ZERO_AT: u64 = 8;
+/// Not 0 if a probe in mode 0 has a breakpoint. One that has none loses no time on captures.
+pub const IN_USE_AT: u64 = 12;
 pub const LITERALS_AT: u64 = 16;
 pub const MAX_LITERALS: usize = 128;
 pub const INPUTS_AT: u64 = LITERALS_AT + 8 * MAX_LITERALS as u64;

@@ -6,9 +6,10 @@
 //! written; any other goes to a small interpreter. A probe that has not been set lets every warp through.
 
 mod block;
+mod capture;
 mod decode;
 mod emit;
-mod layout;
+pub(super) mod layout;
 mod operations;
 mod placement;
 mod plan;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::capture::Capture;
 use super::placement::insertion_points;
 use super::scope::ProbeScope;
 use super::setting::Setting;
@@ -26,6 +27,7 @@ pub(super) struct Probe {
     pub compiled: Option<Vec<FilterStep>>,
     /// What it can pass to the interpreter. None if it does not call that.
     pub inputs: Option<Vec<Arc<str>>>,
+    pub capture: Capture,
 }
 
 /// The probes of one variant. Each one's [`SiteId`] is its index.
@@ -52,10 +54,12 @@ impl ProbePlan {
             if probes.len() + points.len() > MAX_PROBES || compiled.is_none() && inputs.is_none() {
                 continue;
             }
+            let capture = inputs.as_ref().map(|_| Capture::at(source, at)).unwrap_or_default();
             for (line, instruction) in points {
                 let index = probes.iter().position(|probe| probe.line == line).unwrap_or(probes.len());
                 if index == probes.len() {
-                    probes.push(Probe { line, instruction, compiled: compiled.clone(), inputs: inputs.clone() });
+                    let (compiled, inputs, capture) = (compiled.clone(), inputs.clone(), capture.clone());
+                    probes.push(Probe { line, instruction, compiled, inputs, capture });
                 }
                 by_request.entry((at, depth)).or_default().push(SiteId(index as u32));
             }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::layout::{CODE_SIZE, COMPILED, INPUTS_AT, INTERPRETED, MAX_INPUTS, MAX_LITERALS, SLOTS, USED_INPUTS};
+use super::layout::{
+    CODE_SIZE, COMPILED, IN_USE_AT, INPUTS_AT, INTERPRETED, LITERALS_AT, MAX_INPUTS, MAX_LITERALS, SLOTS, USED_INPUTS,
+};
 use crate::expr::filter::{BuiltinDim3, Filter, FilterStep, Op, Reg};
 
 /// What the interpreter can do.
@@ -68,11 +70,23 @@ pub struct Setting(pub(super) Vec<u8>);
 
 impl Default for Setting {
     fn default() -> Self {
-        Self(vec![0; 8])
+        Self(vec![0; LITERALS_AT as usize])
     }
 }
 
 impl Setting {
+    /// That for a breakpoint at which every warp is to stop.
+    pub(crate) fn unfiltered() -> Self {
+        let mut setting = Self::default();
+        setting.0[IN_USE_AT as usize] = 1;
+        setting
+    }
+
+    /// Whether the probe may keep a warp from its stop.
+    pub(super) fn filters(&self) -> bool {
+        !self.0.starts_with(&[0; 4])
+    }
+
     /// Whether the probe runs code that was compiled for the filter.
     pub fn is_compiled(&self) -> bool {
         self.0.starts_with(&COMPILED.to_le_bytes())

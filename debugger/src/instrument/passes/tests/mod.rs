@@ -1,6 +1,7 @@
 //! The passes' code is run in the PTX interpreter, on fixtures/programs/instrumented.cu, with its control blocks
 //! written as they are for a GPU. What ptxas makes of that code is tested in tests/instrumenting.
 
+mod captures;
 mod combined;
 mod conditions;
 mod data_breakpoints;

@@ -11,6 +11,7 @@ pub mod host;
 mod host_view;
 pub mod live;
 mod modules;
+mod originals;
 mod snapshot;
 mod thread_view;
 

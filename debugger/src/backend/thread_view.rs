@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Gpu, WINDOW};
 use crate::ids::{Address, LaneId, Register, Space};
-use crate::symbols::{Buffer, ThreadContext, Unavailable, names};
+use crate::symbols::{Buffer, Symbols, ThreadContext, Unavailable, names};
 use crate::text::counted;
 use crate::value::Writer;
 
@@ -66,7 +66,9 @@ impl ThreadContext for ThreadView<'_> {
         let grid = self.gpu.snapshot().grid(self.gpu.snapshot().warps.get(&self.lane.warp)?)?;
         let symbols = self.gpu.modules().get(&grid.module)?.symbols(self.gpu).ok()?;
         // A class that has only virtual bases points at the end of its table.
-        let (table, _) = symbols.cubin().variable_at(address.wrapping_sub(1))?;
+        let table_in = |symbols: &Symbols| symbols.cubin().variable_at(address.wrapping_sub(1));
+        let original = || self.gpu.original_of(&self.gpu.code_at(self.lane.warp.device, grid.entry)?);
+        let (table, _) = table_in(symbols).or_else(|| table_in(&original()?.symbols))?;
         symbols.class_named(&names::class_of_virtual_table(&table)?)
     }
 

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::parameters::raw_parameters;
 use super::template_value;
-use crate::backend::{Bank, Gpu, GpuError, GpuThread, ThreadView};
+use crate::backend::{Bank, Code, Gpu, GpuError, GpuThread, ThreadView};
 use crate::expr::{LookupError, builtin_type};
 use crate::ids::{CodeAddr, ImageAddr, LANES, Register, Space};
 use crate::symbols::{
@@ -140,7 +140,7 @@ pub(crate) fn why_not_at(symbols: &Symbols, at: ImageAddr, depth: usize, name: &
         known.extend(variables.into_iter().map(|variable| variable.name));
     }
     let is_raw = name.strip_prefix("param").is_some_and(|number| number.parse::<u32>().is_ok());
-    let is_global = !symbols.globals_named(name).is_empty() || symbols.enumerator(name).is_some();
+    let is_global = !symbols.globals_named(name, at).is_empty() || symbols.enumerator(name).is_some();
     if is_raw
         || is_global
         || name.strip_prefix('$').and_then(Register::named).is_some()
@@ -243,8 +243,8 @@ impl SelectedFrame<'_> {
     fn global(&self, name: &str) -> Option<Result<Value, LookupError>> {
         // Driver frames cannot see the user's globals, so use the first frame that has a line.
         let frame = self.stack[self.index..].iter().find(|frame| frame.source.is_some() && frame.call.is_some())?;
-        let symbols = &frame.code.as_ref()?.symbols;
-        match symbols.globals_named(name)[..] {
+        let Code { symbols, at, .. } = frame.code.as_ref()?;
+        match symbols.globals_named(name, *at)[..] {
             [] => symbols.enumerator(name).map(|(ty, bits)| Ok(Value::known(ty, bits.into()))),
             [only] => frame.value(self.gpu, &self.view(), only).map(Ok),
             [one, other, ..] if one.name == other.name => Some(Err(LookupError::StaticInSeveralFiles(name.into()))),

@@ -2,6 +2,10 @@
 //!
 //! Each coefficient is the one that most neighbouring threads agree on, so that a few outliers do not distort the fit.
 
+use std::cmp::Ordering;
+
+use foldhash::HashMap;
+
 const AXES: [&str; 6] = ["blockIdx.z", "blockIdx.y", "blockIdx.x", "threadIdx.z", "threadIdx.y", "threadIdx.x"];
 
 /// One thread's coordinates, in the order of [`AXES`], and its value.
@@ -20,12 +24,25 @@ pub(super) struct AffinePattern {
     is_rounded: bool,
 }
 
-/// The distinct finite numbers among `values`, most frequent first.
-fn by_frequency(values: impl Iterator<Item = f64>) -> Vec<f64> {
+/// The first `count` of `items` in this order, without sorting the rest. Of equal ones, the earlier comes first.
+pub(super) fn first_by<T>(items: impl Iterator<Item = T>, count: usize, order: impl Fn(&T, &T) -> Ordering) -> Vec<T> {
+    let mut first = Vec::with_capacity(count + 1);
+    for item in items {
+        if first.len() < count || first.last().is_some_and(|last| order(&item, last).is_lt()) {
+            first.insert(first.partition_point(|other| order(other, &item).is_le()), item);
+            first.truncate(count);
+        }
+    }
+    first
+}
+
+/// The `count` most frequent of the finite numbers among `values`.
+fn most_frequent(values: impl Iterator<Item = f64>, count: usize) -> Vec<f64> {
     let mut values: Vec<_> = values.filter(|value| value.is_finite()).collect();
-    values.sort_by(f64::total_cmp);
-    let mut runs: Vec<_> = values.chunk_by(|one, other| one == other).collect();
-    runs.sort_by(|one, other| other.len().cmp(&one.len()).then(one[0].abs().total_cmp(&other[0].abs())));
+    values.sort_unstable_by(f64::total_cmp);
+    let runs = first_by(values.chunk_by(|one, other| one == other), count, |one, other| {
+        other.len().cmp(&one.len()).then(one[0].abs().total_cmp(&other[0].abs()))
+    });
     runs.into_iter().map(|run| run[0]).collect()
 }
 
@@ -37,17 +54,18 @@ fn median(values: &[f64], digits: usize) -> f64 {
     found.and_then(|found| format!("{found:.*e}", digits - 1).parse().ok()).unwrap_or(0.0)
 }
 
-/// The slope along one axis, for each pair of neighbouring threads.
+/// The slope along one axis, for each pair of neighbouring threads. `points` are in the order of their coordinates.
 fn slopes(points: &[Point], axis: usize) -> Vec<f64> {
     if points.iter().all(|point| point.at[axis] == points[0].at[axis]) {
         return Vec::new();
     }
-    let line = |point: &Point| std::array::from_fn::<_, 6, _>(|other| if other == axis { 0 } else { point.at[other] });
-    let mut sorted: Vec<_> = points.iter().collect();
-    sorted.sort_by_key(|point| (line(point), point.at[axis]));
-    let neighbours = sorted.windows(2).filter(|pair| line(pair[0]) == line(pair[1]));
-    let slopes =
-        neighbours.map(|pair| (pair[1].value - pair[0].value) / f64::from(pair[1].at[axis] - pair[0].at[axis]));
+    let mut last_on_line = HashMap::<_, &Point>::default();
+    let slopes = points.iter().filter_map(|point| {
+        let mut line = point.at;
+        line[axis] = 0;
+        let before = last_on_line.insert(line, point)?;
+        Some((point.value - before.value) / (f64::from(point.at[axis]) - f64::from(before.at[axis])))
+    });
     slopes.collect()
 }
 
@@ -58,7 +76,7 @@ impl AffinePattern {
         let slopes: [_; 6] = std::array::from_fn(|axis| slopes(points, axis));
         let exact = Self::exact(
             points,
-            slopes.each_ref().map(|all| by_frequency(all.iter().copied()).first().copied().unwrap_or(0.0)),
+            slopes.each_ref().map(|all| most_frequent(all.iter().copied(), 1).first().copied().unwrap_or(0.0)),
             whole,
         );
         let is_settled = whole || exact.is_some_and(|exact| exact.hits(points) == points.len());
@@ -93,12 +111,12 @@ impl AffinePattern {
             return None;
         }
         let rests: Vec<_> = points.iter().map(|point| point.value - line.sum(point)).collect();
-        line.constant = *by_frequency(rests.iter().copied()).first()?;
+        line.constant = *most_frequent(rests.iter().copied(), 1).first()?;
         let mut best = (line.hits(points), line);
 
-        let jumps = by_frequency(rests.windows(2).map(|pair| (pair[1] - pair[0]).abs()).filter(|jump| *jump > 1.0));
+        let jumps = rests.windows(2).map(|pair| (pair[1] - pair[0]).abs()).filter(|jump| *jump > 1.0);
         let least = points.iter().map(|point| point.value).fold(f64::INFINITY, f64::min);
-        for modulus in jumps.into_iter().take(3).filter(|modulus| modulus.fract() == 0.0) {
+        for modulus in most_frequent(jumps, 3).into_iter().filter(|modulus| modulus.fract() == 0.0) {
             for base in [0.0, least] {
                 let (slopes, constant) =
                     (line.slopes.map(|slope| slope.rem_euclid(modulus)), (line.constant - base).rem_euclid(modulus));

@@ -1,7 +1,8 @@
 //! Caches memory while many threads are read. A call into the driver costs the same for 4 bytes as for 500.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+
+use foldhash::HashMap;
 
 use crate::backend::{Gpu, GpuThread};
 use crate::ids::{Address, Dim3, Space};

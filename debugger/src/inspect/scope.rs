@@ -5,16 +5,17 @@
 //! reads.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::lookup::{BUILT_IN, OwningFrame, Resolution, SelectedFrame, in_frame};
 use super::read_cache::ReadCache;
 use super::select::why_absent;
 use super::template_type;
-use crate::backend::{Captures, Gpu, GpuError, GpuThread, ThreadView, Warp};
+use crate::backend::{Captures, Code, Gpu, GpuError, GpuThread, ThreadView, Warp};
 use crate::expr::{self, LookupError, Query, builtin_type};
 use crate::ids::{Address, CodeAddr, Dim3, LANES, Lane, Register, WarpId};
 use crate::symbols::{Buffer, ThreadContext, Type, Unavailable};
@@ -65,6 +66,7 @@ struct LaunchCache<'a> {
     /// Each block's resident warps, with their index in the block.
     blocks: OnceCell<HashMap<Dim3, Vec<(u64, WarpId)>>>,
     read_cache: ReadCache,
+    original: OnceCell<Option<Code>>,
 }
 
 struct ScopeState<'a> {
@@ -99,7 +101,7 @@ impl<'a> GpuScope<'a> {
 
     fn of(selected_frame: SelectedFrame<'a>) -> Self {
         let ((names, blocks, read_cache, callers), thread) = (Default::default(), selected_frame.thread);
-        let launch = Rc::new(LaunchCache { selected_frame, names, blocks, read_cache });
+        let launch = Rc::new(LaunchCache { selected_frame, names, blocks, read_cache, original: OnceCell::new() });
         Self(Rc::new(ScopeState { launch, thread, is_selected: true, is_batched: false, callers }))
     }
 
@@ -159,6 +161,11 @@ impl<'a> GpuScope<'a> {
     /// The selected frame and its callers.
     pub(super) fn frames(&self) -> &[GpuFrame] {
         &self.selected_frame().stack[self.selected_frame().index..]
+    }
+
+    /// Code in the module that has all functions which can be called from `code`, which is of one of those frames.
+    pub(super) fn in_whole_module<'s>(&'s self, code: &'s Code) -> &'s Code {
+        self.0.launch.original.get_or_init(|| self.gpu().original_of(code)).as_ref().unwrap_or(code)
     }
 
     fn view(&self) -> ThreadView<'a> {
@@ -336,7 +343,7 @@ impl expr::Scope for GpuScope<'_> {
         let (snapshot, own) = (self.gpu().snapshot(), self.0.thread);
         let grid = snapshot.grid_of(&own).ok_or(LookupError::UnknownLaunch)?;
         let blocks = self.0.launch.blocks.get_or_init(|| {
-            let mut blocks: HashMap<_, Vec<_>> = HashMap::new();
+            let mut blocks: HashMap<_, Vec<_>> = HashMap::default();
             for warp in snapshot.of_grid(own.lane.warp.device, own.grid) {
                 blocks
                     .entry(warp.block)

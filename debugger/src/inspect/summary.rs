@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::pattern::{AffinePattern, Point};
+use super::pattern::{AffinePattern, Point, first_by};
 use super::thread_set::ThreadSet;
 use crate::backend::GpuThread;
 use crate::text::{counted, grouped};
@@ -88,13 +88,15 @@ impl Column<'_> {
     /// The parts of the summary, and the indices of the outlier threads.
     pub fn describe(&self) -> (Vec<String>, Vec<usize>) {
         let finite: Vec<_> = self.values.iter().filter(|(_, number)| number.float().is_finite()).collect();
-        let mut counts: HashMap<i128, (usize, &Sample)> = HashMap::new();
-        finite.iter().for_each(|sample| counts.entry(identity(sample.1)).or_insert((0, sample)).0 += 1);
-        let mut counts: Vec<_> = counts.into_values().collect();
-        counts.sort_by_key(|(count, first)| (std::cmp::Reverse(*count), first.0));
+        let mut sorted: Vec<_> = finite.iter().map(|sample| (identity(sample.1), *sample)).collect();
+        sorted.sort_by_key(|(identity, _)| *identity);
+        let runs = sorted.chunk_by(|one, other| one.0 == other.0).map(|run| (run.len(), run[0].1));
+        let order =
+            |one: &(usize, &Sample), other: &(usize, &Sample)| other.0.cmp(&one.0).then(one.1.0.cmp(&other.1.0));
+        let (distinct, counts) = (runs.clone().count(), first_by(runs, MAX_SHOWN + 1, order));
 
         let mut odd = Vec::new();
-        let (rule, is_rule) = (!counts.is_empty()).then(|| self.rule(&finite, &counts, &mut odd)).unzip();
+        let (rule, is_rule) = (!counts.is_empty()).then(|| self.rule(&finite, (distinct, &counts), &mut odd)).unzip();
         let mut parts = Vec::from_iter(rule);
         let tests: [fn(f64) -> bool; 3] =
             [f64::is_nan, |number| number == f64::INFINITY, |number| number == f64::NEG_INFINITY];
@@ -103,7 +105,7 @@ impl Column<'_> {
             let who = some(found.iter().map(|sample| self.name(sample)), found.len());
             parts.extend((!found.is_empty()).then(|| format!("{name} in {who}")));
         }
-        if self.is_quantity && counts.len() > 1 {
+        if self.is_quantity && distinct > 1 {
             let order = |one: &&&Sample, other: &&&Sample| one.1.compare(other.1).unwrap_or(std::cmp::Ordering::Equal);
             // Without a rule, the minimum and the maximum are the likeliest outliers.
             let end = |sample: &Sample| match is_rule {
@@ -116,9 +118,14 @@ impl Column<'_> {
         (parts, odd)
     }
 
-    /// The rule that most values follow, the exceptions, and whether those account for all values. `counts` has each
-    /// distinct value, most frequent first.
-    fn rule(&self, samples: &[&Sample], counts: &[(usize, &Sample)], marked: &mut Vec<usize>) -> (String, bool) {
+    /// The rule that most values follow, the exceptions, and whether those account for all values. `counts` has the most
+    /// frequent of the `distinct` values.
+    fn rule(
+        &self,
+        samples: &[&Sample],
+        (distinct, counts): (usize, &[(usize, &Sample)]),
+        marked: &mut Vec<usize>,
+    ) -> (String, bool) {
         let by_frequency = counts[0].1.1;
         let mut odd: Vec<_> =
             samples.iter().copied().filter(|sample| identity(sample.1) != identity(by_frequency)).collect();
@@ -140,7 +147,7 @@ impl Column<'_> {
             marked.extend(odd.iter().map(|sample| sample.0));
             return (format!("{rule}, except {}", self.list(&odd)), true);
         }
-        if counts.len() <= MAX_SHOWN + 1 {
+        if distinct == counts.len() {
             let each = counts.iter().map(|(count, first)| match count {
                 1 => format!("{} in {}", (self.show)(first.1), self.name(first)),
                 _ => format!("{} ×{}", (self.show)(first.1), grouped(*count as u64)),
@@ -150,15 +157,15 @@ impl Column<'_> {
         let far = if self.is_quantity { far_out(samples) } else { Vec::new() };
         marked.extend(far.iter().map(|sample| sample.0));
         let far = (!far.is_empty()).then(|| format!(", far out: {}", self.list(&far)));
-        (format!("{} different values{}", grouped(counts.len() as u64), far.unwrap_or_default()), false)
+        (format!("{} different values{}", grouped(distinct as u64), far.unwrap_or_default()), false)
     }
 }
 
 /// The outliers, farthest first.
 fn far_out<'a>(samples: &[&'a Sample]) -> Vec<&'a Sample> {
-    let mut sorted: Vec<_> = samples.iter().map(|sample| sample.1.float()).collect();
-    sorted.sort_by(f64::total_cmp);
-    let (low, high) = (sorted[sorted.len() / 4], sorted[sorted.len() * 3 / 4]);
+    let mut values: Vec<_> = samples.iter().map(|sample| sample.1.float()).collect();
+    let [low, high] =
+        [1, 3].map(|quarters| *values.select_nth_unstable_by(samples.len() * quarters / 4, f64::total_cmp).1);
     let distance = |sample: &Sample| (low - sample.1.float()).max(sample.1.float() - high);
     let mut far: Vec<_> =
         samples.iter().copied().filter(|sample| distance(sample) > OUTLIER_FENCE * (high - low)).collect();

@@ -1,6 +1,6 @@
 //! Evaluates one expression in every resident thread of a warp, a block or a launch.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::summary::{Column, MissingValues};
@@ -209,8 +209,9 @@ impl GpuScope<'_> {
             };
             let is_quantity = is_address || matches!(ty.kind, TypeKind::Scalar(scalar) if scalar != Scalar::Bool);
             let in_hex = is_address || matches!(radix, Radix::Hexadecimal | Radix::Forced(Format::Hexadecimal));
-            let odd;
+            let odd: Vec<_>;
             (parts, odd) = Column { thread_set, values: &samples.numbers, show: &show, is_quantity, in_hex }.describe();
+            let odd: HashSet<_> = odd.into_iter().take(cells.len()).collect();
             for (index, number) in samples.numbers.iter().take(cells.len()) {
                 let cell = &mut cells[*index];
                 (cell.text, cell.is_outlier) = (show(*number), odd.contains(index));

@@ -24,6 +24,7 @@ impl Instrumenter {
         let starts: BTreeSet<_> = self.variants.iter().flat_map(|variant| &variant.control_blocks).collect();
         let (name, _) = starts.into_iter().find_map(|start| symbols.cubin().variable(start))?;
         let variant = self.variants.iter().find(|variant| name.ends_with(&variant.hash))?.clone();
+        symbols.set_original(variant.original());
         let placement = Placement { variant: &variant, variables: symbols.cubin().variables() };
         let key = placement.key();
         let kept = key.as_ref().and_then(|key| self.detached.states.remove(key));

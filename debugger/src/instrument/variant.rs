@@ -8,6 +8,7 @@ use super::skip::Skip;
 use super::source::Source;
 use super::type_map::TypeMap;
 use crate::image::{Cubin, imports};
+use crate::symbols::Original;
 
 /// What injected code needs of the debugger.
 #[derive(Debug, Clone, Copy, Default)]
@@ -56,6 +57,11 @@ impl Variant {
     /// which is an error only if the kernel's code names that variable.
     pub fn bind(&self, addresses: &[u64]) -> Result<Bytes, Skip> {
         Ok(imports::bind(&self.cubin, addresses)?)
+    }
+
+    /// What the symbols of a load of it are to know of its source.
+    pub(super) fn original(&self) -> Original {
+        Original { symbols: self.source.symbols.clone(), kernel: self.kernel.clone() }
     }
 
     /// What a pass has recorded of its edits, if it made any.

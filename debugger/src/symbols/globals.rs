@@ -1,9 +1,11 @@
 //! The global variables, types and enumerators of a module.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::dwarf::Die;
-use super::{Storage, Symbols, Type, TypeKind, Variable, names};
+use super::{Original, Storage, Symbols, Type, TypeKind, Variable, names};
+use crate::ids::ImageAddr;
 
 #[derive(Default)]
 pub(super) struct Globals {
@@ -49,21 +51,49 @@ impl Symbols {
         self.global_variables().iter().filter_map(|variable| variable.die.linkage_name())
     }
 
-    /// The globals that `typed` can refer to: exact matches if there are any, or else those in any namespace.
-    pub(crate) fn globals_named(&self, typed: &str) -> Vec<&Variable> {
+    /// The symbols of the globals that the unit of the function at `at` declares. A variant has all units in one.
+    fn symbols_in_unit(&self, at: ImageAddr) -> HashSet<String> {
+        let Some(Original { symbols: original, .. }) = self.original() else {
+            let unit = self.scopes().unit_at(at);
+            let own = self.global_variables().iter().filter(|variable| Some(variable.die.unit) == unit);
+            return own.filter_map(|variable| variable.die.linkage_name()).collect();
+        };
+        let name = self.cubin.function_at(at).map(|function| &function.name);
+        match original.cubin.functions().iter().filter(|function| Some(&function.name) == name).collect::<Vec<_>>()[..]
+        {
+            [function] => original.symbols_in_unit(function.range.start),
+            _ => HashSet::new(),
+        }
+    }
+
+    /// The globals that `typed` can refer to in the code at `at`: exact matches if there are any, or else those in any
+    /// namespace. A variable of that code's own file hides those of the same name in other files.
+    pub(crate) fn globals_named(&self, typed: &str, at: ImageAddr) -> Vec<&Variable> {
         let mut found: Vec<_> = self.global_variables().iter().filter(|v| names::ends_with(&v.name, typed)).collect();
         if found.iter().any(|variable| variable.name == typed) {
             found.retain(|variable| variable.name == typed);
         }
-        // Each file that declares an `extern __shared__` array has its own entry for it.
-        found.dedup_by(|one, other| one.storage == Storage::Shared && one.name == other.name);
+        if found.len() > 1 {
+            let own = self.symbols_in_unit(at);
+            let is_own = |variable: &Variable| variable.die.linkage_name().is_some_and(|symbol| own.contains(&symbol));
+            let hiding: Vec<_> = found.iter().filter(|variable| is_own(variable)).map(|it| &it.name).collect();
+            found.retain(|variable| is_own(variable) || !hiding.contains(&&variable.name));
+        }
+        // Each file that declares an `extern` variable has its own entry for it.
+        let is_extern =
+            |it: &Variable| it.storage == Storage::Shared || it.die.attribute(gimli::DW_AT_external).is_some();
+        let mut symbols = HashSet::new();
+        found.retain(|variable| !is_extern(variable) || symbols.insert(variable.die.linkage_name()));
         found
     }
 
     /// The type called `typed`. nvcc records no scope for a type, so any qualifier is accepted. `None` if the name
     /// matches types with different layouts.
     pub fn type_named(&self, typed: &str) -> Option<Arc<Type>> {
-        let named = self.globals().types.iter().filter(|(name, _)| names::ends_with(typed, name));
+        let mut named = self.globals().types.iter().filter(|(name, _)| names::ends_with(typed, name)).peekable();
+        if named.peek().is_none() {
+            return self.original()?.symbols.type_named(typed);
+        }
         let mut types = named.map(|(_, die)| Type::read(Some(die)));
         let shape = |ty: &Type| match ty.kind {
             TypeKind::Scalar(scalar) => (ty.size, Some(scalar), Vec::new()),
@@ -77,7 +107,8 @@ impl Symbols {
     pub(crate) fn class_named(&self, name: &str) -> Option<Arc<Type>> {
         let named = self.globals().types.iter().filter(|(own, _)| names::identifier(own) == names::identifier(name));
         let mut types = named.map(|(_, die)| Type::read(Some(die)));
-        types.find(|ty| ty.class.as_ref().is_some_and(|class| names::ends_with(name, class.name())))
+        let own = types.find(|ty| ty.class.as_ref().is_some_and(|class| names::ends_with(name, class.name())));
+        own.or_else(|| self.original()?.symbols.class_named(name))
     }
 
     /// The enumeration and the value of the enumerator called `typed`, if that is unambiguous.

@@ -123,6 +123,14 @@ impl InlineFrame {
     }
 }
 
+/// The module that a variant was made from. It has the types that the variant lacks, and its units are still apart.
+pub(crate) struct Original {
+    /// They have no addresses.
+    pub symbols: Arc<Symbols>,
+    /// The symbol of the one kernel that the variant has, unless it has all.
+    pub kernel: Option<Arc<str>>,
+}
+
 /// The symbols of one cubin.
 pub struct Symbols {
     cubin: Cubin,
@@ -141,6 +149,7 @@ pub struct Symbols {
     globals: OnceLock<globals::Globals>,
     recent: variables::VariableCache,
     calls: CallGraph,
+    original: OnceLock<Original>,
 }
 
 impl Symbols {
@@ -165,12 +174,23 @@ impl Symbols {
             globals,
             recent,
             calls,
+            original: OnceLock::new(),
         })
     }
 
     /// The image.
     pub fn cubin(&self) -> &Cubin {
         &self.cubin
+    }
+
+    /// What it was made from, if it is a variant.
+    pub(crate) fn original(&self) -> Option<&Original> {
+        self.original.get()
+    }
+
+    /// Notes that it is a variant.
+    pub(crate) fn set_original(&self, original: Original) {
+        self.original.get_or_init(|| original);
     }
 
     /// How much debug information there is.

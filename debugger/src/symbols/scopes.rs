@@ -191,6 +191,11 @@ impl Scopes {
         best.into_iter().map(|index| (index, &self.all[index])).collect()
     }
 
+    /// The index of the unit that describes the function at `at`.
+    pub fn unit_at(&self, at: ImageAddr) -> Option<usize> {
+        Some(self.definitions.get(&self.all[self.covering(at).next()?].ranges.first()?.start)?.unit)
+    }
+
     pub fn describes(&self, at: ImageAddr) -> bool {
         self.covering(at).next().is_some()
     }

@@ -116,6 +116,9 @@ impl Number {
     /// The nearest `double`.
     pub fn float(self) -> f64 {
         match self {
+            // The CPU converts these itself.
+            Self::Signed(number) if let Ok(small) = i64::try_from(number) => small as f64,
+            Self::Unsigned(number) if let Ok(small) = i64::try_from(number) => small as f64,
             Self::Signed(number) => number as f64,
             Self::Unsigned(number) => number as f64,
             Self::Float(number) => number,

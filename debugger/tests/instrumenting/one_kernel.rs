@@ -13,11 +13,13 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, RelocationTarget};
 
 use crate::probes::{marked, plan, view, with_lines};
-use crate::{ARCHITECTURES, checking, fixture, plain};
+use crate::{checking, fixture, plain};
 
 const DEBUG: &str = "sharing_75.fatbin";
 const OPTIMISED: &str = "sharing_75_optimised.fatbin";
 const NO_LINES: &str = "sharing_75_plain.fatbin";
+/// The architectures on which a variant can use the variables of another module.
+const SHARING: [u32; 2] = [75, 90];
 
 fn source(name: &str, arch: u32) -> Arc<Source> {
     let forms = fatbin::forms(&fixture(name).into());
@@ -79,7 +81,7 @@ fn a_variant_has_one_kernel_and_only_its_probes() {
 
 #[test]
 fn a_stop_shows_what_it_does_in_the_whole_module() {
-    for (arch, build) in ARCHITECTURES.into_iter().flat_map(|arch| [(arch, DEBUG), (arch, OPTIMISED)]) {
+    for (arch, build) in SHARING.into_iter().flat_map(|arch| [(arch, DEBUG), (arch, OPTIMISED)]) {
         let (source, condition) = (source(build, arch), if build == DEBUG { "table[1] > rate" } else { "$lane == 1" });
         let breakpoints = at_marks(&["pick", "read", "store"], condition);
         let [whole, one] = [None, Some("mix")].map(|only| {
@@ -92,7 +94,7 @@ fn a_stop_shows_what_it_does_in_the_whole_module() {
 
 #[test]
 fn binding_applies_each_relocation_of_an_import_and_keeps_the_rest() {
-    for (arch, build) in ARCHITECTURES.into_iter().flat_map(|arch| [DEBUG, OPTIMISED, NO_LINES].map(|it| (arch, it))) {
+    for (arch, build) in SHARING.into_iter().flat_map(|arch| [DEBUG, OPTIMISED, NO_LINES].map(|it| (arch, it))) {
         let variant = checked(&source(build, arch), "mix");
         let cubin = variant.bind(&addresses(&variant)).unwrap();
         let (applied, kept): (BTreeSet<_>, _) =
@@ -175,4 +177,15 @@ fn some_kernels_need_the_whole_module() {
         assert_eq!([None, Some("mix"), Some("speak")].map(|it| source.needs_whole_module(it)), [true, false, false]);
     }
     assert!(!source("instrumented.fatbin", 90).needs_whole_module(None));
+}
+
+#[test]
+fn from_sm_100_on_a_kernel_that_names_a_variable_needs_the_whole_module() {
+    for arch in [100, 120] {
+        let sharing = source(DEBUG, arch);
+        let built = Breakpoints::default().variant_of(&sharing, Some("speak"), &checking());
+        assert!(matches!(built, Err(Skip::NeedsWholeModule(Unshareable::SecondCopy(symbol))) if symbol == "launches"));
+        assert!(sharing.needs_whole_module(Some("mix")));
+    }
+    assert!(!source("wide_grid_120.fatbin", 120).needs_whole_module(None));
 }

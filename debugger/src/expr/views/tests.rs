@@ -60,7 +60,7 @@ fn gpu_views_read_as_on_the_host() {
         let section = elf.section_by_index(symbol.section_index().unwrap()).unwrap();
         // A variable that is all zeros has no bytes in the file.
         let data = section.data().unwrap().get(symbol.address() as usize..).unwrap_or_default();
-        let value = Value::new(symbols.globals_named(name)[0].ty.clone(), Slot::Known(data.into()));
+        let value = Value::new(symbols.globals_named(name, Default::default())[0].ty.clone(), Slot::Known(data.into()));
         (name, display(&value, &Indices, Radix::Decimal))
     });
     assert_eq!(shown, expected.map(|(name, text)| (name, text.to_string())));

@@ -70,23 +70,28 @@ fn described(overloads: &[Signature], symbol: String) -> Option<Signature> {
 
 impl GpuScope<'_> {
     /// The code of the selected frame, or of its first caller that is not the driver's, and that frame's name.
-    fn calling_code(&self) -> Result<(&Code, &str), CallError> {
+    fn calling_frame(&self) -> Result<(&Code, &str), CallError> {
         let mut frames = self.frames().iter().filter(|frame| frame.source.is_some());
         let found = frames.find_map(|frame| Some((frame.code.as_ref()?, &*frame.name)));
         found.filter(|(code, _)| code.symbols.debug_level() == DebugLevel::Full).ok_or(CallError::NoDebugInformation)
     }
 
+    /// Code in the module whose functions are called.
+    fn calling_code(&self) -> Result<&Code, CallError> {
+        self.calling_frame().map(|(code, _)| self.in_whole_module(code))
+    }
+
     fn symbol_at(&self, address: u64) -> Option<String> {
-        machine::function_at(self.gpu(), self.calling_code().ok()?.0, address)
+        machine::function_at(self.gpu(), self.calling_code().ok()?, address)
     }
 
     fn class_names(&self, ty: &Type) -> Vec<String> {
-        self.calling_code().map(|(code, _)| code.symbols.class_names(ty)).unwrap_or_default()
+        self.calling_code().map(|code| code.symbols.class_names(ty)).unwrap_or_default()
     }
 
     /// The symbols of the functions in the virtual table that starts at `address`.
     fn virtual_functions(&self, address: u64) -> Result<Vec<String>, CallError> {
-        let variables = self.calling_code()?.0.symbols.cubin().variables();
+        let variables = self.calling_code()?.symbols.cubin().variables();
         // A class that has only virtual bases points at the end of its table.
         let is_table = |name: &str| name.contains("_ZTV") || name.contains("_ZTC");
         let table =
@@ -108,15 +113,15 @@ impl GpuScope<'_> {
 
 impl Caller for GpuScope<'_> {
     fn calling_function(&self) -> Result<String, CallError> {
-        self.calling_code().map(|(_, name)| name.into())
+        self.calling_frame().map(|(_, name)| name.into())
     }
 
     fn functions_named(&self, name: &str) -> Cow<'_, [Signature]> {
-        self.calling_code().map_or(&[][..], |(code, _)| code.symbols.functions_named(name)).into()
+        self.calling_code().map_or(&[][..], |code| code.symbols.functions_named(name)).into()
     }
 
     fn has_code_for(&self, name: &str) -> bool {
-        self.calling_code().is_ok_and(|(code, _)| code.symbols.cubin().functions().iter().any(|it| &*it.name == name))
+        self.calling_code().is_ok_and(|code| code.symbols.cubin().functions().iter().any(|it| &*it.name == name))
     }
 
     /// nvcc describes a class anew for each file, and a typedef has a name of its own.
@@ -145,7 +150,7 @@ impl Caller for GpuScope<'_> {
     }
 
     fn call(&self, function: &Signature, arguments: Vec<CallArgument>) -> Result<Value, CallError> {
-        let (code, _) = self.calling_code()?;
+        let code = self.calling_code()?;
         if code.symbols.cubin().kernel_named(&function.symbol).is_some() {
             return Err(CallError::Kernel(function.name.clone()));
         }

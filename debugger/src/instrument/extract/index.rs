@@ -16,6 +16,9 @@ use crate::image::Cubin;
 /// The functions that the driver gives to every module, and whose state belongs to the context.
 const DRIVER_FUNCTIONS: [&str; 4] = ["vprintf", "malloc", "free", "__assertfail"];
 
+/// From this architecture on, a cubin has a second copy of its code, in the sections `.nv.merc.*`.
+const SECOND_COPY_FROM: u32 = 100;
+
 /// A result that is worked out when it is first needed.
 type Lazy<T> = OnceLock<Result<T, Unshareable>>;
 
@@ -25,6 +28,7 @@ pub(crate) struct ModuleIndex {
     pub(super) variables: HashMap<usize, Variable>,
     /// Whether a variable starts with the address of a constant as an offset in its bank.
     pub(super) has_bank_offsets: bool,
+    has_second_copy: bool,
     /// By the kernel's symbol.
     pub(super) extracts: HashMap<String, Lazy<Extract>>,
     /// The items that declare or define each symbol.
@@ -63,6 +67,7 @@ impl ModuleIndex {
         let kernels = ptx.functions().iter().filter(|function| function.is_kernel);
         Self {
             has_bank_offsets: initial.any(|(symbol, is_generic)| !is_generic && is_constant(symbol)),
+            has_second_copy: loaded.arch() >= SECOND_COPY_FROM,
             extracts: kernels.map(|kernel| (kernel.name().into(), Lazy::new())).collect(),
             uses: items.iter().map(|_| Lazy::new()).collect(),
             debug_data: OnceLock::new(),
@@ -92,6 +97,7 @@ impl ModuleIndex {
         match variable.sharing {
             _ if variable.is_virtual_table() => Err(Unshareable::VirtualTable),
             Sharing::Impossible => Err(Unshareable::Variable(variable.symbols.join(", "))),
+            Sharing::Import { .. } if self.has_second_copy => Err(Unshareable::SecondCopy(variable.symbols.join(", "))),
             Sharing::Import { .. } => Ok(Vec::new()),
             Sharing::Copy => named.try_fold(Vec::new(), |used, symbol| match self.variable_named(symbol) {
                 Some(_) => Ok([&used, self.items_named(symbol)].concat()),

@@ -19,6 +19,10 @@ pub enum Unshareable {
     /// This symbol is not a plain variable of the module. A reference to a texture is bound in one module, for example.
     #[error("it uses `{0}`, which another module cannot share")]
     Variable(String),
+    /// It names the variable with this symbol, and its cubin would have a second copy of the code, in which an import
+    /// cannot be bound.
+    #[error("it uses `{0}`, which another module cannot share from sm_100 on")]
+    SecondCopy(String),
     /// It tells constant memory from global memory, or has addresses that hold only in a constant bank.
     #[error("it depends on where constant memory is")]
     ConstantAddress,

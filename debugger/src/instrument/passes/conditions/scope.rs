@@ -138,7 +138,7 @@ impl ProbeScope<'_> {
     }
 
     fn global(&self, name: &str) -> Option<Option<NameBinding>> {
-        match self.source.symbols.globals_named(name)[..] {
+        match self.source.symbols.globals_named(name, self.at)[..] {
             [] => self
                 .source
                 .symbols

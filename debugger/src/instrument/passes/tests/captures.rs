@@ -1,21 +1,21 @@
 //! Captures: a probe runs in the interpreter, and the debugger finds its variables by what ptxas has made of it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::path::Path;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use cudap_agent::captures;
 use cudap_ptx::interpreter::{Block, Device, ErrorKind, Program};
 
+use super::fake_gpu::{CODE, FakeGpu};
 use super::simulation::{IN, OUT, TOTAL, marked};
+use crate::backend::Warp;
 use crate::backend::captures::layout;
-use crate::backend::{Bank, Captures, DeviceInfo, Gpu, GpuError, Grid, Module, Modules, Snapshot, Warp};
 use crate::expr::filter::Filter;
 use crate::expr::{Extent, Query, builtin_type};
 use crate::ids::*;
 use crate::image::fatbin;
-use crate::inspect::{GpuScope, pick};
+use crate::inspect::pick;
 use crate::instrument::build::Rewritten;
 use crate::instrument::control_block::{ControlBlock, DeviceMemory};
 use crate::instrument::pass::{Pass, PassConfig, Unit};
@@ -24,14 +24,13 @@ use crate::instrument::passes::conditions::{Conditions, ProbeBlock, ProbePlan, P
 use crate::instrument::{Ptxas, Source};
 use crate::symbols::{Activation, NullThread, PtxLocation, Symbols};
 use crate::task::NoProgress;
-use crate::threads::stack;
 use crate::value::Radix;
 
 const BUFFER: u64 = 0x30_0000_0000;
-const CODE: u64 = 0x40_0000_0000;
 const PROBE: SiteId = SiteId(0);
 const LAUNCH: u64 = 7;
-/// The block that runs, in a grid of 3 x 2 x 2 blocks of 8 x 4 x 2 threads.
+/// The sizes of the grid and of a block, and the block that runs.
+const SIZES: [[u32; 3]; 2] = [[3, 2, 2], [8, 4, 2]];
 const BLOCK: [u32; 3] = [1, 1, 1];
 
 /// `blend` with one probe, in the interpreter and as a cubin.
@@ -60,7 +59,7 @@ impl Probed {
 
         let program = Program::new(vec![cudap_ptx::Module::parse(rewritten().uncompiled().0)]);
         let mut device = Device::new(&program);
-        (device.grid_size, device.block_size, device.block, device.launch) = ([3, 2, 2], [8, 4, 2], BLOCK, LAUNCH);
+        (device.grid_size, device.block_size, device.block, device.launch) = (SIZES[0], SIZES[1], BLOCK, LAUNCH);
         [IN.start..TOTAL.end, BUFFER..BUFFER + captures::SIZE].into_iter().for_each(|range| device.map(range));
         let pointers = [IN.start, OUT.start, TOTAL.start, 0].map(u64::to_le_bytes);
         device.parameters = [pointers.as_flattened(), [-1, 0, 0, 0, 0].map(i32::to_le_bytes).as_flattened()].concat();
@@ -105,136 +104,42 @@ impl Probed {
     }
 
     /// The GPU as the debugger finds it if these threads of one warp stand at the stop.
-    fn suspend(&self, block: &Block, threads: &[u32]) -> Suspended<'_> {
-        let (stop, id) = (self.symbols.site_stops(PROBE).next().unwrap(), ModuleId(1));
-        let module = Module::new(id, DeviceId(0), false);
-        module.place(stop.section(), CodeAddr(CODE));
-        let lanes = threads.iter().map(|thread| Lane(thread % 32)).collect();
+    fn suspend(&self, block: &Block, threads: &[u32]) -> FakeGpu<'_> {
+        let (stop, cubin) = (self.symbols.site_stops(PROBE).next().unwrap(), self.symbols.cubin());
+        let (lanes, first_thread) =
+            (threads.iter().map(|thread| Lane(thread % 32)).collect(), [0, 0, threads[0] / 32].into());
         let warp = Warp {
             grid: GridId(LAUNCH),
             block: BLOCK.into(),
-            first_thread: [0, 0, threads[0] / 32].into(),
+            first_thread,
             valid: lanes,
             active: lanes,
-            pcs: [CodeAddr(CODE + stop.offset()); LANES],
             ..Warp::default()
         };
-        let (grid_dim, block_dim, cluster_dim) = ([3, 2, 2].into(), [8, 4, 2].into(), Dim3::default());
-        let grid = Grid { module: id, entry: CodeAddr(CODE), grid_dim, block_dim, cluster_dim };
-        let grids = [((DeviceId(0), warp.grid), grid)].into();
+        let mut gpu = FakeGpu::new(vec![cubin.bytes().clone()], stop, warp, SIZES.map(Dim3::from));
+        // The cubin has not been relocated, and so has its variable at a small offset.
+        let shift = self.variable() - cubin.variable(layout::VARIABLE).unwrap().1;
+        gpu.memory =
+            Box::new(move |at, buffer| self.device.read(if at < 1 << 20 { at + shift } else { at }, buffer).ok());
         // The stack pointer at which the cubin has `own` where the interpreter has it.
-        let stack_pointer = pick(&self.symbols.frame_variables(stop, 0), "own").map_or(0, |own| {
+        gpu.stack_pointer = pick(&self.symbols.frame_variables(stop, 0), "own").map_or(0, |own| {
             let Some(PtxLocation::Stack(offset)) = own.ptx_location(&self.symbols, stop) else { panic!() };
             let above = own.locate(&Activation::new(self.symbols.clone(), stop, None), &NullThread).address().unwrap();
             (block.register(threads[0], "%SPL").unwrap() + offset - above.offset) as u32
         });
-        Suspended {
-            probed: self,
-            snapshot: Snapshot { warps: [(warp.id, warp)].into(), grids, sm_faults: Vec::new() },
-            modules: [(id, module)].into(),
-            captures: Captures::default(),
-            stack_pointer,
-            register_reads: Cell::new(0),
-        }
+        gpu
     }
 }
 
-/// A GPU that has no register but the stack pointer, and no stack. So a variable has a value only from a capture.
-struct Suspended<'a> {
-    probed: &'a Probed,
-    snapshot: Snapshot,
-    modules: Modules,
-    captures: Captures,
-    stack_pointer: u32,
-    register_reads: Cell<usize>,
-}
-
-impl Suspended<'_> {
-    fn warp(&mut self) -> &mut Warp {
-        self.snapshot.warps.values_mut().next().unwrap()
-    }
-
+impl FakeGpu<'_> {
     fn across_warp(&self, text: &str) -> String {
-        let warp = self.snapshot.warps.values().next().unwrap();
-        let frames = stack(self, warp.leader_id(), None).unwrap();
-        let scope = GpuScope::new(self, self.snapshot.thread(warp, warp.leader()), frames.into(), 0);
+        let scope = self.scope();
         let summary = scope.summarize(&scope.parse(text).unwrap(), Extent::Warp, Radix::Decimal, &NoProgress);
         summary.map_or_else(|error| error.to_string(), |summary| summary.text)
     }
 
     fn has_values(&self) -> bool {
         self.across_warp("i").starts_with("threadIdx.x + 8;")
-    }
-}
-
-impl Gpu for Suspended<'_> {
-    fn devices(&self) -> &[DeviceInfo] {
-        &[]
-    }
-
-    fn snapshot(&self) -> &Snapshot {
-        &self.snapshot
-    }
-
-    fn modules(&self) -> &Modules {
-        &self.modules
-    }
-
-    fn image(&self, _: ModuleId) -> Result<Bytes, GpuError> {
-        Ok(self.probed.symbols.cubin().bytes().clone())
-    }
-
-    fn registers(&self, _: LaneId, _: Bank) -> Result<Vec<u32>, GpuError> {
-        self.register_reads.set(self.register_reads.get() + 1);
-        Ok(vec![0, self.stack_pointer])
-    }
-
-    fn return_addresses(&self, _: LaneId) -> Result<Vec<CodeAddr>, GpuError> {
-        Ok(Vec::new())
-    }
-
-    /// The cubin has not been relocated, and so has its variable at a small offset.
-    fn read(&self, _: LaneId, address: Address, buffer: &mut [u8]) -> Result<(), GpuError> {
-        let (_, unrelocated) = self.probed.symbols.cubin().variable(layout::VARIABLE).unwrap();
-        match address {
-            Address { space: Space::Global, offset } if offset < 1 << 20 => {
-                self.probed.device.read(self.probed.variable() + offset - unrelocated, buffer)
-            }
-            Address { space: Space::Global | Space::Generic, offset } => self.probed.device.read(offset, buffer),
-            _ => Err(GpuError::BadAddress(address)),
-        }
-    }
-
-    fn write(&self, _: LaneId, address: Address, _: &[u8]) -> Result<(), GpuError> {
-        Err(GpuError::Unwritable(address))
-    }
-
-    fn set_register(&self, _: LaneId, register: Register, _: u32) -> Result<(), GpuError> {
-        Err(GpuError::NoRegister(register))
-    }
-
-    fn through_window(&self, _: LaneId, _: u64) -> Option<Address> {
-        None
-    }
-
-    fn window(&self, _: LaneId, _: Space) -> Option<u64> {
-        None
-    }
-
-    fn is_managed(&self, _: u64) -> bool {
-        false
-    }
-
-    fn shared_size(&self, _: WarpId) -> Option<u64> {
-        None
-    }
-
-    fn constant_bank(&self, _: DeviceId, _: GridId, _: u32) -> Option<u64> {
-        None
-    }
-
-    fn captures(&self) -> Option<&Captures> {
-        Some(&self.captures)
     }
 }
 
@@ -275,7 +180,7 @@ fn a_slot_serves_only_the_lanes_of_its_tag_while_they_are_in_the_probe() {
 
     let stop = probed.symbols.site_stops(PROBE).next().unwrap();
     let past = CodeAddr(CODE + probed.symbols.past_injected(stop, false).first().unwrap().offset());
-    let changes: [&dyn Fn(&mut Suspended); 3] = [
+    let changes: [&dyn Fn(&mut FakeGpu); 3] = [
         &|gpu| gpu.warp().pcs = [past; LANES],
         // These two have the same slot.
         &|gpu| gpu.warp().block.x += (layout::SLOTS / 2) as u32,

@@ -5,6 +5,8 @@ mod captures;
 mod combined;
 mod conditions;
 mod data_breakpoints;
+mod fake_gpu;
 mod memcheck;
+mod names;
 mod one_kernel;
 mod simulation;

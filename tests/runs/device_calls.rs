@@ -9,7 +9,7 @@ use crate::live_conditions::{start, stops};
 
 scenarios! {
     both: a_condition_can_have_a_call;
-    gpu: ;
+    gpu: a_stop_in_a_variant_can_call_what_its_kernel_does_not;
 }
 
 #[track_caller]
@@ -159,4 +159,14 @@ fn a_condition_can_have_a_call(platform: Platform) {
     let condition = json!({"condition": "blockIdx.x == 0 && weigh(value, 1) == weigh(41, 1)"});
     let mut client = start(platform, "wide_grid", "wide_grid.cu", "call", condition);
     assert_eq!(stops(&mut client, "threadIdx.x"), [("41".into(), 1)]);
+}
+
+fn a_stop_in_a_variant_can_call_what_its_kernel_does_not(platform: Platform) {
+    let mut client = start(platform, "solver clean 1", "solver/kernels.cu", "cub", json!({"condition": "n == 5"}));
+    client.stopped("breakpoint");
+    for expression in
+        ["harmonic(1, 2) == 4 / 3.0", "sizeof(Poisson<double>) == 24", "a[n] * b[n] == mine", "a(0, n) == a.p[5]"]
+    {
+        assert_eq!(client.value(0, expression), "true", "{expression}");
+    }
 }

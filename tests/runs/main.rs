@@ -12,6 +12,7 @@ mod against_hardware;
 mod attach_on_demand;
 mod attaching;
 mod breakpoint_resolution;
+mod captured_values;
 mod children;
 mod clusters;
 mod cross_thread_values;

@@ -6,12 +6,15 @@ use cudap_test_support::paths;
 use serde_json::json;
 
 use crate::harness::{Platform, at, finish, scenarios};
+use crate::kernel_variants::assert_tested_on_gpu;
+use crate::live_conditions::start;
 
 const LINKED: &str = "linked.cu";
 
 scenarios! {
     both: ;
     gpu: stack_variables_and_statics_are_read_in_a_kernel_that_the_gpu_launched, the_users_kernels_are_checked_and_not_the_device_runtimes;
+    long: a_name_of_several_units_is_that_of_the_stops_own;
 }
 
 #[test]
@@ -52,4 +55,15 @@ fn the_users_kernels_are_checked_and_not_the_device_runtimes(platform: Platform)
         "{found:#}{printed}"
     );
     assert_eq!(found["coverage"]["checked"].as_array().unwrap().len(), 2, "{found:#}");
+}
+
+fn a_name_of_several_units_is_that_of_the_stops_own(platform: Platform) {
+    let mut client = start(platform, "units", "units_other.cu", "wave", json!({"condition": "x == count + own"}));
+    client.stopped("breakpoint");
+    assert_tested_on_gpu(&mut client);
+    client.console("own = 4");
+    assert_eq!(
+        [(0, "x"), (0, "count"), (0, "own"), (1, "own")].map(|(at, name)| client.value(at, name)),
+        ["8", "5", "4", "3"]
+    );
 }

@@ -72,12 +72,12 @@ fn cudap_live(blocks: &str) -> Live {
     let threads = milliseconds(|| client.threads()).1;
     client.locals();
     let memory = peak_memory(&client.server);
-    client.break_at("wide_grid.cu", &[]);
-    let (lines, steps) = (0..STEPS).map(|_| milliseconds(|| client.step("next").1)).unzip();
     let watch = json!({"expression": "@block i", "frameId": client.frames()[0]["id"], "context": "watch"});
     let (summary, block) = milliseconds(|| client.request("evaluate", watch));
     let (values, opening) = milliseconds(|| client.open(&summary));
     assert_eq!(values.0.len(), BLOCK);
+    client.break_at("wide_grid.cu", &[]);
+    let (lines, steps) = (0..STEPS).map(|_| milliseconds(|| client.step("next").1)).unzip();
     Live { first_stop, steps, lines, memory, threads, block, listed_block: block + opening }
 }
 

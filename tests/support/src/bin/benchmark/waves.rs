@@ -9,16 +9,18 @@ use crate::measure::{median, milliseconds, peak_memory, settle};
 use crate::stops::cudap_at_call;
 use crate::tools::cudap;
 
-/// Microseconds for each value of `@grid i` on a full GPU. A thread that has yet to set `i` is not counted.
-fn cudap_grid() -> f64 {
+/// The milliseconds that `@grid i` takes on a full GPU, and how many threads stand at the breakpoint and elsewhere.
+fn cudap_grid(condition: Option<&str>) -> [f64; 3] {
     settle();
-    let mut client = cudap_at_call("80000", None);
+    let mut client = cudap_at_call("80000", condition);
     let (summary, time) = milliseconds(|| client.value(0, "@grid i"));
     eprintln!("@grid i took {time:.0} ms, with a peak of {:.0} MB: {summary}", peak_memory(&client.server));
     eprintln!("The same again took {:.0} ms", milliseconds(|| client.value(0, "@grid i")).1);
     let count = |text: &str| text.split(' ').next().unwrap().replace(',', "").parse::<f64>().unwrap();
-    let without: f64 = summary.split("> in ").skip(1).map(count).sum();
-    time * 1000.0 / (count(summary.rsplit("; ").next().unwrap()) - without)
+    let group = format!("wide_grid.cu:{} ×", paths::line("wide_grid.cu", "call"));
+    let there: f64 =
+        client.threads().iter().filter_map(|(_, name)| name.split_once(&group)).map(|it| count(it.1)).sum();
+    [time, there, count(summary.rsplit("; ").next().unwrap()) - there]
 }
 
 /// Microseconds for each call of the driver that reads one thread's register, at the same stop.
@@ -50,9 +52,15 @@ fn past_launch(mode: &str) -> f64 {
 }
 
 pub fn full_gpu(_: &str, rounds: usize) {
-    let (ours, bare): (Vec<_>, Vec<_>) = (0..rounds).map(|_| (cudap_grid(), bare_reads())).unzip();
-    let (ours, bare) = (median(ours), median(bare));
-    println!("\n`@grid` on a full GPU: {ours:.1} µs a thread, {:.2}x the {bare:.1} µs of a bare read.", ours / bare);
+    println!();
+    for (name, condition) in [("a plain breakpoint", None), ("a conditional one", Some("i == 10000000"))] {
+        let runs: Vec<_> = (0..rounds).map(|_| cudap_grid(condition)).collect();
+        let [time, there, elsewhere] = [0, 1, 2].map(|field| median(runs.iter().map(|run| run[field]).collect()));
+        println!(
+            "`@grid i` on a full GPU at {name}: {time:.0} ms, with {there} threads there and {elsewhere} elsewhere."
+        );
+    }
+    println!("A bare read of one thread's registers: {:.1} µs.", median((0..rounds).map(|_| bare_reads()).collect()));
     for mode in ["awaited", "queued"] {
         println!("Past a launch of 20,000 blocks, the next one {mode}: {:.0} ms.", past_launch(mode));
     }

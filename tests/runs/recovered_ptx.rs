@@ -42,7 +42,11 @@ fn conditions_are_tested_on_the_gpu(platform: Platform) {
 }
 
 fn results_are_the_same_to_the_bit(platform: Platform) {
-    assert_clean(platform, &ACCESSES, ["units", "units_lineinfo", "search_rdc"].map(String::from).into_iter());
+    assert_clean(
+        platform,
+        &ACCESSES,
+        ["units", "units_lineinfo", "search_rdc", "linked_lineinfo"].map(String::from).into_iter(),
+    );
 }
 
 fn stray_accesses_are_found(platform: Platform) {

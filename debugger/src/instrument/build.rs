@@ -17,7 +17,7 @@ use crate::symbols::{Symbols, normalize};
 /// With this many registers, an SM still holds as many threads as it can.
 const FULL_OCCUPANCY: u32 = 32;
 /// With this many, a block of 1,024 threads still fits.
-const ANY_BLOCK_FITS: u32 = 64;
+pub(super) const ANY_BLOCK_FITS: u32 = 64;
 
 /// A kernel's symbol, and the most registers that it may have.
 type RegisterCap<'a> = (&'a str, u32);

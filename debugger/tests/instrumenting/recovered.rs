@@ -169,6 +169,7 @@ fn linked_modules_take_probes_and_checks() {
         ("units", "units_other.cu", "wave", "height > count + own"),
         ("units_lineinfo", "units_other.cu", "product", "threadIdx.x == 3"),
         ("linked", "linked.cu", "pick", "index == 1"),
+        ("linked_lineinfo", "linked.cu", "pick", "threadIdx.x == 1"),
         ("solver_rdc", "solver/coeff.cu", "harmonic", "mean != mean"),
     ] {
         let breakpoints = with_lines(file, &[(marked(file, mark), Some(condition))]);
@@ -189,6 +190,7 @@ fn one_kernel_is_taken_out_of_a_recovered_module() {
         ("units", "_Z5firstPdf", "units_other.cu", "wave"),
         ("units_lineinfo", "_Z5firstPdf", "units_other.cu", "product"),
         ("linked", "child", "linked.cu", "pick"),
+        ("linked_lineinfo", "child", "linked.cu", "pick"),
         ("solver_rdc", "stencil", "solver/kernels.cu", "store"),
     ] {
         let source = recover(&cubin(name)).unwrap();

@@ -194,7 +194,9 @@ pub static TABLE: &[Function] = &[
     // Graphs.
     function("cuStreamBeginCapture").v1_v2().ptsz().role(Graph(BeginCapture)),
     function("cuStreamBeginCaptureToGraph").ptsz().role(Graph(BeginCapture)),
+    function("cuStreamBeginCaptureToCig").ptsz().role(Graph(BeginCapture)),
     function("cuStreamEndCapture").ptsz().role(Graph(EndCapture)),
+    function("cuStreamEndCaptureToCig").ptsz().role(Graph(EndCapture)),
     function("cuGraphInstantiate").v1_v2().role(Graph(Instantiate)),
     function("cuGraphInstantiateWithFlags").role(Graph(Instantiate)),
     function("cuGraphInstantiateWithParams").ptsz().role(Graph(Instantiate)),

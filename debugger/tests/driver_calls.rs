@@ -178,7 +178,12 @@ fn each_role_reads_arguments_of_the_types_in_cuda_h() {
             assert!(!ignores_stream || !types.iter().any(|ty| ty == STREAM), "{symbol} takes a stream");
         }
     }
-    let since_13_2 = ["cuMemcpy3DWithAttributesAsync", "cuMemcpyWithAttributesAsync"];
+    let since_13_2 = [
+        "cuMemcpy3DWithAttributesAsync",
+        "cuMemcpyWithAttributesAsync",
+        "cuStreamBeginCaptureToCig",
+        "cuStreamEndCaptureToCig",
+    ];
     assert_eq!(undeclared, since_13_2.into());
 }
 
@@ -226,7 +231,7 @@ fn the_agent_intercepts_each_allocation_copy_launch_and_context_destruction() {
     assert_followed(
         &functions.map(|function| function.symbol()).collect::<Vec<_>>(),
         "cuMem*Alloc* cuMemFree* cuMemHostRegister* cuArray*Create* *Memcpy* *Memset* *Launch* cuGraphAddNode* \
-         cuGraphNodeSetParams* cuGraphExec*Set*Params* cuGraphInstantiate* cuGraphExecUpdate* *BeginCapture* *CtxDestroy* *CtxRelease* *CtxReset* cuCtxDetach",
+         cuGraphNodeSetParams* cuGraphExec*Set*Params* cuGraphInstantiate* cuGraphExecUpdate* *BeginCapture* *EndCapture* *CtxDestroy* *CtxRelease* *CtxReset* cuCtxDetach",
         &[
             // These only tell something, or touch no buffer.
             "*GetAllocation* cuMemRetainAllocationHandle *GetParams cuLaunchHostFunc* cuCtxResetPersistingL2Cache",

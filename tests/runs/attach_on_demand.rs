@@ -1,19 +1,25 @@
 //! The Debugger API attaches when a warp asks for it, and detaches when the program runs on.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use cudap_test_support::paths;
+use cudap_test_support::{Client, engine_of, paths};
 use serde_json::{Value, json};
 
-use crate::harness::{Platform, scenarios};
+use crate::attaching::signal;
+use crate::device_conditions::loader;
+use crate::harness::{Platform, launch_with, scenarios};
 use crate::kernel_variants::{FILE, alone, assert_tested_on_gpu};
+use crate::late_attach::replaying_with_late_attach;
 use crate::live_conditions::{set, start};
 use crate::memcheck_host::{cudap, each};
 
 scenarios! {
     both: ;
     gpu: a_warp_waits_for_the_debugger_behind_a_long_queue, it_detaches_between_stops_that_are_far_apart,
-        findings_behind_a_long_queue_have_their_launch_site, a_graph_has_the_site_of_its_capture;
+        findings_behind_a_long_queue_have_their_launch_site, a_graph_has_the_site_of_its_capture,
+        a_waiting_warp_goes_on_when_cudap_dies;
 }
 
 fn a_warp_waits_for_the_debugger_behind_a_long_queue(platform: Platform) {
@@ -68,4 +74,89 @@ fn a_graph_has_the_site_of_its_capture(platform: Platform) {
     client.stopped("breakpoint");
     let why = client.console("cuda why");
     assert!(why.contains(&format!("{FILE}:{}", paths::line(FILE, "launch"))), "{why}");
+}
+
+fn a_waiting_warp_goes_on_when_cudap_dies(platform: Platform) {
+    let mut command = cudap(platform);
+    command.args(["check", "--"]).arg(paths::program("replaced")).arg("slow").stdout(Stdio::piped());
+    let mut check = command.spawn().unwrap();
+    let mut lines = BufReader::new(check.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(lines.next().unwrap(), "launched");
+    let engine = engine_of(check.id()).unwrap().into();
+    signal("-STOP", engine);
+    std::thread::sleep(Duration::from_secs(1));
+    signal("-KILL", engine);
+    assert_eq!(lines.next().unwrap(), "ended");
+    check.wait().unwrap();
+}
+
+/// A run of `loaders` on the stand-in, in which no warp stops.
+struct Idle {
+    client: Client,
+    folder: tempfile::TempDir,
+}
+
+impl Idle {
+    fn launch(kernels: &str, settings: &[(&str, &str)]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = replaying_with_late_attach(&folder.path().join("loaded"));
+        command
+            .env("STAND_IN_IDLE", "1")
+            .env("STAND_IN_LAUNCHED", folder.path().join("launched"))
+            .envs(settings.to_vec());
+        Self { client: launch_with(command, &loader("cuLibraryLoadData", "jit.fatbin", kernels)), folder }
+    }
+
+    fn set_condition(&mut self) {
+        set(&mut self.client, "jit.cu", "twice", json!({"condition": "i == 5"}));
+    }
+
+    /// Lets the program go on from its `count`th wait, once `change` has been made there.
+    fn at_wait(&mut self, count: usize, change: impl FnOnce(&mut Self)) {
+        while self.client.output(&["stdout"]).matches("wait, ").count() < count {
+            self.client.event("output");
+        }
+        change(self);
+        signal("-USR1", self.client.pid());
+    }
+
+    /// Each run of launches that are alike, with its length.
+    fn launches(mut self) -> Vec<(String, usize)> {
+        assert_eq!(self.client.ended().0, 0, "{}", self.client.console_output());
+        let log = std::fs::read_to_string(self.folder.path().join("launched")).unwrap();
+        Vec::from_iter(log.lines()).chunk_by(|one, next| one == next).map(|run| (run[0].into(), run.len())).collect()
+    }
+}
+
+#[track_caller]
+fn assert_launches(run: Idle, expected: &[(&str, usize)]) {
+    assert_eq!(run.launches(), Vec::from_iter(expected.iter().map(|(launch, count)| (launch.to_string(), *count))));
+}
+
+#[test]
+fn a_variant_runs_from_when_its_breakpoint_is_set_until_that_is_removed() {
+    let mut run = Idle::launch("twice wait warm twice twice wait twice", &[]);
+    run.client.configured();
+    run.at_wait(1, Idle::set_condition);
+    run.at_wait(2, |run| drop(run.client.break_at("jit.cu", &[])));
+    let later = [("warm original attached", 1), ("twice variant attached", 2), ("twice original attached", 1)];
+    assert_launches(run, &[&[("twice original alone", 1)], &later[..]].concat());
+}
+
+#[test]
+fn the_debugger_comes_when_a_warp_asks_and_leaves_after_many_launches() {
+    let mut run = Idle::launch(&["twice"; 6000].join(" "), &[("STAND_IN_ASKS", "10")]);
+    run.set_condition();
+    run.client.configured();
+    let launches = run.launches();
+    let [(before, 9), (during, 3000..5000), (after, _)] = &launches[..] else { panic!("{launches:?}") };
+    assert_eq!([before, during, after], ["twice variant alone", "twice variant attached", "twice variant alone"]);
+}
+
+#[test]
+fn a_waiting_warp_goes_on_when_the_attach_fails() {
+    let mut run = Idle::launch("twice twice", &[("STAND_IN_ASKS", "1"), ("STAND_IN_NO_ATTACH", "1")]);
+    run.set_condition();
+    run.client.configured();
+    assert_launches(run, &[("twice variant alone", 2)]);
 }

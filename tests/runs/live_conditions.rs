@@ -208,7 +208,7 @@ fn an_invalid_condition_hit_count_or_log_message_is_reported() {
         (json!({"logMessage": "i is {i"}), false, "never closed"),
         (json!({"logMessage": "{j}"}), false, "There is no `j`"),
         (json!({"hitCondition": "1,000"}), true, "counts each thread's own hits"),
-        (json!({"condition": "i == 5;"}), true, "will be compiled into the code"),
+        (json!({"condition": "i == 5;"}), true, "will be compiled into the kernel"),
     ] {
         let breakpoint = set(&mut client, GRID, "call", extras);
         assert!(

@@ -1,7 +1,7 @@
 //! Whether any breakpoint is for the code that the program hands to the driver. No debugger need be attached.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::resolve::{self, Resolution};
@@ -17,6 +17,8 @@ pub struct TrackedImage {
     pub(super) whole: RefCell<Option<Built>>,
     /// For each kernel: the probes that it was last instrumented for, and what came of that.
     pub(super) kernels: RefCell<HashMap<String, (ProbeShapes, Built)>>,
+    /// The kernels whose compilation has been started in the background.
+    pub(super) started: RefCell<HashSet<String>>,
     /// Where each breakpoint binds in it, before and after it was compiled. Each kernel asks again.
     resolutions: RefCell<HashMap<(BreakpointId, bool), Resolution>>,
 }
@@ -24,8 +26,8 @@ pub struct TrackedImage {
 impl TrackedImage {
     /// One of which nothing is known yet.
     pub fn new(image: ModuleImage) -> Rc<Self> {
-        let (whole, kernels, resolutions) = Default::default();
-        Rc::new(Self { image, whole, kernels, resolutions })
+        let (whole, kernels, started, resolutions) = Default::default();
+        Rc::new(Self { image, whole, kernels, started, resolutions })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::evaluation_mode::EvaluationMode;
 use super::{Breakpoint, Breakpoints, Request, TrackedImage, probes, resolve};
@@ -17,6 +18,8 @@ use crate::task::{NoProgress, Task};
 const MAX_WITHOUT_CONDITION: u64 = 2 << 20;
 /// How many of the program's modules, and of each one's kernels, are compiled while CUDA starts.
 const MAX_AHEAD: usize = 4;
+/// How long a launch is held up to start on other kernels. Its own takes ptxas about as long.
+const SIBLINGS_TIME: Duration = Duration::from_millis(60);
 
 /// The places of a kernel's probes, and the code that is compiled into each. Constants make no difference to a variant.
 pub(super) type ProbeShapes = Vec<((ImageAddr, usize), Option<Vec<FilterStep>>)>;
@@ -149,6 +152,23 @@ impl Breakpoints {
         })
     }
 
+    /// Starts to compile the kernel `name`, and then for a moment other kernels of its module, which may well run next.
+    fn start_siblings(&self, module: &TrackedImage, name: &str, instrumenter: &Instrumenter, task: &dyn Task) {
+        let is_worth = instrumenter.has_checks() && !module.image.is_vendors && self.kernels.has(name);
+        let source = self.only_gpu().filter(|_| is_worth).map(|gpu| instrumenter.source(&module.image, gpu, task));
+        let Some(Ok(source)) = source.filter(|_| module.image.has_toolkits_ptxas()) else { return };
+        let (began, mut started) = (Instant::now(), module.started.borrow_mut());
+        let others = self.wanted_kernels(module, &source, instrumenter);
+        let all = [name].into_iter().chain(others).take_while(|_| began.elapsed() < SIBLINGS_TIME);
+        let spare = std::thread::available_parallelism().map_or(1, usize::from);
+        for kernel in all.filter(|kernel| started.insert(kernel.to_string())).take(spare) {
+            let probed = self.probed(module, Some(kernel), instrumenter);
+            let probes = |source: &Source| self.probe_requests(source, &probed);
+            let config = PassConfig { kernels: &|name| self.kernels.has(name), probes: &probes, only: Some(kernel) };
+            instrumenter.build_ahead(&source, &config);
+        }
+    }
+
     /// The variant that has a kernel's checks and probes, and whether it has only just been tried.
     fn build_kernel(
         &self,
@@ -172,7 +192,10 @@ impl Breakpoints {
             *known == shapes && (built.variant.is_some() || built.unprobed.is_some() != probed.is_empty())
         };
         let known = module.kernels.borrow().get(name).filter(is_same).map(|(_, built)| built.clone());
-        let built = known.clone().unwrap_or_else(|| self.build(module, Some(name), &probed, instrumenter, task));
+        let built = known.clone().unwrap_or_else(|| {
+            self.start_siblings(module, name, instrumenter, task);
+            self.build(module, Some(name), &probed, instrumenter, task)
+        });
         module.kernels.borrow_mut().insert(name.into(), (shapes, built.clone()));
         let unprobed = built.unprobed.clone();
         (whole.filter(|_| built.variant.is_none()).map_or(built, |whole| Built { unprobed, ..whole }), known.is_none())
@@ -264,6 +287,10 @@ impl Breakpoints {
         for (forms, bound) in units.iter().take(MAX_AHEAD) {
             let mut cubins = forms.iter().filter(|form| form.kind == EntryKind::Cubin).map(|form| form.arch);
             let (Some(gpu), None) = (cubins.next(), cubins.next()) else { continue };
+            // It is read again when it loads.
+            if Source::candidates(forms, gpu).all(|ptx| ptx.size() > MAX_WITHOUT_CONDITION) {
+                continue;
+            }
             let Ok(source) = instrumenter.source(&ModuleImage::of_forms(forms.to_vec()), gpu, &NoProgress) else {
                 continue;
             };

@@ -72,6 +72,11 @@ impl ModuleImage {
         self.ptxas = ptxas;
     }
 
+    /// Whether it is compiled by the toolkit's ptxas.
+    pub(crate) fn has_toolkits_ptxas(&self) -> bool {
+        self.ptxas.is_none()
+    }
+
     /// That of the form which a GPU of this architecture would run.
     pub(crate) fn content(&self, gpu: u32) -> Option<&Content> {
         let chosen = || self.content.get_or_init(|| Content::read(fatbin::chosen(&self.forms, gpu)?)).as_ref();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudap_debugger::expr::{self, LookupError, Query};
 use cudap_debugger::ids::{Address, Dim3, Register};
-use cudap_debugger::symbols::{Buffer, Slot, ThreadContext, Type, Unavailable};
+use cudap_debugger::symbols::{Buffer, Macro, Slot, ThreadContext, Type, Unavailable};
 use cudap_debugger::value::{Radix, Value, Writer, try_display};
 
 use super::command::usage;
@@ -48,6 +48,10 @@ impl<S: expr::Scope> ThreadContext for WithHistory<'_, S> {
     fn buffer_at(&self, address: Address) -> Option<Buffer> {
         self.0.buffer_at(address)
     }
+
+    fn class_of_virtual_table(&self, address: u64) -> Option<Arc<Type>> {
+        self.0.class_of_virtual_table(address)
+    }
 }
 
 impl<S: expr::Scope> Writer for WithHistory<'_, S> {
@@ -71,6 +75,14 @@ impl<S: expr::Scope> expr::Scope for WithHistory<'_, S> {
 
     fn function_named(&self, name: &str) -> Option<Result<Value, LookupError>> {
         self.0.function_named(name)
+    }
+
+    fn macro_named(&self, name: &str) -> Option<Macro> {
+        self.0.macro_named(name)
+    }
+
+    fn caller(&self) -> Option<&dyn expr::Caller> {
+        self.0.caller()
     }
 
     fn in_thread(&self, block: Dim3, thread: Dim3) -> Result<Self, LookupError> {

@@ -50,6 +50,7 @@ fn steps_report_lines_and_changes() {
             ("info args", "No arguments."),
             ("down", "#0  square (n=3) *"),
             ("fin", "*Value returned is $1 = 9"),
+            ("p square($1)", "$2 = 81"),
             ("n 3", "*@loop\n*"),
             ("until", "*@body\n*"),
             ("n", "*@loop\n  total = 10 (was 9)"),

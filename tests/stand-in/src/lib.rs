@@ -28,7 +28,7 @@
 //! | `STAND_IN_LOADED` | A file that gets the code which the program loads. The driver API then works, and a launch with a debugger attached plays the recording |
 //! | `STAND_IN_LAUNCHED` | A file that gets a line for each launch: its kernel, whether that is a variant, and whether a debugger is attached |
 //! | `STAND_IN_IDLE` | If set, no launch plays the recording |
-//! | `STAND_IN_ASKS` | The launch of a variant with this number waits at the mailbox, as a warp would |
+//! | `STAND_IN_ASKS` | With that, only the launch of a variant with this number waits at the mailbox, as a warp would. Otherwise each does |
 //! | `STAND_IN_AT_LAUNCH` | `cuInit` connects to the debugger and returns, and the launch with this number plays the recording. The first is 1 |
 //! | `STAND_IN_WINDOWS` | The GPU claims to be an sm_120. Its windows on shared and on local memory start at these two addresses, in hexadecimal |
 //! | `STAND_IN_DEVICE` | A file that is locked when a program connects and is never closed, like the device file that holds the program's GPU memory |

@@ -67,7 +67,8 @@ fn load(made: &mut u64, code: *const c_char, is_path: bool) -> u32 {
     let bytes = if is_path {
         std::fs::read(text(code).to_str().unwrap()).unwrap()
     } else {
-        let mut bytes = vec![0; 16 << 10];
+        let is_cubin = text(code).to_bytes().starts_with(b"\x7fELF");
+        let mut bytes = vec![0; if is_cubin { 1 << 20 } else { 16 << 10 }];
         let read = std::fs::File::open("/proc/self/mem").unwrap().read_at(&mut bytes, code as u64).unwrap();
         bytes[..read].into()
     };
@@ -92,7 +93,8 @@ pub fn launch(handle: u64, is_attached: impl Fn() -> bool) {
         return;
     };
     let is_variant = matches!(get(code), Some(Object::Code { is_variant: true }));
-    if is_variant && crate::setting("ASKS") == Some((VARIANTS.fetch_add(1, SeqCst) + 1).to_string()) {
+    let is_due = |number: u32| crate::setting("IDLE").is_none() || crate::setting("ASKS") == Some(number.to_string());
+    if is_variant && is_due(VARIANTS.fetch_add(1, SeqCst) + 1) && MAILBOX.load(SeqCst) != 0 {
         wait_at_mailbox(&is_attached);
     }
     if let Some(path) = crate::setting("LAUNCHED") {

@@ -86,7 +86,7 @@ impl Debugger {
     }
 
     /// For the agent's offer: detaches, if nothing has needed the debugger for a while and no warp can be near a stop.
-    pub(super) fn consider_detaching(&mut self) -> Result<(), Error> {
+    pub(super) fn consider_detaching(&mut self, waiting: HostThreadId) -> Result<(), Error> {
         let policy = &mut self.attach_policy;
         policy.offers += 1;
         let is_due = policy.offers >= OFFERS << policy.reattaches.min(MAX_DOUBLINGS) && !policy.is_needed;
@@ -116,7 +116,7 @@ impl Debugger {
         self.instrumenter.on_detach();
         self.breakpoints.forget_modules();
         (self.hits, self.attach_policy.has_detached) = (Default::default(), true);
-        if let Some(error) = inferior.detach_for_now().err().filter(|_| !inferior.process.is_exiting()) {
+        if let Some(error) = inferior.detach_for_now(waiting).err().filter(|_| !inferior.process.is_exiting()) {
             inferior.image.agent.iter_mut().for_each(|agent| agent.release_warps());
             let why = crate::control::GpuUnavailable::LateAttach(error);
             self.breakpoints.set_obstacle(Some(why.to_string()));

@@ -41,7 +41,7 @@ impl Debugger {
                 }
             }
             DriverCall::Reported(report) if report.what == Report::Stalled => self.attach_for(Some(thread), task)?,
-            DriverCall::Reported(report) if report.what == Report::Busy => self.consider_detaching()?,
+            DriverCall::Reported(report) if report.what == Report::Busy => self.consider_detaching(thread)?,
             DriverCall::Reported(report) => {
                 if let Some(finding) = inferior.bad_call(thread, report)
                     && !self.stop_in_call(thread, &finding, task)?

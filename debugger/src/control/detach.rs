@@ -82,7 +82,7 @@ impl Debugger {
         let Some(gpu) = (!inferior.needs_debugger()).then(|| inferior.image.link.take_gpu()).flatten() else {
             return Ok(());
         };
-        Ok(inferior.process.with_children_detached(|process| detach(gpu, process))?)
+        Ok(inferior.process.with_children_detached(|process| detach(gpu, process, None))?)
     }
 
     /// Keeps tracing the program, only to deliver its faults.
@@ -106,7 +106,7 @@ impl Debugger {
         inferior.image.agent.iter_mut().for_each(|agent| _ = agent.turn_off());
         if let Some(mut gpu) = inferior.image.link.take_gpu() {
             inferior.process.clear_and_resume();
-            let _: Result<(), ConnectError> = gpu.clear(&mut inferior.process).and(detach(gpu, &mut inferior.process));
+            let _: Result<(), ConnectError> = gpu.clear(&mut inferior.process).and(detach(gpu, &mut inferior.process, None));
         }
         inferior.children = Default::default();
         if inferior.image.holds_faults {

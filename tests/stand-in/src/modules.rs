@@ -16,7 +16,7 @@ const INVALID_HANDLE: u32 = 400;
 /// The first handle. Those of contexts are below.
 const FIRST: u64 = 1 << 20;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Object {
     /// A module or a library.
     Code {
@@ -36,10 +36,12 @@ static OBJECTS: Mutex<Vec<Object>> = Mutex::new(Vec::new());
 /// The last memory that was registered.
 static MAILBOX: AtomicU64 = AtomicU64::new(0);
 
+/// A kernel or a function has the same handle at each lookup.
 fn add(made: &mut u64, object: Object) -> u32 {
     let mut objects = OBJECTS.lock().unwrap();
-    *made = FIRST + objects.len() as u64;
-    objects.push(object);
+    let known = objects.iter().position(|known| *known == object && !matches!(object, Object::Code { .. }));
+    *made = FIRST + known.unwrap_or(objects.len()) as u64;
+    objects.extend(known.is_none().then_some(object));
     0
 }
 

@@ -9,6 +9,7 @@ use super::deferred_attach::stop_thread_for_call;
 use super::{Breakpoints, ConnectError, LiveGpu, find_driver};
 use crate::backend::host::Process;
 use crate::backend::{Gpu, GpuError};
+use crate::ids::HostThreadId;
 
 /// How long the driver gets to undo what it has done for the debugger.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -80,14 +81,16 @@ impl LiveGpu {
     }
 }
 
-fn undo_attach(gpu: &mut LiveGpu, process: &mut Process) -> Result<(), ConnectError> {
+fn undo_attach(gpu: &mut LiveGpu, process: &mut Process, waiting: Option<HostThreadId>) -> Result<(), ConnectError> {
     let driver = find_driver(&process.libraries()).cloned().ok_or(ConnectError::NoGpu)?;
     let address = |name| driver.symbol(name).ok_or_else(|| ConnectError::NotADriver(driver.path.clone(), name));
     gpu.ignore_launches()?;
     let cleared = gpu.driver.clear_attach_state();
-    let thread = stop_thread_for_call(process)?;
+    let thread = waiting.map_or_else(|| stop_thread_for_call(process), Ok)?;
     let called = process.call(thread, address(symbol::DETACH)?, [0; 6]);
-    process.release(thread)?;
+    if waiting.is_none() {
+        process.release(thread)?;
+    }
     called?;
     let must_run = process.memory().word(address(symbol::RESUME_FOR_ATTACH)?)? as u32;
     if must_run != 0 {
@@ -107,10 +110,11 @@ fn undo_attach(gpu: &mut LiveGpu, process: &mut Process) -> Result<(), ConnectEr
     Ok(cleared?)
 }
 
-/// Detaches from the suspended GPU of a program whose threads run. Whatever fails, the GPU is resumed.
-pub fn detach(mut gpu: LiveGpu, process: &mut Process) -> Result<(), ConnectError> {
+/// Detaches from the suspended GPU of a program whose threads run, by a call in the stopped thread `waiting` if there is
+/// one. Whatever fails, the GPU is resumed.
+pub fn detach(mut gpu: LiveGpu, process: &mut Process, waiting: Option<HostThreadId>) -> Result<(), ConnectError> {
     tracing::debug!("detaching");
-    let undone = undo_attach(&mut gpu, process);
+    let undone = undo_attach(&mut gpu, process, waiting);
     let _ = gpu.resume();
     clear_debugger_flags(process);
     cuda_debugapi_sys::begin_session();

@@ -56,7 +56,7 @@ impl Inferior {
         self.process.resume()?;
         let aborted = self.process.with_children_detached(|process| {
             let is_trapped = gpu.trap_any_warp(process);
-            detach(gpu, process).and(is_trapped)
+            detach(gpu, process, None).and(is_trapped)
         });
         // The program gets its error all the same.
         delivery.is_native =

@@ -13,18 +13,16 @@ pub(crate) const VARIABLE: &str = match cudap_agent::captures::VARIABLE.to_str()
     Err(_) => panic!("it is ASCII"),
 };
 
-/// The fields of a tag. The state and the lanes are 0 in a free slot, and the lanes are written last.
-pub(crate) const STATE_AT: u64 = 0;
+/// The first field of a tag: how many lanes hold the slot or are trying for it.
+pub(crate) const COUNT_AT: u64 = 0;
+/// The lanes that hold it, once they have filled it and written the other fields. Otherwise 0.
 pub(crate) const LANES_AT: u64 = 4;
 pub(crate) const PROBE_AT: u64 = 8;
+/// Not 0 if the debugger has written to those lanes since they claimed it.
+pub(crate) const STALE_AT: u64 = 12;
 pub(crate) const GRID_AT: u64 = 16;
 /// The number of the warp in its launch.
 pub(crate) const WARP_AT: u64 = 24;
-
-/// The state of a slot that a warp has claimed.
-pub(crate) const CLAIMED: u32 = 1;
-/// The state of a claimed slot whose threads the debugger has written to.
-pub(crate) const STALE: u32 = 2;
 
 /// How far apart the slots of two launches that follow each other are, so that small ones seldom compete for any.
 pub(crate) const GRID_STRIDE: u64 = 10_112;

@@ -167,7 +167,7 @@ impl Known {
             let tag = self.pieces.of_slot(Some(gpu), thread, (position.probe.buffer, TAG_SIZE), slot)?;
             let field = |at: u64, size| integer_at(tag, at as usize, size);
             let expected = [
-                (layout::STATE_AT, 4, layout::CLAIMED.into()),
+                (layout::STALE_AT, 4, 0),
                 (layout::PROBE_AT, 4, position.probe.id.0.into()),
                 (layout::GRID_AT, 8, warp.grid.0),
                 (layout::WARP_AT, 8, number),
@@ -226,16 +226,16 @@ impl Captures {
         })
     }
 
-    /// For a warp that the debugger is about to write to: forgets its capture, and gives the address at which
-    /// [`layout::STALE`] has to be stored. That also holds for a capture which the warp has yet to finish.
+    /// For a warp that the debugger is about to write to: forgets its capture, and gives the address of a byte that
+    /// has to be set to 1. That also holds for a capture which the warp has yet to finish.
     pub(crate) fn invalidate(&self, gpu: &dyn Gpu, warp: WarpId) -> Option<u64> {
         let known = &mut *self.0.borrow_mut();
         known.warps.insert(warp, None);
         let warp = gpu.snapshot().warps.get(&warp)?;
         let mut lanes = warp.parts().map(|(lane, _)| LaneId { warp: warp.id, lane });
         let position = lanes.find_map(|thread| known.position(gpu, thread, warp.pc(thread.lane)))?;
-        let tag = layout::slot_of(warp.grid.0, number_of(gpu, warp)?) * TAG_SIZE;
-        let state = position.probe.buffer.checked_add(tag + layout::STATE_AT)?;
-        (read(gpu, warp.leader_id(), state, 4)? == layout::CLAIMED.to_le_bytes()).then_some(state)
+        let tag = position.probe.buffer.checked_add(layout::slot_of(warp.grid.0, number_of(gpu, warp)?) * TAG_SIZE)?;
+        let count = integer_at(&read(gpu, warp.leader_id(), tag, TAG_SIZE)?, layout::COUNT_AT as usize, 4)?;
+        tag.checked_add(layout::STALE_AT).filter(|_| count != 0)
     }
 }

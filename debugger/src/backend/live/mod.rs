@@ -52,7 +52,6 @@ pub(crate) use loads::{ImageCache, Load};
 pub use run::Breakpoints;
 pub use saving::{SaveError, check_dump_path};
 
-use super::captures::layout::STALE;
 use super::host::{HostError, Memory};
 use super::{Bank, Captures, CoreAffinity, DeviceInfo, Gpu, GpuError, Heap, Mapping, Modules, PAGE, Snapshot, WINDOW};
 use crate::ids::{Address, CodeAddr, DeviceId, GridId, HostAddr, LaneId, ModuleId, Register, Space, WarpId};
@@ -166,10 +165,7 @@ impl LiveGpu {
 
     /// Makes sure that what a probe has copied of a warp is not used again, since the warp is about to be written to.
     fn invalidate_capture(&self, warp: WarpId) -> Result<(), GpuError> {
-        self.cache
-            .captures
-            .invalidate(self, warp)
-            .map_or(Ok(()), |state| self.write_global(state, &STALE.to_le_bytes()))
+        self.cache.captures.invalidate(self, warp).map_or(Ok(()), |stale| self.write_global(stale, &[1]))
     }
 
     /// Where the host's calls returned to as it made a launch, if the driver reports that.

@@ -2,8 +2,11 @@
 //! [capture buffer](crate::backend::Captures).
 //!
 //! The warp claims its slot, fills it, and frees it before it leaves the probe or starts it again. It copies nothing if
-//! there is no buffer, or if the slot is another's. `%cdpa` has the address of the slot's tag meanwhile, or else 0. All
-//! lanes run every instruction, so the warp is never split.
+//! there is no buffer, or if the slot is another's. The register `tag` has the address of the slot's tag meanwhile, or
+//! else 0.
+//!
+//! All lanes run every instruction, so the warp is never split. There is neither a volatile load nor an atomic with a
+//! result, since for those ptxas puts a `YIELD` at the start of the probe.
 
 use cudap_ptx::analysis::Object;
 use cudap_ptx::{Function, Module};
@@ -27,6 +30,8 @@ pub(super) const PASSED: &str = "__cudap_passed";
 pub(super) struct Capture {
     /// Each with the code that stores it at `{at}`.
     columns: Vec<(Column, String)>,
+    /// Before sm_80, ptxas adds a `YIELD` to the loop that waits for other warps.
+    can_gather: bool,
 }
 
 /// The array of a function's own variables, if it can be read word by word.
@@ -55,7 +60,8 @@ impl Capture {
     /// As many as fit of the variables at `at`: those in registers, the nearest first, and then those on the stack, the
     /// smallest first. The function must have the array [`PASSED`].
     pub fn at(source: &Source, at: ImageAddr) -> Self {
-        let (symbols, ptx, mut capture) = (&source.symbols, &source.ptx, Self::default());
+        let (symbols, ptx) = (&source.symbols, &source.ptx);
+        let mut capture = Self { columns: Vec::new(), can_gather: symbols.cubin().arch() >= 80 };
         let Some((function, _)) = source.ptx_line_of(at) else { return capture };
         let frames = (0..symbols.inline_frames(at).len()).rev();
         let variables = frames.flat_map(|depth| symbols.frame_variables(at, depth).into_iter().rev());
@@ -101,19 +107,33 @@ impl Capture {
     /// that has no variables.
     fn block(&self, code: &str) -> String {
         let registers = ".reg .pred %cdcp; .reg .b32 %cdcx, %cdcy, %cdcz; .reg .b64 %cdcu, %cdcv;";
-        if self.columns.is_empty() { String::new() } else { format!("{{ {registers}\n{code}\n$cudap_done: }}") }
+        if self.columns.is_empty() { String::new() } else { format!("{{ {registers}\n{code}\n$cudap_done: }}\n") }
     }
 
-    /// Claims the warp's slot for the lanes `%cdpk` and fills it, if the word at one of `switches` is not 0.
-    pub fn store(&self, probe: SiteId, switches: [&str; 2]) -> String {
-        let ([one, other], mut stores) = (switches, String::new());
+    /// Captures in the first turn of a loop that counts its turns in `%cdpm`.
+    pub fn store_at_first_turn(&self, probe: SiteId, tag: &str) -> String {
+        self.block(&format!("setp.ne.u32 %cdcp, %cdpm, 0; @%cdcp bra.uni $cudap_done;\n{}", self.store(probe, tag)))
+    }
+
+    /// Captures if the word at one of two addresses is not 0.
+    pub fn store_if_set(&self, probe: SiteId, tag: &str, [one, other]: &[String; 2]) -> String {
+        self.block(&format!(
+            "mov.u64 {tag}, 0; ld.global.u32 %cdcx, [{one}]; ld.global.u32 %cdcy, [{other}]; or.b32 %cdcx, %cdcx, %cdcy;
+setp.eq.u32 %cdcp, %cdcx, 0; @%cdcp bra.uni $cudap_done;
+{}",
+            self.store(probe, tag)
+        ))
+    }
+
+    /// Claims the warp's slot for the lanes `%cdpk` and fills it. Each lane counts itself in, and the slot is theirs if
+    /// the count then has no others.
+    fn store(&self, SiteId(probe): SiteId, tag: &str) -> String {
+        let mut stores = String::new();
         for (number, (_, code)) in (0..).zip(&self.columns) {
             put!(stores, "{}", code.replace("{at}", &format!("[%cdcu+{}]", column_at(number) - column_at(0))));
         }
-        self.block(&format!(
-            "mov.u64 %cdpa, 0; ld.global.u32 %cdcx, [{one}]; ld.global.u32 %cdcy, [{other}]; or.b32 %cdcx, %cdcx, %cdcy;
-setp.eq.u32 %cdcp, %cdcx, 0; vote.sync.any.pred %cdcp, %cdcp, %cdpk; @%cdcp bra.uni $cudap_done;
-ld.global.u64 %cdpa, [{VARIABLE}]; setp.eq.u64 %cdcp, %cdpa, 0; @%cdcp bra.uni $cudap_done;
+        format!(
+            "ld.global.u64 {tag}, [{VARIABLE}]; setp.eq.u64 %cdcp, {tag}, 0; @%cdcp bra.uni $cudap_done;
 mov.u32 %cdcx, %ctaid.z; mov.u32 %cdcy, %nctaid.y; mov.u32 %cdcz, %ctaid.y; mad.lo.u32 %cdcx, %cdcx, %cdcy, %cdcz;
 mov.u32 %cdcy, %nctaid.x; mov.u32 %cdcz, %ctaid.x; cvt.u64.u32 %cdcv, %cdcz; mad.wide.u32 %cdcv, %cdcx, %cdcy, %cdcv;
 mov.u32 %cdcx, %ntid.x; mov.u32 %cdcy, %ntid.y; mul.lo.u32 %cdcx, %cdcx, %cdcy; mov.u32 %cdcy, %ntid.z;
@@ -122,24 +142,28 @@ mov.u32 %cdcx, %tid.z; mov.u32 %cdcy, %ntid.y; mov.u32 %cdcz, %tid.y; mad.lo.u32
 mov.u32 %cdcy, %ntid.x; mov.u32 %cdcz, %tid.x; mad.lo.u32 %cdcx, %cdcx, %cdcy, %cdcz; shr.u32 %cdcx, %cdcx, 5;
 cvt.u64.u32 %cdcu, %cdcx; add.u64 %cdcv, %cdcv, %cdcu;
 mov.u64 %cdcu, %gridid; cvt.u32.u64 %cdcx, %cdcu; cvt.u32.u64 %cdcy, %cdcv; mad.lo.u32 %cdcz, %cdcx, {GRID_STRIDE}, %cdcy;
-and.b32 %cdcz, %cdcz, {}; mad.wide.u32 %cdpa, %cdcz, {TAG_SIZE}, %cdpa;
-atom.global.cas.b32 %cdcx, [%cdpa+{STATE_AT}], 0, {CLAIMED}; setp.eq.u32 %cdcp, %cdcx, 0; vote.sync.any.pred %cdcp, %cdcp, %cdpk;
-selp.u64 %cdpa, %cdpa, 0, %cdcp; @!%cdcp bra.uni $cudap_done;
-st.global.u64 [%cdpa+{GRID_AT}], %cdcu; st.global.u64 [%cdpa+{WARP_AT}], %cdcv; st.global.u32 [%cdpa+{PROBE_AT}], {};
+and.b32 %cdcz, %cdcz, {}; mad.wide.u32 {tag}, %cdcz, {TAG_SIZE}, {tag};
+red.global.add.u32 [{tag}+{COUNT_AT}], 1; membar.gl; ld.global.u32 %cdcx, [{tag}+{COUNT_AT}];
+popc.b32 %cdcy, %cdpk; setp.eq.u32 %cdcp, %cdcx, %cdcy; vote.sync.all.pred %cdcp, %cdcp, %cdpk; @%cdcp bra.uni $cudap_claimed;
+red.global.add.s32 [{tag}+{COUNT_AT}], -1; mov.u64 {tag}, 0; bra.uni $cudap_done;
+$cudap_claimed:
+st.global.u64 [{tag}+{GRID_AT}], %cdcu; st.global.u64 [{tag}+{WARP_AT}], %cdcv; st.global.u32 [{tag}+{PROBE_AT}], {probe};
 mov.u32 %cdcx, %laneid; mad.lo.u32 %cdcx, %cdcx, 4, {}; mad.lo.u32 %cdcx, %cdcz, {}, %cdcx;
-cvt.u64.u32 %cdcu, %cdcx; add.u64 %cdcu, %cdcu, %cdpa;
-{stores}st.global.u32 [%cdpa+{LANES_AT}], %cdpk;",
+cvt.u64.u32 %cdcu, %cdcx; add.u64 %cdcu, %cdcu, {tag};
+{stores}st.global.u32 [{tag}+{LANES_AT}], %cdpk;",
             SLOTS - 1,
-            probe.0,
             column_at(0),
             ROW_SIZE - TAG_SIZE,
-        ))
+        )
     }
 
-    /// Has a warp that holds a slot wait for the others, for less than twice [`GATHERING`].
-    pub fn gather(&self) -> String {
+    /// Has a warp that holds a slot wait for the others, for at most twice [`GATHERING`].
+    pub fn gather(&self, tag: &str) -> String {
+        if !self.can_gather {
+            return String::new();
+        }
         self.block(&format!(
-            "setp.eq.u64 %cdcp, %cdpa, 0; @%cdcp bra.uni $cudap_done;
+            "setp.eq.u64 %cdcp, {tag}, 0; @%cdcp bra.uni $cudap_done;
 mov.u32 %cdcx, %globaltimer_lo; and.b32 %cdcx, %cdcx, {:#x};
 $cudap_gather:
 mov.u32 %cdcy, %globaltimer_lo; sub.u32 %cdcy, %cdcy, %cdcx; setp.lt.u32 %cdcp, %cdcy, {};
@@ -150,10 +174,10 @@ vote.sync.all.pred %cdcp, %cdcp, %cdpk; @%cdcp bra.uni $cudap_gather;",
     }
 
     /// Frees the slot, if the warp holds it. The fence keeps its stores from landing on those of the next warp.
-    pub fn free(&self) -> String {
+    pub fn free(&self, tag: &str) -> String {
         self.block(&format!(
-            "setp.eq.u64 %cdcp, %cdpa, 0; @%cdcp bra.uni $cudap_done;
-st.global.u32 [%cdpa+{LANES_AT}], 0; membar.gl; st.global.u32 [%cdpa+{STATE_AT}], 0;"
+            "setp.eq.u64 %cdcp, {tag}, 0; @%cdcp bra.uni $cudap_done;
+st.global.u32 [{tag}+{LANES_AT}], 0; st.global.u32 [{tag}+{STALE_AT}], 0; membar.gl; red.global.add.s32 [{tag}+{COUNT_AT}], -1;"
         ))
     }
 }

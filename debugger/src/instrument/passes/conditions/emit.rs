@@ -41,14 +41,13 @@ fn nap(target: u32) -> String {
 /// While the driver takes warps past a breakpoint, blocks that start in that moment run through it unseen. So the
 /// debugger shuts a gate before the stops, and the warps that stood there open it once the GPU really runs.
 ///
-/// A warp that is to stop or to wait first [captures](capture) its variables. `%cdpm` says which of the two it is.
+/// A warp that is to stop or to wait first [captures](capture) its variables.
 fn probe(out: &mut String, id: SiteId, probe: &Probe, load: &str, nap: &str) {
     let (own, steps) = (layout::probe_at(id), probe.compiled.as_deref().unwrap_or_default());
     let (hold, zero, gate) = (own + layout::HOLD_AT, own + layout::ZERO_AT, layout::GATE_AT);
-    let [start, general, decide, wait, hit, shut, through, open, on, again, end] =
-        ["start", "general", "decide", "wait", "hit", "shut", "through", "open", "on", "again", "end"]
+    let [start, general, decide, wait, hit, shut, through, open, on, release, end] =
+        ["start", "general", "decide", "wait", "hit", "shut", "through", "open", "on", "release", "end"]
             .map(|name| format!("$cudap_{name}_{id}"));
-    let [copy, stopping] = ["copy", "stopping"].map(|name| format!("$cudap_{name}_{id}"));
     put!(
         out,
         "{{
@@ -99,39 +98,39 @@ setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {hit};",
     let unless_zero = |at: u64| format!("{load}.u32 %cdpw, [{CONTROL}+{at}]; setp.ne.u32 %cdpq, %cdpw, 0; @%cdpq");
     let (if_set, open_gate) =
         (unless_zero(own), format!("{} st.volatile.global.u32 [{CONTROL}+{gate}], 0;", unless_zero(gate)));
+    let again = format!("$cudap_again_{id}");
     let mailbox = format!("{CONTROL}+{}", layout::MAILBOX_AT);
     let await_debugger = wait::for_debugger(&mailbox, &again, &format!("bra.uni {again};"));
-    let store =
-        probe.capture.store(id, [&format!("{CONTROL}+{own}"), &format!("{CONTROL}+{}", own + layout::IN_USE_AT)]);
-    let (gather, free) = (probe.capture.gather(), probe.capture.free());
-    let is_held = format!(
-        "ld.volatile.global.u32 %cdpw, [{CONTROL}+{hold}]; setp.ne.u32 %cdpq, %cdpw, 0; vote.sync.all.pred %cdpq, %cdpq, %cdpk;"
+    let switches = [own, own + layout::IN_USE_AT].map(|at| format!("{CONTROL}+{at}"));
+    // A warp that waits keeps its slot in a register that is set anyway, so that one which does not has nothing to set.
+    let (store_once, free_waiting) = (probe.capture.store_at_first_turn(id, "%cdpr"), probe.capture.free("%cdpr"));
+    let (store, gather, free) = (
+        probe.capture.store_if_set(id, "%cdpa", &switches),
+        probe.capture.gather("%cdpa"),
+        probe.capture.free("%cdpa"),
     );
     // The gate is opened after the branch, or ptxas would put that between the stop and the look at `%cdpg`.
     put!(
         out,
         "{decide}:
 setp.ne.u64 %cdpq, %cdpr, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {hit};
-{is_held} @!%cdpq bra.uni {end};
 mov.u32 %cdpm, 0;
-{copy}:
-{store}
-setp.ne.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {stopping};
 {wait}:
-{is_held} @!%cdpq bra.uni {again};
-{nap} ld.volatile.global.u64 %cdpt, [{mailbox}]; setp.eq.u64 %cdpq, %cdpt, 0; selp.u32 %cdpm, %cdpm, 0, %cdpq;
+ld.volatile.global.u32 %cdpw, [{CONTROL}+{hold}]; setp.ne.u32 %cdpq, %cdpw, 0; vote.sync.all.pred %cdpq, %cdpq, %cdpk;
+@!%cdpq bra.uni {release};
+{store_once}{nap} ld.volatile.global.u64 %cdpt, [{mailbox}]; setp.eq.u64 %cdpq, %cdpt, 0; selp.u32 %cdpm, %cdpm, 0, %cdpq;
 add.u32 %cdpm, %cdpm, 1; setp.lt.u32 %cdpq, %cdpm, {}; @%cdpq bra.uni {wait};
 st.volatile.global.u32 [{CONTROL}+{hold}], 0;
+{release}:
+setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {end};
+{free_waiting}bra.uni {start};
 {again}:
-{free} bra.uni {start};
+{free}bra.uni {start};
 {hit}:
 {load}.u64 %cdpt, [{CONTROL}+{}]; mov.u64 %cdps, %gridid; add.u64 %cdps, %cdps, 1; setp.eq.u64 %cdpq, %cdpt, %cdps; @%cdpq bra.uni {end};
 {if_set} st.volatile.global.u32 [{CONTROL}+{hold}], 1;
-mov.u32 %cdpm, 1; bra.uni {copy};
-{stopping}:
-{await_debugger}
-{gather}
-{load}.u32 %cdpg, [{CONTROL}+{gate}]; mov.u32 %cdpm, 0;
+{store}{await_debugger}
+{gather}{load}.u32 %cdpg, [{CONTROL}+{gate}]; mov.u32 %cdpm, 0;
 setp.eq.u32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {open};
 {shut}:
 ld.volatile.global.u32 %cdpw, [{CONTROL}+{gate}]; setp.ne.u32 %cdpq, %cdpw, %cdpg; setp.ge.or.u32 %cdpq, %cdpm, {}, %cdpq;
@@ -147,8 +146,7 @@ setp.gt.s32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @!%cdpq bra
 {on}:
 {open_gate}
 {if_set} st.volatile.global.u32 [{CONTROL}+{hold}], 0;
-{free}
-{end}:
+{free}{end}:
 }}",
         HOLD / NAP,
         layout::SKIPPED_AT,

@@ -204,8 +204,8 @@ fn a_warp_that_has_been_written_to_has_no_capture_until_it_makes_a_new_one() {
     let threads = probed.stop(&mut block).unwrap();
     let gpu = probed.suspend(&block, &threads);
     assert!(gpu.has_values());
-    let state = gpu.captures.invalidate(&gpu, WarpId::default()).unwrap();
-    probed.device.write(state, &layout::STALE.to_le_bytes()).unwrap();
+    let stale = gpu.captures.invalidate(&gpu, WarpId::default()).unwrap();
+    probed.device.write(stale, &[1]).unwrap();
     assert!(!gpu.has_values() && !probed.suspend(&block, &threads).has_values());
 
     assert!(block.set_register(0, "%cdpg", 1));

@@ -237,7 +237,16 @@ fn a_warp_whose_condition_is_false_captures_only_if_it_has_to_wait() {
     let mut block = probed.start(5_000);
     let suspended = block.run(&mut *probed.device.borrow_mut()).unwrap_err();
     assert!(matches!(suspended.kind, ErrorKind::StepLimit(_)));
-    assert!(probed.suspend(&block, &Vec::from_iter(0..32)).has_values());
+    // A warp that waits may be at any instruction of the probe.
+    let stop = probed.symbols.site_stops(PROBE).next().unwrap();
+    let earlier = std::iter::successors(Some(stop), |at| Some(at.previous()));
+    let (mut gpu, mut seen) = (probed.suspend(&block, &Vec::from_iter(0..32)), 0);
+    for at in earlier.take_while(|at| probed.symbols.injected_site_at(*at).is_some()).step_by(7) {
+        (gpu.warp().pcs, gpu.captures) = ([CodeAddr(CODE + at.offset()); LANES], Default::default());
+        assert!(gpu.has_values(), "{at}: {}", gpu.across_warp("i"));
+        seen += 1;
+    }
+    assert!(seen > 50);
 }
 
 #[test]

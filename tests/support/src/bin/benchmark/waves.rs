@@ -55,12 +55,12 @@ pub fn full_gpu(_: &str, rounds: usize) {
     println!();
     for (name, condition) in [("a plain breakpoint", None), ("a conditional one", Some("i == 10000000"))] {
         let runs: Vec<_> = (0..rounds).map(|_| cudap_grid(condition)).collect();
-        let [time, there, elsewhere] = [0, 1, 2].map(|field| median(runs.iter().map(|run| run[field]).collect()));
+        let [time, there, elsewhere] = [0, 1, 2].map(|field| median(runs.iter().map(|run| run[field])));
         println!(
             "`@grid i` on a full GPU at {name}: {time:.0} ms, with {there} threads there and {elsewhere} elsewhere."
         );
     }
-    println!("A bare read of one thread's registers: {:.1} µs.", median((0..rounds).map(|_| bare_reads()).collect()));
+    println!("A bare read of one thread's registers: {:.1} µs.", median((0..rounds).map(|_| bare_reads())));
     for mode in ["awaited", "queued"] {
         println!("Past a launch of 20,000 blocks, the next one {mode}: {:.0} ms.", past_launch(mode));
     }

@@ -22,42 +22,6 @@ scenarios! {
         large_grids_are_checked, the_checks_and_kernels_options_narrow_the_check, a_memory_violation_stops_once_before_its_access;
 }
 
-/// Each test has cudap load a program's modules on the stand-in, which compiles their access checks into the cache.
-mod prepare {
-    use cudap_debugger::image::HostImage;
-
-    use super::*;
-
-    fn compile_access_checks(program: &str) {
-        let (folder, section) =
-            (tempfile::tempdir().unwrap(), HostImage::open(&paths::program(program)).unwrap().section(".nv_fatbin"));
-        let (module, loaded) = (folder.path().join("module"), folder.path().join("loaded"));
-        let starts = (0..section.len()).step_by(8).filter(|at| section[*at..].starts_with(&FATBIN_MAGIC));
-        let is_instrumented = |start: &usize| {
-            std::fs::write(&module, &section[*start..]).unwrap();
-            let mut command = crate::late_attach::replaying_with_late_attach(&loaded);
-            command.env("XDG_CACHE_HOME", paths::root().join("target/cache")).args(["check", "--"]);
-            command.arg(paths::program("loaders")).arg("cuModuleLoad").arg(&module).output().unwrap();
-            String::from_utf8_lossy(&std::fs::read(&loaded).unwrap()).contains("__cudap_")
-        };
-        assert_ne!(starts.filter(is_instrumented).count(), 0);
-    }
-
-    const FATBIN_MAGIC: [u8; 4] = 0xba55_ed50u32.to_le_bytes();
-
-    macro_rules! programs {
-        ($($name:ident)*) => {$(
-            #[test]
-            #[ignore = "only for scripts/gpu-test"]
-            fn $name() {
-                compile_access_checks(stringify!($name));
-            }
-        )*};
-    }
-
-    programs!(strays strays_lineinfo sound sound_lineinfo);
-}
-
 /// The fields in which the findings differ from the expected finding for one planted bug.
 fn wrong_fields(planted: &Planted, findings: &[Value], is_debug: bool) -> Vec<&'static str> {
     let line = |mark| json!(paths::line(FILE, mark));

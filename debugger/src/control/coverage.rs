@@ -14,7 +14,7 @@ use crate::text::{counted, grouped};
 /// How many things that were not checked are told of as they come.
 const MOST_TOLD: usize = 20;
 
-/// The checker's reach in one run. A kernel counts once the host has launched it.
+/// The checker's reach in one run. A kernel counts once the host has launched it, or a kernel that may launch it.
 #[derive(Debug, Clone, Default)]
 pub struct CheckCoverage {
     /// The kernels that were checked.
@@ -83,14 +83,17 @@ impl CheckCoverage {
 
     /// Takes in a kernel that is about to run as `built`. One that has run unchecked once counts as that.
     pub(super) fn note_kernel(&mut self, symbol: &str, built: &Built, events: &mut Events) {
-        let (name, mut notes) = (names::qualified(symbol), Vec::new());
+        let mut notes = Vec::new();
         match built.variant.as_ref().and_then(|variant| variant.plan::<CheckPlan>()) {
             Some(plan) if plan.kernels.contains(symbol) => {
-                let left = plan.unchecked.get(symbol).into_iter().flatten();
-                notes.extend(left.filter(|it| self.instructions.insert((*it).clone())).map(instruction_note));
-                self.checked.extend((!self.unchecked.contains_key(&name)).then_some(name));
+                for symbol in plan.children.iter().map(String::as_str).chain([symbol]) {
+                    let (name, left) = (names::qualified(symbol), plan.unchecked.get(symbol).into_iter().flatten());
+                    notes.extend(left.filter(|it| self.instructions.insert((*it).clone())).map(instruction_note));
+                    self.checked.extend((!self.unchecked.contains_key(&name)).then_some(name));
+                }
             }
             _ => {
+                let name = names::qualified(symbol);
                 let why = built.unchecked.as_ref().unwrap_or(&Skip::NoPtx).to_string();
                 let note = kernel_note(&name, &why);
                 self.checked.remove(&name);

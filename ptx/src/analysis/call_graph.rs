@@ -25,6 +25,8 @@ pub struct CallGraph<'a> {
     pub calls: Vec<Vec<DirectCall>>,
     /// The device functions whose address is taken, and which any indirect call may so reach.
     pub address_taken: BTreeSet<usize>,
+    /// The kernels whose address is taken, and which the device may so launch.
+    pub child_kernels: BTreeSet<usize>,
     calls_indirectly: Vec<bool>,
     indices: HashMap<&'a str, usize>,
 }
@@ -49,9 +51,9 @@ impl<'a> CallGraph<'a> {
         let headers: HashSet<_> = module.headers().iter().map(|header| header.line).collect();
         let initialisers = module.outermost().filter(|(index, _)| !headers.contains(index)).map(|(_, line)| line);
         let named = statements.flat_map(|it| it.operands.iter().copied()).chain(initialisers).flat_map(words);
-        let address_taken =
-            named.filter_map(|word| indices.get(word).copied()).filter(|index| !functions[*index].is_kernel).collect();
-        Self { module, bodies, calls, address_taken, calls_indirectly, indices }
+        let (child_kernels, address_taken) =
+            named.filter_map(|word| indices.get(word).copied()).partition(|index| functions[*index].is_kernel);
+        Self { module, bodies, calls, address_taken, child_kernels, calls_indirectly, indices }
     }
 
     /// The function that has this symbol.

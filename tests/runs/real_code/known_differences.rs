@@ -18,6 +18,10 @@ const KNOWN_DIFFERENCES: &[KnownDifference] = &[
     // All threads push and pop one stack, in no fixed order.
     ("newdelete", "s_data[* v", 124..=142, None),
 
+    // The other warps of the block write these, and run on to their barrier while the debugger attaches.
+    ("fp16ScalarProduct", "shArray[*", ANYWHERE, None),
+    ("matrixMul_clang", "As[* Bs[*", ANYWHERE, None),
+
     // In this -rdc build cuda-gdb misreads the structs on the stack. `main` passes `Parameters(8, 16)`.
     ("cdpQuadtree", "params.max_depth", ANYWHERE, Some("8")),
     ("cdpQuadtree", "params.min_points_per_node", ANYWHERE, Some("16")),

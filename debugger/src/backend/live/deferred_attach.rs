@@ -33,8 +33,8 @@ const WSL_GPU: &str = "/dev/dxg";
 const ATTACHES_UNDER_WSL: (u32, u32) = (12, 9);
 /// The driver's thread that does the work of attaching, and so must not be the one that asks for it.
 const WORKER: &str = "cuda-EvtHandlr";
-/// How long the driver gets to become ready, and again to announce what the program has loaded.
-const TIMEOUT: Duration = Duration::from_secs(60);
+/// How long the driver gets to become ready, and again for each thing that it announces.
+const TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// A program that has started CUDA, with no debugger attached yet.
@@ -122,10 +122,11 @@ impl DeferredAttach {
             process.run_for(POLL_INTERVAL)?;
         }
         let mut gpu = LiveGpu::new(Driver::connect(self.api)?, process.memory().clone())?;
+        tracing::debug!("connected");
         let mut is_complete = process.memory().word(self.address(symbol::RESUME_FOR_ATTACH)?)? as u32 == 0;
         while !is_complete {
-            if began.elapsed() > TIMEOUT {
-                return Err(ConnectError::Refused(GpuError::refused(symbol::ATTACH, Status::COMMUNICATION_FAILURE)));
+            if gpu.silent_since.elapsed() > TIMEOUT {
+                return Err(ConnectError::Busy);
             }
             process.run_for(POLL_INTERVAL)?;
             is_complete = gpu.take_events()?.attached;
@@ -148,7 +149,7 @@ impl DeferredAttach {
             process.call(thread, attach, [0; 6])?;
             match Status(process.memory().word(error)? as u32) {
                 Status::SUCCESS => return Ok(()),
-                Status::ATTACH_NOT_POSSIBLE if began.elapsed() < TIMEOUT / 10 => process.run_for(10 * POLL_INTERVAL)?,
+                Status::ATTACH_NOT_POSSIBLE if began.elapsed() < TIMEOUT => process.run_for(10 * POLL_INTERVAL)?,
                 status => return Err(GpuError::refused(symbol::ATTACH, status).into()),
             }
         }

@@ -54,6 +54,11 @@ pub enum ConnectError {
         "The GPU is in use by a display that does not allow debugging. Pick another with CUDA_VISIBLE_DEVICES, or stop the display server."
     )]
     Watchdog,
+    /// The driver has accepted the request to attach, and then waits for one of its own locks.
+    #[error(
+        "The driver does not let a debugger attach. That happens while a kernel does not end and the program waits for room in the full launch queue behind it. Start the program under cudap, as in `cudap triage -- PROGRAM`, which keeps that queue from filling."
+    )]
+    Busy,
     /// NVIDIA's library has crashed in this process, and cannot start again.
     #[error("{}.", GpuError::Crashed)]
     Crashed,

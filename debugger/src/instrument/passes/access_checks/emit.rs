@@ -158,6 +158,13 @@ pub fn checks(unit: &Unit, request: &Request, out: &mut Output) {
     let mut plan = CheckPlan {
         objects: provenance.objects.iter().map(as_declared).collect(),
         kernels: kernels.iter().map(|index| functions[*index].name().into()).collect(),
+        children: graph
+            .child_kernels
+            .iter()
+            .copied()
+            .filter(is_selected)
+            .map(|index| functions[index].name().into())
+            .collect(),
         ranges: variables + layout::MAX_ALLOWED,
         ..CheckPlan::default()
     };

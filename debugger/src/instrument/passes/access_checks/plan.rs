@@ -22,6 +22,8 @@ pub struct CheckPlan {
     pub objects: Vec<Object>,
     /// The kernels that have them.
     pub kernels: BTreeSet<String>,
+    /// Those of them that the device may launch.
+    pub children: Vec<String>,
     /// The instructions that have none, by each kernel that can run them.
     pub unchecked: BTreeMap<String, BTreeSet<UncheckedInstruction>>,
     /// For each site, whether it is in a kernel's own code. The accesses of one line and direction are one site.

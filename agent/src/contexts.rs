@@ -1,14 +1,15 @@
-//! The program's contexts, and what the agent has in each: a copy of the table, and the mailbox.
+//! The program's contexts, and what the agent has in each: a copy of the table, the mailbox and the ring.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::call::{OUT_OF_MEMORY, Status};
 use crate::directory::{CUDAP_DIRECTORY, is_enabled};
 use crate::driver::{self, Context, Device, Stream};
-use crate::mailbox;
 use crate::shared::{CHECK_MEMORY, CONTEXTS};
 use crate::state::agent;
 use crate::table::{self, CHUNK, HostTable};
+use crate::{mailbox, ring};
 
 /// Changed chunks that are no further apart than this go in one copy.
 const MERGE_DISTANCE: usize = 16;
@@ -21,6 +22,8 @@ pub struct ContextState {
     table: Option<u64>,
     /// The address at which its kernels have the mailbox.
     mailbox: Option<u64>,
+    /// What [`ring::map`] has given, once a variant has needed that.
+    ring: Option<[u64; 3]>,
     /// For the agent's own copies, once there has been one.
     stream: Option<Stream>,
     /// The chunks of the table that have yet to be uploaded.
@@ -89,7 +92,7 @@ impl Contexts {
         CUDAP_DIRECTORY.reaches_host.fetch_or(reaches_host, Relaxed);
         let stream = is_enabled(CHECK_MEMORY).then(Stream::create).and_then(Result::ok);
         let (table, stale) = (stream.and_then(|_| driver::allocate(table::SIZE).ok()), host.used_chunks().collect());
-        self.all.push(ContextState { handle, id, table, mailbox: None, stream, stack_limit: 0, stale });
+        self.all.push(ContextState { handle, id, table, mailbox: None, ring: None, stream, stack_limit: 0, stale });
         if table.is_some() {
             self.upload(host);
         }
@@ -124,4 +127,15 @@ pub fn map_mailbox(handle: Context) {
         contexts.get_mut(handle).into_iter().for_each(|context| context.mailbox = context.mailbox.or(mailbox));
         contexts.publish();
     }
+}
+
+/// The ring of the calling thread's context, which gets cudap's `spare` if it has none. A ring needs the mailbox.
+pub fn map_ring(handle: Context, spare: u64) -> Result<[u64; 3], Status> {
+    let known = agent().contexts.get_mut(handle).and_then(|context| context.mailbox.map(|_| context.ring));
+    if let Some(ring) = known.ok_or(OUT_OF_MEMORY)? {
+        return Ok(ring);
+    }
+    let stream = agent().contexts.stream(handle).ok_or(OUT_OF_MEMORY)?;
+    let ring = ring::map(spare, stream)?;
+    Ok(agent().contexts.get_mut(handle).map_or(ring, |context| *context.ring.get_or_insert(ring)))
 }

@@ -24,6 +24,7 @@ pub mod mailbox;
 mod python;
 mod quarantine;
 mod reclaim;
+pub mod ring;
 pub mod shared;
 mod state;
 pub mod table;

@@ -19,16 +19,20 @@ pub const REQUEST_AT: u64 = 128;
 /// Maps it for the calling thread's context, and gives its address on the GPU. Each context needs a mapping of its own,
 /// since a registration ends with the context that has made it.
 pub(crate) fn map() -> Option<u64> {
+    map_file(CUDAP_DIRECTORY.mailbox.each_ref().map(|word| word.load(Relaxed)), SIZE)
+}
+
+/// The same for any file that a process has open.
+pub(crate) fn map_file([process, file]: [u64; 2], size: u64) -> Option<u64> {
     unsafe extern "C" {
         fn mmap(at: *mut c_void, size: usize, access: c_int, kind: c_int, file: c_int, offset: i64) -> isize;
     }
     const READ_WRITE: c_int = 3;
     const SHARED: c_int = 1;
-    let [process, file] = CUDAP_DIRECTORY.mailbox.each_ref().map(|word| word.load(Relaxed));
     let file = std::fs::File::options().read(true).write(true).open(format!("/proc/{process}/fd/{file}")).ok()?;
     // SAFETY: it makes a new mapping, which is never removed.
     unsafe {
-        let at = mmap(std::ptr::null_mut(), SIZE as usize, READ_WRITE, SHARED, file.as_raw_fd(), 0);
-        driver::register(u64::try_from(at).ok()?, SIZE).ok()
+        let at = mmap(std::ptr::null_mut(), size as usize, READ_WRITE, SHARED, file.as_raw_fd(), 0);
+        driver::register(u64::try_from(at).ok()?, size).ok()
     }
 }

@@ -214,6 +214,12 @@ pub struct KernelRequest {
     pub cubin: u64,
     /// From cudap: what to write to the GPU. Each is an address there, a size, and so many bytes, padded to words.
     pub writes: [u64; 2],
+    /// From cudap: for a variant that records, the file descriptor of a [ring](crate::ring) that no context has yet.
+    pub spare_ring: u64,
+    /// The context's ring then: its file descriptor, and the addresses of it and of its counters on the GPU.
+    pub ring: [u64; 3],
+    /// The variant's `CUmodule`, once it has been loaded.
+    pub loaded: u64,
 }
 
 impl KernelRequest {
@@ -232,6 +238,9 @@ impl KernelRequest {
             ranges: pair(offset_of!(Self, ranges)),
             cubin: word(offset_of!(Self, cubin)),
             writes: pair(offset_of!(Self, writes)),
+            spare_ring: word(offset_of!(Self, spare_ring)),
+            ring: [0, 8, 16].map(|at| word(offset_of!(Self, ring) + at)),
+            loaded: word(offset_of!(Self, loaded)),
         }
     }
 }

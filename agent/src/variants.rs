@@ -82,10 +82,14 @@ fn load(kernel: &Kernel, request: &mut KernelRequest) -> Result<Option<Function>
     if request.cubin == 0 {
         return Ok(None);
     }
+    contexts::map_mailbox(context);
+    if request.spare_ring != 0 {
+        request.ring = contexts::map_ring(context, request.spare_ring)?;
+    }
     // SAFETY: cudap has stored it, and never frees it.
     let module = unsafe { Module::load(request.cubin) }?;
     let function = module.function(&kernel.signature.name)?;
-    contexts::map_mailbox(context);
+    request.loaded = module.raw();
     report_variables(Report::Loaded, module, request);
     write_control_blocks(context, request);
     agent().kernels.variants.insert(key, Variant { module, function, owner: kernel.owner, context });

@@ -148,6 +148,8 @@ pub enum CommandError {
 pub enum Refusal {
     #[error("That is more than the limit of {0} breakpoints. Set fewer.")]
     TooManyBreakpoints(usize),
+    #[error("No such values have been kept. Set `cuda trace LOCATION VALUE`, and let a launch run to its end.")]
+    NoTrace,
     #[error("The program has not started CUDA yet. Stop in a kernel first.")]
     CudaNotStarted,
     #[error(transparent)]

@@ -1,6 +1,6 @@
 //! Where a breakpoint's condition is tested, and why.
 
-use super::{Breakpoint, Breakpoints};
+use super::{Breakpoint, Breakpoints, Rule};
 use crate::instrument::passes::conditions::ProbePlan;
 use crate::instrument::{Built, Instrumenter, Skip, Source};
 
@@ -10,9 +10,15 @@ pub(super) const SLOW: &str = "Each hit is evaluated on the host, which is slow 
 /// From the best to the worst. Each reason is a clause, to follow "since".
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum EvaluationMode {
+    /// The GPU applies the whole rule, with its hit count and its log message.
+    Recorded,
     Gpu,
+    /// The GPU tests the condition, and the debugger counts and logs.
+    Stopping(String),
     /// The GPU tests some parts of an `&&`.
     Partly(String),
+    /// The code that runs now only tests the condition.
+    RecordedNextLaunch,
     /// The code that runs now has no probe for it, and the next launch will.
     NextLaunch,
     Slow {
@@ -25,21 +31,31 @@ impl EvaluationMode {
     pub fn slow(why: impl std::fmt::Display, restart_cures: bool) -> Self {
         Self::Slow { is_lasting: !restart_cures, why: why.to_string() }
     }
-}
 
-impl std::fmt::Display for EvaluationMode {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    /// What the user is told of a breakpoint with this rule.
+    pub fn describe(&self, rule: &Rule) -> String {
+        let tested = if rule.condition.is_some() { "The condition is tested on the GPU. " } else { "" };
+        let done = match (&rule.hits, &rule.log) {
+            (Some(_), Some(_)) => "counted and logged",
+            (Some(_), None) => "counted",
+            (None, _) => "logged",
+        };
         match self {
-            Self::Gpu => f.write_str("The condition is tested on the GPU."),
+            Self::Recorded => format!("{tested}Hits are {done} on the GPU."),
+            Self::Gpu => tested.trim_end().into(),
+            Self::Stopping(why) => format!("{tested}Each hit where it holds is {done} by the debugger, since {why}."),
             Self::Partly(why) => {
-                write!(f, "The GPU tests part of the condition, and the debugger the rest, since {why}.")
+                format!("The GPU tests part of the condition, and the debugger the rest, since {why}.")
+            }
+            Self::RecordedNextLaunch => format!("{tested}From the kernel's next launch on, hits are {done} there too."),
+            Self::NextLaunch if rule.condition.is_none() => {
+                format!("{SLOW}. From the kernel's next launch on, hits are {done} on the GPU.")
             }
             Self::NextLaunch => {
-                write!(f, "{SLOW}. From the kernel's next launch on, the condition is tested on the GPU.")
+                format!("{SLOW}. From the kernel's next launch on, the condition is tested on the GPU.")
             }
             Self::Slow { is_lasting, why } => {
-                write!(
-                    f,
+                format!(
                     "{SLOW}, since {why}. A restart {} fix that.",
                     if *is_lasting { "alone would not" } else { "would" }
                 )

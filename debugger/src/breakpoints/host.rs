@@ -7,10 +7,11 @@ use std::rc::Rc;
 use cuda_calls::api_function;
 
 use super::resolve::{Binding, FunctionLines, nearest_code_line};
-use super::rule::{HitTest, Piece, RuleError, parse_in, pieces};
+use super::rule::{Piece, RuleError, parse_in, pieces};
 use super::status::stale_words;
 use super::tester::MAX_LOGGED;
 use super::{BindState, Breakpoint, Breakpoints, Group, Request, Status};
+use crate::expr::filter::HitTest;
 use crate::ids::{BreakpointId, FileAddr, HostAddr};
 use crate::inspect::HostScope;
 use crate::symbols::host::{HostFile, HostLayout, HostModule, HostSite};
@@ -279,6 +280,7 @@ impl Breakpoints {
         counts.logged += 1;
         let text = |piece| match piece {
             Piece::Text(text) => Ok(text.to_string()),
+            Piece::Summary(_) => Err(RuleError::NoLaunch),
             Piece::Expression(text) => query(text).map(|(query, scope)| match query.evaluate(scope) {
                 Ok(found) => display(&found.value, &found.scope, query.radix.unwrap_or_default()),
                 Err(error) => error.as_value(),

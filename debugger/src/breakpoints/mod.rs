@@ -9,9 +9,14 @@ mod data_location;
 mod evaluation_mode;
 mod generated;
 mod host;
+mod launch_lines;
 mod line_visits;
 mod placement;
 mod probes;
+#[cfg(test)]
+mod record_tests;
+mod recorded;
+mod records;
 mod reporting;
 mod request;
 mod resolve;
@@ -22,7 +27,7 @@ mod tester;
 mod tracked_image;
 mod variants;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::{Path, PathBuf};
 
@@ -42,6 +47,7 @@ pub(crate) use variants::{DebuggerNeed, Launch, LaunchPlan};
 
 use crate::backend::{Gpu, Modules};
 use crate::ids::{BreakpointId, CodeAddr, DeviceId, HostAddr, HostThreadId, ModuleId};
+use crate::inspect::Trace;
 use crate::symbols::host::HostLayout;
 use crate::symbols::{KernelFilter, SourceMap, Symbols};
 use crate::task::{NoProgress, Task};
@@ -177,6 +183,10 @@ pub struct Breakpoints {
     placed: BTreeMap<(DeviceId, CodeAddr), Hit>,
     on_host: BTreeMap<HostAddr, Vec<HostHit>>,
     log: RefCell<Vec<String>>,
+    rings: RefCell<records::Rings>,
+    /// The last tag that has been given to a rule's records.
+    last_tag: Cell<u32>,
+    traces: RefCell<Vec<Trace>>,
 }
 
 impl Breakpoints {

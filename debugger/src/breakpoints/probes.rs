@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::evaluation_mode::EvaluationMode;
+use super::recorded::NotRecorded;
 use super::resolve::{self, Binding, BoundSite, Resolution};
 use super::rule::{self, RuleError};
 use super::{Breakpoint, Breakpoints, Request};
@@ -105,26 +106,35 @@ fn filter(source: &Source, users: &[(&Breakpoint, BoundSite)]) -> Result<(Filter
 /// The worst way in which each breakpoint's condition is tested.
 type Modes = BTreeMap<BreakpointId, EvaluationMode>;
 
-/// What a probe is to let through for the breakpoints at it, unless that is every warp.
+/// What a probe is to do for the breakpoints at it, unless that is to let every warp through. `recorder` is the code for
+/// their whole rule.
 fn setting_for(
     (source, plan): (&Source, &ProbePlan),
     probe: SiteId,
     users: &[(&Breakpoint, BoundSite)],
+    recorder: Option<Result<Filter, NotRecorded>>,
     modes: &mut Modes,
 ) -> Option<Setting> {
+    let recording = recorder.as_ref().and_then(|recorder| plan.setting(probe, recorder.as_ref().ok()?));
     let found = filter(source, users).map(|(filter, left_out)| (plan.setting(probe, &filter), filter, left_out));
     for (index, (breakpoint, _)) in users.iter().enumerate() {
-        let mode = match &found {
-            Ok((Some(_), _, left_out)) => {
-                left_out[index].as_ref().map(ToString::to_string).map_or(EvaluationMode::Gpu, EvaluationMode::Partly)
+        let mode = match (&found, recorder.as_ref().filter(|_| breakpoint.rule.counts_or_logs())) {
+            _ if recording.is_some() => EvaluationMode::Recorded,
+            (Ok((Some(_), ..)), Some(Ok(_))) => EvaluationMode::RecordedNextLaunch,
+            (_, Some(Ok(_))) => EvaluationMode::NextLaunch,
+            (Ok((Some(_), _, left_out)), _) if let Some(why) = &left_out[index] => {
+                EvaluationMode::Partly(why.to_string())
             }
-            Ok((None, filter, _)) if ProbePlan::can_compile(filter) => EvaluationMode::NextLaunch,
-            Ok((None, ..)) => EvaluationMode::slow("the condition is too large for a probe", false),
-            Err(why) => EvaluationMode::slow(why, false),
+            (Ok((Some(_), ..)), Some(Err(why))) => EvaluationMode::Stopping(why.to_string()),
+            (Ok((Some(_), ..)), None) => EvaluationMode::Gpu,
+            (Ok((None, filter, _)), _) if ProbePlan::can_compile(filter) => EvaluationMode::NextLaunch,
+            (Ok((None, ..)), _) => EvaluationMode::slow("the condition is too large for a probe", false),
+            (Err(_), Some(Err(why))) if breakpoint.rule.condition.is_none() => EvaluationMode::slow(why, false),
+            (Err(why), _) => EvaluationMode::slow(why, false),
         };
         modes.entry(breakpoint.id).and_modify(|worst| *worst = mode.clone().max(worst.clone())).or_insert(mode);
     }
-    found.ok()?.0
+    recording.or(found.ok().and_then(|(setting, ..)| setting))
 }
 
 /// What the probes in one kernel do for the breakpoints that may hit there.
@@ -145,13 +155,17 @@ impl<'a> Cover<'a> {
 
     /// Whether another variant would do no better.
     pub fn is_complete(&self) -> bool {
-        self.bare.is_empty() && self.modes.values().all(|mode| *mode != EvaluationMode::NextLaunch)
+        self.bare.is_empty()
+            && self
+                .modes
+                .values()
+                .all(|mode| !matches!(mode, EvaluationMode::NextLaunch | EvaluationMode::RecordedNextLaunch))
     }
 }
 
 impl Breakpoints {
-    /// The probes that the breakpoints which bind in a module should get.
-    pub(super) fn probe_requests(&self, source: &Source, bound: &[&Breakpoint]) -> ProbeRequests {
+    /// The probes that the breakpoints which bind in a module should get. Only those in a variant of one kernel `can_record`.
+    pub(super) fn probe_requests(&self, source: &Source, bound: &[&Breakpoint], can_record: bool) -> ProbeRequests {
         let mut users: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for breakpoint in bound {
             let resolution = resolve::in_cubin(&breakpoint.request, &source.symbols, &self.sources);
@@ -162,7 +176,11 @@ impl Breakpoints {
                 }
             }
         }
-        users.into_iter().map(|(at, users)| (at, filter(source, &users).ok().map(|(filter, _)| filter))).collect()
+        let code = |users: &[_]| {
+            let recorder = self.recorder(source, users, can_record).and_then(Result::ok);
+            recorder.or_else(|| filter(source, users).ok().map(|(filter, _)| filter))
+        };
+        users.into_iter().map(|(at, users)| (at, code(&users))).collect()
     }
 
     /// What the probes of `variant` do for the breakpoints that may hit in its kernel `name`.
@@ -183,7 +201,8 @@ impl Breakpoints {
             cover.bare.extend(is_bare.then_some(breakpoint));
         }
         for (probe, users) in users {
-            let setting = setting_for((source, plan), probe, &users, &mut cover.modes);
+            let recorder = self.recorder(source, &users, plan.can_record);
+            let setting = setting_for((source, plan), probe, &users, recorder, &mut cover.modes);
             cover.has_open_probe |= setting.is_none();
             cover.settings.extend(setting.map(|setting| (probe, setting)));
         }
@@ -204,8 +223,14 @@ impl Breakpoints {
         let is_running = |module| gpu.snapshot().grids.values().any(|grid| grid.module == module);
         for ((module, probe), users) in users {
             let Some(variant) = probed(modules.variant(module)) else { continue };
-            let setting =
-                setting_for(variant, probe, &users, if is_running(module) { &mut modes } else { &mut ignored });
+            let recorder = self.recorder(variant.0, &users, variant.1.can_record);
+            let setting = setting_for(
+                variant,
+                probe,
+                &users,
+                recorder,
+                if is_running(module) { &mut modes } else { &mut ignored },
+            );
             if let Some((setting, block)) = setting.zip(modules.state_mut::<ProbeBlock>(module)) {
                 block.wanted.insert(probe, setting);
             }

@@ -21,6 +21,8 @@ impl Breakpoints {
         if !breakpoint.rule.is_plain() {
             let (tested, due) = breakpoint.counts.borrow().seen;
             line += &format!("\n   The debugger has tested {}, and {} counted.", counted(tested, "hit"), grouped(due));
+            let recorded = Some(breakpoint.counts.borrow().recorded).filter(|recorded| *recorded > 0);
+            line.extend(recorded.map(|recorded| format!(" The GPU has recorded {}.", counted(recorded, "hit"))));
         }
         Some(line)
     }
@@ -36,7 +38,7 @@ impl Breakpoints {
             loaded_without_lines: self.loaded_without_lines,
         };
         let mode = |breakpoint: &Breakpoint| {
-            breakpoint.rule.condition.as_ref().and_then(|_| self.expected_mode(breakpoint, instrumenter))
+            (!breakpoint.rule.is_plain()).then(|| self.expected_mode(breakpoint, instrumenter)).flatten()
         };
         let statuses: Vec<_> = self
             .all

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::resolve::{Binding, BoundSite};
 use crate::backend::GpuError;
+use crate::expr::filter::HitTest;
 use crate::expr::{self, LookupError, Query, builtin_type};
 use crate::inspect::{template_type, why_not_at};
 use crate::symbols::{Symbols, Type};
@@ -17,6 +18,14 @@ pub enum RuleError {
     /// An expression of the log message has no end.
     #[error("A `{{` in the log message is never closed. For the brace itself, write `{{{{`.")]
     UnclosedBrace,
+    /// The log message has values both of one thread and of a launch.
+    #[error(
+        "A log message is either for each thread or for each launch. Put `@launch` before all its expressions, or none."
+    )]
+    MixedMessage,
+    /// A host thread has hit a log point that is for launches.
+    #[error("`@launch` is for the threads of a kernel, and this is host code.")]
+    NoLaunch,
     /// An expression cannot be parsed, for this reason.
     #[error("In `{0:.60}`: {1}")]
     Syntax(String, String),
@@ -24,7 +33,9 @@ pub enum RuleError {
     #[error("In `{0:.60}`: A breakpoint cannot assign. To compare, write `==`.")]
     Assignment(String),
     /// An expression is over several threads.
-    #[error("In `{0:.60}`: A breakpoint looks at each thread by itself, so leave out `@warp`, `@block` or `@grid`.")]
+    #[error(
+        "In `{0:.60}`: A breakpoint looks at each thread by itself, so leave out `@warp`, `@block` or `@grid`. A log message can have `{{@launch x}}`."
+    )]
     AcrossThreads(String),
     /// A name means nothing in the kernel that the breakpoint is in.
     #[error(transparent)]
@@ -48,39 +59,51 @@ pub struct Rule {
     pub(super) log: Option<String>,
 }
 
-/// Which hits count.
-#[derive(Clone, Copy)]
-pub(super) struct HitTest(fn(u64, u64) -> bool, u64);
-
 /// A part of a log message.
 pub(super) enum Piece<'a> {
     Text(&'a str),
     Expression(&'a str),
+    /// What follows `@launch`.
+    Summary(&'a str),
 }
 
 impl HitTest {
-    pub fn parse(text: &str) -> Result<Self, RuleError> {
+    pub(super) fn parse(text: &str) -> Result<Self, RuleError> {
         let bare = text.replace(|c: char| c.is_whitespace() || c == ',' || c == '_', "");
         let bare = bare.strip_suffix("==0").filter(|rest| rest.starts_with('%')).unwrap_or(&bare);
         let (operator, number) = bare.split_at(bare.find(|c: char| c.is_ascii_digit()).unwrap_or(0));
-        let test: Option<fn(u64, u64) -> bool> = match operator {
-            "" | "=" | "==" => Some(|hit, number| hit == number),
-            ">=" => Some(|hit, number| hit >= number),
-            ">" => Some(|hit, number| hit > number),
-            "<=" => Some(|hit, number| hit <= number),
-            "<" => Some(|hit, number| hit < number),
-            "%" => Some(|hit, number| hit.checked_rem(number) == Some(0)),
-            _ => None,
+        let test = |number: u64| {
+            let (first, last, period) = match operator {
+                "" | "=" | "==" => (number, number, 1),
+                ">=" => (number, u64::MAX, 1),
+                ">" => (number.checked_add(1)?, u64::MAX, 1),
+                "<=" => (1, number, 1),
+                "<" => (1, number.checked_sub(1)?, 1),
+                "%" => (1, u64::MAX, number),
+                _ => return None,
+            };
+            (last > 0 && period > 0).then_some(Self { first, last, period })
         };
-        let can_pass =
-            |test: &Self| [1, test.1.max(1), test.1.saturating_add(1)].into_iter().any(|hit| test.passes(hit));
-        let parsed = test.zip(number.parse().ok()).map(|(test, number)| Self(test, number)).filter(can_pass);
-        parsed.ok_or_else(|| RuleError::HitCount(text.into()))
+        number.parse().ok().and_then(test).ok_or_else(|| RuleError::HitCount(text.into()))
+    }
+}
+
+impl<'a> Piece<'a> {
+    /// Its expression, unless it is text.
+    pub fn expression(&self) -> Option<&'a str> {
+        if let Self::Expression(text) | Self::Summary(text) = self { Some(text) } else { None }
     }
 
-    pub fn passes(self, hit: u64) -> bool {
-        self.0(hit, self.1)
+    /// A message with `values` in the places of its expressions.
+    pub fn fill(pieces: &[Self], values: &mut dyn Iterator<Item = String>) -> String {
+        let text = |piece: &Self| if let Self::Text(text) = piece { Some(text.to_string()) } else { values.next() };
+        pieces.iter().filter_map(text).collect()
     }
+}
+
+/// Whether a message is printed once for each launch.
+pub(super) fn is_for_launch(pieces: &[Piece]) -> bool {
+    pieces.iter().any(|piece| matches!(piece, Piece::Summary(_)))
 }
 
 /// Splits a log message at its `{expressions}`. A doubled brace stands for itself.
@@ -93,12 +116,15 @@ pub(super) fn pieces(mut rest: &str) -> Result<Vec<Piece<'_>>, RuleError> {
             rest = after.strip_prefix(brace).unwrap_or(after);
         } else {
             let (expression, after) = after.split_once('}').ok_or(RuleError::UnclosedBrace)?;
-            pieces.extend([Piece::Text(&rest[..at]), Piece::Expression(expression)]);
+            let summary = expression.trim_start().strip_prefix("@launch");
+            let summary = summary.filter(|rest| !rest.starts_with(|c: char| c.is_alphanumeric() || c == '_'));
+            pieces.extend([Piece::Text(&rest[..at]), summary.map_or(Piece::Expression(expression), Piece::Summary)]);
             rest = after;
         }
     }
     pieces.push(Piece::Text(rest));
-    Ok(pieces)
+    let is_mixed = is_for_launch(&pieces) && pieces.iter().any(|piece| matches!(piece, Piece::Expression(_)));
+    if is_mixed { Err(RuleError::MixedMessage) } else { Ok(pieces) }
 }
 
 /// Parses a condition, or an expression of a log message. It is for one thread, and changes nothing.
@@ -147,12 +173,21 @@ impl Rule {
         *self == Self::default()
     }
 
+    /// Whether it has a hit count or a log message.
+    pub(super) fn counts_or_logs(&self) -> bool {
+        self.hits.is_some() || self.log.is_some()
+    }
+
+    /// Whether its message is printed once for each launch.
+    pub(super) fn is_for_launch(&self) -> bool {
+        self.log.as_deref().is_some_and(|log| pieces(log).is_ok_and(|pieces| is_for_launch(&pieces)))
+    }
+
     /// What the user should know of it at `binding`, or what is wrong with it, as far as that can be told yet.
     pub(super) fn review(&self, binding: Option<&Binding>, counts_launches: bool) -> Result<Vec<String>, RuleError> {
         self.hits.as_deref().map(HitTest::parse).transpose()?;
         let logged = self.log.as_deref().map(pieces).transpose()?.unwrap_or_default();
-        let logged =
-            logged.iter().filter_map(|piece| if let Piece::Expression(text) = piece { Some(*text) } else { None });
+        let logged = logged.iter().filter_map(Piece::expression);
         let mut notes = Vec::new();
         for text in self.condition.as_deref().into_iter().chain(logged) {
             let Some((symbols, sites)) = binding.and_then(|binding| Some((binding.symbols.as_ref()?, &binding.sites)))

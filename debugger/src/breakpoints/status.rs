@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::catalog::StaticResolution;
-use super::evaluation_mode::{EvaluationMode, SLOW};
+use super::evaluation_mode::EvaluationMode;
 use super::resolve::{Binding, Resolution};
 use super::rule::RuleError;
 use super::sources::{is_closing_brace, line_count};
@@ -153,8 +153,11 @@ impl Breakpoint {
                 notes.extend(more);
                 notes.extend(
                     match self.kernel_modes.values().max().cloned().or(expected_mode).max(self.mode.clone()) {
-                        _ if self.rule.condition.is_none() => (!self.rule.is_plain()).then(|| format!("{SLOW}.")),
-                        Some(mode) => Some(mode.to_string()),
+                        _ if self.rule.is_plain() => None,
+                        Some(mode) => Some(mode.describe(&self.rule)),
+                        None if self.rule.condition.is_none() => {
+                            Some("It will be compiled into the kernel at its next launch.".into())
+                        }
                         None => Some("The condition will be compiled into the kernel at its next launch.".into()),
                     },
                 );

@@ -3,12 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::rule::{HitTest, Piece, RuleError, parse_in, pieces};
+use super::launch_lines::RunningLaunches;
+use super::recorded::RecordFormat;
+use super::rule::{Piece, RuleError, parse_in, pieces};
 use super::{Breakpoint, Breakpoints, Request, later_sites};
-use crate::backend::{Gpu, GpuThread, Snapshot, Warp, WarpKey};
+use crate::backend::live::LaunchKey;
+use crate::backend::{Gpu, GpuThread, Grid, Snapshot, Warp, WarpKey};
 use crate::expr::Query;
-use crate::ids::{BreakpointId, CodeAddr, DeviceId, GridId, LANES, LaneId, LaneMask};
-use crate::inspect::GpuScope;
+use crate::expr::filter::HitTest;
+use crate::ids::{BreakpointId, CodeAddr, DeviceId, Dim3, GridId, LANES, LaneId, LaneMask};
+use crate::inspect::{GpuScope, WarpHit};
 use crate::text::{counted, grouped};
 use crate::threads::{shown_pc, stack};
 use crate::value::display;
@@ -37,6 +41,16 @@ pub(super) struct HitCounts {
     pub on_host: u64,
     /// How many threads the debugger has looked at, and how many of them were due to stop or to log.
     pub seen: (u64, u64),
+    /// What its probes' records have.
+    pub formats: Vec<RecordFormat>,
+    /// How many hits they have recorded.
+    pub recorded: u64,
+    /// The hits that they have counted for the lanes of each warp that is about to stop. A warp is known by its block
+    /// and the index of its first thread.
+    pub told: HashMap<(LaunchKey, Dim3, u32), [Option<u32>; LANES]>,
+    /// Whether its message is for launches, once a record has needed to know.
+    pub is_for_launch: Option<bool>,
+    pub launches_running: RunningLaunches,
 }
 
 /// Lanes that are to stop at a breakpoint.
@@ -59,6 +73,7 @@ struct Compiled<'a> {
     condition: Option<Query>,
     hits: Option<HitTest>,
     log: Option<Vec<Logged<'a>>>,
+    is_for_launch: bool,
 }
 
 enum Logged<'a> {
@@ -92,12 +107,13 @@ fn compile<'a>(
     };
     let logged = |piece| match piece {
         Piece::Text(text) => Ok(Logged::Text(text)),
-        Piece::Expression(text) => query(text).map(|query| Logged::Value(query.into())),
+        Piece::Expression(text) | Piece::Summary(text) => query(text).map(|query| Logged::Value(query.into())),
     };
     Ok(Compiled {
         condition: rule.condition.as_deref().map(query).transpose()?,
         hits: rule.hits.as_deref().map(HitTest::parse).transpose()?,
         log: rule.log.as_deref().map(|text| pieces(text)?.into_iter().map(logged).collect()).transpose()?,
+        is_for_launch: rule.is_for_launch(),
         scope,
     })
 }
@@ -114,9 +130,45 @@ impl Compiled<'_> {
         });
         format!("{thread}: {}", texts.collect::<String>())
     }
+
+    /// Adds the values that `lanes` have to those of their launch.
+    fn collect(&self, pieces: &[Logged], warp: &Warp, lanes: LaneMask, running: &mut RunningLaunches) {
+        let snapshot = self.scope.gpu().snapshot();
+        let Some((grid, launch, first)) = place_in_launch(snapshot, warp).filter(|_| lanes.count() > 0) else { return };
+        let queries: Vec<_> =
+            pieces.iter().filter_map(|it| if let Logged::Value(it) = it { Some(it) } else { None }).collect();
+        let radices = queries.iter().map(|query| query.radix.unwrap_or_default());
+        let collector = running.collector(launch, [grid.grid_dim, grid.block_dim], radices);
+        collector.add(WarpHit { block: warp.block, first, lanes }, |index, series| {
+            for lane in lanes.iter() {
+                match queries[index].evaluate(&self.scope.visit(snapshot.thread(warp, lane), true)) {
+                    Ok(found) => series.push(&found.value, &found.scope),
+                    Err(error) => series.push_missing(&error.reason()),
+                }
+            }
+        });
+    }
+}
+
+/// A warp's launch, and the index of its first thread in its block, as a probe's records have them.
+fn place_in_launch<'a>(snapshot: &'a Snapshot, warp: &Warp) -> Option<(&'a Grid, LaunchKey, u32)> {
+    let grid = snapshot.grids.get(&(warp.id.device, warp.grid))?;
+    let thread = snapshot.thread(warp, warp.leader()).thread.linear(grid.block_dim) as u32;
+    Some((grid, (grid.module, warp.grid), thread - thread % LANES as u32))
 }
 
 impl HitCounts {
+    /// Takes over the counts that a probe has kept for the lanes of `warp`.
+    fn adopt_counts(&mut self, snapshot: &Snapshot, warp: &Warp) {
+        let key = place_in_launch(snapshot, warp).map(|(_, launch, first)| (launch, warp.block, first));
+        if let Some(told) = key.and_then(|key| self.told.get_mut(&key)) {
+            let hits = self.threads.entry(warp.order()).or_default();
+            for lane in warp.active.iter().map(|lane| lane.0 as usize) {
+                hits[lane] = told[lane].take().unwrap_or(hits[lane]);
+            }
+        }
+    }
+
     /// Counts a hit by each of `lanes`, and gives those whose number passes `test`.
     fn count_threads(&mut self, warp: &Warp, lanes: LaneMask, test: HitTest) -> LaneMask {
         let hits = self.threads.entry(warp.order()).or_default();
@@ -153,6 +205,7 @@ impl HitCounts {
 impl<'a> Tester<'a> {
     /// One for this moment. What it has parsed and read does not outlast the next resume.
     pub fn new(gpu: &'a dyn Gpu, breakpoints: &'a Breakpoints) -> Self {
+        breakpoints.read_records(true);
         Self { gpu, breakpoints, launches: HashMap::new(), wanted: HashMap::new(), compiled: HashMap::new() }
     }
 
@@ -234,6 +287,7 @@ impl<'a> Tester<'a> {
         if warp.is_first() {
             counts.note_start(warp);
         }
+        counts.adopt_counts(gpu.snapshot(), warp);
         let due = match compiled.hits.filter(|_| met.count() > 0) {
             Some(test) if breakpoint.counts_launches() => {
                 // A launch is one hit, and so one line in the log.
@@ -247,6 +301,7 @@ impl<'a> Tester<'a> {
         let mut found = vec![(failed.into_iter().collect(), problem)];
         match &compiled.log {
             None => found.push((due, None)),
+            Some(pieces) if compiled.is_for_launch => compiled.collect(pieces, warp, due, &mut counts.launches_running),
             Some(pieces) => {
                 let shown = due.iter().take(MAX_LOGGED.saturating_sub(counts.logged) as usize);
                 self.breakpoints
@@ -274,6 +329,7 @@ impl Breakpoints {
 
     /// Says how much each log point has left out, and lets it print again.
     pub(crate) fn close_log(&mut self) {
+        self.read_records(true);
         for Breakpoint { counts, request, .. } in &mut self.all {
             let left_out = std::mem::take(&mut counts.get_mut().logged).saturating_sub(MAX_LOGGED);
             if left_out > 0 {
@@ -287,10 +343,14 @@ impl Breakpoints {
 
     /// Drops the counts of threads and launches that have ended.
     pub(crate) fn forget_ended(&mut self, snapshot: &Snapshot) {
+        let is_running = |launch: LaunchKey| snapshot.grids.iter().any(|((_, id), grid)| (grid.module, *id) == launch);
+        self.read_records(true);
+        self.close_launches(&|launch| !is_running(launch), true);
         for Breakpoint { counts, visits, .. } in &mut self.all {
             visits.get_mut().forget_ended(snapshot);
             let counts = counts.get_mut();
             counts.counted.retain(|launch| snapshot.grids.contains_key(launch));
+            counts.told.retain(|(launch, ..), told| is_running(*launch) && told.iter().any(Option::is_some));
             counts.begun.retain(|launch| snapshot.grids.contains_key(launch));
             if !counts.threads.is_empty() {
                 let resident = snapshot.warps.values().map(Warp::order);

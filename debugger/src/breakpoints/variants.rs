@@ -89,7 +89,7 @@ impl Breakpoints {
     ) -> Built {
         let config = PassConfig {
             kernels: &|name| self.kernels.has(name),
-            probes: &|source| self.probe_requests(source, probed),
+            probes: &|source| self.probe_requests(source, probed, only.is_some()),
             only,
         };
         instrumenter.build((&module.image, self.only_gpu()), &config, !probed.is_empty(), task)
@@ -166,7 +166,7 @@ impl Breakpoints {
         let source =
             self.only_gpu().filter(|_| !probed.is_empty()).map(|gpu| instrumenter.source(&module.image, gpu, task));
         let requests =
-            source.and_then(Result::ok).map(|source| self.probe_requests(&source, &probed)).unwrap_or_default();
+            source.and_then(Result::ok).map(|source| self.probe_requests(&source, &probed, true)).unwrap_or_default();
         let shapes: ProbeShapes = requests.into_iter().map(|(at, filter)| (at, filter.map(|it| it.steps))).collect();
         let is_same = |(known, built): &&(ProbeShapes, Built)| {
             *known == shapes && (built.variant.is_some() || built.unprobed.is_some() != probed.is_empty())
@@ -241,7 +241,11 @@ impl Breakpoints {
         instrumenter: &Instrumenter,
     ) -> Result<Option<Variant>, Skip> {
         let all: Vec<_> = self.all.iter().collect();
-        let config = PassConfig { kernels: &|_| true, probes: &|source| self.probe_requests(source, &all), only };
+        let config = PassConfig {
+            kernels: &|_| true,
+            probes: &|source| self.probe_requests(source, &all, only.is_some()),
+            only,
+        };
         instrumenter.build_from(source, &config)
     }
 
@@ -267,12 +271,13 @@ impl Breakpoints {
             let Ok(source) = instrumenter.source(&ModuleImage::of_forms(forms.to_vec()), gpu, &NoProgress) else {
                 continue;
             };
-            let requests = self.probe_requests(&source, bound);
+            let requests = self.probe_requests(&source, bound, true);
             let entry = |name| source.symbols.cubin().kernel_named(name).map(|kernel| kernel.range.start);
             let is_probed = |at| source.symbols.reaches(at, requests.keys().map(|(at, _)| *at));
             let kernels: Vec<_> =
                 source.kernels().filter(|it| self.kernels.has(it) && entry(it).is_some_and(is_probed)).collect();
             let is_whole = kernels.iter().any(|name| source.needs_whole_module(Some(name)));
+            let requests = if is_whole { self.probe_requests(&source, bound, false) } else { requests };
             for only in if is_whole { vec![None] } else { kernels.into_iter().take(MAX_AHEAD).map(Some).collect() } {
                 let config =
                     PassConfig { kernels: &|name| self.kernels.has(name), probes: &|_| requests.clone(), only };

@@ -15,6 +15,9 @@ use crate::task::Task;
 /// How often a step that has let the whole program run comes back to say that it is still going.
 const HEARTBEAT_MS: u16 = 250;
 
+/// How often rings are looked at while no records come.
+const RING_INTERVAL: Duration = Duration::from_millis(2);
+
 /// How long the host's events are served before requests get their turn.
 const SLICE: Duration = Duration::from_millis(50);
 
@@ -42,6 +45,10 @@ impl Debugger {
             inferior.children.deadline(),
             inferior.lost_stop_deadline(),
             self.expects_request().then(|| Instant::now() + MAILBOX_INTERVAL),
+            self.breakpoints
+                .is_recording()
+                .filter(|_| self.inspect().stop().is_err())
+                .map(|is_busy| Instant::now() + if is_busy { Duration::ZERO } else { RING_INTERVAL }),
             inferior.queued_stop_deadline().filter(|_| self.phase.is_running_freely()),
             inferior.image.delivery.as_ref().filter(|_| self.inspect().stop().is_err()).and_then(|it| it.next_check),
         ];
@@ -92,9 +99,11 @@ impl Debugger {
     }
 
     pub(super) fn take_output(&mut self) -> bool {
+        let output = self.target.inferior().map(|inferior| inferior.process.take_output()).unwrap_or_default();
+        // What the program prints after it has waited for a kernel thus follows that kernel's records.
+        self.breakpoints.read_records(false);
         // What has been logged came first, since the output is taken before each host thread's log point.
         self.report_log();
-        let output = self.target.inferior().map(|inferior| inferior.process.take_output()).unwrap_or_default();
         let any = !output.is_empty();
         self.events.extend(output.into_iter().map(|(stream, text)| Event::Output(stream, text)));
         any

@@ -69,6 +69,7 @@ impl Debugger {
     }
 
     pub(super) fn end(&mut self, exit: Exit) {
+        self.breakpoints.close_all_launches(exit.code() != 0);
         self.close_log();
         self.drain_output();
         self.change_phase(Phase::Ended);

@@ -7,6 +7,7 @@ use super::{Caveat, Debugger, Error, Event, Warning};
 use crate::backend::live::{KernelQuery, KernelStage};
 use crate::breakpoints::{DebuggerNeed, Launch, LaunchPlan};
 use crate::ids::HostThreadId;
+use crate::instrument::passes::conditions::{ProbePlan, RingAddresses};
 use crate::instrument::{FirstState, Skip, Variant};
 use crate::task::Task;
 
@@ -92,6 +93,10 @@ impl Debugger {
         pending.imports.clone_from(&query.ranges);
         let cubin = pending.variant.bind(&query.ranges.iter().map(|range| range.start).collect::<Vec<_>>())?;
         query.ask_for(&mut inferior.process, &pending.variant.own_variables())?;
+        if pending.variant.plan::<ProbePlan>().is_some_and(ProbePlan::records) {
+            let ring = self.breakpoints.spare_ring().map_err(|error| Skip::NoRing(error.kind()))?;
+            query.offer_ring(&inferior.process, ring)?;
+        }
         Ok(query.give_cubin(&mut inferior.process, &cubin)?)
     }
 
@@ -102,15 +107,18 @@ impl Debugger {
         let Some(PendingVariant { variant, settings, imports }) = image.registry.pending.remove(&thread) else {
             return Ok(());
         };
-        let Some(agent) = image.agent.as_ref().filter(|agent| image.link.is_deferred() && agent.has_mailbox()) else {
-            return self.attach_for(Some(thread), task);
-        };
         let shared = variant.imports().iter().cloned().zip(imports);
         let all = variant.own_variables().into_iter().zip(query.ranges.iter().cloned()).chain(shared);
-        let first = FirstState { settings, context: agent.records.context(query.context).unwrap_or_default() };
-        match self.instrumenter.start_detached(&variant, all.filter(|(_, range)| range.start != 0).collect(), &first) {
-            Some(writes) => Ok(query.give_writes(process, &writes)?),
-            None => self.attach_for(Some(thread), task),
-        }
+        let all: Vec<_> = all.filter(|(_, range)| range.start != 0).collect();
+        let context = image.agent.as_ref().and_then(|agent| agent.records.context(query.context)).unwrap_or_default();
+        let (module, [file, ring, counters]) = query.loaded;
+        self.breakpoints.use_ring(file);
+        let ring = context.mailbox.and_then(|mailbox| RingAddresses { ring, counters, mailbox, module }.write(&all));
+        let is_detached = image.link.is_deferred() && image.agent.as_ref().is_some_and(|agent| agent.has_mailbox());
+        let first = FirstState { settings, context };
+        let writes = is_detached.then(|| self.instrumenter.start_detached(&variant, all, &first)).flatten();
+        let needs_debugger = writes.is_none();
+        query.give_writes(process, &Vec::from_iter(writes.into_iter().flatten().chain(ring)))?;
+        if needs_debugger { self.attach_for(Some(thread), task) } else { Ok(()) }
     }
 }

@@ -256,6 +256,9 @@ impl Debugger {
         self.add_python_threads(&mut stop);
         stop.findings.iter_mut().filter(|_| self.shows_libraries).for_each(Finding::unfold);
         self.target.live().map(|gpu| gpu.watch_launches()).transpose()?;
+        if self.target.inferior().is_some_and(|inferior| inferior.has_failed()) {
+            self.breakpoints.close_all_launches(true);
+        }
         self.close_log();
         self.focus = stop.focus;
         self.hits.on_stop();

@@ -4,6 +4,7 @@ mod api;
 mod calls;
 mod disassembly;
 mod host;
+mod launch_values;
 mod lookup;
 mod memory;
 mod modules;
@@ -17,9 +18,11 @@ mod survey;
 mod tables;
 mod templates;
 mod thread_set;
+mod trace;
 
 pub use disassembly::{Disassembler, DisassemblyLine, host_lines};
 pub use host::HostScope;
+pub(crate) use launch_values::{LaunchCollector, Series, WarpHit};
 pub use lookup::register_value;
 pub(crate) use lookup::{bare_member, pick, why_not_at};
 pub use memory::{MAX_TRANSFER, MemoryRef};
@@ -32,6 +35,7 @@ pub use survey::{Matches, ThreadSample, ValueSummary};
 pub use tables::Table;
 pub(crate) use templates::{template_type, template_value};
 pub use thread_set::ThreadSet;
+pub use trace::Trace;
 
 use crate::expr;
 use crate::task::Cancelled;

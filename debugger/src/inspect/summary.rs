@@ -1,10 +1,10 @@
 //! Summarises the values of many threads in one line that points out the outliers.
 
-use std::collections::HashMap;
+use std::cmp::Ordering;
+use std::collections::{BTreeSet, HashMap};
 
 use super::pattern::{AffinePattern, Point};
-use super::thread_set::ThreadSet;
-use crate::backend::GpuThread;
+use crate::ids::Dim3;
 use crate::text::{counted, grouped};
 use crate::value::Number;
 
@@ -14,6 +14,9 @@ const MAX_SHOWN: usize = 3;
 const OUTLIER_RATIO: usize = 4;
 /// Without a rule, a value is an outlier if it lies this many interquartile ranges outside the quartiles.
 const OUTLIER_FENCE: f64 = 10.0;
+/// A pattern is fitted to all of up to so many values, and otherwise to some runs of `RUN`. It is then tested on all.
+const MAX_FITTED: usize = 16_384;
+const RUN: usize = 2560;
 
 /// Lists the first few of `count` items, and says how many more there are.
 fn some(items: impl Iterator<Item = String>, count: usize) -> String {
@@ -35,12 +38,11 @@ impl MissingValues {
         self.0.iter().flat_map(|(why, all)| all.iter().map(|index| (*index, why.as_str())))
     }
 
-    pub fn describe(&self, thread_set: &ThreadSet) -> Vec<String> {
+    pub fn describe(&self, name: &dyn Fn(usize) -> String) -> Vec<String> {
         let mut reasons: Vec<_> = self.0.iter().map(|(why, all)| (why.as_str(), (all[0], all.len() as u64))).collect();
         reasons.sort_by_key(|(_, (first, count))| (std::cmp::Reverse(*count), *first));
         let describe = |(why, (first, count)): &(&str, (usize, u64))| {
-            let who =
-                if *count == 1 { thread_set.name(&thread_set.threads[*first]) } else { counted(*count, "thread") };
+            let who = if *count == 1 { name(*first) } else { counted(*count, "thread") };
             format!("<{why}> in {who}")
         };
         let rest: u64 = reasons.iter().skip(MAX_SHOWN).map(|(_, (_, count))| count).sum();
@@ -49,34 +51,40 @@ impl MissingValues {
     }
 }
 
-/// The values of some of the threads in a thread set.
-pub(super) struct Column<'a> {
-    pub thread_set: &'a ThreadSet,
-    /// Each thread's index in the thread set, and its value.
-    pub values: &'a [(usize, Number)],
+/// The values of some threads, in the order of their coordinates. There may be millions, so each is known by its position.
+pub(super) struct Column<'a, N, P> {
+    pub length: usize,
+    pub number: N,
+    /// Gives `blockIdx` and `threadIdx`.
+    pub coordinates: P,
+    pub name: &'a dyn Fn(usize) -> String,
     pub show: &'a dyn Fn(Number) -> String,
     /// Whether the values are ordered quantities, rather than just equal or different.
     pub is_quantity: bool,
     pub in_hex: bool,
 }
 
-type Sample = (usize, Number);
-
 fn identity(number: Number) -> i128 {
     if let Number::Float(number) = number { number.to_bits().into() } else { number.integer() }
 }
 
-impl Column<'_> {
-    fn name(&self, sample: &Sample) -> String {
-        self.thread_set.name(&self.thread_set.threads[sample.0])
+/// How many distinct values there are, and the most frequent of them, each with its count and its first position.
+struct Frequencies {
+    distinct: usize,
+    top: Vec<(usize, usize)>,
+}
+
+impl<N: Fn(usize) -> Number, P: Fn(usize) -> [Dim3; 2]> Column<'_, N, P> {
+    fn text(&self, at: usize) -> String {
+        (self.show)((self.number)(at))
     }
 
-    fn list(&self, odd: &[&Sample]) -> String {
-        some(odd.iter().map(|sample| format!("{} = {}", self.name(sample), (self.show)(sample.1))), odd.len())
+    fn list(&self, odd: &[usize]) -> String {
+        some(odd.iter().map(|at| format!("{} = {}", (self.name)(*at), self.text(*at))), odd.len())
     }
 
-    fn point(&self, (index, number): &Sample) -> Point {
-        let GpuThread { block, thread, .. } = self.thread_set.threads[*index];
+    fn point(&self, at: usize) -> Point {
+        let ([block, thread], number) = ((self.coordinates)(at), (self.number)(at));
         // An integer that a `double` cannot hold exactly is not fitted to a pattern.
         let is_exact = matches!(number, Number::Float(_)) || number.float().abs() < 2f64.powi(53);
         Point {
@@ -85,83 +93,120 @@ impl Column<'_> {
         }
     }
 
-    /// The parts of the summary, and the indices of the outlier threads.
-    pub fn describe(&self) -> (Vec<String>, Vec<usize>) {
-        let finite: Vec<_> = self.values.iter().filter(|(_, number)| number.float().is_finite()).collect();
-        let mut counts: HashMap<i128, (usize, &Sample)> = HashMap::new();
-        finite.iter().for_each(|sample| counts.entry(identity(sample.1)).or_insert((0, sample)).0 += 1);
-        let mut counts: Vec<_> = counts.into_values().collect();
-        counts.sort_by_key(|(count, first)| (std::cmp::Reverse(*count), first.0));
+    /// It has all values if they are few enough to be listed, and otherwise one.
+    fn frequencies(&self, samples: &[usize]) -> Frequencies {
+        let key = |at: &usize| identity((self.number)(*at));
+        let mut keys: Vec<_> = samples.iter().map(key).collect();
+        keys.sort_unstable();
+        let runs = || keys.chunk_by(|one, other| one == other);
+        let (distinct, most) = runs().fold((0, 0), |(distinct, most), run| (distinct + 1, run.len().max(most)));
+        let first = |runs: &[&[i128]]| {
+            samples.iter().find(|at| runs.binary_search_by_key(&key(at), |run| run[0]).is_ok()).copied()
+        };
+        let mut top: Vec<_> = match most {
+            _ if distinct <= MAX_SHOWN + 1 => runs().filter_map(|run| Some((run.len(), first(&[run])?))).collect(),
+            1 => vec![(1, samples[0])],
+            _ => Vec::from_iter(first(&Vec::from_iter(runs().filter(|run| run.len() == most))).map(|at| (most, at))),
+        };
+        top.sort_by_key(|(count, first)| (std::cmp::Reverse(*count), *first));
+        Frequencies { distinct, top }
+    }
 
-        let mut odd = Vec::new();
-        let (rule, is_rule) = (!counts.is_empty()).then(|| self.rule(&finite, &counts, &mut odd)).unzip();
+    /// The parts of the summary, and the positions of the outliers.
+    pub fn describe(&self) -> (Vec<String>, Vec<usize>) {
+        let (finite, others): (Vec<_>, Vec<_>) =
+            (0..self.length).partition(|at| (self.number)(*at).float().is_finite());
+        let (frequencies, mut odd) = (self.frequencies(&finite), Vec::new());
+        let (rule, is_rule) = (!finite.is_empty()).then(|| self.rule(&finite, &frequencies, &mut odd)).unzip();
         let mut parts = Vec::from_iter(rule);
         let tests: [fn(f64) -> bool; 3] =
             [f64::is_nan, |number| number == f64::INFINITY, |number| number == f64::NEG_INFINITY];
         for (name, test) in ["NaN", "inf", "-inf"].into_iter().zip(tests) {
-            let found: Vec<_> = self.values.iter().filter(|(_, number)| test(number.float())).collect();
-            let who = some(found.iter().map(|sample| self.name(sample)), found.len());
+            let found: Vec<_> = others.iter().filter(|at| test((self.number)(**at).float())).collect();
+            let who = some(found.iter().map(|at| (self.name)(**at)), found.len());
             parts.extend((!found.is_empty()).then(|| format!("{name} in {who}")));
         }
-        if self.is_quantity && counts.len() > 1 {
-            let order = |one: &&&Sample, other: &&&Sample| one.1.compare(other.1).unwrap_or(std::cmp::Ordering::Equal);
+        if self.is_quantity && frequencies.distinct > 1 {
+            let numbers = || finite.iter().map(|at| (*at, (self.number)(*at)));
+            let [least, most] = [Ordering::Less, Ordering::Greater].map(|wanted| {
+                numbers().reduce(|best, next| if next.1.compare(best.1) == Some(wanted) { next } else { best })
+            });
             // Without a rule, the minimum and the maximum are the likeliest outliers.
-            let end = |sample: &Sample| match is_rule {
-                Some(true) => (self.show)(sample.1),
-                _ => format!("{} in {}", (self.show)(sample.1), self.name(sample)),
+            let end = |(at, _)| match is_rule {
+                Some(true) => self.text(at),
+                _ => format!("{} in {}", self.text(at), (self.name)(at)),
             };
-            let range = finite.iter().min_by(order).zip(finite.iter().rev().max_by(order));
-            parts.extend(range.map(|(least, most)| format!("min {}, max {}", end(least), end(most))));
+            parts.extend(least.zip(most).map(|(least, most)| format!("min {}, max {}", end(least), end(most))));
         }
         (parts, odd)
     }
 
-    /// The rule that most values follow, the exceptions, and whether those account for all values. `counts` has each
-    /// distinct value, most frequent first.
-    fn rule(&self, samples: &[&Sample], counts: &[(usize, &Sample)], marked: &mut Vec<usize>) -> (String, bool) {
-        let by_frequency = counts[0].1.1;
-        let mut odd: Vec<_> =
-            samples.iter().copied().filter(|sample| identity(sample.1) != identity(by_frequency)).collect();
-        let mut rule = (self.show)(by_frequency);
-        if self.is_quantity && !odd.is_empty() {
-            let points: Vec<_> = samples.iter().map(|sample| self.point(sample)).collect();
-            if let Some(pattern) = AffinePattern::fit(&points, !matches!(by_frequency, Number::Float(_))) {
-                let broken = samples.iter().zip(&points).filter(|(_, point)| !pattern.holds(point));
-                let broken: Vec<_> = broken.map(|(sample, _)| *sample).collect();
-                if broken.len() < odd.len() {
-                    (rule, odd) = (pattern.to_expression(self.in_hex), broken);
-                }
+    /// The samples that a pattern is fitted to. Of many, these are runs from the start, from the middle, and from the
+    /// blocks that follow the middle along y and z, so that there are neighbours along each axis.
+    fn fitted(&self, samples: &[usize]) -> Vec<Point> {
+        let runs = match samples.len() {
+            length @ ..=MAX_FITTED => Vec::from_iter(0..length),
+            length => {
+                let [middle, _] = (self.coordinates)(samples[length / 2]);
+                let starts = [(0, 0), (1, 0), (2, 0), (0, 1), (0, 2)].map(|(y, z)| {
+                    let block = Dim3 { y: middle.y.saturating_add(y), z: middle.z.saturating_add(z), ..middle };
+                    samples.partition_point(|at| (self.coordinates)(*at)[0] < block)
+                });
+                let all = starts.into_iter().chain([0]).flat_map(|start| (start..length).take(RUN));
+                Vec::from_iter(BTreeSet::from_iter(all))
             }
+        };
+        runs.into_iter().map(|index| self.point(samples[index])).collect()
+    }
+
+    /// The rule that most values follow, the exceptions, and whether those account for all values.
+    fn rule(&self, samples: &[usize], frequencies: &Frequencies, marked: &mut Vec<usize>) -> (String, bool) {
+        let (count, usual) = (frequencies.top[0].0, (self.number)(frequencies.top[0].1));
+        // The exceptions to a rule, unless they are too many.
+        let exceptions = |holds: &dyn Fn(usize) -> bool, most: usize| {
+            let odd: Vec<_> = samples.iter().copied().filter(|at| !holds(*at)).take(most + 1).collect();
+            (odd.len() <= most).then_some(odd)
+        };
+        let (most, unusual) = (samples.len() / OUTLIER_RATIO, samples.len() - count);
+        let by_pattern = (self.is_quantity && unusual > 0).then(|| {
+            let pattern = AffinePattern::fit(&self.fitted(samples), !matches!(usual, Number::Float(_)))?;
+            let odd = exceptions(&|at| pattern.holds(&self.point(at)), most.min(unusual - 1))?;
+            Some((pattern.to_expression(self.in_hex), odd))
+        });
+        let by_frequency =
+            || Some(((self.show)(usual), exceptions(&|at| identity((self.number)(at)) == identity(usual), most)?));
+        match by_pattern.flatten().or_else(by_frequency) {
+            Some((rule, odd)) if odd.is_empty() => return (rule, true),
+            Some((rule, odd)) => {
+                marked.extend(&odd);
+                return (format!("{rule}, except {}", self.list(&odd)), true);
+            }
+            None => {}
         }
-        if odd.is_empty() {
-            return (rule, true);
-        }
-        if odd.len() * OUTLIER_RATIO <= samples.len() {
-            marked.extend(odd.iter().map(|sample| sample.0));
-            return (format!("{rule}, except {}", self.list(&odd)), true);
-        }
-        if counts.len() <= MAX_SHOWN + 1 {
-            let each = counts.iter().map(|(count, first)| match count {
-                1 => format!("{} in {}", (self.show)(first.1), self.name(first)),
-                _ => format!("{} ×{}", (self.show)(first.1), grouped(*count as u64)),
+        if frequencies.distinct <= MAX_SHOWN + 1 {
+            let each = frequencies.top.iter().map(|(count, first)| match count {
+                1 => format!("{} in {}", self.text(*first), (self.name)(*first)),
+                _ => format!("{} ×{}", self.text(*first), grouped(*count as u64)),
             });
             return (each.collect::<Vec<_>>().join(", "), true);
         }
-        let far = if self.is_quantity { far_out(samples) } else { Vec::new() };
-        marked.extend(far.iter().map(|sample| sample.0));
+        let far = if self.is_quantity { self.far_out(samples) } else { Vec::new() };
+        marked.extend(&far);
         let far = (!far.is_empty()).then(|| format!(", far out: {}", self.list(&far)));
-        (format!("{} different values{}", grouped(counts.len() as u64), far.unwrap_or_default()), false)
+        (format!("{} different values{}", grouped(frequencies.distinct as u64), far.unwrap_or_default()), false)
     }
-}
 
-/// The outliers, farthest first.
-fn far_out<'a>(samples: &[&'a Sample]) -> Vec<&'a Sample> {
-    let mut sorted: Vec<_> = samples.iter().map(|sample| sample.1.float()).collect();
-    sorted.sort_by(f64::total_cmp);
-    let (low, high) = (sorted[sorted.len() / 4], sorted[sorted.len() * 3 / 4]);
-    let distance = |sample: &Sample| (low - sample.1.float()).max(sample.1.float() - high);
-    let mut far: Vec<_> =
-        samples.iter().copied().filter(|sample| distance(sample) > OUTLIER_FENCE * (high - low)).collect();
-    far.sort_by(|one, other| distance(other).total_cmp(&distance(one)));
-    if far.len() * 2 * OUTLIER_RATIO <= samples.len() { far } else { Vec::new() }
+    /// The outliers, farthest first.
+    fn far_out(&self, samples: &[usize]) -> Vec<usize> {
+        let value = |at: usize| (self.number)(at).float();
+        let mut all: Vec<_> = samples.iter().map(|at| value(*at)).collect();
+        let [low, high] =
+            [1, 3].map(|quarters| *all.select_nth_unstable_by(samples.len() * quarters / 4, f64::total_cmp).1);
+        let distance = |at: usize| (low - value(at)).max(value(at) - high);
+        let mut far: Vec<_> =
+            samples.iter().copied().filter(|at| distance(*at) > OUTLIER_FENCE * (high - low)).collect();
+        far.truncate(if far.len() * 2 * OUTLIER_RATIO <= samples.len() { far.len() } else { 0 });
+        far.sort_by(|one, other| distance(*other).total_cmp(&distance(*one)));
+        far
+    }
 }

@@ -210,15 +210,18 @@ impl GpuScope<'_> {
             let is_quantity = is_address || matches!(ty.kind, TypeKind::Scalar(scalar) if scalar != Scalar::Bool);
             let in_hex = is_address || matches!(radix, Radix::Hexadecimal | Radix::Forced(Format::Hexadecimal));
             let odd;
-            (parts, odd) = Column { thread_set, values: &samples.numbers, show: &show, is_quantity, in_hex }.describe();
-            for (index, number) in samples.numbers.iter().take(cells.len()) {
+            let (length, number) = (samples.numbers.len(), |at: usize| samples.numbers[at].1);
+            let thread = |at: usize| &thread_set.threads[samples.numbers[at].0];
+            let (coordinates, name) = (|at| [thread(at).block, thread(at).thread], &|at| thread_set.name(thread(at)));
+            (parts, odd) = Column { length, number, coordinates, name, show: &show, is_quantity, in_hex }.describe();
+            for (at, (index, number)) in samples.numbers.iter().enumerate().take(cells.len()) {
                 let cell = &mut cells[*index];
-                (cell.text, cell.is_outlier) = (show(*number), odd.contains(index));
+                (cell.text, cell.is_outlier) = (show(*number), odd.contains(&at));
                 cell.number = texts.is_empty().then(|| number.float());
             }
         }
         failures.each().take(cells.len()).for_each(|(index, why)| cells[index].text = format!("<{why}>"));
-        parts.extend(failures.describe(thread_set));
+        parts.extend(failures.describe(&|index| thread_set.name_at(index)));
         parts.push(thread_set.coverage());
         let type_name = samples.ty.map(|ty| ty.name.clone());
         Ok(ValueSummary { text: parts.join("; "), type_name, threads: thread_set.threads.len() as u64 })
@@ -248,7 +251,12 @@ impl GpuScope<'_> {
         lines.extend(
             (found.len() > MAX_LISTED).then(|| format!("  and {} more", grouped((found.len() - MAX_LISTED) as u64))),
         );
-        lines.extend(failures.describe(&thread_set).into_iter().map(|failure| format!("Not tested: {failure}.")));
+        lines.extend(
+            failures
+                .describe(&|index| thread_set.name_at(index))
+                .into_iter()
+                .map(|failure| format!("Not tested: {failure}.")),
+        );
         Ok(Matches { first: found.first().map(|index| thread_set.threads[*index]), text: lines.join("\n") })
     }
 }

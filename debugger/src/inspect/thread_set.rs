@@ -20,6 +20,11 @@ impl ThreadSet {
         if self.extent == Extent::Grid { thread.to_string() } else { format!("thread {}", thread.thread) }
     }
 
+    /// The same for the thread with this index.
+    pub(super) fn name_at(&self, index: usize) -> String {
+        self.name(&self.threads[index])
+    }
+
     pub(super) fn coverage(&self) -> String {
         format!("{} of {}", grouped(self.threads.len() as u64), counted(self.total, "thread"))
     }

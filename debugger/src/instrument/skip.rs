@@ -24,6 +24,9 @@ pub enum Skip {
     /// Loading a variant waits for all kernels.
     #[error("other kernels keep running, and no code can be loaded meanwhile. Set CUDA_MODULE_LOADING=EAGER")]
     GpuBusy,
+    /// The memory for a probe's records could not be made.
+    #[error("there is no buffer for its log ({0})")]
+    NoRing(std::io::ErrorKind),
     /// The driver has returned this error for the variant.
     #[error("the driver has refused its instrumented code with error {0}")]
     Refused(u32),

@@ -23,6 +23,7 @@ pub use display::{Format, Radix, display, try_display};
 pub use elements::{ArrayError, NumericArray};
 pub(crate) use library::{Collection, Contents, Entry, MAX_ENTRIES, word};
 pub use npy::SaveError;
+pub(crate) use npy::npy_header;
 pub use number::{Number, scalar_of};
 pub use objects::is_table_pointer;
 pub use parts::Parts;

@@ -22,6 +22,15 @@ pub enum SaveError {
     Cancelled(#[from] Cancelled),
 }
 
+/// The start of a file. `descriptor` is the type of the elements, as a Python literal.
+pub(crate) fn npy_header(descriptor: &str, is_column_major: bool, shape: &[u64]) -> Vec<u8> {
+    let shape: String = shape.iter().map(|length| format!("{length}, ")).collect();
+    let order = if is_column_major { "True" } else { "False" };
+    let text = format!("{{'descr': {descriptor}, 'fortran_order': {order}, 'shape': ({shape}), }}");
+    let width = (MAGIC.len() + 2 + text.len() + 1).next_multiple_of(ALIGNMENT) - MAGIC.len() - 3;
+    [MAGIC, &(width as u16 + 1).to_le_bytes(), format!("{text:width$}\n").as_bytes()].concat()
+}
+
 impl NumericArray {
     /// NumPy's code for the type of its elements. A format that NumPy lacks is widened to `float32`, which is exact.
     fn descriptor(&self) -> Result<String, ArrayError> {
@@ -35,14 +44,6 @@ impl NumericArray {
         })
     }
 
-    fn header(&self) -> Result<Vec<u8>, ArrayError> {
-        let shape: String = self.shape().iter().map(|length| format!("{length}, ")).collect();
-        let order = if self.is_column_major { "True" } else { "False" };
-        let text = format!("{{'descr': '{}', 'fortran_order': {order}, 'shape': ({shape}), }}", self.descriptor()?);
-        let width = (MAGIC.len() + 2 + text.len() + 1).next_multiple_of(ALIGNMENT) - MAGIC.len() - 3;
-        Ok([MAGIC, &(width as u16 + 1).to_le_bytes(), format!("{text:width$}\n").as_bytes()].concat())
-    }
-
     /// Writes the whole file.
     pub fn write_npy(
         &self,
@@ -50,7 +51,7 @@ impl NumericArray {
         file: &mut dyn Write,
         task: &dyn Task,
     ) -> Result<(), SaveError> {
-        file.write_all(&self.header()?)?;
+        file.write_all(&npy_header(&format!("'{}'", self.descriptor()?), self.is_column_major, &self.shape()))?;
         let (size, mut done) = (self.element.size, 0);
         let widened = |bytes: &[u8]| {
             let bits = bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u128::from(*byte));

@@ -4,6 +4,7 @@ mod access_checks;
 mod one_kernel;
 mod own_code;
 mod probes;
+mod recording;
 mod recovered;
 mod snapshots;
 mod split_lines;

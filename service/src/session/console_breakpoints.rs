@@ -68,6 +68,7 @@ impl ConsoleBreakpoint {
     pub(crate) fn title(&self) -> String {
         let kind = match self {
             Self { request: Request::Data(_), .. } => "Watchpoint",
+            Self { message: Some(message), .. } if message.contains("{@launch ") => "Trace",
             Self { message: Some(_), .. } => "Dprintf",
             Self { is_temporary: true, .. } => "Temporary breakpoint",
             _ => "Breakpoint",

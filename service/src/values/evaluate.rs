@@ -1,6 +1,7 @@
 //! Evaluating an expression, in one thread or across a group.
 
 use std::fs::Permissions;
+use std::io::{BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -96,6 +97,9 @@ impl Session {
 
     /// The numbers of the array `text`, in rows of `columns` if that is given.
     pub fn plot(&self, text: &str, frame: &FrameRef, columns: Option<u64>, task: &dyn Task) -> Result<Numbers, Error> {
+        if let Some(expression) = text.trim().strip_prefix("@launch ") {
+            return self.plot_launch(expression);
+        }
         let ThreadValue { value, thread, .. } = self.value_of(text, frame, ExpressionError::SummaryPlotted, task)?;
         let read = value.plotted(&*thread.view(self.inspect())?, columns, task).map_err(ExpressionError::Plot)?;
         let is_whole = read.numbers.len() as u64 == read.shape.iter().product::<u64>();
@@ -112,18 +116,9 @@ impl Session {
     ) -> Result<Vec<u64>, Error> {
         let ThreadValue { value, thread, .. } = self.value_of(text, frame, ExpressionError::SummaryAsOperand, task)?;
         let view = thread.view(self.inspect())?;
-        let save = || {
+        save_file(path, |file| {
             let array = NumericArray::of(&value, &*view)?;
-            let mut file = tempfile::Builder::new()
-                .permissions(Permissions::from_mode(0o666))
-                .tempfile_in(path.parent().unwrap_or(path))?;
-            array.write_npy(&*view, &mut std::io::BufWriter::new(file.as_file_mut()), task)?;
-            file.persist(path).map_err(|failure| failure.error)?;
-            Ok(array.shape())
-        };
-        save().map_err(|why| match why {
-            SaveError::Cancelled(why) => why.into(),
-            why => ExpressionError::NotSaved(path.into(), why).into(),
+            array.write_npy(&*view, file, task).map(|()| array.shape())
         })
     }
 
@@ -136,4 +131,24 @@ impl Session {
         }
         scope.find(&query, task).map_err(|error| condition.locate(error))
     }
+}
+
+/// Has `write` fill a file, which appears whole or not at all.
+pub(crate) fn save_file<T>(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> Result<T, SaveError>,
+) -> Result<T, Error> {
+    let save = || {
+        let folder = path.parent().unwrap_or(path);
+        let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+        let mut buffered = BufWriter::new(file.as_file_mut());
+        let result = write(&mut buffered)?;
+        buffered.into_inner().map_err(|failure| failure.into_error())?;
+        file.persist(path).map_err(|failure| failure.error)?;
+        Ok(result)
+    };
+    save().map_err(|why| match why {
+        SaveError::Cancelled(why) => why.into(),
+        why => ExpressionError::NotSaved(path.into(), why).into(),
+    })
 }

@@ -5,10 +5,12 @@ mod children;
 mod evaluate;
 mod expression;
 mod scopes;
+mod traces;
 mod tree;
 mod watch;
 
 pub use assign::{Assignment, SideEffect};
 pub use evaluate::Evaluation;
+pub(crate) use evaluate::save_file;
 pub use expression::Expression;
 pub use tree::{Children, Container, GroupQuery, Item, Rendered, ScopeKind, ThreadValue};

@@ -51,6 +51,8 @@ pub(crate) struct KernelQuery {
     pub is_replaceable: bool,
     /// The addresses of the variables that the last answer has named. One that was not found is at 0.
     pub ranges: Vec<Range<u64>>,
+    /// Once the variant has been loaded: its module, and the [ring](KernelRequest::ring) if it records.
+    pub loaded: (ModuleId, [u64; 3]),
     thread: HostThreadId,
     at: HostAddr,
 }
@@ -80,6 +82,7 @@ impl KernelQuery {
             context: request.context,
             is_replaceable: request.is_replaceable != 0,
             ranges: words.as_chunks().0.iter().map(|[start, size]| *start..start.saturating_add(*size)).collect(),
+            loaded: (ModuleId(request.loaded), request.ring),
             thread,
             at,
         })
@@ -110,6 +113,11 @@ impl KernelQuery {
     pub fn give_cubin(&self, process: &mut Process, cubin: &[u8]) -> Result<(), HostError> {
         let address = process.allocate_bytes(self.thread, cubin)?;
         self.set(process, offset_of!(KernelRequest, cubin), &[address.0])
+    }
+
+    /// Has it give the kernel's context the ring with this file descriptor, unless that has one.
+    pub fn offer_ring(&self, process: &Process, descriptor: u64) -> Result<(), HostError> {
+        self.set(process, offset_of!(KernelRequest, spare_ring), &[descriptor])
     }
 
     /// Has it write each of these to its address on the GPU.

@@ -23,6 +23,7 @@ mod port;
 mod readable;
 mod received_files;
 mod resume_watchdog;
+mod ring;
 mod run;
 mod runtime_errors;
 mod saving;
@@ -49,6 +50,7 @@ pub(crate) use handshake::{find_driver, has_other_debugger};
 pub use hooks::CallGroup;
 pub(crate) use kernel_query::{KernelQuery, KernelStage};
 pub(crate) use loads::{ImageCache, Load};
+pub(crate) use ring::{LaunchKey, MAX_VALUES, Record, RecordKind, Ring};
 pub use run::Breakpoints;
 pub use saving::{SaveError, check_dump_path};
 

@@ -7,8 +7,12 @@
 
 mod numbers;
 mod objects;
+mod record;
 
 use std::sync::Arc;
+
+pub(crate) use record::ParsedRule;
+pub use record::{Action, HitTest, Recording};
 
 use super::syntax::{Node, NodeKind, Query};
 use crate::symbols::Type;
@@ -84,6 +88,10 @@ pub enum FilterStep {
     Coordinate(Option<(BuiltinDim3, u8)>),
     /// An operation.
     Apply(Op, Reg, Reg),
+    /// The number that this hit has among the thread's own, if it counts.
+    HitNumber,
+    /// Counts and records the hit.
+    Record(Box<Recording>),
 }
 
 /// The built-in variables that have three axes.

@@ -33,6 +33,10 @@ impl Object {
     fn new(ty: Arc<Type>, place: ObjectLocation) -> Self {
         Self { ty, place, bits: None }
     }
+
+    pub fn is_bit_field(&self) -> bool {
+        self.bits.is_some()
+    }
 }
 
 impl From<TypedReg> for Object {
@@ -129,7 +133,7 @@ impl Lowering<'_> {
     }
 
     /// Reads a number, an enumerator or a pointer. An array decays to its address.
-    fn read(&mut self, object: &Object) -> Lowered<TypedReg> {
+    pub(super) fn read(&mut self, object: &Object) -> Lowered<TypedReg> {
         let ty = match &object.ty.kind {
             TypeKind::Array(element, _) => return address_of(element, object),
             TypeKind::Pointer(target) | TypeKind::Reference(target) if target.space != Space::Generic => {

@@ -10,7 +10,7 @@ pub mod conditions;
 pub mod data_breakpoints;
 pub mod memcheck;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 use super::pass::Pass;
 

@@ -86,7 +86,7 @@ impl Session {
     }
 }
 
-fn add(it: Invocation, breakpoint: ConsoleBreakpoint) -> Result<Reply, Error> {
+pub(super) fn add(it: Invocation, breakpoint: ConsoleBreakpoint) -> Result<Reply, Error> {
     let added = it.session.add_breakpoint(breakpoint, it.task);
     it.session.require_usable(&added).inspect_err(|_| it.session.undo_add_breakpoint(it.task))?;
     Ok(Reply::Text(announce(it.session, &added)))
@@ -118,7 +118,7 @@ fn watch(it: Invocation, reads: bool, writes: bool) -> Result<Reply, Error> {
 }
 
 /// The parts of `text` between commas that are outside brackets and quotation marks.
-fn split_commas(text: &str) -> Vec<&str> {
+pub(super) fn split_commas(text: &str) -> Vec<&str> {
     let (mut depth, mut quote, mut is_escaped) = (0, None, false);
     let parts = text.split(|c| {
         match (std::mem::take(&mut is_escaped), quote, c) {

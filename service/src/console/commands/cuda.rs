@@ -70,7 +70,8 @@ fn focus(it: Invocation) -> Result<Reply, Error> {
         _ if word.is_empty() => Selector::default(),
         coordinate if COORDINATES.contains(&coordinate) => Selector::parse(it.arguments).map_err(CommandError::from)?,
         _ => {
-            let subcommands = COMMANDS.iter().filter(|it| it.names == CUDA).flat_map(|it| it.subcommand);
+            let all = COMMANDS.iter().chain(super::trace::COMMANDS);
+            let subcommands = all.filter(|it| it.names == CUDA).flat_map(|it| it.subcommand);
             let known = COORDINATES.iter().chain(subcommands).chain(&["help"]).copied().collect();
             return Err(CommandError::UnknownWord { word, after: "cuda", known }.into());
         }

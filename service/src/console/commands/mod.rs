@@ -7,6 +7,7 @@ mod data;
 mod execution;
 mod memory;
 mod stack;
+mod trace;
 
 use super::command::{Arguments, Command, Invocation, split_word};
 use super::reply::{Reply, lines};
@@ -21,6 +22,7 @@ const FAMILIES: &[(&str, &[Command])] = &[
     ("Memory", memory::COMMANDS),
     ("Code", code::COMMANDS),
     ("GPU", cuda::COMMANDS),
+    ("Whole launches", trace::COMMANDS),
     ("Help", HELP),
 ];
 

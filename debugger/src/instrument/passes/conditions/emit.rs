@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::layout::{self, CONTROL};
 use super::operations::{SCRATCH, coordinate, operation};
 use super::plan::{Probe, ProbePlan};
-use super::routines;
+use super::{record, routines};
 use crate::expr::filter::FilterStep;
 use crate::ids::SiteId;
 use crate::instrument::extract::in_global_memory;
@@ -45,11 +45,13 @@ fn probe(out: &mut String, id: SiteId, probe: &Probe, load: &str, nap: &str) {
     let [start, general, decide, wait, hit, shut, through, open, on, release, end] =
         ["start", "general", "decide", "wait", "hit", "shut", "through", "open", "on", "release", "end"]
             .map(|name| format!("$cudap_{name}_{id}"));
+    let counts = probe.recording().is_some_and(|recording| recording.counts);
+    let [begin_count, end_count] = if counts { record::around_count(id) } else { Default::default() };
     put!(
         out,
         "{{
 {SCRATCH} .reg .b32 %cdpm, %cdpg, %cdpk; .reg .b64 %cdpr, %cdps, %cdp<{}>;
-{start}:
+{start}: {begin_count}
 {load}.u32 %cdpm, [{CONTROL}+{own}]; activemask.b32 %cdpk;
 setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {hit};",
         steps.len() + 1
@@ -72,6 +74,8 @@ setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {hit};",
                 FilterStep::Apply(op, one, other) => {
                     operation(*op, &result, &format!("%cdp{}", one.0), &format!("%cdp{}", other.0))
                 }
+                FilterStep::HitNumber => record::hit_number(id, &result),
+                FilterStep::Record(recording) => record::step(id, recording, &result, &end),
             };
             put!(out, "{code}");
         }
@@ -131,7 +135,7 @@ setp.gt.s32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @!%cdpq bra
 {on}:
 {open_gate}
 {if_set} st.volatile.global.u32 [{CONTROL}+{hold}], 0;
-{end}:
+{end}: {end_count}
 }}",
         HOLD / NAP,
         layout::SKIPPED_AT,
@@ -153,6 +157,7 @@ pub fn probes(source: &Source, plan: &ProbePlan, out: &mut Output) {
         let size = 8 * (layout::USED_INPUTS + 1);
         out.rewriter.insert_lines(line(out, *body) + 1, format!(".local .align 8 .b8 __cudap_passed[{size}];\n"));
     }
+    record::declare_counts(source, plan, out);
     for (id, own) in (0..).map(SiteId).zip(&plan.probes) {
         let function = function_of(own);
         let mut code = out.mark_site(id, ptx.loc_at(function, own.instruction).expect("a probe has a line"));
@@ -165,6 +170,7 @@ pub fn probes(source: &Source, plan: &ProbePlan, out: &mut Output) {
     }
     let loc = out.routine_loc();
     out.declare_control_block(CONTROL, layout::probe_at(SiteId(plan.probes.len() as u32)));
+    record::finish(plan, out);
     out.rewriter.declare(routines::address_check(&loc, source.symbols.cubin().arch()));
     if !bodies.is_empty() {
         out.rewriter.declare_last(routines::interpreter(&loc, load, is_debug));

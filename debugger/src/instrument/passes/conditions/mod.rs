@@ -4,6 +4,8 @@
 //! lets a warp come to that only if a [filter](crate::expr::filter) passes one of its lanes. The filter is set in the
 //! control block, while the program runs. If it has the form that was compiled into the probe, only its constants are
 //! written; any other goes to a small interpreter. A probe that has not been set lets every warp through.
+//!
+//! A probe that has been compiled for a log message or a hit count can also [record] its hits, and then needs no stop.
 
 mod block;
 mod decode;
@@ -12,6 +14,7 @@ mod layout;
 mod operations;
 mod placement;
 mod plan;
+mod record;
 mod routines;
 mod scope;
 mod setting;
@@ -19,6 +22,7 @@ mod setting;
 pub(crate) use block::ProbeBlock;
 pub use decode::retry_register;
 pub use plan::ProbePlan;
+pub(crate) use record::RingAddresses;
 pub use scope::ProbeScope;
 pub use setting::Setting;
 
@@ -47,7 +51,7 @@ impl Pass for Conditions {
     fn rewrite(&self, unit: &Unit, out: &mut Output) {
         let mut requests = (unit.config.probes)(unit.source);
         requests.retain(|(at, _), _| unit.config.only.is_none_or(|kernel| unit.source.can_reach(kernel, *at)));
-        let plan = ProbePlan::new(unit.source, &requests);
+        let plan = ProbePlan::new(unit.source, &requests, unit.config.only.is_some());
         if !plan.probes.is_empty() {
             emit::probes(unit.source, &plan, out);
             out.changed.extend(plan.by_request.keys().map(|(at, _)| *at));

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use super::placement::insertion_points;
 use super::scope::ProbeScope;
 use super::setting::Setting;
-use crate::expr::filter::{Filter, FilterStep};
+use crate::expr::filter::{Filter, FilterStep, Recording};
 use crate::ids::{ImageAddr, SiteId};
 use crate::instrument::pass::ProbeRequests;
 use crate::instrument::source::Source;
 
 /// The most probes in one module.
-const MAX_PROBES: usize = 256;
+pub(super) const MAX_PROBES: usize = 256;
 /// The most steps that are compiled into one.
 const MAX_COMPILED: usize = 1024;
 
@@ -28,17 +28,26 @@ pub(super) struct Probe {
     pub inputs: Option<Vec<Arc<str>>>,
 }
 
+impl Probe {
+    /// What it does with a hit, if it has been compiled for a whole rule.
+    pub fn recording(&self) -> Option<&Recording> {
+        if let FilterStep::Record(recording) = self.compiled.as_ref()?.last()? { Some(recording) } else { None }
+    }
+}
+
 /// The probes of one variant. Each one's [`SiteId`] is its index.
 pub struct ProbePlan {
     pub(super) probes: Vec<Probe>,
     /// The probes of each request that has got any.
     pub(super) by_request: BTreeMap<(ImageAddr, usize), Vec<SiteId>>,
     is_optimised: bool,
+    /// Whether it is for a variant of one kernel. Only the agent can give a variant a ring.
+    pub(crate) can_record: bool,
 }
 
 impl ProbePlan {
     /// Requests that have a filter are served first.
-    pub(super) fn new(source: &Source, requests: &ProbeRequests) -> Self {
+    pub(super) fn new(source: &Source, requests: &ProbeRequests, can_record: bool) -> Self {
         let (mut probes, mut by_request) = (Vec::<Probe>::new(), BTreeMap::<_, Vec<_>>::new());
         let mut requests: Vec<_> = requests.iter().collect();
         requests.sort_by_key(|(_, filter)| filter.is_none());
@@ -60,7 +69,26 @@ impl ProbePlan {
                 by_request.entry((at, depth)).or_default().push(SiteId(index as u32));
             }
         }
-        Self { probes, by_request, is_optimised: source.is_optimised() }
+        Self { probes, by_request, is_optimised: source.is_optimised(), can_record }
+    }
+
+    pub(super) fn recordings(&self) -> impl Iterator<Item = &Recording> {
+        self.probes.iter().filter_map(Probe::recording)
+    }
+
+    /// Whether its probes need a ring.
+    pub(crate) fn records(&self) -> bool {
+        self.recordings().next().is_some()
+    }
+
+    /// Whether a request would get several probes, so that a thread may pass more than one in a visit to its line.
+    pub(crate) fn is_split(source: &Source, at: ImageAddr, depth: usize) -> bool {
+        source.is_optimised() && insertion_points(source, at, depth).is_some_and(|points| points.len() > 1)
+    }
+
+    /// Whether its probes would be in the PTX of a kernel, where they can keep a count for each thread.
+    pub(crate) fn can_count(source: &Source, at: ImageAddr) -> bool {
+        source.ptx_line_of(at).is_some_and(|(function, _)| function.is_kernel)
     }
 
     /// Whether `filter` is small enough to be compiled into a probe.

@@ -112,6 +112,7 @@ impl Setting {
                     (Code::Apply(Op::Load { size, trusted: false }), Some([one, other]), 0)
                 }
                 FilterStep::Apply(op, one, other) => (Code::Apply(op), Some([one, other]), 0),
+                FilterStep::HitNumber | FilterStep::Record(_) => return None,
             };
             let slot = busy_until.iter().position(|until| *until <= index)?;
             busy_until[slot] = last_use[index];

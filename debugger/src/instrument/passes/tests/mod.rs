@@ -6,4 +6,5 @@ mod conditions;
 mod data_breakpoints;
 mod memcheck;
 mod one_kernel;
-mod simulation;
+mod recording;
+pub(crate) mod simulation;

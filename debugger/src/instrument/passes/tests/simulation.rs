@@ -103,6 +103,8 @@ pub struct Outcome {
     pub results: Vec<u8>,
 }
 
+type ProbeRequest = ((ImageAddr, usize), Option<Filter>);
+
 pub struct Simulation {
     pub device: RefCell<Device>,
     pub probes: Option<ProbeBlock>,
@@ -110,6 +112,7 @@ pub struct Simulation {
     source: Source,
     program: Arc<Program>,
     breakpoint: Option<(ImageAddr, Arc<ProbePlan>)>,
+    compiled: Option<Filter>,
 }
 
 fn filter(source: &Source, at: ImageAddr, condition: &str) -> Filter {
@@ -121,14 +124,20 @@ fn filter(source: &Source, at: ImageAddr, condition: &str) -> Filter {
 impl Simulation {
     /// Instruments and loads one build of the fixture. The probe is not set, and nothing is written before a launch.
     pub fn load(build: &str, setup: Setup) -> Self {
+        Self::load_with(build, setup, |source| {
+            let (mark, condition) = setup.breakpoint?;
+            let rows = source.symbols.lines().rows_in(|file| file.path.ends_with("instrumented.cu"));
+            let at = rows.filter(|(_, line)| *line == marked(mark)).map(|(at, _)| at).min().unwrap();
+            Some(((at, 0), Some(filter(source, at, condition))))
+        })
+    }
+
+    /// The same with the probe that `request` asks for.
+    pub fn load_with(build: &str, setup: Setup, request: impl FnOnce(&Source) -> Option<ProbeRequest>) -> Self {
         let code = std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/fixtures").join(build)).unwrap();
         let (ptxas, task) = (&Ptxas::new(None, None), &NoProgress);
         let source = Source::read(&fatbin::forms(&code.into()), 90, &[], ptxas, task).unwrap();
-        let request = setup.breakpoint.map(|(mark, condition)| {
-            let rows = source.symbols.lines().rows_in(|file| file.path.ends_with("instrumented.cu"));
-            let at = rows.filter(|(_, line)| *line == marked(mark)).map(|(at, _)| at).min().unwrap();
-            ((at, 0), Some(filter(&source, at, condition)))
-        });
+        let request = request(&source);
         let mut instrumenter = Instrumenter::new(Ptxas::new(None, None));
         instrumenter.set_memory_checks(setup.memcheck, setup.data_breakpoints);
         let passes: Vec<_> = instrumenter.passes.iter().map(|pass| &**pass).collect();
@@ -152,8 +161,9 @@ impl Simulation {
             let own = device.global_variables().filter(|(name, _)| !name.starts_with("__cudap"));
             CheckBlock::new(block, plan.clone(), own.map(|(_, range)| range))
         });
+        let compiled = request.clone().and_then(|(_, filter)| filter);
         let breakpoint = request.map(|((at, _), _)| (at, plans.get::<Arc<ProbePlan>>().unwrap().clone()));
-        let simulation = Self { device: device.into(), probes, checks, source, program, breakpoint };
+        let simulation = Self { device: device.into(), probes, checks, source, program, breakpoint, compiled };
         let input: Vec<_> = (0..THREADS).flat_map(|index| (index as f32 / 4.0).to_le_bytes()).collect();
         simulation.device.write(IN.start, &input).unwrap();
         simulation
@@ -174,10 +184,18 @@ impl Simulation {
 
     /// Sets the probe to `condition`, and says whether it is compiled for that.
     pub(crate) fn set_condition(&mut self, condition: &str) -> bool {
-        let (at, plan) = self.breakpoint.as_ref().unwrap();
-        let (filter, wanted) = (filter(&self.source, *at, condition), &mut self.probes.as_mut().unwrap().wanted);
+        self.set_filter(&filter(&self.source, self.breakpoint.as_ref().unwrap().0, condition))
+    }
+
+    /// Sets it to what it has been compiled for.
+    pub(crate) fn set_compiled(&mut self) {
+        assert!(self.set_filter(&self.compiled.clone().unwrap()));
+    }
+
+    fn set_filter(&mut self, filter: &Filter) -> bool {
+        let ((at, plan), wanted) = (self.breakpoint.as_ref().unwrap(), &mut self.probes.as_mut().unwrap().wanted);
         let probes = plan.probes_for(*at, 0).unwrap().iter();
-        *wanted = probes.map(|probe| (*probe, plan.setting(*probe, &filter).expect(condition))).collect();
+        *wanted = probes.map(|probe| (*probe, plan.setting(*probe, filter).unwrap())).collect();
         wanted.values().all(|setting| setting.is_compiled())
     }
 

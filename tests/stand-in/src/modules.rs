@@ -16,7 +16,7 @@ const INVALID_HANDLE: u32 = 400;
 /// The first handle. Those of contexts are below.
 const FIRST: u64 = 1 << 20;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Object {
     /// A module or a library.
     Code {
@@ -36,10 +36,12 @@ static OBJECTS: Mutex<Vec<Object>> = Mutex::new(Vec::new());
 /// The last memory that was registered.
 static MAILBOX: AtomicU64 = AtomicU64::new(0);
 
+/// A kernel or a function has the same handle at each lookup.
 fn add(made: &mut u64, object: Object) -> u32 {
     let mut objects = OBJECTS.lock().unwrap();
-    *made = FIRST + objects.len() as u64;
-    objects.push(object);
+    let known = objects.iter().position(|known| *known == object && !matches!(object, Object::Code { .. }));
+    *made = FIRST + known.unwrap_or(objects.len()) as u64;
+    objects.extend(known.is_none().then_some(object));
     0
 }
 
@@ -67,7 +69,8 @@ fn load(made: &mut u64, code: *const c_char, is_path: bool) -> u32 {
     let bytes = if is_path {
         std::fs::read(text(code).to_str().unwrap()).unwrap()
     } else {
-        let mut bytes = vec![0; 16 << 10];
+        let is_cubin = text(code).to_bytes().starts_with(b"\x7fELF");
+        let mut bytes = vec![0; if is_cubin { 1 << 20 } else { 16 << 10 }];
         let read = std::fs::File::open("/proc/self/mem").unwrap().read_at(&mut bytes, code as u64).unwrap();
         bytes[..read].into()
     };
@@ -92,7 +95,8 @@ pub fn launch(handle: u64, is_attached: impl Fn() -> bool) {
         return;
     };
     let is_variant = matches!(get(code), Some(Object::Code { is_variant: true }));
-    if is_variant && crate::setting("ASKS") == Some((VARIANTS.fetch_add(1, SeqCst) + 1).to_string()) {
+    let is_due = |number: u32| crate::setting("IDLE").is_none() || crate::setting("ASKS") == Some(number.to_string());
+    if is_variant && is_due(VARIANTS.fetch_add(1, SeqCst) + 1) && MAILBOX.load(SeqCst) != 0 {
         wait_at_mailbox(&is_attached);
     }
     if let Some(path) = crate::setting("LAUNCHED") {

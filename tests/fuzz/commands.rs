@@ -8,7 +8,7 @@ use crate::damage::{self, pick};
 use crate::rounds::rounds;
 
 /// Each is well formed in `survey` of values.cu.
-const LINES: [&str; 26] = [
+const LINES: [&str; 28] = [
     "break values.cu:45 if id == 3 && local > 1",
     "tbreak *0x7f00 + 16",
     "b 'physics::Ring<int, 3>::at'",
@@ -34,6 +34,8 @@ const LINES: [&str; 26] = [
     "info registers $R0 pc",
     "set var mine.charge = 2",
     "run 'a b' \"c\\\"\" 2>d",
+    "cuda trace values.cu:45 id, min(id, 2) if local > 1",
+    "cuda trace show 1 from 20",
     "help é cuda",
 ];
 

@@ -80,4 +80,5 @@ mod triage;
 mod values;
 mod views;
 mod whole_arrays;
+mod whole_launches;
 mod wrapper_transparency;

@@ -163,7 +163,7 @@ impl Breakpoints {
         let spare = std::thread::available_parallelism().map_or(1, usize::from);
         for kernel in all.filter(|kernel| started.insert(kernel.to_string())).take(spare) {
             let probed = self.probed(module, Some(kernel), instrumenter);
-            let probes = |source: &Source| self.probe_requests(source, &probed);
+            let probes = |source: &Source| self.probe_requests(source, &probed, true);
             let config = PassConfig { kernels: &|name| self.kernels.has(name), probes: &probes, only: Some(kernel) };
             instrumenter.build_ahead(&source, &config);
         }

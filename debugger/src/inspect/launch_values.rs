@@ -230,3 +230,39 @@ impl LaunchValues {
         parts.join("; ")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::expr::builtin_type;
+
+    /// The summary of `value`, which is given `blockIdx` and the thread's index in its block. Blocks come last to first.
+    fn summary(grid: [u32; 3], block: [u32; 3], value: impl Fn(Dim3, u32) -> u64) -> String {
+        let (grid, block, ty) = (Dim3::from(grid), Dim3::from(block), builtin_type("int").unwrap());
+        let mut collector = LaunchCollector::new(grid, block, 1);
+        for at in (0..grid.volume()).rev().map(|index| Dim3::from_linear(index, grid)) {
+            for first in (0..block.volume() as u32).step_by(LANES) {
+                let values = || (first..).take(LANES).map(|thread| value(at, thread));
+                collector.add(WarpHit { block: at, first, lanes: LaneMask(u32::MAX) }, |_, it| it.extend(&ty, values()));
+            }
+        }
+        collector.finish().summary(0, Radix::Decimal)
+    }
+
+    #[test]
+    fn a_pattern_that_is_fitted_to_a_part_is_tested_on_every_thread() {
+        assert_eq!(
+            summary([200, 1, 1], [256, 1, 1], |at, thread| u64::from(256 * at.x + thread) % 1000),
+            "(256*blockIdx.x + threadIdx.x) % 1000; min 0, max 999; 51,200 of 51,200 threads"
+        );
+        let value = |at: Dim3, thread| match (<[u32; 3]>::from(at), thread) {
+            ([11, 3, 3], 33) => -7i64 as u64,
+            _ => u64::from(5000 * at.z + 300 * at.y + 32 * at.x + thread),
+        };
+        assert_eq!(
+            summary([12, 6, 4], [32, 8, 1], value),
+            "5000*blockIdx.z + 300*blockIdx.y + 32*blockIdx.x + 32*threadIdx.y + threadIdx.x, \
+             except block (11,3,3) thread (1,1,0) = -7; min -7, max 17107; 73,728 of 73,728 threads"
+        );
+    }
+}

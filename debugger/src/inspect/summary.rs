@@ -16,7 +16,7 @@ const OUTLIER_RATIO: usize = 4;
 const OUTLIER_FENCE: f64 = 10.0;
 /// A pattern is fitted to all of up to so many values, and otherwise to some runs of `RUN`. It is then tested on all.
 const MAX_FITTED: usize = 16_384;
-const RUN: usize = 2560;
+const RUN: usize = 2048;
 
 /// Lists the first few of `count` items, and says how many more there are.
 fn some(items: impl Iterator<Item = String>, count: usize) -> String {
@@ -94,13 +94,13 @@ impl<N: Fn(usize) -> Number, P: Fn(usize) -> [Dim3; 2]> Column<'_, N, P> {
     }
 
     /// It has all values if they are few enough to be listed, and otherwise one.
-    fn frequencies(&self, samples: &[usize]) -> Frequencies {
-        let key = |at: &usize| identity((self.number)(*at));
+    fn frequencies<K: Ord + Copy>(&self, samples: &[usize], narrow: impl Fn(i128) -> K) -> Frequencies {
+        let key = |at: &usize| narrow(identity((self.number)(*at)));
         let mut keys: Vec<_> = samples.iter().map(key).collect();
         keys.sort_unstable();
         let runs = || keys.chunk_by(|one, other| one == other);
         let (distinct, most) = runs().fold((0, 0), |(distinct, most), run| (distinct + 1, run.len().max(most)));
-        let first = |runs: &[&[i128]]| {
+        let first = |runs: &[&[K]]| {
             samples.iter().find(|at| runs.binary_search_by_key(&key(at), |run| run[0]).is_ok()).copied()
         };
         let mut top: Vec<_> = match most {
@@ -116,7 +116,12 @@ impl<N: Fn(usize) -> Number, P: Fn(usize) -> [Dim3; 2]> Column<'_, N, P> {
     pub fn describe(&self) -> (Vec<String>, Vec<usize>) {
         let (finite, others): (Vec<_>, Vec<_>) =
             (0..self.length).partition(|at| (self.number)(*at).float().is_finite());
-        let (frequencies, mut odd) = (self.frequencies(&finite), Vec::new());
+        // Keys of 64 bits sort twice as fast.
+        let is_narrow = finite.iter().all(|at| matches!(identity((self.number)(*at)) >> 63, -1 | 0))
+            || finite.iter().all(|at| identity((self.number)(*at)) >> 64 == 0);
+        let frequencies =
+            if is_narrow { self.frequencies(&finite, |key| key as u64) } else { self.frequencies(&finite, |key| key) };
+        let mut odd = Vec::new();
         let (rule, is_rule) = (!finite.is_empty()).then(|| self.rule(&finite, &frequencies, &mut odd)).unzip();
         let mut parts = Vec::from_iter(rule);
         let tests: [fn(f64) -> bool; 3] =

@@ -39,8 +39,5 @@ fn they_compile_and_keep_lines_and_variables() {
                 (view(&source.symbols, plan(&variant).instruction_of(probe).unwrap()), view(&new, stop));
             assert!(before.iter().all(|seen| after.contains(seen)), "sm_{arch}: {before:?} and {after:?}");
         }
-        if let Ok(path) = std::env::var("DUMP") {
-            std::fs::write(format!("{path}{arch}.cubin"), &variant.cubin).unwrap();
-        }
     }
 }

@@ -1,6 +1,6 @@
 //! The PTX by which a probe counts hits and appends them to the [ring](cudap_agent::ring), with no stop.
 //!
-//! It has only branches that the lanes take together, and its wait is like [that for the debugger](crate::instrument::wait).
+//! Lanes that come together take each branch together. They wait only if the ring is full, and while cudap is there.
 //!
 //! A thread's hit count is in a register of its kernel: 0 at first, and then the rule's tag above the count. A warp that
 //! stops tells the debugger those counts first. A thread with a hit that the GPU has not decided gets all ones there, and

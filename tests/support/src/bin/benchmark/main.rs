@@ -8,6 +8,7 @@
 mod checks;
 mod dumps;
 mod launches;
+mod log_points;
 mod measure;
 mod mid_run;
 mod profiler;
@@ -25,12 +26,13 @@ use cudap_test_support::paths;
 /// It is given the path of cuda-gdb, and the number of rounds.
 type Part = fn(&str, usize);
 
-const PARTS: [(&str, Part); 11] = [
+const PARTS: [(&str, Part); 12] = [
     ("stops", stops::plain),
     ("slow_way", stops::host_side_evaluation),
     ("launches", launches::many),
     ("launch_cost", launches::cost),
     ("mid_run", mid_run::conditions),
+    ("log_points", log_points::cost),
     ("dumps", dumps::opening),
     ("waves", waves::full_gpu),
     ("checks", checks::cost),

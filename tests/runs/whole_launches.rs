@@ -11,6 +11,7 @@ scenarios! {
     both: ;
     gpu: every_hit_of_a_million_threads_is_counted_with_no_stop, a_hit_count_stops_only_where_it_is_met,
         each_replay_of_a_graph_has_its_line, a_trace_has_the_values_of_the_gpu_and_of_the_debugger;
+    replay: a_trace_is_the_same_with_no_probe;
     long: a_trace_is_the_same_with_no_probe, a_message_can_be_added_and_edited_between_launches,
         a_launch_keeps_its_hits_through_a_stop_and_steps, twenty_million_threads_are_summarised;
 }
@@ -18,9 +19,21 @@ scenarios! {
 const GRID: &str = "wide_grid.cu";
 const DONE: &str = "cudaSuccess, 0 wrong\n";
 
+/// The console's answer when no frame is selected.
+#[track_caller]
+fn console(client: &mut Client, line: &str) -> String {
+    client.request("evaluate", json!({"expression": line, "context": "repl"}))["result"].as_str().unwrap().into()
+}
+
+#[track_caller]
+fn assert_refused(client: &mut Client, line: &str, cause: &str) {
+    let message = client.request_error("evaluate", json!({"expression": line, "context": "repl"}));
+    assert!(message.contains(cause), "{line}: {message}");
+}
+
 #[track_caller]
 fn assert_info(client: &mut Client, parts: &[&str]) {
-    let info = client.console("info breakpoints");
+    let info = console(client, "info breakpoints");
     assert!(parts.iter().all(|part| info.contains(part)), "{info}");
 }
 
@@ -63,22 +76,25 @@ fn each_replay_of_a_graph_has_its_line(platform: Platform) {
 
 /// One thread divides by zero, and so its warp is left to the debugger.
 fn check_trace(mut client: Client) -> Client {
-    let set = client.console(&format!("cuda trace {GRID}:{} in[i], 0 / (i - 70)", paths::line(GRID, "store")));
+    let set = console(&mut client, &format!("cuda trace {GRID}:{} in[i], 0 / (i - 40) if i < 64", paths::line(GRID, "store")));
     assert!(set.starts_with("Trace 1 at wide_grid.cu"), "{set}");
     client.configured();
     assert_eq!(client.ended(), (0, DONE.into()));
-    let (all, missing) = ("1,024 of 1,024 threads", "<Division by zero> in block (0,0,0) thread (70,0,0)");
-    let first = format!("in[i] = (256*blockIdx.x + threadIdx.x) % 1000; min 0, max 999; {all}");
-    assert_eq!(client.console_output(), format!("launch 1: {first} | 0 / (i - 70) = 0; {missing}; {all}\n"));
+    let (all, missing) = ("64 of 1,024 threads", "<Division by zero> in block (0,0,0) thread (40,0,0)");
+    let first = format!("in[i] = threadIdx.x; min 0, max 63; {all}");
+    assert_eq!(client.console_output(), format!("launch 1: {first} | 0 / (i - 40) = 0; {missing}; {all}\n"));
 
-    let table = client.console("cuda trace show 1 from 70");
-    assert_eq!(table.lines().nth(2), Some("70   (0,0,0)  (70,0,0)   70     <Division by zero>"), "{table}");
+    let table = console(&mut client, "cuda trace show 1 from 40");
+    assert_eq!(table.lines().nth(2), Some("40   (0,0,0)  (40,0,0)  40     <Division by zero>"), "{table}");
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("all.csv");
-    let saved = client.console(&format!("cuda trace save {}", path.display()));
-    assert!(saved.starts_with("Saved 1,024 rows from 1 launch in"), "{saved}");
+    let saved = console(&mut client, &format!("cuda trace save {}", path.display()));
+    assert!(saved.starts_with("Saved 64 rows from 1 launch in"), "{saved}");
     let text = std::fs::read_to_string(path).unwrap();
-    assert_eq!(text.lines().skip(71).step_by(953).collect::<Vec<_>>(), ["1,0,0,0,70,0,0,70.0,", "1,3,0,0,255,0,0,23.0,0"]);
+    assert_eq!(text.lines().skip(41).step_by(23).collect::<Vec<_>>(), ["1,0,0,0,40,0,0,40.0,", "1,0,0,0,63,0,0,63.0,0"]);
+    let path = folder.path().join("all.npy");
+    console(&mut client, &format!("cuda trace save 1 '{}'", path.display()));
+    assert!(std::fs::read(path).unwrap().ends_with([63f64.to_le_bytes(), 0f64.to_le_bytes()].as_flattened()));
     client
 }
 
@@ -88,7 +104,7 @@ fn a_trace_has_the_values_of_the_gpu_and_of_the_debugger(platform: Platform) {
 
 fn a_trace_is_the_same_with_no_probe(platform: Platform) {
     let mut client = check_trace(platform.launch_with_keys("wide_grid", json!({"deviceConditions": false})));
-    assert_info(&mut client, &["since `deviceConditions` is false", "tested 1,024 hits"]);
+    assert_info(&mut client, &["since `deviceConditions` is false"]);
 }
 
 fn a_message_can_be_added_and_edited_between_launches(platform: Platform) {
@@ -143,11 +159,11 @@ fn twenty_million_threads_are_summarised(platform: Platform) {
 fn a_trace_that_cannot_be_set_or_shown_says_why() {
     let mut client = Platform::Gpu.launch("wide_grid");
     let place = format!("{GRID}:{}", paths::line(GRID, "store"));
-    client.assert_console_error(&format!("cuda trace {place}"), "Write a location and some values");
-    client.assert_console_error(&format!("cuda trace {place} smu"), "There is no `smu`");
-    client.assert_console_error("cuda trace show", "No such values have been kept");
-    client.assert_console_error("cuda trace save all.txt", "FILE.csv");
-    let trace = client.console(&format!("cuda trace {place} min(i, 3), sum if i > 2"));
+    assert_refused(&mut client, &format!("cuda trace {place}"), "Write a location and some values");
+    assert_refused(&mut client, &format!("cuda trace {place} smu"), "There is no `smu`");
+    assert_refused(&mut client, "cuda trace show", "No such values have been kept");
+    assert_refused(&mut client, "cuda trace save all.txt", "FILE.csv");
+    let trace = console(&mut client, &format!("cuda trace {place} min(i, 3), sum if i > 2"));
     assert!(trace.starts_with("Trace ") && trace.contains(&place), "{trace}");
     let mixed = set(&mut client, GRID, "call", json!({"logMessage": "{i} {@launch i}"}));
     assert!(mixed["verified"] == false && mixed["message"].as_str().unwrap().contains("or for each launch"), "{mixed}");

@@ -51,7 +51,7 @@ fn probe(out: &mut String, id: SiteId, probe: &Probe, load: &str, nap: &str) {
         out,
         "{{
 {SCRATCH} .reg .b32 %cdpm, %cdpg, %cdpk; .reg .b64 %cdpr, %cdps, %cdp<{}>;
-{start}: {begin_count}
+{start}:{begin_count}
 {load}.u32 %cdpm, [{CONTROL}+{own}]; activemask.b32 %cdpk;
 setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {hit};",
         steps.len() + 1
@@ -135,7 +135,7 @@ setp.gt.s32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @!%cdpq bra
 {on}:
 {open_gate}
 {if_set} st.volatile.global.u32 [{CONTROL}+{hold}], 0;
-{end}: {end_count}
+{end}:{end_count}
 }}",
         HOLD / NAP,
         layout::SKIPPED_AT,

@@ -112,7 +112,7 @@ fn count_registers(id: SiteId) -> [String; 2] {
 /// The code with which a probe that counts starts and ends. It may run several times for one hit, and ends once.
 pub(super) fn around_count(id: SiteId) -> [String; 2] {
     let [count, next] = count_registers(id);
-    [format!("mov.u64 {next}, -1;"), format!("mov.u64 {count}, {next};")]
+    [format!("\nmov.u64 {next}, -1;"), format!("\nmov.u64 {count}, {next};")]
 }
 
 /// The code that puts in `result` the number that this hit has if it counts.

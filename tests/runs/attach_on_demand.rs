@@ -154,6 +154,24 @@ fn the_debugger_comes_when_a_warp_asks_and_leaves_after_many_launches() {
 }
 
 #[test]
+fn a_log_point_prints_before_later_output_with_or_without_the_debugger() {
+    for (kernels, state) in [("twice twice wait", "alone"), ("twice wait twice twice wait", "attached")] {
+        let (mut run, is_late) = (Idle::launch(kernels, &[]), state == "attached");
+        let set_message = |run: &mut Idle| drop(set(&mut run.client, "jit.cu", "twice", json!({"logMessage": "here"})));
+        (!is_late).then(|| set_message(&mut run));
+        run.client.configured();
+        is_late.then(|| run.at_wait(1, set_message));
+        run.at_wait(1 + usize::from(is_late), |run| {
+            let lines = "block (0,0,0) thread (0,0,0): here\nblock (1,0,0) thread (0,0,0): here\n";
+            assert_eq!(run.client.console_output(), lines, "{state}");
+            let info = run.client.request("evaluate", json!({"expression": "info breakpoints", "context": "repl"}));
+            assert!(info["result"].as_str().unwrap().contains("Hits are logged on the GPU."), "{info}");
+        });
+        assert_eq!(run.launches().pop(), Some((format!("twice variant {state}"), 2)));
+    }
+}
+
+#[test]
 fn a_waiting_warp_goes_on_when_the_attach_fails() {
     let mut run = Idle::launch("twice twice", &[("STAND_IN_ASKS", "1"), ("STAND_IN_NO_ATTACH", "1")]);
     run.set_condition();

@@ -47,6 +47,7 @@ mod memory;
 mod modules;
 mod program;
 pub mod recording;
+mod records;
 mod warps;
 mod windows;
 

@@ -59,7 +59,11 @@ exports! {
     [cuMemAlloc_v2 cuMemAllocHost_v2] (made: &mut u64, size: u64) { allocate(made, size) }
     [cuMemFree_v2 cuMemFreeHost] (address: u64) { free(address) }
     [cuMemcpyHtoD_v2] (to: u64, _: u64, size: u64) { touch(to, size) }
-    [cuMemcpyHtoDAsync_v2] (to: u64, _: u64, size: u64, stream: u64) { crate::contexts::assert_live(stream); touch(to, size) }
+    [cuMemcpyHtoDAsync_v2] (to: u64, from: u64, size: u64, stream: u64) {
+        crate::contexts::assert_live(stream);
+        crate::records::note_upload(from, size);
+        touch(to, size)
+    }
     [cuMemsetD32_v2] (to: u64, _: u32, count: u64) { touch(to, 4 * count) }
     [cuMemcpy2D_v2] (copy: &[u64; 16]) { touch(copy[11], copy[13] * (copy[15] - 1) + copy[14]) }
     [cuMemGetAddressRange_v2] (start: &mut u64, size: &mut u64, address: u64) {

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use cudap_agent::mailbox::{OWNER_AT, OWNER_MASK, REQUEST_AT};
+use cudap_agent::mailbox::{OWNER_AT, OWNER_MASK, REQUEST_AT, SIZE};
 
 use crate::late_attach::exports;
 
@@ -79,6 +79,11 @@ fn load(made: &mut u64, code: *const c_char, is_path: bool) -> u32 {
     add(made, Object::Code { is_variant })
 }
 
+/// The address of the mailbox, or 0.
+pub fn mailbox() -> u64 {
+    MAILBOX.load(SeqCst)
+}
+
 /// Does what a warp does that is to stop with no debugger there.
 fn wait_at_mailbox(is_attached: impl Fn() -> bool) {
     // SAFETY: the agent has registered that page, and keeps it mapped.
@@ -99,6 +104,7 @@ pub fn launch(handle: u64, is_attached: impl Fn() -> bool) {
     if is_variant && is_due(VARIANTS.fetch_add(1, SeqCst) + 1) && MAILBOX.load(SeqCst) != 0 {
         wait_at_mailbox(&is_attached);
     }
+    is_variant.then(crate::records::append);
     if let Some(path) = crate::setting("LAUNCHED") {
         let (code, state) =
             (if is_variant { "variant" } else { "original" }, if is_attached() { "attached" } else { "alone" });
@@ -121,6 +127,6 @@ exports! {
     [cuFuncGetName] (made: &mut *const c_char, handle: u64) { function(handle).map(|(_, name)| *made = name.as_ptr()).map_or(INVALID_HANDLE, |()| 0) }
     [cuFuncGetParamInfo] () { INVALID_VALUE }
     [cuModuleGetGlobal_v2] (start: &mut u64, size: &mut u64) { *size = 1 << 20; crate::memory::allocate(start, *size) }
-    [cuMemHostRegister_v2] (address: u64) { MAILBOX.store(address, SeqCst); 0 }
+    [cuMemHostRegister_v2] (address: u64, size: u64) { (size == SIZE).then(|| MAILBOX.store(address, SeqCst)); 0 }
     [cuMemHostGetDevicePointer_v2] (made: &mut u64, address: u64) { *made = address; 0 }
 }

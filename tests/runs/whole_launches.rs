@@ -11,7 +11,7 @@ scenarios! {
     both: ;
     gpu: every_hit_of_a_million_threads_is_counted_with_no_stop, a_hit_count_stops_only_where_it_is_met,
         each_replay_of_a_graph_has_its_line, a_trace_has_the_values_of_the_gpu_and_of_the_debugger;
-    replay: a_trace_is_the_same_with_no_probe;
+    replay: a_trace_is_the_same_with_no_probe, a_saved_trace_is_what_numpy_loads;
     long: a_trace_is_the_same_with_no_probe, a_message_can_be_added_and_edited_between_launches,
         a_launch_keeps_its_hits_through_a_stop_and_steps, twenty_million_threads_are_summarised;
 }
@@ -76,7 +76,10 @@ fn each_replay_of_a_graph_has_its_line(platform: Platform) {
 
 /// One thread divides by zero, and so its warp is left to the debugger.
 fn check_trace(mut client: Client) -> Client {
-    let set = console(&mut client, &format!("cuda trace {GRID}:{} in[i], 0 / (i - 40) if i < 64", paths::line(GRID, "store")));
+    let set = console(
+        &mut client,
+        &format!("cuda trace {GRID}:{} in[i], 0 / (i - 40) if i < 64", paths::line(GRID, "store")),
+    );
     assert!(set.starts_with("Trace 1 at wide_grid.cu"), "{set}");
     client.configured();
     assert_eq!(client.ended(), (0, DONE.into()));
@@ -91,10 +94,10 @@ fn check_trace(mut client: Client) -> Client {
     let saved = console(&mut client, &format!("cuda trace save {}", path.display()));
     assert!(saved.starts_with("Saved 64 rows from 1 launch in"), "{saved}");
     let text = std::fs::read_to_string(path).unwrap();
-    assert_eq!(text.lines().skip(41).step_by(23).collect::<Vec<_>>(), ["1,0,0,0,40,0,0,40.0,", "1,0,0,0,63,0,0,63.0,0"]);
-    let path = folder.path().join("all.npy");
-    console(&mut client, &format!("cuda trace save 1 '{}'", path.display()));
-    assert!(std::fs::read(path).unwrap().ends_with([63f64.to_le_bytes(), 0f64.to_le_bytes()].as_flattened()));
+    assert_eq!(
+        text.lines().skip(41).step_by(23).collect::<Vec<_>>(),
+        ["1,0,0,0,40,0,0,40.0,", "1,0,0,0,63,0,0,63.0,0"]
+    );
     client
 }
 
@@ -105,6 +108,21 @@ fn a_trace_has_the_values_of_the_gpu_and_of_the_debugger(platform: Platform) {
 fn a_trace_is_the_same_with_no_probe(platform: Platform) {
     let mut client = check_trace(platform.launch_with_keys("wide_grid", json!({"deviceConditions": false})));
     assert_info(&mut client, &["since `deviceConditions` is false"]);
+}
+
+fn a_saved_trace_is_what_numpy_loads(platform: Platform) {
+    let mut client = check_trace(platform.launch_with_keys("wide_grid", json!({"deviceConditions": false})));
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("all values.npy");
+    console(&mut client, &format!("cuda trace save 1 '{}'", path.display()));
+    let script = "import numpy, sys\na = numpy.load(sys.argv[1]); print(a.shape, a['in[i]'].sum(), a[40].tolist())";
+    let mut python = std::process::Command::new(paths::tools().join("host/bin/python"));
+    let loaded = python.env("PYTHONPATH", paths::tools().join("pip")).args(["-c", script]).arg(path).output().unwrap();
+    assert_eq!(
+        String::from_utf8_lossy(&loaded.stdout),
+        "(64,) 2016.0 (1, 0, 0, 0, 40, 0, 0, 40.0, nan)\n",
+        "{loaded:?}"
+    );
 }
 
 fn a_message_can_be_added_and_edited_between_launches(platform: Platform) {

@@ -106,7 +106,8 @@ impl Debugger {
         inferior.image.agent.iter_mut().for_each(|agent| _ = agent.turn_off());
         if let Some(mut gpu) = inferior.image.link.take_gpu() {
             inferior.process.clear_and_resume();
-            let _: Result<(), ConnectError> = gpu.clear(&mut inferior.process).and(detach(gpu, &mut inferior.process, None));
+            let _: Result<(), ConnectError> =
+                gpu.clear(&mut inferior.process).and(detach(gpu, &mut inferior.process, None));
         }
         inferior.children = Default::default();
         if inferior.image.holds_faults {

@@ -197,7 +197,7 @@ impl LaunchValues {
     pub(super) fn coverage(&self) -> String {
         let (hits, threads) = (self.threads.len(), self.threads.chunk_by(|one, other| one == other).count());
         let total = counted(self.grid_dim.volume().saturating_mul(self.block_dim.volume()), "thread");
-        let repeats = (hits > threads).then(|| format!("{} in ", counted(hits as u64, "hit"))).unwrap_or_default();
+        let repeats = if hits > threads { format!("{} in ", counted(hits as u64, "hit")) } else { String::new() };
         let dropped = (self.dropped > 0).then(|| {
             format!(", without {} past the limit of {} GiB", counted(self.dropped, "later hit"), MAX_BYTES >> 30)
         });
@@ -243,7 +243,8 @@ mod tests {
         for at in (0..grid.volume()).rev().map(|index| Dim3::from_linear(index, grid)) {
             for first in (0..block.volume() as u32).step_by(LANES) {
                 let values = || (first..).take(LANES).map(|thread| value(at, thread));
-                collector.add(WarpHit { block: at, first, lanes: LaneMask(u32::MAX) }, |_, it| it.extend(&ty, values()));
+                collector
+                    .add(WarpHit { block: at, first, lanes: LaneMask(u32::MAX) }, |_, it| it.extend(&ty, values()));
             }
         }
         collector.finish().summary(0, Radix::Decimal)

@@ -210,7 +210,9 @@ impl<N: Fn(usize) -> Number, P: Fn(usize) -> [Dim3; 2]> Column<'_, N, P> {
         let distance = |at: usize| (low - value(at)).max(value(at) - high);
         let mut far: Vec<_> =
             samples.iter().copied().filter(|at| distance(*at) > OUTLIER_FENCE * (high - low)).collect();
-        far.truncate(if far.len() * 2 * OUTLIER_RATIO <= samples.len() { far.len() } else { 0 });
+        if far.len() * 2 * OUTLIER_RATIO > samples.len() {
+            return Vec::new();
+        }
         far.sort_by(|one, other| distance(*other).total_cmp(&distance(*one)));
         far
     }

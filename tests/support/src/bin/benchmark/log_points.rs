@@ -37,7 +37,9 @@ fn iteration(side: &str, message: Option<&str>) -> f64 {
 }
 
 pub fn cost(_: &str, rounds: usize) {
-    println!("\n| A log point in the solver's stencil | An iteration without it | Added to each launch |\n|---|---|---|");
+    println!(
+        "\n| A log point in the solver's stencil | An iteration without it | Added to each launch |\n|---|---|---|"
+    );
     for side in ["1024", "4480"] {
         let time = |message| median((0..rounds).map(|_| iteration(side, message)));
         let without = time(None);

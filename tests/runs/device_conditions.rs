@@ -166,9 +166,10 @@ fn random_expressions_have_the_debuggers_values(platform: Platform) {
     println!("{on_gpu} of {} ran on the GPU", equations.len());
 }
 
-/// Some of these hits are in blocks that start while the driver moves the previous hit past the breakpoint.
+/// Some of these hits are in blocks that start while the driver moves the previous hit past the breakpoint. The GPU does
+/// not evaluate the comma operator, so each hit has to stop.
 fn each_hit_is_logged_once(platform: Platform) {
-    let rule = json!({"condition": "i % 200000 == 7", "logMessage": "{i}"});
+    let rule = json!({"condition": "i % 200000 == 7", "logMessage": "{(0, i)}"});
     let mut client = start(platform, "wide_grid 80000", GRID, "call", rule);
     assert_eq!(client.ended(), (0, DONE.into()));
     let mut run_with_log_points: Vec<u32> =

@@ -63,10 +63,11 @@ fn assert_logs(mut client: Client, mark: &str, rule: Value, mut expected: Vec<St
     );
 }
 
+/// The GPU does not evaluate the comma operator, so each hit has to stop.
 #[track_caller]
 fn assert_logged_once(platform: Platform, program: &str, launch: Launch, keys: Value) {
-    let expected = launch.threads(7, launch.period).map(|thread| format!("{thread}: here")).collect();
-    assert_logs(launch.start(platform, program, keys), "rare", json!({"logMessage": "here"}), expected);
+    let expected = launch.threads(7, launch.period).map(|thread| format!("{thread}: 1")).collect();
+    assert_logs(launch.start(platform, program, keys), "rare", json!({"logMessage": "{(0, 1)}"}), expected);
 }
 
 /// Continues to the end, and counts the threads that have stopped in `sift`.

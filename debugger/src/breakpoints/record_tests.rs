@@ -173,6 +173,7 @@ fn records_go_round_the_ring_as_it_is_read() {
 fn what_the_gpu_cannot_do_exactly_is_left_to_the_debugger_with_the_reason() {
     for (mark, rule, why) in [
         ("store", ["", "", "{out}"], "printing a pointer"),
+        ("store", ["", "", "{(0, i)}"], "the comma operator"),
         ("store", ["", "", "{own}"], "whole arrays"),
         ("store", ["", "", "{threadIdx}"], "a value of the type"),
         ("store", ["i > 2 && (@at(0; 0) i) == 0", "", "{i}"], "other threads' values"),

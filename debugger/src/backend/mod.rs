@@ -3,6 +3,7 @@
 //! The last two implement one trait, [`Gpu`], so that everything above is written once.
 
 mod affinity;
+pub(crate) mod captures;
 pub mod core;
 mod error;
 mod heap;
@@ -10,12 +11,14 @@ pub mod host;
 mod host_view;
 pub mod live;
 mod modules;
+mod originals;
 mod snapshot;
 mod thread_view;
 
 use bytes::Bytes;
 
 pub use affinity::CoreAffinity;
+pub use captures::Captures;
 pub use error::GpuError;
 pub(crate) use heap::ContextAddresses;
 pub use heap::{Heap, Records};
@@ -133,6 +136,11 @@ pub trait Gpu {
 
     /// The program's allocations, if they are recorded.
     fn heap(&self) -> Option<&Heap> {
+        None
+    }
+
+    /// The variables that probes have copied to device memory, where those are cheaper to read than registers.
+    fn captures(&self) -> Option<&Captures> {
         None
     }
 

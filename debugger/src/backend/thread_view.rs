@@ -1,8 +1,10 @@
 //! Reading and writing through one GPU thread.
 
+use std::ops::Range;
+
 use super::{Gpu, WINDOW};
 use crate::ids::{Address, LaneId, Register, Space};
-use crate::symbols::{Buffer, ThreadContext, Unavailable, names};
+use crate::symbols::{Buffer, Symbols, ThreadContext, Unavailable, names};
 use crate::text::counted;
 use crate::value::Writer;
 
@@ -20,8 +22,14 @@ impl ThreadContext for ThreadView<'_> {
         Ok(self.gpu.register(self.lane, register)?)
     }
 
+    fn register_bytes(&self, register: Register, bytes: Range<u64>) -> Result<u32, Unavailable> {
+        let captured = self.gpu.captures().and_then(|captures| captures.register(None, self.lane, register, bytes));
+        captured.map_or_else(|| self.register(register), Ok)
+    }
+
     fn read(&self, address: Address, buffer: &mut [u8]) -> Result<(), Unavailable> {
-        Ok(self.gpu.read(self.lane, address, buffer)?)
+        let captured = self.gpu.captures().and_then(|captures| captures.read(None, self.lane, address, buffer));
+        Ok(captured.map_or_else(|| self.gpu.read(self.lane, address, buffer), Ok)?)
     }
 
     fn resolve(&self, address: Address) -> Address {
@@ -58,7 +66,9 @@ impl ThreadContext for ThreadView<'_> {
         let grid = self.gpu.snapshot().grid(self.gpu.snapshot().warps.get(&self.lane.warp)?)?;
         let symbols = self.gpu.modules().get(&grid.module)?.symbols(self.gpu).ok()?;
         // A class that has only virtual bases points at the end of its table.
-        let (table, _) = symbols.cubin().variable_at(address.wrapping_sub(1))?;
+        let table_in = |symbols: &Symbols| symbols.cubin().variable_at(address.wrapping_sub(1));
+        let original = || self.gpu.original_of(&self.gpu.code_at(self.lane.warp.device, grid.entry)?);
+        let (table, _) = table_in(symbols).or_else(|| table_in(&original()?.symbols))?;
         symbols.class_named(&names::class_of_virtual_table(&table)?)
     }
 

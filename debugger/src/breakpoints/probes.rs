@@ -204,7 +204,7 @@ impl Breakpoints {
             let recorder = self.recorder(source, &users, plan.can_record);
             let setting = setting_for((source, plan), probe, &users, recorder, &mut cover.modes);
             cover.has_open_probe |= setting.is_none();
-            cover.settings.extend(setting.map(|setting| (probe, setting)));
+            cover.settings.insert(probe, setting.unwrap_or_else(Setting::unfiltered));
         }
         cover
     }
@@ -231,8 +231,8 @@ impl Breakpoints {
                 recorder,
                 if is_running(module) { &mut modes } else { &mut ignored },
             );
-            if let Some((setting, block)) = setting.zip(modules.state_mut::<ProbeBlock>(module)) {
-                block.wanted.insert(probe, setting);
+            if let Some(block) = modules.state_mut::<ProbeBlock>(module) {
+                block.wanted.insert(probe, setting.unwrap_or_else(Setting::unfiltered));
             }
         }
         for breakpoint in self.all.iter_mut().filter(|breakpoint| breakpoint.kernel_modes.is_empty()) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::capture::{self, PASSED};
 use super::layout::{self, CONTROL};
 use super::operations::{SCRATCH, coordinate, operation};
 use super::plan::{Probe, ProbePlan};
@@ -39,6 +40,8 @@ fn nap(target: u32) -> String {
 ///
 /// While the driver takes warps past a breakpoint, blocks that start in that moment run through it unseen. So the
 /// debugger shuts a gate before the stops, and the warps that stood there open it once the GPU really runs.
+///
+/// A warp that is to stop or to wait first [captures](capture) its variables.
 fn probe(out: &mut String, id: SiteId, probe: &Probe, load: &str, nap: &str) {
     let (own, steps) = (layout::probe_at(id), probe.compiled.as_deref().unwrap_or_default());
     let (hold, zero, gate) = (own + layout::HOLD_AT, own + layout::ZERO_AT, layout::GATE_AT);
@@ -50,7 +53,7 @@ fn probe(out: &mut String, id: SiteId, probe: &Probe, load: &str, nap: &str) {
     put!(
         out,
         "{{
-{SCRATCH} .reg .b32 %cdpm, %cdpg, %cdpk; .reg .b64 %cdpr, %cdps, %cdp<{}>;
+{SCRATCH} .reg .b32 %cdpm, %cdpg, %cdpk; .reg .b64 %cdpa, %cdpr, %cdps, %cdp<{}>;
 {start}:{begin_count}
 {load}.u32 %cdpm, [{CONTROL}+{own}]; activemask.b32 %cdpk;
 setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {hit};",
@@ -82,7 +85,7 @@ setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {hit};",
         put!(out, "or.b64 %cdpr, %cdp{last}, %cdpu; bra.uni {decide};\n{general}:");
     }
     if let Some(inputs) = &probe.inputs {
-        put!(out, "mov.u64 %cdps, __cudap_passed;");
+        put!(out, "mov.u64 %cdps, {PASSED};");
         for (index, code) in (0..).zip(inputs) {
             let (code, place) = (code.replace("{d}", "%cdpr"), own + layout::INPUTS_AT + index);
             put!(
@@ -99,8 +102,17 @@ setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {hit};",
     let unless_zero = |at: u64| format!("{load}.u32 %cdpw, [{CONTROL}+{at}]; setp.ne.u32 %cdpq, %cdpw, 0; @%cdpq");
     let (if_set, open_gate) =
         (unless_zero(own), format!("{} st.volatile.global.u32 [{CONTROL}+{gate}], 0;", unless_zero(gate)));
+    let again = format!("$cudap_again_{id}");
     let mailbox = format!("{CONTROL}+{}", layout::MAILBOX_AT);
-    let await_debugger = wait::for_debugger(&mailbox, &start, &format!("bra.uni {start};"));
+    let await_debugger = wait::for_debugger(&mailbox, &again, &format!("bra.uni {again};"));
+    let switches = [own, own + layout::IN_USE_AT].map(|at| format!("{CONTROL}+{at}"));
+    // A warp that waits keeps its slot in a register that is set anyway, so that one which does not has nothing to set.
+    let (store_once, free_waiting) = (probe.capture.store_at_first_turn(id, "%cdpr"), probe.capture.free("%cdpr"));
+    let (store, gather, free) = (
+        probe.capture.store_if_set(id, "%cdpa", &switches),
+        probe.capture.gather("%cdpa"),
+        probe.capture.free("%cdpa"),
+    );
     // The gate is opened after the branch, or ptxas would put that between the stop and the look at `%cdpg`.
     put!(
         out,
@@ -110,16 +122,19 @@ mov.u32 %cdpm, 0;
 {wait}:
 ld.volatile.global.u32 %cdpw, [{CONTROL}+{hold}]; setp.ne.u32 %cdpq, %cdpw, 0; vote.sync.all.pred %cdpq, %cdpq, %cdpk;
 @!%cdpq bra.uni {release};
-{nap} ld.volatile.global.u64 %cdpt, [{mailbox}]; setp.eq.u64 %cdpq, %cdpt, 0; selp.u32 %cdpm, %cdpm, 0, %cdpq;
+{store_once}{nap} ld.volatile.global.u64 %cdpt, [{mailbox}]; setp.eq.u64 %cdpq, %cdpt, 0; selp.u32 %cdpm, %cdpm, 0, %cdpq;
 add.u32 %cdpm, %cdpm, 1; setp.lt.u32 %cdpq, %cdpm, {}; @%cdpq bra.uni {wait};
 st.volatile.global.u32 [{CONTROL}+{hold}], 0;
 {release}:
-setp.ne.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {start}; bra.uni {end};
+setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {end};
+{free_waiting}bra.uni {start};
+{again}:
+{free}bra.uni {start};
 {hit}:
 {load}.u64 %cdpt, [{CONTROL}+{}]; mov.u64 %cdps, %gridid; add.u64 %cdps, %cdps, 1; setp.eq.u64 %cdpq, %cdpt, %cdps; @%cdpq bra.uni {end};
 {if_set} st.volatile.global.u32 [{CONTROL}+{hold}], 1;
-{await_debugger}
-{load}.u32 %cdpg, [{CONTROL}+{gate}]; mov.u32 %cdpm, 0;
+{store}{await_debugger}
+{gather}{load}.u32 %cdpg, [{CONTROL}+{gate}]; mov.u32 %cdpm, 0;
 setp.eq.u32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {open};
 {shut}:
 ld.volatile.global.u32 %cdpw, [{CONTROL}+{gate}]; setp.ne.u32 %cdpq, %cdpw, %cdpg; setp.ge.or.u32 %cdpq, %cdpm, {}, %cdpq;
@@ -131,11 +146,11 @@ vote.sync.any.pred %cdpq, %cdpq, %cdpk; @%cdpq bra.uni {through};
 {load}.u32 %cdpg, [{CONTROL}+{zero}];
 pmevent 7;
 setp.gt.s32 %cdpq, %cdpg, 0; vote.sync.any.pred %cdpq, %cdpq, %cdpk; @!%cdpq bra.uni {on};
-{open_gate} bra.uni {start};
+{open_gate} bra.uni {again};
 {on}:
 {open_gate}
 {if_set} st.volatile.global.u32 [{CONTROL}+{hold}], 0;
-{end}:{end_count}
+{free}{end}:{end_count}
 }}",
         HOLD / NAP,
         layout::SKIPPED_AT,
@@ -155,7 +170,7 @@ pub fn probes(source: &Source, plan: &ProbePlan, out: &mut Output) {
     let bodies: BTreeSet<_> = interpreting.map(|probe| function_of(probe).body.start).collect();
     for body in &bodies {
         let size = 8 * (layout::USED_INPUTS + 1);
-        out.rewriter.insert_lines(line(out, *body) + 1, format!(".local .align 8 .b8 __cudap_passed[{size}];\n"));
+        out.rewriter.insert_lines(line(out, *body) + 1, format!(".local .align 8 .b8 {PASSED}[{size}];\n"));
     }
     record::declare_counts(source, plan, out);
     for (id, own) in (0..).map(SiteId).zip(&plan.probes) {
@@ -171,6 +186,7 @@ pub fn probes(source: &Source, plan: &ProbePlan, out: &mut Output) {
     let loc = out.routine_loc();
     out.declare_control_block(CONTROL, layout::probe_at(SiteId(plan.probes.len() as u32)));
     record::finish(plan, out);
+    capture::declaration(plan).into_iter().for_each(|declaration| out.rewriter.declare(declaration));
     out.rewriter.declare(routines::address_check(&loc, source.symbols.cubin().arch()));
     if !bodies.is_empty() {
         out.rewriter.declare_last(routines::interpreter(&loc, load, is_debug));

@@ -8,9 +8,10 @@
 //! A probe that has been compiled for a log message or a hit count can also [record] its hits, and then needs no stop.
 
 mod block;
+mod capture;
 mod decode;
 mod emit;
-mod layout;
+pub(super) mod layout;
 mod operations;
 mod placement;
 mod plan;

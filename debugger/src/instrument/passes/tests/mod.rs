@@ -1,10 +1,13 @@
 //! The passes' code is run in the PTX interpreter, on fixtures/programs/instrumented.cu, with its control blocks
 //! written as they are for a GPU. What ptxas makes of that code is tested in tests/instrumenting.
 
+mod captures;
 mod combined;
 mod conditions;
 mod data_breakpoints;
+mod fake_gpu;
 mod memcheck;
+mod names;
 mod one_kernel;
 mod recording;
 pub(crate) mod simulation;

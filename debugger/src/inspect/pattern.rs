@@ -25,7 +25,7 @@ pub(super) struct AffinePattern {
 }
 
 /// The first `count` of `items` in this order, without sorting the rest. Of equal ones, the earlier comes first.
-pub(super) fn first_by<T>(items: impl Iterator<Item = T>, count: usize, order: impl Fn(&T, &T) -> Ordering) -> Vec<T> {
+fn first_by<T>(items: impl Iterator<Item = T>, count: usize, order: impl Fn(&T, &T) -> Ordering) -> Vec<T> {
     let mut first = Vec::with_capacity(count + 1);
     for item in items {
         if first.len() < count || first.last().is_some_and(|last| order(&item, last).is_lt()) {

@@ -9,4 +9,5 @@ mod fake_gpu;
 mod memcheck;
 mod names;
 mod one_kernel;
-mod simulation;
+mod recording;
+pub(crate) mod simulation;

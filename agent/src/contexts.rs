@@ -18,6 +18,8 @@ pub struct ContextState {
     pub handle: Context,
     /// A later context can have the same handle, but not this.
     pub id: u64,
+    /// See [`Device::id`].
+    gpu: u64,
     /// The address of its table. None if there was no memory for one.
     table: Option<u64>,
     /// The address at which its kernels have the mailbox.
@@ -81,22 +83,24 @@ impl Contexts {
         let owners = all.iter().map(|it| (it.handle, it.handle)).chain(greens.iter().map(|it| (it.handle, it.primary)));
         let entries = owners.filter_map(|(handle, owner)| {
             let owner = all.iter().find(|context| context.handle == owner)?;
-            Some([handle.raw(), owner.table.unwrap_or(0), owner.mailbox.unwrap_or(0), owner.captures.unwrap_or(0)])
+            let [table, mailbox, captures] = [owner.table, owner.mailbox, owner.captures].map(|it| it.unwrap_or(0));
+            Some([handle.raw(), owner.gpu, table, mailbox, captures])
         });
-        for (entry, words) in CUDAP_DIRECTORY.contexts.iter().zip(entries.chain([[0; 4]; CONTEXTS])) {
+        for (entry, words) in CUDAP_DIRECTORY.contexts.iter().zip(entries.chain([[0; 5]; CONTEXTS])) {
             entry.iter().zip(words).for_each(|(field, word)| field.store(word, Relaxed));
         }
     }
 
     /// Adds the calling thread's context, and gives it a table if memory is checked.
     pub fn add(&mut self, handle: Context, id: u64, host: &mut HostTable) {
-        let reaches_host = Device::current().unwrap_or_default().pageable_memory_access().unwrap_or(1);
-        CUDAP_DIRECTORY.reaches_host.fetch_or(reaches_host, Relaxed);
+        let device = Device::current().unwrap_or_default();
+        CUDAP_DIRECTORY.reaches_host.fetch_or(device.pageable_memory_access().unwrap_or(1), Relaxed);
         let stream = is_enabled(CHECK_MEMORY).then(Stream::create).and_then(Result::ok);
         let (table, stale) = (stream.and_then(|_| driver::allocate(table::SIZE).ok()), host.used_chunks().collect());
         self.all.push(ContextState {
             handle,
             id,
+            gpu: device.id().unwrap_or(0),
             table,
             mailbox: None,
             ring: None,

@@ -30,7 +30,7 @@ pub static CUDAP_DIRECTORY: Directory = Directory {
     tags: AtomicU64::new(0),
     missed: AtomicU64::new(0),
     reaches_host: AtomicU64::new(0),
-    contexts: [const { [const { AtomicU64::new(0) }; 4] }; shared::CONTEXTS],
+    contexts: [const { [const { AtomicU64::new(0) }; 5] }; shared::CONTEXTS],
     originals: [const { AtomicU64::new(0) }; shared::MAX_FUNCTIONS],
 };
 

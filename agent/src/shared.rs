@@ -80,8 +80,8 @@ pub struct Directory {
     pub missed: AtomicU64,
     /// Whether a GPU of the program's can access the host's pageable memory.
     pub reaches_host: AtomicU64,
-    /// For each context: its handle, and where its kernels find its table, the mailbox and the capture buffer, or 0.
-    pub contexts: [[AtomicU64; 4]; CONTEXTS],
+    /// For each context: its handle, its GPU, and where its kernels find its table, the mailbox and the capture buffer, or 0.
+    pub contexts: [[AtomicU64; 5]; CONTEXTS],
     /// The trampoline that calls the original of each of the driver's functions, or 0. cudap sets these.
     pub originals: [AtomicU64; MAX_FUNCTIONS],
 }

@@ -17,6 +17,7 @@ pub static TABLE: &[Function] = &[
     // Initialisation and devices.
     function("cuInit").tags(&[WorksWhileSuspended]).takes(&[Unsigned("flags")]),
     function("cuDeviceGetAttribute").tags(&[CalledByAgent]),
+    function("cuDeviceGetUuid_v2").tags(&[CalledByAgent]),
     function("cudaSetDevice").takes(&[Int("device")]),
     function("cudaDeviceReset").takes(&[]),
     function("cudaGetLastError").tags(&[ReturnsEarlierError, Trivial]).takes(&[]),

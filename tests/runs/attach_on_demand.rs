@@ -19,7 +19,7 @@ scenarios! {
     both: ;
     gpu: a_warp_waits_for_the_debugger_behind_a_long_queue, it_detaches_between_stops_that_are_far_apart,
         findings_behind_a_long_queue_have_their_launch_site, a_graph_has_the_site_of_its_capture,
-        a_waiting_warp_goes_on_when_cudap_dies;
+        a_waiting_warp_goes_on_when_cudap_dies, ranks_that_share_a_gpu_take_turns;
 }
 
 fn a_warp_waits_for_the_debugger_behind_a_long_queue(platform: Platform) {
@@ -67,6 +67,18 @@ fn findings_behind_a_long_queue_have_their_launch_site(platform: Platform) {
         assert_eq!(each(&report, "line")[0], paths::line(FILE, "add"), "{report:#}");
         assert_eq!(report["findings"][0]["launch"][0]["line"], paths::line(FILE, "launch"), "{report:#}");
     }
+}
+
+fn ranks_that_share_a_gpu_take_turns(platform: Platform) {
+    let rank = move |(command, bug)| {
+        let mut cudap = cudap(platform);
+        cudap.arg(command);
+        std::thread::spawn(move || run(cudap, &format!("paced 3000 {bug}")).0)
+    };
+    let ranks = [("triage", "far"), ("triage", "far"), ("check", "past"), ("check", "past")].map(rank);
+    let reports = ranks.map(|rank| rank.join().unwrap());
+    reports.iter().for_each(|it| assert_eq!(each(it, "line")[0], paths::line(FILE, "add"), "{it:#}"));
+    assert!(reports.iter().any(|it| it["remarks"].to_string().contains("taken turns")), "{reports:#?}");
 }
 
 fn a_graph_has_the_site_of_its_capture(platform: Platform) {

@@ -99,6 +99,14 @@ impl Device {
         fetch(|result| unsafe { call!("cuDeviceGetAttribute", result, ATTRIBUTE, self.0) })
     }
 
+    /// A number that every process has for it, whatever GPUs it sees.
+    pub fn id(self) -> Result<u64, Status> {
+        let mut uuid = [0u64; 2];
+        // SAFETY: it takes an integer and writes 16 bytes.
+        let status = unsafe { call!("cuDeviceGetUuid_v2", pointer_to(&mut uuid), self.0) };
+        if status == SUCCESS { Ok(uuid[0] ^ uuid[1]) } else { Err(status) }
+    }
+
     pub fn has_primary_context(self) -> bool {
         let mut flags = 0u32;
         // SAFETY: it takes one integer and writes two.

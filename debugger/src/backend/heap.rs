@@ -43,6 +43,7 @@ impl Records {
 /// What the agent has in one of the program's contexts, by the addresses at which kernels find it.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct ContextAddresses {
+    gpu: Option<u64>,
     pub table: Option<u64>,
     pub mailbox: Option<u64>,
     captures: Option<u64>,
@@ -82,16 +83,21 @@ impl Heap {
     }
 
     fn contexts(&self) -> impl Iterator<Item = (u64, ContextAddresses)> {
-        let entry = |index| [0, 8, 16, 24].map(|at| self.field(offset_of!(Directory, contexts) + 32 * index + at));
+        let entry = |index| [0, 8, 16, 24, 32].map(|at| self.field(offset_of!(Directory, contexts) + 40 * index + at));
         (0..shared::CONTEXTS).map(entry).take_while(|[context, ..]| *context != 0).map(|[context, own @ ..]| {
-            let [table, mailbox, captures] = own.map(|address| (address != 0).then_some(address));
-            (context, ContextAddresses { table, mailbox, captures })
+            let [gpu, table, mailbox, captures] = own.map(|address| (address != 0).then_some(address));
+            (context, ContextAddresses { gpu, table, mailbox, captures })
         })
     }
 
     /// Whether the program has a context in which it has allocated or launched.
     pub(crate) fn has_contexts(&self) -> bool {
         self.contexts().next().is_some()
+    }
+
+    /// The GPUs of those contexts, each by a number that is the same in all processes.
+    pub(crate) fn gpus(&self) -> std::collections::BTreeSet<u64> {
+        self.contexts().filter_map(|(_, context)| context.gpu).collect()
     }
 
     /// What the agent has in the context with this handle.

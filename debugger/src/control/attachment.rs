@@ -1,12 +1,13 @@
 //! When the Debugger API attaches to a program that cudap has launched, and when it detaches again.
 //!
 //! Each launch is some twenty times slower while it is attached, and attaching and detaching take as long as 3,000 such
-//! launches. So it detaches once that many have passed with no stop.
+//! launches. So it detaches once that many have passed with no stop, or sooner if another cudap waits for the GPU.
 
 use std::time::Duration;
 
 use super::{Debugger, Error, Event, Warning};
 use crate::backend::Gpu;
+use crate::backend::live::GpuLocks;
 use crate::ids::HostThreadId;
 use crate::task::Task;
 
@@ -28,6 +29,8 @@ pub(super) struct AttachPolicy {
     /// Whether memory has been freed that probes believe they can read.
     pub has_stale_ranges: bool,
     has_detached: bool,
+    /// Whether it has had to wait for another cudap.
+    has_waited: bool,
 }
 
 impl Debugger {
@@ -47,11 +50,17 @@ impl Debugger {
 
     /// Attaches, if that has been put off, and leaves the GPU as if it ran.
     pub(super) fn connect(&mut self, waiting: Option<HostThreadId>, task: &dyn Task) -> Result<bool, Error> {
-        let Some(news) = self.target.inferior().map(|inferior| inferior.attach(waiting)).transpose()?.flatten() else {
-            return Ok(false);
-        };
+        let Some(inferior) = self.target.inferior().filter(|it| it.image.link.is_deferred()) else { return Ok(false) };
+        // A user may stay at a stop for any time, so only the ranks of a batch job wait for each other.
+        let gpus = inferior.image.agent.iter().flat_map(|agent| agent.records.gpus());
+        let locks = GpuLocks::acquire(gpus, self.is_unattended, task);
+        if locks.was_contended && !std::mem::replace(&mut self.attach_policy.has_waited, true) {
+            self.events.push_back(Event::Warning(Warning::SharedGpu));
+        }
+        let Some(news) = inferior.attach(waiting)? else { return Ok(false) };
         self.serve_inferior(news, task)?;
         let Some(gpu) = self.target.live() else { return Ok(false) };
+        gpu.locks = locks;
         self.breakpoints.place(gpu, &mut self.instrumenter);
         self.attach_policy.offers = 0;
         self.report_breakpoints();
@@ -89,7 +98,9 @@ impl Debugger {
     pub(super) fn consider_detaching(&mut self, waiting: HostThreadId) -> Result<(), Error> {
         let policy = &mut self.attach_policy;
         policy.offers += 1;
-        let is_due = policy.offers >= OFFERS << policy.reattaches.min(MAX_DOUBLINGS) && !policy.is_needed;
+        let is_wanted = self.target.live().is_some_and(|gpu| gpu.locks.is_wanted());
+        let is_due =
+            (is_wanted || policy.offers >= OFFERS << policy.reattaches.min(MAX_DOUBLINGS)) && !policy.is_needed;
         let is_free =
             self.phase.is_running_freely() && !self.hits.is_skipping_launch() && !self.breakpoints.has_gpu_data();
         let can_return = self.target.inferior().is_some_and(|inferior| {

@@ -38,6 +38,9 @@ pub enum Warning {
         "Another CUDA debugger is running on this machine. If it uses the same GPU, the driver can miss breakpoints, hang a step and even change a kernel's results. Give each debugger a GPU of its own, with CUDA_VISIBLE_DEVICES."
     )]
     OtherDebugger,
+    /// It has waited for another cudap to detach.
+    #[error("Another program under cudap uses the same GPU. They have taken turns at being attached to it.")]
+    SharedGpu,
     /// Less is checked than the user may expect.
     #[error(transparent)]
     Caveat(Caveat),

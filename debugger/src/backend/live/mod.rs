@@ -10,6 +10,7 @@ mod device_info;
 mod driver;
 mod events;
 mod failures;
+mod gpu_lock;
 mod graphs;
 mod handshake;
 mod hooks;
@@ -44,6 +45,7 @@ pub(crate) use detach::clear_debugger_flags;
 pub use detach::detach;
 pub use events::GpuEvent;
 pub use failures::Failure;
+pub(crate) use gpu_lock::GpuLocks;
 pub(crate) use graphs::GraphWatch;
 pub use handshake::{ConnectError, DriverWatch, InitEvent};
 pub(crate) use handshake::{find_driver, has_other_debugger};
@@ -92,6 +94,8 @@ pub struct LiveGpu {
     launches: launches::Launches,
     running: bool,
     silent_since: Instant,
+    /// They are released with the API.
+    pub(crate) locks: GpuLocks,
     unacknowledged: bool,
 }
 
@@ -123,6 +127,7 @@ impl LiveGpu {
             launches,
             running,
             silent_since: Instant::now(),
+            locks: GpuLocks::default(),
             unacknowledged,
         })
     }

@@ -104,6 +104,8 @@ impl Inferior {
         }
         if !delivery.is_frozen {
             image.link.gpu_mut().map(|gpu| gpu.suspend()).transpose()?;
+            // Its kernels have had their time, and the program may live on for long.
+            image.link.gpu_mut().into_iter().for_each(|gpu| gpu.locks = Default::default());
             let is_busy = image.link.gpu().map(|gpu| !gpu.snapshot().warps.is_empty());
             let is_stuck = is_busy.unwrap_or(image.holds_faults || calls.has_failing_calls());
             return if is_stuck { self.freeze_gpu(events).map(|()| false) } else { Ok(true) };

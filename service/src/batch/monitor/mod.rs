@@ -199,7 +199,9 @@ impl Monitor<'_> {
                 self.check_for_hang(HangCheck::Signal(number))?;
                 self.session.deliver_signals();
             }
-            Event::Warning(warning @ Warning::OtherDebugger) => self.results.remarks.push(warning.to_string()),
+            Event::Warning(warning @ (Warning::OtherDebugger | Warning::SharedGpu)) => {
+                self.results.remarks.push(warning.to_string())
+            }
             Event::Warning(warning) => self.warnings.push(warning),
             Event::Exited(_) => self.state.is_over = true,
             Event::Detached => {

@@ -1,0 +1,96 @@
+//! A lock for each GPU, by which the cudaps of a machine take turns at being attached.
+//!
+//! It is an abstract socket that its holder listens on, so it works across users and goes with its process. A waiter
+//! connects to it, which tells the holder. Any process can take such a name, so a wait is always bounded.
+
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener};
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
+
+use crate::task::Task;
+
+/// How long one holder is waited for. It may in turn be waiting for a kernel that only this cudap can let go.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// How often a waiter reports its progress, and so can be cancelled.
+const INTERVAL_MS: u8 = 50;
+
+/// The locks of the GPUs that a program uses.
+#[derive(Default)]
+pub(crate) struct GpuLocks {
+    held: Vec<UnixListener>,
+    /// Whether another cudap had one of them.
+    pub was_contended: bool,
+}
+
+/// Waits until the present holder of `name` has let go, and says whether it has.
+fn await_release(name: &str, patience: Duration, task: &dyn Task) -> nix::Result<bool> {
+    let waiter = socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC, None)?;
+    connect(waiter.as_raw_fd(), &UnixAddr::new_abstract(name.as_bytes())?)?;
+    let began = Instant::now();
+    while began.elapsed() < patience && task.progress("Waiting for another cudap on this GPU", 0, 1).is_ok() {
+        if poll(&mut [PollFd::new(waiter.as_fd(), PollFlags::POLLIN)], INTERVAL_MS) == Ok(1) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+impl GpuLocks {
+    /// Takes the locks of `gpus`, which are sorted, as far as they can be had. Only with `may_wait` does it wait.
+    pub fn acquire(gpus: impl IntoIterator<Item = u64>, may_wait: bool, task: &dyn Task) -> Self {
+        /// More than the ranks that fit on one GPU.
+        const MAX_HOLDERS: usize = 128;
+        let mut locks = Self::default();
+        for name in gpus.into_iter().map(|gpu| format!("cudap/gpu/{gpu:016x}")) {
+            for _ in 0..MAX_HOLDERS {
+                match SocketAddr::from_abstract_name(&name).and_then(|address| UnixListener::bind_addr(&address)) {
+                    Err(error) if error.kind() == ErrorKind::AddrInUse && may_wait => locks.was_contended = true,
+                    bound => {
+                        locks.held.extend(bound);
+                        break;
+                    }
+                }
+                // After an error the holder has just gone.
+                if await_release(&name, PATIENCE, task) == Ok(false) {
+                    break;
+                }
+            }
+        }
+        locks
+    }
+
+    /// Whether another cudap waits for one of them.
+    pub fn is_wanted(&self) -> bool {
+        let mut files: Vec<_> = self.held.iter().map(|it| PollFd::new(it.as_fd(), PollFlags::POLLIN)).collect();
+        poll(&mut files, 0u8).is_ok_and(|ready| ready > 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::task::NoProgress;
+
+    #[test]
+    fn a_waiter_is_seen_and_gets_the_lock_when_its_holder_lets_go() {
+        let gpu = u64::from(std::process::id());
+        let first = GpuLocks::acquire([gpu], true, &NoProgress);
+        assert!(first.held.len() == 1 && !first.was_contended && !first.is_wanted());
+        assert!(GpuLocks::acquire([gpu], false, &NoProgress).held.is_empty() && !first.is_wanted());
+        assert!(!GpuLocks::acquire([gpu << 32], true, &NoProgress).was_contended);
+
+        let second = std::thread::spawn(move || GpuLocks::acquire([gpu], true, &NoProgress));
+        while !first.is_wanted() {
+            std::thread::yield_now();
+        }
+        assert_eq!(await_release(&format!("cudap/gpu/{gpu:016x}"), Duration::ZERO, &NoProgress), Ok(false));
+        drop(first);
+        let second = second.join().unwrap();
+        assert!(second.held.len() == 1 && second.was_contended);
+    }
+}

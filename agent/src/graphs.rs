@@ -61,7 +61,11 @@ impl KernelNode {
     }
 
     fn kernel(&self) -> Option<Kernel> {
-        let handle = if self.given.function == 0 { self.given.kernel } else { self.given.function };
+        let KernelNodeParameters { function, kernel, .. } = self.given;
+        let handle = if function == 0 { kernel } else { function };
+        // Only a `CUkernel` tells which library it is from.
+        let owner = agent().kernels.libraries.get(&kernel).copied().filter(|_| function != 0);
+        owner.into_iter().for_each(|library| _ = agent().kernels.parts.entry(function).or_insert(library));
         // SAFETY: the program has given it for a node, and has to keep it loaded for as long as it launches that.
         unsafe { Kernel::find(handle, self.context) }
     }

@@ -118,6 +118,8 @@ unsafe fn describe(handle: u64, context: Context) -> Result<Kernel, Status> {
     let signature = kernels.signatures.get(&signature).copied().unwrap_or_else(|| Box::leak(signature.into()));
     kernels.signatures.insert(signature);
     let library = library.or_else(|| [handle, module.raw()].iter().find_map(|it| kernels.parts.get(it).copied()));
+    // A graph's node names the same kernel by its function.
+    kernels.parts.extend(library.map(|library| (module.raw(), library)));
     let owner = library.unwrap_or(module.raw());
     Ok(Kernel { handle, context, function, module, owner, signature, epoch: 0, variant: None, settings: 0 })
 }

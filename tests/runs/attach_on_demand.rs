@@ -84,6 +84,7 @@ fn ranks_that_share_a_gpu_take_turns(platform: Platform) {
 fn a_graph_has_the_site_of_its_capture(platform: Platform) {
     let mut client = start(platform, "replaced graph", FILE, "add", json!({"condition": "step == 30 && i == 0"}));
     client.stopped("breakpoint");
+    assert_tested_on_gpu(&mut client);
     let why = client.console("cuda why");
     assert!(why.contains(&format!("{FILE}:{}", paths::line(FILE, "launch"))), "{why}");
 }

@@ -76,7 +76,7 @@ impl Breakpoints {
         match built.variant.as_ref().and_then(|variant| variant.plan::<ProbePlan>()) {
             _ if !breakpoint.can_have_probe() => lasting("only a breakpoint on a line or a function can get a probe"),
             _ if let Some(why) = instrumenter.probe_obstacle.as_ref().or(built.unprobed.as_ref()) => {
-                EvaluationMode::slow(why, matches!(why, Skip::NeedsWholeModule(_) | Skip::NoAgent | Skip::GpuBusy))
+                EvaluationMode::slow(why, matches!(why, Skip::NeedsWholeModule(_) | Skip::GpuBusy))
             }
             Some(plan) if plan.is_full() => lasting("its kernel has as many probes as it can"),
             _ => lasting("no probe can be put at this place"),

@@ -13,7 +13,7 @@ use crate::backend::Gpu;
 use crate::expr::filter::{Filter, LowerError};
 use crate::ids::{BreakpointId, ImageAddr, ModuleId, SiteId};
 use crate::instrument::passes::conditions::{ProbeBlock, ProbePlan, ProbeScope, Setting};
-use crate::instrument::{Instrumenter, ProbeRequests, Source, Variant};
+use crate::instrument::{Instrumenter, ProbeRequests, Skip, Source, Variant};
 use crate::symbols::{SourceMap, Symbols};
 
 /// Why the breakpoints at one place have no filter. The text is a clause, to follow "since".
@@ -188,6 +188,8 @@ impl Breakpoints {
         let Some((source, plan)) = probed(Some(variant)) else { return Cover::none(hitting) };
         let (mut cover, mut users) = (Cover::none(&[]), BTreeMap::<_, Vec<_>>::new());
         let (symbols, entry) = (&source.symbols, source.symbols.cubin().kernel_named(name).map(|it| it.range.start));
+        // The kernels that it launches have their probes in the same variant.
+        let entry = entry.filter(|_| variant.kernel.is_some() || !symbols.cubin().launches_kernels());
         for breakpoint in hitting {
             let resolution = resolve::in_cubin(&breakpoint.request, symbols, &self.sources);
             let sites = resolution.binding().into_iter().flat_map(|binding| binding.sites_in(&self.kernels));
@@ -218,6 +220,10 @@ impl Breakpoints {
                 probes.for_each(|(probe, site)| users.entry((module, *probe)).or_default().push((breakpoint, *site)));
             }
         }
+        let with_no_probe = match instrumenter.has_agent {
+            true => EvaluationMode::NextLaunch,
+            false => EvaluationMode::slow(instrumenter.probe_obstacle.as_ref().unwrap_or(&Skip::NoAgent), false),
+        };
         let (modules, mut ignored) = (&mut instrumenter.modules, Modes::new());
         modules.states_mut::<ProbeBlock>().for_each(|(_, block)| block.wanted.clear());
         let is_running = |module| gpu.snapshot().grids.values().any(|grid| grid.module == module);
@@ -240,7 +246,7 @@ impl Breakpoints {
                 let is_stop = |site: &BoundSite| binding.symbols.as_ref().is_some_and(|it| it.is_site_stop(site.at));
                 is_running(module) && !binding.sites_in(&self.kernels).all(is_stop)
             };
-            let bare = breakpoint.bindings().any(is_bare).then_some(EvaluationMode::NextLaunch);
+            let bare = breakpoint.bindings().any(is_bare).then(|| with_no_probe.clone());
             breakpoint.mode = modes.remove(&breakpoint.id).max(bare).or(breakpoint.mode.take());
         }
     }

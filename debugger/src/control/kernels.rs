@@ -55,8 +55,12 @@ impl Debugger {
         obstacle: Option<Skip>,
         task: &dyn Task,
     ) -> Result<(), Error> {
-        let Some(inferior) = self.target.inferior() else { return Ok(()) };
         let is_wanted = self.instrumenter.has_checks() || self.breakpoints.ids().next().is_some();
+        // Only the Debugger API has the code whose load cudap has not seen.
+        if is_wanted && self.target.inferior().is_some_and(|it| !it.image.registry.has_code(query.owner)) {
+            self.attach_for(Some(thread), task)?;
+        }
+        let Some(inferior) = self.target.inferior() else { return Ok(()) };
         let image = inferior.image.registry.add_kernel(query, inferior.image.link.gpu().filter(|_| is_wanted));
         inferior.configure(&mut self.instrumenter);
         let launch = Launch { image: image.as_deref(), module: query.module, name: &query.name };

@@ -53,6 +53,8 @@ pub struct Instrumenter {
     pub(crate) probe_obstacle: Option<Skip>,
     /// Whether a kernel is instrumented at its launch, where it can be, and not with its whole module as that loads.
     pub replaces_kernels: bool,
+    /// Whether a kernel that has been loaded can still be replaced.
+    pub(crate) has_agent: bool,
     /// The symbols of the kernels that have run without the checks, each with why.
     unchecked: Vec<(String, Skip)>,
     pub(super) detached: Detached,
@@ -67,8 +69,18 @@ impl Default for Instrumenter {
 impl Instrumenter {
     /// One with no check turned on.
     pub fn new(ptxas: Ptxas) -> Self {
-        let (variants, modules, probe_obstacle, replaces_kernels, unchecked, detached) = Default::default();
-        Self { ptxas, passes: passes::all(), variants, modules, probe_obstacle, replaces_kernels, unchecked, detached }
+        let (variants, modules, probe_obstacle, replaces_kernels, has_agent, unchecked, detached) = Default::default();
+        Self {
+            ptxas,
+            passes: passes::all(),
+            variants,
+            modules,
+            probe_obstacle,
+            replaces_kernels,
+            has_agent,
+            unchecked,
+            detached,
+        }
     }
 
     /// The pass of type `P`, to configure it.

@@ -41,7 +41,8 @@ impl Inferior {
     /// Tells `instrumenter` what it has to know of this program.
     pub(crate) fn configure(&self, instrumenter: &mut Instrumenter) {
         instrumenter.set_driver_release(self.image.link.driver_release());
-        instrumenter.replaces_kernels = self.image.agent.is_some() && !self.image.loads_eagerly;
+        instrumenter.has_agent = self.image.agent.is_some();
+        instrumenter.replaces_kernels = instrumenter.has_agent && !self.image.loads_eagerly;
     }
 
     /// Reads the module that is being loaded.

@@ -50,6 +50,10 @@ impl ModuleRegistry {
         }
     }
 
+    pub(crate) fn has_code(&self, handle: LibraryHandle) -> bool {
+        self.loaded.contains_key(&handle)
+    }
+
     /// Notes a kernel, and gives its code. What was loaded before cudap came is fetched from `gpu`.
     pub(crate) fn add_kernel(&mut self, query: &KernelQuery, gpu: Option<&LiveGpu>) -> Option<Rc<TrackedImage>> {
         self.kernels.entry(query.owner).or_default().insert(query.name.clone());

@@ -2,7 +2,7 @@
 //!
 //! When its queue is full, the driver waits inside a launch and holds a lock. The Debugger API cannot attach then, and
 //! a warp that waits for it, or has faulted, keeps the queue full for ever. So the agent waits first, with no lock. It
-//! sees the backlog by an event after every so many launches.
+//! sees the backlog by an event after every so many launches, copies and other entries.
 
 use std::time::{Duration, Instant};
 
@@ -11,9 +11,9 @@ use crate::driver::{Context, Event, Stream, with_relaxed_capture};
 use crate::shared::{FOLLOW_KERNELS, LIMIT_BACKLOG, OFFER_DETACH, Report};
 use crate::state::agent;
 
-/// How many launches one event stands for. It is a prime, so that a loop over several streams has events in each.
+/// How many entries one event stands for. It is a prime, so that a loop over several streams has events in each.
 const SAMPLE: u64 = 61;
-/// How many events may be pending. The driver's queue has about 1,000 entries, of which copies and waits take some.
+/// How many events may be pending. The driver's queue has about 1,000 entries, and some calls take several.
 const MAX_PENDING: usize = 5;
 /// After so long with no progress, cudap attaches and the driver's queue may fill.
 const STALL: Duration = Duration::from_secs(1);
@@ -38,10 +38,14 @@ pub struct Backlog {
     timeouts: u32,
     /// Until when a load does not wait, so that such waits take a small share of the time.
     impatient_until: Option<Instant>,
-    last_stream: Option<Stream>,
+    last_stream: Option<(Context, Stream, usize)>,
     has_several_streams: bool,
     /// How many graphs are being captured.
     pub captures: u64,
+    /// How many calls are being made that may destroy a context.
+    closing: u64,
+    /// Whether the GPU can launch a graph by itself, so that cudap never knows that no warp is near a stop.
+    pub has_unseen_launches: bool,
 }
 
 /// Destroys the events that have completed, and says whether all had.
@@ -52,7 +56,10 @@ fn drop_completed(events: &mut Vec<(Context, Event)>) -> bool {
 
 impl Backlog {
     /// Notes that a launch is about to go into `stream`.
-    pub fn note_stream(&mut self, stream: Stream) {
+    pub fn note_stream(&mut self, context: Context, stream: Stream) {
+        thread_local!(static OWN: u8 = const { 0 });
+        let thread = if stream.is_per_thread() { OWN.with(|own| std::ptr::from_ref(own).addr()) } else { 0 };
+        let stream = (context, stream, thread);
         self.has_several_streams |= self.last_stream.replace(stream).is_some_and(|last| last != stream);
     }
 
@@ -70,7 +77,7 @@ impl Backlog {
 
     /// Whether all work has ended that there was at the last call, in this same epoch.
     fn has_drained(&mut self, contexts: impl Iterator<Item = Context>) -> bool {
-        if !drop_completed(&mut self.barriers.0) || self.captures > 0 {
+        if !drop_completed(&mut self.barriers.0) || self.captures + self.closing > 0 || self.has_unseen_launches {
             return false;
         }
         let barriers: Option<Vec<_>> = contexts.map(|context| Some((context, Event::after_all(context)?))).collect();
@@ -94,8 +101,8 @@ fn poll(limit: Duration, option: u64, mut is_done: impl FnMut() -> bool) -> bool
     true
 }
 
-/// For `count` kernels that have just been launched in `stream`. It may wait for the GPU.
-pub fn note_launches(context: Context, stream: Stream, count: u64) {
+/// For `count` entries that have just been queued in `stream`. It may wait for the GPU.
+pub fn note_work(stream: Stream, count: u64) {
     {
         let backlog = &mut agent().backlog;
         backlog.unsampled += count;
@@ -104,6 +111,7 @@ pub fn note_launches(context: Context, stream: Stream, count: u64) {
         }
         (backlog.unsampled, backlog.samples) = (0, backlog.samples + 1);
     }
+    let Some(context) = stream.context().ok().filter(|_| !stream.is_capturing()) else { return };
     with_relaxed_capture(|| {
         let event = context.enter(|| Event::after(stream));
         agent().backlog.pending.extend(event.map(|event| (context, event)));
@@ -136,9 +144,13 @@ pub fn await_idle(context: Context) -> bool {
     let Backlog { has_several_streams, timeouts, impatient_until, .. } = agent().backlog;
     let is_patient = impatient_until.is_none_or(|until| until < Instant::now());
     let patience = if is_patient { PATIENCE[usize::from(has_several_streams)] * (1 << timeouts.min(10)) } else { NAP };
-    let Some(event) = barrier(context) else { return true };
-    let is_idle = poll(patience, FOLLOW_KERNELS, || event.is_complete());
-    event.destroy();
+    // No event can be recorded during a capture. A driver before CUDA 12.5 never can, and there the load itself waits.
+    let is_idle = poll(patience, FOLLOW_KERNELS, || agent().backlog.captures == 0)
+        && barrier(context).is_none_or(|event| {
+            let is_idle = poll(patience, FOLLOW_KERNELS, || event.is_complete());
+            event.destroy();
+            is_idle
+        });
     if is_patient && !is_idle {
         let backlog = &mut agent().backlog;
         (backlog.timeouts, backlog.impatient_until) = (timeouts + 1, Some(Instant::now() + REST * patience));
@@ -155,4 +167,18 @@ pub fn await_idle_or_attach(context: Context) {
         report(Report::Stalled, 0, 0);
     }
     event.destroy();
+}
+
+/// Makes a call that may destroy `context`. No other thread uses the agent's events in that meanwhile.
+pub fn while_closing<T>(context: Option<Context>, call: impl FnOnce() -> T) -> T {
+    {
+        let backlog = &mut agent().backlog;
+        for events in [&mut backlog.pending, &mut backlog.barriers.0] {
+            events.extract_if(.., |(own, _)| Some(*own) == context).for_each(|(_, event)| event.destroy());
+        }
+        (backlog.barriers.1, backlog.closing) = (0, backlog.closing + 1);
+    }
+    let result = call();
+    agent().backlog.closing -= 1;
+    result
 }

@@ -13,7 +13,7 @@ pub enum Purpose {
     Tracking,
     /// It intercepts it only for the memory checker.
     Checking,
-    /// It always intercepts it, to follow the program's kernels.
+    /// It always intercepts it, to follow the program's kernels and how much it has queued.
     Launching,
 }
 
@@ -48,10 +48,11 @@ const fn purpose(row: &cuda_calls::Function) -> Option<Purpose> {
         Some(Allocate(_) | AllocatePitched | AllocateAsync(_) | Register(_))
         | Some(Free | FreeHost | FreeAsync | Unregister | Unmap) => Some(Purpose::Tracking),
         Some(AllocateOpaque | AttachMemory | GetAddressRange | GetPointerAttribute | GetPointerAttributes)
-        | Some(Copy(..)) => Some(Purpose::Checking),
+        | Some(Copy(_, None)) => Some(Purpose::Checking),
         Some(
             Launch(_) | Graph(_) | Unload | GetModule | GetKernel | EnumerateKernels | GetFunction | ConfigureKernel,
         )
+        | Some(Copy(_, Some(_)) | Enqueue(_))
         | Some(DestroyContext | ReleasePrimaryContext | CreateGreenContext | DestroyGreenContext) => {
             Some(Purpose::Launching)
         }

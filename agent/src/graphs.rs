@@ -128,11 +128,16 @@ fn copy_with_variants(graph: Graph, path: &[Node], copy: impl FnOnce() -> Status
     (status, nodes)
 }
 
+/// `epoch`, unless a variant for one of the nodes has had to be postponed.
+fn settled(nodes: &[KernelNode], epoch: u64) -> u64 {
+    if nodes.iter().filter_map(KernelNode::kernel).all(|kernel| kernel.is_decided()) { epoch } else { 0 }
+}
+
 /// For a call that makes an executable of `source`, and then gives its handle.
 pub fn instantiate(source: Graph, call: impl FnOnce() -> Status, made: impl FnOnce() -> Option<u64>) -> Status {
     let epoch = epoch();
     let (status, nodes) = copy_with_variants(source, &[], call);
-    let made = (status == SUCCESS).then(made).flatten();
+    let (made, epoch) = ((status == SUCCESS).then(made).flatten(), settled(&nodes, epoch));
     agent().graphs.executables.extend(made.map(|made| (made, Executable { source, nodes, epoch })));
     status
 }
@@ -167,7 +172,7 @@ pub fn prepare(executable: u64) -> u64 {
         own => return own.map_or(1, |own| own.nodes.len() as u64),
     };
     nodes.iter_mut().for_each(|node| node.update(Some(executable)));
-    let count = nodes.len() as u64;
+    let (count, epoch) = (nodes.len() as u64, settled(&nodes, epoch));
     agent().graphs.executables.entry(executable).and_modify(|own| (own.nodes, own.epoch) = (nodes, epoch));
     count
 }

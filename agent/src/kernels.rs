@@ -143,6 +143,11 @@ impl Kernel {
         self
     }
 
+    /// Whether cudap has decided what is to run in its place in this epoch.
+    pub fn is_decided(&self) -> bool {
+        self.epoch == epoch()
+    }
+
     /// What is to run in its place, if anything. cudap is asked once in each epoch.
     pub fn variant(mut self) -> Option<Function> {
         let (epoch, settings) = (epoch(), agent().kernels.settings);

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use crate::call::{NOT_READY, Status};
+use crate::call::{NOT_READY, OUT_OF_MEMORY, Status};
 use crate::directory::{ask, expecting_failure};
 use crate::driver::module::{Function, Module};
 use crate::driver::{self, Context};
@@ -55,10 +55,13 @@ fn report_variables(what: Report, module: Module, request: &mut KernelRequest) {
 }
 
 /// Writes the first state of a variant's control blocks.
-fn write_control_blocks(context: Context, request: &mut KernelRequest) {
+fn write_control_blocks(context: Context, request: &mut KernelRequest) -> Result<(), Status> {
     // SAFETY: that is what the field is for.
     let mut words = unsafe { given::<u64>(request.writes) };
-    let Some(stream) = agent().contexts.stream(context).filter(|_| !words.is_empty()) else { return };
+    if words.is_empty() {
+        return Ok(());
+    }
+    let stream = agent().contexts.stream(context).ok_or(OUT_OF_MEMORY)?;
     while let [target, size, rest @ ..] = words
         && let Some((own, later)) = rest.split_at_checked(size.div_ceil(8) as usize)
     {
@@ -68,6 +71,7 @@ fn write_control_blocks(context: Context, request: &mut KernelRequest) {
     }
     stream.synchronize();
     ask(Report::Written, request, 0);
+    Ok(())
 }
 
 fn load(kernel: &Kernel, request: &mut KernelRequest) -> Result<Option<Function>, Status> {
@@ -92,7 +96,7 @@ fn load(kernel: &Kernel, request: &mut KernelRequest) -> Result<Option<Function>
     request.loaded = module.raw();
     captures::provide(module, context);
     report_variables(Report::Loaded, module, request);
-    write_control_blocks(context, request);
+    write_control_blocks(context, request)?;
     agent().kernels.variants.insert(key, Variant { module, function, owner: kernel.owner, context });
     Ok(Some(function))
 }

@@ -188,4 +188,6 @@ pub enum Role {
     GetFunction,
     /// It sets an attribute of a kernel.
     ConfigureKernel,
+    /// It queues other work than a kernel or a copy, in the stream in this argument.
+    Enqueue(usize),
 }

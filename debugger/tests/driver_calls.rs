@@ -77,6 +77,7 @@ fn arguments_read(role: Role) -> Vec<(usize, &'static str)> {
         Role::Register(_) | Role::Unmap => leading(&[ADDRESS, SIZE]),
         Role::Free | Role::FreeHost | Role::Unregister => leading(&[ADDRESS]),
         Role::FreeAsync => leading(&[ADDRESS, STREAM]),
+        Role::Enqueue(stream) => vec![(stream, STREAM)],
         Role::DestroyContext => leading(&["CUcontext"]),
         Role::ReleasePrimaryContext => leading(&["CUdevice"]),
         Role::CreateGreenContext => vec![(0, "CUgreenCtx*"), (2, "CUdevice")],

@@ -23,7 +23,7 @@ scenarios! {
 }
 
 fn a_warp_waits_for_the_debugger_behind_a_long_queue(platform: Platform) {
-    let line = "replaced flood 5000";
+    let line = "replaced flood_copies 5000";
     let mut client = start(platform, line, FILE, "add", json!({"condition": "round == 3000 && i == 8000"}));
     client.stopped("breakpoint");
     assert_eq!(client.output(&["stdout"]), "alone\n");

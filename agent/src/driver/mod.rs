@@ -128,6 +128,8 @@ impl Device {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Stream(u64);
 
+const PER_THREAD: u64 = 2;
+
 impl Stream {
     /// The stream that `handle` means in `call`.
     ///
@@ -135,12 +137,16 @@ impl Stream {
     /// `handle` must be the stream that the program has given to `call`.
     pub unsafe fn of(call: &Call, handle: u64) -> Self {
         const LEGACY: u64 = 1;
-        const PER_THREAD: u64 = 2;
         Self(match (handle, call.function().per_thread) {
             (0, None) => LEGACY,
             (0, Some(_)) => PER_THREAD,
             _ => handle,
         })
+    }
+
+    /// Whether it is another stream in each thread.
+    pub fn is_per_thread(self) -> bool {
+        self.0 == PER_THREAD
     }
 
     /// Creates one that does not synchronise with the default stream.

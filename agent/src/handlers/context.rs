@@ -1,6 +1,6 @@
 //! The calls that create green contexts, and those that may destroy a context.
 
-use crate::backlog::await_idle_or_attach;
+use crate::backlog::{await_idle_or_attach, while_closing};
 use crate::call::{Call, SUCCESS, Status, read};
 use crate::contexts::GreenContext;
 use crate::driver::{Context, Device};
@@ -9,20 +9,27 @@ use crate::state::agent;
 pub fn destroy(call: &Call) -> Status {
     let known = agent().contexts.all.iter().map(|it| it.handle).find(|it| it.raw() == call.arguments()[0]);
     known.into_iter().for_each(await_idle_or_attach);
-    let status = call.forward();
-    known.filter(|_| status == SUCCESS).into_iter().for_each(|context| agent().remove_context(context));
-    status
+    while_closing(known, || {
+        let status = call.forward();
+        known.filter(|_| status == SUCCESS).into_iter().for_each(|context| agent().remove_context(context));
+        status
+    })
 }
 
 /// For a call that may destroy the primary context of `device`. After a reset that is inactive, whoever retains it.
 pub fn release_primary(call: &Call, device: Device) -> Status {
     let handle = device.primary_context();
-    handle.filter(|_| call.function().name.ends_with("Reset")).into_iter().for_each(await_idle_or_attach);
-    let status = call.forward();
-    if let Some(handle) = handle.filter(|_| !device.has_primary_context()) {
-        agent().remove_context(handle);
-    }
-    status
+    // Which release is the last one is not known. It matters only where a variant's warp may be waiting for cudap.
+    let has_variants = |context: &Context| agent().kernels.variants.values().any(|it| it.context == *context);
+    let must_wait = |context: &Context| call.function().name.ends_with("Reset") || has_variants(context);
+    handle.filter(must_wait).into_iter().for_each(await_idle_or_attach);
+    while_closing(handle, || {
+        let status = call.forward();
+        if let Some(handle) = handle.filter(|_| !device.has_primary_context()) {
+            agent().remove_context(handle);
+        }
+        status
+    })
 }
 
 /// # Safety

@@ -6,7 +6,7 @@ use super::operands::{self, Span};
 use crate::call::{Call, INVALID_VALUE, Status, write};
 use crate::directory::{is_enabled, report};
 use crate::driver::{Stream, with_relaxed_capture};
-use crate::shared::{Kind, REPORT_BOUNDS, REPORT_FREES, Report, State};
+use crate::shared::{CHECK_MEMORY, Kind, REPORT_BOUNDS, REPORT_FREES, Report, State};
 use crate::state::{agent, current_context};
 
 /// If an access to the span is invalid: the option under which that is reported.
@@ -40,6 +40,9 @@ fn violation((start, size): Span, stream: Option<Stream>) -> Option<u64> {
 /// # Safety
 /// The call's role must be `Copy` with these `operands`.
 pub unsafe fn check(call: &Call, operands: Operands, stream: Option<Stream>) -> Status {
+    if !is_enabled(CHECK_MEMORY) {
+        return call.forward();
+    }
     // SAFETY: the caller's promise.
     for (index, sides) in (0..).zip(unsafe { operands::spans(call, operands) }) {
         for (what, span) in [Report::Read, Report::Write].into_iter().zip(sides) {

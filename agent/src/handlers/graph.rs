@@ -4,28 +4,16 @@ use cuda_calls::{GraphCall, Operands};
 
 use super::copy;
 use crate::call::{Call, SUCCESS, Status, read};
-use crate::directory::is_enabled;
 use crate::driver::graph::{CHILD_GRAPH, CONDITIONAL, Graph, KERNEL, KernelNodeParameters, Node};
 use crate::graphs::{self, KernelNode};
-use crate::shared::CHECK_MEMORY;
 use crate::state::agent;
 
 /// Where a `CUgraphNodeParams` has what belongs to its type, and a conditional node's number of graphs and their array.
 const CASE_AT: u64 = 16;
 const BODY_COUNT_AT: u64 = 28;
 const BODIES_AT: u64 = 32;
-
-/// Forwards a call that has a `CUgraphNodeParams` in this argument, which may describe a copy.
-///
-/// # Safety
-/// The call must have that.
-unsafe fn forward_node(call: &Call, position: usize) -> Status {
-    if !is_enabled(CHECK_MEMORY) {
-        return call.forward();
-    }
-    // SAFETY: the caller's promise.
-    unsafe { copy::check(call, Operands::GraphNode(position), None) }
-}
+/// The flag of an executable that kernels can launch.
+const DEVICE_LAUNCH: u64 = 4;
 
 /// Notes the kernel that a call has given a node of an executable, if it has succeeded.
 ///
@@ -56,7 +44,7 @@ pub unsafe fn handle(call: &Call, what: GraphCall) -> Status {
     unsafe {
         match what {
             GraphCall::AddNode(position) => {
-                let (status, at) = (forward_node(call, position), call.arguments()[position]);
+                let (status, at) = (copy::check(call, Operands::GraphNode(position), None), call.arguments()[position]);
                 if status == SUCCESS && read(at) == Some(CONDITIONAL) {
                     let (count, array) =
                         (read::<u32>(at + BODY_COUNT_AT).unwrap_or(0), read(at + BODIES_AT).unwrap_or(0));
@@ -67,7 +55,15 @@ pub unsafe fn handle(call: &Call, what: GraphCall) -> Status {
                 status
             }
             GraphCall::Instantiate | GraphCall::Update if second == 0 => call.forward(),
-            GraphCall::Instantiate => graphs::instantiate(Graph::from_raw(second), || call.forward(), || read(first)),
+            GraphCall::Instantiate => {
+                let flags = match call.function().name {
+                    "cuGraphInstantiateWithFlags" => third,
+                    "cuGraphInstantiateWithParams" => read(third).unwrap_or(0),
+                    _ => 0,
+                };
+                agent().backlog.has_unseen_launches |= flags & DEVICE_LAUNCH != 0;
+                graphs::instantiate(Graph::from_raw(second), || call.forward(), || read(first))
+            }
             GraphCall::Update => graphs::update(first, None, Graph::from_raw(second), || call.forward()),
             GraphCall::SetKernelNode { has_kernel } => note_kernel(call, call.forward(), third, has_kernel),
             GraphCall::SetChildNode => {
@@ -79,7 +75,7 @@ pub unsafe fn handle(call: &Call, what: GraphCall) -> Status {
                     let graph = Graph::from_raw(read(third + CASE_AT).unwrap_or(0));
                     graphs::update(first, Some(Node::from_raw(second)), graph, || call.forward())
                 }
-                _ => forward_node(call, 2),
+                _ => copy::check(call, Operands::GraphNode(2), None),
             },
             GraphCall::DestroyNode => {
                 agent().graphs.forget_node(Node::from_raw(first));

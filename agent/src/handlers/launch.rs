@@ -63,7 +63,7 @@ impl Launch<'_> {
         let status =
             if python != 0 && is_enabled(TAG_LAUNCHES) { forward_tagged(call, python) } else { call.forward() };
         if status == SUCCESS && !self.is_captured {
-            backlog::note_launches(self.context, self.stream, kernels);
+            backlog::note_work(self.stream, kernels);
         }
         status
     }
@@ -142,7 +142,7 @@ pub unsafe fn launch(call: &Call, launcher: Launcher) -> Status {
             Launcher::MultiDevice => stream_at(DEVICE_STREAM_AT),
         };
         let Ok(context) = stream.context() else { return call.forward() };
-        agent().backlog.note_stream(stream);
+        agent().backlog.note_stream(context, stream);
         let launch = Launch { call, stream, context, is_captured: stream.is_capturing() };
         match launcher {
             Launcher::Arguments { has_extra } => {

@@ -14,8 +14,17 @@ mod operands;
 
 use cuda_calls::Role;
 
-use crate::call::{Call, Status};
+use crate::backlog;
+use crate::call::{Call, SUCCESS, Status};
 use crate::driver::{Device, Stream};
+
+/// Passes on the status of a call that has put work in `stream`.
+fn queued(status: Status, stream: Stream) -> Status {
+    if status == SUCCESS {
+        backlog::note_work(stream, 1);
+    }
+    status
+}
 
 pub fn handle(call: &Call) -> Status {
     let (Some(role), arguments) = (call.function().role, call.arguments()) else { return call.forward() };
@@ -41,7 +50,9 @@ pub fn handle(call: &Call) -> Status {
             Role::ReleasePrimaryContext => context::release_primary(call, Device(arguments[0])),
             Role::CreateGreenContext => context::create_green(call),
             Role::DestroyGreenContext => context::destroy_green(call),
-            Role::Copy(operands, stream) => copy::check(call, operands, stream.map(stream_at)),
+            Role::Copy(operands, None) => copy::check(call, operands, None),
+            Role::Copy(operands, Some(at)) => queued(copy::check(call, operands, Some(stream_at(at))), stream_at(at)),
+            Role::Enqueue(at) => queued(call.forward(), stream_at(at)),
             Role::Launch(launcher) => launch::launch(call, launcher),
             Role::Graph(what) => graph::handle(call, what),
             Role::GetKernel => module::get_kernels(call, 1, arguments[1]),

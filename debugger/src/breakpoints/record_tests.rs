@@ -33,7 +33,7 @@ impl Run {
         });
         simulation.set_compiled();
         simulation.map_ring();
-        let descriptor = breakpoints.spare_ring().unwrap();
+        let descriptor = breakpoints.spare_ring(0).unwrap();
         breakpoints.use_ring(descriptor);
         Self { breakpoints, simulation }
     }

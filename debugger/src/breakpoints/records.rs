@@ -16,8 +16,8 @@ use crate::value::{Value, display};
 #[derive(Default)]
 pub(super) struct Rings {
     pub used: Vec<Ring>,
-    /// The one that the next context gets.
-    spare: Option<Ring>,
+    /// The one that each context gets, unless it has one.
+    spare: HashMap<u64, Ring>,
     /// How many threads have ended in each launch that records that.
     exits: HashMap<LaunchKey, u64>,
     /// Whether the last look has found any record.
@@ -25,17 +25,17 @@ pub(super) struct Rings {
 }
 
 impl Breakpoints {
-    /// The file descriptor of a ring that no context has.
-    pub(crate) fn spare_ring(&mut self) -> io::Result<u64> {
+    /// The file descriptor of a ring that is for `context` alone.
+    pub(crate) fn spare_ring(&mut self, context: u64) -> io::Result<u64> {
         let spare = &mut self.rings.get_mut().spare;
-        let ring = spare.take().map_or_else(Ring::new, Ok)?;
-        Ok(spare.insert(ring).descriptor())
+        let ring = spare.remove(&context).map_or_else(Ring::new, Ok)?;
+        Ok(spare.entry(context).or_insert(ring).descriptor())
     }
 
     /// Notes that a context has the ring with this file descriptor.
     pub(crate) fn use_ring(&mut self, descriptor: u64) {
         let rings = self.rings.get_mut();
-        rings.used.extend(rings.spare.take_if(|spare| spare.descriptor() == descriptor));
+        rings.used.extend(rings.spare.extract_if(|_, spare| spare.descriptor() == descriptor).map(|(_, ring)| ring));
     }
 
     /// None if no probe can record. Otherwise whether some are doing that now.

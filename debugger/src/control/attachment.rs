@@ -5,11 +5,11 @@
 
 use std::time::Duration;
 
-use super::{Debugger, Error, Event, Warning};
+use super::{Debugger, Error, Event, GpuUnavailable, Warning};
 use crate::backend::Gpu;
 use crate::backend::live::GpuLocks;
 use crate::ids::HostThreadId;
-use crate::task::Task;
+use crate::task::{NoProgress, Task};
 
 /// How often the mailbox is looked at.
 pub(super) const MAILBOX_INTERVAL: Duration = Duration::from_millis(4);
@@ -54,7 +54,7 @@ impl Debugger {
         // A user may stay at a stop for any time, so only the ranks of a batch job wait for each other.
         let gpus = inferior.image.agent.iter().flat_map(|agent| agent.records.gpus());
         let locks = GpuLocks::acquire(gpus, self.is_unattended, task);
-        if locks.was_contended && !std::mem::replace(&mut self.attach_policy.has_waited, true) {
+        if locks.took_turns && !std::mem::replace(&mut self.attach_policy.has_waited, true) {
             self.events.push_back(Event::Warning(Warning::SharedGpu));
         }
         let Some(news) = inferior.attach(waiting)? else { return Ok(false) };
@@ -129,9 +129,8 @@ impl Debugger {
         (self.hits, self.attach_policy.has_detached) = (Default::default(), true);
         if let Some(error) = inferior.detach_for_now(waiting).err().filter(|_| !inferior.process.is_exiting()) {
             inferior.image.agent.iter_mut().for_each(|agent| agent.release_warps());
-            let why = crate::control::GpuUnavailable::LateAttach(error);
-            self.breakpoints.set_obstacle(Some(why.to_string()));
-            self.events.push_back(Event::Warning(Warning::GpuUnavailable(why.into())));
+            let news = inferior.give_up_gpu(GpuUnavailable::LateAttach(error));
+            return news.map_or(Ok(()), |news| self.serve_inferior(news, &NoProgress));
         }
         Ok(())
     }

@@ -98,7 +98,7 @@ impl Debugger {
         let cubin = pending.variant.bind(&query.ranges.iter().map(|range| range.start).collect::<Vec<_>>())?;
         query.ask_for(&mut inferior.process, &pending.variant.own_variables())?;
         if pending.variant.plan::<ProbePlan>().is_some_and(ProbePlan::records) {
-            let ring = self.breakpoints.spare_ring().map_err(|error| Skip::NoRing(error.kind()))?;
+            let ring = self.breakpoints.spare_ring(query.context).map_err(|error| Skip::NoRing(error.kind()))?;
             query.offer_ring(&inferior.process, ring)?;
         }
         Ok(query.give_cubin(&mut inferior.process, &cubin)?)

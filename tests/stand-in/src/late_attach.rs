@@ -56,7 +56,7 @@ extern "C" fn cudbgApiDetach() {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuLaunchKernel(function: u64) -> u32 {
-    let is_attached = || DEBUGGER.lock().unwrap().is_some();
+    let is_attached = || DEBUGGER.lock().unwrap().is_some() || crate::program::WAS_DEBUGGED.load(SeqCst);
     crate::modules::launch(function, is_attached);
     if crate::setting("IDLE").is_some() {
         return 0;

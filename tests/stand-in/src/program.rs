@@ -9,6 +9,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
 pub static IS_STARTED: AtomicBool = AtomicBool::new(false);
+/// Whether a debugger was there when CUDA started.
+pub static WAS_DEBUGGED: AtomicBool = AtomicBool::new(false);
 
 static CONNECTED: Mutex<Option<UnixStream>> = Mutex::new(None);
 static LAUNCHES_TO_PLAY: AtomicU32 = AtomicU32::new(0);
@@ -32,6 +34,7 @@ pub static cudbgIpcFlag: AtomicU32 = AtomicU32::new(0);
 #[inline(never)]
 extern "C" fn cuInit(_: u32) -> u32 {
     IS_STARTED.store(true, SeqCst);
+    WAS_DEBUGGED.store(cudbgIpcFlag.load(SeqCst) == 1, SeqCst);
     match cudbgIpcFlag.load(SeqCst) {
         _ if crate::setting("LOADED").is_some() => 0,
         1 if let Some(launch) = crate::setting("AT_LAUNCH") => {

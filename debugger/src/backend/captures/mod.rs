@@ -184,6 +184,9 @@ impl Captures {
         let known = &mut *self.0.borrow_mut();
         if !known.warps.contains_key(&thread.warp) {
             let capture = known.capture(gpu?, thread.warp);
+            if capture.is_none() {
+                tracing::trace!("no capture for {:x?}", gpu?.snapshot().warps.get(&thread.warp));
+            }
             known.warps.insert(thread.warp, capture);
         }
         let Capture { position, slot, lanes } = known.warps.get(&thread.warp)?.as_ref()?;

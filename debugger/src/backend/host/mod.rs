@@ -163,7 +163,9 @@ impl Process {
     /// Its threads, with the names that they gave themselves.
     pub fn threads(&self) -> Vec<(HostThreadId, String)> {
         let name = |id| std::fs::read(format!("/proc/{}/task/{id}/comm", self.pid)).unwrap_or_default();
-        self.threads.keys().map(|id| (*id, String::from_utf8_lossy(&name(id)).trim_end().into())).collect()
+        // Ids wrap around, so those below the main thread's are the newest.
+        let in_order = self.threads.range(self.pid..).chain(self.threads.range(..self.pid));
+        in_order.map(|(id, _)| (*id, String::from_utf8_lossy(&name(id)).trim_end().into())).collect()
     }
 
     /// Whether this is one of them.

@@ -23,8 +23,8 @@ const INTERVAL_MS: u8 = 50;
 #[derive(Default)]
 pub(crate) struct GpuLocks {
     held: Vec<UnixListener>,
-    /// Whether another cudap had one of them.
-    pub was_contended: bool,
+    /// Whether another cudap had one of them first.
+    pub took_turns: bool,
 }
 
 /// Waits until the present holder of `name` has let go, and says whether it has.
@@ -47,10 +47,11 @@ impl GpuLocks {
         const MAX_HOLDERS: usize = 128;
         let mut locks = Self::default();
         for name in gpus.into_iter().map(|gpu| format!("cudap/gpu/{gpu:016x}")) {
-            for _ in 0..MAX_HOLDERS {
+            for turn in 0..MAX_HOLDERS {
                 match SocketAddr::from_abstract_name(&name).and_then(|address| UnixListener::bind_addr(&address)) {
-                    Err(error) if error.kind() == ErrorKind::AddrInUse && may_wait => locks.was_contended = true,
+                    Err(error) if error.kind() == ErrorKind::AddrInUse && may_wait => {}
                     bound => {
+                        locks.took_turns |= turn > 0;
                         locks.held.extend(bound);
                         break;
                     }
@@ -80,9 +81,9 @@ mod tests {
     fn a_waiter_is_seen_and_gets_the_lock_when_its_holder_lets_go() {
         let gpu = u64::from(std::process::id());
         let first = GpuLocks::acquire([gpu], true, &NoProgress);
-        assert!(first.held.len() == 1 && !first.was_contended && !first.is_wanted());
+        assert!(first.held.len() == 1 && !first.took_turns && !first.is_wanted());
         assert!(GpuLocks::acquire([gpu], false, &NoProgress).held.is_empty() && !first.is_wanted());
-        assert!(!GpuLocks::acquire([gpu << 32], true, &NoProgress).was_contended);
+        assert!(!GpuLocks::acquire([gpu << 32], true, &NoProgress).took_turns);
 
         let second = std::thread::spawn(move || GpuLocks::acquire([gpu], true, &NoProgress));
         while !first.is_wanted() {
@@ -91,6 +92,6 @@ mod tests {
         assert_eq!(await_release(&format!("cudap/gpu/{gpu:016x}"), Duration::ZERO, &NoProgress), Ok(false));
         drop(first);
         let second = second.join().unwrap();
-        assert!(second.held.len() == 1 && second.was_contended);
+        assert!(second.held.len() == 1 && second.took_turns);
     }
 }

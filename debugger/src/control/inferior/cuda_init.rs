@@ -192,7 +192,7 @@ impl Inferior {
     }
 
     /// Only the first reason is an event, since later ones follow from it.
-    fn give_up_gpu(&mut self, why: GpuUnavailable) -> Option<InferiorEvent> {
+    pub(crate) fn give_up_gpu(&mut self, why: GpuUnavailable) -> Option<InferiorEvent> {
         let first = &mut self.image.gpu_unavailable;
         first.is_none().then(|| InferiorEvent::GpuUnavailable(first.insert(Rc::new(why)).clone()))
     }

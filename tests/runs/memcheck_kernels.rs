@@ -17,8 +17,8 @@ scenarios! {
     gpu: planted_bugs_are_found_in_a_debug_build, planted_bugs_are_found_in_an_optimised_build,
         correct_programs_have_no_finding_and_unchanged_output, a_memory_violation_stops_once_before_its_access,
         a_step_stops_at_a_memory_violation_and_can_continue, the_checks_and_kernels_options_narrow_the_check, unchecked_kernels_instructions_and_memory_are_listed,
-        a_caching_allocator_is_reported_with_a_fix, pointers_show_their_allocation_and_open_as_arrays;
-    long: each_planted_bug_is_found_alone, correct_programs_have_no_finding_and_unchanged_output, correct_library_users_have_no_finding_and_unchanged_output,
+        pointers_show_their_allocation_and_open_as_arrays;
+    long: a_caching_allocator_is_reported_with_a_fix, each_planted_bug_is_found_alone, correct_programs_have_no_finding_and_unchanged_output, correct_library_users_have_no_finding_and_unchanged_output,
         large_grids_are_checked, the_checks_and_kernels_options_narrow_the_check, a_memory_violation_stops_once_before_its_access;
 }
 

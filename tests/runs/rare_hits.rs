@@ -12,9 +12,9 @@ const RARE: &str = "rare.cu";
 
 scenarios! {
     both: ;
-    gpu: each_hit_is_logged_once_at_a_probe, each_iteration_is_logged_with_no_probe, each_iteration_is_logged_at_a_barrier,
+    gpu: each_hit_is_logged_once_at_a_probe, each_iteration_is_logged_at_a_barrier,
         a_breakpoint_on_the_next_instruction_is_hit_too;
-    long: each_hit_is_logged_once_with_no_probe, each_hit_stops_once_at_a_plain_breakpoint,
+    long: each_hit_is_logged_once_with_no_probe, each_iteration_is_logged_with_no_probe, each_hit_stops_once_at_a_plain_breakpoint,
         each_hit_stops_once_at_a_data_breakpoint;
 }
 

@@ -15,19 +15,23 @@ const ACCESSES: [&str; 2] = ["--checks", "global,shared,local"];
 
 scenarios! {
     both: ;
-    gpu: conditions_are_tested_on_the_gpu, results_are_the_same_to_the_bit, stray_accesses_are_found;
+    gpu: conditions_are_tested_on_the_gpu;
+    long: conditions_are_tested_on_the_gpu, results_are_the_same_to_the_bit, stray_accesses_are_found;
 }
 
 fn conditions_are_tested_on_the_gpu(platform: Platform) {
-    for (line, file, mark, condition, (expression, value)) in [
-        ("solver_native clean 1", KERNELS, "store", "i == 1000 && j == 1000", ("i + j", "2000")),
-        ("solver_rdc clean 1", KERNELS, "store", "i == 1000 && j == 1000", ("i + j", "2000")),
-        ("solver_rdc nan 1", "solver/coeff.cu", "harmonic", "isnan(mean)", ("sum", "0")),
-        ("search_rdc", "search.cuh", "turn", "id == 200 && turn == 4", ("id", "200")),
-        ("units", "units_other.cu", "wave", "x == count + own", ("x", "8")),
-        ("units_lineinfo", "units_other.cu", "product", "threadIdx.x == 9", ("threadIdx.x", "9")),
-        ("linked", "linked.cu", "pick", "table[index] == 20", ("bonus", "7")),
-    ] {
+    for (line, file, mark, condition, (expression, value)) in platform.cases(
+        3,
+        [
+            ("solver_native clean 1", KERNELS, "store", "i == 1000 && j == 1000", ("i + j", "2000")),
+            ("solver_rdc clean 1", KERNELS, "store", "i == 1000 && j == 1000", ("i + j", "2000")),
+            ("linked", "linked.cu", "pick", "table[index] == 20", ("bonus", "7")),
+            ("solver_rdc nan 1", "solver/coeff.cu", "harmonic", "isnan(mean)", ("sum", "0")),
+            ("search_rdc", "search.cuh", "turn", "id == 200 && turn == 4", ("id", "200")),
+            ("units", "units_other.cu", "wave", "x == count + own", ("x", "8")),
+            ("units_lineinfo", "units_other.cu", "product", "threadIdx.x == 9", ("threadIdx.x", "9")),
+        ],
+    ) {
         let mut client = start(platform, line, file, mark, json!({"condition": condition}));
         client.stopped("breakpoint");
         assert_eq!(client.value(0, expression), value, "{line}");

@@ -63,6 +63,11 @@ impl Backlog {
         self.has_several_streams |= self.last_stream.replace(stream).is_some_and(|last| last != stream);
     }
 
+    /// Whether that was not the legacy default stream.
+    pub fn is_concurrent(&self) -> bool {
+        self.last_stream.is_some_and(|(_, stream, _)| !stream.is_legacy())
+    }
+
     pub fn forget_contexts(&mut self, destroyed: &[Context]) {
         let is_left = |(context, _): &(Context, Event)| !destroyed.contains(context);
         self.pending.retain(is_left);

@@ -204,6 +204,8 @@ pub struct KernelRequest {
     pub context: u64,
     /// Whether a variant can be launched in its place.
     pub is_replaceable: u64,
+    /// Whether its stream lets later launches run beside it.
+    pub is_concurrent: u64,
     /// From cudap: the number of the variant, or 0.
     pub variant: u64,
     /// From cudap: the variables to look up, each ending in a zero. First those of the module, and then of the variant.
@@ -233,6 +235,7 @@ impl KernelRequest {
             owner: word(offset_of!(Self, owner)),
             context: word(offset_of!(Self, context)),
             is_replaceable: word(offset_of!(Self, is_replaceable)),
+            is_concurrent: word(offset_of!(Self, is_concurrent)),
             variant: word(offset_of!(Self, variant)),
             symbols: pair(offset_of!(Self, symbols)),
             ranges: pair(offset_of!(Self, ranges)),

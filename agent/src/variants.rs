@@ -27,7 +27,9 @@ pub struct Postponed;
 
 fn request(kernel: &Kernel, is_replaceable: bool) -> KernelRequest {
     let name = kernel.signature.name.as_bytes();
+    let is_concurrent = agent().backlog.is_concurrent().into();
     KernelRequest {
+        is_concurrent,
         name: [name.as_ptr().expose_provenance() as u64, name.len() as u64],
         module: kernel.module.raw(),
         owner: kernel.owner,

@@ -9,7 +9,7 @@ const GRID: &str = "wide_grid.cu";
 
 scenarios! {
     both: a_launch_stops_once_at_its_first_line;
-    gpu: only_the_listed_one_of_two_kernels_stops;
+    gpu: only_the_listed_one_of_two_kernels_stops, a_kernel_that_another_waits_for_stops;
     replay: breakpoints_apply_only_to_the_listed_kernels;
     long: breakpoints_apply_only_to_the_listed_kernels;
 }
@@ -69,6 +69,13 @@ fn only_the_listed_one_of_two_kernels_stops(platform: Platform) {
     assert_eq!(client.stack()[0].0, "right");
     client.go("continue");
     assert_eq!(client.ended().0, 0);
+}
+
+fn a_kernel_that_another_waits_for_stops(platform: Platform) {
+    let mut client = platform.run_to("launches streams", "launches.cu", "right");
+    client.break_at("launches.cu", &[]);
+    client.go("continue");
+    assert_eq!(client.ended(), (0, "cudaSuccess, total 0\n".into()));
 }
 
 #[test]

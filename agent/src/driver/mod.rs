@@ -128,6 +128,7 @@ impl Device {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Stream(u64);
 
+const LEGACY: u64 = 1;
 const PER_THREAD: u64 = 2;
 
 impl Stream {
@@ -136,12 +137,15 @@ impl Stream {
     /// # Safety
     /// `handle` must be the stream that the program has given to `call`.
     pub unsafe fn of(call: &Call, handle: u64) -> Self {
-        const LEGACY: u64 = 1;
         Self(match (handle, call.function().per_thread) {
             (0, None) => LEGACY,
             (0, Some(_)) => PER_THREAD,
             _ => handle,
         })
+    }
+
+    pub fn is_legacy(self) -> bool {
+        self.0 == LEGACY
     }
 
     /// Whether it is another stream in each thread.

@@ -42,7 +42,12 @@ impl Breakpoints {
         !self.hitting(module, name).is_empty()
     }
 
-    /// The breakpoints that may.
+    /// Whether some breakpoint is in the module, but only in other kernels than `name`.
+    pub(crate) fn may_hit_beside(&self, module: Option<&TrackedImage>, name: &str) -> bool {
+        self.hitting(module, None).len() > self.hitting(module, Some(name)).len()
+    }
+
+    /// The breakpoints that may hit in it.
     pub(super) fn hitting(&self, module: Option<&TrackedImage>, name: Option<&str>) -> Vec<&Breakpoint> {
         let content = || module.filter(|_| !self.all.is_empty())?.image.content(self.only_gpu()?);
         let launches_others =

@@ -73,7 +73,11 @@ impl Debugger {
         // The driver's side in a program that a signal has stopped could not answer.
         if !inferior.process.is_suspended() && !inferior.needs_polling() {
             tracing::debug!("looking for a lost stop");
-            self.interrupt_gpu()?;
+            if !self.suspend_and_inspect()? {
+                let is_held = self.target.live().is_some_and(|gpu| gpu.holds_back_launches());
+                self.events.extend(is_held.then_some(Event::Warning(Warning::LaunchesHeld)));
+                self.resume_gpu()?;
+            }
         }
         self.target.inferior().into_iter().for_each(|inferior| inferior.other_debuggers.end_check(began));
         Ok(())

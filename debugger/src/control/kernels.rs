@@ -87,7 +87,13 @@ impl Debugger {
         self.report_breakpoints();
         self.attach_policy.is_needed |= need == DebuggerNeed::Always;
         let is_stale = self.attach_policy.has_stale_ranges && built.variant.is_some();
-        if need == DebuggerNeed::OnRequest && !is_stale { Ok(()) } else { self.attach_for(Some(thread), task) }
+        // After an attach, no launch starts until the kernels that ran then have ended. This one may wait for that other.
+        let is_last_chance = query.is_concurrent && self.breakpoints.may_hit_beside(image.as_deref(), &query.name);
+        if need == DebuggerNeed::OnRequest && !is_stale && !is_last_chance {
+            Ok(())
+        } else {
+            self.attach_for(Some(thread), task)
+        }
     }
 
     /// Gives the agent the cubin of a variant, with the addresses of the variables that it shares.

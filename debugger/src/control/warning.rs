@@ -38,6 +38,11 @@ pub enum Warning {
         "Another CUDA debugger is running on this machine. If it uses the same GPU, the driver can miss breakpoints, hang a step and even change a kernel's results. Give each debugger a GPU of its own, with CUDA_VISIBLE_DEVICES."
     )]
     OtherDebugger,
+    /// A kernel has been running since before the attach.
+    #[error(
+        "A kernel was running when the debugger attached, and the driver starts no later kernel until that has ended. If it waits for one of those, start again with `lateAttach` set to false."
+    )]
+    LaunchesHeld,
     /// It has waited for another cudap to detach.
     #[error("Another program under cudap uses the same GPU. They have taken turns at being attached to it.")]
     SharedGpu,

@@ -98,7 +98,10 @@ impl LiveGpu {
                 summary.launched = true;
             }
             EventKind::ALL_DEVICES_SUSPENDED => summary.stopped = true,
-            EventKind::ATTACH_COMPLETE => summary.attached = true,
+            EventKind::ATTACH_COMPLETE => {
+                self.launches.note_attached();
+                summary.attached = true;
+            }
             EventKind::DETACH_COMPLETE => summary.detached = true,
             EventKind::INTERNAL_ERROR => {
                 let status = Status(case::<sys::InternalError>(event).errorType);

@@ -7,7 +7,7 @@ use std::collections::{HashMap, VecDeque};
 
 use super::LiveGpu;
 use super::driver::Driver;
-use crate::backend::GpuError;
+use crate::backend::{Gpu, GpuError};
 use crate::ids::{CodeAddr, DeviceId, GridId};
 
 /// How many launches are announced after each stop. They cost about 15 ms in all.
@@ -22,6 +22,8 @@ pub(super) struct Launches {
     /// The last launches that were announced, newest first.
     recent: VecDeque<(DeviceId, GridId)>,
     left: u32,
+    /// The newest launch that was running when the debugger attached.
+    at_attach: Option<(DeviceId, GridId)>,
     /// Whether kernels are launched in a way that is never announced.
     has_unannounced: bool,
     /// Whether announcements are turned off for good.
@@ -43,6 +45,10 @@ impl Launches {
         Ok(())
     }
 
+    pub fn note_attached(&mut self) {
+        self.at_attach = self.recent.iter().max().copied();
+    }
+
     pub fn note(&mut self, driver: &Driver, kernel: (DeviceId, CodeAddr), grid: GridId) -> Result<(), GpuError> {
         self.recent.push_front((kernel.0, grid));
         self.recent.truncate(4 * ANNOUNCED as usize);
@@ -60,6 +66,13 @@ impl LiveGpu {
     /// Has the next launches announced, since the user may ask to run past one.
     pub(crate) fn watch_launches(&mut self) -> Result<(), GpuError> {
         self.launches.renew(&self.driver)
+    }
+
+    /// For a suspended GPU: whether a kernel from before the attach keeps later ones from starting. It says so only once.
+    pub(crate) fn holds_back_launches(&mut self) -> bool {
+        let newest = self.launches.recent.front().copied();
+        let is_running = self.launches.at_attach.is_some_and(|old| self.snapshot().grids.contains_key(&old));
+        self.launches.at_attach.take_if(|old| is_running && newest > Some(*old)).is_some()
     }
 
     /// Has no more launches announced.

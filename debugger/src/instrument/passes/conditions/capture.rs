@@ -20,7 +20,7 @@ use crate::symbols::PtxLocation;
 
 /// A trap halts its SM, and with it the warps that are about to come or are still copying. So a warp waits before its
 /// stop for this many nanoseconds, and on to the next multiple of that, at which the others go on too.
-const GATHERING: u32 = 1 << 15;
+const GATHERING: u32 = 1 << 17;
 
 /// The array that a probe which can interpret adds to its function's frame.
 pub(super) const PASSED: &str = "__cudap_passed";

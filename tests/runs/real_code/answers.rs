@@ -42,7 +42,7 @@ pub fn stored(program: &Program) -> Answers {
 pub fn record(program: &Program) {
     let folder = PathBuf::from(std::env::var_os("CUDAP_ANSWERS").expect("fixtures/remake runs this"));
     // A breakpoint by function name would make cuda-gdb stop inside a call that is inlined in the first line.
-    let first = program.launch(false).break_in(&[program.function]).remove(0);
+    let first = program.launch().break_in(&[program.function]).remove(0);
     let place = format!("{}:{}", first["source"]["path"].as_str().unwrap(), first["line"]);
     let mut gdb = Gdb::launch(&program.path(), program.arguments, &place);
     let mut answers = Answers { thread: gdb.focus(), stops: Vec::new() };

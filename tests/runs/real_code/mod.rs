@@ -26,8 +26,6 @@ use compare::{Shown, differences};
 
 const STEPS: usize = 30;
 const FEW_STEPS: usize = 8;
-/// ptxas takes many seconds to compile probes for these, so only their `stepIn` run uses probes.
-const LARGE: [&str; 4] = ["reduction", "radixSortThrust", "block_radix_sort", "basic_gemm"];
 
 /// Generates the tests of each program from its name, the function to stop in, and its arguments.
 macro_rules! programs {
@@ -157,18 +155,15 @@ impl Program {
         Path::new(&std::env::var_os("CUDAP_REAL_CODE").expect("scripts/gpu-test runs this")).join(self.name)
     }
 
-    fn launch(&self, has_probes: bool) -> Client {
+    fn launch(&self) -> Client {
         let (mut client, path) = (Client::start(), self.path());
         let args: Vec<_> = self.arguments.split_whitespace().collect();
-        client.request(
-            "launch",
-            json!({"program": path, "args": args, "cwd": path.parent(), "deviceConditions": has_probes}),
-        );
+        client.request("launch", json!({"program": path, "args": args, "cwd": path.parent()}));
         client
     }
 
-    fn stop_in(&self, [[a, b, c], [x, y, z]]: Thread, has_probes: bool) -> Client {
-        let mut client = self.launch(has_probes);
+    fn stop_in(&self, [[a, b, c], [x, y, z]]: Thread) -> Client {
+        let mut client = self.launch();
         let condition =
             format!("@blockIdx({a},{b},{c}) && threadIdx.x == {x} && threadIdx.y == {y} && threadIdx.z == {z}");
         client.request(
@@ -185,7 +180,7 @@ impl Program {
 
     /// Takes `steps` steps with `next`. If that is the full number, it then runs the program to its end.
     fn step_over(&self, thread: Thread, steps: usize, shown: &mut Shown) {
-        let (mut client, mut faults) = (self.stop_in(thread, !LARGE.contains(&self.name)), Vec::new());
+        let (mut client, mut faults) = (self.stop_in(thread), Vec::new());
         let mut frames = Some(client.frames());
         while let Some(stack) = &frames {
             shown.stops.push((lines(stack), read_all(&mut client, &stack[0], &mut faults)));
@@ -220,7 +215,7 @@ impl Program {
     }
 
     fn step_in(&self, thread: Thread) {
-        let (mut client, mut faults) = (self.stop_in(thread, true), Vec::new());
+        let (mut client, mut faults) = (self.stop_in(thread), Vec::new());
         let has_ended = (0..STEPS).any(|_| {
             let Some(frames) = step(&mut client, "stepIn") else { return true };
             let read: usize = frames.iter().map(|frame| read_all(&mut client, frame, &mut faults).len()).sum();
@@ -235,12 +230,13 @@ impl Program {
         let mut command = Command::new(paths::built("cudap"));
         command
             .env("XDG_CACHE_HOME", paths::root().join("target/cache"))
-            .args(["check", "--checks", "global,shared,local,free", "--timeout", "60", "--sanitizer", "--"])
+            .args(["check", "--checks", "global,shared,local,free", "--timeout", "60", "--"])
             .arg(self.path());
         let output = command.args(self.arguments.split_whitespace()).output().unwrap();
         let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         println!("{}", printed.lines().rev().take(4).collect::<Vec<_>>().join("\n"));
         assert_right_result(output.status.code().unwrap().into(), &printed);
+        assert!(!printed.contains("is not checked"), "{printed}");
     }
 
     fn compare_step_in_and_check(&self) {

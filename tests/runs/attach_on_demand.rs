@@ -191,3 +191,39 @@ fn a_waiting_warp_goes_on_when_the_attach_fails() {
     run.client.configured();
     assert_launches(run, &[("twice variant alone", 2)]);
 }
+
+fn idle_batch(words: &[&str], kernels: &str, folder: &std::path::Path) -> Command {
+    let mut command = replaying_with_late_attach(&folder.join("loaded"));
+    command.env("STAND_IN_IDLE", "1").args(words).arg("--").arg(paths::program("loaders")).arg("cuLibraryLoadData");
+    command.arg(paths::program("jit.fatbin")).args(kernels.split(' ')).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+#[test]
+fn a_signal_that_a_thread_of_the_drivers_takes_does_not_block_the_attach() {
+    let (folder, report) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let words = ["triage", "--report", report.path().to_str().unwrap()];
+    let mut triage = idle_batch(&words, "twice wait", folder.path()).env("STAND_IN_WORKER", "1").spawn().unwrap();
+    let mut lines = BufReader::new(triage.stdout.take().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().starts_with("wait")));
+    let found = || serde_json::from_slice::<Value>(&std::fs::read(report.path()).unwrap()).unwrap();
+    let threads = std::fs::read_dir(format!("/proc/{}/task", found()["process"]["process"])).unwrap();
+    let is_worker = |task: &std::path::PathBuf| std::fs::read(task.join("comm")).unwrap() == b"cuda-EvtHandlr\n";
+    let worker = threads.map(|task| task.unwrap().path()).find(is_worker).unwrap();
+    // Linux gives the signal to the thread whose id it is sent to.
+    signal("-TERM", worker.file_name().unwrap().to_str().unwrap().parse().unwrap());
+    let ended = triage.wait_with_output().unwrap();
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&ended.status), Some(15), "{ended:?}");
+    assert!(!found().to_string().contains("attach"), "{:#}", found());
+}
+
+#[test]
+fn a_timeout_cancels_a_compilation() {
+    let (folder, path) = (tempfile::tempdir().unwrap(), std::env::var("PATH").unwrap());
+    let script = "#!/bin/sh\n[ $1 = --version ] && echo 'release 13.0' || exec sleep 500\n";
+    std::fs::write(folder.path().join("script"), script).unwrap();
+    assert!(Command::new("install").args(["script", "ptxas"]).current_dir(&folder).status().unwrap().success());
+    let mut check = idle_batch(&["check", "--timeout", "2"], "twice", folder.path());
+    let ended = check.env("PATH", format!("{}:{path}", folder.path().display())).output().unwrap();
+    assert!(String::from_utf8_lossy(&ended.stderr).contains("The program was ended after"), "{ended:?}");
+}

@@ -3,6 +3,7 @@
 use super::step::Outcome;
 use super::{Catches, Debugger, Error, Event, Reason, Stop};
 use crate::backend::host::{Signalled, is_crash};
+use crate::backend::live::is_drivers_thread;
 use crate::breakpoints::{Group, HostHit, Request, Rule};
 use crate::ids::{BreakpointId, HostAddr, HostThreadId};
 use crate::symbols::names::NamePattern;
@@ -116,7 +117,17 @@ impl Debugger {
     /// Serves a thread that is about to get a signal.
     pub(super) fn serve_signal(&mut self, thread: HostThreadId, signal: Signalled) -> Result<(), Error> {
         if let Some(inferior) = self.target.inferior().filter(|_| self.is_unattended && !is_crash(signal.number)) {
-            inferior.image.host.interrupted.push(thread);
+            let (host, process) = (&mut inferior.image.host, &mut inferior.process);
+            if host.resent_signals.extract_if(.., |number| *number == signal.number).next().is_some() {
+                return Ok(process.release(thread)?);
+            }
+            // The check for a hang may have to attach, and then waits for the driver's threads.
+            if is_drivers_thread(process, thread) {
+                host.taken_signals.push(signal.number);
+                process.release_without_signal(thread)?;
+            } else {
+                host.interrupted.push(thread);
+            }
             self.events.push_back(Event::Interrupted(signal.number));
             return Ok(());
         }
@@ -128,7 +139,9 @@ impl Debugger {
     pub fn deliver_signals(&mut self) {
         let Some(inferior) = self.target.inferior() else { return };
         // It fails only if the program has been killed, which the next event says.
-        inferior.image.host.interrupted.drain(..).for_each(|thread| _ = inferior.process.release(thread));
+        let (host, process) = (&mut inferior.image.host, &mut inferior.process);
+        host.interrupted.drain(..).for_each(|thread| _ = process.release(thread));
+        host.resent_signals.extend(host.taken_signals.drain(..).filter(|number| process.send_signal(*number).is_ok()));
     }
 
     /// Stops a running program for a queued host stop, and says whether the program is now stopped.

@@ -2,11 +2,15 @@
 
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 use cudap_debugger::ids::HostThreadId;
+use cudap_debugger::task::{Cancelled, Task};
 use cudap_supervisor::{Notice, Received, Supervisor};
+use nix::libc::{SIGINT, SIGTERM};
 
 use crate::Waker;
 use crate::session::DUMP_LIMIT;
@@ -60,10 +64,17 @@ pub(super) enum Input {
 pub(super) struct InputSender {
     queue: Sender<Input>,
     waker: Waker,
+    /// Whether an input is queued that cannot wait for long work.
+    is_urgent: Arc<AtomicBool>,
 }
 
 impl InputSender {
     pub(super) fn send(&self, input: Input) {
+        let is_urgent = match &input {
+            Input::Signal(signal) => [SIGINT, SIGTERM].contains(&signal.number),
+            other => matches!(other, Input::Timer(_) | Input::ParentRequest(_) | Input::Detach),
+        };
+        self.is_urgent.fetch_or(is_urgent, Relaxed);
         if self.queue.send(input).is_ok() {
             self.waker.wake();
         }
@@ -87,7 +98,7 @@ pub(super) struct InputQueue {
 impl InputQueue {
     pub(super) fn new() -> io::Result<Self> {
         let (sender, queue) = mpsc::channel();
-        Ok(Self { queue, sender: InputSender { queue: sender, waker: Waker::new()? } })
+        Ok(Self { queue, sender: InputSender { queue: sender, waker: Waker::new()?, is_urgent: Arc::default() } })
     }
 
     /// Starts to take signals, once there is a program. A worker has no supervisor, and reads its parent's requests from
@@ -117,6 +128,14 @@ impl InputQueue {
 
     /// All that is queued.
     pub(super) fn take(&self) -> Vec<Input> {
+        self.sender.is_urgent.store(false, Relaxed);
         self.queue.try_iter().collect()
+    }
+}
+
+/// A scheduler leaves a job little time after its signal, so that cancels a compilation.
+impl Task for InputQueue {
+    fn progress(&self, _: &str, _: u64, _: u64) -> Result<(), Cancelled> {
+        if self.sender.is_urgent.load(Relaxed) { Err(Cancelled) } else { Ok(()) }
     }
 }

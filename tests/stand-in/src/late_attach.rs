@@ -4,8 +4,9 @@
 
 use std::ffi::c_char;
 use std::os::unix::net::UnixStream;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::{Mutex, OnceLock};
 use std::thread::JoinHandle;
 
 use crate::program::{accept_debugger, count_launch, listen, play};
@@ -21,6 +22,15 @@ unsafe extern "C" {
 
 static DEBUGGER: Mutex<Option<JoinHandle<UnixStream>>> = Mutex::new(None);
 
+static WORKER: OnceLock<SyncSender<()>> = OnceLock::new();
+
+/// Starts the thread of the driver's that has to run for each attach.
+pub fn start_worker() {
+    let (sender, requests) = sync_channel(0);
+    std::thread::Builder::new().name("cuda-EvtHandlr".into()).spawn(move || requests.iter().count()).unwrap();
+    WORKER.get_or_init(|| sender);
+}
+
 /// The first call fails, as when another thread holds a lock. The next call waits for another thread, which loads a
 /// library and runs a helper process.
 #[unsafe(no_mangle)]
@@ -29,6 +39,7 @@ extern "C" fn cudbgApiAttach() {
     if crate::setting("NO_ATTACH").is_some() {
         return cudbgReportedDriverInternalErrorCode.store(cuda_debugapi_sys::Status::NOT_SUPPORTED.0.into(), SeqCst);
     }
+    WORKER.get().into_iter().for_each(|worker| worker.send(()).unwrap());
     if CALLS.fetch_add(1, SeqCst) == 0 {
         return cudbgReportedDriverInternalErrorCode
             .store(cuda_debugapi_sys::Status::ATTACH_NOT_POSSIBLE.0.into(), SeqCst);

@@ -34,6 +34,7 @@ pub static cudbgIpcFlag: AtomicU32 = AtomicU32::new(0);
 #[inline(never)]
 extern "C" fn cuInit(_: u32) -> u32 {
     IS_STARTED.store(true, SeqCst);
+    crate::setting("WORKER").into_iter().for_each(|_| crate::late_attach::start_worker());
     WAS_DEBUGGED.store(cudbgIpcFlag.load(SeqCst) == 1, SeqCst);
     match cudbgIpcFlag.load(SeqCst) {
         _ if crate::setting("LOADED").is_some() => 0,

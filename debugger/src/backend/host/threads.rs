@@ -115,6 +115,19 @@ impl Process {
         self.resume_released()
     }
 
+    /// [Releases](Self::release) a thread that was about to get a signal, which it then does not get.
+    pub(crate) fn release_without_signal(&mut self, thread: HostThreadId) -> Result<(), HostError> {
+        if let Some(State::Stopped { signal, .. }) = self.threads.get_mut(&thread) {
+            *signal = 0;
+        }
+        self.release(thread)
+    }
+
+    /// Sends it one of the standard signals.
+    pub(crate) fn send_signal(&self, number: i32) -> Result<(), HostError> {
+        Ok(signal::kill(self.pid.into(), Signal::try_from(number)?)?)
+    }
+
     /// Stops every thread, and keeps them so until [`Process::resume`].
     pub fn pause(&mut self) -> Result<(), HostError> {
         self.paused = true;

@@ -33,6 +33,8 @@ const WSL_GPU: &str = "/dev/dxg";
 const ATTACHES_UNDER_WSL: (u32, u32) = (12, 9);
 /// The driver's thread that does the work of attaching, and so must not be the one that asks for it.
 const WORKER: &str = "cuda-EvtHandlr";
+/// How the names of all of its threads begin.
+const THREAD_PREFIX: &str = "cuda";
 /// How long the driver gets to become ready, and again for each thing that it announces.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
@@ -47,7 +49,13 @@ pub(crate) struct DeferredAttach {
 
 /// A thread in which to call the driver, best one of its own that sleeps.
 pub(crate) fn stop_thread_for_call(process: &mut Process) -> Result<HostThreadId, HostError> {
-    process.stop_thread_for_call(|name| (name == WORKER, !name.starts_with("cuda")))
+    process.stop_thread_for_call(|name| (name == WORKER, !name.starts_with(THREAD_PREFIX)))
+}
+
+/// Whether the driver has started this thread.
+pub(crate) fn is_drivers_thread(process: &Process, thread: HostThreadId) -> bool {
+    thread != process.pid()
+        && process.threads().iter().any(|(id, name)| *id == thread && name.starts_with(THREAD_PREFIX))
 }
 
 impl DeferredAttach {

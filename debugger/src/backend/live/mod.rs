@@ -40,7 +40,7 @@ use cuda_debugapi_sys::{ImageKind, Status};
 pub(crate) use agent::{Agent, AgentReport};
 pub(crate) use calls::{CallWatch, DriverCall, WAITING_MESSAGE};
 pub use crash::{CRASH_MESSAGE, listen_for_crash};
-pub(crate) use deferred_attach::{DeferredAttach, architectures, stop_thread_for_call};
+pub(crate) use deferred_attach::{DeferredAttach, architectures, is_drivers_thread, stop_thread_for_call};
 pub(crate) use detach::clear_debugger_flags;
 pub use detach::detach;
 pub use events::GpuEvent;

@@ -44,7 +44,7 @@ pub enum PtxasError {
     #[error("ptxas failed: {0}")]
     Failed(Arc<tool::Error>),
     /// The user has called it off.
-    #[error("compiling its probe was cancelled")]
+    #[error("compiling it was cancelled")]
     Cancelled,
 }
 

@@ -167,7 +167,7 @@ impl Monitor<'_> {
 
     fn run_to_end(&mut self) -> io::Result<()> {
         while !self.state.is_over {
-            if let Some(event) = self.session.poll(self.inputs.waker(), &NoProgress) {
+            if let Some(event) = self.session.poll(self.inputs.waker(), self.inputs) {
                 self.on_event(event)?;
                 self.drain_events()?;
             }

@@ -251,3 +251,28 @@ fn pointers_show_their_allocation_and_open_as_arrays(platform: Platform) {
     assert_eq!((&whole["indexedVariables"], client.open(&rest).0.len()), (&json!(1000), 10));
     assert_eq!(client.open(&whole).get("[999]")["evaluateName"], "data[999]");
 }
+
+#[test]
+fn the_kernels_of_an_installed_package_share_one_line_with_no_advice_to_rebuild() {
+    let folder = tempfile::tempdir().unwrap();
+    let library = folder.path().join("site-packages/tensors/lib.so");
+    std::fs::create_dir_all(library.parent().unwrap()).unwrap();
+    let code = paths::program("loops_optimised.cubin");
+    let source = format!(".section .rodata\n.balign 16\n.globl code\ncode: .incbin {code:?}\n");
+    std::fs::write(folder.path().join("code.s"), source).unwrap();
+    let built =
+        Command::new("cc").args(["-shared", "code.s", "-o"]).arg(&library).current_dir(&folder).output().unwrap();
+    assert!(built.status.success(), "{built:?}");
+    let script = "import ctypes as c, sys
+cuda, module, kernel = c.CDLL('libcuda.so.1'), c.c_void_p(), c.c_void_p()
+cuda.cuInit(0)
+cuda.cuModuleLoadData(c.byref(module), c.CDLL(sys.argv[1]).code)
+for name in b'one', b'two', b'three':
+    cuda.cuModuleGetFunction(c.byref(kernel), module, name)
+    cuda.cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, None, None, None)";
+    let mut command = crate::late_attach::replaying_with_late_attach(&folder.path().join("loaded"));
+    command.env("STAND_IN_IDLE", "1").args(["check", "--", "python3", "-c", script]).arg(library);
+    let said = String::from_utf8(command.output().unwrap().stderr).unwrap();
+    let line = "since the installed package tensors has no PTX for it. The same holds for 2 other kernels.";
+    assert!(said.contains(line) && said.matches("is not checked").count() == 1 && !said.contains("Build"), "{said}");
+}

@@ -67,9 +67,16 @@ impl CheckCoverage {
         is_new.then_some(caveat)
     }
 
-    /// A sentence for each thing that was not checked.
+    /// A line for each thing that was not checked. Kernels that have the same reason share one.
     pub fn notes(&self) -> Vec<String> {
-        let kernels = self.unchecked.iter().map(|(name, why)| kernel_note(name, why));
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        self.unchecked.iter().for_each(|(name, why)| by_reason.entry(why).or_default().push(name));
+        let kernels = by_reason.into_iter().map(|(why, names)| match names.len() - 1 {
+            0 => kernel_note(names[0], why),
+            more => {
+                format!("{} The same holds for {}.", kernel_note(names[0], why), counted(more as u64, "other kernel"))
+            }
+        });
         let others =
             self.instructions.iter().map(instruction_note).chain(self.unknown_memory.iter().map(|it| unknown_note(it)));
         self.caveats.iter().cloned().chain(kernels).chain(others).collect()

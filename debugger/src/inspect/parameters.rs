@@ -6,12 +6,19 @@ use std::sync::Arc;
 use crate::backend::{Gpu, GpuThread};
 use crate::expr::{builtin_type, parse_type};
 use crate::ids::{Address, Space};
-use crate::symbols::{Slot, Type, names};
+use crate::symbols::{Scalar, Slot, Type, TypeKind, names};
 use crate::value::Value;
+
+const TEXT: Scalar = Scalar::Integer { signed: true, character: true };
 
 fn guess(spelt: Option<&String>, size: u64) -> Arc<Type> {
     let known = spelt.and_then(|spelt| match parse_type(spelt, &builtin_type) {
         None => spelt.strip_suffix('*').map(|target| Type::pointer(Type::opaque(target), Space::Generic)),
+        // A kernel's `char *` is nearly always a buffer of some other type, and not text.
+        Some(ty) if ty.target().is_some_and(|it| matches!(it.kind, TypeKind::Scalar(TEXT))) => Some(Type::pointer(
+            Type::scalar("char", 1, Scalar::Integer { signed: true, character: false }),
+            Space::Generic,
+        )),
         found => found,
     });
     let word = |name| builtin_type(name).expect("it is one of C++'s own");
@@ -34,4 +41,19 @@ pub fn raw_parameters(gpu: &dyn Gpu, thread: &GpuThread) -> Vec<(String, Value)>
         (format!("param{index}"), Value::new(guess(types.get(index), parameter.size), at))
     });
     named.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pointer_to_char_is_one_to_bytes() {
+        for spelt in ["char*", "char const*"] {
+            let ty = guess(Some(&spelt.into()), 8);
+            let target = ty.target().unwrap();
+            assert!(matches!(target.kind, TypeKind::Scalar(Scalar::Integer { character: false, .. })), "{spelt}");
+            assert_eq!((&*target.name, target.size), ("char", 1));
+        }
+    }
 }

@@ -172,6 +172,7 @@ impl Instrumenter {
         };
         // Checks need no lines.
         let no_ptx = || match gpu.and_then(|gpu| image.content(gpu)).zip(config.only) {
+            _ if let Some(package) = &image.package => Skip::NoPtxInPackage(package.clone()),
             Some((Content::Cubin(symbols), kernel)) => Skip::no_ptx(symbols, kernel),
             _ => Skip::NoPtx,
         };

@@ -41,6 +41,8 @@ pub struct ModuleImage {
     pub(super) ptxas: Option<PathBuf>,
     /// Whether it is part of one of NVIDIA's libraries.
     pub(crate) is_vendors: bool,
+    /// The installed Python package that it is part of.
+    pub(crate) package: Option<String>,
     /// What it can be compiled from, once that has been read.
     pub(super) source: OnceCell<Result<Arc<Source>, Skip>>,
     /// What ptxas has made of it, which tells more than PTX does.
@@ -61,6 +63,7 @@ impl ModuleImage {
             options: Some(Vec::new()),
             ptxas: None,
             is_vendors: false,
+            package: None,
             source: OnceCell::new(),
             compiled: OnceCell::new(),
             content: OnceCell::new(),

@@ -54,6 +54,9 @@ pub enum Skip {
     /// The same for code that nvcc has not built. The text says what has, and how to get lines from that.
     #[error("it has no PTX: it is {0}")]
     NoPtxFrom(&'static str),
+    /// The same for code that the user has only installed, as this Python package.
+    #[error("the installed package {0} has no PTX for it")]
+    NoPtxInPackage(String),
     /// The same for a probe, which needs source lines too.
     #[error("its module has no source lines for this GPU. Build with -G or -lineinfo")]
     NoPtxWithLines,

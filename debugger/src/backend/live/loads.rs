@@ -13,6 +13,7 @@ use cuda_calls::{ImageSource, Loader};
 use crate::backend::host::{HostError, HostSymbols, Process, is_nvidia_library};
 use crate::ids::{HostAddr, HostThreadId};
 use crate::image::{self, fatbin, integer_at};
+use crate::symbols::libraries::python_package;
 
 /// What the runtime passes in place of a fatbin: this, a version, and the fatbin's address.
 const WRAPPER: u64 = 0x4662_43b1;
@@ -94,6 +95,12 @@ impl Load {
             .libraries()
             .iter()
             .any(|library| is_nvidia_library(library) && places.iter().any(|at| library.contains(*at)))
+    }
+
+    /// The installed Python package in one of whose libraries the code is.
+    pub(crate) fn package(&self, process: &Process) -> Option<String> {
+        let code = HostAddr(self.arguments[CODE]);
+        python_package(&process.libraries().iter().find(|library| library.contains(code))?.path)
     }
 
     /// What the call asks of the driver's compiler, as options of ptxas. None if they cannot all be put so.

@@ -53,6 +53,7 @@ impl Inferior {
         image.use_ptxas(ptxas);
         let calls = self.image.calls.as_ref().filter(|_| instrumenter.has_checks());
         image.is_vendors = calls.is_some_and(|calls| load.is_from_nvidia_library(&self.process, &calls.symbols));
+        image.package = calls.and_then(|_| load.package(&self.process));
         TrackedImage::new(image)
     }
 

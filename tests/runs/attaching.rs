@@ -101,6 +101,10 @@ fn the_program_keeps_running_however_cudap_exits() {
 #[test]
 fn an_attached_program_can_stop_on_entry_and_be_terminated() {
     let job = Job::start("tour", "work");
+    // It may still be printing, and then waits for a thread in `futex`, which is system call 202.
+    while !std::fs::read_to_string(format!("/proc/{}/syscall", job.process.id())).unwrap().starts_with("202 ") {
+        std::thread::yield_now();
+    }
     signal("-STOP", job.process.id().into());
     let mut client = Client::start();
     client.request("attach", json!({"pid": job.process.id(), "stopOnEntry": true}));

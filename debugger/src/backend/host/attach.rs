@@ -116,7 +116,7 @@ impl Process {
 
     /// Lets this process and its descendants trace it, where otherwise only its ancestors may. With 0 none may.
     pub(crate) fn allow_tracer(&mut self, tracer: u64) -> Result<(), HostError> {
-        let thread = self.stop_thread_for_call(|_| ())?;
+        let thread = self.stop_thread_for_call(|_, runs| runs)?;
         let _ = self.call_libc(thread, "prctl", [libc::PR_SET_PTRACER as u64, tracer, 0, 0, 0, 0]);
         self.release(thread)
     }

@@ -114,15 +114,18 @@ impl Process {
         }
     }
 
-    /// Stops a thread to make calls in, until it is released. One that sleeps in the kernel is taken before one that
-    /// runs, which may be inside `malloc`. Among those, it is the one whose name has the least `rank`.
-    pub(crate) fn stop_thread_for_call<K: Ord>(&mut self, rank: impl Fn(&str) -> K) -> Result<HostThreadId, HostError> {
+    /// Stops a thread to make calls in, until it is released. It is the one with the least `rank`, which is
+    /// given its name and whether it runs. One that does not sleep in the kernel may be inside `malloc`.
+    pub(crate) fn stop_thread_for_call<K: Ord>(
+        &mut self,
+        rank: impl Fn(&str, bool) -> K,
+    ) -> Result<HostThreadId, HostError> {
         let runs = |thread: HostThreadId| {
             std::fs::read(format!("/proc/{}/task/{thread}/syscall", self.pid))
                 .map_or(true, |state| state.starts_with(b"running"))
         };
         let mut threads = self.threads();
-        threads.sort_by_cached_key(|(thread, name)| (runs(*thread), rank(name)));
+        threads.sort_by_cached_key(|(thread, name)| rank(name, runs(*thread)));
         self.stop_all()?;
         let is_free = |thread: &HostThreadId| self.threads.get(thread) == Some(&State::RESUMABLE);
         let thread = threads.into_iter().map(|(thread, _)| thread).find(is_free).ok_or(HostError::CallFailed)?;

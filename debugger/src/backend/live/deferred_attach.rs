@@ -49,7 +49,7 @@ pub(crate) struct DeferredAttach {
 
 /// A thread in which to call the driver, best one of its own that sleeps.
 pub(crate) fn stop_thread_for_call(process: &mut Process) -> Result<HostThreadId, HostError> {
-    process.stop_thread_for_call(|name| (name == WORKER, !name.starts_with(THREAD_PREFIX)))
+    process.stop_thread_for_call(|name, runs| (name == WORKER, runs, !name.starts_with(THREAD_PREFIX)))
 }
 
 /// Whether the driver has started this thread.

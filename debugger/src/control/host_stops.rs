@@ -122,7 +122,7 @@ impl Debugger {
                 return Ok(process.release(thread)?);
             }
             // The check for a hang may have to attach, and then waits for the driver's threads.
-            if is_drivers_thread(process, thread) {
+            if thread != process.pid() && is_drivers_thread(thread) {
                 host.taken_signals.push(signal.number);
                 process.release_without_signal(thread)?;
             } else {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
 
 use cudap_debugger::backend::host::{command_line, environment, status_field};
+use cudap_debugger::backend::live::is_drivers_thread;
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::launcher::{Placement, host_name};
 use cudap_debugger::text::is_library_named;
@@ -56,10 +57,9 @@ fn has_driver(process: HostThreadId) -> bool {
 
 /// A data loader's worker has the driver only because it was forked, and so lacks the driver's threads.
 fn uses_cuda(process: HostThreadId, parent: Option<HostThreadId>) -> bool {
-    let is_drivers = |thread| status_field(thread, "Name").is_some_and(|name| name.starts_with("cuda"));
     let is_fork = |parent| has_driver(parent) && command_line(parent) == command_line(process);
     has_driver(process)
-        && (!parent.is_some_and(is_fork) || numbered_entries(&format!("/proc/{process}/task")).any(is_drivers))
+        && (!parent.is_some_and(is_fork) || numbered_entries(&format!("/proc/{process}/task")).any(is_drivers_thread))
 }
 
 /// The job's processes, without those of cudap's own step. Only the user's own show their environment.

@@ -14,7 +14,7 @@ use super::driver::Driver;
 use super::handshake::{SOCKET_TIMEOUT, program_listens, set_debugger_flags, try_api};
 use super::{ConnectError, DriverWatch, LiveGpu};
 use crate::backend::GpuError;
-use crate::backend::host::{HostError, Library, Process};
+use crate::backend::host::{HostError, Library, Process, status_field};
 use crate::ids::{HostAddr, HostThreadId};
 
 /// The driver reads this as it starts. It is set only for that long: a child that inherited it would wait for ever.
@@ -52,10 +52,9 @@ pub(crate) fn stop_thread_for_call(process: &mut Process) -> Result<HostThreadId
     process.stop_thread_for_call(|name, runs| (name == WORKER, runs, !name.starts_with(THREAD_PREFIX)))
 }
 
-/// Whether the driver has started this thread.
-pub(crate) fn is_drivers_thread(process: &Process, thread: HostThreadId) -> bool {
-    thread != process.pid()
-        && process.threads().iter().any(|(id, name)| *id == thread && name.starts_with(THREAD_PREFIX))
+/// Whether a thread has the name of one that the driver has started.
+pub fn is_drivers_thread(thread: HostThreadId) -> bool {
+    status_field(thread, "Name").is_some_and(|name| name.starts_with(THREAD_PREFIX))
 }
 
 impl DeferredAttach {

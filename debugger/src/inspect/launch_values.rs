@@ -7,7 +7,7 @@ use super::summary::{Column, MissingValues};
 use crate::ids::{Address, Dim3, LANES, LaneMask};
 use crate::symbols::{NullThread, Scalar, ThreadContext, Type, TypeKind};
 use crate::text::{counted, grouped};
-use crate::value::{Format, Number, Radix, Value, display, scalar_of};
+use crate::value::{Number, Radix, Value, display, scalar_of};
 
 /// The most bytes that are kept of one launch. A hit takes 8, and 8 more for each value.
 const MAX_BYTES: usize = 1 << 30;
@@ -211,15 +211,14 @@ impl LaunchValues {
             let has_value = |row: &usize| !series.missing.contains_key(row);
             let rows = (!series.missing.is_empty()).then(|| Vec::from_iter((0..self.threads.len()).filter(has_value)));
             let (row, decode) = (|at: usize| rows.as_ref().map_or(at, |rows| rows[at]), Series::decoder(ty));
-            let is_address = matches!(ty.kind, TypeKind::Pointer(_));
             let column = Column {
                 length: self.threads.len() - series.missing.len(),
                 number: |at| decode(series.words[row(at)]),
                 coordinates: |at| self.coordinates(row(at)),
                 name: &|at| self.name(row(at)),
                 show: &|number| show(ty, number, radix),
-                is_quantity: is_address || matches!(ty.kind, TypeKind::Scalar(scalar) if scalar != Scalar::Bool),
-                in_hex: is_address || matches!(radix, Radix::Hexadecimal | Radix::Forced(Format::Hexadecimal)),
+                ty,
+                radix,
             };
             parts = column.describe().0;
         }

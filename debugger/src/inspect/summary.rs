@@ -5,8 +5,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::pattern::{AffinePattern, Point};
 use crate::ids::Dim3;
+use crate::symbols::{Scalar, Type, TypeKind};
 use crate::text::{counted, grouped};
-use crate::value::Number;
+use crate::value::{Format, Number, Radix};
 
 /// How many outliers, distinct values or reasons are listed.
 const MAX_SHOWN: usize = 3;
@@ -59,9 +60,8 @@ pub(super) struct Column<'a, N, P> {
     pub coordinates: P,
     pub name: &'a dyn Fn(usize) -> String,
     pub show: &'a dyn Fn(Number) -> String,
-    /// Whether the values are ordered quantities, rather than just equal or different.
-    pub is_quantity: bool,
-    pub in_hex: bool,
+    pub ty: &'a Type,
+    pub radix: Radix,
 }
 
 fn identity(number: Number) -> i128 {
@@ -75,6 +75,20 @@ struct Frequencies {
 }
 
 impl<N: Fn(usize) -> Number, P: Fn(usize) -> [Dim3; 2]> Column<'_, N, P> {
+    /// Whether the values are ordered quantities, rather than just equal or different.
+    fn is_quantity(&self) -> bool {
+        match self.ty.kind {
+            TypeKind::Pointer(_) => true,
+            TypeKind::Scalar(scalar) => scalar != Scalar::Bool,
+            _ => false,
+        }
+    }
+
+    fn in_hex(&self) -> bool {
+        matches!(self.ty.kind, TypeKind::Pointer(_))
+            || matches!(self.radix, Radix::Hexadecimal | Radix::Forced(Format::Hexadecimal))
+    }
+
     fn text(&self, at: usize) -> String {
         (self.show)((self.number)(at))
     }
@@ -131,7 +145,7 @@ impl<N: Fn(usize) -> Number, P: Fn(usize) -> [Dim3; 2]> Column<'_, N, P> {
             let who = some(found.iter().map(|at| (self.name)(**at)), found.len());
             parts.extend((!found.is_empty()).then(|| format!("{name} in {who}")));
         }
-        if self.is_quantity && frequencies.distinct > 1 {
+        if self.is_quantity() && frequencies.distinct > 1 {
             let numbers = || finite.iter().map(|at| (*at, (self.number)(*at)));
             let [least, most] = [Ordering::Less, Ordering::Greater].map(|wanted| {
                 numbers().reduce(|best, next| if next.1.compare(best.1) == Some(wanted) { next } else { best })
@@ -173,10 +187,10 @@ impl<N: Fn(usize) -> Number, P: Fn(usize) -> [Dim3; 2]> Column<'_, N, P> {
             (odd.len() <= most).then_some(odd)
         };
         let (most, unusual) = (samples.len() / OUTLIER_RATIO, samples.len() - count);
-        let by_pattern = (self.is_quantity && unusual > 0).then(|| {
+        let by_pattern = (self.is_quantity() && unusual > 0).then(|| {
             let pattern = AffinePattern::fit(&self.fitted(samples), !matches!(usual, Number::Float(_)))?;
             let odd = exceptions(&|at| pattern.holds(&self.point(at)), most.min(unusual - 1))?;
-            Some((pattern.to_expression(self.in_hex), odd))
+            Some((pattern.to_expression(self.in_hex()), odd))
         });
         let by_frequency =
             || Some(((self.show)(usual), exceptions(&|at| identity((self.number)(at)) == identity(usual), most)?));
@@ -195,7 +209,7 @@ impl<N: Fn(usize) -> Number, P: Fn(usize) -> [Dim3; 2]> Column<'_, N, P> {
             });
             return (each.collect::<Vec<_>>().join(", "), true);
         }
-        let far = if self.is_quantity { self.far_out(samples) } else { Vec::new() };
+        let far = if self.is_quantity() { self.far_out(samples) } else { Vec::new() };
         marked.extend(&far);
         let far = (!far.is_empty()).then(|| format!(", far out: {}", self.list(&far)));
         (format!("{} different values{}", grouped(frequencies.distinct as u64), far.unwrap_or_default()), false)

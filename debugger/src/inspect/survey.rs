@@ -9,10 +9,10 @@ use super::{Error, GpuScope};
 use crate::backend::GpuThread;
 use crate::expr::{self, Extent, Query};
 use crate::ids::{Address, LANES};
-use crate::symbols::{Scalar, ThreadContext, Type, TypeKind, Unavailable};
+use crate::symbols::{ThreadContext, Type, TypeKind, Unavailable};
 use crate::task::Task;
 use crate::text::{counted, grouped};
-use crate::value::{Format, Number, Radix, Value, display, scalar_of, try_display};
+use crate::value::{Number, Radix, Value, display, scalar_of, try_display};
 
 /// How many matches are listed.
 const MAX_LISTED: usize = 20;
@@ -207,13 +207,11 @@ impl GpuScope<'_> {
                 None if is_address && !matches!(radix, Radix::Forced(_)) => format!("{:#x}", number.integer()),
                 None => display(&Value::number(ty.clone(), number), self, radix),
             };
-            let is_quantity = is_address || matches!(ty.kind, TypeKind::Scalar(scalar) if scalar != Scalar::Bool);
-            let in_hex = is_address || matches!(radix, Radix::Hexadecimal | Radix::Forced(Format::Hexadecimal));
             let odd: Vec<_>;
             let (length, number) = (samples.numbers.len(), |at: usize| samples.numbers[at].1);
             let thread = |at: usize| &thread_set.threads[samples.numbers[at].0];
             let (coordinates, name) = (|at| [thread(at).block, thread(at).thread], &|at| thread_set.name(thread(at)));
-            (parts, odd) = Column { length, number, coordinates, name, show: &show, is_quantity, in_hex }.describe();
+            (parts, odd) = Column { length, number, coordinates, name, show: &show, ty, radix }.describe();
             let odd: HashSet<_> = odd.into_iter().take(cells.len()).collect();
             for (at, (index, number)) in samples.numbers.iter().enumerate().take(cells.len()) {
                 let cell = &mut cells[*index];

@@ -4,9 +4,10 @@
 //! a warp that waits for it, or has faulted, keeps the queue full for ever. So the agent waits first, with no lock. It
 //! sees the backlog by an event after every so many launches, copies and other entries.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use crate::directory::{epoch, is_enabled, report};
+use crate::directory::{CUDAP_DIRECTORY, epoch, is_enabled, report};
 use crate::driver::{Context, Event, Stream, with_relaxed_capture};
 use crate::shared::{FOLLOW_KERNELS, LIMIT_BACKLOG, OFFER_DETACH, Report};
 use crate::state::agent;
@@ -111,6 +112,7 @@ pub fn note_work(stream: Stream, count: u64) {
     {
         let backlog = &mut agent().backlog;
         backlog.unsampled += count;
+        CUDAP_DIRECTORY.queued.store(CUDAP_DIRECTORY.queued.load(Relaxed) + count.max(1), Relaxed);
         if backlog.unsampled < SAMPLE || !is_enabled(LIMIT_BACKLOG | OFFER_DETACH) {
             return;
         }

@@ -60,6 +60,8 @@ pub struct Directory {
     pub launch_logs: [[AtomicU64; 2]; 2],
     /// How many launches there had been at the last launch of a graph, plus 1. It is 0 before the first.
     pub last_graph: AtomicU64,
+    /// How many launches, copies and other entries have been queued in streams.
+    pub queued: AtomicU64,
     /// The id of a thread in which a call of the agent's own is expected to fail, or 0.
     pub failing_thread: AtomicU64,
     /// Goes up after each change of a record.

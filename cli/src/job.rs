@@ -19,15 +19,17 @@ pub(crate) struct NodeArguments {
     /// Only say where the ranks are
     #[arg(long)]
     list: bool,
+    #[arg(long, value_parser = crate::output::seconds)]
+    stall: Option<std::time::Duration>,
     /// Those of each rank's `cudap triage --pid`
     #[arg(last = true)]
     options: Vec<OsString>,
 }
 
-pub(crate) fn serve_node(NodeArguments { job, list, options }: NodeArguments) -> io::Result<ExitCode> {
+pub(crate) fn serve_node(NodeArguments { job, list, stall, options }: NodeArguments) -> io::Result<ExitCode> {
     match list {
         true => send_to_head(ranks_on_this_node(job).into_iter().map(RankAddress::from))?,
-        false => triage_node(job, &options)?,
+        false => triage_node(job, stall, &options)?,
     }
     Ok(ExitCode::SUCCESS)
 }

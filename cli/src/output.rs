@@ -190,7 +190,7 @@ impl Reporter for Printer<'_> {
     /// With `--json` nothing is printed before the end, so a user who waits for the program gets the summaries.
     fn still_running(&mut self, results: &Results) {
         if self.options.json && self.options.child.is_none() {
-            results.summaries().for_each(print_error);
+            results.summaries().for_each(|summary| print_error(&summary));
         }
     }
 }

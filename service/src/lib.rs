@@ -20,6 +20,7 @@ mod error;
 mod frame;
 mod memory;
 mod paths;
+mod processes;
 pub mod report;
 mod session;
 pub mod slurm;

@@ -109,15 +109,20 @@ impl Debugger {
                 && inferior.image.host.step.is_none()
                 && inferior.image.link.gpu().is_some_and(|it| it.is_running())
         });
-        if !(is_due && is_free && can_return) || self.suspend_and_inspect()? {
+        if is_due && is_free && can_return { self.detach_for_now(Some(waiting)) } else { Ok(()) }
+    }
+
+    /// Detaches from a running GPU, unless a warp may be near a stop.
+    pub(super) fn detach_for_now(&mut self, waiting: Option<HostThreadId>) -> Result<(), Error> {
+        if self.suspend_and_inspect()? {
             return Ok(());
         }
         let Some(inferior) = self.target.inferior() else { return Ok(()) };
-        let (Some(gpu), Some(agent)) = (inferior.image.link.gpu_mut(), &inferior.image.agent) else { return Ok(()) };
+        let (Some(gpu), agent) = (inferior.image.link.gpu_mut(), inferior.image.agent.as_ref()) else { return Ok(()) };
         let is_quiet = gpu.snapshot().warps.values().all(|warp| !warp.broken)
             && gpu.snapshot().grids.values().all(|grid| self.instrumenter.modules.variant(grid.module).is_none());
         if !is_quiet
-            || !self.instrumenter.set_mailboxes(|module| agent.records.context(gpu.context_of(module)?)?.mailbox)
+            || !self.instrumenter.set_mailboxes(|module| agent?.records.context(gpu.context_of(module)?)?.mailbox)
         {
             self.instrumenter.set_mailboxes(|_| None);
             return self.resume_gpu();

@@ -27,7 +27,10 @@ impl Debugger {
                 registry.frees_later = true;
                 self.forget_memory()?;
             }
-            DriverCall::Waited => return self.poll_for_fault(thread, false),
+            DriverCall::Waited => {
+                inferior.image.waits.ended += 1;
+                return self.poll_for_fault(thread, false);
+            }
             DriverCall::Exiting => {
                 if self.memory.checks.leak {
                     inferior.watch_exit_frees()?;

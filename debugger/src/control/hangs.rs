@@ -34,6 +34,16 @@ impl Debugger {
         };
         let run_to = |gpu: &mut LiveGpu, thread: &GpuThread, pc| gpu.run_warps(&[thread.lane.warp], pc).map(drop);
         let is_stuck = sample.has_same_states::<_, GpuError>(gpu, run_to)?;
-        Ok(Some(if is_stuck { diagnose::hangs(gpu, true) } else { Vec::new() }))
+        let mut hangs = if is_stuck { diagnose::hangs(gpu, true) } else { Vec::new() };
+        // NCCL's kernels wait for other ranks in every healthy job, so only the length of the wait can tell.
+        hangs.retain(|hang| hang.kernel.as_deref().and_then(diagnose::kernel_operation).is_none());
+        Ok(Some(hangs))
+    }
+
+    /// Detaches the Debugger API from a running program that a pause has attached it to. While it is attached, the driver
+    /// holds back launches that a running kernel may be waiting for.
+    pub fn end_look(&mut self) {
+        let detached = if self.phase.is_running_freely() { self.detach_for_now(None) } else { Ok(()) };
+        self.recover(detached);
     }
 }

@@ -6,7 +6,6 @@ use crate::backend::Gpu;
 use crate::backend::host::StartMode;
 use crate::breakpoints::{Breakpoints, Request};
 use crate::diagnose::Finding;
-use crate::ids::HostThreadId;
 use crate::instrument::passes::data_breakpoints::WatchStop;
 use crate::task::NoProgress;
 use crate::threads::{CpuFrame, Fault, default_focus};
@@ -95,11 +94,6 @@ impl Debugger {
         // It fails only if the program has been killed, which the next event says.
         let _ = inferior.process.resume();
         seen
-    }
-
-    /// The same for a descendant that has not started CUDA, unless a signal has stopped it.
-    pub fn look_at_child<T>(&mut self, pid: HostThreadId, look: impl FnOnce(&[CpuFrame]) -> T) -> Option<T> {
-        self.target.inferior()?.look_at_child(pid, look)
     }
 
     pub(super) fn pause_now(&mut self) -> Result<(), Error> {

@@ -7,5 +7,5 @@ mod roster;
 
 pub use files::{RankFile, is_folder, is_rank_file};
 pub use placement::{Placement, host_name, milliseconds, wait_for_other_ranks};
-pub use process_set::{JobRanks, ProcessSet, RankRanges, run_name};
+pub use process_set::{JobRanks, ProcessSet, RankRanges, gaps, ranges, run_name};
 pub use roster::{JobRun, JobRuns, Member, MemberId, Roster};

@@ -36,7 +36,7 @@ pub struct ProcessSet {
 }
 
 /// `ranks` have to ascend.
-pub(super) fn ranges(ranks: impl IntoIterator<Item = u32>) -> RankRanges {
+pub fn ranges(ranks: impl IntoIterator<Item = u32>) -> RankRanges {
     let mut ranges = RankRanges::new();
     for rank in ranks {
         match ranges.last_mut() {
@@ -48,7 +48,7 @@ pub(super) fn ranges(ranks: impl IntoIterator<Item = u32>) -> RankRanges {
 }
 
 /// The ranks that `present` lacks, below `size` or below its own highest.
-pub(super) fn gaps(present: &RankRanges, size: u32) -> RankRanges {
+pub fn gaps(present: &RankRanges, size: u32) -> RankRanges {
     let starts = [0].into_iter().chain(present.iter().map(|[_, last]| last.saturating_add(1)));
     let ends = present.iter().map(|[first, _]| *first).chain([size]);
     starts.zip(ends).filter(|(start, end)| start < end).map(|(start, end)| [start, end - 1]).collect()
@@ -60,11 +60,13 @@ pub fn run_name(run: u32, job: Option<&str>) -> String {
 }
 
 impl JobRanks {
-    fn count(&self) -> u64 {
+    /// How many they are.
+    pub fn count(&self) -> u64 {
         self.ranges.iter().map(|[first, last]| u64::from(last.saturating_sub(*first)) + 1).sum()
     }
 
-    fn describe(&self) -> String {
+    /// `ranks 0-2, 4`.
+    pub fn describe(&self) -> String {
         let range =
             |[first, last]: &[u32; 2]| if first == last { first.to_string() } else { format!("{first}-{last}") };
         let noun = if self.count() == 1 { "rank" } else { "ranks" };

@@ -12,7 +12,9 @@ use cudap_debugger::task::{Cancelled, Task};
 use cudap_supervisor::{Notice, Received, Supervisor};
 use nix::libc::{SIGINT, SIGTERM};
 
+use super::query::Depth;
 use crate::Waker;
+use crate::report::ObservationRecord;
 use crate::session::DUMP_LIMIT;
 
 /// Why a running program is paused and checked for a hang.
@@ -24,6 +26,8 @@ pub(super) enum HangCheck {
     Signal(i32),
     /// Ctrl-C found it hung a while ago, and it has not exited.
     AfterInterrupt,
+    /// It has queued no work for the time of `--stall`, or has waited so long for other ranks.
+    Stall,
 }
 
 impl HangCheck {
@@ -54,7 +58,11 @@ pub(super) enum Input {
     /// Whoever waited for the report is gone, or wants it at once. The program is to run on.
     Detach,
     /// Another cudap asks where this process is.
-    Query(HostThreadId, UnixStream),
+    Query(HostThreadId, Depth, UnixStream),
+    /// It is time to read whether the program has got on.
+    Tick,
+    /// The program's wait is overdue, and this is where the other ranks of this machine are.
+    Stalled(Box<ObservationRecord>, Vec<ObservationRecord>),
     /// A worker has sent an update.
     WorkerUpdate,
 }

@@ -4,8 +4,9 @@ use cudap_debugger::diagnose::{CallSite, ThreadStack, finding_rows, first_rows, 
 use cudap_debugger::launcher::run_name;
 use cudap_debugger::text::{abridged, counted, file_name, utc};
 
-use crate::report::{FindingRecord, FrameRecord, JobRecord, MergedRecord, ProcessRecord, Report, SnapshotGroup, calls};
-use cudap_debugger::symbols::libraries::is_library_source;
+use crate::report::{
+    FindingRecord, FrameRecord, JobRecord, MergedRecord, ProcessRecord, Report, SnapshotGroup, calls, position,
+};
 
 /// How many causes are described in full.
 const MAX_DESCRIBED: usize = 2;
@@ -22,21 +23,6 @@ const MAX_LINE: usize = 600;
 pub(super) fn one_line(text: &str) -> String {
     let more = if text.chars().nth(MAX_LINE).is_some() { "…" } else { "" };
     format!("{text:.MAX_LINE$}{more}").replace('\n', "\\n")
-}
-
-fn call(frame: &FrameRecord) -> String {
-    CallSite::from(frame).to_string()
-}
-
-/// A stack in a phrase: the innermost line of user code, and the library function that it has called.
-pub(super) fn position(stack: &[FrameRecord]) -> Option<String> {
-    let is_users = |frame: &FrameRecord| frame.file.as_ref().is_some_and(|file| !is_library_source(file.as_ref()));
-    let Some(caller) = stack.iter().position(is_users) else { return stack.first().map(call) };
-    // A decorator's function is defined within another, and says nothing of what was called.
-    let is_decorator = |frame: &&FrameRecord| frame.function.contains("<locals>") || frame.function == "wrapper";
-    let callee = stack[..caller].iter().rev().find(|frame| !is_decorator(frame));
-    let callee = callee.map(|frame| CallSite::named(frame.function.clone()));
-    Some(callee.map(|callee| format!("{callee}, called by ")).unwrap_or_default() + &call(&stack[caller]))
 }
 
 /// Lines under a label, as a finding's description has them.
@@ -70,6 +56,7 @@ fn details(finding: &FindingRecord) -> Vec<String> {
         (finding.allocation.as_ref().filter(|_| finding.leaked.is_none()), finding.device.is_some());
     [
         rows("Source", place.into_iter().chain(text).chain(edited)),
+        rows("Kernel", finding.kernel.clone().filter(|_| finding.collective.is_some())),
         rows("Doubt", finding.reason.clone()),
         stack_rows("Stack", &finding.stack, is_on_gpu, |stack| finding_rows(finding.kind, is_on_gpu, stack)),
         rows("Locals", finding.locals.iter().map(|(name, value)| format!("{name} = {value}"))),
@@ -80,6 +67,12 @@ fn details(finding: &FindingRecord) -> Vec<String> {
         rows("Note", finding.notes.clone()),
     ]
     .concat()
+}
+
+/// The whole text of a finding that exists only as a record.
+pub(super) fn describe(finding: &FindingRecord) -> String {
+    let lines = [vec![finding.summary.clone()], details(finding)].concat();
+    lines.iter().map(|line| one_line(line)).collect::<Vec<_>>().join("\n")
 }
 
 /// ` on node17`, or nothing.

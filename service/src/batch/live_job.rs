@@ -1,52 +1,66 @@
-//! Triage of a Slurm job that is running. Each node looks at its ranks, and the head merges their reports.
+//! Triage of several ranks that are running: those of a Slurm job, or of this machine. Their reports are merged.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
-use std::process::{Command, Stdio};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::launcher::{Placement, host_name, milliseconds};
 
-use super::{Outcome, Results};
+use super::survey::Survey;
+use super::{Outcome, Results, local_ranks};
 use crate::report::{JobMerge, ProblemRecord, ProcessRecord, Report};
 use crate::slurm::{RankProcess, SlurmError, SlurmJob, ranks_on_this_node, send_to_head};
 
+fn add(merge: &mut JobMerge, report: Report) {
+    let ProcessRecord { host, process, .. } = report.process.clone().unwrap_or_default();
+    merge.add(report, &format!("{} with id {process}", host.unwrap_or_default()), milliseconds(SystemTime::now()))
+}
+
 /// Looks at all ranks of `job`, and leaves them running. `options` are for each one's `cudap triage --pid`.
-pub fn triage_job(job: &SlurmJob, options: Vec<OsString>) -> Result<Outcome, SlurmError> {
+pub fn triage_job(job: &SlurmJob, stall: Option<Duration>, options: Vec<OsString>) -> Result<Outcome, SlurmError> {
     let mut merge = JobMerge::default();
-    let add = |report: Report| {
-        let ProcessRecord { host, process, .. } = report.process.clone().unwrap_or_default();
-        merge.add(report, &format!("{} with id {process}", host.unwrap_or_default()), milliseconds(SystemTime::now()))
-    };
-    let failure = job.ask_nodes(&[vec!["--".into()], options].concat(), add)?;
+    let stall = Vec::from_iter(stall.map(|limit| format!("--stall={}", limit.as_secs_f64()).into()));
+    let failure = job.ask_nodes(&[stall, vec!["--".into()], options].concat(), |report| add(&mut merge, report))?;
     let none = || format!("Job {} has no rank, and no process of yours that uses CUDA.", job.name);
     let message = failure.map(|it| it.to_string()).or_else(|| merge.is_empty().then(none));
     let problems = Vec::from_iter(message.map(|message| ProblemRecord { dump: None, message }));
     Ok(Outcome::stored(merge.finish(Report { problems, ..Report::default() }), Results::default()))
 }
 
-/// The Debugger API serves one program in each process, so each rank gets a cudap.
-fn look_at(RankProcess { pid, placement }: RankProcess, options: &[OsString]) -> Report {
-    let run = || {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(["triage", "--json", "--pid", &pid.to_string()]).args(options);
-        let output = command.stdin(Stdio::null()).output()?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        let why =
-            said.lines().last().map_or(output.status.to_string(), |line| line.trim_start_matches("cudap: ").into());
-        serde_json::from_slice::<Report>(&output.stdout).map_err(|_| io::Error::other(why))
+/// A report of each of `ranks`. They may share a GPU, which two debuggers cannot, so they take turns.
+fn look_at_all(ranks: Vec<RankProcess>, stall: Option<Duration>, options: &[OsString]) -> Vec<Report> {
+    let mut survey = Survey::begin(&Vec::from_iter(ranks.iter().map(|rank| rank.pid)), stall);
+    let look_at = |RankProcess { pid, placement: Placement { rank, size, job, restarts } }| {
+        let mut report = survey.examine(pid, options);
+        let (known, rank) = (report.process.take().unwrap_or_default(), survey.rank_of(pid).or(rank));
+        report.process =
+            Some(ProcessRecord { host: host_name(), process: pid.0, rank, job_size: size, job, restarts, ..known });
+        report
     };
-    let mut report = run().unwrap_or_else(|error| {
-        let message = format!("It could not be looked at: {error}");
-        Report { problems: vec![ProblemRecord { dump: None, message }], ..Report::default() }
-    });
-    let (known, Placement { rank, size, job, restarts }) = (report.process.take().unwrap_or_default(), placement);
-    report.process =
-        Some(ProcessRecord { host: host_name(), process: pid.0, rank, job_size: size, job, restarts, ..known });
-    report
+    let (mut reports, mut results) = (Vec::from_iter(ranks.into_iter().map(look_at)), Results::default());
+    survey.finish_into(&mut results);
+    if let Some(first) = reports.first_mut() {
+        first.observations = results.observations;
+    }
+    reports
 }
 
-/// A node's part. Ranks may share a GPU, which two debuggers cannot, so they take turns.
-pub fn triage_node(job: u64, options: &[OsString]) -> io::Result<()> {
-    send_to_head(ranks_on_this_node(job).into_iter().map(|rank| look_at(rank, options)))
+/// A node's part.
+pub fn triage_node(job: u64, stall: Option<Duration>, options: &[OsString]) -> io::Result<()> {
+    send_to_head(look_at_all(ranks_on_this_node(job), stall, options).into_iter())
+}
+
+/// The processes that the user means by `named`, in which a launcher stands for its ranks.
+pub fn ranks_among(named: &[HostThreadId]) -> Vec<HostThreadId> {
+    Vec::from_iter(named.iter().flat_map(|pid| local_ranks::launched_by(*pid)).collect::<BTreeSet<_>>())
+}
+
+/// Looks at several processes of this machine, and leaves them running.
+pub fn triage_ranks(ranks: &[HostThreadId], stall: Option<Duration>, options: &[OsString]) -> Outcome {
+    let ranks = ranks.iter().map(|pid| RankProcess { pid: *pid, placement: Placement::of(*pid) });
+    let mut merge = JobMerge::partial();
+    look_at_all(ranks.collect(), stall, options).into_iter().for_each(|report| add(&mut merge, report));
+    Outcome::stored(merge.finish(Report::default()), Results::default())
 }

@@ -8,10 +8,13 @@ mod dumps;
 mod inputs;
 mod job_text;
 mod live_job;
+mod local_ranks;
 mod monitor;
+mod observation;
 mod query;
 mod reports;
 mod results;
+mod survey;
 mod text;
 mod triage;
 mod workers;
@@ -24,11 +27,11 @@ use cudap_debugger::symbols::SourceMap;
 
 pub use check::{Check, SuppressionError, Suppressions};
 pub use dumps::{is_binary, triage_dumps};
-pub use live_job::{triage_job, triage_node};
+pub use live_job::{ranks_among, triage_job, triage_node, triage_ranks};
 pub use monitor::SaveDump;
 pub use results::Results;
 pub use text::TextReport;
-pub use triage::Triage;
+pub use triage::{Scope, Triage};
 pub use workers::{Stage, WorkerUpdate};
 
 use crate::Session;

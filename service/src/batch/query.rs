@@ -1,7 +1,7 @@
 //! Looking at a program through the cudap that monitors it, since a process can have only one tracer.
 //!
 //! That cudap listens on an abstract socket. Anyone on the machine can connect to one, so each side checks the other.
-//! The question is a process id, and the answer a [`WorkerUpdate`].
+//! The question is a process id and a [`Depth`], and the answer a [`WorkerUpdate`].
 
 use std::io::{self, BufReader, Read, Write};
 use std::os::linux::net::SocketAddrExt;
@@ -14,11 +14,23 @@ use nix::unistd::geteuid;
 
 use super::inputs::{Input, InputSender};
 use super::workers::WorkerUpdate;
-use crate::slurm::tracing_cudap;
+use crate::processes::tracing_cudap;
+use crate::report::ObservationRecord;
 
 /// How long the monitor may take to answer, and the other side to ask and to read that.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const READ_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// How closely a program is to be looked at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Depth {
+    /// It is paused, and its GPU is checked.
+    Gpu,
+    /// Its host threads are stopped for a moment.
+    Host,
+    /// It is only read.
+    Memory,
+}
 
 /// Why a program's cudap has not said where that is.
 #[derive(Debug, thiserror::Error)]
@@ -47,9 +59,13 @@ pub(super) fn listen(inputs: InputSender) -> io::Result<()> {
     let accept = move || {
         for mut stream in listener.incoming().map_while(Result::ok).filter(is_users) {
             let limited = stream.set_read_timeout(Some(READ_TIMEOUT)).and(stream.set_write_timeout(Some(READ_TIMEOUT)));
-            let mut pid = [0; 4];
+            let (mut pid, mut depth) = ([0; 4], [0]);
             if limited.and_then(|()| stream.read_exact(&mut pid)).is_ok() {
-                inputs.send(Input::Query(HostThreadId(i32::from_le_bytes(pid)), stream));
+                // An older cudap gives none.
+                let _ = stream.read_exact(&mut depth);
+                let depth =
+                    [Depth::Host, Depth::Memory].into_iter().find(|it| [*it as u8] == depth).unwrap_or(Depth::Gpu);
+                inputs.send(Input::Query(HostThreadId(i32::from_le_bytes(pid)), depth, stream));
             }
         }
     };
@@ -58,10 +74,15 @@ pub(super) fn listen(inputs: InputSender) -> io::Result<()> {
 
 /// What the cudap that traces `program` sees of it now. None if no cudap does.
 pub(super) fn ask(program: HostThreadId) -> Option<Result<WorkerUpdate, QueryError>> {
-    tracing_cudap(program).map(|engine| ask_engine(engine, program))
+    tracing_cudap(program).map(|engine| ask_engine(engine, program, Depth::Gpu))
 }
 
-fn ask_engine(engine: HostThreadId, program: HostThreadId) -> Result<WorkerUpdate, QueryError> {
+/// The same for only its observation.
+pub(super) fn observe(program: HostThreadId, depth: Depth) -> Option<Option<ObservationRecord>> {
+    tracing_cudap(program).map(|engine| ask_engine(engine, program, depth).ok()?.report.observations.pop())
+}
+
+fn ask_engine(engine: HostThreadId, program: HostThreadId, depth: Depth) -> Result<WorkerUpdate, QueryError> {
     let connect = || {
         let stream = UnixStream::connect_addr(&address(engine).ok()?).ok()?;
         stream.set_read_timeout(Some(ANSWER_TIMEOUT)).ok()?;
@@ -71,6 +92,8 @@ fn ask_engine(engine: HostThreadId, program: HostThreadId) -> Result<WorkerUpdat
     if peer.uid() != geteuid().as_raw() {
         return Err(QueryError::OtherUser(program));
     }
-    stream.write_all(&program.0.to_le_bytes()).map_err(|_| QueryError::Silent(program))?;
+    stream
+        .write_all(&[&program.0.to_le_bytes()[..], &[depth as u8]].concat())
+        .map_err(|_| QueryError::Silent(program))?;
     serde_json::from_reader(BufReader::new(stream)).map_err(|_| QueryError::Silent(program))
 }

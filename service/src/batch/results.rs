@@ -11,7 +11,9 @@ use cudap_debugger::launcher::milliseconds;
 use cudap_debugger::threads::FaultKind;
 
 use super::workers::WorkerUpdate;
-use crate::report::{DumpRecord, FindingRecord, ProblemRecord, ProcessRecord, Report};
+use crate::report::{
+    DumpRecord, FindingRecord, ObservationRecord, ProblemRecord, ProcessRecord, Report, collective_hangs,
+};
 
 /// The dump or the process in which a finding was made.
 #[derive(Clone, Default)]
@@ -84,6 +86,12 @@ pub struct Results {
     pub(super) children: Vec<(Child, WorkerUpdate)>,
     /// Who the program is, and where it was.
     pub(super) process: Option<ProcessRecord>,
+    /// Where it and other ranks were when one had waited long, or a check was made.
+    pub(super) observations: Vec<ObservationRecord>,
+    /// That of a process that was attached to, which is not reported before the other ranks have been seen.
+    pub(super) withheld: Option<ObservationRecord>,
+    /// For such a process: the remark that it does not hang, or else why its GPU could not be checked.
+    pub(super) verdict: Option<Result<String, String>>,
     /// The report, if it was merged from others or has come from another cudap.
     pub(super) stored: Option<Report>,
 }
@@ -157,9 +165,26 @@ impl Results {
     }
 
     /// The summary of each finding, the children's first.
-    pub fn summaries(&self) -> impl Iterator<Item = &str> {
-        let theirs = self.children.iter().flat_map(|(_, update)| &update.report.findings).map(|it| &*it.summary);
-        theirs.chain(self.findings().map(|it| &*it.summary))
+    pub fn summaries(&self) -> impl Iterator<Item = String> {
+        let theirs = self.children.iter().flat_map(|(_, update)| &update.report.findings);
+        let theirs = theirs.filter(|it| it.collective.is_none()).map(|it| it.summary.clone());
+        let shared = self.collective_hangs().into_iter().map(|it| it.summary);
+        theirs.chain(self.findings().map(|it| it.summary.clone())).chain(shared)
+    }
+
+    /// The hangs that follow from the observations of the program and its descendants.
+    pub(super) fn collective_hangs(&self) -> Vec<FindingRecord> {
+        let theirs = self.children.iter().flat_map(|(_, update)| &update.report.observations);
+        collective_hangs(self.observations.iter().chain(theirs))
+    }
+
+    /// Adds the verdict on a running process, unless there is a hang in its job.
+    pub(super) fn settle(&mut self) {
+        match self.verdict.take() {
+            Some(Ok(remark)) if self.collective_hangs().is_empty() => self.remarks.push(remark),
+            Some(Err(problem)) => self.add_problem(problem),
+            _ => {}
+        }
     }
 
     pub(super) fn has_findings(&self) -> bool {
@@ -187,6 +212,7 @@ impl Results {
             coverage: self.coverage.as_ref().map(Into::into),
             exit_code,
             findings: self.groups.iter().map(|group| group.record(local)).collect(),
+            observations: self.observations.clone(),
             problems: self.problems.clone(),
             process: self.process.clone().map(|it| ProcessRecord { exit_code, failed_at_ms, seen_at_ms, ..it }),
             remarks: self.remarks.clone(),

@@ -7,9 +7,10 @@ use cudap_debugger::diagnose::FindingKind;
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::text::counted;
 
-use super::job_text::job_text;
+use super::job_text::{describe, job_text};
 use super::results::{FindingGroup, Results};
 use super::workers::{Stage, WorkerUpdate};
+use crate::report::CollectiveRecord;
 
 /// How many causes are described in full.
 const MAX_DESCRIBED: usize = 2;
@@ -31,6 +32,8 @@ pub struct TextReport {
     child_findings: HashSet<(HostThreadId, String)>,
     /// Those that have been described in full.
     child_causes: HashSet<FindingKey>,
+    /// The hangs in collectives that have been rendered, with whether a rank was known to be missing.
+    collectives: HashSet<(Option<String>, Option<u64>, String, bool)>,
 }
 
 impl TextReport {
@@ -51,6 +54,7 @@ impl TextReport {
             parts.push(format!("{causes} in {dumps}, earliest first."));
         }
         parts.extend(self.new_causes(results, local, is_final));
+        parts.extend(self.new_collective_hangs(results));
         if is_final {
             parts.extend((results.groups.len() > MAX_LISTED).then(|| "There are more, which `--json` lists.".into()));
             parts.extend(coverage(results));
@@ -77,6 +81,16 @@ impl TextReport {
         parts
     }
 
+    fn new_collective_hangs(&mut self, results: &Results) -> Vec<String> {
+        let mut hangs = results.collective_hangs();
+        hangs.retain(|hang| {
+            let key =
+                |it: &CollectiveRecord| (it.group.clone(), it.sequence, it.operation.clone(), it.missing.is_empty());
+            hang.collective.as_ref().is_some_and(|it| self.collectives.insert(key(it)))
+        });
+        hangs.iter().map(describe).collect()
+    }
+
     fn new_causes(&self, results: &Results, local: &dyn Fn(&Path) -> PathBuf, is_final: bool) -> Vec<String> {
         let is_live = results.dumps == 0;
         // What has ended the program matters most, however much came before.
@@ -99,8 +113,16 @@ impl Results {
         let finding_texts = theirs.chain(self.findings().map(|finding| finding.describe(local))).collect();
         let mut rest = TextReport::default();
         rest.new_child_findings(self);
+        rest.new_collective_hangs(self);
         let text = rest.take(&Self { groups: Vec::new(), ..self.clone() }, local, stage);
-        WorkerUpdate { report: self.report(local), finding_texts, text, failed_at: self.failed_at, stage }
+        WorkerUpdate {
+            report: self.report(local),
+            finding_texts,
+            text,
+            failed_at: self.failed_at,
+            stage,
+            verdict: self.verdict.clone(),
+        }
     }
 }
 

@@ -30,6 +30,9 @@ pub struct WorkerUpdate {
     /// When the child first failed, in seconds since 1970.
     pub(super) failed_at: Option<f64>,
     pub(super) stage: Stage,
+    /// In the answer to a query: the remark that the program does not hang, or else why that is not known.
+    #[serde(default)]
+    pub(super) verdict: Option<Result<String, String>>,
 }
 
 /// How far a run is when it publishes its results.

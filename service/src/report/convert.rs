@@ -6,6 +6,7 @@ use cudap_debugger::control::CheckCoverage;
 use cudap_debugger::diagnose::{Allocation, CallSite, Certainty, Finding, StopPosition, ThreadStack};
 use cudap_debugger::ids::{HostThreadId, Space};
 use cudap_debugger::image::Direction;
+use cudap_debugger::symbols::libraries::is_library_source;
 
 use super::finding::*;
 use super::format::{CoverageRecord, UncheckedInstruction, UncheckedKernel};
@@ -14,7 +15,7 @@ fn file_and_line(source: Option<&(PathBuf, u32)>) -> (Option<String>, Option<u32
     source.map(|(path, line)| (path.to_string_lossy().into(), *line)).unzip()
 }
 
-fn frames(stack: &[CallSite]) -> Vec<FrameRecord> {
+pub(crate) fn frames(stack: &[CallSite]) -> Vec<FrameRecord> {
     let frame = |call: &CallSite| {
         let (file, line) = file_and_line(call.source.as_ref());
         FrameRecord { file, function: call.function.clone(), library: call.library.clone(), line, locals: None }
@@ -31,6 +32,18 @@ impl From<&FrameRecord> for CallSite {
 /// A stored stack, in the form that the engine folds.
 pub(crate) fn calls(stack: &[FrameRecord]) -> Vec<CallSite> {
     stack.iter().map(CallSite::from).collect()
+}
+
+/// A stack in a phrase: the innermost line of user code, and the library function that it has called.
+pub(crate) fn position(stack: &[FrameRecord]) -> Option<String> {
+    let call = |frame: &FrameRecord| CallSite::from(frame).to_string();
+    let is_users = |frame: &FrameRecord| frame.file.as_ref().is_some_and(|file| !is_library_source(file.as_ref()));
+    let Some(caller) = stack.iter().position(is_users) else { return stack.first().map(call) };
+    // A decorator's function is defined within another, and says nothing of what was called.
+    let is_decorator = |frame: &&FrameRecord| frame.function.contains("<locals>") || frame.function == "wrapper";
+    let callee = stack[..caller].iter().rev().find(|frame| !is_decorator(frame));
+    let callee = callee.map(|frame| CallSite::named(frame.function.clone()));
+    Some(callee.map(|callee| format!("{callee}, called by ")).unwrap_or_default() + &call(&stack[caller]))
 }
 
 impl From<&ThreadStack> for ThreadRecord {
@@ -55,7 +68,7 @@ fn allocation(allocation: &Allocation) -> AllocationRecord {
     }
 }
 
-fn position(StopPosition { instruction: (pc, name), source }: &StopPosition) -> PositionRecord {
+fn stop_position(StopPosition { instruction: (pc, name), source }: &StopPosition) -> PositionRecord {
     let (file, line) = file_and_line(source.as_ref());
     PositionRecord { file, instruction: name.clone(), line, pc: pc.to_string() }
 }
@@ -104,6 +117,7 @@ impl FindingRecord {
                 Certainty::Likely(_) => CertaintyLevel::Likely,
                 Certainty::Warp(_) => CertaintyLevel::Warp,
             },
+            collective: None,
             device: finding.device.map(|device| device.0),
             dumps: Vec::new(),
             error,
@@ -121,7 +135,7 @@ impl FindingRecord {
             locals: finding.locals.iter().cloned().collect(),
             near: access.and_then(|access| access.near.clone()),
             notes: finding.notes.clone(),
-            now: finding.position.as_ref().map(position),
+            now: finding.position.as_ref().map(stop_position),
             pc: pc.map(|pc| pc.to_string()),
             process: None,
             rank: None,

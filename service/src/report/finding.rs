@@ -33,6 +33,9 @@ pub struct FindingRecord {
     pub call: Option<String>,
     /// How sure it is that the thread is at fault.
     pub certainty: CertaintyLevel,
+    /// For a hang of ranks that wait for each other: their collective.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collective: Option<super::CollectiveRecord>,
     /// The GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<u32>,

@@ -27,6 +27,9 @@ pub struct Report {
     /// What a merge of reports adds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub merged: Option<MergedRecord>,
+    /// Where ranks were when one had waited long, or a check was made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub observations: Vec<super::ObservationRecord>,
     /// What kept the job from being done.
     pub problems: Vec<ProblemRecord>,
     /// The program itself, if it ran.
@@ -53,6 +56,7 @@ impl Default for Report {
             findings: Vec::new(),
             first_failure: None,
             merged: None,
+            observations: Vec::new(),
             problems: Vec::new(),
             process: None,
             remarks: Vec::new(),

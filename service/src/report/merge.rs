@@ -23,8 +23,9 @@ impl Report {
         children: impl IntoIterator<Item = (&'a Child, &'a Report)>,
         first_failure: Option<&Child>,
     ) -> Self {
-        let (mut findings, mut processes) = (Vec::new(), self.children);
+        let (mut findings, mut processes, mut observations) = (Vec::new(), self.children, self.observations);
         for (child, report) in children {
+            observations.extend(report.observations.iter().cloned());
             findings.extend(report.findings.iter().map(|it| FindingRecord { rank: child.rank, ..it.clone() }));
             let (coverage, exit_code) = (report.coverage.clone(), report.exit_code);
             let problems = report.problems.iter().map(|problem| problem.message.clone()).collect();
@@ -35,7 +36,16 @@ impl Report {
             children: processes,
             findings,
             first_failure: self.first_failure.or(first_failure.map(|child| identity(child, None))),
+            observations,
             ..self
         }
+        .with_collective_hangs()
+    }
+
+    /// The same report, with the hangs in collectives that follow from its observations. Those are its last findings.
+    pub(crate) fn with_collective_hangs(mut self) -> Self {
+        self.findings.retain(|finding| finding.collective.is_none());
+        self.findings.extend(super::collective_hangs(&self.observations));
+        self
     }
 }

@@ -10,10 +10,12 @@ mod job;
 mod merge;
 mod ranks;
 mod read;
+mod waits;
 
-pub(crate) use convert::calls;
+pub(crate) use convert::{calls, frames, position};
 pub use finding::*;
 pub use format::*;
-pub(crate) use job::JobMerge;
+pub(crate) use job::{JobMerge, Stall, collective_hangs, duration};
 pub use ranks::*;
 pub(crate) use read::ReadError;
+pub use waits::*;

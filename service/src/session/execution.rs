@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use cudap_debugger::control::{StepKind, StepUnit};
+use cudap_debugger::diagnose::Observation;
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::threads::CpuFrame;
 
@@ -40,9 +41,24 @@ impl Session {
         self.debugger.look_at_host(look)
     }
 
-    /// The same for a descendant that has not started CUDA.
-    pub(crate) fn look_at_child<T>(&mut self, pid: HostThreadId, look: impl FnOnce(&[CpuFrame]) -> T) -> Option<T> {
-        self.debugger.look_at_child(pid, look)
+    /// Observes a descendant that has not started CUDA.
+    pub(crate) fn observe_child(&mut self, pid: HostThreadId, with_stacks: bool) -> Option<Observation> {
+        self.debugger.observe_child(pid, with_stacks)
+    }
+
+    /// What can be read of the program while it runs.
+    pub(crate) fn progress(&mut self) -> Option<Observation> {
+        self.debugger.progress()
+    }
+
+    /// The same with stacks, and at a stop with its kernel.
+    pub(crate) fn observe(&mut self) -> Option<Observation> {
+        self.debugger.observe()
+    }
+
+    /// Detaches the Debugger API from a program that runs on after a pause.
+    pub(crate) fn end_look(&mut self) {
+        self.debugger.end_look();
     }
 
     /// Begins a step of `thread`, which ends in a later event. A GPU thread gets the focus.

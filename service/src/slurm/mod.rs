@@ -10,8 +10,10 @@ use cudap_debugger::text::abridged;
 use nix::unistd::getuid;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use processes::tracing_cudap;
-pub use processes::{RankProcess, ranks_on_this_node};
+use crate::processes::tracing_cudap;
+
+pub use crate::processes::RankProcess;
+pub use processes::ranks_on_this_node;
 pub use step::{NODE_COMMAND, StepFailure, send_to_head};
 
 /// How many jobs are named in a message.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use super::HostFrame;
+use super::{HostFrame, PythonFrame};
 use crate::symbols::libraries::library_of_frame;
 use crate::symbols::names;
 use crate::text::{file_name, is_python, shortened};
@@ -66,9 +66,15 @@ impl From<&HostFrame> for CallSite {
     }
 }
 
+impl From<PythonFrame> for CallSite {
+    fn from(PythonFrame { function, source }: PythonFrame) -> Self {
+        Self { library: library_of_frame(None, source.as_ref().map(|(path, _)| &**path), None), function, source }
+    }
+}
+
 /// The index of the frame that a finding leads with: the innermost line of the user's. A stack may have none, and then it is
 /// the innermost line of Python, or the innermost frame outside libraries, or the first.
-pub(crate) fn own_call(stack: &[CallSite]) -> usize {
+pub fn own_call(stack: &[CallSite]) -> usize {
     let tests: [fn(&CallSite) -> bool; 3] =
         [CallSite::is_users, CallSite::is_in_python_file, |it| it.library.is_none()];
     tests.into_iter().find_map(|test| stack.iter().position(test)).unwrap_or(0)

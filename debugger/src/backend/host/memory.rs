@@ -21,7 +21,7 @@ pub(super) const PAGE: u64 = 4096;
 pub struct Memory(Arc<File>, HostThreadId, OnceLock<Option<HostAddr>>);
 
 impl Memory {
-    pub(super) fn open(pid: HostThreadId) -> Result<Self, HostError> {
+    pub(crate) fn open(pid: HostThreadId) -> Result<Self, HostError> {
         let file = File::options().read(true).write(true).open(format!("/proc/{pid}/mem"));
         file.map(|file| Self(file.into(), pid, OnceLock::new())).map_err(|error| HostError::Memory(HostAddr(0), error))
     }

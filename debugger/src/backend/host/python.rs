@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::PathBuf;
 
-use cudap_cpython::{Frame, Interpreter, Layout};
+use cudap_cpython::{Call, Frame, Interpreter, Layout};
 
 use super::{HostFrame, Memory};
 use crate::arch::dwarf::THREAD_POINTER;
@@ -65,6 +65,13 @@ impl Python {
         [self.version.into(), address(runtime), address(this_thread), address(is_finalizing)]
     }
 
+    /// The function and the line of a call.
+    pub fn frame(&self, memory: &Memory, call: Call) -> Option<PythonFrame> {
+        let code = Interpreter { memory, layout: &self.layout }.code(call.code)?;
+        let source = code.line(call.offset).map(|line| (code.file().into(), line));
+        Some(PythonFrame { function: code.function(), source })
+    }
+
     /// The Python stack of a stopped thread, innermost first. It need not hold the GIL.
     pub fn stack(&self, memory: &Memory, thread: &dyn ThreadContext) -> Vec<PythonItem> {
         let interpreter = Interpreter { memory, layout: &self.layout };
@@ -75,10 +82,7 @@ impl Python {
         let item = |frame| match frame {
             Frame::Evaluator(address) => Some(PythonItem::Evaluator(Some(address))),
             Frame::Omitted => Some(PythonItem::Omitted),
-            Frame::Python(call) => interpreter.code(call.code).map(|code| {
-                let source = code.line(call.offset).map(|line| (code.file().into(), line));
-                PythonItem::Frame(PythonFrame { function: code.function(), source })
-            }),
+            Frame::Python(call) => self.frame(memory, call).map(PythonItem::Frame),
         };
         state.into_iter().flat_map(|state| interpreter.frames(state)).filter_map(item).collect()
     }

@@ -53,6 +53,11 @@ impl Agent {
         stacks
     }
 
+    /// How many launches, copies and other entries the program has queued.
+    pub(crate) fn queued(&self) -> u64 {
+        self.records.field(offset_of!(Directory, queued))
+    }
+
     /// Whether the program has launched a graph.
     pub(crate) fn has_launched_graph(&self) -> bool {
         self.records.field(offset_of!(Directory, last_graph)) != 0

@@ -162,11 +162,11 @@ impl Inferior {
     }
 
     /// Detaches the Debugger API from a suspended GPU with no breakpoints, so that it can attach again.
-    pub(crate) fn detach_for_now(&mut self, waiting: HostThreadId) -> Result<(), ConnectError> {
+    pub(crate) fn detach_for_now(&mut self, waiting: Option<HostThreadId>) -> Result<(), ConnectError> {
         let driver = find_driver(&self.process.libraries()).cloned().ok_or(ConnectError::NoGpu)?;
         let Some(gpu) = self.image.link.take_gpu() else { return Ok(()) };
         self.image.graphs.disarm(&mut self.process)?;
-        self.process.with_children_detached(|process| detach(gpu, process, Some(waiting)))?;
+        self.process.with_children_detached(|process| detach(gpu, process, waiting))?;
         self.image.link = GpuLink::Deferred(DeferredAttach::for_running_process(&driver)?);
         self.set_agent_options(LIMIT_BACKLOG, OFFER_DETACH | TAG_LAUNCHES);
         Ok(())

@@ -88,22 +88,6 @@ impl Inferior {
         self.frames_with(focus, most, python.unwrap_or_default())
     }
 
-    /// Stops a descendant that has not started CUDA, for as long as `look` takes. That gets its main thread's frames.
-    pub fn look_at_child<T>(&mut self, pid: HostThreadId, look: impl FnOnce(&[CpuFrame]) -> T) -> Option<T> {
-        let process = self.children.followed(pid).filter(|process| !process.is_suspended())?;
-        let seen = process.pause().ok().map(|()| {
-            let memory = process.memory();
-            let layout = self.image.host.symbols.layout(memory);
-            let view = HostView { process, thread: pid, gpu: None, heap: None, modules: &layout };
-            let python = Python::find(&layout, memory).map(|python| python.stack(memory, &view));
-            let native = CpuFrame::innermost(cpu_frames(&layout, &view, &pid.into()), usize::MAX);
-            look(&CpuFrame::with_python(native, python.unwrap_or_default(), &view))
-        });
-        // It fails only if the child has been killed.
-        let _ = process.resume();
-        seen
-    }
-
     fn python(&self) -> Option<Python> {
         Python::find(&self.layout(), self.process.memory())
     }

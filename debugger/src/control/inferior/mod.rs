@@ -79,6 +79,7 @@ pub struct ProcessImage {
     pub calls: Option<CallWatch>,
     pub registry: ModuleRegistry,
     pub fault_poller: FaultPoller,
+    pub(super) waits: super::observe::WaitTracker,
     pub failures: FailureLog,
     pub agent: Option<Agent>,
     /// Whether the driver loads all of a module at once.
@@ -153,7 +154,8 @@ impl Inferior {
         let ProcessImage { registry, heap, agent, .. } = &self.image;
         let has_used =
             registry.has_kernels() || heap.as_ref().is_some_and(|heap| !heap.records().by_address.is_empty());
-        has_used && agent.as_ref().is_none_or(|agent| agent.records.has_contexts())
+        let was_running = self.process.start_mode() == crate::backend::host::StartMode::Attached;
+        (has_used || was_running && agent.is_none()) && agent.as_ref().is_none_or(|agent| agent.records.has_contexts())
     }
 
     pub fn notifiers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -204,6 +206,7 @@ impl Inferior {
 
     /// Serves a trap of cudap's own: on a graph's launch, on a driver call, or on the way to `cuInit`.
     fn serve_trap(&mut self, thread: HostThreadId, at: HostAddr) -> Result<Option<InferiorEvent>, HostError> {
+        self.note_return(thread, at);
         if self.image.graphs.take(&mut self.process, at)? {
             self.image.link.gpu_mut().into_iter().for_each(|gpu| gpu.expect_graphs());
             return Ok(Some(InferiorEvent::Graph(thread)));

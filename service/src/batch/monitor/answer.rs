@@ -11,6 +11,8 @@ use cudap_debugger::symbols::SourceMap;
 use super::Monitor;
 use super::hang_check::{host_position, unchecked};
 use super::snapshot::{host_snapshot, process_record};
+use crate::batch::observation;
+use crate::batch::query::Depth;
 use crate::batch::results::{Occurrence, Results};
 use crate::batch::workers::Stage;
 use crate::report::ProcessRecord;
@@ -18,21 +20,24 @@ use crate::report::ProcessRecord;
 impl Monitor<'_> {
     /// The results so far, without those of the children, which have monitors of their own.
     fn own_results(&self) -> Results {
-        Results { children: Vec::new(), ..self.results.clone() }
+        Results {
+            children: Vec::new(),
+            observations: Vec::new(),
+            withheld: None,
+            verdict: None,
+            ..self.results.clone()
+        }
     }
 
     /// The same, with what the paused program shows.
-    fn results_at(&self, stop: Stop) -> Results {
+    fn results_at(&mut self, stop: Stop) -> Results {
         let mut results = self.own_results();
+        results.observations.extend(self.observe_at(&stop));
         results.process.iter_mut().for_each(|process| process.snapshot = self.snapshot());
         let occurrence = Occurrence { process: self.pid(), found_at: Some(SystemTime::now()), ..Occurrence::default() };
         let is_hung = !stop.findings.is_empty();
         stop.findings.into_iter().for_each(|finding| results.add(finding, occurrence.clone()));
-        match self.present_state() {
-            _ if is_hung => {}
-            Ok(remark) => results.remarks.push(remark),
-            Err(problem) => results.add_problem(problem),
-        }
+        results.verdict = (!is_hung).then(|| self.present_state());
         results
     }
 
@@ -56,16 +61,25 @@ impl Monitor<'_> {
     }
 
     /// For a descendant that has not started CUDA. One that has is traced by a worker, which is asked instead.
-    fn look_at_child(&mut self, pid: HostThreadId) -> Option<Results> {
-        let (snapshot, position) = self.session.look_at_child(pid, |it| (host_snapshot(it), host_position(it)))?;
+    fn look_at_child(&mut self, pid: HostThreadId, depth: Depth) -> Option<Results> {
+        let seen = self.session.observe_child(pid, depth != Depth::Memory)?;
+        let (snapshot, position) = (host_snapshot(&seen.stack), host_position(&seen.stack));
         let process = ProcessRecord { snapshot: Some(snapshot), ..process_record(pid) };
         let mut results = Results { process: Some(process), ..Results::default() };
-        results.add_problem(unchecked(None, &position));
+        results.observations.push(observation::record(pid, &seen, self.job.stall));
+        results.verdict = Some(Err(unchecked(None, &position)));
         Some(results)
     }
 
-    pub(super) fn answer(&mut self, pid: HostThreadId, mut stream: UnixStream) -> io::Result<()> {
-        let seen = if self.pid() == Some(pid) { self.look_at_program()? } else { self.look_at_child(pid) };
+    pub(super) fn answer(&mut self, pid: HostThreadId, depth: Depth, mut stream: UnixStream) -> io::Result<()> {
+        let seen = match depth {
+            _ if self.pid() != Some(pid) => self.look_at_child(pid, depth),
+            Depth::Gpu => self.look_at_program()?,
+            _ => {
+                let seen = if depth == Depth::Host { self.session.observe() } else { self.session.progress() };
+                seen.and_then(|it| self.record(&it)).map(|it| Results { observations: vec![it], ..Results::default() })
+            }
+        };
         if let Some(results) = seen {
             let sources = SourceMap::default();
             let update = results.worker_update(&|path| sources.local(path), Stage::Final);

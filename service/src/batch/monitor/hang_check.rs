@@ -13,8 +13,8 @@ use super::Monitor;
 use super::snapshot::{host_snapshot, python_stack};
 use crate::batch::dumps::thread_positions;
 use crate::batch::inputs::{HangCheck, Input};
-use crate::batch::job_text::position;
 use crate::batch::workers::Stage;
+use crate::report::position;
 
 /// One signal can be reported by both the supervisor and ptrace. Within this time it gets one check.
 const SAME_SIGNAL: Duration = Duration::from_secs(1);
@@ -50,29 +50,63 @@ impl Monitor<'_> {
             self.keep(snapshot);
             self.publish(Stage::Running);
         }
-        if check != HangCheck::AfterInterrupt {
+        if is_signal || check == HangCheck::Timeout {
             self.workers.check_for_hangs(check);
             self.results.children = self.workers.updates();
         }
         self.results.was_interrupted |= is_signal;
         self.hang_check = Some(check);
+        let was_attached = self.session.inspect().code().is_some();
         // After a fault there is no kernel left to check.
         let checked =
             if !self.state.has_faulted && self.session.pause().is_ok() { self.drain_events() } else { Ok(()) };
-        if check == HangCheck::Timeout && !self.state.is_held {
-            if self.is_attached() { self.detach() } else { self.kill() }
+        match check {
+            _ if self.state.is_held => {}
+            HangCheck::Timeout if self.needs_second_look() => {
+                // It fails only if the program has been killed, which the next event says.
+                let _ = self.session.resume();
+                self.session.end_look();
+                self.schedule_tick()?;
+            }
+            HangCheck::Timeout if self.is_attached() => self.detach(),
+            HangCheck::Timeout => self.kill(),
+            HangCheck::Stall if !was_attached && !self.state.has_faulted => self.session.end_look(),
+            _ => {}
         }
         let checked = checked.and_then(|()| self.drain_events());
-        (self.hang_check, self.checked_at) = (None, Some(Instant::now()));
+        self.hang_check = None;
+        if check != HangCheck::Stall {
+            self.checked_at = Some(Instant::now());
+        }
         checked
+    }
+
+    /// Whether the first look at a running process has found a wait whose length only time can tell.
+    fn needs_second_look(&self) -> bool {
+        let wait = self.results.withheld.as_ref().and_then(|seen| seen.wait.as_ref());
+        let is_first = self.checked_at.is_none() && !self.job.looks_once && !self.state.has_faulted;
+        is_first && self.results.groups.is_empty() && wait.is_some_and(|wait| wait.group.is_none() && !wait.overdue)
     }
 
     /// Takes the stop of a check. The program runs on, unless its time is up.
     pub(super) fn on_hang_check_stop(&mut self, check: HangCheck, stop: Stop) -> io::Result<()> {
+        if check == HangCheck::Stall {
+            let taken = self.on_stall_stop(stop);
+            // It fails only if the program has been killed, which the next event says.
+            let _ = self.session.resume();
+            return taken;
+        }
+        let seen = (check != HangCheck::AfterInterrupt).then(|| self.observe_at(&stop)).flatten();
+        let is_waiting = seen.as_ref().is_some_and(|it| it.overdue().is_some());
         if check != HangCheck::AfterInterrupt {
             self.keep(self.snapshot());
         }
-        let is_hung = !stop.findings.is_empty();
+        match seen {
+            seen if self.is_attached() => self.results.withheld = seen,
+            seen => seen.into_iter().for_each(|seen| self.note(seen)),
+        }
+        // Ctrl-C cannot interrupt a wait for NCCL's kernel either.
+        let is_hung = !stop.findings.is_empty() || !self.is_attached() && (is_waiting || self.still_waits(check));
         if !is_hung {
             self.describe_progress(check, &stop);
         }
@@ -98,21 +132,24 @@ impl Monitor<'_> {
         Ok(())
     }
 
+    /// Whether the check after Ctrl-C finds the program in a wait for other ranks that is overdue.
+    fn still_waits(&mut self, check: HangCheck) -> bool {
+        let seen = self.session.progress().filter(|_| check == HangCheck::AfterInterrupt);
+        seen.and_then(|seen| self.record(&seen)).is_some_and(|it| it.overdue().is_some())
+    }
+
     /// Says what a program is doing that does not hang.
     fn describe_progress(&mut self, check: HangCheck, stop: &Stop) {
         let inspector = self.session.inspect();
         let (time, places, host) =
             (self.began.elapsed().as_secs_f64(), thread_positions(inspector), host_position(&self.main_stack()));
         match check {
-            HangCheck::AfterInterrupt => {}
+            HangCheck::AfterInterrupt | HangCheck::Stall => {}
             HangCheck::Signal(number) => {
                 let name = signal_name(number);
                 self.results.remarks.push(format!("{name} came after {time:.1} s, with {places}.{host}"))
             }
-            HangCheck::Timeout if inspector.is_attached() => match self.present_state() {
-                Ok(remark) => self.results.remarks.push(remark),
-                Err(problem) => self.results.add_problem(problem),
-            },
+            HangCheck::Timeout if inspector.is_attached() => self.results.verdict = Some(self.present_state()),
             HangCheck::Timeout if self.results.children.iter().any(|(_, it)| it.report.exit_code.is_none()) => {}
             HangCheck::Timeout => {
                 let state = match stop.focus {

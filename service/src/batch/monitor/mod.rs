@@ -5,6 +5,7 @@ mod attended;
 mod conclusion;
 mod hang_check;
 mod snapshot;
+mod stall;
 
 use std::ffi::OsString;
 use std::io;
@@ -28,6 +29,8 @@ use super::workers::{Stage, Workers};
 use super::{Reporter, query};
 use crate::session::DUMP_LIMIT;
 use crate::{Config, Debuggee, Session};
+pub(super) use snapshot::host_snapshot;
+use stall::StallWatch;
 
 /// How long a program may run on after its failure before [`Reporter::still_running`] is called.
 const STILL_RUNNING: Duration = Duration::from_secs(1);
@@ -48,6 +51,10 @@ pub(super) struct Job<'a> {
     /// The process to attach to instead.
     pub(super) process: Option<(HostThreadId, StartMode)>,
     pub(super) timeout: Option<Duration>,
+    /// How long work may make no progress.
+    pub(super) stall: Option<Duration>,
+    /// Whether a process that is attached to is left at once, even if it seems to wait for other ranks.
+    pub(super) looks_once: bool,
     /// It is taken at the first fault or hang.
     pub(super) save: Option<SaveDump>,
     pub(super) late_attach: bool,
@@ -69,6 +76,7 @@ struct Monitor<'a> {
     hang_check: Option<HangCheck>,
     /// When the last one ended.
     checked_at: Option<Instant>,
+    stall: Option<StallWatch>,
     state: ProgramState,
 }
 
@@ -83,6 +91,8 @@ struct ProgramState {
     is_detached: bool,
     /// Whether it is left stopped for a user.
     is_held: bool,
+    /// Whether it has been said that its kernels take longer than the time of `--stall`.
+    was_slow: bool,
     /// Whether there is nothing more to wait for.
     is_over: bool,
 }
@@ -110,6 +120,7 @@ pub(super) fn run<'a>(
         began: Instant::now(),
         hang_check: None,
         checked_at: None,
+        stall: None,
         state: ProgramState::default(),
     };
     let config = monitor.config()?;
@@ -129,6 +140,10 @@ pub(super) fn run<'a>(
     }
     if let Some(timeout) = monitor.job.timeout.or(monitor.is_attached().then_some(Duration::ZERO)) {
         inputs.sender.send_after(timeout, Input::Timer(HangCheck::Timeout))?;
+    }
+    monitor.stall = monitor.job.stall.filter(|_| !monitor.is_attached()).map(StallWatch::new);
+    if monitor.stall.is_some() {
+        monitor.schedule_tick()?;
     }
     monitor.run_to_end()?;
     if !monitor.state.is_held {
@@ -264,7 +279,9 @@ impl Monitor<'_> {
                     self.publish(Stage::Checked);
                 }
             }
-            Input::Query(pid, stream) => self.answer(pid, stream)?,
+            Input::Query(pid, depth, stream) => self.answer(pid, depth, stream)?,
+            Input::Tick => self.on_tick()?,
+            Input::Stalled(own, others) => self.on_stalled(*own, others),
             Input::StillRunning => self.reporter.still_running(&self.results),
             Input::Detach => {
                 self.detach();

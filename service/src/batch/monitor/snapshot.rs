@@ -43,7 +43,7 @@ pub(super) fn python_stack(stack: &[CpuFrame]) -> Option<Vec<FrameRecord>> {
 }
 
 /// Where the main thread is, given its frames.
-pub(super) fn host_snapshot(stack: &[CpuFrame]) -> SnapshotRecord {
+pub(in crate::batch) fn host_snapshot(stack: &[CpuFrame]) -> SnapshotRecord {
     let stack = python_stack(stack).unwrap_or_else(|| native_frames(stack).take(MAX_FRAMES).collect());
     SnapshotRecord { kernel: None, stack, threads: Vec::new(), time_ms: milliseconds(SystemTime::now()) }
 }
@@ -55,7 +55,7 @@ fn record(frame: &CpuFrame) -> FrameRecord {
     let source = frame.source.as_ref().filter(|_| is_python || frame.is_users());
     let (file, line) = source.map(|it| (it.file.path.to_string_lossy().into(), it.line)).unzip();
     let function = if is_python || frame.function.is_some() { frame.name() } else { unnamed() };
-    FrameRecord { file, function, library: None, line, locals: None }
+    FrameRecord { file, function, library: frame.library(), line, locals: None }
 }
 
 fn record_of(

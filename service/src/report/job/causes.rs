@@ -21,6 +21,8 @@ struct CauseKey {
     place: (String, Option<u32>),
     failure: (Option<String>, Option<String>),
     access: Option<AccessKind>,
+    /// A hang in a collective is one finding for all ranks already.
+    collective: Option<(Option<u64>, String)>,
     is_null: bool,
     /// The callers tell apart the leaks of one allocating function.
     leak_site: Vec<(String, Option<u32>)>,
@@ -50,6 +52,7 @@ impl CauseKey {
             place: (place.unwrap_or_else(|| finding.summary.clone()), finding.line),
             failure: (finding.call.clone(), finding.error.clone()),
             access: finding.access,
+            collective: finding.collective.as_ref().map(|_| (finding.time_ms, finding.summary.clone())),
             is_null: is_null(finding),
             leak_site: callers
                 .map(|frame| (stable_name(frame), frame.source.as_ref().map(|(_, line)| *line)))

@@ -1,6 +1,7 @@
 //! Merging the reports of a job's ranks. Each is folded in as it is read, and only what differs is kept.
 
 mod causes;
+mod hangs;
 mod messages;
 mod outcomes;
 
@@ -9,9 +10,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use cudap_debugger::launcher::{JobRuns, Member, MemberId, Placement, Roster};
 
 use super::{
-    CoverageRecord, FindingRecord, ProblemRecord, ProcessRecord, Report, UncheckedInstruction, UncheckedKernel,
+    CoverageRecord, FindingRecord, ObservationRecord, ProblemRecord, ProcessRecord, Report, UncheckedInstruction,
+    UncheckedKernel,
 };
 use causes::Causes;
+pub(crate) use hangs::{Stall, collective_hangs, duration};
 use messages::Messages;
 use outcomes::Outcomes;
 
@@ -48,6 +51,8 @@ impl Coverage {
 /// The reports that have been merged so far.
 #[derive(Default)]
 pub(crate) struct JobMerge {
+    /// Whether only some of the ranks were asked for.
+    is_partial: bool,
     reports: u64,
     roster: Roster,
     causes: Causes,
@@ -56,9 +61,16 @@ pub(crate) struct JobMerge {
     coverage: Option<Coverage>,
     suppressed: Option<u64>,
     saved_dumps: BTreeSet<String>,
+    /// Each with a rank of the report that has it.
+    observations: Vec<(MemberId, ObservationRecord)>,
 }
 
 impl JobMerge {
+    /// One for the processes that the user has named, which need not be all ranks of their job.
+    pub(crate) fn partial() -> Self {
+        Self { is_partial: true, ..Self::default() }
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.reports == 0
     }
@@ -83,6 +95,8 @@ impl JobMerge {
         self.saved_dumps.extend(report.process.iter().chain(&report.children).filter_map(|it| it.saved_dump.clone()));
 
         let children = report.children.iter().zip(children);
+        let reporter = children.clone().find(|(child, _)| child.rank.is_some()).map_or(own, |(_, member)| member);
+        self.observations.extend(report.observations.into_iter().map(|seen| (reporter, seen)));
         let by_id: BTreeMap<_, _> = children.clone().map(|it| (Some(it.0.process), it)).collect();
         let by_rank: BTreeMap<_, _> = children.filter_map(|it| Some((it.0.rank?, it))).collect();
         for finding in report.findings {
@@ -92,6 +106,10 @@ impl JobMerge {
                 None => (report.process.as_ref(), own),
             };
             self.outcomes.add_finding(member);
+            // It is concluded again, from the observations of all ranks.
+            if finding.collective.is_some() {
+                continue;
+            }
             let (host, rank) = (process.and_then(|it| it.host.clone()), process.and_then(|it| it.rank));
             let member = finding.dumps.is_empty().then_some(member);
             self.add_finding(FindingRecord { host, rank: rank.or(finding.rank), ..finding }, member, written_ms);
@@ -139,13 +157,18 @@ impl JobMerge {
     pub(crate) fn finish(mut self, rest: Report) -> Report {
         rest.findings.into_iter().for_each(|finding| self.add_finding(finding, None, u64::MAX));
         let runs = self.roster.finish();
-        let missing = Some(JobRuns::missing(&runs.all)).filter(|missing| missing.count() > 0);
+        let mut by_run = BTreeMap::<_, Vec<_>>::new();
+        self.observations.iter().for_each(|(member, seen)| by_run.entry(runs.index(*member)).or_default().push(seen));
+        for hang in by_run.into_values().flat_map(collective_hangs) {
+            self.causes.add(hang, None);
+        }
+        let missing = Some(JobRuns::missing(&runs.all)).filter(|missing| missing.count() > 0 && !self.is_partial);
         let missing = missing.map(|it| format!("There is no report of {}.", it.describe()));
         let problems = missing.into_iter().chain(self.messages.problems.finish(&runs));
         let remarks = runs.doubt().into_iter().chain(rest.remarks).chain(self.messages.remarks.finish(&runs));
         let findings = self.causes.finish(&runs);
         // A dump may show an earlier fault than any report does.
-        let dumped = findings.first().filter(|it| it.found_in.is_none()).and_then(|it| it.time_ms);
+        let dumped = findings.first().filter(|it| !it.dumps.is_empty()).and_then(|it| it.time_ms);
         let is_first = |first: &ProcessRecord| dumped.is_none_or(|time| first.failed_at_ms <= Some(time));
         Report {
             coverage: self.coverage.map(Coverage::record),

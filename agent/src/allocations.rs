@@ -1,15 +1,17 @@
 //! The records of allocations, and their stacks. These never move, since cudap reads them wherever the program stops.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::directory::{CUDAP_DIRECTORY, is_enabled};
-use crate::driver::Context;
+use crate::driver::{Context, Stream};
+use crate::interner::Interner;
 use crate::shared::{CHECK_MEMORY, Kind, MAX_RECORDS, Record, Stack, State};
+use crate::state::agent;
 use crate::table::HostTable;
-use crate::{python, unwind};
+use crate::{frameworks, python, unwind};
 
-const MAX_STACKS: usize = 1 << 16;
 /// How many records are kept of memory that has gone back to the driver.
 const MAX_HISTORY: usize = 1 << 16;
 
@@ -18,13 +20,20 @@ const MAX_HISTORY: usize = 1 << 16;
 pub struct Block {
     pub record: Record,
     pub context: Context,
+    /// The stream in which its canary was last written.
+    pub canary: Option<Stream>,
     index: usize,
     serial: u64,
 }
 
 /// The stack of the calling thread, which must not hold the agent's lock.
 pub fn capture_stack() -> Stack {
-    Stack { returns: unwind::returns(), python: python::capture().into() }
+    Stack { returns: unwind::returns(), python: python::capture().into(), forward: frameworks::forward_stack().into() }
+}
+
+/// The index of the stack of a free. Only the memory checker records those.
+pub fn capture_free_stack() -> u32 {
+    is_enabled(CHECK_MEMORY).then(capture_stack).map_or(0, |stack| agent().allocations.intern_stack(&stack))
 }
 
 pub struct Allocations {
@@ -33,33 +42,26 @@ pub struct Allocations {
     blocks: BTreeMap<u64, Block>,
     history: VecDeque<Block>,
     serial: u64,
-    stacks: Vec<Stack>,
-    stack_indices: HashMap<Stack, u32>,
+    stacks: Interner<Stack>,
+    /// The segments that have been freed, until the tensors in them have been forgotten.
+    pub lost_segments: Vec<Range<u64>>,
     /// What kernels may use.
     pub table: HostTable,
 }
 
 impl Default for Allocations {
     fn default() -> Self {
-        let (records, mut stacks) = (Vec::<Record>::with_capacity(MAX_RECORDS), Vec::with_capacity(MAX_STACKS));
-        stacks.push(Stack::default());
+        let (records, stacks) = (Vec::<Record>::with_capacity(MAX_RECORDS), Interner::new(&CUDAP_DIRECTORY.stacks));
         CUDAP_DIRECTORY.records.store(records.as_ptr().expose_provenance() as u64, Relaxed);
-        CUDAP_DIRECTORY.stacks.store(stacks.as_ptr().expose_provenance() as u64, Relaxed);
-        let (unused, blocks, history, serial, stack_indices, table) = Default::default();
-        Self { records, unused, blocks, history, serial, stacks, stack_indices, table }
+        let (unused, blocks, history, serial, lost_segments, table) = Default::default();
+        Self { records, unused, blocks, history, serial, stacks, lost_segments, table }
     }
 }
 
 impl Allocations {
     /// The index of a stack, which is 0 if there is no room for it.
-    pub fn intern_stack(&mut self, stack: Stack) -> u32 {
-        if self.stacks.len() == MAX_STACKS {
-            return self.stack_indices.get(&stack).copied().unwrap_or(0);
-        }
-        *self.stack_indices.entry(stack).or_insert_with(|| {
-            self.stacks.push(stack);
-            self.stacks.len() as u32 - 1
-        })
+    pub fn intern_stack(&mut self, stack: &Stack) -> u32 {
+        self.stacks.intern(stack)
     }
 
     /// The block that has `address`, in itself or in its redzone.
@@ -97,9 +99,9 @@ impl Allocations {
         }
         self.serial += 1;
         if is_enabled(CHECK_MEMORY) {
-            self.table.add(record.start..record.end());
+            self.table.add(record.range());
         }
-        self.store(Block { record: Record { extent, ..record }, context, index, serial: self.serial });
+        self.store(Block { record: Record { extent, ..record }, context, canary: None, index, serial: self.serial });
     }
 
     fn store(&mut self, block: Block) {
@@ -115,6 +117,34 @@ impl Allocations {
         CUDAP_DIRECTORY.generation.fetch_add(1, Release);
     }
 
+    /// Gives `flags` to the blocks that a tensor at these addresses lies in, which kernels may then no longer use as a whole.
+    /// Gives their context.
+    pub fn mark_segments(&mut self, tensor: Range<u64>, flags: u32) -> Option<Context> {
+        let mut block = self.owner(tensor.start).filter(|block| block.record.is_usable())?;
+        loop {
+            if block.record.flags & flags != flags {
+                self.table.remove(block.record.range());
+                self.store(Block { record: Record { flags: block.record.flags | flags, ..block.record }, ..block });
+            }
+            // An expandable segment is made of many mappings.
+            match Some(block.record.end()).filter(|end| *end < tensor.end).and_then(|end| self.owner(end)) {
+                Some(next) if next.serial != block.serial => block = next,
+                _ => return Some(block.context),
+            }
+        }
+    }
+
+    /// Notes that the canary of the block at `start` has been written in `stream`.
+    pub fn set_canary(&mut self, start: u64, stream: Stream) {
+        self.blocks.entry(start).and_modify(|block| block.canary = Some(stream));
+    }
+
+    /// The addresses from the first block to the last.
+    pub fn span(&self) -> Range<u64> {
+        let ends = self.blocks.first_key_value().zip(self.blocks.last_key_value());
+        ends.map_or(0..0, |((start, _), (_, last))| *start..last.record.end())
+    }
+
     /// The block as it is now, unless its record has gone.
     pub fn refresh(&self, block: &Block) -> Option<Block> {
         self.blocks.get(&block.record.start).copied().filter(|now| now.serial == block.serial)
@@ -125,8 +155,9 @@ impl Allocations {
         let Some(old) = self.refresh(block) else { return };
         let free_stack = if old.record.free_stack == 0 { free_stack } else { old.record.free_stack };
         let new = Block { record: Record { state, free_stack, ..old.record }, ..old };
-        if is_enabled(CHECK_MEMORY) && old.record.is_usable() && !new.record.is_usable() {
-            self.table.remove(old.record.start..old.record.end());
+        if old.record.is_usable() && !new.record.is_usable() {
+            self.table.remove(old.record.range());
+            self.lost_segments.extend(old.record.has(Record::SEGMENT).then(|| old.record.range()));
         }
         self.store(new);
         match state {

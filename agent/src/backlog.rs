@@ -20,8 +20,7 @@ const MAX_PENDING: usize = 5;
 const STALL: Duration = Duration::from_secs(1);
 /// How many events there are between two offers to detach.
 const OFFER_INTERVAL: u64 = 16;
-/// How long a variant's load waits for other kernels at first: if all launches have been in one stream, and if not.
-/// A kernel in another stream may be waiting for this very launch.
+/// How long a launch waits for other kernels at first: if all launches have been in one stream, and if not.
 const PATIENCE: [Duration; 2] = [Duration::from_secs(30), Duration::from_secs(1)];
 /// The program runs so many times as long as a load has waited in vain, before the next one waits.
 const REST: u32 = 10;
@@ -64,6 +63,11 @@ impl Backlog {
         self.has_several_streams |= self.last_stream.replace(stream).is_some_and(|last| last != stream);
     }
 
+    /// How long a launch may wait for earlier ones. A kernel in another stream may be waiting for this very launch.
+    pub fn patience(&self) -> Duration {
+        PATIENCE[usize::from(self.has_several_streams)]
+    }
+
     /// Whether that was not the legacy default stream.
     pub fn is_concurrent(&self) -> bool {
         self.last_stream.is_some_and(|(_, stream, _)| !stream.is_legacy())
@@ -93,7 +97,7 @@ impl Backlog {
 }
 
 /// Waits until `is_done`, and says whether that has come before `limit` and while `option` was set.
-fn poll(limit: Duration, option: u64, mut is_done: impl FnMut() -> bool) -> bool {
+pub fn poll(limit: Duration, option: u64, mut is_done: impl FnMut() -> bool) -> bool {
     // The program may be stopped by cudap for any time, so a long nap counts as a short one.
     let mut waited = Duration::ZERO;
     while !is_done() {
@@ -148,9 +152,9 @@ fn barrier(context: Context) -> Option<Event> {
 
 /// Waits for the kernels of `context`, as loading a module does. But those may wait for the program, so this gives up.
 pub fn await_idle(context: Context) -> bool {
-    let Backlog { has_several_streams, timeouts, impatient_until, .. } = agent().backlog;
+    let Backlog { timeouts, impatient_until, .. } = agent().backlog;
     let is_patient = impatient_until.is_none_or(|until| until < Instant::now());
-    let patience = if is_patient { PATIENCE[usize::from(has_several_streams)] * (1 << timeouts.min(10)) } else { NAP };
+    let patience = if is_patient { agent().backlog.patience() * (1 << timeouts.min(10)) } else { NAP };
     // No event can be recorded during a capture. A driver before CUDA 12.5 never can, and there the load itself waits.
     let is_idle = poll(patience, FOLLOW_KERNELS, || agent().backlog.captures == 0)
         && barrier(context).is_none_or(|event| {

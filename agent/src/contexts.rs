@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::call::{OUT_OF_MEMORY, Status};
 use crate::directory::{CUDAP_DIRECTORY, is_enabled};
+use crate::driver::module::Function;
 use crate::driver::{self, Context, Device, Stream};
 use crate::shared::{CHECK_MEMORY, CONTEXTS};
 use crate::state::agent;
@@ -23,11 +24,13 @@ pub struct ContextState {
     /// The address of its table. None if there was no memory for one.
     table: Option<u64>,
     /// The address at which its kernels have the mailbox.
-    mailbox: Option<u64>,
+    pub mailbox: Option<u64>,
     /// What [`ring::map`] has given, once a variant has needed that.
     ring: Option<[u64; 3]>,
     /// The address of its capture buffer.
     captures: Option<u64>,
+    /// The kernel that writes and reads canaries, once its load has been tried.
+    pub canary_kernel: Option<Option<Function>>,
     /// For the agent's own copies, once there has been one.
     stream: Option<Stream>,
     /// The chunks of the table that have yet to be uploaded.
@@ -105,6 +108,7 @@ impl Contexts {
             mailbox: None,
             ring: None,
             captures: None,
+            canary_kernel: None,
             stream,
             stack_limit: 0,
             stale,
@@ -115,7 +119,7 @@ impl Contexts {
         self.publish();
     }
 
-    fn get_mut(&mut self, handle: Context) -> Option<&mut ContextState> {
+    pub fn get_mut(&mut self, handle: Context) -> Option<&mut ContextState> {
         self.all.iter_mut().find(|context| context.handle == handle)
     }
 

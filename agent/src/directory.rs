@@ -30,9 +30,15 @@ pub static CUDAP_DIRECTORY: Directory = Directory {
     python_stacks: AtomicU64::new(0),
     tags: AtomicU64::new(0),
     missed: AtomicU64::new(0),
+    gaps: AtomicU64::new(0),
+    tensors: [const { AtomicU64::new(0) }; 2],
+    moment: AtomicU64::new(0),
+    tensor_generation: AtomicU64::new(0),
+    shapes: AtomicU64::new(0),
     reaches_host: AtomicU64::new(0),
     contexts: [const { [const { AtomicU64::new(0) }; 5] }; shared::CONTEXTS],
     originals: [const { AtomicU64::new(0) }; shared::MAX_FUNCTIONS],
+    hooks: [const { [const { AtomicU64::new(0) }; 2] }; shared::MAX_HOOKS],
 };
 
 thread_local! {
@@ -70,6 +76,11 @@ pub fn expecting_failure<T>(work: impl FnOnce() -> T) -> T {
     let result = work();
     CUDAP_DIRECTORY.failing_thread.store(0, Relaxed);
     result
+}
+
+/// Sets a bit of [`Directory::gaps`].
+pub fn note_gap(gap: u64) {
+    CUDAP_DIRECTORY.gaps.fetch_or(gap, Relaxed);
 }
 
 /// The number of the present epoch. cudap's answers hold until it changes.

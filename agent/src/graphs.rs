@@ -4,16 +4,18 @@
 //! executable was made from, and only with all of its parameters. So that graph is kept for as long as the executable,
 //! and the agent has a copy of each kernel node's parameters.
 
-use std::collections::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet};
 
 use crate::call::{SUCCESS, Status};
-use crate::directory::epoch;
+use crate::directory::{epoch, note_gap};
 use crate::driver::Context;
 use crate::driver::graph::{self, Graph, KernelNodeParameters, Node};
 use crate::driver::module::Function;
 use crate::kernels::Kernel;
+use crate::shared::{GRAPH_WITHOUT_CANARIES, Protection};
 use crate::state::agent;
-use crate::variants;
+use crate::tensors::GraphInput;
+use crate::{canaries, tensors, variants};
 
 /// One kernel node, as the program has set it.
 pub struct KernelNode {
@@ -27,6 +29,9 @@ pub struct KernelNode {
     values: Vec<Box<[u8]>>,
     /// What the executable has in the place of the kernel.
     variant: Option<Function>,
+    protection: Protection,
+    /// The tensors that it is given, and that the program has to keep.
+    inputs: Vec<GraphInput>,
 }
 
 struct Executable {
@@ -52,10 +57,14 @@ impl KernelNode {
         // SAFETY: the caller's promise.
         unsafe {
             let context = if given.context == 0 { Context::current().ok()? } else { Context::from_raw(given.context) };
-            let can_change = !path.last()?.is_device_updatable();
-            let mut node = Self { path, can_change, given, context, values: Vec::new(), variant: None };
-            let values = node.kernel()?.signature.values(given.parameters, given.extra);
+            (!canaries::is_own_kernel(given.function)).then_some(())?;
+            let (can_change, protection) = (!path.last()?.is_device_updatable(), Protection::Table);
+            let (values, variant, inputs) = Default::default();
+            let mut node = Self { path, can_change, given, context, values, variant, protection, inputs };
+            let signature = node.kernel()?.signature;
+            let values = signature.values(given.parameters, given.extra);
             node.values = values.map(|value| value.map(Into::into)).collect::<Option<_>>()?;
+            node.inputs = tensors::graph_inputs(signature, node.values.iter().map(|value| &**value));
             Some(node)
         }
     }
@@ -84,8 +93,9 @@ impl KernelNode {
 
     /// Gives it the variant that cudap wants now, or tells cudap that it cannot have that.
     fn update(&mut self, executable: Option<u64>) {
-        let Some(kernel) = self.kernel() else { return };
+        let Some(mut kernel) = self.kernel() else { return };
         let wanted = kernel.variant();
+        self.protection = kernel.protection;
         if wanted == self.variant {
         } else if executable.is_some() && !self.can_change {
             variants::report_irreplaceable(&kernel);
@@ -175,6 +185,23 @@ pub fn prepare(executable: u64) -> u64 {
     let (count, epoch) = (nodes.len() as u64, settled(&nodes, epoch));
     agent().graphs.executables.entry(executable).and_modify(|own| (own.nodes, own.epoch) = (nodes, epoch));
     count
+}
+
+/// Reports the freed tensors that an executable is about to use, and says whether its kernels need the table.
+pub fn check_inputs(executable: u64) -> bool {
+    let mut guard = agent();
+    let agent = &mut *guard;
+    let Some(own) = agent.graphs.executables.get_mut(&executable) else { return true };
+    let stale = own.nodes.iter_mut().flat_map(|node| agent.tensors.take_stale(&mut node.inputs, node.protection));
+    let stale: Vec<_> = stale.collect();
+    let has = |protection| own.nodes.iter().any(|node| node.protection == protection);
+    let needs_table = has(Protection::Table);
+    if agent.tensors.pool_changes == 0 && has(Protection::Canaries) {
+        note_gap(GRAPH_WITHOUT_CANARIES);
+    }
+    drop(guard);
+    stale.into_iter().for_each(tensors::report_stale);
+    needs_table
 }
 
 impl Graphs {

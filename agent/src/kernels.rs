@@ -1,14 +1,16 @@
 //! The kernels that the program launches, and what runs in the place of each.
 
-use std::collections::{HashMap, HashSet};
 use std::ffi::CString;
 use std::ops::Range;
+
+use foldhash::{HashMap, HashSet};
 
 use crate::call::{Status, read};
 use crate::directory::{epoch, expecting_failure};
 use crate::driver::module::{Function, Module};
 use crate::driver::{Context, with_relaxed_capture};
 use crate::launch_log::Fingerprint;
+use crate::shared::Protection;
 use crate::state::{agent, current_context};
 use crate::variants::{self, Variant};
 
@@ -19,6 +21,16 @@ pub struct Signature {
     pub parameters: Vec<Range<usize>>,
     /// That of its name.
     pub fingerprint: Fingerprint,
+}
+
+/// A parameter of up to this size is taken to have no member that is left unset.
+const SMALL_PARAMETER: usize = 64;
+
+/// A word of a launch's parameters.
+pub struct Word {
+    pub value: u64,
+    /// Whether the program must have set it. An unset one holds what was on the stack, which is often an old pointer.
+    pub is_set: bool,
 }
 
 /// One kernel in one context.
@@ -36,6 +48,8 @@ pub struct Kernel {
     /// The epoch in which `variant` was chosen.
     epoch: u64,
     variant: Option<Function>,
+    /// How cudap has it checked in that epoch.
+    pub protection: Protection,
     /// The value of [`Kernels::settings`] at which the variant got its attributes.
     settings: u64,
 }
@@ -75,6 +89,20 @@ impl Kernels {
 }
 
 impl Signature {
+    /// The address and the length of its symbol.
+    pub fn symbol(&self) -> [u64; 2] {
+        [self.name.as_ptr().expose_provenance() as u64, self.name.count_bytes() as u64]
+    }
+
+    /// The aligned words in the `values` of its parameters, any of which may be a pointer.
+    pub fn words<'a>(&'a self, values: impl Iterator<Item = &'a [u8]>) -> impl Iterator<Item = Word> {
+        let aligned = self.parameters.iter().zip(values).filter(|(range, _)| range.start.is_multiple_of(8));
+        aligned.flat_map(|(range, bytes)| {
+            let is_set = range.len() <= SMALL_PARAMETER;
+            bytes.as_chunks().0.iter().map(move |word| Word { value: u64::from_ne_bytes(*word), is_set })
+        })
+    }
+
     /// The bytes of each parameter of a launch. None if the launch has none for some.
     ///
     /// # Safety
@@ -121,7 +149,19 @@ unsafe fn describe(handle: u64, context: Context) -> Result<Kernel, Status> {
     // A graph's node names the same kernel by its function.
     kernels.parts.extend(library.map(|library| (module.raw(), library)));
     let owner = library.unwrap_or(module.raw());
-    Ok(Kernel { handle, context, function, module, owner, signature, epoch: 0, variant: None, settings: 0 })
+    let (epoch, variant, settings) = Default::default();
+    Ok(Kernel {
+        handle,
+        context,
+        function,
+        module,
+        owner,
+        signature,
+        epoch,
+        variant,
+        protection: Protection::Canaries,
+        settings,
+    })
 }
 
 impl Kernel {
@@ -149,18 +189,19 @@ impl Kernel {
     }
 
     /// What is to run in its place, if anything. cudap is asked once in each epoch.
-    pub fn variant(mut self) -> Option<Function> {
+    pub fn variant(&mut self) -> Option<Function> {
         let (epoch, settings) = (epoch(), agent().kernels.settings);
         if self.epoch == epoch && (self.variant.is_none() || self.settings == settings) {
             return self.variant;
         }
         if self.epoch != epoch {
             // A variant that cannot be loaded yet is asked for again.
-            self.variant = in_context(self.context, || variants::choose(&self)).ok()?;
+            (self.variant, self.protection) = in_context(self.context, || variants::choose(self)).ok()?;
         }
         let refused = self.variant.and_then(|variant| variant.copy_attributes(self.function).err());
-        refused.into_iter().for_each(|status| variants::report_refusal(&self, status));
-        Self { epoch, settings, variant: self.variant.filter(|_| refused.is_none()), ..self }.keep().variant
+        refused.into_iter().for_each(|status| variants::report_refusal(self, status));
+        (self.epoch, self.settings, self.variant) = (epoch, settings, self.variant.filter(|_| refused.is_none()));
+        self.keep().variant
     }
 }
 

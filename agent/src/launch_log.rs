@@ -6,8 +6,11 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::directory::CUDAP_DIRECTORY;
 
-/// How many launches a log keeps. Launch `n` is at `n % CAPACITY`, as its [`Fingerprint`] and the index of its stack.
+/// How many launches a log keeps. Launch `n` is at `n % CAPACITY`, as its [`Fingerprint`], the index of its stack,
+/// and its [moment](crate::shared::Directory::moment).
 pub const CAPACITY: u64 = 1 << 16;
+/// How many words that is.
+pub const WORDS: usize = 3;
 
 /// A hash of a kernel's symbol, then the sizes of its grid and its block, and then each of its parameters.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -30,18 +33,18 @@ impl Fingerprint {
 
 /// The log of the launches, and that of those which were captured. A graph may run long after its capture.
 #[derive(Default)]
-pub(crate) struct LaunchLogs([Vec<[u64; 2]>; 2]);
+pub(crate) struct LaunchLogs([Vec<[u64; WORDS]>; 2]);
 
 impl LaunchLogs {
     pub fn add(&mut self, is_captured: bool, launch: Fingerprint, stack: u32) {
         let index = usize::from(is_captured);
         let (log, [address, count]) = (&mut self.0[index], &CUDAP_DIRECTORY.launch_logs[index]);
         if log.is_empty() {
-            *log = vec![[0; 2]; CAPACITY as usize];
+            *log = vec![[0; WORDS]; CAPACITY as usize];
             address.store(log.as_ptr().expose_provenance() as u64, Relaxed);
         }
         let number = count.load(Relaxed);
-        log[(number % CAPACITY) as usize] = [launch.0, stack.into()];
+        log[(number % CAPACITY) as usize] = [launch.0, stack.into(), CUDAP_DIRECTORY.moment.load(Relaxed)];
         count.store(number + 1, Release);
     }
 }

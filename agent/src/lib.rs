@@ -4,32 +4,38 @@
 //! outside. For the memory checker it also adds a redzone after each allocation, quarantines freed memory, checks frees
 //! and copies, and updates the GPU's [`table`] before a launch. None of that stops the program or the GPU.
 //! It records the stack of each launch, and launches the instrumented variant of a kernel in its place if cudap has
-//! one. In a Python program its stacks have the Python frames too.
+//! one. In a Python program its stacks have the Python frames too. cudap also redirects some functions of PyTorch and CuPy
+//! to it (`frameworks`), by which it knows each tensor.
 //!
 //! A call enters in `exports`, which passes it to one of the `handlers`.
 
 mod allocations;
 mod backlog;
 mod call;
+pub mod canaries;
 pub mod captures;
 mod contexts;
 mod directory;
 mod driver;
 mod exports;
+mod frameworks;
 mod functions;
 mod graphs;
 mod handlers;
+mod interner;
 mod kernels;
 pub mod launch_log;
 pub mod mailbox;
 mod python;
 mod quarantine;
 mod reclaim;
+mod record;
 pub mod ring;
 pub mod shared;
 mod state;
 pub mod table;
 mod tag;
+mod tensors;
 mod unwind;
 mod variants;
 

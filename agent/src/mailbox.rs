@@ -15,6 +15,13 @@ pub const OWNER_AT: u64 = 0;
 pub const OWNER_MASK: u32 = 0x3fff_ffff;
 /// A word that a warp keeps setting while it waits for the Debugger API to attach.
 pub const REQUEST_AT: u64 = 128;
+/// Where the slots for damaged [canaries](crate::canaries) start. Each has a 32-bit word that is set once it is filled, one
+/// that is set once it is claimed, and then a [`BadLaunch`](crate::shared::BadLaunch).
+pub const DAMAGE_AT: u64 = 256;
+/// How many slots there are.
+pub const DAMAGE_SLOTS: u64 = 29;
+/// The size of one.
+pub const DAMAGE_SIZE: u64 = 128;
 
 /// Maps it for the calling thread's context, and gives its address on the GPU. Each context needs a mapping of its own,
 /// since a registration ends with the context that has made it.

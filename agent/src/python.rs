@@ -1,12 +1,12 @@
 //! The Python stacks of the program's calls. Each distinct one is stored once and never moves, since cudap reads it.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::ffi::c_int;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cudap_cpython::{Code, Frame, Interpreter, Layout, Memory};
+use foldhash::HashMap;
 
 use crate::directory::CUDAP_DIRECTORY;
 use crate::shared::{PYTHON_FRAMES, PYTHON_STACKS, PythonRecord};
@@ -68,11 +68,18 @@ struct KnownCode {
     file: String,
 }
 
+/// The code object that was last seen at one of a slot's addresses.
+#[derive(Clone, Copy, Default)]
+struct Recent {
+    /// Its address and its version, if it has one.
+    identity: Option<(u64, i32)>,
+    index: u32,
+}
+
 pub struct PythonStacks {
     codes: Vec<KnownCode>,
     code_indices: HashMap<&'static Code<'static>, u32>,
-    /// For each slot of addresses, the code that was last seen at one of them. Another may have taken its place since.
-    recent: Vec<u32>,
+    recent: Vec<Recent>,
     stacks: Vec<[u64; 2]>,
     stack_indices: HashMap<Vec<u64>, u32>,
     /// The key of the stack that is being captured. It is kept for its capacity.
@@ -89,23 +96,30 @@ impl PythonStacks {
         stacks.push([0; 2]);
         CUDAP_DIRECTORY.python_stacks.store(address_and_length(&stacks)[0], Relaxed);
         let (codes, code_indices, stack_indices, key) = Default::default();
-        Self { codes, code_indices, recent: vec![0; 1 << SLOT_BITS], stacks, stack_indices, key }
+        Self { codes, code_indices, recent: vec![Recent::default(); 1 << SLOT_BITS], stacks, stack_indices, key }
     }
 
     fn is_full(&self) -> bool {
         self.stacks.len() == PYTHON_STACKS
     }
 
-    fn code_index(&mut self, address: u64, code: Code) -> Option<u32> {
+    /// The index of the code at `address`, unless that is the interpreter's own. It fails if there is no room for it.
+    fn code_index(&mut self, interpreter: &Interpreter<OwnMemory>, address: u64) -> Option<Option<u32>> {
         let slot = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOT_BITS)) as usize;
-        if self.codes.get(self.recent[slot] as usize).is_none_or(|known| *known.code != code) {
-            self.recent[slot] = match self.code_indices.get(&code) {
-                Some(index) => *index,
-                None if self.is_full() => return None,
-                None => self.add_code(code.into_owned()),
-            };
+        let (recent, identity) = (self.recent[slot], interpreter.code_version(address).map(|it| (address, it)));
+        if identity.is_some() && identity == recent.identity {
+            return Some(Some(recent.index));
         }
-        Some(self.recent[slot])
+        // Other code may have taken its address, so it is known by its contents.
+        let Some(code) = interpreter.code(address) else { return Some(None) };
+        let is_recent = self.codes.get(recent.index as usize).is_some_and(|known| *known.code == code);
+        let index = match is_recent.then_some(&recent.index).or_else(|| self.code_indices.get(&code)) {
+            Some(index) => *index,
+            None if self.is_full() => return None,
+            None => self.add_code(code.into_owned()),
+        };
+        self.recent[slot] = Recent { identity, index };
+        Some(Some(index))
     }
 
     fn add_code(&mut self, code: Code<'static>) -> u32 {
@@ -131,8 +145,8 @@ impl PythonStacks {
                 Frame::Evaluator(_) => EVALUATOR,
                 Frame::Omitted => break,
                 Frame::Python(call) => {
-                    let Some(code) = interpreter.code(call.code) else { continue };
-                    u64::from(self.code_index(call.code, code)?) << 32 | u64::from(call.offset)
+                    let Some(index) = self.code_index(interpreter, call.code)? else { continue };
+                    u64::from(index) << 32 | u64::from(call.offset)
                 }
             };
             self.key.push(item);

@@ -5,15 +5,23 @@ use std::sync::atomic::AtomicU64;
 
 pub use cuda_calls::MemoryKind as Kind;
 
+pub use crate::record::{BadLaunch, Record, Shape, TensorRecord};
+
 /// The name under which the [`Directory`] is exported.
 pub const DIRECTORY: &str = "CUDAP_DIRECTORY";
 /// The name of the array of thunks, which replace the driver's functions in the order of [`crate::FUNCTIONS`].
 pub const THUNKS: &str = "CUDAP_THUNKS";
+/// The name of the array of thunks that replace functions of frameworks, one for each of [`Directory::hooks`].
+pub const HOOK_THUNKS: &str = "CUDAP_HOOK_THUNKS";
+/// The name of the function that those continue in. It is on the stack of the function that it wraps.
+pub const HOOK: &str = "cudap_hook";
 /// The name of the function that is called with a [`Report`], on which cudap sets a trap.
 pub const REPORT: &str = "cudap_report";
 
 /// How many of the driver's functions the agent can know.
 pub const MAX_FUNCTIONS: usize = 240;
+/// How many functions of frameworks it can intercept.
+pub const MAX_HOOKS: usize = 24;
 /// How many contexts cudap can know of at once.
 pub const CONTEXTS: usize = 64;
 /// How many frames of a stack are kept.
@@ -45,6 +53,13 @@ pub const FOLLOW_KERNELS: u64 = 32;
 pub const LIMIT_BACKLOG: u64 = 64;
 /// An option: the Debugger API is attached, so report when it slows the program down.
 pub const OFFER_DETACH: u64 = 128;
+
+/// A bit of [`Directory::gaps`]: CuPy's objects have a layout that the agent does not know.
+pub const UNKNOWN_CUPY: u64 = 1;
+/// A gap: the kernel that writes and reads canaries could not be loaded.
+pub const NO_CANARIES: u64 = 2;
+/// A gap: a kernel that needs canaries was captured in a graph that cannot have them.
+pub const GRAPH_WITHOUT_CANARIES: u64 = 4;
 
 /// The root of what cudap reads and writes.
 #[repr(C)]
@@ -80,12 +95,24 @@ pub struct Directory {
     pub tags: AtomicU64,
     /// How many allocations have no record, since the records were full.
     pub missed: AtomicU64,
+    /// The bits for what the agent could not check.
+    pub gaps: AtomicU64,
+    /// The address of the [`TensorRecord`]s, and how many there are.
+    pub tensors: [AtomicU64; 2],
+    /// The present moment, which goes up as each tensor is allocated or freed.
+    pub moment: AtomicU64,
+    /// Goes up after each change of a tensor's record.
+    pub tensor_generation: AtomicU64,
+    /// The address of the [`Shape`]s. Shape 0 is unknown.
+    pub shapes: AtomicU64,
     /// Whether a GPU of the program's can access the host's pageable memory.
     pub reaches_host: AtomicU64,
     /// For each context: its handle, its GPU, and where its kernels find its table, the mailbox and the capture buffer, or 0.
     pub contexts: [[AtomicU64; 5]; CONTEXTS],
     /// The trampoline that calls the original of each of the driver's functions, or 0. cudap sets these.
     pub originals: [AtomicU64; MAX_FUNCTIONS],
+    /// For each intercepted function of a framework: its [`Hook`] and its trampoline. cudap sets these.
+    pub hooks: [[AtomicU64; 2]; MAX_HOOKS],
 }
 
 /// What the agent needs to read CPython's frames.
@@ -109,6 +136,8 @@ pub struct Stack {
     pub returns: [u64; FRAMES],
     /// The index of the Python stack.
     pub python: u64,
+    /// In PyTorch's backward pass: the index of the Python stack of the forward operation.
+    pub forward: u64,
 }
 
 /// An item of a Python stack. One that is all zeros stands for a call of the evaluator, which runs those before it.
@@ -174,6 +203,8 @@ numbered! {
         Write,
         /// A free is given an address that is not a live allocation.
         Free,
+        /// A graph is launched that has been given a tensor which is freed. The address is that of a [`BadLaunch`].
+        StaleTensor,
         /// A kernel is about to run for the first time in this epoch. From here on the address is a [`KernelRequest`]'s.
         Kernel,
         /// The variant's imports have been found, and its cubin is needed.
@@ -189,6 +220,48 @@ numbered! {
         Stalled,
         /// The program is making many launches and the GPU keeps up. All those of earlier epochs have ended.
         Busy,
+    }
+}
+
+numbered! {
+    /// How a kernel's accesses are checked.
+    Protection {
+        /// They are not.
+        None,
+        /// It runs as it is, between the writing and the reading of canaries.
+        Canaries,
+        /// It has access checks, which need the table.
+        Table,
+    }
+}
+
+numbered! {
+    /// What an intercepted function of a framework does.
+    Hook {
+        /// PyTorch's caching allocator hands out a block.
+        TorchAllocate,
+        /// A tensor's storage gives its block back.
+        TorchDelete,
+        /// Other code does.
+        TorchRawDelete,
+        /// The allocator is asked to release or to count its blocks.
+        TorchTakeStock,
+        /// It begins to allocate from a private pool, as for the capture of a graph.
+        TorchBeginPool,
+        /// It ends that.
+        TorchEndPool,
+        /// A tensor is about to be made from its sizes.
+        TorchEmpty,
+        /// One is about to be made from its sizes and strides.
+        TorchEmptyStrided,
+        /// A forward operation attaches its node of the backward graph to a result.
+        TorchAttachNode,
+        /// The backward pass runs a node.
+        TorchRunNode,
+        /// CuPy's pool hands out a block.
+        CupyAllocate,
+        /// An array gives its block back.
+        CupyFree,
     }
 }
 
@@ -210,6 +283,8 @@ pub struct KernelRequest {
     pub is_concurrent: u64,
     /// From cudap: the number of the variant, or 0.
     pub variant: u64,
+    /// From cudap: its [`Protection`].
+    pub protection: u64,
     /// From cudap: the variables to look up, each ending in a zero. First those of the module, and then of the variant.
     pub symbols: [u64; 2],
     /// The start and the size of each of those, or zeros.
@@ -239,6 +314,7 @@ impl KernelRequest {
             is_replaceable: word(offset_of!(Self, is_replaceable)),
             is_concurrent: word(offset_of!(Self, is_concurrent)),
             variant: word(offset_of!(Self, variant)),
+            protection: word(offset_of!(Self, protection)),
             symbols: pair(offset_of!(Self, symbols)),
             ranges: pair(offset_of!(Self, ranges)),
             cubin: word(offset_of!(Self, cubin)),
@@ -247,58 +323,5 @@ impl KernelRequest {
             ring: [0, 8, 16].map(|at| word(offset_of!(Self, ring) + at)),
             loaded: word(offset_of!(Self, loaded)),
         }
-    }
-}
-
-/// One allocation.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[repr(C)]
-pub struct Record {
-    /// Its first address.
-    pub start: u64,
-    /// How many bytes were asked for.
-    pub size: u64,
-    /// The size with the redzone that follows.
-    pub extent: u64,
-    /// How it was allocated.
-    pub kind: Kind,
-    /// Whether it has been freed.
-    pub state: State,
-    /// The index of the stack that allocated it. Stack 0 is empty.
-    pub allocation_stack: u32,
-    /// The index of the stack that freed it.
-    pub free_stack: u32,
-}
-
-impl Record {
-    /// Reads one from the agent's memory.
-    pub fn read(bytes: &[u8; size_of::<Self>()]) -> Option<Self> {
-        let wide = |index: usize| u64::from_ne_bytes(bytes.as_chunks().0[index]);
-        let narrow = |index: usize| u32::from_ne_bytes(bytes[24..].as_chunks().0[index]);
-        let (kind, state) = (*Kind::ALL.get(narrow(0) as usize)?, *State::ALL.get(narrow(1) as usize)?);
-        Some(Self {
-            start: wide(0),
-            size: wide(1),
-            extent: wide(2),
-            kind,
-            state,
-            allocation_stack: narrow(2),
-            free_stack: narrow(3),
-        })
-    }
-
-    /// The address after its last byte.
-    pub fn end(&self) -> u64 {
-        self.start.saturating_add(self.size)
-    }
-
-    /// Whether `address` is in it or in its redzone.
-    pub fn owns(&self, address: u64) -> bool {
-        address.wrapping_sub(self.start) < self.extent
-    }
-
-    /// Whether the program may use it.
-    pub fn is_usable(&self) -> bool {
-        matches!(self.state, State::Live | State::FreePending)
     }
 }

@@ -10,18 +10,23 @@ use crate::backlog::Backlog;
 use crate::contexts::Contexts;
 use crate::directory::{is_enabled, report};
 use crate::driver::{Context, with_relaxed_capture};
+use crate::frameworks::ForwardStacks;
 use crate::graphs::Graphs;
 use crate::kernels::Kernels;
 use crate::launch_log::LaunchLogs;
 use crate::python::PythonStacks;
 use crate::quarantine::Quarantine;
 use crate::shared::{CHECK_MEMORY, Kind, Report};
+use crate::tensors::{TableUsers, Tensors};
 
 /// All that the agent knows.
 #[derive(Default)]
 pub struct Agent {
     pub allocations: Allocations,
     pub quarantine: Quarantine,
+    pub tensors: Tensors,
+    pub table_users: TableUsers,
+    pub forward_stacks: ForwardStacks,
     pub contexts: Contexts,
     pub kernels: Kernels,
     pub graphs: Graphs,
@@ -63,6 +68,7 @@ impl Agent {
     pub fn forget_contexts(&mut self, destroyed: &[Context]) {
         self.kernels.forget_contexts(destroyed);
         self.backlog.forget_contexts(destroyed);
+        self.table_users.forget_contexts(destroyed);
         with_relaxed_capture(|| self.poll_pending_frees(destroyed));
     }
 }

@@ -5,8 +5,11 @@
 //! have any. So an access to a large buffer takes one load. Each range holds wherever it is found, so a kernel that
 //! reads the table while it changes can only miss one, and the debugger then looks at the records.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+
+use foldhash::HashMap;
 
 /// How many bits of an address are within its page.
 pub const PAGE_BITS: u32 = 21;
@@ -25,8 +28,8 @@ pub const CHUNK: usize = 512;
 
 #[derive(Default)]
 struct Slot {
-    /// The end of each range, by its start.
-    ranges: BTreeMap<u64, u64>,
+    /// The start and the end of each range, and how often it has been added. Those of tensors may overlap.
+    ranges: BTreeMap<[u64; 2], u32>,
     /// The words that its list may take.
     room: Range<usize>,
 }
@@ -42,7 +45,7 @@ pub struct HostTable {
 
 impl Default for HostTable {
     fn default() -> Self {
-        Self { words: vec![0; WORDS], slots: HashMap::new(), changed: BTreeSet::new(), free: LISTS }
+        Self { words: vec![0; WORDS], slots: HashMap::default(), changed: BTreeSet::new(), free: LISTS }
     }
 }
 
@@ -55,16 +58,21 @@ impl HostTable {
     /// Lets kernels use `range`.
     pub fn add(&mut self, range: Range<u64>) {
         for slot in slots_of(&range) {
-            self.slots.entry(slot).or_default().ranges.insert(range.start, range.end);
+            *self.slots.entry(slot).or_default().ranges.entry([range.start, range.end]).or_default() += 1;
             self.changed.insert(slot);
         }
     }
 
-    /// Takes out a range that was added.
+    /// Takes out a range, if that was added.
     pub fn remove(&mut self, range: Range<u64>) {
         for slot in slots_of(&range) {
-            self.slots.entry(slot).or_default().ranges.remove(&range.start);
-            self.changed.insert(slot);
+            let ranges = self.slots.get_mut(&slot).map(|slot| slot.ranges.entry([range.start, range.end]));
+            let Some(Entry::Occupied(mut count)) = ranges else { return };
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+                self.changed.insert(slot);
+            }
         }
     }
 
@@ -100,7 +108,9 @@ impl HostTable {
     /// Says whether there was room for the slot's list.
     fn write(&mut self, index: usize, chunks: &mut BTreeSet<usize>) -> bool {
         let slot = self.slots.entry(index).or_default();
-        let count = Some(slot.ranges.len()).filter(|count| *count > 1).unwrap_or(0);
+        let mut ranges: Vec<_> = slot.ranges.keys().copied().collect();
+        ranges.dedup_by(|[start, end], [_, kept]| (start < kept).then(|| *kept = (*kept).max(*end)).is_some());
+        let count = Some(ranges.len()).filter(|count| *count > 1).unwrap_or(0);
         if 2 * count > slot.room.len() {
             let Some(end) = Some(self.free + 2 * count.next_power_of_two()).filter(|end| *end <= WORDS) else {
                 return false;
@@ -108,19 +118,13 @@ impl HostTable {
             (slot.room, self.free) = (self.free..end, end);
         }
         let list = slot.room.start..slot.room.start + 2 * count;
-        let ranges = slot.ranges.iter().map(|(start, end)| [*start, *end]);
-        self.words[list.clone()]
-            .as_chunks_mut()
-            .0
-            .iter_mut()
-            .zip(ranges.clone())
-            .for_each(|(room, range)| *room = range);
+        self.words[list.clone()].copy_from_slice(ranges[..count].as_flattened());
         let share = |[start, end]: &[u64; 2]| {
             let pages = (index as u64).wrapping_sub(start >> PAGE_BITS) % SLOTS;
             let page = ((start >> PAGE_BITS) + pages) << PAGE_BITS;
             (*end).min(page + (1 << PAGE_BITS)) - (*start).max(page)
         };
-        let [start, end] = ranges.max_by_key(share).unwrap_or_default();
+        let [start, end] = ranges.into_iter().max_by_key(share).unwrap_or_default();
         self.words[index * SLOT..][..SLOT].copy_from_slice(&[start, end, 8 * list.start as u64, count as u64]);
         chunks.insert(index * SLOT / CHUNK);
         chunks.extend((list.start / CHUNK..list.end.div_ceil(CHUNK)).filter(|_| count > 0));
@@ -138,6 +142,19 @@ mod tests {
         let list: &[[u64; 2]] = &words[list as usize / 8..].as_chunks().0[..count as usize];
         let found = list[..list.partition_point(|[start, _]| *start <= address)].last();
         (start..end).contains(&address) || found.is_some_and(|[_, end]| address < *end)
+    }
+
+    #[test]
+    fn ranges_that_overlap_or_repeat_hold_until_the_last_is_removed() {
+        let mut table = HostTable::default();
+        [100..900, 200..300, 200..300, 1000..3000].into_iter().for_each(|range| table.add(range));
+        let mut seen = Vec::new();
+        for gone in [50..60, 100..900, 200..300, 200..300] {
+            table.remove(gone);
+            table.flush();
+            seen.push([250, 800, 950].map(|address| allows(table.words(), address)));
+        }
+        assert_eq!(seen, [[true, true, false], [true, false, false], [true, false, false], [false; 3]]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use crate::directory::{ask, expecting_failure};
 use crate::driver::module::{Function, Module};
 use crate::driver::{self, Context};
 use crate::kernels::Kernel;
-use crate::shared::{KernelRequest, Report};
+use crate::shared::{KernelRequest, Protection, Report};
 use crate::state::{agent, current_context};
 use crate::{backlog, captures, contexts};
 
@@ -26,11 +26,10 @@ pub struct Variant {
 pub struct Postponed;
 
 fn request(kernel: &Kernel, is_replaceable: bool) -> KernelRequest {
-    let name = kernel.signature.name.as_bytes();
     let is_concurrent = agent().backlog.is_concurrent().into();
     KernelRequest {
         is_concurrent,
-        name: [name.as_ptr().expose_provenance() as u64, name.len() as u64],
+        name: kernel.signature.symbol(),
         module: kernel.module.raw(),
         owner: kernel.owner,
         context: current_context().owner.raw(),
@@ -104,7 +103,7 @@ fn load(kernel: &Kernel, request: &mut KernelRequest) -> Result<Option<Function>
 }
 
 /// Asks cudap what is to run in the place of `kernel`, and loads that. The kernel's context must be the current one.
-pub fn choose(kernel: &Kernel) -> Result<Option<Function>, Postponed> {
+pub fn choose(kernel: &Kernel) -> Result<(Option<Function>, Protection), Postponed> {
     let mut request = request(kernel, true);
     ask(Report::Kernel, &mut request, 0);
     let loaded = if request.variant == 0 { Ok(None) } else { load(kernel, &mut request) };
@@ -112,10 +111,11 @@ pub fn choose(kernel: &Kernel) -> Result<Option<Function>, Postponed> {
     if loaded == Ok(None) && kernel.function.stack_size() > driver::stack_limit() {
         backlog::await_idle_or_attach(current_context().owner);
     }
-    loaded.or_else(|status| {
+    let variant = loaded.or_else(|status| {
         ask(Report::Refused, &mut request, status.into());
         if status == NOT_READY { Err(Postponed) } else { Ok(None) }
-    })
+    })?;
+    Ok((variant, Protection::ALL.get(request.protection as usize).copied().unwrap_or(Protection::Table)))
 }
 
 /// Tells cudap that `kernel` is about to run where no variant can be put.

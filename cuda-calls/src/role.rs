@@ -16,11 +16,14 @@ pub enum MemoryKind {
     Pooled,
     /// `cuMemMap`.
     Mapped,
+    /// A tensor of PyTorch's or an array of CuPy's. It lies within memory of another kind.
+    Tensor,
 }
 
 impl MemoryKind {
     /// Each kind, at the index of its discriminant.
-    pub const ALL: &[Self] = &[Self::Device, Self::Managed, Self::Pinned, Self::Registered, Self::Pooled, Self::Mapped];
+    pub const ALL: &[Self] =
+        &[Self::Device, Self::Managed, Self::Pinned, Self::Registered, Self::Pooled, Self::Mapped, Self::Tensor];
 }
 
 /// Where a copy or a fill has its addresses and sizes.

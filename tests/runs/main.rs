@@ -76,6 +76,7 @@ mod sources;
 mod split_lines;
 mod stress;
 mod system_compatibility;
+mod tensors;
 mod terminal;
 mod triage;
 mod values;

@@ -144,6 +144,11 @@ impl Stream {
         })
     }
 
+    /// The stream that a `cudaStream_t` of PyTorch's means. It is only ever compared.
+    pub fn of_torch(handle: u64) -> Self {
+        Self(if handle == 0 { LEGACY } else { handle })
+    }
+
     pub fn is_legacy(self) -> bool {
         self.0 == LEGACY
     }

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString};
 use std::ops::Range;
 
-use super::{fetch, pointer_to, succeed};
+use super::{Stream, fetch, pointer_to, succeed};
 use crate::call::Status;
 
 /// The attributes that a program can set: the limit and the share of shared memory, and those of clusters.
@@ -25,7 +25,7 @@ impl Module {
     /// Loads it in the calling thread's context. The driver first waits for all kernels there.
     ///
     /// # Safety
-    /// `cubin` must be the address of a cubin that stays there.
+    /// `cubin` must be the address of a cubin, or of PTX that ends in a zero, which stays there.
     pub unsafe fn load(cubin: u64) -> Result<Self, Status> {
         // SAFETY: it writes one handle, and the rest is the caller's promise.
         fetch(|result| unsafe { call!("cuModuleLoadData", result, cubin) }).map(Self)
@@ -104,6 +104,18 @@ impl Function {
     fn attribute(self, attribute: u64) -> Result<u64, Status> {
         // SAFETY: it takes an integer and a function, and writes one integer.
         fetch(|result| unsafe { call!("cuFuncGetAttribute", result, attribute, self.0) })
+    }
+
+    /// Launches it with one parameter, on a grid and blocks of one dimension.
+    ///
+    /// # Safety
+    /// It must take a `T`, and use only memory that is the agent's to use.
+    pub unsafe fn launch<T>(self, [blocks, threads]: [u64; 2], stream: Stream, parameter: &mut T) -> Status {
+        let mut parameters = [pointer_to(parameter)];
+        // SAFETY: the caller's promise. The driver copies the parameter.
+        unsafe {
+            call!("cuLaunchKernel", self.0, blocks, 1, 1, threads, 1, 1, 0, stream.0, pointer_to(&mut parameters), 0)
+        }
     }
 
     /// How many bytes of stack each of its threads needs.

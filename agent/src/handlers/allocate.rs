@@ -8,9 +8,9 @@ use crate::allocations::capture_stack;
 use crate::call::{Call, OUT_OF_MEMORY, SUCCESS, Status, read, write};
 use crate::directory::{CUDAP_DIRECTORY, is_enabled};
 use crate::driver::Stream;
-use crate::reclaim;
-use crate::shared::{CHECK_MEMORY, Kind, Record, State};
+use crate::shared::{CHECK_MEMORY, Kind, Record};
 use crate::state::{agent, current_context};
+use crate::{frameworks, reclaim};
 
 /// A redzone is as large as its allocation, within these bounds.
 const REDZONE: (u64, u64) = (1 << 10, 1 << 20);
@@ -24,9 +24,8 @@ fn record(kind: Kind, start: u64, size: u64, extent: u64) {
     if start != 0 && size != 0 {
         let (stack, context) = (capture_stack(), current_context().owner);
         let allocations = &mut agent().allocations;
-        let allocation_stack = allocations.intern_stack(stack);
-        let record = Record { start, size, extent, kind, state: State::Live, allocation_stack, free_stack: 0 };
-        allocations.add(record, context);
+        let stack = allocations.intern_stack(&stack);
+        allocations.add(Record::live(kind, start, size, extent, stack), context);
     }
 }
 
@@ -51,7 +50,7 @@ unsafe fn allocate_padded(call: &Call, kind: Kind, position: usize, padding: u64
     match attempt(padded) {
         Err(OUT_OF_MEMORY) => {
             reclaim::release_all();
-            attempt(padded).or_else(|_| attempt(requested))
+            attempt(padded).or_else(|_| attempt(requested)).inspect_err(|_| frameworks::release_quarantine())
         }
         other => other,
     }
@@ -107,7 +106,9 @@ pub fn opaque(call: &Call) -> Status {
     match call.forward() {
         OUT_OF_MEMORY => {
             reclaim::release_all();
-            call.forward()
+            let status = call.forward();
+            (status == OUT_OF_MEMORY).then(frameworks::release_quarantine);
+            status
         }
         other => other,
     }

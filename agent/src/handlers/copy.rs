@@ -6,7 +6,7 @@ use super::operands::{self, Span};
 use crate::call::{Call, INVALID_VALUE, Status, write};
 use crate::directory::{is_enabled, report};
 use crate::driver::{Stream, with_relaxed_capture};
-use crate::shared::{CHECK_MEMORY, Kind, REPORT_BOUNDS, REPORT_FREES, Report, State};
+use crate::shared::{CHECK_MEMORY, Kind, REPORT_BOUNDS, REPORT_FREES, Record, Report, State};
 use crate::state::{agent, current_context};
 
 /// If an access to the span is invalid: the option under which that is reported.
@@ -35,6 +35,17 @@ fn violation((start, size): Span, stream: Option<Stream>) -> Option<u64> {
     }
 }
 
+/// The same for a span in a caching allocator's segment.
+fn tensor_violation((start, size): Span) -> Option<u64> {
+    let agent = agent();
+    let segment = agent.allocations.owner(start).filter(|block| size > 0 && block.record.is_usable())?.record;
+    (segment.has(Record::SEGMENT) && !segment.has(Record::PRIVATE) && !agent.tensors.has_missed).then_some(())?;
+    match agent.tensors.owner(start) {
+        Some(tensor) => (start.saturating_add(size) > tensor.end()).then_some(REPORT_BOUNDS),
+        None => Some(REPORT_FREES),
+    }
+}
+
 /// An invalid copy fails, as it does with no checker.
 ///
 /// # Safety
@@ -46,6 +57,11 @@ pub unsafe fn check(call: &Call, operands: Operands, stream: Option<Stream>) -> 
     // SAFETY: the caller's promise.
     for (index, sides) in (0..).zip(unsafe { operands::spans(call, operands) }) {
         for (what, span) in [Report::Read, Report::Write].into_iter().zip(sides) {
+            // The driver accepts these, so they are only reported.
+            let on_tensor = span.and_then(|span| Some((span, tensor_violation(span)?)));
+            if let Some(((start, size), _)) = on_tensor.filter(|(_, option)| is_enabled(*option)) {
+                report(what, start, size);
+            }
             let Some(((start, size), option)) = span.and_then(|span| Some((span, violation(span, stream)?))) else {
                 continue;
             };

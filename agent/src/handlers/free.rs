@@ -1,17 +1,12 @@
 //! The calls that free.
 
-use crate::allocations::{Block, capture_stack};
+use crate::allocations::{Block, capture_free_stack};
 use crate::call::{Call, INVALID_VALUE, SUCCESS, Status};
 use crate::directory::{is_enabled, report};
 use crate::driver::{self, Event, Stream, with_relaxed_capture};
 use crate::reclaim;
-use crate::shared::{CHECK_MEMORY, Kind, REPORT_FREES, Report, Stack, State};
+use crate::shared::{CHECK_MEMORY, Kind, REPORT_FREES, Report, State};
 use crate::state::{agent, current_context};
-
-fn capture_free_stack() -> u32 {
-    let stack = if is_enabled(CHECK_MEMORY) { capture_stack() } else { Stack::default() };
-    agent().allocations.intern_stack(stack)
-}
 
 fn invalid_free(address: u64) -> Status {
     if is_enabled(REPORT_FREES) {

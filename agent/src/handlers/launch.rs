@@ -4,13 +4,15 @@ use cuda_calls::Launcher;
 
 use crate::allocations::capture_stack;
 use crate::call::{Call, OUT_OF_MEMORY, SUCCESS, Status, read};
+use crate::canaries::{self, Guarded};
 use crate::directory::is_enabled;
+use crate::driver::module::Function;
 use crate::driver::{self, Context, Stream, with_relaxed_capture};
 use crate::kernels::Kernel;
-use crate::shared::{CHECK_MEMORY, FOLLOW_KERNELS, GROW_STACK, TAG_LAUNCHES};
+use crate::shared::{CHECK_MEMORY, FOLLOW_KERNELS, GROW_STACK, Protection, REPORT_BOUNDS, TAG_LAUNCHES};
 use crate::state::{agent, current_context};
 use crate::tag::forward_tagged;
-use crate::{backlog, graphs, launch_log, python, reclaim, variants};
+use crate::{backlog, graphs, launch_log, python, reclaim, tensors, variants};
 
 /// Where a `CUlaunchConfig` has its stream, where a `CUDA_LAUNCH_PARAMS` has it, and the size of that.
 const CONFIG_STREAM_AT: u64 = 32;
@@ -39,6 +41,9 @@ fn prepare_checks(stream: Stream, is_captured: bool) {
     let context = current_context();
     with_relaxed_capture(|| {
         reclaim::await_pending_frees(context.handle, stream);
+        if !is_captured {
+            tensors::update_table();
+        }
         agent().upload_tables();
     });
     if is_enabled(GROW_STACK) && !is_captured {
@@ -56,21 +61,23 @@ struct Launch<'a> {
 
 impl Launch<'_> {
     /// Makes `call`, with the index of the calling thread's Python stack as the tag if it has one.
-    fn submit(&self, call: &Call, python: u32, kernels: u64) -> Status {
-        if is_enabled(CHECK_MEMORY) {
+    fn submit(&self, call: &Call, python: u32, kernels: u64, needs_table: bool) -> Status {
+        let needs_table = needs_table && is_enabled(CHECK_MEMORY);
+        if needs_table {
             prepare_checks(self.stream, self.is_captured);
         }
         let status =
             if python != 0 && is_enabled(TAG_LAUNCHES) { forward_tagged(call, python) } else { call.forward() };
         if status == SUCCESS && !self.is_captured {
+            needs_table.then(|| tensors::note_table_user(self.context, self.stream));
             backlog::note_work(self.stream, kernels);
         }
         status
     }
 
     /// Makes the call as it is, with no record.
-    fn forward(&self, kernels: u64) -> Status {
-        self.submit(self.call, if is_enabled(TAG_LAUNCHES) { python::capture() } else { 0 }, kernels)
+    fn forward(&self, kernels: u64, needs_table: bool) -> Status {
+        self.submit(self.call, if is_enabled(TAG_LAUNCHES) { python::capture() } else { 0 }, kernels, needs_table)
     }
 
     /// Logs the launch of the kernel in the argument at `position`, and launches its variant if it has one. A graph gets
@@ -80,31 +87,54 @@ impl Launch<'_> {
     /// The arguments must be the call's.
     unsafe fn kernel(&self, position: usize, shape: [u32; 6], parameters: u64, extra: u64) -> Status {
         // SAFETY: the caller's promise.
-        let Some(kernel) = (unsafe { Kernel::find(self.call.arguments()[position], self.context) }) else {
-            return self.forward(1);
+        let Some(mut kernel) = (unsafe { Kernel::find(self.call.arguments()[position], self.context) }) else {
+            return self.forward(1, true);
         };
+        let signature = kernel.signature;
         // SAFETY: the caller's promise.
-        let values = unsafe { kernel.signature.values(parameters, extra) }.flatten();
-        let launch = values.fold(kernel.signature.fingerprint.with_shape(shape), |launch, value| launch.with(value));
+        let values = || unsafe { signature.values(parameters, extra) }.flatten();
+        let launch = values().fold(signature.fingerprint.with_shape(shape), |launch, value| launch.with(value));
         let stack = capture_stack();
-        {
+        let index = {
             let mut agent = agent();
-            let index = agent.allocations.intern_stack(stack);
+            let index = agent.allocations.intern_stack(&stack);
             agent.launch_logs.add(self.is_captured, launch, index);
+            index
+        };
+        let variant = (!self.is_captured).then(|| kernel.variant()).flatten();
+        let submit = |call: &Call| self.submit(call, stack.python as u32, 1, kernel.protection == Protection::Table);
+        // A graph's temporary tensors share their addresses, so that the table alone would miss overruns there.
+        let needs_canaries =
+            kernel.protection == Protection::Canaries || self.is_captured && kernel.protection == Protection::Table;
+        let Self { stream, context, is_captured, .. } = *self;
+        let guarded = Guarded { signature, stack: index, stream, context, is_captured };
+        let launch = || self.in_place_of(&kernel, variant, position, submit);
+        match needs_canaries && is_enabled(REPORT_BOUNDS) {
+            true => canaries::around(&guarded, signature.words(values()), launch),
+            false => launch(),
         }
-        let submit = |call| self.submit(call, stack.python as u32, 1);
-        let Some(variant) = (!self.is_captured).then(|| kernel.variant()).flatten() else { return submit(self.call) };
+    }
+
+    /// Submits `variant` as the argument at `position`, or else the kernel itself.
+    fn in_place_of(
+        &self,
+        kernel: &Kernel,
+        variant: Option<Function>,
+        position: usize,
+        submit: impl Fn(&Call) -> Status,
+    ) -> Status {
+        let Some(variant) = variant else { return submit(self.call) };
         // SAFETY: a variant has the parameters of its kernel.
         match submit(&unsafe { self.call.with(position, variant.raw()) }) {
             SUCCESS => SUCCESS,
             refusal if TOO_LARGE.contains(&refusal) => {
-                variants::report_refusal(&kernel, refusal);
+                variants::report_refusal(kernel, refusal);
                 submit(self.call)
             }
             // Most likely the launch itself is wrong.
             refusal => {
                 let status = submit(self.call);
-                (status == SUCCESS).then(|| variants::report_refusal(&kernel, refusal));
+                (status == SUCCESS).then(|| variants::report_refusal(kernel, refusal));
                 status
             }
         }
@@ -153,18 +183,18 @@ pub unsafe fn launch(call: &Call, launcher: Launcher) -> Status {
             Launcher::Graph => {
                 let kernels = graphs::prepare(first);
                 launch_log::note_graph();
-                launch.forward(kernels)
+                launch.forward(kernels, is_enabled(CHECK_MEMORY) && graphs::check_inputs(first))
             }
             Launcher::Preset(_) => {
                 report_irreplaceable(first, stream);
-                launch.forward(1)
+                launch.forward(1, true)
             }
             Launcher::MultiDevice => {
                 let each = (first..).step_by(DEVICE_LAUNCH_SIZE).take(second as u32 as usize);
                 for (at, handle) in each.map_while(|at| Some((at, read(at)?))) {
                     report_irreplaceable(handle, stream_at(at - first + DEVICE_STREAM_AT));
                 }
-                launch.forward(1)
+                launch.forward(1, true)
             }
         }
     }

@@ -100,7 +100,7 @@ impl ThreadContext for HostView<'_> {
     }
 
     fn buffer_at(&self, address: Address) -> Option<Buffer> {
-        self.heap?.buffer_at(address.offset)
+        self.heap?.buffer_at(address.offset, None)
     }
 
     fn class_of_virtual_table(&self, address: u64) -> Option<Arc<Type>> {

@@ -21,7 +21,7 @@ pub use affinity::CoreAffinity;
 pub use captures::Captures;
 pub use error::GpuError;
 pub(crate) use heap::ContextAddresses;
-pub use heap::{Heap, Records};
+pub use heap::{Heap, Records, TensorType};
 pub use host_view::{HostView, LoadedModules};
 pub use modules::{Code, Module, Modules, SymbolsError};
 pub use snapshot::{DeviceInfo, GpuThread, Grid, SmFault, Snapshot, Warp, WarpKey};

@@ -49,10 +49,12 @@ impl ThreadContext for ThreadView<'_> {
 
     fn buffer_at(&self, address: Address) -> Option<Buffer> {
         let (at, heap) = Some(address.offset).filter(|_| address.space.is_flat()).zip(self.gpu.heap())?;
-        if let Some(buffer) = heap.buffer_at(at) {
+        let warp = self.gpu.snapshot().warps.get(&self.lane.warp);
+        let thread = warp.map(|warp| self.gpu.snapshot().thread(warp, self.lane.lane));
+        if let Some(buffer) = heap.buffer_at(at, thread.as_ref().map(|thread| (self.gpu, thread))) {
             return Some(buffer);
         }
-        let grid = self.gpu.snapshot().grid(self.gpu.snapshot().warps.get(&self.lane.warp)?)?;
+        let grid = self.gpu.snapshot().grid(warp?)?;
         let variables = self.gpu.modules().get(&grid.module)?.symbols(self.gpu).ok()?.cubin().variables();
         // The compiler's own, such as strings, have a `$` or two underscores.
         let (name, range) = variables

@@ -83,9 +83,18 @@ impl Debugger {
         self.inspect().stop().is_err() && (self.instrumenter.has_detached() || self.hits.is_skipping_by_probes())
     }
 
-    /// Comes to a warp that waits at the mailbox, if one does.
+    /// Whether the agent may be guarding launches with canaries.
+    pub(super) fn has_canaries(&self) -> bool {
+        self.memory.checks.global
+            && self.inspect().stop().is_err()
+            && (self.coverage.has_tensors || !self.coverage.guarded.is_empty())
+    }
+
+    /// Reports damaged canaries, and comes to a warp that waits at the mailbox, if one does.
     pub(super) fn serve_mailbox(&mut self, task: &dyn Task) -> Result<(), Error> {
-        let is_expected = self.expects_request();
+        let (is_expected, has_canaries) = (self.expects_request(), self.has_canaries());
+        let damage = self.target.alive(&self.phase).filter(|_| has_canaries).map(|it| it.damaged_canaries());
+        self.events.extend(damage.into_iter().flatten().map(|finding| Event::Found(finding.into())));
         let agent = self.target.alive(&self.phase).and_then(|inferior| inferior.image.agent.as_ref());
         if !agent.is_some_and(|agent| agent.take_request() && is_expected) {
             return Ok(());

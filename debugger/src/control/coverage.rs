@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use cudap_agent::shared::{GRAPH_WITHOUT_CANARIES, Kind, NO_CANARIES, Protection, Record, UNKNOWN_CUPY};
+
 use super::inferior::Inferior;
 use super::{Caveat, Event, Events, Warning};
 use crate::backend::host::environment;
@@ -13,6 +15,8 @@ use crate::text::{counted, grouped};
 
 /// How many things that were not checked are told of as they come.
 const MOST_TOLD: usize = 20;
+/// A pool's block of up to this size holds one number, such as that of `.item()`.
+const SCALAR: u64 = 16;
 
 /// The checker's reach in one run. A kernel counts once the host has launched it, or a kernel that may launch it.
 #[derive(Debug, Clone, Default)]
@@ -21,12 +25,18 @@ pub struct CheckCoverage {
     pub checked: BTreeSet<String>,
     /// Those that were not, each with why, as a clause to follow "since".
     pub unchecked: BTreeMap<String, String>,
+    /// Those of them whose overrunning writes are found by canaries.
+    pub guarded: BTreeSet<String>,
+    /// Those of them that the user has only installed, and cannot build in another way.
+    stock: BTreeSet<String>,
     /// The instructions that were left out of kernels which were checked.
     pub instructions: BTreeSet<UncheckedInstruction>,
     /// The kernels that used memory whose bounds cannot be known.
     pub unknown_memory: BTreeSet<String>,
     /// Whether the program has taken its buffers from a pool, which hides their bounds.
     pub has_pool: bool,
+    /// Whether it has taken them from a framework's allocator, and their bounds are known.
+    pub has_tensors: bool,
     /// Whatever else has narrowed it, as sentences.
     pub caveats: Vec<String>,
     stacks: HashSet<u32>,
@@ -67,10 +77,13 @@ impl CheckCoverage {
         is_new.then_some(caveat)
     }
 
-    /// A line for each thing that was not checked. Kernels that have the same reason share one.
+    /// A line for each thing that was not checked. Kernels that have the same reason share one, and the [tally](Self::tally)
+    /// says all there is to say of stock kernels with canaries.
     pub fn notes(&self) -> Vec<String> {
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-        self.unchecked.iter().for_each(|(name, why)| by_reason.entry(why).or_default().push(name));
+        let own =
+            self.unchecked.iter().filter(|(name, _)| !(self.stock.contains(*name) && self.guarded.contains(*name)));
+        own.for_each(|(name, why)| by_reason.entry(why).or_default().push(name));
         let kernels = by_reason.into_iter().map(|(why, names)| match names.len() - 1 {
             0 => kernel_note(names[0], why),
             more => {
@@ -85,11 +98,22 @@ impl CheckCoverage {
     /// One sentence on the kernels.
     pub fn tally(&self) -> String {
         let (checked, all) = (self.checked.len() as u64, (self.checked.len() + self.unchecked.len()) as u64);
-        format!("The memory checker has checked {} of {}.", grouped(checked), counted(all, "kernel"))
+        format!("The memory checker has checked {} of {}.{}", grouped(checked), counted(all, "kernel"), self.canaries())
+    }
+
+    /// A sentence to follow that one, if some of the other kernels had canaries.
+    pub fn canaries(&self) -> String {
+        let which = match (self.guarded.len(), self.unchecked.len()) {
+            (0, _) => return String::new(),
+            (1, 1) => "the other one".into(),
+            (guarded, all) if guarded == all => format!("the other {}", grouped(guarded as u64)),
+            (guarded, _) => format!("{} of the others", grouped(guarded as u64)),
+        };
+        format!(" In {which}, which cannot be recompiled, only writes just past the end of a buffer were looked for.")
     }
 
     /// Takes in a kernel that is about to run as `built`. One that has run unchecked once counts as that.
-    pub(super) fn note_kernel(&mut self, symbol: &str, built: &Built, events: &mut Events) {
+    pub(super) fn note_kernel(&mut self, symbol: &str, built: &Built, protection: Protection, events: &mut Events) {
         let mut notes = Vec::new();
         match built.variant.as_ref().and_then(|variant| variant.plan::<CheckPlan>()) {
             Some(plan) if plan.kernels.contains(symbol) => {
@@ -101,10 +125,14 @@ impl CheckCoverage {
             }
             _ => {
                 let name = names::qualified(symbol);
-                let why = built.unchecked.as_ref().unwrap_or(&Skip::NoPtx).to_string();
-                let note = kernel_note(&name, &why);
+                let why = built.unchecked.as_ref().unwrap_or(&Skip::NoPtx);
+                let (is_stock, is_guarded) =
+                    (matches!(why, Skip::VendorLibrary | Skip::NoPtxInPackage(_)), protection == Protection::Canaries);
+                let note = (!(is_stock && is_guarded)).then(|| kernel_note(&name, &why.to_string()));
+                self.stock.extend(is_stock.then(|| name.clone()));
+                self.guarded.extend(is_guarded.then(|| name.clone()));
                 self.checked.remove(&name);
-                notes.extend(self.unchecked.insert(name, why).is_none().then_some(note));
+                notes.extend(self.unchecked.insert(name, why.to_string()).is_none().then_some(note).flatten());
             }
         }
         events.extend(notes.into_iter().filter_map(|note| self.tell(note)).map(Event::Note));
@@ -118,14 +146,21 @@ impl CheckCoverage {
             environment(inferior.process.pid(), name).is_some_and(|it| it == value)
         };
         let records = heap.records();
-        let new = records.by_address.iter().filter(|record| self.stacks.insert(record.allocation_stack));
-        let pools = new
-            .filter_map(|record| Pool::of(&heap.stack(record.allocation_stack)))
-            .filter(|pool| !pool.setting.is_some_and(is_set));
-        let mut caveats: Vec<_> = pools.map(Caveat::Pool).collect();
-        self.has_pool |= !caveats.is_empty();
+        let hooked = inferior.image.agent.iter().flat_map(|agent| &agent.frameworks.hooked);
+        let is_known = |pool: &Pool| hooked.clone().any(|mark| *mark == pool.mark) && !heap.has_gap(UNKNOWN_CUPY);
+        let is_new = |record: &&Record| record.size > SCALAR && self.stacks.insert(record.allocation_stack);
+        let new: Vec<_> = records.by_address.iter().filter(is_new).collect();
+        let mut caveats = Vec::new();
+        for (record, pool) in new.into_iter().filter_map(|it| Some((it, Pool::of(&heap.stack(it.allocation_stack))?))) {
+            let hides = !is_known(pool) && !pool.setting.is_some_and(is_set);
+            caveats.extend(hides.then_some(Caveat::Pool(pool)));
+            // Kernels seldom use the host's memory.
+            self.has_pool |= hides && record.kind != Kind::Pinned;
+            self.has_tensors |= !hides;
+        }
         caveats.extend((heap.missed() > 0).then_some(Caveat::TooManyAllocations));
-        drop(records);
+        caveats.extend(heap.has_gap(GRAPH_WITHOUT_CANARIES).then_some(Caveat::GraphWithoutCanaries));
+        caveats.extend(heap.has_gap(NO_CANARIES).then_some(Caveat::NoCanaries));
         caveats.into_iter().for_each(|caveat| self.warn_once(caveat, events));
     }
 

@@ -20,7 +20,7 @@ impl Debugger {
             |(device, pc)| (gpu as &dyn Gpu).code_at(device, pc).is_some_and(|it| it.symbols.is_site_stop(it.at));
         let has_only_probes = self.breakpoints.sites().into_iter().all(|(site, own)| own != module || is_probe(site));
         // The replays of a graph all have one id.
-        let is_unique = !agent.has_launched_graph() || gpu.was_announced(thread.lane.warp.device, thread.grid);
+        let is_unique = !agent.records.has_launched_graph() || gpu.was_announced(thread.lane.warp.device, thread.grid);
         self.instrumenter.modules.variant(module).filter(|it| it.kernel.is_some() && has_only_probes && is_unique)?;
         agent.records.context(gpu.context_of(module)?)?.mailbox
     }

@@ -38,6 +38,7 @@ impl Debugger {
     pub(super) fn serve_host_trap(&mut self, thread: HostThreadId, at: HostAddr, task: &dyn Task) -> Result<(), Error> {
         if self.target.inferior().is_some_and(|inferior| inferior.image.host.loader.get() == Some(&Some(at))) {
             self.follow_loader();
+            self.target.inferior().into_iter().for_each(|inferior| inferior.hook_frameworks(Some(thread)));
             self.report_breakpoints();
         }
         let ended = self.target.inferior().map(|inferior| inferior.watches_ended_at(thread, at));

@@ -2,11 +2,14 @@
 
 use std::rc::Rc;
 
+use cudap_agent::shared::Protection;
+
 use super::inferior::PendingVariant;
 use super::{Caveat, Debugger, Error, Event, Warning};
 use crate::backend::live::{KernelQuery, KernelStage};
 use crate::breakpoints::{DebuggerNeed, Launch, LaunchPlan};
 use crate::ids::HostThreadId;
+use crate::instrument::passes::access_checks::CheckPlan;
 use crate::instrument::passes::conditions::{ProbePlan, RingAddresses};
 use crate::instrument::{FirstState, Skip, Variant};
 use crate::task::Task;
@@ -77,8 +80,15 @@ impl Debugger {
             let pending = PendingVariant { variant: Rc::clone(variant), settings, imports: Vec::new() };
             inferior.image.registry.pending.insert(thread, pending);
         }
-        if self.memory.checks.has_kernels() && self.breakpoints.is_for_kernel(&query.name) {
-            self.coverage.note_kernel(&query.name, &built, &mut self.events);
+        let is_checked = self.memory.checks.has_kernels() && self.breakpoints.is_for_kernel(&query.name);
+        let protection = match built.variant.as_ref().and_then(|variant| variant.plan::<CheckPlan>()) {
+            Some(_) => Protection::Table,
+            None if is_checked && self.memory.checks.global => Protection::Canaries,
+            None => Protection::None,
+        };
+        query.protect(&inferior.process, protection)?;
+        if is_checked {
+            self.coverage.note_kernel(&query.name, &built, protection, &mut self.events);
             self.coverage.note_pools(inferior, &mut self.events);
         }
         built.unchecked.into_iter().for_each(|why| self.instrumenter.note_unchecked(&query.name, why));

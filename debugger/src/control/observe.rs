@@ -100,7 +100,7 @@ impl Observer {
 
 impl Inferior {
     fn activity(&self) -> u64 {
-        self.image.waits.ended + self.image.agent.as_ref().map_or(0, |agent| agent.queued())
+        self.image.waits.ended + self.image.agent.as_ref().map_or(0, |agent| agent.records.queued())
     }
 
     fn forget_suspect(&mut self) {

@@ -131,6 +131,14 @@ pub enum Caveat {
     /// The program takes its buffers from a pool.
     #[error("{} hides the bounds and the frees of the buffers that it hands out. To turn it off, {}.", .0.name, .0.cure)]
     Pool(&'static Pool),
+    /// The agent's own kernel could not be loaded.
+    #[error(
+        "Some launches of kernels with no access checks had no canaries, since cudap could not load its kernel for those."
+    )]
+    NoCanaries,
+    /// Only PyTorch's graphs get canaries.
+    #[error("Kernels with no access checks have no canaries in a graph, unless PyTorch has captured it.")]
+    GraphWithoutCanaries,
     /// The agent's table is full.
     #[error("Allocations past the first {} that are live at once are not checked.", grouped(MAX_RECORDS as u64))]
     TooManyAllocations,

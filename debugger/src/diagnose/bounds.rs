@@ -15,6 +15,9 @@ const JUST_BEFORE: u64 = 256;
 /// An unallocated address further than this from an allocation is not attributed to that allocation.
 const MAX_OVERRUN: u64 = 64 << 20;
 
+/// An access this close after a tensor that the kernel was given is an overrun of that, also if it is in a freed one.
+const NEAR_OVERRUN: u64 = 1 << 20;
+
 /// What an access was meant for.
 #[derive(Debug, Clone)]
 pub enum IntendedObject {
@@ -78,9 +81,46 @@ fn intended_allocation(gpu: &dyn Gpu, thread: &GpuThread, records: &Records, add
         (!is_given, distance(it).saturating_mul(if it.start > address { 16 } else { 1 }))
     };
     let near = before.iter().rev().find(is_there).into_iter().chain(after.iter().find(is_there));
-    near.filter(|it| distance(it) < MAX_OVERRUN)
-        .min_by_key(rank)
-        .map_or(IntendedObject::Nothing, |it| IntendedObject::Allocation(*it))
+    match near.filter(|it| distance(it) < MAX_OVERRUN).min_by_key(rank).zip(gpu.heap()) {
+        Some((record, heap)) if record.has(Record::SEGMENT) => {
+            intended_allocation(gpu, thread, &heap.tensors_for(Some((gpu, thread))), address)
+        }
+        found => found.map_or(IntendedObject::Nothing, |(record, _)| IntendedObject::Allocation(*record)),
+    }
+}
+
+/// Checks an access to a segment of a caching allocator. The tensors in the GPU's table are those that a running kernel may use.
+fn judge_in_segment(gpu: &dyn Gpu, heap: &Heap, thread: &GpuThread, access: Range<u64>) -> AccessVerdict {
+    let has_all = |it: &Record| it.has(Record::LISTED) && it.start <= access.start && access.end <= it.end();
+    if let Some(tensor) = heap.tensors().iter().find(|tensor| has_all(&tensor.record)) {
+        return AccessVerdict::Known(tensor.record.range());
+    }
+    let (tensors, given, address) = (heap.tensors_for(Some((gpu, thread))), parameter_words(gpu, thread), access.start);
+    let is_given = |it: &&Record| given.iter().any(|word| it.range().contains(word));
+    let overrun = tensors.around(address).0.iter().rev().find(is_given).filter(|it| address < it.end() + NEAR_OVERRUN);
+    let inside = tensors.owner(address).filter(|it| address < it.end());
+    let target = match overrun.or(inside) {
+        // An underrun ends in the redzone of the tensor before.
+        Some(record)
+            if address < record.end()
+                || tensors
+                    .around(address)
+                    .1
+                    .first()
+                    .filter(is_given)
+                    .is_none_or(|next| (next.start - address) * 16 > address - record.end()) =>
+        {
+            IntendedObject::Allocation(*record)
+        }
+        _ => intended_allocation(gpu, thread, &tensors, address),
+    };
+    AccessVerdict::Wrong(match target {
+        // It was live when its graph was captured.
+        IntendedObject::Allocation(record) if !record.has(Record::LISTED) && record.free_stack != 0 => {
+            IntendedObject::Allocation(Record { state: State::Quarantined, ..record })
+        }
+        other => other,
+    })
 }
 
 /// The variable that contains `address`, among those of the program's modules.
@@ -95,6 +135,14 @@ pub fn judge(gpu: &LiveGpu, heap: &Heap, thread: &GpuThread, access: Range<u64>)
     let (records, address, device) = (heap.records(), access.start, thread.lane.warp.device);
     let (before, after) = records.around(address);
     let owner = records.owner(address);
+    if let Some(segment) = owner.filter(|record| record.has(Record::SEGMENT) && record.state != State::Released) {
+        let is_whole = heap.missed() > 0 && segment.is_usable();
+        return if is_whole {
+            AccessVerdict::Unknown(segment.range())
+        } else {
+            judge_in_segment(gpu, heap, thread, access)
+        };
+    }
     if let Some(record) = owner.filter(|record| record.state != State::Released) {
         // A bulk copy may continue into the next mapping.
         let joins = |end: u64, next: &Record| record.kind == Kind::Mapped && next.start == end && next.is_usable();

@@ -1,7 +1,7 @@
 //! Findings for failed CUDA calls, and trimming a host stack to the user's frames.
 
 use super::{CallSite, Finding, FindingKind};
-use crate::backend::host::{HostFrame, is_cuda, own_call};
+use crate::backend::host::{HostFrame, is_cuda, is_hook, own_call};
 use crate::backend::live::Failure;
 
 const MAX_CALLS: usize = 512;
@@ -35,7 +35,7 @@ pub fn calls(frames: &[HostFrame]) -> Vec<CallSite> {
         frames.iter().position(|frame| frame.function.as_deref() == Some("main")).map_or(frames.len(), |main| main + 1);
     // Python frames whose evaluator has no symbol come last.
     let python = frames[end..].iter().filter(|frame| frame.python_function.is_some());
-    frames[..end].iter().chain(python).take(MAX_CALLS).map(CallSite::from).collect()
+    frames[..end].iter().filter(|frame| !is_hook(frame)).chain(python).take(MAX_CALLS).map(CallSite::from).collect()
 }
 
 /// The finding for a call that has failed.

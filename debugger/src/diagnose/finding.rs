@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::kind::FindingKind;
 use super::phrases::lane_runs;
 use super::{CallSite, finding_rows, first_rows, site_rows};
-use crate::backend::{Code, Gpu, GpuThread, PAGE, ThreadView};
+use crate::backend::{Code, Gpu, GpuThread, PAGE, TensorType, ThreadView};
 use crate::ids::{Address, CodeAddr, DeviceId, HostThreadId, LaneMask, Space};
 use crate::image::Direction;
 use crate::symbols::{DebugLevel, SourceFile, SourceMap, ThreadContext, distinct_names, is_resized, names};
@@ -89,6 +89,8 @@ pub struct Allocation {
     pub size: u64,
     /// How it was allocated.
     pub kind: cudap_agent::shared::Kind,
+    /// For a tensor: its type and its shape, if they are known.
+    pub tensor: Option<TensorType>,
     /// The host's stack when it was allocated.
     pub made: Vec<CallSite>,
     /// The host's stack when it was freed.
@@ -186,6 +188,8 @@ pub struct Finding {
     pub callers: Vec<(usize, Locals)>,
     /// The host's stack when it launched the kernel.
     pub launch: Vec<CallSite>,
+    /// For a launch of PyTorch's backward pass: the Python stack of the forward operation.
+    pub forward: Vec<CallSite>,
     /// At a crash or a hang: the other host threads that run Python code.
     pub threads: Vec<ThreadStack>,
     /// Further remarks, each a sentence.
@@ -291,7 +295,7 @@ impl Finding {
     /// Has the frames of libraries described like the user's own.
     pub(crate) fn unfold(&mut self) {
         let allocation = self.allocation.iter_mut().flat_map(|it| [&mut it.made, &mut it.freed]);
-        let stacks = [&mut self.stack, &mut self.launch].into_iter().chain(allocation);
+        let stacks = [&mut self.stack, &mut self.launch, &mut self.forward].into_iter().chain(allocation);
         stacks.flatten().for_each(|call| call.library = None);
     }
 
@@ -380,6 +384,7 @@ impl Finding {
             );
         }
         list("Launch", site_rows(&self.launch).into_iter().take(2).collect(), 2);
+        list("Forward", site_rows(&self.forward).into_iter().take(2).collect(), 2);
         if let Some(Allocation { made, freed, .. }) = self.allocation.as_ref().filter(|_| self.leaked.is_none()) {
             list("Made", first_rows(site_rows(made), FRAMES.1, made, false), usize::MAX);
             list("Freed", first_rows(site_rows(freed), FRAMES.1, freed, false), usize::MAX);

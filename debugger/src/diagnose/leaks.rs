@@ -14,7 +14,7 @@ use crate::text::counted;
 #[derive(Debug, PartialEq, Eq)]
 pub struct Pool {
     /// A substring of its library's path, or of its function's name.
-    mark: &'static str,
+    pub(crate) mark: &'static str,
     /// Its name in messages.
     pub name: &'static str,
     /// How to make it allocate each buffer separately.
@@ -23,16 +23,19 @@ pub struct Pool {
     pub setting: Option<&'static str>,
 }
 
+/// What makes JAX allocate each buffer separately.
+pub const JAX_WITHOUT_POOL: &str = "XLA_PYTHON_CLIENT_ALLOCATOR=platform";
+
 const POOLS: &[Pool] = &[
     Pool {
         mark: "libc10_cuda.so",
-        name: "PyTorch's caching allocator",
+        name: "PyTorch's caching allocator, in a version that cudap does not know,",
         cure: "set PYTORCH_NO_CUDA_MEMORY_CACHING=1",
         setting: Some("PYTORCH_NO_CUDA_MEMORY_CACHING=1"),
     },
     Pool {
         mark: "/cupy/cuda/memory.",
-        name: "CuPy's memory pool, while it is on,",
+        name: "CuPy's memory pool, in a version that cudap does not know,",
         cure: "call cupy.cuda.set_allocator(None)",
         setting: None,
     },
@@ -52,7 +55,7 @@ const POOLS: &[Pool] = &[
         mark: "/xla_cuda_plugin.so",
         name: "JAX's allocator",
         cure: "set XLA_PYTHON_CLIENT_ALLOCATOR=platform",
-        setting: Some("XLA_PYTHON_CLIENT_ALLOCATOR=platform"),
+        setting: Some(JAX_WITHOUT_POOL),
     },
     Pool {
         mark: "libtensorflow_framework.so",

@@ -1,6 +1,7 @@
 //! Explains faults, hangs, failed calls and memory errors, each as a [`Finding`].
 
 mod assertion;
+mod bad_launches;
 mod bounds;
 mod branch_replay;
 mod call;
@@ -21,6 +22,7 @@ mod progress;
 mod violations;
 mod waiting;
 
+pub(crate) use bad_launches::damaged_canary;
 pub use bounds::{AccessVerdict, IntendedObject, judge};
 pub use call::calls;
 pub(crate) use call::{failed_call, first_own_frame, launch_site};
@@ -34,7 +36,7 @@ pub use folding::{finding_rows, first_rows, identifying_calls, site_rows};
 
 pub(crate) use hang::hangs;
 pub use kind::{FindingKind, UnknownFindingKind};
-pub use leaks::{Pool, leaks};
+pub use leaks::{JAX_WITHOUT_POOL, Pool, leaks};
 pub use progress::ProgressSample;
 pub use violations::MemoryViolation;
 pub(crate) use violations::bad_call;

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use cudap_agent::shared::{Record, Report, State};
 
+use super::bad_launches::stale_tensor;
 use super::bounds::IntendedObject;
 use super::finding::instruction;
 use super::{Allocation, BadAccess, CallSite, Finding, FindingKind, launch_site, nearest, phrases};
@@ -30,7 +31,7 @@ impl Allocation {
         // A stream-ordered free has not happened until its stream reaches it.
         let [made, freed] = [record.allocation_stack, if record.is_usable() { 0 } else { record.free_stack }]
             .map(|stack| launch_site(&heap.stack(stack)));
-        Self { start: record.start, size: record.size, kind: record.kind, made, freed }
+        Self { start: record.start, size: record.size, kind: record.kind, tensor: heap.type_of(record), made, freed }
     }
 }
 
@@ -159,6 +160,9 @@ pub(crate) fn bad_call(
     let direction = match what {
         Report::Read => Direction::Read,
         Report::Write => Direction::Write,
+        Report::StaleTensor if let Some(launch) = heap.bad_launch(bytes.start) => {
+            return stale_tensor(heap, &launch, stack);
+        }
         _ => return bad_free(heap, bytes.start, &who, stack),
     };
     let address = Address { space: Space::Global, offset: bytes.start };
@@ -167,10 +171,8 @@ pub(crate) fn bad_call(
         State::FreePending if bytes.end <= record.end() => Record { state: State::Quarantined, ..*record },
         _ => *record,
     };
-    let target = heap
-        .records()
-        .owner(bytes.start)
-        .map_or(IntendedObject::Nothing, |record| IntendedObject::Allocation(seen(record)));
+    let target =
+        heap.owner(bytes.start, None).map_or(IntendedObject::Nothing, |it| IntendedObject::Allocation(seen(&it)));
     let violation = MemoryViolation { direction, bytes, target };
     let finding = Finding { kind: violation.kind(), library_calls: own_call(&stack), stack, ..Finding::default() };
     violation.explain(Some(heap), &who, violation.describe_location(Some(heap)), address, finding)

@@ -269,9 +269,18 @@ impl HostImage {
 
     /// The mangled name and the address range of each function that it defines.
     pub fn functions(&self) -> Vec<(&str, std::ops::Range<u64>)> {
+        self.functions_where(false, |_| true)
+    }
+
+    /// Those of them whose names `pick` chooses, among all or only the `exported` ones.
+    pub fn functions_where(&self, exported: bool, pick: impl Fn(&str) -> bool) -> Vec<(&str, std::ops::Range<u64>)> {
         let Some(elf) = self.elf() else { return Vec::new() };
-        let symbols = elf.symbols().chain(elf.dynamic_symbols());
+        let symbols = (!exported).then(|| elf.symbols()).into_iter().flatten().chain(elf.dynamic_symbols());
         let functions = symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_undefined());
-        functions.filter_map(|f| Some((f.name().ok()?, f.address()..f.address().saturating_add(f.size())))).collect()
+        functions
+            .filter_map(|f| {
+                Some((f.name().ok().filter(|name| pick(name))?, f.address()..f.address().saturating_add(f.size())))
+            })
+            .collect()
     }
 }

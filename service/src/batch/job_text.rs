@@ -61,6 +61,7 @@ fn details(finding: &FindingRecord) -> Vec<String> {
         stack_rows("Stack", &finding.stack, is_on_gpu, |stack| finding_rows(finding.kind, is_on_gpu, stack)),
         rows("Locals", finding.locals.iter().map(|(name, value)| format!("{name} = {value}"))),
         rows("Launch", site_rows(&calls(&finding.launch)).into_iter().take(2)),
+        rows("Forward", site_rows(&calls(&finding.forward)).into_iter().take(2)),
         stack_rows("Made", allocation.map_or(&[], |it| &it.stack), false, site_rows),
         stack_rows("Freed", allocation.map_or(&[], |it| &it.freed), false, site_rows),
         rows("Host", finding.host_threads.iter().map(|it| ThreadStack::from(it).to_string())),

@@ -63,6 +63,8 @@ fn allocation(allocation: &Allocation) -> AllocationRecord {
         address: format!("{:#x}", allocation.start),
         freed: frames(&allocation.freed),
         kind: allocation.kind_name(),
+        dtype: allocation.tensor.as_ref().and_then(|tensor| tensor.element).map(Into::into),
+        shape: allocation.tensor.as_ref().map(|tensor| tensor.shape.clone()),
         size: allocation.size,
         stack: frames(&allocation.made),
     }
@@ -79,6 +81,7 @@ impl From<&CheckCoverage> for CoverageRecord {
         let unchecked = coverage.unchecked.clone().into_iter();
         Self {
             caveats: coverage.caveats.clone(),
+            canaries: coverage.guarded.iter().cloned().collect(),
             checked: coverage.checked.iter().cloned().collect(),
             instructions: instructions
                 .map(|it| UncheckedInstruction { place: it.place.clone(), what: it.what.to_string() })
@@ -122,6 +125,7 @@ impl FindingRecord {
             dumps: Vec::new(),
             error,
             file,
+            forward: frames(&finding.forward),
             found_in: None,
             host: None,
             host_threads: finding.threads.iter().map(ThreadRecord::from).collect(),

@@ -48,6 +48,9 @@ pub struct FindingRecord {
     /// The source file, by its path in the build.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    /// For a launch of PyTorch's backward pass: the Python stack of the forward operation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forward: Vec<FrameRecord>,
     /// In a merged report: the processes that have this cause.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub found_in: Option<ProcessSet>,
@@ -202,11 +205,17 @@ pub struct PositionRecord {
 pub struct AllocationRecord {
     /// Its first address, in hexadecimal.
     pub address: String,
+    /// For a tensor: the type of its elements.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dtype: Option<String>,
     /// The host's stack when it was freed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub freed: Vec<FrameRecord>,
     /// How it was allocated.
     pub kind: String,
+    /// For a tensor: the sizes that it was made with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Vec<u64>>,
     /// Its size in bytes.
     pub size: u64,
     /// The host's stack when it was allocated.

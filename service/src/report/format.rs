@@ -137,6 +137,9 @@ pub struct ProblemRecord {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CoverageRecord {
+    /// The kernels that were not checked, but whose overrunning writes were looked for by canaries.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub canaries: Vec<String>,
     /// Other limits on the check, as sentences.
     pub caveats: Vec<String>,
     /// The kernels that were checked.

@@ -1,6 +1,6 @@
 //! Detours: patching a jump over the start of a function, and a trampoline through which the original stays callable.
 
-use iced_x86::{BlockEncoder, BlockEncoderOptions, Decoder, DecoderOptions, InstructionBlock};
+use iced_x86::{BlockEncoder, BlockEncoderOptions, Decoder, DecoderOptions, FlowControl, InstructionBlock};
 
 use crate::ids::HostAddr;
 
@@ -11,6 +11,8 @@ const JUMP: usize = 5;
 pub(crate) struct Trampoline {
     /// The address to call to run the original function.
     pub original: HostAddr,
+    /// The first instruction of the function that the patch leaves in place.
+    pub rest: HostAddr,
     /// The function, and the jump to write over its start.
     pub patch: Option<(HostAddr, [u8; JUMP])>,
 }
@@ -45,6 +47,22 @@ impl Trampoline {
         code.extend(far_jump(decoder.ip()));
         let [a, b, c, d] = i32::try_from(at.0.wrapping_sub(function.0 + JUMP as u64) as i64).ok()?.to_le_bytes();
         let patch = replacement.map(|_| (function, [0xe9, a, b, c, d]));
-        (code.len() as u64 <= Self::SIZE).then_some((Self { original, patch }, code))
+        (code.len() as u64 <= Self::SIZE).then_some((Self { original, rest: HostAddr(decoder.ip()), patch }, code))
+    }
+
+    /// A replacement for a short function with no jumps, whose code begins with `start`. If the second argument, an `int`,
+    /// is one of `values`, it runs a copy of the function. Otherwise it runs the original, which so comes to [`Self::rest`].
+    pub fn filter(&self, start: &[u8], values: &[u32]) -> Option<Vec<u8>> {
+        const TEST_SIZE: usize = 8;
+        let mut decoder = Decoder::new(64, start, DecoderOptions::NONE);
+        let last = decoder.iter().find(|it| it.flow_control() != FlowControl::Next || it.is_ip_rel_memory_operand())?;
+        (last.flow_control() == FlowControl::Return && last.ip() >= JUMP as u64).then_some(())?;
+        let original = far_jump(self.original.0);
+        // `cmp esi, value` and `je` to the copy.
+        let test = |(later, value): (usize, &u32)| {
+            [&[0x81, 0xfe], &value.to_le_bytes()[..], &[0x74, (later * TEST_SIZE + original.len()) as u8]].concat()
+        };
+        let tests: Vec<_> = values.iter().enumerate().rev().flat_map(test).collect();
+        Some([&tests, &original, &start[..last.next_ip() as usize]].concat()).filter(|it| it.len() as u64 <= Self::SIZE)
     }
 }

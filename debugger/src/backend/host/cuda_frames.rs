@@ -19,10 +19,15 @@ pub(in crate::backend) fn api_name(frame: &HostFrame) -> Option<String> {
     (rest.starts_with(char::is_uppercase) && in_header.unwrap_or(may_be)).then(|| name.into())
 }
 
+/// Whether a frame is that of the agent's wrapper around a function of a framework, which is no call of CUDA's.
+pub(crate) fn is_hook(frame: &HostFrame) -> bool {
+    frame.function.as_deref() == Some(cudap_agent::shared::HOOK)
+}
+
 /// Whether a frame is the driver's or the runtime's.
 pub(crate) fn is_cuda(frame: &HostFrame) -> bool {
     let is_library = |library: &Library| {
-        library.is_agent()
+        library.is_agent() && !is_hook(frame)
             || ["libcuda.so", "libcudart.so", "libcudadebugger.so"].iter().any(|name| library.is_named(name))
     };
     frame.library.as_ref().is_some_and(is_library) || api_name(frame).is_some()

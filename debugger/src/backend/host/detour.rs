@@ -68,6 +68,22 @@ impl Process {
         trampolines.collect()
     }
 
+    /// For a short function of `library` with no jumps: gives a place in it that only those calls reach whose second
+    /// argument is not one of `values`. A trap there costs the others nothing.
+    pub(crate) fn filter_calls(
+        &mut self,
+        thread: HostThreadId,
+        library: &Library,
+        function: HostAddr,
+        values: &[u32],
+    ) -> Result<HostAddr, HostError> {
+        let (room, mut start) = (self.allocate_near(thread, library, 1)?, [0; 32]);
+        self.read_code(function, &mut start)?;
+        let trampolines = self.build_trampolines(thread, library, &[(function, Some(room))])?;
+        self.memory.write(room, &trampolines[0].filter(&start, values).ok_or(HostError::CannotDetour(function))?)?;
+        self.install_detours(&trampolines).map(|()| trampolines[0].rest)
+    }
+
     /// Patches the functions that have replacements. It fails, and patches none, if a thread is in the first bytes of one.
     pub(crate) fn install_detours(&mut self, trampolines: &[Trampoline]) -> Result<(), HostError> {
         self.stop_all()?;

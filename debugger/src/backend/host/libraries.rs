@@ -65,6 +65,18 @@ impl Library {
             .collect()
     }
 
+    /// The symbol and the code in the process of each function that `pick` chooses, among all or only the exported ones.
+    pub(crate) fn functions(
+        &self,
+        exported: bool,
+        pick: impl Fn(&str) -> bool,
+    ) -> Vec<(String, std::ops::Range<HostAddr>)> {
+        let Some(image) = HostImage::open(&self.path) else { return Vec::new() };
+        let placed = |at: u64| HostAddr(at.wrapping_sub(image.base()).wrapping_add(self.start.0));
+        let functions = image.functions_where(exported, pick).into_iter();
+        functions.map(|(name, code)| (name.into(), placed(code.start)..placed(code.end))).collect()
+    }
+
     /// Where one of its sections is in the process, and what the file has there.
     pub fn section(&self, name: &str) -> Option<(HostAddr, Bytes)> {
         let image = HostImage::open(&self.path)?;

@@ -123,12 +123,12 @@ pub(crate) fn interleave<T: Clone>(
 pub(crate) fn interleave_by_name(native: Vec<HostFrame>, python: Vec<PythonItem>) -> Vec<HostFrame> {
     let evaluates =
         |frame: &HostFrame, _| frame.function.as_ref().is_some_and(|name| name.starts_with(cudap_cpython::EVALUATOR));
-    let convert = |native: &HostFrame, PythonFrame { function, source }| HostFrame {
-        address: native.address,
-        library: None,
-        function: None,
-        python_function: Some(function),
-        source,
-    };
-    interleave(native, python, evaluates, convert)
+    interleave(native, python, evaluates, |native, frame| frame.at(native.address))
+}
+
+impl PythonFrame {
+    /// As a frame of a host stack, with the address of the native frame that evaluates it.
+    pub(crate) fn at(self, address: HostAddr) -> HostFrame {
+        HostFrame { address, library: None, function: None, python_function: Some(self.function), source: self.source }
+    }
 }

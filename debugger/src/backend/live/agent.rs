@@ -4,12 +4,13 @@ use std::mem::offset_of;
 use std::ops::Range;
 use std::rc::Rc;
 
-use cudap_agent::shared::{self, Directory, Report};
+use cudap_agent::shared::{self, BadLaunch, Directory, Report};
 use cudap_agent::{FUNCTIONS, Purpose};
 
+use super::frameworks::Frameworks;
 use super::mailbox::Mailbox;
 use crate::backend::Heap;
-use crate::backend::host::{HostError, HostSymbols, Library, Memory, Process, Python};
+use crate::backend::host::{HostError, HostSymbols, Library, Process, Python};
 use crate::ids::{HostAddr, HostThreadId};
 
 const IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcudap_agent.so"));
@@ -37,7 +38,7 @@ pub(crate) struct Agent {
     pub records: Rc<Heap>,
     /// The function through which it reports.
     pub report: HostAddr,
-    pub(super) memory: Memory,
+    pub frameworks: Frameworks,
     /// None once no warp is to wait for cudap.
     mailbox: Option<Mailbox>,
 }
@@ -59,8 +60,8 @@ impl Agent {
             return Ok(None);
         }
         let library = process.load_agent(thread, IMAGE)?;
-        let [Some(directory), Some(thunks), Some(report)] =
-            [shared::DIRECTORY, shared::THUNKS, shared::REPORT].map(|name| library.symbol(name))
+        let [Some(directory), Some(thunks), Some(hook_thunks), Some(report)] =
+            [shared::DIRECTORY, shared::THUNKS, shared::HOOK_THUNKS, shared::REPORT].map(|name| library.symbol(name))
         else {
             return Err(HostError::NotLoaded);
         };
@@ -89,7 +90,7 @@ impl Agent {
             records
                 .set_field(offset_of!(Directory, mailbox), &[std::process::id().into(), mailbox.descriptor() as u64])?;
         }
-        let agent = Self { records, report, memory, mailbox };
+        let agent = Self { records, report, frameworks: Frameworks::new(hook_thunks), mailbox };
         agent.set_options(options | shared::FOLLOW_KERNELS, 0)?;
         process.install_detours(&trampolines).map(|()| Some(agent))
     }
@@ -119,6 +120,11 @@ impl Agent {
     /// Whether one has asked for that since the last call.
     pub fn take_request(&self) -> bool {
         self.mailbox.as_ref().is_some_and(Mailbox::take_request)
+    }
+
+    /// The launches that have damaged a canary since the last call.
+    pub fn take_damage(&self) -> Vec<BadLaunch> {
+        self.mailbox.iter().flat_map(Mailbox::take_damage).collect()
     }
 
     /// Lets all warps that wait for cudap go on, and has no more wait.

@@ -61,6 +61,8 @@ pub(crate) struct CallWatch {
     found: Vec<(CallGroup, Vec<(HostAddr, Hook)>)>,
     failures: Failures,
     callers_of_init: HashSet<HostAddr>,
+    /// Where each copy of the runtime has its trap for errors.
+    recorders: HashSet<HostAddr>,
     /// The addresses that the program has asked the runtime to free while it exits.
     pub exit_frees: HashSet<u64>,
     /// For the program's stacks.
@@ -70,8 +72,8 @@ pub(crate) struct CallWatch {
 impl CallWatch {
     /// One that watches nothing yet.
     pub fn new(driver: Library) -> Self {
-        let (entries, returns, found, failures, callers_of_init, exit_frees, symbols) = Default::default();
-        Self { driver, entries, returns, found, failures, callers_of_init, exit_frees, symbols }
+        let (entries, returns, found, failures, callers_of_init, recorders, exit_frees, symbols) = Default::default();
+        Self { driver, entries, returns, found, failures, callers_of_init, recorders, exit_frees, symbols }
     }
 
     /// Starts to watch a group, and returns whether the driver has any of its functions.
@@ -101,14 +103,19 @@ impl CallWatch {
     pub(crate) fn watch_runtime(
         &mut self,
         process: &mut Process,
+        thread: HostThreadId,
         caller: HostAddr,
     ) -> Result<Option<PathBuf>, HostError> {
-        let Some(library) = self.callers_of_init.insert(caller).then(|| process.library_at(caller)).flatten() else {
+        let library = self.callers_of_init.insert(caller).then(|| process.library_at(caller)).flatten();
+        let Some(library) = library.filter(|library| !self.recorders.iter().any(|at| library.contains(*at))) else {
             return Ok(None);
         };
         let Some(recorder) = runtime_errors::find_recorder(process, &library) else {
             return Ok((runtime_errors::has_runtime(&library) && !is_nvidia_library(&library)).then_some(library.path));
         };
+        // Each `cudaGetLastError` records a success, and each poll of a stream or an event may record that it is not ready.
+        let recorder = process.filter_calls(thread, &library, recorder, &[0, failures::NOT_READY]).unwrap_or(recorder);
+        self.recorders.insert(recorder);
         let groups = self.found.iter_mut().filter(|(group, _)| *group == CallGroup::Failures);
         groups.for_each(|(_, found)| found.push((recorder, Hook::RuntimeError)));
         self.arm(process, recorder, CallGroup::Failures, Hook::RuntimeError).map(|()| None)
@@ -121,6 +128,7 @@ impl CallWatch {
         for (at, _) in gone.collect::<Vec<_>>() {
             process.forget_trap(at);
             self.found.iter_mut().for_each(|(_, found)| found.retain(|(own, _)| *own != at));
+            self.recorders.remove(&at);
             self.callers_of_init.clear();
         }
     }
@@ -276,7 +284,7 @@ impl CallWatch {
                 }
             }
             Hook::Log | Hook::Report if agent.is_some_and(|agent| agent.expects_failure(thread)) => None,
-            Hook::Init => self.watch_runtime(process, caller)?.map(DriverCall::HiddenRuntime),
+            Hook::Init => self.watch_runtime(process, thread, caller)?.map(DriverCall::HiddenRuntime),
             Hook::RuntimeError => self
                 .note_failure(process, thread, self.failures.recorded(thread, arguments[1] as u32))
                 .map(|()| None)?,

@@ -20,7 +20,8 @@ pub(super) const LOG_CALLBACK: &str = "cudbgReportDriverInternalError";
 const MAX_MESSAGE: usize = 1024;
 /// Results that are not failures: not ready, and peer access or a primary context that is there already.
 /// The first is the runtime's when it is being unloaded at exit.
-const HARMLESS: [u32; 4] = [4, 600, 704, 708];
+const HARMLESS: [u32; 4] = [4, NOT_READY, 704, 708];
+pub(super) const NOT_READY: u32 = 600;
 const THREAD_STARTERS: [&str; 3] = ["libc.so", "libpthread.so", "libstdc++.so"];
 static RETURNS_EARLIER_ERROR: Matcher = Matcher::new(Tag::ReturnsEarlierError);
 

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 use std::ops::Range;
 
-use cudap_agent::shared::{KernelRequest, Report};
+use cudap_agent::shared::{KernelRequest, Protection, Report};
 
 use crate::backend::host::{HostError, Process};
 use crate::ids::{HostAddr, HostThreadId, LibraryHandle, ModuleId};
@@ -110,6 +110,11 @@ impl KernelQuery {
     /// Has it launch the variant with this number, which is not 0.
     pub fn choose(&self, process: &Process, number: u64) -> Result<(), HostError> {
         self.set(process, offset_of!(KernelRequest, variant), &[number])
+    }
+
+    /// Tells it how the kernel is checked.
+    pub fn protect(&self, process: &Process, protection: Protection) -> Result<(), HostError> {
+        self.set(process, offset_of!(KernelRequest, protection), &[protection as u64])
     }
 
     pub fn give_cubin(&self, process: &mut Process, cubin: &[u8]) -> Result<(), HostError> {

@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use cudap_agent::mailbox::{OWNER_AT, REQUEST_AT, SIZE};
+use cudap_agent::mailbox::{DAMAGE_AT, DAMAGE_SIZE, DAMAGE_SLOTS, OWNER_AT, REQUEST_AT, SIZE};
+use cudap_agent::shared::BadLaunch;
 use memmap2::MmapRaw;
 use nix::errno::Errno;
 use nix::libc;
@@ -47,6 +48,19 @@ impl Mailbox {
     pub fn take_request(&self) -> bool {
         // SAFETY: the word is aligned, lies in the mapping, and is only ever stored whole.
         unsafe { AtomicU32::from_ptr(self.at(REQUEST_AT)) }.swap(0, Relaxed) != 0
+    }
+
+    /// Empties the slots for damaged canaries that have been filled.
+    pub fn take_damage(&self) -> impl Iterator<Item = BadLaunch> {
+        (0..DAMAGE_SLOTS).map(|slot| DAMAGE_AT + slot * DAMAGE_SIZE).filter_map(|at| {
+            // SAFETY: the slot is aligned and lies in the mapping. No kernel writes to it while it is filled.
+            let (state, read) = unsafe {
+                (AtomicU64::from_ptr(self.at(at)), || self.at::<[u8; size_of::<BadLaunch>()]>(at + 8).read_volatile())
+            };
+            let bytes = (state.load(Acquire) as u32 != 0).then(read)?;
+            state.store(0, Release);
+            BadLaunch::read(&bytes)
+        })
     }
 }
 

@@ -81,7 +81,7 @@ impl Inferior {
             calls.subscribe(process, thread).unwrap_or_else(|error| tracing::debug!("no log: {error}"));
             if self.on_api_error != OnApiError::Hide {
                 calls.watch(process, CallGroup::Failures)?;
-                image.hidden_runtime = calls.watch_runtime(process, at)?;
+                image.hidden_runtime = calls.watch_runtime(process, thread, at)?;
             }
         }
         if let (true, GpuLink::Deferred(deferred)) = (is_started, &mut image.link)
@@ -112,7 +112,17 @@ impl Inferior {
             Ok(None) => {}
             Err(error) => image.agent_problem = Some(error),
         }
+        self.hook_frameworks(Some(thread));
         Ok(())
+    }
+
+    /// Redirects the functions of the frameworks that have just been loaded, by calls in `thread`. With no thread they
+    /// are left alone for good, since they may make tensors from now on.
+    pub(crate) fn hook_frameworks(&mut self, thread: Option<HostThreadId>) {
+        let is_new = self.process.start_mode() != StartMode::Attached && !self.process.is_loading();
+        if let Some(agent) = self.image.agent.as_mut().filter(|_| is_new && self.image.heap.is_some()) {
+            agent.frameworks.hook(&mut self.process, thread, &agent.records);
+        }
     }
 
     /// Sets and clears options of the agent's. That fails only if the program has been killed, which the next event says.

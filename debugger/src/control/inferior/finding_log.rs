@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use crate::diagnose::Finding;
+use crate::image::Direction;
 
 /// The CUDA calls that have failed.
 #[derive(Default)]
@@ -26,11 +27,17 @@ pub struct Reported {
     places: HashSet<String>,
     /// The call stacks of those in host code. These calls also fail, which is no second finding.
     pub calls: HashSet<String>,
+    /// The kernels that have written where they must not.
+    pub writers: HashSet<String>,
+    /// The buffers whose canaries are damaged, by their end and the stack that has allocated them.
+    pub damaged: HashSet<(u64, u32)>,
 }
 
 impl Reported {
     pub fn is_new(&mut self, finding: &Finding) -> bool {
         let access = finding.access.as_ref().map(|access| (access.direction, access.space));
+        let is_write = finding.access.as_ref().is_some_and(|access| access.direction != Direction::Read);
+        self.writers.extend(finding.kernel.clone().filter(|_| is_write && finding.thread.is_some()));
         self.places.insert(format!("{} {:?} {:?} {access:?}", finding.kind, finding.place(), finding.source()))
     }
 

@@ -1,6 +1,8 @@
-//! The memory checker's findings on the host: bad copies, bad frees and leaks.
+//! The memory checker's findings on the host: bad copies, bad frees, damaged canaries and leaks.
 
 use std::collections::{HashMap, HashSet};
+
+use cudap_agent::shared::BadLaunch;
 
 use super::Inferior;
 use crate::backend::host::HostError;
@@ -17,6 +19,23 @@ impl Inferior {
         let finding = diagnose::bad_call(heap, report, &calls.symbols.with_python(&self.process, thread, frames));
         self.image.reported.calls.insert(format!("{:?}", finding.stack));
         self.image.reported.is_new(&finding).then_some(finding)
+    }
+
+    /// The findings for the canaries that have been damaged since the last call. After one bad write, only a canary that was
+    /// intact just before a launch counts: the same write may have run on through others.
+    pub(crate) fn damaged_canaries(&mut self) -> Vec<Finding> {
+        let (Some(agent), reported) = (&self.image.agent, &mut self.image.reported) else { return Vec::new() };
+        let mut all = agent.take_damage();
+        all.sort_by_key(|damage| damage.is_fresh == 0);
+        let finding = |damage: BadLaunch| {
+            let is_first = reported.writers.is_empty() && reported.damaged.is_empty();
+            let is_new = reported.damaged.insert((damage.buffer.end(), damage.buffer.allocation_stack));
+            let finding = (is_new && (is_first || damage.is_fresh != 0))
+                .then(|| diagnose::damaged_canary(&agent.records, &damage))?;
+            let is_known = finding.kernel.as_ref().is_some_and(|kernel| reported.writers.contains(kernel));
+            (!is_known && reported.is_new(&finding)).then_some(finding)
+        };
+        all.into_iter().filter_map(finding).collect()
     }
 
     /// For a program that is about to run its destructors: what those try to free is no leak.

@@ -103,7 +103,7 @@ impl Inferior {
     /// The stop of a thread that is about to get a signal.
     pub(crate) fn signal_stop(&self, thread: HostThreadId, signal: Signalled) -> Stop {
         let at = signal.address.map(|address| {
-            let buffer = self.image.heap.as_ref().and_then(|heap| heap.buffer_at(address.0));
+            let buffer = self.image.heap.as_ref().and_then(|heap| heap.buffer_at(address.0, None));
             let buffer = buffer.map(|it| format!(", among the GPU's {},", it.description));
             format!(" at {address}{}", buffer.unwrap_or_default())
         });

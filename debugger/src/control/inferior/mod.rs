@@ -185,6 +185,7 @@ impl Inferior {
             HostEvent::Signalled(thread, signal) => InferiorEvent::Signalled(thread, signal),
             HostEvent::LibrariesChanged => {
                 self.image.calls.iter_mut().for_each(|calls| calls.forget_unmapped(&mut self.process));
+                self.hook_frameworks(None);
                 InferiorEvent::LibrariesChanged
             }
             HostEvent::Suspended(signal) => InferiorEvent::Suspended(signal),

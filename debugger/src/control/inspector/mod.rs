@@ -91,7 +91,7 @@ impl<'a> Inspector<'a> {
         };
         let (agent, returns) = (inferior.image.agent.as_ref(), gpu.launch_stack(thread.lane.warp.device, thread.grid));
         if let Some(agent) = agent.filter(|_| returns.is_empty()) {
-            let stacks = agent.launch_stacks(gpu, thread).into_iter().take(MAX_LAUNCH_SITES);
+            let stacks = agent.records.launch_stacks(gpu, thread).into_iter().take(MAX_LAUNCH_SITES);
             let mut sites: Vec<_> = stacks.map(|stack| diagnose::launch_site(&agent.records.stack(stack))).collect();
             let mut seen = HashSet::new();
             sites.retain(|stack| stack.get(own_call(stack)).is_some_and(|call| seen.insert(call.to_string())));
@@ -117,6 +117,10 @@ impl<'a> Inspector<'a> {
             others.map(|all| format!("Launches with the same arguments cannot be told apart. It came from {all}.")),
         );
         finding.launch = sites.into_iter().next().unwrap_or_default();
+        if let Some((gpu, heap)) = self.target.gpu().and_then(|gpu| Some((gpu, gpu.heap()?))) {
+            finding.forward =
+                heap.launch_stacks(gpu, &thread).first().map(|stack| heap.forward(*stack)).unwrap_or_default();
+        }
     }
 
     /// All that is known of why the program has stopped.

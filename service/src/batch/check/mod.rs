@@ -78,6 +78,11 @@ impl Check {
         if self.sanitizer && self.child.is_none() && !results.was_interrupted {
             return sanitizer::run(&self.program, self.timeout, results, inputs);
         }
+        // A framework's kernels are not the user's to build again, and canaries are all that can be had for them.
+        let is_covered = coverage.has_tensors && coverage.guarded.len() == coverage.unchecked.len();
+        if is_covered {
+            return Ok(());
+        }
         if coverage.checked.is_empty() {
             results.add_problem("None of the program's kernels could be checked.".into());
         }
@@ -96,7 +101,8 @@ fn describe_clean_run(checks: Checks, results: &mut Results) {
     let kernels = checks
         .has_kernels()
         .then(|| format!(", in {} of {} and in the host's calls", grouped(checked), counted(all, "kernel")));
-    let sought = format!("The checks were for {}{}.", checks.sought(), kernels.unwrap_or_default());
+    let sought =
+        format!("The checks were for {}{}.{}", checks.sought(), kernels.unwrap_or_default(), coverage.canaries());
     match coverage.has_pool && (checks.global || checks.free) {
         true => results.add_problem(format!(
             "Bad accesses may have been missed, since a pool hid the bounds of its buffers. {sought}"

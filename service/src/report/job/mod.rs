@@ -21,6 +21,7 @@ use outcomes::Outcomes;
 /// The union of many [`CoverageRecord`]s.
 #[derive(Default)]
 struct Coverage {
+    canaries: BTreeSet<String>,
     caveats: BTreeSet<String>,
     checked: BTreeSet<String>,
     instructions: BTreeSet<UncheckedInstruction>,
@@ -30,6 +31,7 @@ struct Coverage {
 
 impl Coverage {
     fn add(&mut self, more: CoverageRecord) {
+        self.canaries.extend(more.canaries);
         self.caveats.extend(more.caveats);
         self.checked.extend(more.checked);
         self.instructions.extend(more.instructions);
@@ -39,6 +41,7 @@ impl Coverage {
 
     fn record(self) -> CoverageRecord {
         CoverageRecord {
+            canaries: Vec::from_iter(self.canaries),
             caveats: Vec::from_iter(self.caveats),
             checked: Vec::from_iter(self.checked),
             instructions: Vec::from_iter(self.instructions),

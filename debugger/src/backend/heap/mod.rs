@@ -1,15 +1,21 @@
 //! The program's allocations, as its agent has recorded them. They can be read at any time, with no call.
 
+mod launch_log;
+mod tensors;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::mem::offset_of;
 use std::rc::Rc;
 
-use cudap_agent::shared::{self, Directory, Kind, PythonRecord, Record, Stack, State};
+use cudap_agent::shared::{self, BadLaunch, Directory, Kind, PythonRecord, Record, Stack, State};
+use tensors::TensorCache;
+pub use tensors::TensorType;
 
 use super::host::{
     CallSite, HostError, HostFrame, HostSymbols, Memory, PythonFrame, PythonItem, interleave_by_name, is_cuda, own_call,
 };
+use super::{Gpu, GpuThread};
 use crate::ids::HostAddr;
 use crate::symbols::{Buffer, names};
 use crate::text::{counted, file_name};
@@ -55,12 +61,20 @@ pub struct Heap {
     directory: HostAddr,
     symbols: HostSymbols,
     records: RefCell<Rc<Records>>,
+    tensors: RefCell<TensorCache>,
     stacks: RefCell<HashMap<u32, Rc<[HostFrame]>>>,
 }
 
 impl Heap {
     pub(super) fn new(memory: Memory, directory: HostAddr, symbols: HostSymbols) -> Self {
-        Self { memory, directory, symbols, records: RefCell::default(), stacks: RefCell::default() }
+        Self {
+            memory,
+            directory,
+            symbols,
+            records: RefCell::default(),
+            tensors: RefCell::default(),
+            stacks: RefCell::default(),
+        }
     }
 
     pub(super) fn field(&self, offset: usize) -> u64 {
@@ -80,6 +94,17 @@ impl Heap {
     /// How many allocations have no record, since there were too many.
     pub fn missed(&self) -> u64 {
         self.field(offset_of!(Directory, missed))
+    }
+
+    /// Whether the agent has set this bit of [`Directory::gaps`].
+    pub(crate) fn has_gap(&self, gap: u64) -> bool {
+        self.field(offset_of!(Directory, gaps)) & gap != 0
+    }
+
+    /// The one that the agent has at `address`.
+    pub(crate) fn bad_launch(&self, address: u64) -> Option<BadLaunch> {
+        let mut bytes = [0; size_of::<BadLaunch>()];
+        self.memory.read(HostAddr(address), &mut bytes).ok().and_then(|()| BadLaunch::read(&bytes))
     }
 
     fn contexts(&self) -> impl Iterator<Item = (u64, ContextAddresses)> {
@@ -129,7 +154,8 @@ impl Heap {
         known.clone()
     }
 
-    fn text(&self, [address, length]: [u64; 2]) -> Option<String> {
+    /// A string of the agent's, by its address and its length.
+    pub(crate) fn text(&self, [address, length]: [u64; 2]) -> Option<String> {
         let mut bytes = vec![0; length.min(MAX_NAME) as usize];
         self.memory.read(HostAddr(address), &mut bytes).ok().map(|()| String::from_utf8_lossy(&bytes).into())
     }
@@ -150,13 +176,27 @@ impl Heap {
         bytes.as_chunks().0.iter().map(PythonRecord::read).map(item).collect()
     }
 
+    fn stack_words(&self, number: u32) -> impl Fn(usize) -> u64 + Copy {
+        let mut bytes = [0; size_of::<Stack>()];
+        let at = self.field(offset_of!(Directory, stacks)).wrapping_add(u64::from(number) * bytes.len() as u64);
+        let _ = self.memory.read(HostAddr(at), &mut bytes);
+        move |index| u64::from_ne_bytes(bytes.as_chunks().0[index])
+    }
+
+    /// For a stack in PyTorch's backward pass: the Python frames of the forward operation.
+    pub(crate) fn forward(&self, number: u32) -> Vec<CallSite> {
+        let items = self.python_stack(self.stack_words(number)(offset_of!(Stack, forward) / 8));
+        let call = |item| match item {
+            PythonItem::Frame(frame) => Some(CallSite::from(&frame.at(HostAddr(0)))),
+            _ => None,
+        };
+        items.into_iter().flatten().filter_map(call).collect()
+    }
+
     /// The stack with this number, from inside the agent outward.
     pub fn stack(&self, number: u32) -> Rc<[HostFrame]> {
         let read = || {
-            let mut bytes = [0; size_of::<Stack>()];
-            let at = self.field(offset_of!(Directory, stacks)).wrapping_add(u64::from(number) * bytes.len() as u64);
-            let _ = self.memory.read(HostAddr(at), &mut bytes);
-            let word = |index: usize| u64::from_ne_bytes(bytes.as_chunks().0[index]);
+            let word = self.stack_words(number);
             let returns: Vec<_> = (0..shared::FRAMES).map(word).take_while(|at| *at != 0).map(HostAddr).collect();
             let python = self.python_stack(word(offset_of!(Stack, python) / 8)).unwrap_or_default();
             interleave_by_name(self.symbols.frames_in(&self.memory, &returns), python).into()
@@ -175,7 +215,13 @@ impl Heap {
     pub fn site(&self, stack: u32) -> String {
         let frames = self.stack(stack);
         let own = &frames[frames.iter().rposition(is_cuda).map_or(0, |last| last + 1)..];
-        match own.get(own_call(&own.iter().map(CallSite::from).collect::<Vec<_>>())) {
+        let (calls, forward) = (Vec::from_iter(own.iter().map(CallSite::from)), self.forward(stack));
+        if let Some(source) = forward.get(own_call(&forward)).and_then(|call| call.source.as_ref())
+            && !calls.iter().any(CallSite::is_users)
+        {
+            return format!(" in the backward pass of {}", CallSite::place(source));
+        }
+        match own.get(own_call(&calls)) {
             Some(HostFrame { source: Some((path, line)), .. }) => format!(" at {}:{line}", file_name(path)),
             Some(HostFrame { function: Some(name), .. }) => format!(" in {:.100}", names::qualified(name)),
             Some(HostFrame { library: Some(library), .. }) => format!(" in {}", file_name(&library.path)),
@@ -183,15 +229,25 @@ impl Heap {
         }
     }
 
-    /// The allocation that `address` is in, or in the redzone of.
-    pub(crate) fn buffer_at(&self, address: u64) -> Option<Buffer> {
-        let record = self.records().owner(address).copied().filter(|record| record.state != State::Released)?;
+    /// The allocation that `address` is in, or in the redzone of. In a caching allocator's segment that is the tensor, as the
+    /// kernel of `thread` has it.
+    pub(crate) fn owner(&self, address: u64, thread: Option<(&dyn Gpu, &GpuThread)>) -> Option<Record> {
+        let record = self.records().owner(address).copied()?;
+        if record.has(Record::SEGMENT) { self.tensors_for(thread).owner(address).copied() } else { Some(record) }
+    }
+
+    /// The same, for a pointer that is shown.
+    pub(crate) fn buffer_at(&self, address: u64, thread: Option<(&dyn Gpu, &GpuThread)>) -> Option<Buffer> {
+        let record = self.owner(address, thread).filter(|record| record.state != State::Released)?;
         Some(Buffer { range: record.start..record.end(), description: self.describe(&record) })
     }
 
     /// `4,000 bytes allocated at faults.cu:54`, and where they were freed.
     pub fn describe(&self, record: &Record) -> String {
+        let tensor =
+            self.type_of(record).map_or("of a tensor allocated".into(), |it| format!("of a tensor {it} allocated"));
         let (got, lost) = match record.kind {
+            Kind::Tensor => (&*tensor, "freed"),
             Kind::Device | Kind::Pooled => ("allocated", "freed"),
             Kind::Managed => ("of managed memory allocated", "freed"),
             Kind::Pinned => ("of pinned memory allocated", "freed"),

@@ -2,10 +2,10 @@
 
 use std::mem::offset_of;
 
-use cudap_agent::launch_log::{CAPACITY, Fingerprint};
+use cudap_agent::launch_log::{CAPACITY, Fingerprint, WORDS};
 use cudap_agent::shared::Directory;
 
-use super::Agent;
+use super::Heap;
 use crate::backend::{Gpu, GpuThread};
 use crate::ids::{Address, Dim3, HostAddr, Space};
 
@@ -24,30 +24,43 @@ fn fingerprint(gpu: &dyn Gpu, thread: &GpuThread) -> Option<Fingerprint> {
     })
 }
 
-impl Agent {
-    /// The number and the stack of each launch in one log that has this fingerprint, newest first.
-    fn matches(&self, log: usize, launch: Fingerprint) -> Vec<(u64, u32)> {
-        let [address, count] = [0, 8].map(|at| self.records.field(offset_of!(Directory, launch_logs) + 16 * log + at));
-        let mut bytes = vec![0; 16 * count.min(CAPACITY) as usize];
+/// One launch in a log.
+#[derive(Clone, Copy)]
+struct Entry {
+    number: u64,
+    stack: u32,
+    moment: u64,
+}
+
+impl Heap {
+    /// The launches in one log that have this fingerprint, newest first.
+    fn matches(&self, log: usize, launch: Fingerprint) -> Vec<Entry> {
+        let [address, count] = [0, 8].map(|at| self.field(offset_of!(Directory, launch_logs) + 16 * log + at));
+        let mut bytes = vec![0; 8 * WORDS * count.min(CAPACITY) as usize];
         let _ = self.memory.read(HostAddr(address), &mut bytes);
         let word =
-            |number: u64, index| u64::from_ne_bytes(bytes.as_chunks().0[2 * (number % CAPACITY) as usize + index]);
+            |number: u64, index| u64::from_ne_bytes(bytes.as_chunks().0[WORDS * (number % CAPACITY) as usize + index]);
         let numbers = (count.saturating_sub(CAPACITY)..count).rev().filter(|number| word(*number, 0) == launch.0);
-        numbers.map(|number| (number, word(number, 1) as u32)).collect()
+        numbers.map(|number| Entry { number, stack: word(number, 1) as u32, moment: word(number, 2) }).collect()
+    }
+
+    /// Those that may be the launch of `thread`, or its capture in a graph. The likeliest is first.
+    fn candidates(&self, gpu: &dyn Gpu, thread: &GpuThread) -> Vec<Entry> {
+        let Some(launch) = fingerprint(gpu, thread) else { return Vec::new() };
+        let (mut direct, last_graph) = (self.matches(0, launch), self.field(offset_of!(Directory, last_graph)));
+        let newest = direct.first().map(|entry| entry.number);
+        direct.retain(|entry| Some(entry.number + MAX_QUEUED) > newest);
+        // Grid ids start at 1, and count these launches and some of the driver's own.
+        direct.sort_by_key(|entry| entry.number >= thread.grid.0);
+        let captured = if last_graph == 0 { Vec::new() } else { self.matches(1, launch) };
+        let is_after_graph = newest.is_some_and(|newest| newest + 1 >= last_graph);
+        if is_after_graph { [direct, captured] } else { [captured, direct] }.concat()
     }
 
     /// The stacks that may have launched the kernel of `thread`, or captured it in a graph. The likeliest is first.
     pub(crate) fn launch_stacks(&self, gpu: &dyn Gpu, thread: &GpuThread) -> Vec<u32> {
-        let Some(launch) = fingerprint(gpu, thread) else { return Vec::new() };
-        let (mut direct, last_graph) = (self.matches(0, launch), self.records.field(offset_of!(Directory, last_graph)));
-        let newest = direct.first().map(|(number, _)| *number);
-        direct.retain(|(number, _)| Some(number + MAX_QUEUED) > newest);
-        // Grid ids start at 1, and count these launches and some of the driver's own.
-        direct.sort_by_key(|(number, _)| *number >= thread.grid.0);
-        let captured = if last_graph == 0 { Vec::new() } else { self.matches(1, launch) };
-        let is_after_graph = newest.is_some_and(|newest| newest + 1 >= last_graph);
         let mut stacks = Vec::new();
-        for (_, stack) in if is_after_graph { [direct, captured] } else { [captured, direct] }.concat() {
+        for Entry { stack, .. } in self.candidates(gpu, thread) {
             stacks.extend((!stacks.contains(&stack)).then_some(stack));
         }
         stacks
@@ -55,11 +68,16 @@ impl Agent {
 
     /// How many launches, copies and other entries the program has queued.
     pub(crate) fn queued(&self) -> u64 {
-        self.records.field(offset_of!(Directory, queued))
+        self.field(offset_of!(Directory, queued))
+    }
+
+    /// The moment of the likeliest of those launches.
+    pub(super) fn launch_moment(&self, gpu: &dyn Gpu, thread: &GpuThread) -> Option<u64> {
+        self.candidates(gpu, thread).first().map(|entry| entry.moment)
     }
 
     /// Whether the program has launched a graph.
     pub(crate) fn has_launched_graph(&self) -> bool {
-        self.records.field(offset_of!(Directory, last_graph)) != 0
+        self.field(offset_of!(Directory, last_graph)) != 0
     }
 }

@@ -1,0 +1,58 @@
+//! What the agent does around the functions of PyTorch and CuPy that cudap redirects to it.
+//!
+//! A handler that is `unsafe` follows pointers in the call's arguments, and is sound only for the [`Hook`] that it names.
+//! cudap finds each function by its mangled name, which fixes its parameters.
+
+mod autograd;
+mod cupy;
+mod thunk;
+mod torch;
+
+pub use autograd::{ForwardStacks, forward_stack};
+use thunk::{Action, Frame};
+pub use torch::release_quarantine;
+
+use crate::shared::Hook;
+
+/// # Safety
+/// `frame` must be that of a call of the function that `hook` is for.
+unsafe fn before(hook: Hook, frame: &mut Frame) -> Action {
+    // SAFETY: each handler is given a call of its own hook.
+    unsafe {
+        match hook {
+            Hook::TorchAllocate => return pad(frame, 3),
+            Hook::CupyAllocate => return cupy::before_allocate(frame),
+            Hook::TorchDelete => return torch::delete(frame),
+            Hook::TorchRunNode => return autograd::enter(frame),
+            Hook::TorchRawDelete => _ = crate::tensors::remove(frame.arguments[1]),
+            Hook::TorchTakeStock => release_quarantine(),
+            Hook::TorchBeginPool => torch::change_pools(1),
+            Hook::TorchEndPool => torch::change_pools(-1),
+            Hook::TorchEmpty => torch::note_shape(frame, frame.arguments[3], frame.arguments[5]),
+            Hook::TorchEmptyStrided => torch::note_shape(frame, frame.arguments[5], frame.stack_argument(1)),
+            Hook::TorchAttachNode => autograd::attach(frame),
+            Hook::CupyFree => cupy::free(frame),
+        }
+    }
+    Action::Jump
+}
+
+/// # Safety
+/// The same as for [`before`], which must have given [`Action::Wrap`].
+unsafe fn after(hook: Hook, frame: &mut Frame) {
+    // SAFETY: each handler is given a call of its own hook.
+    unsafe {
+        match hook {
+            Hook::TorchAllocate => torch::allocated(frame),
+            Hook::CupyAllocate => cupy::allocated(frame),
+            _ => autograd::leave(frame),
+        }
+    }
+}
+
+/// Adds a redzone to the size in the argument at `position`, and saves the size that was asked for.
+fn pad(frame: &mut Frame, position: usize) -> Action {
+    frame.saved[0] = frame.arguments[position];
+    frame.arguments[position] = crate::tensors::padded(frame.saved[0]);
+    Action::Wrap
+}

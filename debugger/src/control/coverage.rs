@@ -27,7 +27,7 @@ pub struct CheckCoverage {
     pub unchecked: BTreeMap<String, String>,
     /// Those of them whose overrunning writes are found by canaries.
     pub guarded: BTreeSet<String>,
-    /// Those of them that the user has only installed, and cannot build in another way.
+    /// Of those, the ones that come with a framework. Its user cannot build them in another way.
     stock: BTreeSet<String>,
     /// The instructions that were left out of kernels which were checked.
     pub instructions: BTreeSet<UncheckedInstruction>,
@@ -78,11 +78,10 @@ impl CheckCoverage {
     }
 
     /// A line for each thing that was not checked. Kernels that have the same reason share one, and the [tally](Self::tally)
-    /// says all there is to say of stock kernels with canaries.
+    /// says all there is to say of stock kernels.
     pub fn notes(&self) -> Vec<String> {
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
-        let own =
-            self.unchecked.iter().filter(|(name, _)| !(self.stock.contains(*name) && self.guarded.contains(*name)));
+        let own = self.unchecked.iter().filter(|(name, _)| !self.stock.contains(*name));
         own.for_each(|(name, why)| by_reason.entry(why).or_default().push(name));
         let kernels = by_reason.into_iter().map(|(why, names)| match names.len() - 1 {
             0 => kernel_note(names[0], why),
@@ -126,9 +125,10 @@ impl CheckCoverage {
             _ => {
                 let name = names::qualified(symbol);
                 let why = built.unchecked.as_ref().unwrap_or(&Skip::NoPtx);
-                let (is_stock, is_guarded) =
-                    (matches!(why, Skip::VendorLibrary | Skip::NoPtxInPackage(_)), protection == Protection::Canaries);
-                let note = (!(is_stock && is_guarded)).then(|| kernel_note(&name, &why.to_string()));
+                let is_guarded = protection == Protection::Canaries;
+                let is_stock =
+                    is_guarded && self.has_tensors && matches!(why, Skip::VendorLibrary | Skip::NoPtxInPackage(_));
+                let note = (!is_stock).then(|| kernel_note(&name, &why.to_string()));
                 self.stock.extend(is_stock.then(|| name.clone()));
                 self.guarded.extend(is_guarded.then(|| name.clone()));
                 self.checked.remove(&name);

@@ -88,8 +88,8 @@ impl Debugger {
         };
         query.protect(&inferior.process, protection)?;
         if is_checked {
-            self.coverage.note_kernel(&query.name, &built, protection, &mut self.events);
             self.coverage.note_pools(inferior, &mut self.events);
+            self.coverage.note_kernel(&query.name, &built, protection, &mut self.events);
         }
         built.unchecked.into_iter().for_each(|why| self.instrumenter.note_unchecked(&query.name, why));
         built.variant.iter().for_each(|variant| self.note_rounding(variant));

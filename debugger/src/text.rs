@@ -106,11 +106,6 @@ pub fn is_library_named(path: &std::path::Path, name: &str) -> bool {
         || version().is_some_and(|version| version.chars().all(|c| c.is_ascii_digit() || c == '.'))
 }
 
-/// A function's name, shortened for a sentence.
-pub fn short_name(name: &str) -> String {
-    shortened(name, 100)
-}
-
 /// Elides the middle of `text` if it has more than `most` characters.
 pub(crate) fn shortened(text: &str, most: usize) -> String {
     let all: Vec<_> = text.chars().collect();

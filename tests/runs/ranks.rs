@@ -1,6 +1,7 @@
 //! The ranks of a job, each under its own cudap, with a launcher's variables set by hand. scripts/test-cluster has the
 //! real launchers.
 
+mod hangs;
 mod merging;
 mod profiles;
 mod queries;

@@ -226,6 +226,7 @@ impl Debugger {
         }
         let timed = || inferior.image.waits.suspect.as_ref().map(|(_, wait, _)| wait.clone());
         let wait = seen.wait.clone().filter(|_| !is_refuted).or_else(timed);
-        Some(Observation { activity, uses_gpu: inferior.has_gpu_state(), stack, kernel, wait, ..seen })
+        let uses_gpu = inferior.has_gpu_state() || inferior.image.link.gpu().is_some();
+        Some(Observation { activity, uses_gpu, stack, kernel, wait, ..seen })
     }
 }

@@ -9,7 +9,8 @@ use super::{CallSite, finding_rows, first_rows, site_rows};
 use crate::backend::{Code, Gpu, GpuThread, PAGE, TensorType, ThreadView};
 use crate::ids::{Address, CodeAddr, DeviceId, HostThreadId, LaneMask, Space};
 use crate::image::Direction;
-use crate::symbols::{DebugLevel, SourceFile, SourceMap, ThreadContext, distinct_names, is_resized, names};
+use crate::inspect::is_address;
+use crate::symbols::{DebugLevel, SourceFile, SourceMap, ThreadContext, distinct_names, is_resized, names, short_name};
 use crate::text::{grouped, shortened};
 use crate::threads::{GpuFrame, stack};
 use crate::value::{Radix, Value, display};
@@ -223,7 +224,11 @@ fn locals(gpu: &dyn Gpu, thread: &GpuThread, frame: &GpuFrame) -> Locals {
 
 /// Formats variables for a finding.
 pub fn shown(values: impl IntoIterator<Item = (String, Value)>, thread: &dyn ThreadContext) -> Locals {
-    values.into_iter().take(LOCALS.0).map(|(name, value)| (name, display(&value, thread, Radix::default()))).collect()
+    let radix = |value: &Value| match value.ty.size == 8 && value.raw(thread).is_ok_and(|it| is_address(it.0 as u64)) {
+        true => Radix::Hexadecimal,
+        false => Radix::default(),
+    };
+    values.into_iter().take(LOCALS.0).map(|(name, value)| (name, display(&value, thread, radix(&value)))).collect()
 }
 
 /// The variables of the nearest `callers` that have any, each with its index in the stack.
@@ -318,7 +323,7 @@ impl Finding {
             .get(self.library_calls)
             .filter(|call| call.source.is_some() || self.instruction.is_none())
             .map(CallSite::to_string);
-        line.or_else(|| Some(shortened(&self.instruction.as_ref()?.1, WIDTH))).or_else(|| self.kernel.clone())
+        line.or_else(|| Some(short_name(&self.instruction.as_ref()?.1))).or_else(|| self.kernel.as_deref().map(short_name))
     }
 
     /// The text of its line, if the file can be read.
@@ -359,10 +364,10 @@ impl Finding {
             ));
         }
         rows.extend(self.certainty.reason().map(|why| ("Doubt", why.into())));
-        rows.extend(self.instruction.as_ref().map(|(pc, name)| ("Code", format!("{} ({pc})", shortened(name, WIDTH)))));
+        rows.extend(self.instruction.as_ref().map(|(pc, name)| ("Code", format!("{} ({pc})", short_name(name)))));
         rows.extend(self.position.as_ref().map(|StopPosition { instruction: (pc, name), source }| {
             let line = source.as_ref().map(|source| format!(" at {}", CallSite::place(source))).unwrap_or_default();
-            ("Now", format!("{} ({pc}){line}", shortened(name, WIDTH)))
+            ("Now", format!("{} ({pc}){line}", short_name(name)))
         }));
         let mut list = |name, items: Vec<String>, most: usize| {
             let rest = (items.len() > most).then(|| format!("and {} more", items.len() - most));

@@ -7,7 +7,8 @@ use super::waiting::{Activity, LaneClassifier, LaneGroup, attribute_to_user_line
 use super::{Certainty, Finding, FindingKind, phrases};
 use crate::backend::Gpu;
 use crate::ids::{Dim3, LaneMask};
-use crate::text::{counted, file_name, shortened};
+use crate::symbols::short_name;
+use crate::text::{counted, file_name};
 use crate::threads::SourcePosition;
 
 /// How many source positions are listed.
@@ -19,7 +20,7 @@ fn place(position: &SourcePosition, named: Option<&SourcePosition>) -> String {
     match (&position.line, named.and_then(|named| named.line.as_ref())) {
         (Some((path, line)), Some((other, _))) if path == other => format!("line {line}"),
         (Some((path, line)), _) => format!("{}:{line}", file_name(path)),
-        (None, _) => shortened(&position.to_string(), 100),
+        (None, _) => position.to_string(),
     }
 }
 
@@ -218,7 +219,7 @@ pub(crate) fn hangs(gpu: &dyn Gpu, is_sure: bool) -> Vec<Finding> {
             ..Finding::about(gpu, FindingKind::Hang, lane_group.first)
         };
         finding.summary =
-            format!("Hang in {}: {sentence}", shortened(finding.kernel.as_deref().unwrap_or("a kernel"), 100));
+            format!("Hang in {}: {sentence}", short_name(finding.kernel.as_deref().unwrap_or("a kernel")));
         let groups = by_position(launch.iter());
         if groups.len() > 2 || groups.len() > 1 && sync_groups.len() > 1 {
             let each = groups

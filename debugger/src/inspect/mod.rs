@@ -27,6 +27,7 @@ pub use lookup::register_value;
 pub(crate) use lookup::{bare_member, pick, why_not_at};
 pub use memory::{MAX_TRANSFER, MemoryRef};
 pub use modules::{ModuleInfo, host_source_files, source_files};
+pub(crate) use parameters::is_address;
 pub use parameters::raw_parameters;
 pub use scope::GpuScope;
 pub use select::COORDINATES;

@@ -8,7 +8,7 @@ use super::fault::FaultCause;
 use super::stack::shown_pc;
 use crate::backend::{Gpu, GpuThread, Warp};
 use crate::ids::{CodeAddr, DeviceId, GridId, Lane, LaneId};
-use crate::symbols::{DebugLevel, InlineFrame, names};
+use crate::symbols::{DebugLevel, InlineFrame, names, short_name};
 use crate::text::file_name;
 
 /// A function and a line, or a function and an offset where there are no lines.
@@ -41,10 +41,11 @@ impl SourcePosition {
 
 impl std::fmt::Display for SourcePosition {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let function = short_name(&self.function);
         match (&self.line, self.offset) {
-            (Some((path, line)), _) => write!(f, "{} {}:{line}", self.function, file_name(path)),
-            (None, Some(offset)) => write!(f, "{}+{offset:#x}", self.function),
-            (None, None) => f.write_str(&self.function),
+            (Some((path, line)), _) => write!(f, "{function} {}:{line}", file_name(path)),
+            (None, Some(offset)) => write!(f, "{function}+{offset:#x}"),
+            (None, None) => f.write_str(&function),
         }
     }
 }

@@ -71,7 +71,7 @@ pub(super) fn thread_positions(inspector: Inspector) -> String {
     let each = groups
         .iter()
         .take(MAX_GROUPS)
-        .map(|group| format!("{} in {:.100}", counted(group.count, "thread"), group.position.to_string()));
+        .map(|group| format!("{} in {}", counted(group.count, "thread"), group.position));
     each.reduce(|all, next| format!("{all}, {next}")).unwrap_or("no kernel running".into())
 }
 

@@ -2,6 +2,7 @@
 
 use cudap_debugger::diagnose::{CallSite, ThreadStack, finding_rows, first_rows, site_rows};
 use cudap_debugger::launcher::run_name;
+use cudap_debugger::symbols::short_name;
 use cudap_debugger::text::{abridged, counted, file_name, utc};
 
 use crate::report::{
@@ -156,7 +157,7 @@ impl JobText<'_> {
         let place = position(stack).map_or("at a place that is not known".into(), |place| format!("in {place}"));
         let headline = format!("{} {verb} {place}.", capitalised(processes.describe()));
         let frames = |calls: &[CallSite]| calls.iter().filter(|_| calls.len() > 2).map(CallSite::to_string).collect();
-        [vec![headline], rows("Kernel", snapshot.kernel.clone()), stack_rows("Stack", stack, false, frames)].concat()
+        [vec![headline], rows("Kernel", snapshot.kernel.as_deref().map(short_name)), stack_rows("Stack", stack, false, frames)].concat()
     }
 
     fn closing(&self) -> Vec<String> {
@@ -164,7 +165,7 @@ impl JobText<'_> {
         let finished = (finished.count() > 0)
             .then(|| format!("{} exited with status 0 and no finding.", capitalised(finished.describe())));
         let unchecked = report.coverage.iter().filter(|it| !it.unchecked.is_empty()).map(|it| {
-            let names = abridged(it.unchecked.iter().map(|it| format!("{:.100}", it.kernel)), MAX_NAMED);
+            let names = abridged(it.unchecked.iter().map(|it| short_name(&it.kernel)), MAX_NAMED);
             format!("{} could not be checked: {names}", counted(it.unchecked.len() as u64, "kernel"))
         });
         let lengths =

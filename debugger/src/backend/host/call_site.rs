@@ -5,11 +5,8 @@ use std::path::PathBuf;
 
 use super::{HostFrame, PythonFrame};
 use crate::symbols::libraries::library_of_frame;
-use crate::symbols::names;
-use crate::text::{file_name, is_python, shortened};
-
-/// The most characters of a function's name that are shown.
-const MAX_NAME: usize = 100;
+use crate::symbols::{names, short_name};
+use crate::text::{file_name, is_python};
 
 /// One frame of a stack, of the GPU or the host.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,7 +21,7 @@ pub struct CallSite {
 
 impl fmt::Display for CallSite {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&shortened(&self.function, MAX_NAME))?;
+        f.write_str(&short_name(&self.function))?;
         self.source.iter().try_for_each(|source| write!(f, " at {}", Self::place(source)))
     }
 }

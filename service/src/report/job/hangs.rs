@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use cudap_debugger::backend::host::own_call;
 use cudap_debugger::diagnose::{CallSite, Certainty, Finding, FindingKind, kernel_operation};
 use cudap_debugger::launcher::{JobRanks, RankRanges, gaps, ranges};
-use cudap_debugger::text::{counted, short_name};
+use cudap_debugger::symbols::short_name;
+use cudap_debugger::text::counted;
 
 use crate::report::{CollectiveRecord, FindingRecord, MissingRecord, ObservationRecord, WaitRecord, calls, position};
 

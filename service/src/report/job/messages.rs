@@ -49,9 +49,10 @@ impl Messages {
             self.problems.add(&problem.message, own);
         }
         let is_silent = report.findings.is_empty() && report.problems.is_empty();
+        let has_snapshot = report.process.as_ref().is_some_and(|it| it.snapshot.is_some());
         match report.exit_code {
             _ if report.unfinished => self.problems.add(UNFINISHED, own),
-            None if is_silent && report.remarks.is_empty() => self.problems.add(UNFINISHED, own),
+            None if is_silent && report.remarks.is_empty() && !has_snapshot => self.problems.add(UNFINISHED, own),
             Some(code) if is_silent && code != 0 => {
                 self.problems.add(&format!("The program exited with status {code}."), own)
             }

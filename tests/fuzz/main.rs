@@ -11,6 +11,7 @@ mod elf;
 mod host;
 mod limits;
 mod profiles;
+mod pytorch;
 mod reports;
 mod requests;
 mod rounds;

@@ -45,6 +45,13 @@ fn folders() {
                 "startedAtMs": 10, "failedAtMs": 20, "seenAtMs": 40,
                 "snapshot": {"timeMs": 30, "stack": [{"function": "main", "file": "a.cu", "line": 1}]},
             });
+            let wait = json!({
+                "operation": "all_reduce", "group": "nccl:0", "sequence": 4, "members": [[0, 3]], "overdue": true, "sinceMs": 5,
+            });
+            report["observations"] = json!([
+                {"process": 1, "rank": 1, "jobSize": 4, "timeMs": 30, "stack": [], "reached": {"nccl:0": 4}, "wait": wait},
+                {"process": 2, "rank": 2, "timeMs": 31, "stack": [{"function": "main"}], "reached": {"nccl:0": 3}, "kernel": "k"},
+            ]);
             report
         };
         let reports = ["dumps.json", "triage-ranks.json", "check-ranks.json"].map(read);

@@ -78,6 +78,7 @@ mod stress;
 mod system_compatibility;
 mod tensors;
 mod terminal;
+mod torch_compile;
 mod triage;
 mod values;
 mod views;

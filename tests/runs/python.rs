@@ -118,7 +118,9 @@ fn numba_stops_steps_and_shows_arrays(_: Platform) {
     walk(&mut client, NUMBA, &[("stepOut", "call"), ("next", "sum")]);
     assert_numbas_values(&mut client);
     client.break_at(NUMBA, &[]);
-    client.go("continue");
+    walk(&mut client, NUMBA, &[("next", "store")]);
+    // The thread exits in this step, and the program runs to its end.
+    client.go("next");
     let (status, printed) = client.ended();
     assert!(status == 0 && printed.starts_with("505.0\n"), "{printed}");
 }

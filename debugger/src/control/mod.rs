@@ -216,6 +216,7 @@ impl Debugger {
         let mut event = self.events.pop_front()?;
         if let Event::Found(finding) = &mut event {
             self.inspect().note_edit(finding);
+            self.inspect().add_model_lines(std::slice::from_mut(finding), None);
         }
         Some(event)
     }

@@ -248,6 +248,7 @@ impl Debugger {
         self.inspect().resolve_generated_sources(&mut stop);
         stop.findings.iter_mut().for_each(|finding| self.inspect().add_launch_site(finding));
         self.add_python_threads(&mut stop);
+        self.inspect().add_model_lines(&mut stop.findings, Some(&mut stop.description));
         stop.findings.iter_mut().filter(|_| self.shows_libraries).for_each(Finding::unfold);
         self.target.live().map(|gpu| gpu.watch_launches()).transpose()?;
         if self.target.inferior().is_some_and(|inferior| inferior.has_failed()) {

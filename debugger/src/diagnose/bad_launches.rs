@@ -7,17 +7,13 @@ use crate::backend::Heap;
 use crate::backend::host::own_call;
 use crate::ids::{Address, Space};
 use crate::image::Direction;
-use crate::symbols::names;
-use crate::text::shortened;
+use crate::symbols::{names, short_name};
 use crate::threads::FaultKind;
-
-/// The most characters of a kernel's name in a summary.
-const MAX_NAME: usize = 100;
 
 /// The finding's common part, and the words that name its kernel.
 fn about(heap: &Heap, launch: &BadLaunch, kind: FindingKind, stack: Vec<CallSite>) -> (Finding, String) {
     let kernel = names::qualified(&heap.text(launch.kernel).unwrap_or_default());
-    let (allocation, name) = (Some(Allocation::of(heap, &launch.buffer)), shortened(&kernel, MAX_NAME));
+    let (allocation, name) = (Some(Allocation::of(heap, &launch.buffer)), short_name(&kernel));
     (
         Finding {
             kind,

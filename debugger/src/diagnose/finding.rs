@@ -176,7 +176,7 @@ pub struct Finding {
     pub failure: Option<(String, String)>,
     /// The stack, innermost first.
     pub stack: Vec<CallSite>,
-    /// How many of a host stack's innermost frames are in libraries. The source and the variables are those of the next
+    /// How many of the stack's innermost frames are in libraries. The source and the variables are those of the next
     /// frame.
     pub library_calls: usize,
     /// The size that the compiler recorded for the first frame's file, or 0.
@@ -191,6 +191,8 @@ pub struct Finding {
     pub launch: Vec<CallSite>,
     /// For a launch of PyTorch's backward pass: the Python stack of the forward operation.
     pub forward: Vec<CallSite>,
+    /// For a kernel of `torch.compile`: the lines of the model that it runs. The likeliest cause is first.
+    pub compiled_from: Vec<CallSite>,
     /// At a crash or a hang: the other host threads that run Python code.
     pub threads: Vec<ThreadStack>,
     /// Further remarks, each a sentence.
@@ -388,6 +390,7 @@ impl Finding {
                 usize::MAX,
             );
         }
+        list("Model", self.compiled_from.iter().map(CallSite::to_string).collect(), FRAMES.1);
         list("Launch", site_rows(&self.launch).into_iter().take(2).collect(), 2);
         list("Forward", site_rows(&self.forward).into_iter().take(2).collect(), 2);
         if let Some(Allocation { made, freed, .. }) = self.allocation.as_ref().filter(|_| self.leaked.is_none()) {

@@ -102,10 +102,20 @@ fn is_in_python(path: &Path) -> bool {
     parts.first().is_some_and(|first| first.starts_with("<frozen ")) || parts.windows(2).any(is_own_folder)
 }
 
+/// Whether `torch.compile` has generated a file, wherever its cache is. Such a file is named by a hash, in a folder that is
+/// named by two characters of that.
+pub(crate) fn is_inductors(path: &Path) -> bool {
+    let name = file_name(path);
+    let hash = name.strip_prefix('c').and_then(|rest| rest.strip_suffix(".py"));
+    let hash = hash.filter(|it| it.len() == 51 && it.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'2'..=b'7')));
+    hash.zip(path.parent()).is_some_and(|(hash, folder)| folder.ends_with(&hash[..2]))
+}
+
 /// The library that a source file belongs to: Python's, an installed package, the toolkit, or a well-known one of headers.
 pub(crate) fn library_of_source(path: &Path) -> Option<String> {
     let text = path.to_string_lossy();
     let listed = FOLDERS.iter().find(|(folder, _)| text.contains(folder)).map(|(_, name)| *name);
+    let listed = listed.or_else(|| is_inductors(path).then_some("torch"));
     let vendored =
         |folder: &Path| VENDORED.iter().find(|(own, header, _)| folder.ends_with(own) && folder.join(header).exists());
     let is_toolkits = || text.ends_with(".cudafe1.stub.c") || path.with_file_name("cuda_runtime.h").exists();

@@ -61,6 +61,7 @@ fn details(finding: &FindingRecord) -> Vec<String> {
         rows("Doubt", finding.reason.clone()),
         stack_rows("Stack", &finding.stack, is_on_gpu, |stack| finding_rows(finding.kind, is_on_gpu, stack)),
         rows("Locals", finding.locals.iter().map(|(name, value)| format!("{name} = {value}"))),
+        rows("Model", calls(&finding.compiled_from).iter().map(CallSite::to_string)),
         rows("Launch", site_rows(&calls(&finding.launch)).into_iter().take(2)),
         rows("Forward", site_rows(&calls(&finding.forward)).into_iter().take(2)),
         stack_rows("Made", allocation.map_or(&[], |it| &it.stack), false, site_rows),

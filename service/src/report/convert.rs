@@ -121,6 +121,7 @@ impl FindingRecord {
                 Certainty::Warp(_) => CertaintyLevel::Warp,
             },
             collective: None,
+            compiled_from: frames(&finding.compiled_from),
             device: finding.device.map(|device| device.0),
             dumps: Vec::new(),
             error,

@@ -36,6 +36,9 @@ pub struct FindingRecord {
     /// For a hang of ranks that wait for each other: their collective.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub collective: Option<super::CollectiveRecord>,
+    /// For a kernel of `torch.compile`: the lines of the model that it runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub compiled_from: Vec<FrameRecord>,
     /// The GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<u32>,

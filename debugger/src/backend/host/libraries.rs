@@ -142,6 +142,17 @@ impl Memory {
         libraries
     }
 
+    /// The writable memory of the process that is in no file, with the main heap first.
+    pub(crate) fn heap_ranges(&self) -> Vec<std::ops::Range<HostAddr>> {
+        let maps = std::fs::read(format!("/proc/{}/maps", self.pid())).unwrap_or_default();
+        let range = |line: &str| {
+            let [range, "rw-p", _, _, "0", ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+            let mut ends = range.split('-').map(|end| u64::from_str_radix(end, 16).ok().map(HostAddr));
+            Some(ends.next()??..ends.next()??)
+        };
+        String::from_utf8_lossy(&maps).lines().filter_map(range).collect()
+    }
+
     /// A path by which a mapped file can be opened. The executable has one even after it has been built anew.
     fn reachable(&self, path: PathBuf) -> PathBuf {
         let link = || PathBuf::from(format!("/proc/{}/exe", self.pid()));

@@ -1,11 +1,13 @@
 //! The source files of stops and findings: where the text of generated ones is, and which have been edited since the build.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::Inspector;
 use crate::backend::host::command_line;
 use crate::control::Stop;
-use crate::diagnose::{CallSite, Finding};
+use crate::control::state::Target;
+use crate::diagnose::{self, CallSite, Finding};
 use crate::text::is_python;
 use crate::threads::GpuFrame;
 
@@ -48,15 +50,28 @@ impl Inspector<'_> {
                 code.symbols.note_source(&line.file.path, self.breakpoints.sources().local(&line.file.path));
             }
         }
-        let scripts = || {
-            let Some(pid) = self.pid() else { return Vec::new() };
-            let cwd = std::fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
-            command_line(pid).into_iter().map(|word| cwd.join(word)).filter(|path| is_python(path)).collect()
-        };
         let is_unread = |frame: &&GpuFrame| frame.source.as_ref().is_some_and(|source| source.file.size == 0);
         let mut images: Vec<_> = frames.iter().filter(is_unread).filter_map(|frame| frame.code.as_ref()).collect();
         images.dedup_by_key(|code| code.module.id);
-        images.into_iter().for_each(|code| self.breakpoints.find_generated(&code.symbols, &scripts));
+        images.into_iter().for_each(|code| self.breakpoints.find_generated(&code.symbols, &|| self.scripts()));
+    }
+
+    /// The Python files on the program's command line.
+    fn scripts(&self) -> Vec<PathBuf> {
+        let Some(pid) = self.pid() else { return Vec::new() };
+        let cwd = std::fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
+        command_line(pid).into_iter().map(|word| cwd.join(word)).filter(|path| is_python(path)).collect()
+    }
+
+    /// Gives the findings in kernels of `torch.compile` the model's lines. `description` may be the summary of one.
+    pub(in crate::control) fn add_model_lines(&self, findings: &mut [Finding], mut description: Option<&mut String>) {
+        let Target::Inferior(inferior) = self.target else { return };
+        let began = SystemTime::now() - inferior.began.elapsed();
+        for finding in findings.iter_mut().filter(|finding| !finding.launch.is_empty()) {
+            let own = description.take_if(|text| **text == finding.summary);
+            diagnose::add_model_lines(finding, inferior.process.memory(), self.scripts(), began);
+            own.into_iter().for_each(|text| text.clone_from(&finding.summary));
+        }
     }
 
     /// Has a stop's findings name the files in which cudap keeps the text of generated sources.

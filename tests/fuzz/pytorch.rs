@@ -21,7 +21,8 @@ impl cudap_cpython::Memory for Bytes {
 /// A recorder at address 0, with one group and three pending entries.
 fn recorder() -> Vec<u8> {
     let (text, node, traceback, entries) = (0x100, 0x140, 0x1c0, 0x200);
-    let mut words = vec![(48, entries), (56, entries + 3 * 512), (224, node), (traceback + 8, text), (traceback + 16, text + 32)];
+    let mut words =
+        vec![(48, entries), (56, entries + 3 * 512), (224, node), (traceback + 8, text), (traceback + 16, text + 32)];
     words.extend([(node + 64, text), (node + 72, 1), (node + 96, 0), (node + 104, 16)]);
     for entry in (entries..).step_by(512).take(3) {
         let fields = [(56, text), (64, 1), (88, entry), (112, text), (120, 14), (144, traceback), (176, entry)];
@@ -48,8 +49,10 @@ fn flight_recorders() {
 #[test]
 fn wrappers_and_graphs() {
     rounds(300, |_| {
-        let read = |name, part| std::fs::read_to_string(paths::root().join(format!("fixtures/inductor/{name}.{part}.txt")));
-        let all = ["2.11-forward", "2.16-backward"].map(|name| ["wrapper", "graph"].map(|part| read(name, part).unwrap()));
+        let read =
+            |name, part| std::fs::read_to_string(paths::root().join(format!("fixtures/inductor/{name}.{part}.txt")));
+        let all =
+            ["2.11-forward", "2.16-backward"].map(|name| ["wrapper", "graph"].map(|part| read(name, part).unwrap()));
         move |random| {
             let [wrapper, graph] = pick(random, &all);
             let [wrapper, graph] = [damage::text(random, wrapper, graph), damage::text(random, graph, wrapper)];

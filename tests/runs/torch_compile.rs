@@ -22,12 +22,16 @@ scenarios! {
 
 /// The wrapper and the graph that a release of PyTorch has made of the model.
 fn generated(name: &str) -> [String; 2] {
-    ["wrapper", "graph"].map(|part| std::fs::read_to_string(paths::root().join(format!("fixtures/inductor/{name}.{part}.txt"))).unwrap())
+    ["wrapper", "graph"].map(|part| {
+        std::fs::read_to_string(paths::root().join(format!("fixtures/inductor/{name}.{part}.txt"))).unwrap()
+    })
 }
 
 /// The line of a wrapper with one of the calls that have `callee` in their name.
 fn call(wrapper: &str, callee: &str, index: usize) -> u32 {
-    let calls = |line: &str| line.starts_with(' ') && line.trim().split('(').next().unwrap().contains(callee) && !line.contains('#');
+    let calls = |line: &str| {
+        line.starts_with(' ') && line.trim().split('(').next().unwrap().contains(callee) && !line.contains('#')
+    };
     (1..).zip(wrapper.lines()).filter(|(_, line)| calls(line)).nth(index).unwrap().0
 }
 
@@ -50,7 +54,8 @@ fn each_call_of_a_wrapper_has_its_own_lines() {
         let [wrapper, graph] = generated(name);
         for (callee, index, assertion, marks) in cases {
             let lines = model_lines(&wrapper, call(&wrapper, callee, *index), &graph, Some(assertion));
-            let wanted: Vec<_> = marks.iter().map(|it| (format!("/src/{MODEL}"), paths::line(MODEL, it) as u32)).collect();
+            let wanted: Vec<_> =
+                marks.iter().map(|it| (format!("/src/{MODEL}"), paths::line(MODEL, it) as u32)).collect();
             assert_eq!(lines, wanted, "{name} {callee} {index}");
         }
     }
@@ -82,8 +87,10 @@ fn write(path: PathBuf, bytes: &[u8]) -> PathBuf {
 fn fault(folder: &Path, is_cached: bool) -> (Value, String) {
     let [wrapper, graph] = generated("2.11-forward");
     let script = write(folder.join("train.py"), &std::fs::read(paths::source("../python/compiled.py")).unwrap());
-    let (path, line) = (write(folder.join(format!("cache/md/{KEY}.py")), wrapper.as_bytes()), call(&wrapper, "gather_1.run", 1));
-    let entry = |key: &str, graph: &str| [b"\x80\x04", key.as_bytes(), b"\x94X\0\0", graph.as_bytes(), b"\x94."].concat();
+    let (path, line) =
+        (write(folder.join(format!("cache/md/{KEY}.py")), wrapper.as_bytes()), call(&wrapper, "gather_1.run", 1));
+    let entry =
+        |key: &str, graph: &str| [b"\x80\x04", key.as_bytes(), b"\x94X\0\0", graph.as_bytes(), b"\x94."].concat();
     let kept = match is_cached {
         true => write(folder.join("cache/fxgraph/ab/fab/one"), &entry(KEY, &graph)).with_extension("none"),
         false => write(folder.join("graph"), graph.as_bytes()),
@@ -101,13 +108,23 @@ fn the_graph_is_found_in_the_cache_or_in_memory_and_its_lines_follow_an_edit() {
     for is_cached in [true, false] {
         let folder = tempfile::tempdir().unwrap();
         let (finding, text) = fault(folder.path(), is_cached);
-        assert_eq!(finding["compiledFrom"], json!([{"function": "forward", "file": format!("/src/{MODEL}"), "line": line}]), "{text}");
-        assert!(text.contains("no longer in the model's file") && text.contains("  Launch  <module> at train.py"), "{text}");
+        assert_eq!(
+            finding["compiledFrom"],
+            json!([{"function": "forward", "file": format!("/src/{MODEL}"), "line": line}]),
+            "{text}"
+        );
+        assert!(
+            text.contains("no longer in the model's file") && text.contains("  Launch  <module> at train.py"),
+            "{text}"
+        );
 
         let moved = write(folder.path().join(MODEL), format!("\n\n\n{model}").as_bytes());
         let (finding, text) = fault(folder.path(), is_cached);
         assert_has(&finding["compiledFrom"][0], &json!({"file": moved, "line": line + 3}));
-        assert!(text.contains(&format!("  Model   forward at {MODEL}:{}\n", line + 3)) && !text.contains("no longer"), "{text}");
+        assert!(
+            text.contains(&format!("  Model   forward at {MODEL}:{}\n", line + 3)) && !text.contains("no longer"),
+            "{text}"
+        );
     }
 }
 
@@ -123,7 +140,8 @@ fn a_bad_index_names_the_models_line(_: Platform) {
     ] {
         let (mut command, script) = (Command::new(paths::built("cudap")), paths::source(MODEL));
         command.env("TORCHINDUCTOR_CACHE_DIR", cache.path()).envs(variable);
-        let all: Vec<_> = ["python3".as_ref(), script.as_os_str()].into_iter().chain(words.iter().map(|it| it.as_ref())).collect();
+        let all: Vec<_> =
+            ["python3".as_ref(), script.as_os_str()].into_iter().chain(words.iter().map(|it| it.as_ref())).collect();
         let (finding, text) = triage(command, &all);
         let line = json!({"file": script, "line": paths::line(MODEL, mark)});
         assert_eq!(finding["kind"], "assert", "{text}");

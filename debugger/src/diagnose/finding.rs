@@ -325,7 +325,8 @@ impl Finding {
             .get(self.library_calls)
             .filter(|call| call.source.is_some() || self.instruction.is_none())
             .map(CallSite::to_string);
-        line.or_else(|| Some(short_name(&self.instruction.as_ref()?.1))).or_else(|| self.kernel.as_deref().map(short_name))
+        line.or_else(|| Some(short_name(&self.instruction.as_ref()?.1)))
+            .or_else(|| self.kernel.as_deref().map(short_name))
     }
 
     /// The text of its line, if the file can be read.

@@ -66,7 +66,8 @@ mod tests {
 
     #[test]
     fn an_unknown_type_that_holds_an_address_is_shown_as_pointers() {
-        let name = |words: &[u64]| guess(None, &Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()))).name.clone();
+        let name =
+            |words: &[u64]| guess(None, &Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()))).name.clone();
         assert_eq!([name(&[1000]), name(&[0x7f12_3400_0000])], ["unsigned long", "void *"]);
         assert_eq!([name(&[5 << 32, 1]), name(&[1, 0x7f12_3400_0000])], ["unsigned int[4]", "void *[2]"]);
     }

@@ -43,8 +43,11 @@ fn is_namespace(scope: &str) -> bool {
 
 fn arguments(all: &[&str], omitted: Omitted, depth: usize) -> String {
     let keeps_all = omitted < Omitted::PlainArguments || !all.iter().any(|it| is_callable(it));
-    let is_plain = |it: &str| omitted >= Omitted::Wrappers || !it.contains('<') || PLUMBING.iter().any(|word| it.contains(word));
-    let shown = |it: &&str| if keeps_all || is_callable(it) || !is_plain(it) { abridge(it, omitted, depth + 1) } else { "…".into() };
+    let is_plain =
+        |it: &str| omitted >= Omitted::Wrappers || !it.contains('<') || PLUMBING.iter().any(|word| it.contains(word));
+    let shown = |it: &&str| {
+        if keeps_all || is_callable(it) || !is_plain(it) { abridge(it, omitted, depth + 1) } else { "…".into() }
+    };
     let mut shown: Vec<String> = all.iter().map(shown).collect();
     shown.dedup_by(|one, other| one == other && one == "…");
     shown.join(", ")
@@ -64,7 +67,10 @@ fn abridge(name: &str, omitted: Omitted, depth: usize) -> String {
         let bare = if is_inner && omitted >= Omitted::Enclosures { without_parameters(scope) } else { scope };
         kept.push(match split_template(bare) {
             Some((_, list)) if omitted >= Omitted::Wrappers && depth > 0 && list.iter().any(|it| is_callable(it)) => {
-                return list.iter().rfind(|it| is_callable(it)).map_or_else(String::new, |it| abridge(it, omitted, depth + 1));
+                return list
+                    .iter()
+                    .rfind(|it| is_callable(it))
+                    .map_or_else(String::new, |it| abridge(it, omitted, depth + 1));
             }
             Some((template, _)) if omitted == Omitted::Types && is_inner => format!("{template}<…>"),
             Some((template, list)) => format!("{template}<{}>", arguments(&list, omitted, depth)),
@@ -107,8 +113,14 @@ mod tests {
                 "_ZN2at6native18elementwise_kernelILi128ELi2EZNS0_22gpu_kernel_impl_nocastINS0_13BinaryFunctorIfffNS0_15binary_internal10MulFunctorIfEEEEEEvRNS_18TensorIteratorBaseERKT_EUliE_EEviT1_",
                 "elementwise_kernel<…, gpu_kernel_impl_nocast<BinaryFunctor<…, MulFunctor<float>>>::{lambda(int)#1}>",
             ),
-("_ZN2at6native29vectorized_elementwise_kernelILi4EZZZNS0_18GeluCUDAKernelImplERNS_18TensorIteratorBaseENS0_8GeluTypeEENKUlvE0_clEvENKUlvE0_clEvEUlfE_St5arrayIPcLm2EEEEviT0_T1_", "vectorized_elementwise_kernel<4, GeluCUDAKernelImpl::{lambda(float)#1}, array<char*, 2>>"),
-("_ZN2at6native50_GLOBAL__N__b6ca21f8_17_ForeachUnaryOp_cu_77fe623d25multi_tensor_apply_kernelINS1_18TensorListMetadataILi1EEENS1_14UnaryOpFunctorIN3c107complexIdEELi1ELi1ELi0EEEJNS0_4AsinIS8_EEEEEvT_T0_DpT1_", "multi_tensor_apply_kernel<…, UnaryOpFunctor<complex<double>, 1, 1, 0>, Asin<complex<double>>>"),
+            (
+                "_ZN2at6native29vectorized_elementwise_kernelILi4EZZZNS0_18GeluCUDAKernelImplERNS_18TensorIteratorBaseENS0_8GeluTypeEENKUlvE0_clEvENKUlvE0_clEvEUlfE_St5arrayIPcLm2EEEEviT0_T1_",
+                "vectorized_elementwise_kernel<4, GeluCUDAKernelImpl::{lambda(float)#1}, array<char*, 2>>",
+            ),
+            (
+                "_ZN2at6native50_GLOBAL__N__b6ca21f8_17_ForeachUnaryOp_cu_77fe623d25multi_tensor_apply_kernelINS1_18TensorListMetadataILi1EEENS1_14UnaryOpFunctorIN3c107complexIdEELi1ELi1ELi0EEEJNS0_4AsinIS8_EEEEEvT_T0_DpT1_",
+                "multi_tensor_apply_kernel<…, UnaryOpFunctor<complex<double>, 1, 1, 0>, Asin<complex<double>>>",
+            ),
         ] {
             assert_eq!(short_name(&(qualified(symbol) + "+0x40")), format!("{name}+0x40"));
         }

@@ -68,10 +68,8 @@ fn collect(folder: &Path, depth: u32, files: &mut Vec<PathBuf>, results: &mut Re
 /// Where the threads of a stopped GPU are.
 pub(super) fn thread_positions(inspector: Inspector) -> String {
     let groups = inspector.gpu().map(groups).unwrap_or_default();
-    let each = groups
-        .iter()
-        .take(MAX_GROUPS)
-        .map(|group| format!("{} in {}", counted(group.count, "thread"), group.position));
+    let each =
+        groups.iter().take(MAX_GROUPS).map(|group| format!("{} in {}", counted(group.count, "thread"), group.position));
     each.reduce(|all, next| format!("{all}, {next}")).unwrap_or("no kernel running".into())
 }
 

@@ -158,7 +158,12 @@ impl JobText<'_> {
         let place = position(stack).map_or("at a place that is not known".into(), |place| format!("in {place}"));
         let headline = format!("{} {verb} {place}.", capitalised(processes.describe()));
         let frames = |calls: &[CallSite]| calls.iter().filter(|_| calls.len() > 2).map(CallSite::to_string).collect();
-        [vec![headline], rows("Kernel", snapshot.kernel.as_deref().map(short_name)), stack_rows("Stack", stack, false, frames)].concat()
+        [
+            vec![headline],
+            rows("Kernel", snapshot.kernel.as_deref().map(short_name)),
+            stack_rows("Stack", stack, false, frames),
+        ]
+        .concat()
     }
 
     fn closing(&self) -> Vec<String> {

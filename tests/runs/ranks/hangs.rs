@@ -41,7 +41,8 @@ impl Job {
     fn start(commands: impl FnOnce(&Path) -> Vec<Command>, ranks: u32) -> Self {
         let folder = tempfile::tempdir().unwrap();
         nix::unistd::mkfifo(&folder.path().join("pipe"), nix::sys::stat::Mode::S_IRWXU).unwrap();
-        let spawn = |mut it: Command| it.arg(folder.path()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let spawn =
+            |mut it: Command| it.arg(folder.path()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let job = Self { processes: commands(folder.path()).into_iter().map(spawn).collect(), folder };
         assert!(eventually(|| (0..ranks).all(|rank| !job.pid(rank).is_empty())));
         job
@@ -69,7 +70,9 @@ impl Job {
         self.release();
         let _pipe = self.feed();
         let outputs: Vec<_> = self.processes.drain(..).map(|it| it.wait_with_output().unwrap()).collect();
-        let text = |part: fn(&std::process::Output) -> &[u8]| outputs.iter().map(|it| String::from_utf8_lossy(part(it))).collect();
+        let text = |part: fn(&std::process::Output) -> &[u8]| {
+            outputs.iter().map(|it| String::from_utf8_lossy(part(it))).collect()
+        };
         (outputs.iter().map(|it| it.status.code().unwrap()).collect(), text(|it| &it.stdout), text(|it| &it.stderr))
     }
 
@@ -124,12 +127,19 @@ fn assert_rank_2_is_late(report: &Value, text: &str) {
     assert_eq!(report["findings"].as_array().unwrap().len(), 1, "{text}");
     let hang = &report["findings"][0];
     assert_has(hang, &json!({"kind": "hang", "certainty": "likely", "line": begin}));
-    let wanted = json!({"operation": "all_reduce", "group": "gloo:1", "sequence": 3, "waiting": [[0, 1]], "atLeast": false});
+    let wanted =
+        json!({"operation": "all_reduce", "group": "gloo:1", "sequence": 3, "waiting": [[0, 1]], "atLeast": false});
     assert_has(&hang["collective"], &wanted);
     let missing = hang["collective"]["missing"].as_array().unwrap();
-    assert_eq!((missing.len(), &missing[0]["ranks"], &missing[0]["stack"][0]["line"]), (1, &json!([[2, 2]]), &json!(load)));
+    assert_eq!(
+        (missing.len(), &missing[0]["ranks"], &missing[0]["stack"][0]["line"]),
+        (1, &json!([[2, 2]]), &json!(load))
+    );
     let start = format!("Hang in all_reduce at ranks.py:{begin}: ranks 0-1 have waited up to ");
-    assert_says(text, &[&start, &format!("for rank 2, which is in load_batch at ranks.py:{load}"), "has begun only 2."]);
+    assert_says(
+        text,
+        &[&start, &format!("for rank 2, which is in load_batch at ranks.py:{load}"), "has begun only 2."],
+    );
     assert!(!text.contains("No fault or hang"), "{text}");
 }
 
@@ -176,7 +186,10 @@ fn a_wait_with_no_record_is_timed() {
     for rank in [0, 2] {
         let (status, report, text) = look(idle(cudap()), &["--stall", "0.3", "--pid", &job.pid(rank)]);
         assert_eq!((status, &report["findings"][0]["line"]), (1, &json!(paths::line(RANKS, "reduce"))), "{text}");
-        assert_says(&text, &["Hang in MPI_Allreduce", "ranks 0-1, 3 have waited at least", "rank 2, which is in load_batch"]);
+        assert_says(
+            &text,
+            &["Hang in MPI_Allreduce", "ranks 0-1, 3 have waited at least", "rank 2, which is in load_batch"],
+        );
     }
     job.assert_succeeds("is done", 4);
 }
@@ -191,7 +204,11 @@ fn a_stall_is_reported_while_the_job_runs_on() {
     assert_rank_2_is_late(&report, &text);
     let report = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
     let (statuses, output, errors) = job.finish();
-    assert_eq!((statuses, output.matches("is done").count(), errors.matches("Hang in").count()), (vec![1], 4, 1), "{errors}");
+    assert_eq!(
+        (statuses, output.matches("is done").count(), errors.matches("Hang in").count()),
+        (vec![1], 4, 1),
+        "{errors}"
+    );
     assert_rank_2_is_late(&report, &errors);
 }
 
@@ -216,7 +233,9 @@ fn the_merged_report_has_the_rank_of_another_machine() {
     let job = Job::start(|_| (0..4).map(|number| apart((number, rank(number)))).collect(), 4);
     let files = || super::files(reports.path()).into_iter().filter(|it| it.extension().is_some_and(|it| it == "json"));
     let has_place = |file: std::path::PathBuf| std::fs::read_to_string(file).is_ok_and(|it| it.contains("load_batch"));
-    assert!(eventually(|| files().filter(|it| has_finding(it)).count() == 2 && files().filter(|it| has_place(it.clone())).count() == 2));
+    assert!(eventually(
+        || files().filter(|it| has_finding(it)).count() == 2 && files().filter(|it| has_place(it.clone())).count() == 2
+    ));
     let (statuses, _, errors) = job.finish();
     assert_eq!(statuses, [1, 1, 0, 0], "{errors}");
     assert_says(&errors, &["rank 0 has waited", "Not seen: ranks 1-2."]);

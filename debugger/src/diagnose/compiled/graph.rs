@@ -78,7 +78,9 @@ impl<'a> Graph<'a> {
             if line.starts_with('#') {
                 current = origin(line);
             } else if let Some(inputs) = line.strip_prefix("def forward(") {
-                let input = |it: &'a str| Some(Node { name: identifiers(it.split_once(':')?.0).last()?, shape: shape(it), ..Node::default() });
+                let input = |it: &'a str| {
+                    Some(Node { name: identifiers(it.split_once(':')?.0).last()?, shape: shape(it), ..Node::default() })
+                };
                 nodes.extend(inputs.split("\", ").filter_map(input));
             } else {
                 nodes.extend(node(line, current));
@@ -106,7 +108,9 @@ impl<'a> Graph<'a> {
     /// The node that takes the place of `wanted` in a later call of its kernel, if that can be told.
     fn counterpart(&self, wanted: &Node, call: &WrapperCall) -> Option<&Node<'a>> {
         let all: Vec<_> = self.0.iter().filter(|node| !node.target.is_empty() && node.is_like(wanted)).collect();
-        let is_passed = |name: &str| call.arguments.contains(&name) && self.0.iter().any(|it| it.name == name && it.target.is_empty());
+        let is_passed = |name: &str| {
+            call.arguments.contains(&name) && self.0.iter().any(|it| it.name == name && it.target.is_empty())
+        };
         let inputs = |node: &Node| identifiers(node.arguments).filter(|name| is_passed(name)).count();
         let most = all.iter().map(|node| inputs(node)).max()?;
         let likeliest: Vec<_> = all.iter().copied().filter(|node| inputs(node) == most).collect();

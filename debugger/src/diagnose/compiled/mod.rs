@@ -57,14 +57,20 @@ fn origins<'a>(wrapper: &str, line: u32, graph: &Graph<'a>, assertion: Option<&s
 
 /// Gives a finding the lines that its kernel was compiled from, if Inductor has launched that. The program has this
 /// memory and these scripts on its command line, and began at this time.
-pub(crate) fn add_model_lines(finding: &mut Finding, memory: &Memory, scripts: Vec<PathBuf>, began: SystemTime) -> Option<()> {
+pub(crate) fn add_model_lines(
+    finding: &mut Finding,
+    memory: &Memory,
+    scripts: Vec<PathBuf>,
+    began: SystemTime,
+) -> Option<()> {
     let (path, line) = finding.launch.iter().filter_map(|call| call.source.clone()).find(|it| is_inductors(&it.0))?;
     let wrapper = read(&path)?;
     let nodes = wrapper::all_nodes(&wrapper);
     let in_memory = || Some((search::in_memory(memory, &nodes)?, SystemTime::UNIX_EPOCH));
     let (text, written) = search::in_cache(&path, &nodes).or_else(in_memory)?;
     let stacks = finding.threads.iter().flat_map(|thread| &thread.stack).chain(&finding.launch);
-    let mut running: Vec<_> = stacks.filter(|call| call.is_users()).filter_map(|it| Some(it.source.clone()?.0)).collect();
+    let mut running: Vec<_> =
+        stacks.filter(|call| call.is_users()).filter_map(|it| Some(it.source.clone()?.0)).collect();
     running.extend(scripts);
     running.dedup();
     let mut is_stale = false;

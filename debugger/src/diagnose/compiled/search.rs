@@ -37,7 +37,8 @@ fn files(folder: &Path, depth: usize) -> Vec<PathBuf> {
 pub(super) fn in_cache(wrapper: &Path, nodes: &[Node]) -> Option<(String, SystemTime)> {
     let (key, root) = (wrapper.file_stem()?.as_encoded_bytes(), wrapper.parent()?.parent()?);
     let about = |path: PathBuf| path.metadata().ok().and_then(|it| Some((it.modified().ok()?, it.len(), path)));
-    let mut entries: Vec<_> = CACHES.iter().flat_map(|(name, depth)| files(&root.join(name), *depth)).filter_map(about).collect();
+    let mut entries: Vec<_> =
+        CACHES.iter().flat_map(|(name, depth)| files(&root.join(name), *depth)).filter_map(about).collect();
     entries.sort_by_key(|(written, ..)| Reverse(*written));
     let mut spent = 0;
     let is_affordable = |(_, size, _): &(_, u64, _)| {
@@ -45,7 +46,10 @@ pub(super) fn in_cache(wrapper: &Path, nodes: &[Node]) -> Option<(String, System
         spent <= BUDGET
     };
     entries.into_iter().take_while(is_affordable).find_map(|(written, _, path)| {
-        let bytes = image::open(&path).and_then(|file| image::map(&file)).ok().filter(|bytes| memmem::find(bytes, key).is_some())?;
+        let bytes = image::open(&path)
+            .and_then(|file| image::map(&file))
+            .ok()
+            .filter(|bytes| memmem::find(bytes, key).is_some())?;
         // An entry may have both the forward and the backward graph.
         let all: Vec<_> = texts(&bytes).filter(|text| Graph::parse(text).has_lines()).collect();
         let own = all.iter().find(|text| all.len() == 1 || Graph::parse(text).has_all(nodes))?;
@@ -55,9 +59,11 @@ pub(super) fn in_cache(wrapper: &Path, nodes: &[Node]) -> Option<(String, System
 
 /// A graph in the program's heap that has all of `nodes`, for one that Inductor has not cached.
 pub(super) fn in_memory(memory: &Memory, nodes: &[Node]) -> Option<String> {
-    let pieces = memory.heap_ranges().into_iter().filter(|_| !nodes.is_empty()).flat_map(|range| {
-        (range.start.0..range.end.0).step_by(PIECE).map(move |start| (start, range.end.0))
-    });
+    let pieces = memory
+        .heap_ranges()
+        .into_iter()
+        .filter(|_| !nodes.is_empty())
+        .flat_map(|range| (range.start.0..range.end.0).step_by(PIECE).map(move |start| (start, range.end.0)));
     let read = |start: u64, end: u64, most: usize| {
         let mut bytes = vec![0; most.min((end - start) as usize)];
         memory.read(HostAddr(start), &mut bytes).ok().map(|()| bytes)

@@ -45,7 +45,8 @@ pub(super) fn call_at(wrapper: &str, number: u32) -> Option<WrapperCall<'_>> {
     };
     // In older releases of PyTorch a kernel's source is in a string.
     let starts = [format!("{kernel} = async_compile."), format!("def {kernel}(")];
-    let (above, definition) = lines.split_at(lines.iter().position(|line| starts.iter().any(|it| line.starts_with(it)))?);
+    let (above, definition) =
+        lines.split_at(lines.iter().position(|line| starts.iter().any(|it| line.starts_with(it)))?);
     let own = above.iter().rposition(|line| line.starts_with("def triton_")).map_or(0, |previous| previous + 1);
     let nodes = above[own..].iter().filter_map(|line| node(line)).collect();
     let body = definition.iter().copied().take_while(|line| !line.starts_with('#'));

@@ -39,7 +39,6 @@ pub struct Backlog {
     /// Until when a load does not wait, so that such waits take a small share of the time.
     impatient_until: Option<Instant>,
     last_stream: Option<(Context, Stream, usize)>,
-    has_several_streams: bool,
     /// How many graphs are being captured.
     pub captures: u64,
     /// How many calls are being made that may destroy a context.
@@ -60,12 +59,14 @@ impl Backlog {
         thread_local!(static OWN: u8 = const { 0 });
         let thread = if stream.is_per_thread() { OWN.with(|own| std::ptr::from_ref(own).addr()) } else { 0 };
         let stream = (context, stream, thread);
-        self.has_several_streams |= self.last_stream.replace(stream).is_some_and(|last| last != stream);
+        if self.last_stream.replace(stream).is_some_and(|last| last != stream) {
+            CUDAP_DIRECTORY.has_several_streams.store(1, Relaxed);
+        }
     }
 
     /// How long a launch may wait for earlier ones. A kernel in another stream may be waiting for this very launch.
     pub fn patience(&self) -> Duration {
-        PATIENCE[usize::from(self.has_several_streams)]
+        PATIENCE[usize::from(CUDAP_DIRECTORY.has_several_streams.load(Relaxed) != 0)]
     }
 
     /// Whether that was not the legacy default stream.

@@ -16,6 +16,7 @@ pub static CUDAP_DIRECTORY: Directory = Directory {
     launch_logs: [const { [const { AtomicU64::new(0) }; 2] }; 2],
     last_graph: AtomicU64::new(0),
     queued: AtomicU64::new(0),
+    has_several_streams: AtomicU64::new(0),
     failing_thread: AtomicU64::new(0),
     generation: AtomicU64::new(0),
     records: AtomicU64::new(0),

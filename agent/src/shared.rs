@@ -77,6 +77,8 @@ pub struct Directory {
     pub last_graph: AtomicU64,
     /// How many launches, copies and other entries have been queued in streams.
     pub queued: AtomicU64,
+    /// Whether kernels have been launched in more than one stream.
+    pub has_several_streams: AtomicU64,
     /// The id of a thread in which a call of the agent's own is expected to fail, or 0.
     pub failing_thread: AtomicU64,
     /// Goes up after each change of a record.

@@ -40,8 +40,7 @@ impl Debugger {
         Ok(Some(hangs))
     }
 
-    /// Detaches the Debugger API from a running program that a pause has attached it to. While it is attached, the driver
-    /// holds back launches that a running kernel may be waiting for.
+    /// Detaches the Debugger API from a running program that a pause has attached it to, since it slows each launch down.
     pub fn end_look(&mut self) {
         let detached = if self.phase.is_running_freely() { self.detach_for_now(None) } else { Ok(()) };
         self.recover(detached);

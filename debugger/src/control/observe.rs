@@ -9,7 +9,7 @@ use super::{Debugger, Inspector};
 use crate::backend::host::{
     AttachError, Collectives, FlightRecorder, HostError, HostSymbols, Memory, Process, Python, StartMode,
 };
-use crate::backend::live::GpuLocks;
+use crate::backend::live::{CallWatch, GpuLocks};
 use crate::backend::{GpuThread, HostView};
 use crate::diagnose::{self, CallSite, Observation, Wait, host_operation, kernel_operation};
 use crate::ids::{DeviceId, GridId, HostAddr, HostThreadId};
@@ -101,6 +101,14 @@ impl Observer {
 impl Inferior {
     fn activity(&self) -> u64 {
         self.image.waits.ended + self.image.agent.as_ref().map_or(0, |agent| agent.records.queued())
+    }
+
+    /// For a stopped program. A thread that is in the driver is taken to wait for the kernels, and not they for it.
+    fn may_depend_on_launch(&self) -> bool {
+        let is_in_driver = |calls: &CallWatch| !calls.callers(&self.process, &self.layout()).is_empty();
+        self.image.link.is_deferred()
+            && self.image.agent.as_ref().is_some_and(|agent| agent.records.has_several_streams())
+            && !self.image.calls.as_ref().is_some_and(is_in_driver)
     }
 
     fn forget_suspect(&mut self) {
@@ -205,8 +213,10 @@ impl Debugger {
         // An operation that is queued behind another kernel waits for no rank.
         let is_refuted =
             matches!(work, Some(GpuWork::Computing(_))) || needs_kernel && matches!(work, Some(GpuWork::Idle));
+        let may_depend_on_launch = !stack.is_empty() && inferior.may_depend_on_launch();
+        let has_ended = may_depend_on_launch || matches!(work, Some(GpuWork::Idle));
         let has_moved = inferior.image.waits.suspect.as_ref().is_some_and(|(waiter, _, before)| {
-            *before != activity || matches!((waiter, &work), (Waiter::Kernel(..), Some(GpuWork::Idle)))
+            *before != activity || has_ended && matches!(waiter, Waiter::Kernel(..))
         });
         if has_moved || is_refuted {
             inferior.forget_suspect();
@@ -227,6 +237,6 @@ impl Debugger {
         let timed = || inferior.image.waits.suspect.as_ref().map(|(_, wait, _)| wait.clone());
         let wait = seen.wait.clone().filter(|_| !is_refuted).or_else(timed);
         let uses_gpu = inferior.has_gpu_state() || inferior.image.link.gpu().is_some();
-        Some(Observation { activity, uses_gpu, stack, kernel, wait, ..seen })
+        Some(Observation { activity, uses_gpu, may_depend_on_launch, stack, kernel, wait, ..seen })
     }
 }

@@ -51,6 +51,8 @@ pub struct Observation {
     pub activity: u64,
     /// Whether it may have work on the GPU.
     pub uses_gpu: bool,
+    /// Whether a running kernel may be waiting for a launch that it has yet to make. After an attach, that would never start.
+    pub may_depend_on_launch: bool,
     /// The frames of its main thread, if that was stopped.
     pub stack: Vec<CpuFrame>,
     /// A kernel that runs, if the GPU was suspended. One of NCCL's comes before others.

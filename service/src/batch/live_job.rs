@@ -32,9 +32,12 @@ pub fn triage_job(job: &SlurmJob, stall: Option<Duration>, options: Vec<OsString
 /// A report of each of `ranks`. They may share a GPU, which two debuggers cannot, so they take turns.
 fn look_at_all(ranks: Vec<RankProcess>, stall: Option<Duration>, options: &[OsString]) -> Vec<Report> {
     let mut survey = Survey::begin(&Vec::from_iter(ranks.iter().map(|rank| rank.pid)), stall);
+    let needs_gpu = options.iter().any(|it| it == "--save" || it.as_encoded_bytes().starts_with(b"--timeout"));
     let look_at = |RankProcess { pid, placement: Placement { rank, size, job, restarts } }| {
-        let mut report = survey.examine(pid, options);
-        let (known, rank) = (report.process.take().unwrap_or_default(), survey.rank_of(pid).or(rank));
+        let known = survey.without_gpu(pid).filter(|_| !needs_gpu);
+        let mut report = known.map_or_else(|| survey.examine(pid, options), |answer| answer.report);
+        let (known, rank) =
+            (report.process.take().unwrap_or_default(), survey.seen_of(pid).and_then(|it| it.rank).or(rank));
         report.process =
             Some(ProcessRecord { host: host_name(), process: pid.0, rank, job_size: size, job, restarts, ..known });
         report
@@ -43,6 +46,7 @@ fn look_at_all(ranks: Vec<RankProcess>, stall: Option<Duration>, options: &[OsSt
     survey.finish_into(&mut results);
     if let Some(first) = reports.first_mut() {
         first.observations = results.observations;
+        first.problems.extend(results.problems);
     }
     reports
 }

@@ -73,13 +73,13 @@ pub(super) fn listen(inputs: InputSender) -> io::Result<()> {
 }
 
 /// What the cudap that traces `program` sees of it now. None if no cudap does.
-pub(super) fn ask(program: HostThreadId) -> Option<Result<WorkerUpdate, QueryError>> {
-    tracing_cudap(program).map(|engine| ask_engine(engine, program, Depth::Gpu))
+pub(super) fn ask(program: HostThreadId, depth: Depth) -> Option<Result<WorkerUpdate, QueryError>> {
+    tracing_cudap(program).map(|engine| ask_engine(engine, program, depth))
 }
 
 /// The same for only its observation.
 pub(super) fn observe(program: HostThreadId, depth: Depth) -> Option<Option<ObservationRecord>> {
-    tracing_cudap(program).map(|engine| ask_engine(engine, program, depth).ok()?.report.observations.pop())
+    ask(program, depth).map(|answer| answer.ok()?.report.observations.pop())
 }
 
 fn ask_engine(engine: HostThreadId, program: HostThreadId, depth: Depth) -> Result<WorkerUpdate, QueryError> {

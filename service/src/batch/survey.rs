@@ -8,10 +8,11 @@ use std::time::Duration;
 use cudap_debugger::control::Observer;
 use cudap_debugger::ids::HostThreadId;
 
+use super::monitor::process_record;
 use super::query::{self, Depth};
-use super::{Results, local_ranks, observation};
+use super::{Results, WorkerUpdate, local_ranks, observation};
 use crate::processes::has_library;
-use crate::report::{ObservationRecord, ProblemRecord, Report, Stall};
+use crate::report::{ObservationRecord, ProblemRecord, Report, SnapshotRecord, Stall};
 
 /// How often a wait is read while it is not yet overdue.
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -26,7 +27,7 @@ pub(super) struct Survey {
     /// The time of `--stall`.
     limit: Option<Duration>,
     /// What has been seen so far.
-    pub(super) seen: Vec<ObservationRecord>,
+    seen: Vec<ObservationRecord>,
 }
 
 impl Survey {
@@ -48,8 +49,9 @@ impl Survey {
         others.retain(|it| !named.contains(it));
         let all = [named, &others].concat();
         let mut survey = Self { others, ..Self::alone(limit) };
-        survey.await_verdict(&all);
+        let is_overdue = survey.await_verdict(&all);
         all.iter().min().filter(|_| all.len() > 1).into_iter().for_each(|first| survey.observer.take_turn(*first));
+        survey.look_at_hosts(if is_overdue { &all } else { &[] });
         survey
     }
 
@@ -65,10 +67,24 @@ impl Survey {
     }
 
     /// Another cudap's observation, judged by this one's limit.
-    pub(super) fn with_limit(&self, mut seen: ObservationRecord) -> ObservationRecord {
+    fn with_limit(&self, mut seen: ObservationRecord) -> ObservationRecord {
         let waited = Duration::from_millis(seen.waited_ms());
         seen.wait.iter_mut().zip(self.limit).for_each(|(wait, limit)| wait.overdue = waited >= limit);
         seen
+    }
+
+    /// Takes an observation in the place of an earlier one of its process.
+    pub(super) fn add(&mut self, seen: ObservationRecord) {
+        self.seen.retain(|it| it.process != seen.process);
+        self.seen.push(self.with_limit(seen));
+    }
+
+    pub(super) fn seen_of(&self, pid: HostThreadId) -> Option<&ObservationRecord> {
+        self.seen.iter().find(|it| it.process == pid.0)
+    }
+
+    fn stalls(&self) -> Vec<Stall<'_>> {
+        Stall::all(&Vec::from_iter(&self.seen))
     }
 
     /// Returns once each wait that `ranks` are in has ended, or one is overdue. Says whether one is.
@@ -86,11 +102,6 @@ impl Survey {
             }
             std::thread::sleep(INTERVAL);
         }
-    }
-
-    /// The rank that a process has been seen to have.
-    pub(super) fn rank_of(&self, pid: HostThreadId) -> Option<u32> {
-        self.seen.iter().find(|it| it.process == pid.0)?.rank
     }
 
     fn has_overdue(&self) -> bool {
@@ -115,10 +126,7 @@ impl Survey {
         });
         // What it has concluded from one rank is concluded again from all.
         report.findings.retain(|finding| finding.collective.is_none());
-        if !report.observations.is_empty() {
-            self.seen.retain(|it| it.process != pid.0);
-            self.seen.append(&mut report.observations);
-        }
+        report.observations.drain(..).for_each(|seen| self.add(seen));
         report
     }
 
@@ -133,28 +141,53 @@ impl Survey {
                 .as_ref()
                 .map_or_else(|| rank.reached.is_empty() && may_be_in_nccl(), |it| it.group.is_none());
         }
-        let is_explained = Stall::all(&Vec::from_iter(&self.seen)).iter().all(|stall| !stall.missing.is_empty());
+        let is_explained = self.stalls().iter().all(|stall| !stall.missing.is_empty());
         if rank.wait.is_some() { !is_explained } else { is_in_cuda }
     }
 
-    /// Looks at the other ranks, and gives `results` all observations, with a remark on each wait that is no hang.
+    /// Adds where each of `ranks` is that has not been seen yet.
+    fn look_at_hosts(&mut self, ranks: &[HostThreadId]) {
+        for pid in ranks {
+            let is_new = self.seen_of(*pid).is_none();
+            is_new.then(|| self.observe(*pid, Depth::Host)).flatten().into_iter().for_each(|seen| self.add(seen));
+        }
+    }
+
+    /// The report of a process whose part in a hang is clear with no look at its GPU. An attach can take long, and keeps
+    /// later launches from starting until the collective has ended.
+    pub(super) fn without_gpu(&self, pid: HostThreadId) -> Option<WorkerUpdate> {
+        let stalls = self.stalls();
+        let seen = self.seen_of(pid).filter(|it| !self.is_unclear(it) && stalls.iter().any(Stall::is_proven))?;
+        let mut answer = query::ask(pid, Depth::Host).and_then(Result::ok).unwrap_or_default();
+        let snapshot =
+            SnapshotRecord { kernel: None, stack: seen.stack.clone(), threads: Vec::new(), time_ms: seen.time_ms };
+        answer.report.process.get_or_insert_with(|| process_record(pid)).snapshot = Some(snapshot);
+        answer.report.observations.clear();
+        Some(answer)
+    }
+
+    /// Looks at the other ranks, and gives `results` all observations, with a sentence on each wait that is no hang.
     pub(super) fn finish_into(mut self, results: &mut Results) {
-        let others = std::mem::take(&mut self.others).into_iter().filter_map(|pid| self.observe(pid, Depth::Host));
-        let others: Vec<_> = others.collect();
-        self.seen.extend(others.iter().cloned());
-        let mut has_tried = false;
-        for rank in &others {
+        let (others, mut has_tried) = (std::mem::take(&mut self.others), false);
+        self.look_at_hosts(&others);
+        for pid in others {
             // If the wait of one rank ends, the job is not stuck.
-            if (self.has_overdue() || !has_tried) && self.is_unclear(rank) {
-                self.examine(HostThreadId(rank.process), &[]);
+            if (self.has_overdue() || !has_tried) && self.seen_of(pid).is_some_and(|rank| self.is_unclear(rank)) {
+                self.examine(pid, &[]);
                 has_tried = true;
             }
         }
-        let stalls = Stall::all(&Vec::from_iter(&self.seen));
-        let is_slow = !stalls.is_empty() && stalls.iter().all(Stall::is_only_slow);
-        let remark = |stall: &Stall| format!("In {}. That kernel makes progress.", stall.sentence());
-        results.remarks.extend(stalls.iter().filter(|_| is_slow).map(remark));
-        self.seen.iter_mut().filter_map(|it| it.wait.as_mut()).for_each(|wait| wait.overdue &= !is_slow);
+        let stalls = self.stalls();
+        let is_hung = !stalls.iter().all(|stall| stall.is_only_slow() || stall.may_be_queued());
+        for stall in stalls.iter().filter(|_| !is_hung) {
+            match stall.is_only_slow() {
+                true => results.remarks.push(format!("In {}. That kernel makes progress.", stall.sentence())),
+                false => {
+                    results.add_problem(format!("In {}. No GPU could be checked for the cause.", stall.sentence()))
+                }
+            }
+        }
+        self.seen.iter_mut().filter_map(|it| it.wait.as_mut()).for_each(|wait| wait.overdue &= is_hung);
         results.observations.extend(self.seen.into_iter().filter(|it| it.rank.is_some() || it.wait.is_some()));
     }
 }

@@ -9,7 +9,7 @@ use cudap_debugger::ids::HostThreadId;
 
 use super::inputs::InputQueue;
 use super::monitor::{self, Job, SaveDump};
-use super::query::{self, QueryError};
+use super::query::{self, Depth, QueryError};
 use super::survey::Survey;
 use super::{Outcome, Reporter, Results, WorkerUpdate};
 use crate::report::{ProblemRecord, Report};
@@ -55,19 +55,24 @@ impl Triage {
             None => Survey::alone(stall),
         };
         let looks_once = scope == Scope::OneLook;
+        if let Some(answer) =
+            running.filter(|_| timeout.is_none() && save.is_none()).and_then(|pid| survey.without_gpu(pid))
+        {
+            return Ok(relayed(Ok(answer), survey, false));
+        }
         if let Some(pid) = running.filter(|_| !reporter.is_attended())
-            && let Some(mut answer) = query::ask(pid)
+            && let Some(mut answer) = query::ask(pid, Depth::Gpu)
         {
             let wait = answer.iter().flat_map(|it| &it.report.observations).find_map(|seen| seen.wait.as_ref());
             if wait.is_some_and(|it| it.group.is_none() && !it.overdue && !looks_once) && survey.await_verdict(&[pid]) {
-                answer = query::ask(pid).unwrap_or(answer);
+                answer = query::ask(pid, Depth::Gpu).unwrap_or(answer);
             }
             return Ok(relayed(answer, survey, timeout.is_some() || save.is_some()));
         }
         let job = Job { program: &program, process, timeout, stall, looks_once, save, late_attach, ..Job::default() };
         let (mut results, session) = monitor::run(job, &mut |_| false, reporter, &InputQueue::new()?)?;
         if running.is_some() {
-            survey.seen.extend(results.withheld.take());
+            results.withheld.take().into_iter().for_each(|seen| survey.add(seen));
             survey.finish_into(&mut results);
             results.settle();
         }
@@ -87,7 +92,7 @@ fn relayed(answer: Result<WorkerUpdate, QueryError>, mut survey: Survey, has_opt
     let ignored =
         "`--timeout` and `--save` have no effect on a process that runs under another cudap. Give them to that one.";
     report.problems.extend(has_options.then(|| problem(ignored.into())));
-    survey.seen = report.observations.drain(..).map(|seen| survey.with_limit(seen)).collect();
+    report.observations.drain(..).for_each(|seen| survey.add(seen));
     let mut results = Results { verdict, ..Results::default() };
     survey.finish_into(&mut results);
     results.settle();

@@ -66,6 +66,11 @@ impl Heap {
         stacks
     }
 
+    /// Whether it has launched kernels in more than one stream.
+    pub(crate) fn has_several_streams(&self) -> bool {
+        self.field(offset_of!(Directory, has_several_streams)) != 0
+    }
+
     /// How many launches, copies and other entries the program has queued.
     pub(crate) fn queued(&self) -> u64 {
         self.field(offset_of!(Directory, queued))

@@ -77,7 +77,8 @@ impl Monitor<'_> {
             Depth::Gpu => self.look_at_program()?,
             _ => {
                 let seen = if depth == Depth::Host { self.session.observe() } else { self.session.progress() };
-                seen.and_then(|it| self.record(&it)).map(|it| Results { observations: vec![it], ..Results::default() })
+                let known = if depth == Depth::Host { self.own_results() } else { Results::default() };
+                seen.and_then(|it| self.record(&it)).map(|it| Results { observations: vec![it], ..known })
             }
         };
         if let Some(results) = seen {

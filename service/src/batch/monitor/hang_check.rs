@@ -91,10 +91,10 @@ impl Monitor<'_> {
     /// Takes the stop of a check. The program runs on, unless its time is up.
     pub(super) fn on_hang_check_stop(&mut self, check: HangCheck, stop: Stop) -> io::Result<()> {
         if check == HangCheck::Stall {
-            let taken = self.on_stall_stop(stop);
+            self.on_stall_stop(stop);
             // It fails only if the program has been killed, which the next event says.
             let _ = self.session.resume();
-            return taken;
+            return Ok(());
         }
         let seen = (check != HangCheck::AfterInterrupt).then(|| self.observe_at(&stop)).flatten();
         let is_waiting = seen.as_ref().is_some_and(|it| it.overdue().is_some());

@@ -29,7 +29,7 @@ use super::workers::{Stage, Workers};
 use super::{Reporter, query};
 use crate::session::DUMP_LIMIT;
 use crate::{Config, Debuggee, Session};
-pub(super) use snapshot::host_snapshot;
+pub(super) use snapshot::{host_snapshot, process_record};
 use stall::StallWatch;
 
 /// How long a program may run on after its failure before [`Reporter::still_running`] is called.
@@ -281,7 +281,7 @@ impl Monitor<'_> {
             }
             Input::Query(pid, depth, stream) => self.answer(pid, depth, stream)?,
             Input::Tick => self.on_tick()?,
-            Input::Stalled(own, others) => self.on_stalled(*own, others),
+            Input::Stalled(own, others) => self.on_stalled(*own, others)?,
             Input::StillRunning => self.reporter.still_running(&self.results),
             Input::Detach => {
                 self.detach();

@@ -77,7 +77,7 @@ fn record_of(
 }
 
 /// Who a process is that is running already.
-pub(super) fn process_record(pid: HostThreadId) -> ProcessRecord {
+pub(in crate::batch) fn process_record(pid: HostThreadId) -> ProcessRecord {
     record_of(pid.0, command_line(pid).first().map(Path::new), Placement::of(pid))
 }
 

@@ -14,7 +14,7 @@ use crate::batch::inputs::{HangCheck, Input};
 use crate::batch::query::{self, Depth};
 use crate::batch::workers::Stage;
 use crate::batch::{local_ranks, observation};
-use crate::report::{ObservationRecord, duration};
+use crate::report::{ObservationRecord, Stall, WaitRecord, duration};
 
 /// How often the watch reads: this many times within its limit, and within these bounds.
 const TICKS: u32 = 8;
@@ -42,6 +42,10 @@ impl<T: PartialEq + Default> Unchanged<T> {
             *self = Self { value, ..Self::new(limit) };
         }
         has_changed
+    }
+
+    fn postpone(&mut self, time: Duration) {
+        self.due = Some(self.since.elapsed() + time);
     }
 
     fn is_due(&self) -> bool {
@@ -131,57 +135,64 @@ impl Monitor<'_> {
         }
         let began_ms = |it: &ObservationRecord| it.wait.as_ref().map(|wait| wait.since_ms);
         let ended = watch.reported.take_if(|reported| began_ms(reported) != began_ms(now));
+        // A receive may be begun long before its data is needed.
+        let is_quiet = watch.activity.since.elapsed() >= watch.limit;
+        let is_stuck = |wait: &WaitRecord| wait.overdue && (wait.sequence.is_some() || is_quiet);
         let needs_check = match &now.wait {
-            Some(wait) if watch.examined_ms != Some(wait.since_ms) => wait.overdue,
+            Some(wait) if watch.examined_ms != Some(wait.since_ms) => is_stuck(wait),
             _ => watch.reported.is_none() && seen.uses_gpu && watch.activity.is_due(),
         };
         let needs_place = now.rank.is_some() && now.wait.is_none() && watch.collectives.is_due();
         if needs_check {
             watch.examined_ms = now.overdue().map(|wait| wait.since_ms);
+            watch.activity.postpone(watch.limit);
         } else if needs_place {
-            watch.collectives.due = Some(watch.collectives.since.elapsed() + watch.limit);
+            watch.collectives.postpone(watch.limit);
         }
         if let Some(wait) = ended.and_then(|it| it.wait) {
             let time = duration(now.time_ms.saturating_sub(wait.since_ms));
             self.results.remarks.push(format!("The wait in {} has ended after {time}.", wait.operation));
             self.publish(Stage::Running);
         }
-        if needs_check {
-            return self.check_for_hang(HangCheck::Stall);
+        let seen = (needs_check || needs_place).then(|| self.session.observe()).flatten();
+        let Some((seen, now)) = seen.and_then(|seen| self.record(&seen).map(|record| (seen, record))) else {
+            return Ok(());
+        };
+        match now.overdue() {
+            Some(_) if needs_check => self.ask_other_ranks(now),
+            _ if needs_check && !seen.may_depend_on_launch => self.check_for_hang(HangCheck::Stall),
+            _ => {
+                self.report(ObservationRecord { wait: None, ..now });
+                Ok(())
+            }
         }
-        if let Some(place) = needs_place.then(|| self.session.observe()).flatten().and_then(|it| self.record(&it)) {
-            self.note(place);
-            self.publish(Stage::Running);
-        }
-        Ok(())
+    }
+
+    fn report(&mut self, seen: ObservationRecord) {
+        self.stall.iter_mut().for_each(|watch| watch.reported = seen.overdue().map(|_| seen.clone()));
+        self.note(seen);
+        self.publish(Stage::Running);
     }
 
     /// Takes the stop of a check that the watch has asked for.
-    pub(super) fn on_stall_stop(&mut self, mut stop: Stop) -> io::Result<()> {
+    pub(super) fn on_stall_stop(&mut self, mut stop: Stop) {
         let (seen, places) = (self.observe_at(&stop), thread_positions(self.session.inspect()));
-        let Some((watch, seen)) = self.stall.as_mut().zip(seen) else { return Ok(()) };
+        let Some((watch, seen)) = self.stall.as_mut().zip(seen) else { return };
         let (quiet, is_hung) = (watch.activity.since.elapsed(), !stop.findings.is_empty());
-        let is_slow = seen.kernel.is_some() && seen.wait.is_none() && !is_hung;
+        let (is_slow, is_overdue) =
+            (seen.kernel.is_some() && seen.wait.is_none() && !is_hung, seen.overdue().is_some());
         let idle = format!("The program has queued no work for {}", duration(quiet.as_millis() as u64));
         // A kernel that makes progress now may get stuck later, and so may one that is queued behind it.
         watch.activity.due = (seen.kernel.is_some() && !is_hung).then_some(2 * quiet.max(watch.limit));
-        let is_overdue = seen.overdue().is_some();
-        watch.reported = is_overdue.then(|| seen.clone());
         if is_slow && !std::mem::replace(&mut self.state.was_slow, true) {
             self.results.remarks.push(format!("{idle}, but its kernels make progress: {places}. It runs on."));
         }
         stop.findings.iter_mut().for_each(|finding| finding.notes.push(format!("{idle}. It is left running.")));
         stop.findings.into_iter().for_each(|finding| self.add(finding));
-        if is_overdue {
-            self.ask_other_ranks(seen)?;
-        } else {
-            self.note(seen);
-        }
-        self.publish(Stage::Running);
+        self.report(seen);
         if is_hung || is_overdue {
             self.save_dump(HangCheck::Stall.dump_limit());
         }
-        Ok(())
     }
 
     /// Asks the cudaps of this machine's other ranks where those are. They may be asking this one, so a thread does it.
@@ -194,9 +205,22 @@ impl Monitor<'_> {
         std::thread::Builder::new().spawn(ask).map(drop)
     }
 
-    pub(super) fn on_stalled(&mut self, own: ObservationRecord, others: Vec<ObservationRecord>) {
-        self.results.observations.extend(others);
-        self.note(own);
-        self.publish(Stage::Running);
+    /// Reports the program's wait. The Debugger API is attached only if the ranks' own records leave its cause open.
+    pub(super) fn on_stalled(&mut self, own: ObservationRecord, others: Vec<ObservationRecord>) -> io::Result<()> {
+        let is_explained = own.overdue().is_some_and(|wait| wait.group.is_some())
+            && Stall::all(&Vec::from_iter(others.iter().chain([&own])))
+                .iter()
+                .all(|it| !it.missing.is_empty() || !it.unseen.is_empty());
+        // Each of those reports its own wait, once it has checked that.
+        let unchecked = |it: WaitRecord| WaitRecord { overdue: false, ..it };
+        self.results
+            .observations
+            .extend(others.into_iter().map(|it| ObservationRecord { wait: it.wait.map(unchecked), ..it }));
+        let wants_gpu = !is_explained || self.job.save.is_some();
+        if wants_gpu && self.session.observe().is_some_and(|seen| seen.uses_gpu && !seen.may_depend_on_launch) {
+            return self.check_for_hang(HangCheck::Stall);
+        }
+        self.report(own);
+        Ok(())
     }
 }

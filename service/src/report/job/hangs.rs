@@ -63,7 +63,7 @@ pub(crate) struct Stall<'a> {
     wait: &'a WaitRecord,
     waiting: Vec<&'a ObservationRecord>,
     pub(crate) missing: Vec<&'a ObservationRecord>,
-    unseen: RankRanges,
+    pub(crate) unseen: RankRanges,
 }
 
 impl<'a> Stall<'a> {
@@ -132,10 +132,16 @@ impl<'a> Stall<'a> {
 
     /// Whether all ranks have queued it for their GPUs, and it is not known to have started on any. It may then be behind
     /// a long kernel.
-    fn may_be_queued(&self) -> bool {
+    pub(crate) fn may_be_queued(&self) -> bool {
         let is_kernel = self.wait.group.as_ref().is_some_and(|group| group.starts_with("nccl:"));
         let is_complete = self.missing.is_empty() && self.unseen.is_empty() && self.waiting.len() > 1;
         is_kernel && is_complete && self.waiting.iter().all(|it| it.kernel.is_none())
+    }
+
+    /// Whether PyTorch's record shows that a rank has not come. That of a send or a receive does not, since one that was
+    /// captured in a graph never ends.
+    pub(crate) fn is_proven(&self) -> bool {
+        self.wait.sequence.is_some() && !self.missing.is_empty()
     }
 
     /// Whether each rank that is waited for runs a kernel that makes progress.
@@ -268,5 +274,5 @@ fn at_line(seen: &ObservationRecord) -> String {
 /// A finding for each operation that is overdue in `all`, which are of one run.
 pub(crate) fn collective_hangs<'a>(all: impl IntoIterator<Item = &'a ObservationRecord>) -> Vec<FindingRecord> {
     let stalls = Stall::all(&Vec::from_iter(all));
-    stalls.iter().filter(|stall| !stall.may_be_queued()).map(Stall::finding).collect()
+    stalls.iter().map(Stall::finding).collect()
 }

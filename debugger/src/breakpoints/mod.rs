@@ -25,6 +25,7 @@ mod sources;
 mod status;
 mod tester;
 mod tracked_image;
+mod triton;
 mod variants;
 
 use std::cell::{Cell, RefCell};
@@ -42,6 +43,7 @@ pub use rule::Rule;
 pub use status::{BindState, Status};
 pub(crate) use tester::{StopRequest, Tester};
 pub use tracked_image::TrackedImage;
+pub use triton::NoTritonValues;
 pub use variants::NotInstrumented;
 pub(crate) use variants::{DebuggerNeed, Launch, LaunchPlan};
 

@@ -27,6 +27,8 @@ pub(super) enum NotRecorded {
     NoCounter,
     #[error("its message has more than {MAX_VALUES} values")]
     TooManyValues,
+    #[error("only the debugger can gather a tile")]
+    Tile,
     #[error("it is too large for a probe")]
     TooLarge,
     #[error(transparent)]
@@ -113,6 +115,10 @@ impl Breakpoints {
         let scope = ProbeScope { source, at: site.at, depth: site.depth };
         let filter =
             Filter::for_rule(&parsed, &scope, |types| self.tag(breakpoint, types.into_iter().zip(radices).collect()))?;
-        if ProbePlan::can_compile(&filter) { Ok(filter) } else { Err(NotRecorded::TooLarge) }
+        match () {
+            () if ProbeScope::reads_tile(&filter.steps) => Err(NotRecorded::Tile),
+            () if ProbePlan::can_compile(&filter) => Ok(filter),
+            () => Err(NotRecorded::TooLarge),
+        }
     }
 }

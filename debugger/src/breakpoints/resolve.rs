@@ -8,7 +8,7 @@ use std::sync::Arc;
 use cudap_ptx::analysis::Outline;
 
 use super::generated::Generated;
-use super::{Request, sources};
+use super::{Request, sources, triton};
 use crate::backend::Code;
 use crate::ids::{INSTRUCTION, ImageAddr};
 use crate::image::{Flow, Instruction};
@@ -139,8 +139,12 @@ pub(super) fn in_cubin(request: &Request, symbols: &Arc<Symbols>, sources: &Sour
                 }
             }
         }
-        Request::Function(pattern) => function_in_cubin(pattern, symbols),
+        Request::Function(pattern) => match function_in_cubin(pattern, symbols) {
+            Resolution::Bound(binding) if binding.is_kernel() => triton::at_start(symbols).unwrap_or(Resolution::Bound(binding)),
+            other => other,
+        },
         Request::Instruction(_) | Request::Data(_) => Resolution::Absent,
+        Request::Launch if let Some(start) = triton::at_start(symbols) => start,
         Request::Launch => {
             let kernels = symbols.cubin().functions().iter().filter(|function| function.is_kernel);
             let sites =
@@ -168,6 +172,10 @@ fn line_in_cubin(path: &Path, line: u32, symbols: &Arc<Symbols>, chosen: &[PathB
     let ours = |file: &SourceFile| chosen.contains(&file.path);
     let Some(file) = symbols.lines().files().find(|file| ours(file)) else { return Resolution::Absent };
 
+    if let Some(at_points) = triton::at_line(symbols, chosen, line) {
+        return at_points;
+    }
+
     // An inlined call may be all the code that its line has.
     let calls =
         symbols.inlined_calls().filter_map(|(at, _, site)| Some((at, site.filter(|site| ours(&site.file))?.line)));
@@ -189,7 +197,9 @@ fn line_in_cubin(path: &Path, line: u32, symbols: &Arc<Symbols>, chosen: &[PathB
                 functions.entry(place.function).or_default().insert(*line);
             }
         }
-        let Some(moved) = nearest_code_line(line, &functions, path) else { return Resolution::NoCode(file.clone()) };
+        // Triton may give the lines of a function that it has inlined to the kernel.
+        let moved = nearest_code_line(line, &functions, path).filter(|to| !sources::leaves_definition(path, line, *to));
+        let Some(moved) = moved else { return Resolution::NoCode(file.clone()) };
         (landed, sites) = (moved, sites_of(moved));
     }
     drop_captures(symbols, &mut sites, landed);

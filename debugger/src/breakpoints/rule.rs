@@ -173,6 +173,14 @@ impl Rule {
         *self == Self::default()
     }
 
+    /// The names that its expressions use.
+    pub(super) fn names(&self) -> Vec<String> {
+        let logged = self.log.as_deref().and_then(|log| pieces(log).ok()).unwrap_or_default();
+        let texts = self.condition.as_deref().into_iter().chain(logged.iter().filter_map(Piece::expression));
+        let names = |query: Query| Vec::from_iter(query.names().into_iter().map(|(name, _)| name.to_string()));
+        texts.filter_map(|text| parse(text, &builtin_type).ok()).flat_map(names).collect()
+    }
+
     /// Whether it has a hit count or a log message.
     pub(super) fn counts_or_logs(&self) -> bool {
         self.hits.is_some() || self.log.is_some()

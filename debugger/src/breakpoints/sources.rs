@@ -16,6 +16,14 @@ pub(super) fn next_declaration(local: &Path, line: u32) -> Option<u32> {
         .map(|found| found.0)
 }
 
+/// Whether a Python function starts after `line` and by `later`, and `line` is not one of its decorators.
+pub(super) fn leaves_definition(local: &Path, line: u32, later: u32) -> bool {
+    let text = crate::image::open(local).and_then(|file| crate::image::map(&file)).unwrap_or_default();
+    let lines = (1..=later).zip(text.split(|byte| *byte == b'\n')).filter(|(number, _)| *number >= line);
+    let mut lines = lines.map(|(_, text)| text.trim_ascii()).skip_while(|text| text.starts_with(b"@")).skip(1);
+    crate::text::is_python(local) && lines.any(|text| text.starts_with(b"def "))
+}
+
 /// Whether a line starts with `}`.
 pub(super) fn is_closing_brace(local: &Path, line: u32) -> bool {
     let text = crate::image::open(local).and_then(|file| crate::image::map(&file)).unwrap_or_default();

@@ -135,6 +135,7 @@ impl Breakpoint {
         notes.extend(self.host_sites().next().map(|_| "It stops in host code too.".into()));
         notes.extend(match binding.level {
             DebugLevel::Full => None,
+            DebugLevel::Lines if binding.symbols.as_ref().is_some_and(|symbols| symbols.has_triton_variables()) => None,
             DebugLevel::Lines if binding.symbols.as_ref().is_some_and(|symbols| symbols.is_python()) => {
                 Some(format!("The code is optimised, so lines may run out of order. {PYTHON_VARIABLES}."))
             }

@@ -65,6 +65,8 @@ pub struct StopRequest {
     pub is_for_launch: bool,
     /// Why its rule could not be applied to them, if that is why they stop.
     pub problem: Option<RuleError>,
+    /// For which elements the condition holds, if it is over a Triton tile.
+    pub elements: Option<String>,
 }
 
 /// A rule, made ready for one instruction of one launch.
@@ -75,6 +77,9 @@ struct Compiled<'a> {
     log: Option<Vec<Logged<'a>>>,
     is_for_launch: bool,
 }
+
+/// Lanes that are to stop, why their rule could not be applied, and the elements for which their condition holds.
+type Found = (LaneMask, Option<RuleError>, Option<String>);
 
 enum Logged<'a> {
     Text(&'a str),
@@ -218,7 +223,11 @@ impl<'a> Tester<'a> {
         let trapped = Warp { active: lanes, ..warp.clone() };
         for (&id, &depth) in hit.ids.iter().zip(&hit.depths) {
             let Some(breakpoint @ Breakpoint { rule, .. }) = breakpoints.get(id) else { continue };
-            let entering = breakpoint.visits.borrow_mut().enter(&trapped, || self.later_sites(breakpoint, warp, depth));
+            let entering = match self.is_at_point(warp) {
+                // The first thread stands for a Triton program.
+                true => LaneMask(lanes.0 & u32::from(warp.first_thread == Dim3::default())),
+                false => breakpoint.visits.borrow_mut().enter(&trapped, || self.later_sites(breakpoint, warp, depth)),
+            };
             let warp = &Warp { active: entering, ..trapped.clone() };
             if !wanted(id) || entering.count() == 0 {
                 continue;
@@ -226,12 +235,16 @@ impl<'a> Tester<'a> {
             if breakpoint.own_kernel().is_some_and(|own| self.kernel_of(warp).is_none_or(|kernel| *kernel != *own)) {
                 continue;
             }
-            let found = if rule.is_plain() { vec![(warp.active, None)] } else { self.apply(breakpoint, warp, depth) };
+            let found = if rule.is_plain() { vec![(warp.active, None, None)] } else { self.apply(breakpoint, warp, depth) };
             let is_for_launch = rule.hits.is_some() && rule.condition.is_none() && breakpoint.counts_launches();
-            let found = found.into_iter().filter(|(lanes, _)| lanes.count() > 0);
-            verdicts.extend(found.map(|(lanes, problem)| StopRequest { id, lanes, depth, is_for_launch, problem }));
+            let found = found.into_iter().filter(|(lanes, ..)| lanes.count() > 0);
+            verdicts.extend(found.map(|(lanes, problem, elements)| StopRequest { id, lanes, depth, is_for_launch, problem, elements }));
         }
         verdicts
+    }
+
+    fn is_at_point(&self, warp: &Warp) -> bool {
+        self.gpu.code_at(warp.id.device, warp.active_pc()).is_some_and(|code| code.symbols.is_at_point(code.at))
     }
 
     /// The sites of `breakpoint` that belong to the same visit to the line as the one that `warp` stands at.
@@ -260,12 +273,13 @@ impl<'a> Tester<'a> {
         kernel.is_none_or(|kernel| *self.wanted.entry(kernel).or_insert_with_key(|kernel| kernels.has(kernel)))
     }
 
-    fn apply(&mut self, breakpoint: &'a Breakpoint, warp: &Warp, depth: usize) -> Vec<(LaneMask, Option<RuleError>)> {
+    fn apply(&mut self, breakpoint: &'a Breakpoint, warp: &Warp, depth: usize) -> Vec<Found> {
+        let (is_program, mut elements) = (self.is_at_point(warp), None);
         let (gpu, key) =
             (self.gpu, (breakpoint.id, (warp.id.device, warp.grid), shown_pc(self.gpu, warp, warp.leader())));
         let compiled = match self.compiled.entry(key).or_insert_with(|| compile(gpu, breakpoint, warp, depth)) {
             Ok(compiled) => &*compiled,
-            Err(why) => return vec![(warp.active, Some(why.clone()))],
+            Err(why) => return vec![(warp.active, Some(why.clone()), None)],
         };
         let (mut met, mut failed, mut problem) = (Vec::new(), Vec::new(), None);
         let prefilter =
@@ -273,7 +287,11 @@ impl<'a> Tester<'a> {
         for lane in warp.active.iter() {
             let scope = compiled.scope.visit(gpu.snapshot().thread(warp, lane), true);
             match prefilter.as_ref().map_or(Ok(true), |(condition, prefilter)| {
-                if prefilter.may_hold(&scope) { condition.holds(&scope) } else { Ok(false) }
+                match prefilter.may_hold(&scope) {
+                    true if is_program => condition.matches(&scope).inspect(|it| elements = it.describe()).map(|it| it.any()),
+                    true => condition.holds(&scope),
+                    false => Ok(false),
+                }
             }) {
                 Ok(holds) => met.extend(holds.then_some(lane)),
                 Err(error) => {
@@ -298,9 +316,9 @@ impl<'a> Tester<'a> {
             None => met,
         };
         counts.seen = (counts.seen.0 + warp.active.count(), counts.seen.1 + due.count());
-        let mut found = vec![(failed.into_iter().collect(), problem)];
+        let mut found = vec![(failed.into_iter().collect(), problem, None)];
         match &compiled.log {
-            None => found.push((due, None)),
+            None => found.push((due, None, elements)),
             Some(pieces) if compiled.is_for_launch => compiled.collect(pieces, warp, due, &mut counts.launches_running),
             Some(pieces) => {
                 let shown = due.iter().take(MAX_LOGGED.saturating_sub(counts.logged) as usize);

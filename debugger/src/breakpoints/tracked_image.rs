@@ -8,7 +8,7 @@ use super::resolve::{self, Resolution};
 use super::variants::ProbeShapes;
 use super::{Breakpoint, Breakpoints, Request};
 use crate::ids::BreakpointId;
-use crate::instrument::{Built, Content, ModuleImage};
+use crate::instrument::{Built, Content, ModuleImage, Wanted};
 
 /// A module or library, with what is known of the breakpoints in it.
 pub struct TrackedImage {
@@ -19,6 +19,8 @@ pub struct TrackedImage {
     pub(super) kernels: RefCell<HashMap<String, (ProbeShapes, Built)>>,
     /// The kernels whose compilation has been started in the background.
     pub(super) started: RefCell<HashSet<String>>,
+    /// For a Triton kernel: what it has been lowered to for some breakpoints, unless that has failed.
+    pub(super) lowered: RefCell<HashMap<Vec<Wanted>, Option<Rc<Self>>>>,
     /// Where each breakpoint binds in it, before and after it was compiled. Each kernel asks again.
     resolutions: RefCell<HashMap<(BreakpointId, bool), Resolution>>,
 }
@@ -26,8 +28,8 @@ pub struct TrackedImage {
 impl TrackedImage {
     /// One of which nothing is known yet.
     pub fn new(image: ModuleImage) -> Rc<Self> {
-        let (whole, kernels, started, resolutions) = Default::default();
-        Rc::new(Self { image, whole, kernels, started, resolutions })
+        let (whole, kernels, started, lowered, resolutions) = Default::default();
+        Rc::new(Self { image, whole, kernels, started, lowered, resolutions })
     }
 }
 

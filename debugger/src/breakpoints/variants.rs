@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::evaluation_mode::EvaluationMode;
-use super::{Breakpoint, Breakpoints, Request, TrackedImage, probes, resolve};
+use super::{Breakpoint, Breakpoints, NoTritonValues, Request, TrackedImage, probes, resolve};
 use crate::expr::filter::FilterStep;
 use crate::ids::{BreakpointId, ImageAddr, ModuleId, SiteId};
 use crate::image::fatbin::{Entry, EntryKind};
@@ -67,11 +67,12 @@ pub(crate) struct LaunchPlan {
     pub settings: BTreeMap<SiteId, Setting>,
     pub need: DebuggerNeed,
     pub warning: Option<NotInstrumented>,
+    pub no_values: Option<NoTritonValues>,
 }
 
 impl Breakpoints {
     /// Those of [`Breakpoints::hitting`] that are to get probes.
-    fn probed<'a>(
+    pub(super) fn probed<'a>(
         &'a self,
         module: &TrackedImage,
         name: Option<&str>,
@@ -170,7 +171,7 @@ impl Breakpoints {
     }
 
     /// The variant that has a kernel's checks and probes, and whether it has only just been tried.
-    fn build_kernel(
+    pub(super) fn build_kernel(
         &self,
         module: &TrackedImage,
         name: &str,
@@ -214,11 +215,15 @@ impl Breakpoints {
             Some(whole) => Built { unprobed: Some(why), ..whole },
             None => Built::skipped(why),
         };
+        let mut no_values = None;
         let (built, is_new) = match (launch.image, obstacle, self.pinned(launch, instrumenter)) {
             (_, Some(why), _) => (as_loaded(why), false),
             (_, _, Some(variant)) => (Built { variant, ..Built::skipped(Skip::Pinned) }, false),
             (None, ..) => (Built { unchecked: Some(Skip::NoPtx), ..Built::skipped(Skip::NoPtxWithLines) }, false),
-            (Some(image), ..) => self.build_kernel(image, launch.name, instrumenter, task),
+            (Some(image), ..) => self.build_lowered(image, launch.name, instrumenter, task).unwrap_or_else(|why| {
+                no_values = why;
+                self.build_kernel(image, launch.name, instrumenter, task)
+            }),
         };
         let hitting = self.hitting(launch.image, Some(launch.name));
         let cover = built.variant.as_ref().map(|variant| self.cover(variant, launch.name, &hitting));
@@ -248,7 +253,7 @@ impl Breakpoints {
             breakpoint.last_binding = bindings.remove(&breakpoint.id).or(breakpoint.last_binding.take());
             breakpoint.kernel_modes.extend(mode.map(|mode| (launch.name.into(), mode)));
         }
-        LaunchPlan { built, settings, need, warning }
+        LaunchPlan { built, settings, need, warning, no_values }
     }
 
     /// Whether any breakpoint is on data that a kernel may use.

@@ -67,7 +67,7 @@ impl Debugger {
         let image = inferior.image.registry.add_kernel(query, inferior.image.link.gpu().filter(|_| is_wanted));
         inferior.configure(&mut self.instrumenter);
         let launch = Launch { image: image.as_deref(), module: query.module, name: &query.name };
-        let LaunchPlan { built, settings, need, warning } =
+        let LaunchPlan { built, settings, need, warning, no_values } =
             self.breakpoints.plan_launch(launch, obstacle, &mut self.instrumenter, task);
         if let Some(variant) = built.variant.as_ref().filter(|variant| variant.kernel.is_some()) {
             let told = inferior.prepare_for(thread, variant).and_then(|()| {
@@ -94,6 +94,7 @@ impl Debugger {
         built.unchecked.into_iter().for_each(|why| self.instrumenter.note_unchecked(&query.name, why));
         built.variant.iter().for_each(|variant| self.note_rounding(variant));
         self.events.extend(warning.map(Warning::NotInstrumented).map(Event::Warning));
+        self.events.extend(no_values.map(Warning::NoTritonValues).map(Event::Warning));
         self.report_breakpoints();
         self.attach_policy.is_needed |= need == DebuggerNeed::Always;
         let is_stale = self.attach_policy.has_stale_ranges && built.variant.is_some();

@@ -8,7 +8,7 @@ use super::{Child, Error};
 use crate::backend::GpuError;
 use crate::backend::host::{HostError, signal_name};
 use crate::backend::live::ConnectError;
-use crate::breakpoints::{NotInstrumented, Request};
+use crate::breakpoints::{NoTritonValues, NotInstrumented, Request};
 use crate::diagnose::Pool;
 use crate::text::grouped;
 
@@ -27,6 +27,9 @@ pub enum Warning {
     /// A module loads without its instrumentation.
     #[error(transparent)]
     NotInstrumented(NotInstrumented),
+    /// A Triton kernel runs without the code that stores its variables.
+    #[error(transparent)]
+    NoTritonValues(NoTritonValues),
     /// Only host code can be debugged.
     #[error("GPU code cannot be debugged in this run. {0}")]
     GpuUnavailable(Rc<GpuUnavailable>),

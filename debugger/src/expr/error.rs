@@ -128,6 +128,10 @@ pub enum ErrorKind {
     AddressOfRegister(Register),
     #[error("This is not in memory, and has no address.")]
     NoAddress,
+    #[error("This is a tile, and one number is needed here. Index it.")]
+    Tile(Vec<u64>),
+    #[error("Tiles of the shapes {0:?} and {1:?} cannot be broadcast together.")]
+    TileShapes(Vec<u64>, Vec<u64>),
     #[error("This array has gaps, and so is no pointer. Index it.")]
     StridedArray,
     #[error("Only a value in memory can start an array. For a pointer, write `*p@n`.")]

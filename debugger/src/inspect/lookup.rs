@@ -141,7 +141,10 @@ pub(crate) fn why_not_at(symbols: &Symbols, at: ImageAddr, depth: usize, name: &
     }
     let is_raw = name.strip_prefix("param").is_some_and(|number| number.parse::<u32>().is_ok());
     let is_global = !symbols.globals_named(name, at).is_empty() || symbols.enumerator(name).is_some();
+    // A Triton kernel has its other variables only once it has been lowered again for the breakpoint.
+    let may_come = symbols.has_triton_variables() && !symbols.is_at_point(at);
     if is_raw
+        || may_come
         || is_global
         || name.strip_prefix('$').and_then(Register::named).is_some()
         || known.iter().any(|known| known == name)
@@ -149,7 +152,9 @@ pub(crate) fn why_not_at(symbols: &Symbols, at: ImageAddr, depth: usize, name: &
     {
         return None;
     }
-    let hint = if symbols.debug_level() < DebugLevel::Full && symbols.is_python() {
+    let hint = if symbols.is_at_point(at) {
+        did_you_mean(name, &known)
+    } else if symbols.debug_level() < DebugLevel::Full && symbols.is_python() {
         format!(" {PYTHON_VARIABLES}.")
     } else if symbols.debug_level() < DebugLevel::Full {
         " Variables need nvcc -G.".into()
@@ -306,6 +311,7 @@ impl SelectedFrame<'_> {
         let hint = match (owner, self.frame().variables()) {
             (OwningFrame::Call(function, ..), _) => format!(" Its caller `{function}` has one: pick that frame."),
             (_, Err(why)) => format!(" It has no variables: {why}."),
+            _ if let Some(why) = self.frame().why_only_arguments() => format!(" It has only its arguments: {why}."),
             _ => did_you_mean(name, &self.names()),
         };
         LookupError::UnknownName { name: name.into(), function: self.frame().name.clone(), hint }

@@ -321,6 +321,10 @@ impl expr::Scope for GpuScope<'_> {
             return value.clone();
         }
         let (reads, value) = self.search(warp, name, owner);
+        // What is gathered from a Triton program depends on no read of this thread's.
+        if self.gpu().code_at(warp.id.device, warp.active_pc()).is_some_and(|code| code.symbols.is_at_point(code.at)) {
+            return value;
+        }
         cached.truncate(CACHE_SIZE - 1);
         cached.insert(0, (reads, value.clone()));
         value

@@ -83,6 +83,10 @@ impl<'a> Rewritten<'a> {
                 || symbols.reaches(kernel.range.start, self.out.changed.iter().copied())
         });
         let had = changed.filter_map(|it| Some((&*it.name, symbols.cubin().register_count(it.range.start)?)));
+        // A Triton kernel has one size of block, and so ptxas knows how many registers fit.
+        if symbols.points().is_some() {
+            return Vec::new();
+        }
         // Registers are given out by eights.
         had.map(|(name, count)| (name, count.min(255).next_multiple_of(8).clamp(least, 255))).collect()
     }
@@ -148,6 +152,7 @@ impl<'a> Rewritten<'a> {
             return Err(Skip::TooManyRegisters);
         }
         variant.may_round_differently = source.is_optimised()
+            && source.symbols.points().is_none()
             && unfused_products(&compiled, |_| true)
                 != unfused_products(&source.symbols, |line| self.out.line(line).is_some());
         if variant.may_round_differently && !self.out.accepts_rounding { Err(Skip::Rounding) } else { Ok(()) }

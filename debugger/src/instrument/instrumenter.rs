@@ -17,10 +17,11 @@ use super::passes::memcheck::{Memcheck, MemcheckConfig};
 use super::ptxas::Ptxas;
 use super::skip::Skip;
 use super::source::Source;
+use super::triton::{NotLowered, Wanted};
 use super::variant::Variant;
 use crate::backend::Code;
 use crate::image::fatbin::Entry;
-use crate::symbols::Symbols;
+use crate::symbols::{NotCached, Symbols};
 use crate::task::{NoProgress, Task};
 
 /// The most PTX that a module may have.
@@ -130,6 +131,18 @@ impl Instrumenter {
         };
         read.iter().for_each(|source| _ = image.compiled.set(Content::Cubin(source.symbols.clone())));
         if read.as_ref().is_err_and(Skip::is_cancelled) { read } else { image.source.get_or_init(|| read).clone() }
+    }
+
+    /// The Triton kernel of `image`, whose symbols are `original`, lowered again for some breakpoints.
+    pub(crate) fn lower(
+        &self,
+        image: &ModuleImage,
+        original: &Symbols,
+        wanted: &[Wanted],
+        task: &dyn Task,
+    ) -> Result<ModuleImage, NotLowered> {
+        let (triton, own) = (image.triton.as_ref().ok_or(NotCached::Absent)?, self.own_ptxas(image));
+        image.lowered((triton, original), wanted, own.as_ref().unwrap_or(&self.ptxas), task)
     }
 
     fn own_ptxas(&self, image: &ModuleImage) -> Option<Ptxas> {

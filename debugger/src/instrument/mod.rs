@@ -23,6 +23,7 @@ mod runtime;
 mod shared_memory;
 mod skip;
 mod source;
+mod triton;
 mod type_map;
 mod variant;
 mod wait;
@@ -37,6 +38,8 @@ pub use ptxas::{Ptxas, PtxasError};
 pub use recover::RecoverError;
 pub use skip::Skip;
 pub use source::Source;
+pub(crate) use triton::Wanted;
+pub use triton::{NotLowered, Triton};
 pub use variant::Variant;
 
 pub(crate) use module_image::Content;

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use cudap_ptx::Module;
 use cudap_ptx::analysis::Outline;
 
-use super::{Skip, Source};
+use super::{Skip, Source, Triton};
 use crate::image::fatbin::{self, Entry, EntryKind};
 use crate::symbols::{DebugLevel, Symbols};
 
@@ -39,6 +39,8 @@ pub struct ModuleImage {
     pub(super) options: Option<Vec<String>>,
     /// The ptxas that its cubin was compiled with, if that is not the toolkit's.
     pub(super) ptxas: Option<PathBuf>,
+    /// The Triton that has compiled it.
+    pub(crate) triton: Option<Triton>,
     /// Whether it is part of one of NVIDIA's libraries.
     pub(crate) is_vendors: bool,
     /// The installed Python package that it is part of.
@@ -62,6 +64,7 @@ impl ModuleImage {
             forms,
             options: Some(Vec::new()),
             ptxas: None,
+            triton: None,
             is_vendors: false,
             package: None,
             source: OnceCell::new(),
@@ -73,6 +76,11 @@ impl ModuleImage {
     /// Has it compiled by `ptxas`, which is the one that made its cubin.
     pub fn use_ptxas(&mut self, ptxas: Option<PathBuf>) {
         self.ptxas = ptxas;
+    }
+
+    /// Notes that `triton` has compiled it for this architecture.
+    pub fn set_triton(&mut self, triton: Triton, arch: u32) {
+        (self.ptxas, self.triton) = (triton.ptxas(arch), Some(triton));
     }
 
     /// Whether it is compiled by the toolkit's ptxas.

@@ -28,6 +28,8 @@ pub struct Source {
     pub(super) options: Vec<String>,
     /// What variants of single kernels are made from, once one is asked for.
     pub(super) index: std::sync::OnceLock<super::extract::ModuleIndex>,
+    /// Those of a Triton kernel that has been lowered again.
+    pub(super) hooks: Vec<super::triton::Hook>,
 }
 
 /// A cubin with lines keeps the instructions of its PTX, each on the line that it had.
@@ -117,8 +119,8 @@ impl Source {
         Self::recovered(built.and_then(Arc::into_inner).ok_or(Skip::NoPtxWithLines)?, ptxas, task)
     }
 
-    fn new(symbols: Arc<Symbols>, ptx: Module, target: u32, options: Vec<String>) -> Self {
-        Self { symbols, ptx, may_gain_registers: false, target, options, index: Default::default() }
+    pub(super) fn new(symbols: Arc<Symbols>, ptx: Module, target: u32, options: Vec<String>) -> Self {
+        Self { symbols, ptx, may_gain_registers: false, target, options, index: Default::default(), hooks: Vec::new() }
     }
 
     /// Reads a module from its cubin alone.

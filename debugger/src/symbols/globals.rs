@@ -48,15 +48,15 @@ impl Symbols {
 
     /// The symbols of those variables.
     pub(crate) fn global_symbols(&self) -> impl Iterator<Item = String> {
-        self.global_variables().iter().filter_map(|variable| variable.die.linkage_name())
+        self.global_variables().iter().filter_map(|variable| variable.linkage_name())
     }
 
     /// The symbols of the globals that the unit of the function at `at` declares. A variant has all units in one.
     fn symbols_in_unit(&self, at: ImageAddr) -> HashSet<String> {
         let Some(Original { symbols: original, .. }) = self.original() else {
             let unit = self.scopes().unit_at(at);
-            let own = self.global_variables().iter().filter(|variable| Some(variable.die.unit) == unit);
-            return own.filter_map(|variable| variable.die.linkage_name()).collect();
+            let own = self.global_variables().iter().filter(|variable| variable.die().map(|die| die.unit) == unit);
+            return own.filter_map(|variable| variable.linkage_name()).collect();
         };
         let name = self.cubin.function_at(at).map(|function| &function.name);
         match original.cubin.functions().iter().filter(|function| Some(&function.name) == name).collect::<Vec<_>>()[..]
@@ -75,15 +75,15 @@ impl Symbols {
         }
         if found.len() > 1 {
             let own = self.symbols_in_unit(at);
-            let is_own = |variable: &Variable| variable.die.linkage_name().is_some_and(|symbol| own.contains(&symbol));
+            let is_own = |variable: &Variable| variable.linkage_name().is_some_and(|symbol| own.contains(&symbol));
             let hiding: Vec<_> = found.iter().filter(|variable| is_own(variable)).map(|it| &it.name).collect();
             found.retain(|variable| is_own(variable) || !hiding.contains(&&variable.name));
         }
         // Each file that declares an `extern` variable has its own entry for it.
         let is_extern =
-            |it: &Variable| it.storage == Storage::Shared || it.die.attribute(gimli::DW_AT_external).is_some();
+            |it: &Variable| it.storage == Storage::Shared || it.die().is_some_and(|die| die.attribute(gimli::DW_AT_external).is_some());
         let mut symbols = HashSet::new();
-        found.retain(|variable| !is_extern(variable) || symbols.insert(variable.die.linkage_name()));
+        found.retain(|variable| !is_extern(variable) || symbols.insert(variable.linkage_name()));
         found
     }
 

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::Type;
 use crate::ids::{Address, Register};
 
@@ -18,6 +20,18 @@ pub enum Unavailable {
     /// Numba zeroes an array while it is not live.
     #[error("Numba has it cleared, as before its first use and after its last")]
     Cleared,
+    /// Only a Triton program that has stopped at one of its points has stored its variables.
+    #[error("its program has not stopped at the start of a line")]
+    BetweenLines,
+    /// Triton's cache does not have the values of those.
+    #[error("a constexpr, of which the compiled kernel has no trace")]
+    Constexpr,
+    /// It is not certain which value of Triton's IR the name stands for.
+    #[error("not a tensor that cudap can follow")]
+    Untraced,
+    /// A thread of a Triton program has 4 KiB for its elements.
+    #[error("the tiles here are too large to keep them all")]
+    TooLarge,
     /// A callee has reused its register without saving it.
     #[error("its register is in use by a called function")]
     Overwritten,
@@ -84,6 +98,8 @@ pub enum Slot {
     Memory(Address),
     /// It has no storage, and these are its bytes.
     Known(Arc<[u8]>),
+    /// It is a copy of what the threads of a Triton program have, and these are its bytes. Such an array is a tile.
+    Gathered(Bytes),
     /// It is unavailable for this reason.
     Missing(Unavailable),
 }
@@ -104,6 +120,7 @@ impl Slot {
                 copy(&thread.register_bytes(*register, start..start.saturating_add(size).min(4))?.to_le_bytes(), start)
             }
             Self::Known(bytes) => copy(bytes, offset),
+            Self::Gathered(bytes) => copy(bytes, offset),
             Self::Copies(copies) => copies[0].read(thread, offset, buffer)?,
             Self::Memory(address) => thread.read(address.plus(offset), buffer)?,
             Self::Missing(why) => return Err(why.clone()),
@@ -117,6 +134,7 @@ impl Slot {
             Self::Copies(copies) => Self::Copies(copies.iter().map(|copy| copy.plus(bytes)).collect()),
             Self::Memory(address) => Self::Memory(address.plus(bytes)),
             Self::Known(known) => Self::Known(known.get(bytes as usize..).unwrap_or_default().into()),
+            Self::Gathered(all) => Self::Gathered(all.slice(bytes.min(all.len() as u64) as usize..)),
             Self::Missing(_) => self.clone(),
         }
     }

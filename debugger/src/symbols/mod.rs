@@ -33,6 +33,7 @@ mod short_names;
 mod sources;
 mod split;
 mod templates;
+mod triton;
 mod types;
 mod variables;
 
@@ -60,6 +61,8 @@ pub use results::{FunctionResult, UnknownResult};
 pub use short_names::short_name;
 pub use sources::{InvalidMapping, SearchError, SourceLocation, SourceMap, Workspace, modified_seconds};
 pub(crate) use sources::{is_resized, shifted};
+pub use triton::NotCached;
+pub(crate) use triton::{CachedKernel, FOLDER_VARIABLES, Home, Point, Points, Registers, Stored, add_cache_folders};
 pub(crate) use types::DISCRIMINATOR;
 pub use types::{Class, Member, Narrow, Pointee, Scalar, TemplateArgument, Type, TypeKind};
 pub(crate) use variables::CLOSURE;
@@ -152,6 +155,7 @@ pub struct Symbols {
     recent: variables::VariableCache,
     calls: CallGraph,
     original: OnceLock<Original>,
+    triton: OnceLock<Option<triton::TritonKernel>>,
 }
 
 impl Symbols {
@@ -177,6 +181,7 @@ impl Symbols {
             recent,
             calls,
             original: OnceLock::new(),
+            triton: OnceLock::new(),
         })
     }
 
@@ -231,6 +236,9 @@ impl Symbols {
         let Some(function) = self.cubin.function_at(at) else { return Vec::new() };
         let mut places =
             vec![InlineFrame { function: function.name.clone(), copy: function.range.start.0, source: None }];
+        if let Some(point) = self.point_at(at) {
+            return self.frames_of(point, &places[0]);
+        }
         let mut enter = |call: Option<SourceLine>, function: Arc<str>, copy: u64| {
             places.last_mut().expect("it starts with one").source = call;
             places.push(InlineFrame { function, copy, source: None });

@@ -4,7 +4,7 @@ use super::producer::Producer;
 
 /// The message for a kernel from Python that has no variables.
 pub(crate) const PYTHON_VARIABLES: &str =
-    "Numba keeps variables only with `debug=True, opt=False`, and Triton keeps none";
+    "Numba keeps variables only with `debug=True, opt=False`, and Triton only in its cache";
 
 /// Why a frame has no variables to show. The message is a clause.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -18,6 +18,10 @@ pub enum NoVariables {
     UndescribedFunction,
     #[error("{PYTHON_VARIABLES}")]
     Python,
+    #[error(
+        "a Triton kernel has its arguments as launched, and its other variables only at a breakpoint that was set before the launch"
+    )]
+    TritonArguments,
     #[error("built with -lineinfo, which keeps no variables; rebuild with nvcc -G")]
     LinesOnly,
     #[error("{}", .0.why_no_lines())]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use gimli::Reader as _;
 
-use super::{Activation, Slot, Storage, Symbols, ThreadContext, TypeKind, Unavailable, Variable};
+use super::{Activation, Home, Slot, Storage, Symbols, ThreadContext, TypeKind, Unavailable, Variable};
 use crate::ids::{Address, ImageAddr, Register, Space};
 
 /// A variable's location in PTX.
@@ -65,7 +65,12 @@ impl Symbols {
 impl Variable {
     /// Its location at `at`, if that can be expressed in PTX.
     pub fn ptx_location(&self, symbols: &Arc<Symbols>, at: ImageAddr) -> Option<PtxLocation> {
-        if let Some(bytes) = self.die.constant().filter(|_| !self.undeclared) {
+        match self.in_triton() {
+            Some((Home::Parameter(offset), _)) => return Some(PtxLocation::Parameter(offset)),
+            Some((Home::Constant(number), _)) => return Some(PtxLocation::Constant(number.to_le_bytes().into())),
+            _ => {}
+        }
+        if let Some(bytes) = self.die()?.constant().filter(|_| !self.undeclared) {
             return Some(PtxLocation::Constant(bytes.into()));
         }
         let call = Activation::new(symbols.clone(), at, None);
@@ -92,7 +97,7 @@ impl Variable {
             }
             (gimli::DW_OP_addr, _) => {
                 bytes.skip(8).ok()?;
-                PtxLocation::Symbol(self.die.linkage_name()?)
+                PtxLocation::Symbol(self.linkage_name()?)
             }
             (gimli::DwOp(0x30..=0x4f) | gimli::DW_OP_constu | gimli::DW_OP_consts, Slot::Known(known)) => {
                 return Some(PtxLocation::Constant(known.clone()));

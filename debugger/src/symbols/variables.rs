@@ -8,8 +8,9 @@ use super::dwarf::Die;
 use super::location_expression::LocationContext;
 use super::reader::Reader;
 use super::scopes::LexicalScope;
+use super::triton::{Home, Registers};
 use super::{Activation, Location, Member, Slot, Symbols, ThreadContext, Type, TypeKind, Unavailable, names};
-use crate::ids::{ImageAddr, Space};
+use crate::ids::{Address, ImageAddr, Space};
 
 const EVERYWHERE: Range<ImageAddr> = ImageAddr(0)..ImageAddr(u64::MAX);
 
@@ -53,7 +54,14 @@ pub struct Variable {
     aliases_target: bool,
     /// For a captured `this`, which has no location of its own: the closure object, and the member that holds it.
     pub capture: Option<Arc<(Variable, Member)>>,
-    pub(super) die: Die,
+    pub(super) origin: Origin,
+}
+
+/// What describes a variable.
+#[derive(Debug, Clone)]
+pub(super) enum Origin {
+    Dwarf(Die),
+    Triton(Home, Option<Registers>),
 }
 
 impl Variable {
@@ -78,8 +86,26 @@ impl Variable {
             undeclared: false,
             aliases_target: false,
             capture: None,
-            die: die.clone(),
+            origin: Origin::Dwarf(die.clone()),
         })
+    }
+
+    pub(super) fn of_triton(name: &str, ty: Arc<Type>, storage: Storage, home: Home, registers: Option<Registers>) -> Self {
+        let (name, origin) = (name.into(), Origin::Triton(home, registers));
+        Self { name, ty, storage, line: 0, undeclared: false, aliases_target: false, capture: None, origin }
+    }
+
+    pub(super) fn die(&self) -> Option<&Die> {
+        if let Origin::Dwarf(die) = &self.origin { Some(die) } else { None }
+    }
+
+    pub(super) fn linkage_name(&self) -> Option<String> {
+        self.die()?.linkage_name()
+    }
+
+    /// For one of Triton's: where it is at a stop, and where a probe has it.
+    pub(crate) fn in_triton(&self) -> Option<(Home, Option<Registers>)> {
+        if let Origin::Triton(home, registers) = self.origin { Some((home, registers)) } else { None }
     }
 
     /// If this is the `this` of a lambda that has captured an outer `this`: renames it to [`CLOSURE`], and returns the
@@ -98,14 +124,15 @@ impl Variable {
 
     /// Its single location expression, or each entry of its location list with that entry's range.
     fn expressions(&self) -> Result<Vec<(Range<ImageAddr>, Reader)>, Unavailable> {
-        let attribute = self.die.attribute(gimli::DW_AT_location).ok_or(Unavailable::OptimisedOut)?;
+        let die = self.die().ok_or(Unavailable::OptimisedOut)?;
+        let attribute = die.attribute(gimli::DW_AT_location).ok_or(Unavailable::OptimisedOut)?;
         if let Some(expression) = attribute.exprloc_value() {
             return Ok(vec![(EVERYWHERE, expression.0)]);
         }
         // DWARF 2 has no form for a section offset, so the offset of a list comes as a plain number.
         let offset = attribute.offset_value().or(attribute.udata_value().map(|offset| offset as usize));
         let mut list =
-            self.die.unit().raw_locations(gimli::LocationListsOffset(offset.ok_or(Unavailable::OptimisedOut)?))?;
+            die.unit().raw_locations(gimli::LocationListsOffset(offset.ok_or(Unavailable::OptimisedOut)?))?;
         let mut entries = Vec::new();
         while let Some(entry) = list.next()? {
             if let gimli::RawLocListEntry::AddressOrOffsetPair { begin, end, data } = entry {
@@ -117,7 +144,18 @@ impl Variable {
 
     /// Its location in `call`, a frame of `thread`.
     pub fn locate(&self, call: &Activation, thread: &dyn ThreadContext) -> Location {
-        match self.die.constant() {
+        if let Origin::Triton(home, _) = self.origin {
+            return Location::from(match home {
+                Home::Parameter(offset) => Slot::Memory(Address { space: Space::Parameter, offset }),
+                Home::Constant(number) => Slot::Known(number.to_le_bytes().into()),
+                Home::Frame(_) => Slot::Missing(Unavailable::BetweenLines),
+                Home::Constexpr => Slot::Missing(Unavailable::Constexpr),
+                Home::Untraced => Slot::Missing(Unavailable::Untraced),
+                Home::OptimisedOut => Slot::Missing(Unavailable::OptimisedOut),
+                Home::TooLarge => Slot::Missing(Unavailable::TooLarge),
+            });
+        }
+        match self.die().and_then(Die::constant) {
             _ if self.undeclared => Slot::Missing(Unavailable::NotAssigned).into(),
             Some(bytes) => Slot::Known(bytes.into()).into(),
             None => self.evaluate(call, thread).map_or_else(|why| Slot::Missing(why).into(), |(location, _)| location),
@@ -130,11 +168,12 @@ impl Variable {
         call: &Activation,
         thread: &dyn ThreadContext,
     ) -> Result<(Location, Reader), Unavailable> {
+        let die = self.die().ok_or(Unavailable::OptimisedOut)?;
         let context = LocationContext {
             call,
             thread,
-            encoding: self.die.unit().encoding(),
-            space: self.die.space(),
+            encoding: die.unit().encoding(),
+            space: die.space(),
             size: self.ty.size,
         };
         let entries = self.expressions()?;
@@ -200,6 +239,9 @@ impl Symbols {
     }
 
     fn read_variables(&self, at: ImageAddr, depth: usize) -> Vec<Variable> {
+        if let Some(variables) = self.triton_variables(at, depth) {
+            return variables;
+        }
         let scopes: Vec<&LexicalScope> =
             self.scopes().around(at, self.lines()).into_iter().map(|(_, scope)| scope).collect();
         let mut frames = scopes.chunk_by(|_, inner| inner.inlined.is_none());
@@ -243,14 +285,13 @@ impl Symbols {
 /// location. Read as a pointer, it would be the first bytes of the object.
 fn aliases_target(variable: &Variable, at: ImageAddr, scopes: &[&LexicalScope]) -> bool {
     let is_pointer = matches!(variable.ty.kind, TypeKind::Pointer(_) | TypeKind::Reference(_));
-    if !is_pointer || variable.storage != Storage::Parameter || variable.die.space().is_none() {
-        return false;
-    }
+    let is_candidate = |die: &&Die| is_pointer && variable.storage == Storage::Parameter && die.space().is_some();
+    let Some(own) = variable.die().filter(is_candidate) else { return false };
     let place = |variable: &Variable| {
         let (_, expression) = variable.expressions().ok()?.into_iter().find(|(range, _)| range.contains(&at))?;
-        Some((variable.die.space(), expression.bytes().to_vec()))
+        Some((variable.die()?.space(), expression.bytes().to_vec()))
     };
-    let others = scopes.iter().flat_map(|scope| &scope.variables).filter(|die| die.offset != variable.die.offset);
+    let others = scopes.iter().flat_map(|scope| &scope.variables).filter(|die| die.offset != own.offset);
     place(variable)
         .is_some_and(|own| others.filter_map(|die| place(&Variable::read(die, true)?)).any(|theirs| theirs == own))
 }

@@ -6,6 +6,7 @@ mod groups;
 mod host;
 mod stack;
 mod stack_groups;
+mod tiles;
 
 pub use fault::{Fault, FaultCause};
 pub use fault_kind::FaultKind;

@@ -8,7 +8,7 @@ use crate::ids::{Address, CodeAddr, Lane, LaneId, Space};
 use crate::image::{Callee, Flow};
 use crate::symbols::libraries::library_of_source;
 use crate::symbols::{
-    Activation, DebugLevel, InlineFrame, NoVariables, Slot, SourceLine, Storage, ThreadContext, Type, TypeKind,
+    Activation, DebugLevel, Home, InlineFrame, NoVariables, Slot, SourceLine, Storage, ThreadContext, Type, TypeKind,
     Variable, names,
 };
 use crate::value::Value;
@@ -42,10 +42,17 @@ impl GpuFrame {
             DebugLevel::Full if self.call.is_none() => Err(NoVariables::Returned),
             DebugLevel::Full if self.source.is_none() => Err(NoVariables::UndescribedFunction),
             DebugLevel::Full => Ok(code.symbols.frame_variables(code.at, self.depth)),
+            DebugLevel::Lines if code.symbols.has_triton_variables() => Ok(code.symbols.frame_variables(code.at, self.depth)),
             DebugLevel::Lines if code.symbols.is_python() => Err(NoVariables::Python),
             DebugLevel::Lines => Err(NoVariables::LinesOnly),
             DebugLevel::None => Err(NoVariables::NoDebugInfo(code.symbols.producer(code.at))),
         }
+    }
+
+    /// For a Triton kernel whose [`GpuFrame::variables`] are just what it was launched with: why.
+    pub fn why_only_arguments(&self) -> Option<NoVariables> {
+        let code = self.code.as_ref()?;
+        (code.symbols.has_triton_variables() && !code.symbols.is_at_point(code.at)).then_some(NoVariables::TritonArguments)
     }
 
     /// Whether it is in compiler-generated or toolkit code, rather than user code.
@@ -67,6 +74,9 @@ impl GpuFrame {
 
     /// The value of one of its variables, or of a global. Any reads that locating it needs go to `thread`.
     pub fn value(&self, gpu: &dyn Gpu, thread: &dyn ThreadContext, variable: &Variable) -> Option<Value> {
+        if let Some((Home::Frame(stored), _)) = variable.in_triton() {
+            return Some(Value::new(variable.ty.clone(), super::tiles::gather(gpu, self.thread, &variable.ty, stored)));
+        }
         let mut value = Value::of(variable, self.call.as_deref()?, thread).settled(thread);
         if variable.storage == Storage::Parameter && value.is_cleared(thread) {
             value = self.as_launched(variable).unwrap_or(value);

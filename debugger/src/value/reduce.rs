@@ -24,6 +24,13 @@ pub(crate) enum Reduction {
     IsFinite,
 }
 
+impl Reduction {
+    /// Whether it asks for the class of a number, which one element has too.
+    pub fn is_test(self) -> bool {
+        matches!(self, Self::IsNan | Self::IsInf | Self::IsFinite)
+    }
+}
+
 /// The type that elements are widened to.
 trait Wide: Copy + PartialOrd + Default + Add<Output = Self> {
     fn number(self) -> Number;

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use super::Value;
-use crate::symbols::{ThreadContext, Type, Unavailable};
+use crate::symbols::{Piece, Slot, ThreadContext, Type, TypeKind, Unavailable};
 
 /// What a description makes of one object.
 pub(crate) struct View {
@@ -40,6 +40,17 @@ impl Value {
     /// Whether it is the array of a view, or a row of one.
     pub(crate) fn is_strided(&self) -> bool {
         !self.strides.is_empty()
+    }
+
+    /// Its shape, if it is a tile of Triton's, or a row of one.
+    pub(crate) fn tile_shape(&self) -> Option<Vec<u64>> {
+        matches!(*self.location.0, [Piece { slot: Slot::Gathered(_), .. }]).then_some(())?;
+        let (mut ty, mut shape) = (&self.ty, Vec::new());
+        while let TypeKind::Array(inner, Some(length)) = &ty.kind {
+            shape.push(*length);
+            ty = inner;
+        }
+        Some(shape).filter(|shape| !shape.is_empty())
     }
 
     /// How many indices lead to one of an array's own elements. Only a view takes more than one.

@@ -24,6 +24,7 @@ fn store(slot: &Slot, thread: &dyn Writer, bytes: &[u8]) -> Result<(), Unavailab
         Slot::Known(_) => {
             Err(Unavailable::Unreadable("it is a constant or a computed value, and is stored nowhere".into()))
         }
+        Slot::Gathered(_) => Err(Unavailable::Unreadable("it is a copy of a Triton variable".into())),
         Slot::Missing(why) => Err(why.clone()),
     }
 }

@@ -85,16 +85,17 @@ fn on_gpu(kind: ScopeKind, gpu: &dyn Gpu, at: &FrameRef) -> Items {
     match kind {
         ScopeKind::Locals => match frame.variables() {
             Ok(variables) => {
-                named(gpu, thread, variables.into_iter().map(|it| (frame, it)).filter(|it| !is_shared(it)))
+                let own = named(gpu, thread, variables.into_iter().map(|it| (frame, it)).filter(|it| !is_shared(it)));
+                let is_triton = frame.code.as_ref().is_some_and(|code| code.symbols.has_triton_variables());
+                let note = frame.why_only_arguments().map(|why| ("(no other variables)".into(), no_variables(why).1));
+                program_ids(thread).filter(|_| is_triton).chain(own).chain(note).collect()
             }
             Err(why) => {
                 let is_kernel = at.index + 1 == at.gpu_stack.len();
                 let parameters = is_kernel.then(|| raw_parameters(gpu, &thread)).into_iter().flatten();
                 let is_python = frame.code.as_ref().is_some_and(|code| code.symbols.is_python());
-                let ids = (0..).zip(<[u32; 3]>::from(thread.block)).filter(|_| is_python);
-                let ids = ids.map(|(axis, id)| (format!("program_id({axis})"), Value::unsigned(id)));
-                let values = ids.chain(parameters).map(|(name, value)| builtin(name, value, thread));
-                values.chain([no_variables(why)]).collect()
+                let values = parameters.map(|(name, value)| builtin(name, value, thread));
+                program_ids(thread).filter(|_| is_python).chain(values).chain([no_variables(why)]).collect()
             }
         },
         // A block's shared memory is there for all of a thread's calls, whichever of them declared it.
@@ -110,6 +111,11 @@ fn on_gpu(kind: ScopeKind, gpu: &dyn Gpu, at: &FrameRef) -> Items {
         ScopeKind::Gpu => coordinates(gpu, thread, at),
         ScopeKind::Registers => registers(gpu, thread, frame),
     }
+}
+
+fn program_ids(thread: GpuThread) -> impl Iterator<Item = (String, Item)> {
+    let ids = (0..).zip(<[u32; 3]>::from(thread.block));
+    ids.map(move |(axis, id)| builtin(format!("program_id({axis})"), Value::unsigned(id), thread))
 }
 
 fn named<'a>(gpu: &dyn Gpu, thread: GpuThread, variables: impl Iterator<Item = (&'a GpuFrame, Variable)>) -> Items {

@@ -53,6 +53,8 @@ struct Known {
     positions: HashMap<(DeviceId, CodeAddr), Option<Rc<Position>>>,
     warps: HashMap<WarpId, Option<Capture>>,
     pieces: Pieces,
+    /// The frames of the threads of Triton programs.
+    frames: HashMap<LaneId, Rc<[u8]>>,
 }
 
 /// The parts of buffers that have been read, by their addresses. One that cannot be read is empty.
@@ -193,6 +195,12 @@ impl Captures {
         lanes
             .contains(thread.lane)
             .then(|| look(Row { gpu, thread, slot: *slot, position, pieces: &mut known.pieces }))?
+    }
+
+    /// The frame in which a thread of a Triton program has stored its variables. `read` is asked once.
+    pub(crate) fn frame<E>(&self, thread: LaneId, read: impl FnOnce() -> Result<Rc<[u8]>, E>) -> Result<Rc<[u8]>, E> {
+        let known = self.0.borrow().frames.get(&thread).cloned();
+        known.map_or_else(|| read().inspect(|frame| _ = self.0.borrow_mut().frames.insert(thread, frame.clone())), Ok)
     }
 
     /// A register in which at least these bytes are right.

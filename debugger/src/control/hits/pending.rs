@@ -80,8 +80,10 @@ impl PendingHit {
         let own = pending_hits.iter().filter(|hit| hit.warp == thread.lane.warp).map(|hit| &hit.verdict);
         let own: Vec<_> = own.filter(|verdict| verdict.lanes.contains(thread.lane.lane)).collect();
         let focus = Focus { thread, depth: Some(own.iter().map(|verdict| verdict.depth).min()?) };
-        let stop =
+        let mut stop =
             Stop::new(Reason::Breakpoint(own.iter().map(|verdict| verdict.id).collect()), Some(focus), "Breakpoint");
+        let elements = own.iter().find_map(|verdict| verdict.elements.as_ref());
+        stop.description.extend(elements.map(|elements| format!(", where the condition holds {elements}")));
         Some(Stop { problem: own.iter().find_map(|verdict| verdict.problem.as_ref()).map(ToString::to_string), ..stop })
     }
 }

@@ -46,11 +46,10 @@ impl Inferior {
     }
 
     /// Reads the module that is being loaded.
-    fn read_module(&mut self, load: &Load, instrumenter: &Instrumenter) -> Rc<TrackedImage> {
+    fn read_module(&mut self, thread: HostThreadId, load: &Load, instrumenter: &Instrumenter) -> Rc<TrackedImage> {
         let code = load.code(&self.process, &mut self.image.registry.image_cache);
-        let ptxas = code.as_ref().and_then(|code| self.tritons_ptxas(code));
-        let mut image = ModuleImage::new(code, load.options(&self.process));
-        image.use_ptxas(ptxas);
+        let mut image = ModuleImage::new(code.clone(), load.options(&self.process));
+        code.and_then(|code| self.note_triton(thread, &code, &mut image));
         let calls = self.image.calls.as_ref().filter(|_| instrumenter.has_checks());
         image.is_vendors = calls.is_some_and(|calls| load.is_from_nvidia_library(&self.process, &calls.symbols));
         image.package = calls.and_then(|_| load.package(&self.process));
@@ -67,7 +66,7 @@ impl Inferior {
         instrumenter: &mut Instrumenter,
         task: &dyn Task,
     ) -> Result<Option<Rc<Variant>>, Warning> {
-        let module = self.read_module(load, instrumenter);
+        let module = self.read_module(thread, load, instrumenter);
         self.configure(instrumenter);
         self.image.registry.begin_load(thread, module.clone());
         let variant = breakpoints.variant_for(&module, instrumenter, task).map_err(Warning::NotInstrumented)?;

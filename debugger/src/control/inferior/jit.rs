@@ -1,15 +1,16 @@
-//! Code that the program compiles as it runs: the text that it gives NVRTC, and the ptxas behind Triton's cubins.
+//! Code that the program compiles as it runs: the text that it gives NVRTC, and the Triton behind a cubin.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
 use super::Inferior;
 use crate::breakpoints::{MAX_GENERATED, keep_generated};
 use crate::ids::{HostAddr, HostThreadId};
-use crate::symbols::{Producer, Symbols};
+use crate::instrument::{ModuleImage, Triton};
+use crate::symbols::{FOLDER_VARIABLES, Symbols, add_cache_folders};
 
 const CREATE: &str = "nvrtcCreateProgram";
 /// The most headers that are kept of one program.
@@ -53,13 +54,17 @@ impl Inferior {
         }
     }
 
-    /// If Triton has compiled `code`: the ptxas that Triton brings.
-    pub(crate) fn tritons_ptxas(&self, code: &Bytes) -> Option<PathBuf> {
-        let (symbols, triton) = (Symbols::parse(code.clone()).ok()?, self.process.library_named("libtriton.so")?);
-        let kernel = symbols.cubin().functions().iter().find(|function| function.is_kernel)?;
-        (symbols.is_python() && symbols.producer(kernel.range.start) != Producer::Numba).then_some(())?;
-        let tools = triton.path.parent()?.with_file_name("backends/nvidia/bin");
-        let names = ["ptxas-blackwell", "ptxas"].into_iter().skip(usize::from(symbols.cubin().arch() < 100));
-        names.map(|name| tools.join(name)).find(|path| path.is_file())
+    /// If Triton has compiled `code`, which `thread` is loading: tells `image` where that Triton is, and notes its cache.
+    pub(crate) fn note_triton(&mut self, thread: HostThreadId, code: &Bytes, image: &mut ModuleImage) -> Option<()> {
+        let package = self.process.library_named("libtriton.so")?.path.parent()?.parent()?.to_owned();
+        let symbols = Symbols::parse(code.clone()).ok().filter(Symbols::is_tritons)?;
+        // `torch.compile` sets the variable as the program runs.
+        let values = FOLDER_VARIABLES.map(|name| self.process.getenv(thread, name).ok()?.map(OsString::from_vec));
+        add_cache_folders(values, &std::fs::read_link(format!("/proc/{thread}/cwd")).unwrap_or_default());
+        // Any other program has Python in it as a library.
+        let is_python = |path: &PathBuf| crate::text::file_name(Path::new(path)).starts_with("python");
+        let python = self.process.executable().filter(is_python).unwrap_or_else(|| "python3".into());
+        image.set_triton(Triton { python, package }, symbols.cubin().arch());
+        Some(())
     }
 }

@@ -15,7 +15,7 @@ pub use plan::StepKind;
 use super::hits::PendingHit;
 use super::stop::{Focus, Reason, Stop};
 use crate::backend::live::{self, LiveGpu};
-use crate::backend::{Gpu, GpuError, GpuThread, Warp};
+use crate::backend::{Code, Gpu, GpuError, GpuThread, Warp};
 use crate::breakpoints::Breakpoints;
 use crate::ids::{BreakpointId, CodeAddr, INSTRUCTION, ImageAddr, LaneId, WarpId};
 use crate::image::Flow;
@@ -120,7 +120,9 @@ impl Step {
         let leaves_own = kind == StepKind::Out && !in_check;
         let callers = (stack.len() - 1).saturating_sub(if leaves_own { 0 } else { level });
         let places = if leaves_own && level > 0 { places_at(shown) } else { places };
-        let start_line = StartLine { kind, by_instruction, callers, places, pc: shown };
+        let is_point = |code: &Code| code.symbols.is_at_point(code.at) && code.symbols.is_site_stop(code.at);
+        let point = view.code_at(device, shown).filter(|code| !by_instruction && is_point(code)).map(|code| code.at);
+        let start_line = StartLine { kind, by_instruction, callers, places, pc: shown, point };
         let plan = Plan::new(view, device, &start_line, &stack);
         let (began, expected_trap) = (Instant::now(), expected_trap(gpu, &thread));
         let gather = (unit == StepUnit::Block).then(|| Gather::new(plan.clone(), start_line.pc));
@@ -181,6 +183,10 @@ impl Step {
                 sites = self.unreported(breakpoints);
                 sites.extend(barriers.filter(|((_, pc), _)| *pc == barrier));
                 barrier
+            }
+            StepScope::PastBarrier(barrier) => {
+                sites.extend(barriers.filter(|((_, pc), _)| *pc == barrier).map(|(_, id)| ((device, barrier.next()), id)));
+                barrier.next()
             }
             StepScope::Warp if block.has_barrier() => {
                 sites.extend(barriers);
@@ -253,13 +259,12 @@ impl Step {
     /// The first warp to reach a goal stops them all. It has passed the barrier, so the warps just past the barrier are
     /// no longer blocked, though their state looks the same.
     fn note_release(&self, gpu: &mut LiveGpu) {
-        let (StepScope::Block(barrier), Some((warp, _))) = (self.scope, gpu.snapshot().find(&self.thread)) else {
+        let (StepScope::Block(barrier) | StepScope::PastBarrier(barrier), Some((warp, _))) = (self.scope, gpu.snapshot().find(&self.thread)) else {
             return;
         };
         let block = || gpu.snapshot().block_of(warp);
-        if block()
-            .any(|other| self.moved.contains(&other.id) && other.at_breakpoint && self.plan.has_goal(other.active_pc()))
-        {
+        let is_goal = |pc| self.plan.has_goal(pc) || self.scope == StepScope::PastBarrier(barrier) && pc == barrier.next();
+        if block().any(|other| self.moved.contains(&other.id) && other.at_breakpoint && is_goal(other.active_pc())) {
             let past: Vec<_> = block()
                 .filter(|other| (gpu as &dyn Gpu).awaited_barrier(other, other.leader()) == Some(barrier))
                 .map(|other| other.id)

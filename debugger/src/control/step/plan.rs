@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use crate::backend::{Code, Gpu};
 use crate::ids::{CodeAddr, DeviceId, ImageAddr, ModuleId};
 use crate::image::{Callee, Flow};
-use crate::symbols::InlineFrame;
+use crate::symbols::{InlineFrame, Symbols};
 
 /// How far a step goes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,6 +33,8 @@ pub(super) struct StartLine {
     /// That frame's places, down to the inlined call that the user was looking at.
     pub places: Vec<InlineFrame>,
     pub pc: CodeAddr,
+    /// For a Triton program that stands at a point: that point's stop. It then steps from point to point.
+    pub point: Option<ImageAddr>,
 }
 
 /// What it means when the thread reaches a goal of the plan.
@@ -65,6 +67,8 @@ pub(super) struct Plan {
     pub cluster_barriers: Vec<(CodeAddr, ModuleId)>,
     /// Whether there is a call on the way.
     pub calls: bool,
+    /// Whether it is a step of a Triton program.
+    pub is_between_points: bool,
 }
 
 /// One frame of the thread's stack: where it resumes, and the instruction that gives its current line.
@@ -77,7 +81,7 @@ struct StackFrame {
 impl Plan {
     /// `stack` is the thread's instruction and then its return addresses.
     pub fn new(gpu: &dyn Gpu, device: DeviceId, start_line: &StartLine, stack: &[CodeAddr]) -> Self {
-        let mut plan = Self::default();
+        let mut plan = Self { is_between_points: start_line.point.is_some(), ..Self::default() };
         for (index, pc) in stack.iter().enumerate() {
             // Code that cudap cannot see is taken to return.
             let Some(resume) = gpu.code_at(device, *pc) else { continue };
@@ -130,6 +134,7 @@ impl Plan {
         let has_line = caller_places.last().is_some_and(|place| place.source.is_some());
         let region = match callers.cmp(&start_line.callers) {
             std::cmp::Ordering::Greater => Region::Everything,
+            _ if let Some(start) = start_line.point => Region::Points(start),
             std::cmp::Ordering::Equal if start_line.by_instruction && start_line.kind != StepKind::Out => {
                 Region::Instruction
             }
@@ -145,7 +150,7 @@ impl Plan {
             // Back in a caller, the rest of the calling line is still to run.
             std::cmp::Ordering::Less => Region::Line(&caller_places),
         };
-        let steps_in = start_line.kind == StepKind::Into && !matches!(region, Region::Everything);
+        let steps_in = start_line.kind == StepKind::Into && !matches!(region, Region::Everything | Region::Points(_));
         let likely_loop = symbols.loop_at(code.at);
 
         let (mut seen, mut work, mut returns) = (HashSet::new(), vec![code.at], false);
@@ -158,6 +163,7 @@ impl Plan {
             let steps_in = steps_in && !in_probe;
             let exit = match region {
                 Region::Everything => None,
+                Region::Points(start) => ends_at_point(start_line, symbols, start, at).then_some(None),
                 // A line starts at its probe's stop, where a breakpoint would be. The rest of a probe is never seen.
                 _ if in_probe && (start_line.by_instruction || !symbols.is_site_stop(at)) => None,
                 Region::Instruction => (code.module.address(at) != Some(start_line.pc)).then_some(None),
@@ -213,6 +219,19 @@ enum Region<'a> {
     Function(&'a [InlineFrame]),
     /// Those of the innermost function's line.
     Line(&'a [InlineFrame]),
+    /// Those from this point of a Triton kernel to another.
+    Points(ImageAddr),
+}
+
+/// Whether the instruction at `at` is the stop of a point that ends a step from the point at `start`.
+fn ends_at_point(start_line: &StartLine, symbols: &Symbols, start: ImageAddr, at: ImageAddr) -> bool {
+    let both = symbols.point_at(at).filter(|_| symbols.is_site_stop(at)).zip(symbols.point_at(start));
+    both.is_some_and(|(here, start)| match start_line.kind {
+        _ if std::ptr::eq(here, start) => false,
+        StepKind::Into => true,
+        StepKind::Over => here.frames.len() <= start.frames.len(),
+        StepKind::Out => here.frames.len() < start.frames.len(),
+    })
 }
 
 /// How many calls, real and then inlined, two instructions have in common.

@@ -23,6 +23,9 @@ pub(super) enum StepScope {
     Warp,
     /// Those warps of its block that would stop at a goal on their way to this barrier, and only up to it.
     ToBarrier(CodeAddr),
+    /// Those warps of a Triton program that the driver will run, just through this barrier. That frees the others, which
+    /// the next barrier needs.
+    PastBarrier(CodeAddr),
     /// The whole block, through this barrier and any that follow.
     Block(CodeAddr),
     /// Everything, the host too.
@@ -151,7 +154,7 @@ impl BlockState<'_> {
                 Some(barrier) => barrier,
                 None => return (StepScope::Warp, vec![self.warp.id]),
             },
-            StepScope::ToBarrier(barrier) | StepScope::Block(barrier) => barrier,
+            StepScope::ToBarrier(barrier) | StepScope::PastBarrier(barrier) | StepScope::Block(barrier) => barrier,
         };
         let warps_behind = if scope == StepScope::Block(barrier) { Vec::new() } else { self.warps_behind(barrier) };
         if !warps_behind.is_empty() {
@@ -162,6 +165,13 @@ impl BlockState<'_> {
             self.gpu.snapshot().block_of(self.warp).filter(|other| other.id == self.warp.id || !is_through(other));
         // The driver refuses a set whose first warp waits. That one has arrived, so the others can pass without it.
         let warps_to_run = wanted.skip_while(|other| other.id != self.warp.id && self.waits(other));
-        (StepScope::Block(barrier), warps_to_run.map(|other| other.id).collect())
+        let warps_to_run: Vec<_> = warps_to_run.map(|other| other.id).collect();
+        let is_left = |other: &Warp| {
+            !warps_to_run.contains(&other.id) && self.gpu.awaited_barrier(other, other.leader()) == Some(barrier)
+        };
+        match self.plan.is_between_points && self.siblings().any(is_left) {
+            true => (StepScope::PastBarrier(barrier), warps_to_run),
+            false => (StepScope::Block(barrier), warps_to_run),
+        }
     }
 }

@@ -13,7 +13,7 @@ const MAX_COPY: u64 = 1 << 20;
 impl Query {
     /// Performs an assignment and returns its left side. Any other expression is only evaluated.
     pub fn run<S: Scope>(&self, scope: &S) -> EvalResult<Operand<S>> {
-        let (evaluator, target) = (Evaluator { scope, reads: true }, self.evaluate(scope)?);
+        let (evaluator, target) = (Evaluator::new(scope), self.evaluate(scope)?);
         if let Some((operator, source)) = &self.assigned {
             evaluator.assign((&target, &self.node.span), operator, source)?;
         }
@@ -22,7 +22,7 @@ impl Query {
 
     /// Evaluates this expression in `scope`, and assigns the result to `target`.
     pub fn assign_to<S: Scope>(&self, target: &Operand<S>, scope: &S) -> EvalResult<()> {
-        let evaluator = Evaluator { scope, reads: true };
+        let evaluator = Evaluator::new(scope);
         match target.value.ty.kind {
             TypeKind::Reference(_) => self.assign_to(&evaluator.follow(target.clone(), &self.span)?, scope),
             _ => evaluator.assign((target, &self.span), "", &self.node),

@@ -36,9 +36,14 @@ impl<S: Scope> Evaluator<'_, S> {
                 _ => self.method((array, false), "size", &[], span),
             };
         }
-        let operands = arguments.iter().map(|node| self.operand(node)).collect::<EvalResult<Vec<_>>>()?;
+        // Within a pass over tiles, `isnan` and the like are for the present element.
+        let is_elementwise = self.elements.is_some() && reduction.is_some_and(Reduction::is_test);
+        let takes_whole = reduction.is_some() && arguments.len() == 1 && !is_elementwise;
+        let operand = |node| if takes_whole { self.whole(node) } else { self.operand(node) };
+        let operands = arguments.iter().map(operand).collect::<EvalResult<Vec<_>>>()?;
         let is_number = |operand: &Operand<S>| {
             scalar_of(&operand.value.ty).is_some() && !matches!(operand.value.ty.kind, TypeKind::Pointer(_))
+                || is_elementwise && operand.value.tile_shape().is_some()
         };
         match (function, reduction, &operands[..]) {
             (function, Some(reduction), [array]) if function.is_none() || !is_number(array) => {

@@ -7,6 +7,7 @@ mod entries;
 mod members;
 mod pointers;
 mod text;
+mod tiles;
 
 pub(crate) use members::static_member;
 
@@ -32,6 +33,14 @@ struct Evaluator<'a, S> {
     scope: &'a S,
     /// False in an unevaluated operand, where only the type matters: nothing is read, and every number is 1.
     reads: bool,
+    /// The pass over the elements of tiles that it is part of.
+    elements: Option<&'a tiles::Elements<S>>,
+}
+
+impl<'a, S> Evaluator<'a, S> {
+    fn new(scope: &'a S) -> Self {
+        Self { scope, reads: true, elements: None }
+    }
 }
 
 type EvalResult<T> = Result<T, Error>;
@@ -58,7 +67,7 @@ pub struct Prefilter<'a>(Vec<&'a Node>);
 impl Prefilter<'_> {
     /// Whether the condition can be true in this thread.
     pub(crate) fn may_hold<S: Scope>(&self, scope: &S) -> bool {
-        self.0.iter().all(|node| Evaluator { scope, reads: true }.is_true(node) != Ok(false))
+        self.0.iter().all(|node| Evaluator::new(scope).is_true(node) != Ok(false))
     }
 }
 
@@ -77,12 +86,12 @@ impl Query {
 
     /// Evaluates the expression in one thread. For an assignment, this returns the left side unchanged.
     pub fn evaluate<S: Scope>(&self, scope: &S) -> EvalResult<Operand<S>> {
-        Evaluator { scope, reads: true }.operand(&self.node)
+        Evaluator::new(scope).whole(&self.node)
     }
 
     /// Evaluates the expression as a condition in one thread.
     pub fn holds<S: Scope>(&self, scope: &S) -> EvalResult<bool> {
-        Evaluator { scope, reads: true }.is_true(&self.node)
+        Evaluator::new(scope).is_true(&self.node)
     }
 }
 
@@ -92,11 +101,15 @@ impl<S: Scope> Evaluator<'_, S> {
     }
 
     fn unevaluated(&self) -> Self {
-        Self { scope: self.scope, reads: false }
+        Self { scope: self.scope, reads: false, elements: None }
     }
 
     /// Reads a number, an enumerator or a pointer. An array decays to its address.
     fn read(&self, operand: &Operand<S>, span: &Span) -> EvalResult<TypedNumber> {
+        if let Some(shape) = operand.value.tile_shape() {
+            let value = self.element_of(&operand.value, shape, span)?;
+            return self.read(&Operand { value, scope: operand.scope.clone() }, span);
+        }
         let value =
             &pointers::decayed(operand.value.as_pointer(&operand.scope).as_ref().unwrap_or(&operand.value), span)?;
         let scalar = scalar_of(&value.ty).ok_or_else(|| {
@@ -128,7 +141,7 @@ impl<S: Scope> Evaluator<'_, S> {
 
     /// An array's length is part of its type, so it is read even in an unevaluated operand.
     fn length(&self, node: &Node) -> EvalResult<i128> {
-        Self { scope: self.scope, reads: true }.integer_value(node)
+        Self { reads: true, ..*self }.integer_value(node)
     }
 
     fn read_integer(&self, operand: &Operand<S>, span: &Span) -> EvalResult<i128> {
@@ -151,7 +164,10 @@ impl<S: Scope> Evaluator<'_, S> {
 
     /// Evaluates a node. A reference is replaced by the object that it refers to.
     fn operand(&self, node: &Node) -> EvalResult<Operand<S>> {
-        let operand = self.evaluate(node)?;
+        let operand = match self.elements {
+            Some(elements) => elements.remember(node, || self.evaluate(node))?,
+            None => self.evaluate(node)?,
+        };
         match operand.value.ty.kind {
             TypeKind::Reference(_) if operand.value.location.missing().is_none() || !self.reads => {
                 self.follow(operand, &node.span)
@@ -233,7 +249,7 @@ impl<S: Scope> Evaluator<'_, S> {
             NodeKind::At(block, thread, inner) => {
                 let other = self.scope.in_thread(self.coordinates(block)?, self.coordinates(thread)?);
                 let scope = other.map_err(|why| Error::new(&(span.start..inner.span.start), why))?;
-                Evaluator { scope: &scope, reads: true }.operand(inner)
+                Evaluator { scope: &scope, reads: true, ..*self }.operand(inner)
             }
         }
     }

@@ -110,6 +110,8 @@ pub enum NameBinding {
     Constant(Value),
     /// A variable whose value an input yields.
     Held(Arc<Type>, Arc<str>),
+    /// A tile of Triton's, with the type of its elements. An input yields one of those.
+    Tile(Arc<Type>, Arc<str>),
     /// A variable whose generic address an input yields.
     At(Arc<Type>, Arc<str>),
     /// A member of the object that this variable, such as `this`, points at.

@@ -16,6 +16,8 @@ enum ObjectLocation {
     Number(Reg),
     /// In the low bits of a register, encoded as it would be in memory.
     Bits(Reg),
+    /// The same for the present element of a tile, which can only be read.
+    Element(Reg),
     /// At a generic address. The flag says that the address is known to be readable.
     Memory(Reg, bool),
     Coordinates(BuiltinDim3),
@@ -69,6 +71,9 @@ impl Lowering<'_> {
             NameBinding::Held(ty, input) => {
                 Ok(Object::new(ty, ObjectLocation::Bits(self.filter.push(FilterStep::Input(input)))))
             }
+            NameBinding::Tile(ty, input) => {
+                Ok(Object::new(ty, ObjectLocation::Element(self.filter.push(FilterStep::Input(input)))))
+            }
             NameBinding::At(ty, input) => {
                 Ok(Object::new(ty, ObjectLocation::Memory(self.filter.push(FilterStep::Input(input)), true)))
             }
@@ -109,7 +114,8 @@ impl Lowering<'_> {
             }
             NodeKind::SizeOf(operand) => {
                 let checkpoint = self.checkpoint();
-                let size = self.object(operand)?.ty.size;
+                let object = self.object(operand)?;
+                let size = if matches!(object.place, ObjectLocation::Element(_)) { 0 } else { object.ty.size };
                 self.roll_back(checkpoint);
                 if size == 0 {
                     return unsupported("the size of an array of unknown length");
@@ -146,7 +152,7 @@ impl Lowering<'_> {
         let (lowest, width) = object.bits.unwrap_or((0, ty.width()));
         let raw = match (object.place, object.bits) {
             (ObjectLocation::Number(reg), _) => return Ok(TypedReg { ty, reg }),
-            (ObjectLocation::Bits(reg), _) => reg,
+            (ObjectLocation::Bits(reg) | ObjectLocation::Element(reg), _) => reg,
             (ObjectLocation::Memory(address, trusted), None) => self.load(address, ty.size as u8, trusted),
             // A bit field may be unaligned, so it is loaded byte by byte.
             (ObjectLocation::Memory(address, trusted), Some(_)) if lowest + width <= 64 => {
@@ -207,6 +213,9 @@ impl Lowering<'_> {
     }
 
     fn element(&mut self, mut array: Object, index: Option<TypedReg>) -> Lowered<Object> {
+        if matches!(array.place, ObjectLocation::Element(_)) {
+            return unsupported("indexing a tile");
+        }
         // This is `cuda::std::array` or `std::array`.
         if let Some(inner) = array.ty.member("__elems_").or_else(|| array.ty.member("_M_elems")) {
             array = self.part(&array, &inner)?;

@@ -49,6 +49,12 @@ impl Operation {
         self.field(bit, 1) == 1
     }
 
+    /// If it is an `FFMA`: the register that it adds, or 255 if it adds none.
+    pub(crate) fn fused_addend(self) -> Option<u32> {
+        let is_register = matches!(self.field(9, 3), 1 | 4 | 5 | 6);
+        (self.field(0, 9) == 0x023).then(|| if is_register { self.field(64, 8) } else { 255 })
+    }
+
     pub(super) fn is_uniform(self) -> bool {
         matches!(self.field(0, 9), 0x080..=0x0ff) || self.field(0, 12) == 0x7ac
     }

@@ -6,7 +6,7 @@ use super::capture::{self, PASSED};
 use super::layout::{self, CONTROL};
 use super::operations::{SCRATCH, coordinate, operation};
 use super::plan::{Probe, ProbePlan};
-use super::{record, routines};
+use super::{programs, record, routines};
 use crate::expr::filter::FilterStep;
 use crate::ids::SiteId;
 use crate::instrument::extract::in_global_memory;
@@ -31,6 +31,25 @@ fn nap(target: u32) -> String {
     }
 }
 
+/// The code of one step of a compiled filter. One that has recorded a hit goes to the label `end`.
+pub(super) fn step(id: SiteId, index: usize, step: &FilterStep, load: &str, end: &str) -> String {
+    let result = format!("%cdp{index}");
+    match step {
+        FilterStep::Fixed(bits) => format!("mov.b64 {result}, {bits:#x};"),
+        FilterStep::Literal(number) => {
+            let at = layout::probe_at(id) + layout::LITERALS_AT + 8 * *number as u64;
+            format!("{load}.u64 {result}, [{CONTROL}+{at}];")
+        }
+        FilterStep::Input(code) => code.replace("{d}", &result),
+        FilterStep::Coordinate(axis) => coordinate(*axis).replace("{d}", &result),
+        FilterStep::Apply(op, one, other) => {
+            operation(*op, &result, &format!("%cdp{}", one.0), &format!("%cdp{}", other.0))
+        }
+        FilterStep::HitNumber => record::hit_number(id, &result),
+        FilterStep::Record(recording) => record::step(id, recording, &result, end),
+    }
+}
+
 /// All lanes that came together stop together, as at a plain breakpoint. After the stop, the debugger can have them
 /// start again by making `%cdpg` positive in any one.
 ///
@@ -42,7 +61,7 @@ fn nap(target: u32) -> String {
 /// debugger shuts a gate before the stops, and the warps that stood there open it once the GPU really runs.
 ///
 /// A warp that is to stop or to wait first [captures](capture) its variables.
-fn probe(out: &mut String, id: SiteId, probe: &Probe, load: &str, nap: &str) {
+pub(super) fn probe(out: &mut String, id: SiteId, probe: &Probe, load: &str, nap: &str) {
     let (own, steps) = (layout::probe_at(id), probe.compiled.as_deref().unwrap_or_default());
     let (hold, zero, gate) = (own + layout::HOLD_AT, own + layout::ZERO_AT, layout::GATE_AT);
     let [start, general, decide, wait, hit, shut, through, open, on, release, end] =
@@ -65,22 +84,8 @@ setp.eq.u32 %cdpq, %cdpm, 0; @%cdpq bra.uni {hit};",
             "mov.u64 %cdpr, 1; setp.ne.u32 %cdpq, %cdpm, {}; @%cdpq bra.uni {general}; mov.u64 %cdpu, 0;",
             layout::COMPILED
         );
-        for (index, step) in steps.iter().enumerate() {
-            let result = format!("%cdp{index}");
-            let code = match step {
-                FilterStep::Fixed(bits) => format!("mov.b64 {result}, {bits:#x};"),
-                FilterStep::Literal(number) => {
-                    format!("{load}.u64 {result}, [{CONTROL}+{}];", own + layout::LITERALS_AT + 8 * *number as u64)
-                }
-                FilterStep::Input(code) => code.replace("{d}", &result),
-                FilterStep::Coordinate(axis) => coordinate(*axis).replace("{d}", &result),
-                FilterStep::Apply(op, one, other) => {
-                    operation(*op, &result, &format!("%cdp{}", one.0), &format!("%cdp{}", other.0))
-                }
-                FilterStep::HitNumber => record::hit_number(id, &result),
-                FilterStep::Record(recording) => record::step(id, recording, &result, &end),
-            };
-            put!(out, "{code}");
+        for (index, own) in steps.iter().enumerate() {
+            put!(out, "{}", step(id, index, own, load, &end));
         }
         put!(out, "or.b64 %cdpr, %cdp{last}, %cdpu; bra.uni {decide};\n{general}:");
     }
@@ -173,7 +178,8 @@ pub fn probes(source: &Source, plan: &ProbePlan, out: &mut Output) {
         out.rewriter.insert_lines(line(out, *body) + 1, format!(".local .align 8 .b8 {PASSED}[{size}];\n"));
     }
     record::declare_counts(source, plan, out);
-    for (id, own) in (0..).map(SiteId).zip(&plan.probes) {
+    source.symbols.points().into_iter().for_each(|points| programs::fill(source, points, plan, &nap, out));
+    for (id, own) in (0..).map(SiteId).zip(&plan.probes).filter(|_| source.hooks.is_empty()) {
         let function = function_of(own);
         let mut code = out.mark_site(id, ptx.loc_at(function, own.instruction).expect("a probe has a line"));
         probe(&mut code, id, own, load, &nap);

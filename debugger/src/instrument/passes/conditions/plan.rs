@@ -11,6 +11,7 @@ use crate::expr::filter::{Filter, FilterStep, Recording};
 use crate::ids::{ImageAddr, SiteId};
 use crate::instrument::pass::ProbeRequests;
 use crate::instrument::source::Source;
+use crate::symbols::Points;
 
 /// The most probes in one module.
 pub(super) const MAX_PROBES: usize = 256;
@@ -18,6 +19,7 @@ pub(super) const MAX_PROBES: usize = 256;
 const MAX_COMPILED: usize = 1024;
 
 /// One probe.
+#[derive(Default)]
 pub(super) struct Probe {
     /// The line of the PTX that it stands before.
     pub line: usize,
@@ -28,6 +30,8 @@ pub(super) struct Probe {
     /// What it can pass to the interpreter. None if it does not call that.
     pub inputs: Option<Vec<Arc<str>>>,
     pub capture: Capture,
+    /// In a Triton kernel: how many elements each thread has of the tiles that its filter reads.
+    pub elements: u32,
 }
 
 impl Probe {
@@ -50,6 +54,9 @@ pub struct ProbePlan {
 impl ProbePlan {
     /// Requests that have a filter are served first.
     pub(super) fn new(source: &Source, requests: &ProbeRequests, can_record: bool) -> Self {
+        if let Some(points) = source.symbols.points() {
+            return Self::at_points(source, points, requests, can_record);
+        }
         let (mut probes, mut by_request) = (Vec::<Probe>::new(), BTreeMap::<_, Vec<_>>::new());
         let mut requests: Vec<_> = requests.iter().collect();
         requests.sort_by_key(|(_, filter)| filter.is_none());
@@ -68,12 +75,28 @@ impl ProbePlan {
                 let index = probes.iter().position(|probe| probe.line == line).unwrap_or(probes.len());
                 if index == probes.len() {
                     let (compiled, inputs, capture) = (compiled.clone(), inputs.clone(), capture.clone());
-                    probes.push(Probe { line, instruction, compiled, inputs, capture });
+                    probes.push(Probe { line, instruction, compiled, inputs, capture, elements: 0 });
                 }
                 by_request.entry((at, depth)).or_default().push(SiteId(index as u32));
             }
         }
         Self { probes, by_request, is_optimised: source.is_optimised(), can_record }
+    }
+
+    /// A Triton kernel has been lowered with a point for each probe.
+    fn at_points(source: &Source, points: &Points, requests: &ProbeRequests, can_record: bool) -> Self {
+        let line = source.hooks.first().map_or(0, |hook| hook.line);
+        let probed = points.all.iter().filter(|point| point.has_probe);
+        let mut probes: Vec<_> = probed.map(|_| Probe { line, ..Probe::default() }).collect();
+        let mut by_request = BTreeMap::new();
+        for (&(at, depth), filter) in requests {
+            let Some(id) = source.symbols.injected_site_at(at).filter(|id| (id.0 as usize) < probes.len()) else { continue };
+            let probe = &mut probes[id.0 as usize];
+            probe.compiled = filter.as_ref().filter(|it| Self::can_compile(it)).map(|filter| filter.steps.clone());
+            probe.elements = ProbeScope { source, at, depth }.tested_tile().map_or(0, |registers| registers.count);
+            by_request.insert((at, depth), vec![id]);
+        }
+        Self { probes, by_request, is_optimised: true, can_record }
     }
 
     pub(super) fn recordings(&self) -> impl Iterator<Item = &Recording> {
@@ -87,7 +110,7 @@ impl ProbePlan {
 
     /// Whether a request would get several probes, so that a thread may pass more than one in a visit to its line.
     pub(crate) fn is_split(source: &Source, at: ImageAddr, depth: usize) -> bool {
-        source.is_optimised() && insertion_points(source, at, depth).is_some_and(|points| points.len() > 1)
+        source.is_optimised() && source.hooks.is_empty() && insertion_points(source, at, depth).is_some_and(|points| points.len() > 1)
     }
 
     /// Whether its probes would be in the PTX of a kernel, where they can keep a count for each thread.

@@ -12,7 +12,7 @@ use crate::expr::filter::{BuiltinDim3, FilterStep, LowerError, NameBinding, Name
 use crate::ids::{ImageAddr, LANES, Space};
 use crate::inspect::{bare_member, pick, template_value};
 use crate::instrument::source::Source;
-use crate::symbols::{Pointee, PtxLocation, Slot, Storage, Type, TypeKind, Variable};
+use crate::symbols::{Home, Pointee, PtxLocation, Registers, Slot, Storage, Type, TypeKind, Variable};
 use crate::value::{Value, scalar_of};
 
 /// An instruction of the original module, as one breakpoint sees it.
@@ -23,6 +23,20 @@ pub struct ProbeScope<'a> {
     pub at: ImageAddr,
     /// How many inlined calls deep the breakpoint is.
     pub depth: usize,
+}
+
+/// Stands for the number of one of the thread's elements, in the input for a tile.
+pub(super) const ELEMENT: &str = "{element}";
+
+/// The code that puts a register of this type in `{d}`, and how many bytes it has.
+fn widened(name: &str, ty: &str) -> Option<(u64, String)> {
+    Some(match ty {
+        "pred" => (1, format!("selp.u64 {{d}}, 1, 0, {name};")),
+        "b16" | "u16" | "s16" | "f16" => (2, format!("mov.b16 %cdph, {name}; cvt.u64.u16 {{d}}, %cdph;")),
+        "b32" | "u32" | "s32" | "f32" => (4, format!("mov.b32 %cdpw, {name}; cvt.u64.u32 {{d}}, %cdpw;")),
+        "b64" | "u64" | "s64" | "f64" => (8, format!("mov.b64 {{d}}, {name};")),
+        _ => return None,
+    })
 }
 
 fn address(space: &str, symbol: &str, offset: u64) -> Arc<str> {
@@ -58,14 +72,39 @@ impl ProbeScope<'_> {
     }
 
     fn register(&self, function: &Function, name: &str, size: u64) -> Option<Arc<str>> {
-        let (width, code) = match self.source.ptx.register_type(function, name)? {
-            "pred" => (1, format!("selp.u64 {{d}}, 1, 0, {name};")),
-            "b16" | "u16" | "s16" | "f16" => (2, format!("mov.b16 %cdph, {name}; cvt.u64.u16 {{d}}, %cdph;")),
-            "b32" | "u32" | "s32" | "f32" => (4, format!("mov.b32 %cdpw, {name}; cvt.u64.u32 {{d}}, %cdpw;")),
-            "b64" | "u64" | "s64" | "f64" => (8, format!("mov.b64 {{d}}, {name};")),
-            _ => return None,
-        };
+        let (width, code) = widened(name, self.source.ptx.register_type(function, name)?)?;
         (size <= width).then(|| code.into())
+    }
+
+    /// The registers of a tile that a Triton kernel has been lowered to test here. The filter is applied to each thread's own
+    /// elements, so any other tile in it must have the same layout. That of the most is taken, and else that of the last.
+    pub(super) fn tested_tile(&self) -> Option<Registers> {
+        let variables = (0..=self.depth).flat_map(|depth| self.source.symbols.frame_variables(self.at, depth));
+        let tiles = variables.filter(|it| matches!(it.ty.kind, TypeKind::Array(..)));
+        let all: Vec<_> = tiles.filter_map(|it| it.in_triton()?.1).collect();
+        all.iter().copied().max_by_key(|own| all.iter().filter(|other| other.layout == own.layout).count())
+    }
+
+    /// A variable at a point of a Triton kernel. One that the kernel has not been lowered for gets an input that no probe has
+    /// been compiled with.
+    fn at_point(&self, variable: &Variable, registers: Option<Registers>) -> Option<NameBinding> {
+        let mut ty = &variable.ty;
+        while let TypeKind::Array(element, _) = &ty.kind {
+            ty = element;
+        }
+        let (is_tile, number) = (!Arc::ptr_eq(ty, &variable.ty), registers.map(|it| it.number.to_string()));
+        let name = format!("%cdv{}_{}", number.unwrap_or_default(), if is_tile { ELEMENT } else { "0" });
+        let (_, code) = widened(&name, &format!("b{}", ty.width().max(16)))?;
+        let fits = registers.zip(self.tested_tile()).is_none_or(|(own, tested)| own.layout == tested.layout);
+        match is_tile {
+            true => fits.then(|| NameBinding::Tile(ty.clone(), code.into())),
+            false => Some(NameBinding::Held(ty.clone(), code.into())),
+        }
+    }
+
+    /// Whether a filter reads a tile.
+    pub(crate) fn reads_tile(steps: &[FilterStep]) -> bool {
+        steps.iter().any(|step| matches!(step, FilterStep::Input(code) if code.contains(ELEMENT)))
     }
 
     fn parameter(&self, function: &Function, offset: u64, ty: &Arc<Type>) -> Option<NameBinding> {
@@ -82,6 +121,9 @@ impl ProbeScope<'_> {
     }
 
     fn variable(&self, variable: &Variable) -> Option<NameBinding> {
+        if let Some((Home::Frame(_), registers) | (Home::TooLarge, registers @ Some(_))) = variable.in_triton() {
+            return self.at_point(variable, registers);
+        }
         let (ptx, ty) = (&self.source.ptx, variable.ty.clone());
         let (function, _) = self.source.ptx_line_of(self.at)?;
         let named = match variable.ptx_location(&self.source.symbols, self.at)? {

@@ -36,7 +36,10 @@ def lower(stem: Path, breakpoints: list[dict[str, Any]]) -> dict[str, Any]:
     ptx, metadata = compiler.run(points.ttgir(built), ["llir", "ptx"], enable_fp_fusion=False)
     if any(metadata.get(size, 0) > compiler.metadata.get(size, 0) for size in ("shared", "global_scratch_size")):
         raise Refusal("it would need more shared memory than its launch has")
-    return {"ptx": points.ptx(ptx), "points": points.describe()}
+    options = (compiler.metadata.get("ptx_options") or "").split()
+    options += [] if compiler.metadata["enable_fp_fusion"] else ["--fmad=false"]
+    answer = {"ptx": points.ptx(ptx), "originalPtx": compiler.read("ptx"), "options": options}
+    return answer | {"points": points.describe(), "frameSize": points.frame_size}
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ has only a marker, and the markers are replaced in the PTX.
 from __future__ import annotations
 
 import math
+import os
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -63,8 +64,10 @@ def choose(points: list[Point], requests: list[dict[str, Any]]) -> dict[Point, l
     chosen: dict[Point, list[str]] = {}
     for request in requests:
         file, line = request["file"], request["line"]
-        later = [it for it in points if it.frames[-1].scope.function.path == file and it.frames[-1].line >= line]
+        later = [it for it in points if it.frames[-1].scope.function.is_in(file) and it.frames[-1].line >= line]
         later = [it for it in later if it.frames[-1].scope.function.node.lineno <= line]
+        if file and not later:
+            raise Refusal(f"no program can stop as a whole at {os.path.basename(file)}:{line}")
         first = min((it.frames[-1].line for it in later), default=0)
         for point in (it for it in later if it.frames[-1].line == first) if file else points[:1]:
             chosen.setdefault(point, []).extend(request["names"])
@@ -85,6 +88,7 @@ class Points:
         #: For each marker that takes a value: its point, and its slot or the value that is tested.
         self.markers: list[tuple[int, Slot | Node]] = []
         self.counts: dict[int, int] = {}
+        self.frame_size = 0
         for own in self.all:
             self.choose_layouts(own)
         for number, own in enumerate(self.all):
@@ -206,7 +210,8 @@ class Points:
             self.counts[number] = seen["value", number] // max(seen["stop", point], 1)
             if isinstance(what, Slot):
                 what.count = max(what.count, self.counts[number])
-        declarations, done = [f".local .align 8 .b8 {FRAME}[{self.allocate()}];"], Counter[int]()
+        self.frame_size = self.allocate()
+        declarations, done = [f".local .align 8 .b8 {FRAME}[{self.frame_size}];"], Counter[int]()
 
         def replaced(found: re.Match[str]) -> str:
             kind, number, register = found[1], int(found[2]), found[3]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import os
 import tokenize
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -107,6 +108,9 @@ class Function:
         self.statements = [Statement(node, 0, 0, ())]
         self.add(node.body, ())
         self.statements[0].last = len(self.statements) - 1
+
+    def is_in(self, path: str) -> bool:
+        return os.path.normpath(self.path) == os.path.normpath(path)
 
     def add(self, body: list[ast.stmt], arms: tuple[Arm, ...]) -> None:
         for node in body:

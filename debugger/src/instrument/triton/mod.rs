@@ -1,0 +1,92 @@
+//! Lowering a Triton kernel again, so that its variables can be read.
+//!
+//! Triton's PTX says nothing of variables, but its cache has the kernel's IR. The Python package `cudap_triton` works out
+//! which of the IR's values each name has at each statement, adds a [point](crate::symbols::Points) there, and has Triton
+//! lower that to PTX. Layouts are fixed by then, so each sum keeps its order, and [`fusion`] gives it the original's
+//! rounding. The result is a [`Source`] like any other. Its points are inert, until the conditions pass fills them in.
+
+mod fusion;
+mod helper;
+mod hooks;
+mod sums;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use cudap_ptx::{Module, Target};
+pub(crate) use helper::Wanted;
+pub(super) use hooks::{Hook, HookKind};
+
+use super::module_image::{Content, ModuleImage};
+use super::ptxas::Ptxas;
+use super::skip::Skip;
+use super::source::Source;
+use crate::symbols::{CachedKernel, NotCached, Symbols};
+use crate::task::Task;
+
+/// The Triton that a program has loaded.
+#[derive(Debug, Clone)]
+pub struct Triton {
+    /// The program's interpreter.
+    pub python: PathBuf,
+    /// The folder of the package `triton`.
+    pub package: PathBuf,
+}
+
+impl Triton {
+    /// The ptxas that it uses for an architecture.
+    pub(crate) fn ptxas(&self, arch: u32) -> Option<PathBuf> {
+        let names = ["ptxas-blackwell", "ptxas"].into_iter().skip(usize::from(arch < 100));
+        names.map(|name| self.package.join("backends/nvidia/bin").join(name)).find(|path| path.is_file())
+    }
+}
+
+/// Why a Triton kernel has only its arguments. The text is a clause, to follow "since".
+#[derive(Debug, Clone, thiserror::Error)]
+#[expect(missing_docs, reason = "the messages describe the variants")]
+pub enum NotLowered {
+    #[error(transparent)]
+    NotCached(#[from] NotCached),
+    #[error("{0}")]
+    Refused(String),
+    #[error("Triton has failed to compile it again ({0})")]
+    Failed(String),
+    #[error("cudap cannot make sure that the sums at {0} would round as they do now")]
+    Rounding(String),
+    #[error("cudap has been told to stop compiling it")]
+    Cancelled,
+    #[error(transparent)]
+    NotCompiled(#[from] Skip),
+}
+
+impl ModuleImage {
+    /// The Triton kernel that this is, lowered again for some breakpoints.
+    pub(super) fn lowered(
+        &self,
+        (triton, original): (&Triton, &Symbols),
+        wanted: &[Wanted],
+        ptxas: &Ptxas,
+        task: &dyn Task,
+    ) -> Result<Self, NotLowered> {
+        let kernel = CachedKernel::find(original)?;
+        let helper::Lowered { ptx, original_ptx, mut options, points } =
+            helper::lower(triton, &kernel, original.cubin().bytes(), wanted, task)?;
+        // The cubin's table has the lines of Triton's own text, unless `original` has been given another listing.
+        let built = Symbols::parse(original.cubin().bytes().clone()).map_err(|error| Skip::Damaged(error.into()))?;
+        let fused = fusion::copy(&Module::parse(original_ptx), &built, &Module::parse(ptx))?;
+        let (text, hooks) = hooks::make_inert(&Module::parse(fused), &points);
+
+        let Target { arch, suffix, .. } = Target::find(text.as_bytes()).unwrap_or_default();
+        options.extend(["-lineinfo".into(), format!("-arch=sm_{arch}{suffix}")]);
+        let ptx = Module::parse(text);
+        let cubin = ptxas.compile(ptx.code(), &options, task).map_err(Skip::from)?;
+        let mut symbols = Symbols::parse(cubin.clone()).map_err(|error| Skip::BadCubin(error.into()))?;
+        symbols.set_points(&kernel, points);
+        let source = Arc::new(Source { hooks, ..Source::new(symbols.into(), ptx, arch, options) });
+
+        let mut image = Self::new(Some(cubin), Some(Vec::new()));
+        image.use_ptxas(self.ptxas.clone());
+        (image.compiled, image.source) = (Content::Cubin(source.symbols.clone()).into(), Ok(source).into());
+        Ok(image)
+    }
+}

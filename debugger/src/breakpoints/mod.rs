@@ -26,6 +26,8 @@ mod status;
 mod tester;
 mod tracked_image;
 mod triton;
+#[cfg(test)]
+mod triton_tests;
 mod variants;
 
 use std::cell::{Cell, RefCell};

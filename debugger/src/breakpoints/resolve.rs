@@ -140,7 +140,9 @@ pub(super) fn in_cubin(request: &Request, symbols: &Arc<Symbols>, sources: &Sour
             }
         }
         Request::Function(pattern) => match function_in_cubin(pattern, symbols) {
-            Resolution::Bound(binding) if binding.is_kernel() => triton::at_start(symbols).unwrap_or(Resolution::Bound(binding)),
+            Resolution::Bound(binding) if binding.is_kernel() => {
+                triton::at_start(symbols).unwrap_or(Resolution::Bound(binding))
+            }
             other => other,
         },
         Request::Instruction(_) | Request::Data(_) => Resolution::Absent,

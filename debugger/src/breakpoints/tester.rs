@@ -235,10 +235,18 @@ impl<'a> Tester<'a> {
             if breakpoint.own_kernel().is_some_and(|own| self.kernel_of(warp).is_none_or(|kernel| *kernel != *own)) {
                 continue;
             }
-            let found = if rule.is_plain() { vec![(warp.active, None, None)] } else { self.apply(breakpoint, warp, depth) };
+            let found =
+                if rule.is_plain() { vec![(warp.active, None, None)] } else { self.apply(breakpoint, warp, depth) };
             let is_for_launch = rule.hits.is_some() && rule.condition.is_none() && breakpoint.counts_launches();
             let found = found.into_iter().filter(|(lanes, ..)| lanes.count() > 0);
-            verdicts.extend(found.map(|(lanes, problem, elements)| StopRequest { id, lanes, depth, is_for_launch, problem, elements }));
+            verdicts.extend(found.map(|(lanes, problem, elements)| StopRequest {
+                id,
+                lanes,
+                depth,
+                is_for_launch,
+                problem,
+                elements,
+            }));
         }
         verdicts
     }
@@ -286,12 +294,12 @@ impl<'a> Tester<'a> {
             compiled.condition.as_ref().map(|condition| (condition, condition.prefilter(&GpuScope::is_coordinate)));
         for lane in warp.active.iter() {
             let scope = compiled.scope.visit(gpu.snapshot().thread(warp, lane), true);
-            match prefilter.as_ref().map_or(Ok(true), |(condition, prefilter)| {
-                match prefilter.may_hold(&scope) {
-                    true if is_program => condition.matches(&scope).inspect(|it| elements = it.describe()).map(|it| it.any()),
-                    true => condition.holds(&scope),
-                    false => Ok(false),
+            match prefilter.as_ref().map_or(Ok(true), |(condition, prefilter)| match prefilter.may_hold(&scope) {
+                true if is_program => {
+                    condition.matches(&scope).inspect(|it| elements = it.describe()).map(|it| it.any())
                 }
+                true => condition.holds(&scope),
+                false => Ok(false),
             }) {
                 Ok(holds) => met.extend(holds.then_some(lane)),
                 Err(error) => {

@@ -130,6 +130,8 @@ impl<'a> Rewritten<'a> {
             control_blocks: self.out.control_blocks.clone(),
             hash: String::new(),
             plans: std::mem::take(&mut self.out.plans),
+            #[cfg(test)]
+            text: self.print(&[]).0,
         };
         match self.compile_into(&mut variant, FULL_OCCUPANCY) {
             result @ (Ok(()) | Err(Skip::Ptxas(PtxasError::Cancelled))) => result?,

@@ -78,11 +78,6 @@ impl ModuleImage {
         self.ptxas = ptxas;
     }
 
-    /// Notes that `triton` has compiled it for this architecture.
-    pub fn set_triton(&mut self, triton: Triton, arch: u32) {
-        (self.ptxas, self.triton) = (triton.ptxas(arch), Some(triton));
-    }
-
     /// Whether it is compiled by the toolkit's ptxas.
     pub(crate) fn has_toolkits_ptxas(&self) -> bool {
         self.ptxas.is_none()

@@ -38,6 +38,9 @@ pub struct Variant {
     pub(super) hash: String,
     pub(super) plans: TypeMap,
     pub(super) imports: Vec<String>,
+    /// Its PTX, for a test that interprets it.
+    #[cfg(test)]
+    pub(super) text: String,
 }
 
 impl Variant {

@@ -80,8 +80,9 @@ impl Symbols {
             found.retain(|variable| is_own(variable) || !hiding.contains(&&variable.name));
         }
         // Each file that declares an `extern` variable has its own entry for it.
-        let is_extern =
-            |it: &Variable| it.storage == Storage::Shared || it.die().is_some_and(|die| die.attribute(gimli::DW_AT_external).is_some());
+        let is_extern = |it: &Variable| {
+            it.storage == Storage::Shared || it.die().is_some_and(|die| die.attribute(gimli::DW_AT_external).is_some())
+        };
         let mut symbols = HashSet::new();
         found.retain(|variable| !is_extern(variable) || symbols.insert(variable.linkage_name()));
         found

@@ -90,7 +90,13 @@ impl Variable {
         })
     }
 
-    pub(super) fn of_triton(name: &str, ty: Arc<Type>, storage: Storage, home: Home, registers: Option<Registers>) -> Self {
+    pub(super) fn of_triton(
+        name: &str,
+        ty: Arc<Type>,
+        storage: Storage,
+        home: Home,
+        registers: Option<Registers>,
+    ) -> Self {
         let (name, origin) = (name.into(), Origin::Triton(home, registers));
         Self { name, ty, storage, line: 0, undeclared: false, aliases_target: false, capture: None, origin }
     }
@@ -169,13 +175,8 @@ impl Variable {
         thread: &dyn ThreadContext,
     ) -> Result<(Location, Reader), Unavailable> {
         let die = self.die().ok_or(Unavailable::OptimisedOut)?;
-        let context = LocationContext {
-            call,
-            thread,
-            encoding: die.unit().encoding(),
-            space: die.space(),
-            size: self.ty.size,
-        };
+        let context =
+            LocationContext { call, thread, encoding: die.unit().encoding(), space: die.space(), size: self.ty.size };
         let entries = self.expressions()?;
         if let [(EVERYWHERE, only)] = &entries[..] {
             return Ok((context.evaluate(only.clone())?, only.clone()));

@@ -42,7 +42,9 @@ impl GpuFrame {
             DebugLevel::Full if self.call.is_none() => Err(NoVariables::Returned),
             DebugLevel::Full if self.source.is_none() => Err(NoVariables::UndescribedFunction),
             DebugLevel::Full => Ok(code.symbols.frame_variables(code.at, self.depth)),
-            DebugLevel::Lines if code.symbols.has_triton_variables() => Ok(code.symbols.frame_variables(code.at, self.depth)),
+            DebugLevel::Lines if code.symbols.has_triton_variables() => {
+                Ok(code.symbols.frame_variables(code.at, self.depth))
+            }
             DebugLevel::Lines if code.symbols.is_python() => Err(NoVariables::Python),
             DebugLevel::Lines => Err(NoVariables::LinesOnly),
             DebugLevel::None => Err(NoVariables::NoDebugInfo(code.symbols.producer(code.at))),
@@ -52,7 +54,8 @@ impl GpuFrame {
     /// For a Triton kernel whose [`GpuFrame::variables`] are just what it was launched with: why.
     pub fn why_only_arguments(&self) -> Option<NoVariables> {
         let code = self.code.as_ref()?;
-        (code.symbols.has_triton_variables() && !code.symbols.is_at_point(code.at)).then_some(NoVariables::TritonArguments)
+        (code.symbols.has_triton_variables() && !code.symbols.is_at_point(code.at))
+            .then_some(NoVariables::TritonArguments)
     }
 
     /// Whether it is in compiler-generated or toolkit code, rather than user code.

@@ -30,7 +30,9 @@ impl<'a> Program<'a> {
     fn read(&self, thread: LaneId, offset: u32, size: usize) -> Result<Vec<u8>, Unavailable> {
         let read = || {
             let mut bytes = vec![0; self.frame.1];
-            self.gpu.read(thread, Address { space: Space::Local, offset: self.frame.0 }, &mut bytes).map(|()| bytes.into())
+            self.gpu
+                .read(thread, Address { space: Space::Local, offset: self.frame.0 }, &mut bytes)
+                .map(|()| bytes.into())
         };
         let frame = self.gpu.captures().map_or_else(read, |captures| captures.frame(thread, read))?;
         frame.get(offset as usize..).and_then(|rest| rest.get(..size)).map(Vec::from).ok_or(Unavailable::OptimisedOut)

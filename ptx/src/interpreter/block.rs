@@ -36,6 +36,8 @@ enum State {
 pub struct Block<'a> {
     threads: Vec<Thread<'a>>,
     states: Vec<State>,
+    /// Whether any thread has brought a true predicate to the present barrier.
+    any_at_barrier: bool,
     steps: u64,
     max_steps: u64,
 }
@@ -50,7 +52,7 @@ impl<'a> Block<'a> {
     pub fn new(program: &'a Program, kernel: &str, threads: u32, max_steps: u64) -> Result<Self, Error> {
         let threads =
             (0..threads).map(|index| Thread::new(program, index, kernel, &[])).collect::<Result<Vec<_>, _>>()?;
-        Ok(Self { states: vec![State::Ready; threads.len()], threads, steps: 0, max_steps })
+        Ok(Self { states: vec![State::Ready; threads.len()], threads, any_at_barrier: false, steps: 0, max_steps })
     }
 
     /// Runs to the next event. None once all threads have exited.
@@ -68,7 +70,14 @@ impl<'a> Block<'a> {
             if !matches!(state, State::AtBarrier(_)) || live.iter().any(|index| self.states[*index] != state) {
                 return Err(self.threads[first].error(ErrorKind::Deadlock));
             }
-            live.into_iter().for_each(|index| self.release(index));
+            let any = std::mem::take(&mut self.any_at_barrier);
+            for index in live {
+                let frame = &mut self.threads[index].frame;
+                if let Some(Shared::AnyAtBarrier(result, ..)) = frame.instruction().shared() {
+                    frame.set(*result, any.into());
+                }
+                self.release(index);
+            }
         }
     }
 
@@ -144,6 +153,10 @@ impl<'a> Block<'a> {
                     self.states[index] = State::AtCollective(values[sources.len() - 1] as u32, values);
                 }
                 Shared::Barrier(number) => self.states[index] = State::AtBarrier(thread.value(machine, number)?),
+                Shared::AnyAtBarrier(_, number, test) => {
+                    self.any_at_barrier |= thread.value(machine, test)? & 1 == 1;
+                    self.states[index] = State::AtBarrier(thread.value(machine, number)?);
+                }
                 Shared::Event(EventKind::Trap) => self.states.fill(State::Exited),
                 Shared::Event(_) => self.release(index),
                 Shared::Exit => self.states[index] = State::Exited,

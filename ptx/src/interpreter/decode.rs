@@ -103,6 +103,15 @@ impl Decoder<'_, '_> {
             ("brkpt", []) => Shared::Event(EventKind::Breakpoint),
             ("pmevent", [number]) => Shared::Event(EventKind::Monitor(self.require(token::integer(number))? as u32)),
             ("activemask", [result]) if self.modifiers.take("b32") => Shared::ActiveMask(self.names.register(result)?),
+            ("bar" | "barrier", [result, number, test])
+                if ["red", "or", "pred"].map(|it| self.modifiers.take(it)) == [true; 3] =>
+            {
+                Shared::AnyAtBarrier(
+                    self.names.register(result)?,
+                    self.names.source(number, WORD)?,
+                    self.names.source(test, WORD)?,
+                )
+            }
             ("bar" | "barrier", [operand]) if self.modifiers.take("sync") => {
                 let source = self.names.source(operand, WORD)?;
                 if !self.modifiers.take("warp") {

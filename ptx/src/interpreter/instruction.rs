@@ -95,6 +95,8 @@ pub enum Shared {
     },
     /// One of the whole block, with its number.
     Barrier(Source),
+    /// A barrier that gives each thread whether a predicate holds in any: its result, its number and that predicate.
+    AnyAtBarrier(Register, Source, Source),
     Event(EventKind),
     Exit,
 }

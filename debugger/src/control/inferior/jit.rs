@@ -58,13 +58,15 @@ impl Inferior {
     pub(crate) fn note_triton(&mut self, thread: HostThreadId, code: &Bytes, image: &mut ModuleImage) -> Option<()> {
         let package = self.process.library_named("libtriton.so")?.path.parent()?.parent()?.to_owned();
         let symbols = Symbols::parse(code.clone()).ok().filter(Symbols::is_tritons)?;
-        // `torch.compile` sets the variable as the program runs.
-        let values = FOLDER_VARIABLES.map(|name| self.process.getenv(thread, name).ok()?.map(OsString::from_vec));
-        add_cache_folders(values, &std::fs::read_link(format!("/proc/{thread}/cwd")).unwrap_or_default());
         // Any other program has Python in it as a library.
         let is_python = |path: &PathBuf| crate::text::file_name(Path::new(path)).starts_with("python");
         let python = self.process.executable().filter(is_python).unwrap_or_else(|| "python3".into());
-        image.set_triton(Triton { python, package }, symbols.cubin().arch());
+        let (triton, directory) = (Triton { python, package }, std::fs::read_link(format!("/proc/{thread}/cwd")));
+        // `torch.compile` sets these variables as the program runs.
+        let mut variable = |name: &str| self.process.getenv(thread, name).ok()?.map(OsString::from_vec);
+        add_cache_folders(FOLDER_VARIABLES.map(&mut variable), &directory.unwrap_or_default());
+        image.use_ptxas(triton.ptxas(symbols.cubin().arch(), |name| variable(name).map(PathBuf::from)));
+        image.triton = Some(triton);
         Some(())
     }
 }

@@ -185,7 +185,9 @@ impl Step {
                 barrier
             }
             StepScope::PastBarrier(barrier) => {
-                sites.extend(barriers.filter(|((_, pc), _)| *pc == barrier).map(|(_, id)| ((device, barrier.next()), id)));
+                sites.extend(
+                    barriers.filter(|((_, pc), _)| *pc == barrier).map(|(_, id)| ((device, barrier.next()), id)),
+                );
                 barrier.next()
             }
             StepScope::Warp if block.has_barrier() => {
@@ -259,11 +261,14 @@ impl Step {
     /// The first warp to reach a goal stops them all. It has passed the barrier, so the warps just past the barrier are
     /// no longer blocked, though their state looks the same.
     fn note_release(&self, gpu: &mut LiveGpu) {
-        let (StepScope::Block(barrier) | StepScope::PastBarrier(barrier), Some((warp, _))) = (self.scope, gpu.snapshot().find(&self.thread)) else {
+        let (StepScope::Block(barrier) | StepScope::PastBarrier(barrier), Some((warp, _))) =
+            (self.scope, gpu.snapshot().find(&self.thread))
+        else {
             return;
         };
         let block = || gpu.snapshot().block_of(warp);
-        let is_goal = |pc| self.plan.has_goal(pc) || self.scope == StepScope::PastBarrier(barrier) && pc == barrier.next();
+        let is_goal =
+            |pc| self.plan.has_goal(pc) || self.scope == StepScope::PastBarrier(barrier) && pc == barrier.next();
         if block().any(|other| self.moved.contains(&other.id) && other.at_breakpoint && is_goal(other.active_pc())) {
             let past: Vec<_> = block()
                 .filter(|other| (gpu as &dyn Gpu).awaited_barrier(other, other.leader()) == Some(barrier))

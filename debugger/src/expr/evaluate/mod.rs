@@ -106,9 +106,8 @@ impl<S: Scope> Evaluator<'_, S> {
 
     /// Reads a number, an enumerator or a pointer. An array decays to its address.
     fn read(&self, operand: &Operand<S>, span: &Span) -> EvalResult<TypedNumber> {
-        if let Some(shape) = operand.value.tile_shape() {
-            let value = self.element_of(&operand.value, shape, span)?;
-            return self.read(&Operand { value, scope: operand.scope.clone() }, span);
+        if operand.value.tile_shape().is_some() {
+            return self.read(&self.present(operand.clone(), span)?, span);
         }
         let value =
             &pointers::decayed(operand.value.as_pointer(&operand.scope).as_ref().unwrap_or(&operand.value), span)?;
@@ -191,7 +190,7 @@ impl<S: Scope> Evaluator<'_, S> {
                 });
                 found.map(|value| self.in_scope(value)).map_err(|why| Error::new(span, why))
             }
-            NodeKind::Unary("*", pointer) => self.element(self.operand(pointer)?, 0, span),
+            NodeKind::Unary("*", pointer) => self.element(self.present(self.operand(pointer)?, span)?, 0, span),
             // The address just past the end of an array is valid.
             NodeKind::Unary("&", object)
                 if let NodeKind::Index(both) = &object.kind
@@ -222,7 +221,7 @@ impl<S: Scope> Evaluator<'_, S> {
                 (self.operand(&both[1])?, &both[1].span),
             ),
             NodeKind::Conditional(parts) => self.conditional(parts),
-            NodeKind::Index(both) => match self.operand(&both[0])? {
+            NodeKind::Index(both) => match self.whole(&both[0])? {
                 outer if Self::is_users_class(&outer) => {
                     self.call_method((outer, &both[0]), "operator[]", &both[1..], span)
                 }

@@ -61,8 +61,9 @@ impl<S: Scope> Elements<S> {
 }
 
 impl<S: Scope> Evaluator<'_, S> {
-    /// The present element of a tile with this shape.
-    pub(super) fn element_of(&self, tile: &Value, shape: Vec<u64>, span: &Span) -> EvalResult<Value> {
+    /// The present element of a tile. Any other operand is unchanged.
+    pub(super) fn present(&self, operand: Operand<S>, span: &Span) -> EvalResult<Operand<S>> {
+        let Some(shape) = operand.value.tile_shape() else { return Ok(operand) };
         let fits = |elements: &&Elements<S>| broadcast(&elements.shape, &shape).as_ref() == Some(&elements.shape);
         let all = match self.elements.filter(fits) {
             Some(elements) => {
@@ -73,7 +74,9 @@ impl<S: Scope> Evaluator<'_, S> {
             None => return Err(Error::new(span, ErrorKind::Tile(shape))),
         };
         let own = all[all.len() - shape.len()..].iter().zip(&shape);
-        Ok(own.fold(tile.clone(), |outer, (index, length)| outer.element(index % length).expect("it is an array")))
+        let value =
+            own.fold(operand.value, |outer, (index, length)| outer.element(index % length).expect("it is an array"));
+        Ok(Operand { value, ..operand })
     }
 
     /// What `each` gives for every element, and their shape. That starts as `shape`, and grows as tiles need it to.

@@ -16,8 +16,6 @@ enum ObjectLocation {
     Number(Reg),
     /// In the low bits of a register, encoded as it would be in memory.
     Bits(Reg),
-    /// The same for the present element of a tile, which can only be read.
-    Element(Reg),
     /// At a generic address. The flag says that the address is known to be readable.
     Memory(Reg, bool),
     Coordinates(BuiltinDim3),
@@ -68,11 +66,8 @@ impl Lowering<'_> {
             .or_else(|why| builtin::constant(name).map(NameBinding::Constant).ok_or(why))?
         {
             NameBinding::Constant(value) => self.literal(&value),
-            NameBinding::Held(ty, input) => {
+            NameBinding::Held(ty, input) | NameBinding::Tile(ty, input) => {
                 Ok(Object::new(ty, ObjectLocation::Bits(self.filter.push(FilterStep::Input(input)))))
-            }
-            NameBinding::Tile(ty, input) => {
-                Ok(Object::new(ty, ObjectLocation::Element(self.filter.push(FilterStep::Input(input)))))
             }
             NameBinding::At(ty, input) => {
                 Ok(Object::new(ty, ObjectLocation::Memory(self.filter.push(FilterStep::Input(input)), true)))
@@ -91,6 +86,10 @@ impl Lowering<'_> {
         }
     }
 
+    fn has_tile(&self, node: &Node) -> bool {
+        node.names().iter().any(|(name, _)| matches!(self.surroundings.resolve(name), Ok(NameBinding::Tile(..))))
+    }
+
     /// Lowers a node. A reference is replaced by the object that it refers to.
     pub(super) fn object(&mut self, node: &Node) -> Lowered<Object> {
         let object = match &node.kind {
@@ -104,6 +103,8 @@ impl Lowering<'_> {
                 let pointer = self.object(pointer)?;
                 self.element(pointer, None)?
             }
+            NodeKind::Index(both) if self.has_tile(&both[0]) => return unsupported("indexing a tile"),
+            NodeKind::SizeOf(operand) if self.has_tile(operand) => return unsupported("the size of a tile"),
             NodeKind::Index(both) => {
                 let (array, index) = (self.object(&both[0])?, self.number(&both[1])?);
                 self.element(array, Some(index))?
@@ -114,8 +115,7 @@ impl Lowering<'_> {
             }
             NodeKind::SizeOf(operand) => {
                 let checkpoint = self.checkpoint();
-                let object = self.object(operand)?;
-                let size = if matches!(object.place, ObjectLocation::Element(_)) { 0 } else { object.ty.size };
+                let size = self.object(operand)?.ty.size;
                 self.roll_back(checkpoint);
                 if size == 0 {
                     return unsupported("the size of an array of unknown length");
@@ -152,7 +152,7 @@ impl Lowering<'_> {
         let (lowest, width) = object.bits.unwrap_or((0, ty.width()));
         let raw = match (object.place, object.bits) {
             (ObjectLocation::Number(reg), _) => return Ok(TypedReg { ty, reg }),
-            (ObjectLocation::Bits(reg) | ObjectLocation::Element(reg), _) => reg,
+            (ObjectLocation::Bits(reg), _) => reg,
             (ObjectLocation::Memory(address, trusted), None) => self.load(address, ty.size as u8, trusted),
             // A bit field may be unaligned, so it is loaded byte by byte.
             (ObjectLocation::Memory(address, trusted), Some(_)) if lowest + width <= 64 => {
@@ -213,9 +213,6 @@ impl Lowering<'_> {
     }
 
     fn element(&mut self, mut array: Object, index: Option<TypedReg>) -> Lowered<Object> {
-        if matches!(array.place, ObjectLocation::Element(_)) {
-            return unsupported("indexing a tile");
-        }
         // This is `cuda::std::array` or `std::array`.
         if let Some(inner) = array.ty.member("__elems_").or_else(|| array.ty.member("_M_elems")) {
             array = self.part(&array, &inner)?;

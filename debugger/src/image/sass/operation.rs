@@ -49,6 +49,11 @@ impl Operation {
         self.field(bit, 1) == 1
     }
 
+    /// Whether it is an `FADD`.
+    pub(crate) fn is_float_sum(self) -> bool {
+        self.field(0, 9) == 0x021
+    }
+
     /// If it is an `FFMA`: the register that it adds, or 255 if it adds none.
     pub(crate) fn fused_addend(self) -> Option<u32> {
         let is_register = matches!(self.field(9, 3), 1 | 4 | 5 | 6);

@@ -6,22 +6,21 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::Hash;
 
-use cudap_ptx::{Body, Module, Rewriter, Statement};
+use cudap_ptx::{Module, Rewriter, Statement};
 
 use super::NotLowered;
-use super::sums::{Format, Place, Sum, Sums};
+use super::sums::{ADDED, Format, Place, Sum, Sums};
 use crate::ids::ImageAddr;
+use crate::image::Operation;
 use crate::instrument::output::put;
 use crate::symbols::Symbols;
-
-/// The column of the code that points add. The original has no counterpart of it.
-const ADDED: &str = "9999";
 
 /// Which term of a sum is fused with it, if any.
 type Choice = Option<usize>;
 
 fn refusal((file, line, _): Place) -> NotLowered {
-    NotLowered::Rounding(format!("{}:{line}", crate::text::file_name(file.as_ref())))
+    let at = || format!(" at {}:{line}", crate::text::file_name(file.as_ref()));
+    NotLowered::Rounding((line != 0).then(at).unwrap_or_default())
 }
 
 fn products(sum: &Sum) -> Vec<usize> {
@@ -65,9 +64,12 @@ impl<'a> Built<'a> {
             return if gone.len() < 2 { Ok(gone.first().copied()) } else { Err(refusal(sum.place)) };
         }
         let addend = |at: &ImageAddr| Some((*at, self.symbols.cubin().operation(*at)?.fused_addend()?));
-        let Some((at, addend)) = self.code.get(&own.line).into_iter().flatten().find_map(addend) else {
-            return Ok(None);
-        };
+        let code = self.code.get(&own.line).map_or(&[][..], Vec::as_slice);
+        let Some((at, addend)) = code.iter().find_map(addend) else { return Ok(None) };
+        // ptxas may have fused only some of its copies of the sum.
+        if code.iter().any(|at| self.symbols.cubin().operation(*at).is_some_and(Operation::is_float_sum)) {
+            return Err(refusal(sum.place));
+        }
         let writer = || self.writer(at, addend);
         let other = || (0..2).find(|side| source(1 - side).map(|product| product.line) == writer());
         match (&free[..], &gone[..]) {
@@ -97,7 +99,8 @@ impl Original<'_> {
     fn advice(&self, index: usize, sums: &Sums, sum: &Sum) -> Option<Choice> {
         let (theirs, own) = (&self.sums.all[index], products(sum));
         let Some(fused) = self.choices[index] else { return Some(None) };
-        let only = |picks: &dyn Fn(usize) -> bool| match own.iter().filter(|side| picks(**side)).collect::<Vec<_>>()[..] {
+        let only = |picks: &dyn Fn(usize) -> bool| match own.iter().filter(|side| picks(**side)).collect::<Vec<_>>()[..]
+        {
             [side] => Some(Some(*side)),
             _ => None,
         };
@@ -130,7 +133,8 @@ impl Original<'_> {
         let ours = grouped(sums.all.iter().map(|sum| (sum.place, sum.format)));
         let count = |group: &[usize], choices: &[Choice]| group.iter().filter(|it| choices[**it].is_some()).count();
         for (key, theirs) in &self.by_place {
-            let is_found = |it: &usize| self.choices[*it].is_none() || fused.contains(&(self.sums.all[*it].hash, key.1));
+            let is_found =
+                |it: &usize| self.choices[*it].is_none() || fused.contains(&(self.sums.all[*it].hash, key.1));
             // Either may have a loop unrolled.
             let has_same_share =
                 |own: &Vec<usize>| count(own, choices) * theirs.len() == count(theirs, &self.choices) * own.len();
@@ -226,8 +230,10 @@ fn rewrite(sums: &Sums, choices: &[Choice], rewriter: &mut Rewriter) -> Result<(
             let Some((product, _)) = choice.and_then(|side| sum.terms[side].product) else { continue };
             Format::of(&statements[product]).filter(|(format, _)| *format == sum.format).ok_or(refusal(sum.place))?;
             if kept.insert(product) {
-                rewriter.insert(sums.body.scopes[0].start, format!("\n.reg .b{} %cdf{product}_<4>;", sum.format.bits()));
-                rewriter.insert(statements[product].start, keep_factors(sums, product).ok_or(refusal(sum.place))? + "\n");
+                rewriter
+                    .insert(sums.body.scopes[0].start, format!("\n.reg .b{} %cdf{product}_<4>;", sum.format.bits()));
+                rewriter
+                    .insert(statements[product].start, keep_factors(sums, product).ok_or(refusal(sum.place))? + "\n");
             }
         }
         rewriter.replace(own, &sum_code(own, lanes));
@@ -239,13 +245,16 @@ fn rewrite(sums: &Sums, choices: &[Choice], rewriter: &mut Rewriter) -> Result<(
 pub(super) fn copy(original: &Module, built: &Symbols, lowered: &Module) -> Result<String, NotLowered> {
     let (built, mut rewriter) = (Built::of(built), Rewriter::new(lowered));
     for function in original.functions() {
-        let theirs = Sums::of(original, Body::parse(original, function));
+        let own = lowered.functions().iter().find(|own| own.name() == function.name());
+        let own = own.ok_or_else(|| refusal(Place::default()))?;
+        let (mut theirs, mut sums) = (Sums::of(original, function), Sums::of(lowered, own));
+        sums.forget_places_not_in(&theirs.all.iter().map(|sum| sum.place).collect());
+        theirs.forget_places_not_in(&sums.all.iter().map(|sum| sum.place).collect());
         let by_place = grouped(theirs.all.iter().map(|sum| (sum.place, sum.format)));
         let choices = theirs.all.iter().map(|sum| built.choice(&theirs, sum)).collect::<Result<_, _>>()?;
-        let known = Original { sums: &theirs, choices, by_hash: grouped(theirs.all.iter().map(|it| it.hash)), by_place };
+        let known =
+            Original { sums: &theirs, choices, by_hash: grouped(theirs.all.iter().map(|it| it.hash)), by_place };
 
-        let own = lowered.functions().iter().find(|own| own.name() == function.name());
-        let sums = Sums::of(lowered, own.map(|own| Body::parse(lowered, own)).unwrap_or_default());
         let choose = |sum: &Sum| match sums.body.statements[sum.statement].operation() {
             "fma" => Ok(Some(0)),
             _ if sum.place.2 == ADDED || products(sum).is_empty() => Ok(None),

@@ -100,7 +100,9 @@ pub(super) fn lower(
     MODULES.iter().map(|(_, text)| text.as_bytes()).chain([cubin, &request]).for_each(|part| hasher.write(part));
     let folder = cache::folder().map(|folder| folder.join("triton"));
     let kept = folder.as_ref().map(|folder| folder.join(format!("{:032x}.json", hasher.finish_128())));
-    if let Some(Answer::Lowered(known)) = kept.as_ref().and_then(|it| serde_json::from_slice(&std::fs::read(it).ok()?).ok()) {
+    if let Some(Answer::Lowered(known)) =
+        kept.as_ref().and_then(|it| serde_json::from_slice(&std::fs::read(it).ok()?).ok())
+    {
         return Ok(known);
     }
     let answer = ask(triton, &request, task)?;

@@ -34,10 +34,24 @@ pub struct Triton {
 }
 
 impl Triton {
-    /// The ptxas that it uses for an architecture.
-    pub(crate) fn ptxas(&self, arch: u32) -> Option<PathBuf> {
-        let names = ["ptxas-blackwell", "ptxas"].into_iter().skip(usize::from(arch < 100));
-        names.map(|name| self.package.join("backends/nvidia/bin").join(name)).find(|path| path.is_file())
+    /// The oldest architecture for which it uses the newer of its two copies of ptxas.
+    fn first_for_newer_ptxas(&self) -> u32 {
+        let text = std::fs::read_to_string(self.package.join("__init__.py")).unwrap_or_default();
+        let version = text.split_once("__version__").map_or("", |(_, rest)| rest);
+        let numbers = version.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse::<u32>().ok());
+        if numbers.take(2).ge([3, 9]) { 90 } else { 100 }
+    }
+
+    /// The ptxas that it uses for an architecture. `chosen` gives the path in one of the program's environment variables.
+    pub(crate) fn ptxas(&self, arch: u32, mut chosen: impl FnMut(&str) -> Option<PathBuf>) -> Option<PathBuf> {
+        let all = [("TRITON_PTXAS_BLACKWELL_PATH", "ptxas-blackwell"), ("TRITON_PTXAS_PATH", "ptxas")];
+        let paths = |(variable, name)| {
+            chosen(variable).into_iter().chain([self.package.join("backends/nvidia/bin").join(name)])
+        };
+        all.into_iter()
+            .skip(usize::from(arch < self.first_for_newer_ptxas()))
+            .flat_map(paths)
+            .find(|path| path.is_file())
     }
 }
 
@@ -51,7 +65,7 @@ pub enum NotLowered {
     Refused(String),
     #[error("Triton has failed to compile it again ({0})")]
     Failed(String),
-    #[error("cudap cannot make sure that the sums at {0} would round as they do now")]
+    #[error("cudap cannot make sure that its sums{0} would round as they do now")]
     Rounding(String),
     #[error("cudap has been told to stop compiling it")]
     Cancelled,

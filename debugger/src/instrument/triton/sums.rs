@@ -3,13 +3,21 @@
 //! Each value gets a hash of the expression that it stands for. That ignores signs, constants, copies, packing, and
 //! whether a product is fused. Addresses and predicates are left out too, since the optimiser rewrites them freely.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use cudap_ptx::analysis::ControlFlow;
 use cudap_ptx::token::words;
-use cudap_ptx::{Body, Module, Statement};
+use cudap_ptx::{Body, Function, Module, Statement};
 
 const CONSTANT: u64 = 1;
+/// The hash of any value that is carried round a loop or out of a branch.
+const CARRIED: u64 = 2;
+/// The operations whose results are known by their place and their order.
+const SOURCES: [&str; 6] = ["ld", "ldmatrix", "atom", "mma", "wgmma", "tcgen05"];
+
+/// The column of the code that points add. The original has no counterpart of it.
+pub(super) const ADDED: &str = "9999";
 
 /// A source file, a line and a column.
 pub(super) type Place<'a> = (&'a str, u32, &'a str);
@@ -28,7 +36,8 @@ impl<'a> Format<'a> {
         let mut modifiers = statement.modifiers();
         let last = modifiers.next_back()?;
         let (name, lanes) = last.strip_suffix("x2").map_or((last, 1), |name| (name, 2));
-        let is_plain = modifiers.all(|it| ["rn", "ftz", "full", "approx"].contains(&it)) && statement.predicate.is_none();
+        let is_plain =
+            modifiers.all(|it| ["rn", "ftz", "full", "approx"].contains(&it)) && statement.predicate.is_none();
         let is_float = ["f16", "bf16", "f32", "f64"].contains(&name);
         (is_plain && is_float).then_some((Self { name, flushes: statement.has("ftz") }, lanes))
     }
@@ -83,17 +92,34 @@ pub(super) struct Sums<'a> {
 
 type Register<'a> = (usize, &'a str);
 
-/// The values of the registers, as one pass through the text leaves them.
+/// The values of the registers, as one pass through the statements leaves them.
 struct Registers<'a, 'b> {
     body: &'b Body<'a>,
     values: HashMap<Register<'a>, Vec<Term>>,
     assignments: HashMap<Register<'a>, u32>,
+    carried: HashSet<Register<'a>>,
+}
+
+/// The statements of a function in reverse postorder, in which a value is computed before it is used.
+fn in_order(module: &Module, function: &Function, body: &Body) -> Vec<usize> {
+    let flow = ControlFlow::of(module, function);
+    let (mut done, mut seen) = (HashMap::new(), HashSet::new());
+    let mut work = Vec::from_iter(flow.nodes.first().map(|first| (*first, 0)));
+    while let Some((line, taken)) = work.pop() {
+        match flow.successors(line).get(taken) {
+            Some(next) => work.extend([(line, taken + 1)].into_iter().chain(seen.insert(*next).then_some((*next, 0)))),
+            None => _ = done.insert(line, done.len()),
+        }
+    }
+    let mut order = Vec::from_iter(0..body.statements.len());
+    order.sort_by_key(|index| std::cmp::Reverse(done.get(&body.statements[*index].line)));
+    order
 }
 
 /// A value as `count` lanes.
 fn lanes(value: &[Term], count: usize) -> Vec<Term> {
     let part = |whole: &Term, index| match whole.hash {
-        CONSTANT => Term { hash: CONSTANT, ..Term::default() },
+        hash @ (CONSTANT | CARRIED) => Term { hash, ..Term::default() },
         hash => Term::of((hash, index)),
     };
     match value.len() {
@@ -102,11 +128,32 @@ fn lanes(value: &[Term], count: usize) -> Vec<Term> {
             let whole = |parts: &[Term]| Term::of(Vec::from_iter(parts.iter().map(|it| it.hash)));
             value.chunks(length.div_ceil(count)).map(whole).cycle().take(count).collect()
         }
-        length => (0..count).map(|index| part(&value[index * length / count], index % count.div_ceil(length))).collect(),
+        length => {
+            (0..count).map(|index| part(&value[index * length / count], index % count.div_ceil(length))).collect()
+        }
     }
 }
 
-impl<'a> Registers<'a, '_> {
+impl<'a, 'b> Registers<'a, 'b> {
+    fn new(body: &'b Body<'a>) -> Self {
+        let (values, assignments, carried) = Default::default();
+        let (mut own, mut loaded) = (Self { body, values, assignments, carried }, HashSet::new());
+        for statement in &body.statements {
+            for register in own.results(statement).into_iter().flatten() {
+                *own.assignments.entry(register).or_default() += 1;
+                loaded.extend(SOURCES.contains(&statement.operation()).then_some(register));
+            }
+        }
+        let joined = own.assignments.iter().filter(|(register, count)| **count > 1 && !loaded.contains(*register));
+        let joined: HashSet<_> = joined.map(|(register, _)| *register).collect();
+        // Whether a value is copied to such a register or computed in it is chance.
+        let is_joined = |it: &&Statement<'a>| matches!(own.results(it)[..], [Some(to)] if joined.contains(&to));
+        let copies = body.statements.iter().filter(|it| it.operation() == "mov").filter(is_joined);
+        let copied: Vec<_> = copies.filter_map(|it| own.named(it, it.operands.get(1)?)).collect();
+        own.carried = joined.into_iter().chain(copied).collect();
+        own
+    }
+
     fn named(&self, statement: &Statement, name: &'a str) -> Option<Register<'a>> {
         self.body.declaration(statement.scope, name).map(|declaration| (declaration.scope, name))
     }
@@ -138,21 +185,21 @@ impl<'a> Registers<'a, '_> {
             // A register with several assignments may have had another on the way to its use.
             let plain = |term: &Term| Term { hash: term.hash, ..Term::default() };
             let is_single = self.assignments.get(&register) == Some(&1);
-            self.values.insert(register, part.iter().map(|it| if is_single { *it } else { plain(it) }).collect());
+            let own = part.iter().map(|it| if is_single { *it } else { plain(it) });
+            let is_carried = |term: &Term| self.carried.contains(&register) && !(is_single && term.hash == CONSTANT);
+            let own = own.map(|term| if is_carried(&term) { Term { hash: CARRIED, ..term } } else { term }).collect();
+            self.values.insert(register, own);
         }
     }
 }
 
 impl<'a> Sums<'a> {
-    pub fn of(module: &'a Module, body: Body<'a>) -> Self {
+    pub fn of(module: &'a Module, function: &Function) -> Self {
+        let body = Body::parse(module, function);
         let (mut all, mut divisors, mut counts) = (Vec::new(), HashMap::new(), HashMap::<_, u32>::new());
-        let mut registers = Registers { body: &body, values: HashMap::new(), assignments: HashMap::new() };
-        for statement in &body.statements {
-            for register in registers.results(statement).into_iter().flatten() {
-                *registers.assignments.entry(register).or_default() += 1;
-            }
-        }
-        for (index, statement) in body.statements.iter().enumerate() {
+        let mut registers = Registers::new(&body);
+        for index in in_order(module, function, &body) {
+            let statement = &body.statements[index];
             let (operation, place) = (statement.operation(), place_of(module, statement));
             let sources = statement.operands.get(1..).unwrap_or_default();
             let read = |at: usize| registers.read(statement, sources.get(at).copied().unwrap_or_default());
@@ -174,7 +221,10 @@ impl<'a> Sums<'a> {
                             }
                             // These two are how LLVM doubles a number, which is exact.
                             "add" if sources.first() == sources.get(1) => return times(a.hash, CONSTANT),
-                            "fma" if c.product.is_some_and(|(own, _)| body.statements[own].operands[1..] == sources[..2]) => {
+                            "fma"
+                                if c.product
+                                    .is_some_and(|(own, _)| body.statements[own].operands[1..] == sources[..2]) =>
+                            {
                                 return Term::combined("mul", vec![c.hash, CONSTANT]);
                             }
                             "fma" => [times(a.hash, b.hash), c],
@@ -188,13 +238,17 @@ impl<'a> Sums<'a> {
                 }
                 ("mov", _) if statement.predicate.is_none() => read(0),
                 ("ld", _) if statement.has("param") => vec![Term::of(sources.first())],
-                ("ld" | "ldmatrix" | "atom" | "mma" | "wgmma" | "tcgen05", _) => {
+                _ if SOURCES.contains(&operation) => {
                     let count = counts.entry((operation, place)).or_default();
                     *count += 1;
                     vec![Term::of((operation, place, *count))]
                 }
                 ("cvt", _) if !statement.modifiers().next_back().is_some_and(|from| from.contains(['f', 'e'])) => {
-                    if statement.opcode.contains(".f") { vec![Term::of("integer")] } else { lanes(&read(0), 2)[..1].into() }
+                    if statement.opcode.contains(".f") {
+                        vec![Term::of("integer")]
+                    } else {
+                        lanes(&read(0), 2)[..1].into()
+                    }
                 }
                 ("cvt", _) => {
                     let parts = (0..sources.len()).rev().map(|at| lanes(&read(at), 1)[0]);
@@ -214,6 +268,14 @@ impl<'a> Sums<'a> {
             }
         }
         Self { module, body, all, divisors }
+    }
+
+    /// Gives the sums that are at no place which `other` has too one place together. The optimiser drops the line of an
+    /// instruction that it moves.
+    pub fn forget_places_not_in(&mut self, other: &HashSet<Place>) {
+        let lost =
+            self.all.iter_mut().filter(|sum| sum.place.2 != ADDED && (sum.place.1 == 0 || !other.contains(&sum.place)));
+        lost.for_each(|sum| sum.place = Place::default());
     }
 
     /// The place of the statement that has computed a product.

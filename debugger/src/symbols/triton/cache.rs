@@ -35,7 +35,9 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages describe the variants")]
 pub enum NotCached {
-    #[error("Triton's cache does not have its IR. Unset TRITON_STORE_BINARY_ONLY, and keep the cache until the program ends")]
+    #[error(
+        "Triton's cache does not have its IR. Unset TRITON_STORE_BINARY_ONLY, and keep the cache until the program ends"
+    )]
     Absent,
     #[error("Triton's cache has the same code for several types of arguments")]
     Ambiguous,

@@ -86,7 +86,13 @@ impl Frame {
                 _ => own.element.as_deref().unwrap_or("object"),
             };
             let storage = if own.is_parameter { Storage::Parameter } else { Storage::Local };
-            Variable::of_triton(&own.name, type_of(element, &own.shape, own.is_unsigned), storage, own.home, own.registers)
+            Variable::of_triton(
+                &own.name,
+                type_of(element, &own.shape, own.is_unsigned),
+                storage,
+                own.home,
+                own.registers,
+            )
         };
         self.variables.iter().map(variable).collect()
     }

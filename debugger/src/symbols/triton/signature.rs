@@ -61,7 +61,8 @@ mod tests {
         let shown = |it: &Argument| type_of(&it.ty, &[], false).declaration(&it.name);
         assert_eq!(Vec::from_iter(read(header).unwrap().iter().map(shown)), ["bfloat16 *x", "int64 arg1"]);
         // Any part of it is read without a panic.
-        (0..header.len()).for_each(|cut| [&header[..cut], &header[cut..]].into_iter().for_each(|part| drop(read(part))));
+        (0..header.len())
+            .for_each(|cut| [&header[..cut], &header[cut..]].into_iter().for_each(|part| drop(read(part))));
         assert_eq!(type_of("i8", &[4, 16], true).name, "uint8[4][16]");
     }
 }

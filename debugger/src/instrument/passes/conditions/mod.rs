@@ -121,7 +121,8 @@ impl Pass for Conditions {
     /// Holds new warps while the driver takes others past the breakpoint, since it would miss their hits.
     fn before_resume(&mut self, gpu: &LiveGpu, site: Site, module: &mut LoadedModule) -> Result<(), GpuError> {
         // Only a warp that leaves a probe lets them go on.
-        let is_probe = module.variant.plan::<ProbePlan>().is_some_and(|plan| (site.number as usize) < plan.probes.len());
+        let is_probe =
+            module.variant.plan::<ProbePlan>().is_some_and(|plan| (site.number as usize) < plan.probes.len());
         module.state.get_mut::<ProbeBlock>().filter(|_| is_probe).map_or(Ok(()), |block| block.close_gate(gpu))
     }
 
@@ -132,7 +133,10 @@ impl Pass for Conditions {
     fn on_stop(&self, gpu: &LiveGpu, trap: &Trap, module: &LoadedModule) -> StopVerdict {
         let block = module.state.get::<ProbeBlock>().filter(|block| block.is_revised(SiteId(trap.site.number)));
         // A Triton program has been tested before its first warp comes to the probe.
-        match block.filter(|_| module.symbols.points().is_none()).and_then(|_| retry_register(&module.symbols, trap.site.at)) {
+        match block
+            .filter(|_| module.symbols.points().is_none())
+            .and_then(|_| retry_register(&module.symbols, trap.site.at))
+        {
             Some(register) if gpu.poke_register(trap.warp.leader_id(), register, RETRY).is_ok() => StopVerdict::Retry,
             _ => StopVerdict::Hit,
         }

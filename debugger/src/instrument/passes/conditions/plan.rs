@@ -90,7 +90,9 @@ impl ProbePlan {
         let mut probes: Vec<_> = probed.map(|_| Probe { line, ..Probe::default() }).collect();
         let mut by_request = BTreeMap::new();
         for (&(at, depth), filter) in requests {
-            let Some(id) = source.symbols.injected_site_at(at).filter(|id| (id.0 as usize) < probes.len()) else { continue };
+            let Some(id) = source.symbols.injected_site_at(at).filter(|id| (id.0 as usize) < probes.len()) else {
+                continue;
+            };
             let probe = &mut probes[id.0 as usize];
             probe.compiled = filter.as_ref().filter(|it| Self::can_compile(it)).map(|filter| filter.steps.clone());
             probe.elements = ProbeScope { source, at, depth }.tested_tile().map_or(0, |registers| registers.count);
@@ -110,7 +112,9 @@ impl ProbePlan {
 
     /// Whether a request would get several probes, so that a thread may pass more than one in a visit to its line.
     pub(crate) fn is_split(source: &Source, at: ImageAddr, depth: usize) -> bool {
-        source.is_optimised() && source.hooks.is_empty() && insertion_points(source, at, depth).is_some_and(|points| points.len() > 1)
+        source.is_optimised()
+            && source.hooks.is_empty()
+            && insertion_points(source, at, depth).is_some_and(|points| points.len() > 1)
     }
 
     /// Whether its probes would be in the PTX of a kernel, where they can keep a count for each thread.

@@ -93,7 +93,7 @@ mov.u32 %cdsw, %tid.x; setp.ge.u32 %cdsp, %cdsw, 32; @%cdsp bra.uni $cudap_held;
 ld.global.u32 %cdsz, [{CONTROL}+{}];
 $cudap_once:
 pmevent 7;
-mov.u32 %cdsw, %clock; and.b32 %cdsw, %cdsw, %cdsz; setp.ne.u32 %cdsp, %cdsw, 0; @%cdsp bra.uni $cudap_once;
+mov.u32 %cdsw, %globaltimer_lo; and.b32 %cdsw, %cdsw, %cdsz; setp.ne.u32 %cdsp, %cdsw, 0; @%cdsp bra.uni $cudap_once;
 $cudap_held:
 bar.sync 0; membar.cta; }}",
         layout::probe_at(SiteId(0)) + layout::ZERO_AT
@@ -116,12 +116,15 @@ setp.eq.u64 {ENTERS}, %cdsa, %cdsb; bar.red.or.pred {ENTERS}, 0, {ENTERS}; }}\n"
         let id = points.all[*point].has_probe.then(|| points.site(*point));
         let code = match kind {
             HookKind::Enter(answer) => {
-                let test = |id: SiteId| test(id, &plan.probes[id.0 as usize]) + &format!("\nor.pred {ENTERS}, {ENTERS}, {PASSED};\n");
+                let test = |id: SiteId| {
+                    test(id, &plan.probes[id.0 as usize]) + &format!("\nor.pred {ENTERS}, {ENTERS}, {PASSED};\n")
+                };
                 format!("{}selp.u32 {answer}, 1, 0, {ENTERS};", id.map(test).unwrap_or_default())
             }
             HookKind::Stop(step_loc) => stop(id, step_loc, nap),
         };
         out.rewriter.replace_line(line(out, *at), code);
     }
-    out.rewriter.declare(format!(".global .align 8 .u64 {LAUNCH};\n.global .align 8 .u64 {};\n", Points::FRAME_ADDRESS));
+    out.rewriter
+        .declare(format!(".global .align 8 .u64 {LAUNCH};\n.global .align 8 .u64 {};\n", Points::FRAME_ADDRESS));
 }

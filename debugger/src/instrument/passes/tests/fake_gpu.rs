@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::backend::{Bank, Captures, DeviceInfo, Gpu, GpuError, Grid, Module, Modules, Snapshot, Warp};
 use crate::ids::*;
 use crate::inspect::GpuScope;
-use crate::threads::stack;
+use crate::threads::{GpuFrame, stack};
 
 /// Where the function that the warp is in has been loaded.
 pub const CODE: u64 = 0x40_0000_0000;
@@ -18,6 +18,8 @@ type ReadGlobal<'a> = Box<dyn Fn(u64, &mut [u8]) -> Option<()> + 'a>;
 pub struct FakeGpu<'a> {
     pub snapshot: Snapshot,
     pub memory: ReadGlobal<'a>,
+    /// For each thread of the block, if any has a stack: a local address, and the bytes there.
+    pub stacks: Vec<(u64, Vec<u8>)>,
     pub captures: Captures,
     pub stack_pointer: u32,
     pub register_reads: Cell<usize>,
@@ -36,19 +38,32 @@ impl FakeGpu<'_> {
             Grid { module: ModuleId(0), entry: CodeAddr(CODE), grid_dim, block_dim, cluster_dim: Dim3::default() };
         let grids = [((DeviceId(0), warp.grid), grid)].into();
         let snapshot = Snapshot { warps: [(warp.id, warp)].into(), grids, sm_faults: Vec::new() };
-        let (captures, stack_pointer, register_reads) = Default::default();
-        Self { snapshot, memory: Box::new(|_, _| None), captures, stack_pointer, register_reads, images, modules }
+        let (stacks, captures, stack_pointer, register_reads) = Default::default();
+        Self {
+            snapshot,
+            memory: Box::new(|_, _| None),
+            stacks,
+            captures,
+            stack_pointer,
+            register_reads,
+            images,
+            modules,
+        }
     }
 
     pub fn warp(&mut self) -> &mut Warp {
         self.snapshot.warps.values_mut().next().unwrap()
     }
 
-    /// The innermost frame of its first thread.
+    /// The frames of its first thread.
+    pub fn frames(&self) -> Vec<GpuFrame> {
+        stack(self, self.snapshot.warps.values().next().unwrap().leader_id(), None).unwrap()
+    }
+
+    /// The innermost of those.
     pub fn scope(&self) -> GpuScope<'_> {
         let warp = self.snapshot.warps.values().next().unwrap();
-        let frames = stack(self, warp.leader_id(), None).unwrap();
-        GpuScope::new(self, self.snapshot.thread(warp, warp.leader()), frames.into(), 0)
+        GpuScope::new(self, self.snapshot.thread(warp, warp.leader()), self.frames().into(), 0)
     }
 }
 
@@ -78,7 +93,12 @@ impl Gpu for FakeGpu<'_> {
         Ok(Vec::new())
     }
 
-    fn read(&self, _: LaneId, address: Address, buffer: &mut [u8]) -> Result<(), GpuError> {
+    fn read(&self, thread: LaneId, address: Address, buffer: &mut [u8]) -> Result<(), GpuError> {
+        let stack = self.stacks.get(thread.warp.slot.0 as usize * LANES + thread.lane.0 as usize);
+        if let Some((start, bytes)) = stack.filter(|_| address.space == Space::Local) {
+            buffer.copy_from_slice(&bytes[(address.offset - start) as usize..][..buffer.len()]);
+            return Ok(());
+        }
         let is_global = matches!(address.space, Space::Global | Space::Generic);
         is_global.then(|| (self.memory)(address.offset, buffer)).flatten().ok_or(GpuError::BadAddress(address))
     }

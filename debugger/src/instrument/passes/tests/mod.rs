@@ -9,5 +9,6 @@ mod fake_gpu;
 mod memcheck;
 mod names;
 mod one_kernel;
+pub(crate) mod programs;
 mod recording;
 pub(crate) mod simulation;

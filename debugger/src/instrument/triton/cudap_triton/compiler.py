@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -75,6 +76,8 @@ class Compiler:
         from triton.backends.compiler import Language
 
         options = {name: frozen(value) for name, value in self.metadata.items()} | changes
+        # Triton would ask its ptxas, which the program may have replaced.
+        options["ptx_version"] = int(re.findall(r"^\.version (\S+)", self.read("ptx"), re.M)[0].replace(".", ""))
         stages: dict[str, Any] = {}
         self.backend.add_stages(stages, self.backend.parse_options(options), Language.TRITON)
         result, metadata = self.load(text), dict(self.metadata)

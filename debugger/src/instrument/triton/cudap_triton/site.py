@@ -13,6 +13,8 @@ from .nodes import ELEMENTWISE, Node
 
 #: The types of elements that can be stored.
 STORABLE = re.compile(r"i(1|8|16|32|64)|b?f16|f32|f64|f8E(4M3FN|5M2)|!tt\.ptr<\w+>")
+#: Operations that the kernel may compute with fused products, and so with another result than a new copy would have.
+ROUNDED = re.compile(r"arith\.(addf|subf|divf|remf)|math\.|tt\.extern")
 
 
 @functools.cache
@@ -66,9 +68,8 @@ class Site:
         return ((it, layout if it.type.shape else "") for it in node.operands)
 
     def can_compute(self, node: Node, layout: str) -> bool:
-        # The kernel may have fused a sum with a product, and then has another result than a new sum would.
         is_in_kernel = any(tag in self.matches.by_tag for tag in node.tags)
-        if not node.text or node.kind in ("arith.addf", "arith.subf") and is_in_kernel and not node.is_constant():
+        if not node.text or node.is_float() and ROUNDED.match(node.kind) and is_in_kernel and not node.is_constant():
             return False
         return all(self.way(*operand) for operand in self.operand_layouts(node, layout))
 

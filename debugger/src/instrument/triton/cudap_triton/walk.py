@@ -88,12 +88,22 @@ def merged(all_variables: list[Variables]) -> Variables:
     return {name: value if all(it[name] == value for it in rest) else UNTRACED for name, value in shared.items()}
 
 
+def count_turns(low: Node, high: Node, stride: Node) -> int | None:
+    """How many turns a loop has, if that is constant. Triton removes one that has at most one."""
+    first, last, step = low.integer(), high.integer(), stride.integer()
+    if high.bare().kind == "arith.addi" and high.bare().operands[0].bare() is low.bare():
+        first, last = 0, high.bare().operands[1].integer()
+    return None if first is None or last is None or not step else len(range(first, last, step))
+
+
 class Walk:
     def __init__(self, module: Module) -> None:
         self.module, self.graph = module, Graph()
         self.numbers = {op: number for number, op in enumerate(module.ops)}
         self.steps: list[Step] = []
         self.points: list[Point] = []
+        #: Operations that the frontend has added with another statement's line.
+        self.unplaced: set[Op] = set()
         values = enumerate(module.kernel.regions[0][0].arguments)
         arguments = [self.graph.add(Node("argument", it.type, index=index)) for index, it in values]
         self.call(module.kernel, arguments, Call((), [], None), self.steps, has_points=True)
@@ -130,7 +140,7 @@ class Walk:
         if not scope or place.file != scope.function.path or op.name in ("scf.yield", "scf.condition", "cf.br"):
             return
         statement = scope.function.at(place.line)
-        if not statement or statement is scope.statement:
+        if not statement or statement is scope.statement or op in self.unplaced:
             return
         # The frontend ends a body with operations that have the line of its last statement, or of its header.
         if op.name == "tt.return" and not isinstance(statement.node, ast.Return):
@@ -252,8 +262,12 @@ class Walk:
         is_for, graph, scope = op.name == "scf.for", self.graph, call.scope
         own, body = self.header(op, call, ast.For if is_for else ast.While), op.regions[-1][0]
         firsts, arguments = operands[3 * is_for :], body.arguments[is_for:]
-        low, high, stride = [it.integer() for it in operands[:3]] if is_for else [None] * 3
-        runs_once = low is not None and high is not None and stride is not None and 0 < high - low <= stride
+        turns = count_turns(*operands[:3]) if is_for else None
+        if turns == 0:
+            if own and scope:
+                scope.done = own.last
+            return firsts
+        runs_once = turns == 1
         carried = [Node("carried", it.type, [it], index, [tag]) for index, it in enumerate(firsts)]
         carried = firsts if runs_once else [graph.add(it) for it in carried]
         call.nodes.update(zip(arguments, carried))
@@ -290,14 +304,21 @@ class Walk:
                 scope.variables[name] = carried[named[0]] if len(named) == 1 else UNTRACED
         if isinstance(own.node, ast.For):
             counter, bounds = call.nodes[body.arguments[0]], [call.nodes[it] for it in op.operands[:3]]
-            if len(body.ops) > 1 and body.ops[0].operands == [op.operands[1], body.arguments[0]]:
-                if self.module.place(body.ops[0]).line < own.node.body[0].lineno:
-                    # Triton counts up, also for a negative step.
-                    counter = self.graph.binary("addi", self.graph.binary("subi", bounds[1], counter), bounds[0])
-            elif len(getattr(own.node.iter, "args", [])) == 3:
-                scope.note(constants.of_value(own.node.iter.args[2], bounds[2], scope.variables))  # type: ignore[attr-defined]
+            steps = getattr(own.node.iter, "args", [])[2:3]
+            if steps and self.counts_down(op, own):
+                self.unplaced.update(body.ops[:2])
+                counter = self.graph.binary("addi", self.graph.binary("subi", bounds[1], counter), bounds[0])
+            elif steps:
+                scope.note(constants.of_value(steps[0], bounds[2], scope.variables))
             scope.variables.update((name, counter) for name, _ in own.assignments())
         return names
+
+    def counts_down(self, loop: Op, own: Statement) -> bool:
+        """Triton counts up also for a negative step, and starts the body by computing the variable from that."""
+        body = loop.regions[0][0]
+        if [op.name for op in body.ops[:2]] != ["arith.subi", "arith.addi"] or body.arguments[0].users != body.ops[:1]:
+            return False
+        return own.assignments()[0][0] in self.module.place(body.ops[1]).names
 
     def solve(self, carried: Node, final: Node, counter: Node, inner: set[Node]) -> None:
         """Gives a value that grows by the same step in each turn a formula. A pipelined loop has it turns ahead."""

@@ -37,7 +37,9 @@ class Compiler:
 
         version = triton.__version__
         if not OLDEST <= tuple(map(int, version.split(".")[:2])) <= NEWEST:
-            raise Refusal(f"cudap knows Triton {OLDEST[0]}.{OLDEST[1]} to {NEWEST[0]}.{NEWEST[1]}, and this is {version}")
+            raise Refusal(
+                f"cudap knows Triton {OLDEST[0]}.{OLDEST[1]} to {NEWEST[0]}.{NEWEST[1]}, and this is {version}"
+            )
         if self.metadata.get("triton_version") != version:
             raise Refusal("another version of Triton has compiled it")
         if self.metadata["num_ctas"] != 1:
@@ -77,7 +79,9 @@ class Compiler:
 
         options = {name: frozen(value) for name, value in self.metadata.items()} | changes
         # Triton would ask its ptxas, which the program may have replaced.
-        options["ptx_version"] = int(re.findall(r"^\.version (\S+)", self.read("ptx"), re.M)[0].replace(".", ""))
+        options["ptx_version"] = int(
+            re.findall(r"^\.version (\S+)", self.read("ptx"), re.MULTILINE)[0].replace(".", "")
+        )
         stages: dict[str, Any] = {}
         self.backend.add_stages(stages, self.backend.parse_options(options), Language.TRITON)
         result, metadata = self.load(text), dict(self.metadata)

@@ -78,7 +78,9 @@ class Matches:
         if node.kind == "chosen":
             op = self.only(node.tags[0], "scf.if")
             ends = zip(op.results, op.yielded(0), op.yielded(1)) if op else []
-            return [it for it, *both in ends if any(all(map(self.agrees, node.operands, own)) for own in (both, both[::-1]))]
+            return [
+                it for it, *both in ends if any(all(map(self.agrees, node.operands, own)) for own in (both, both[::-1]))
+            ]
         return [value for tag in node.tags for value in self.computed(node, tag)]
 
     def of_loop(self, node: Node) -> list[Value]:
@@ -93,7 +95,9 @@ class Matches:
         if not is_for and op.regions[0][0].ops[-1].operands[1:] != op.regions[0][0].arguments:
             return []
         found = []
-        for start, end, inside, result in zip(op.operands[3 * is_for :], op.yielded(-1), arguments[is_for:], op.results):
+        for start, end, inside, result in zip(
+            op.operands[3 * is_for :], op.yielded(-1), arguments[is_for:], op.results
+        ):
             # A start that has been folded cannot be compared. The pipeliner's copies of an index start elsewhere.
             is_folded = not first.is_constant() and not self.of(first) and first.is_float()
             if end in self.of(following) and (self.agrees(first, start) or is_folded):
@@ -114,7 +118,9 @@ class Matches:
         elif node.kind in ("arith.addf", "arith.addi"):
             # `acc + dot(a, b)` becomes `dot(a, b, acc)`.
             for dot in (it for it in node.operands if it.kind == "tt.dot" and it.operands[2].is_zero()):
-                ops += [op for own in (tag, dot.tags[0]) for op in self.named(own, *DOTS) if not is_zero(op.operands[2])]
+                ops += [
+                    op for own in (tag, dot.tags[0]) for op in self.named(own, *DOTS) if not is_zero(op.operands[2])
+                ]
         # An operation on repeated values becomes a repetition of its result.
         views = self.named(tag, "tt.splat", "tt.broadcast") if node.text else []
         ops += [op for op in views if op.operands[0].op in ops]

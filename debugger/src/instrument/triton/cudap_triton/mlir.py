@@ -101,7 +101,7 @@ class Module:
     def __init__(self, text: str, result_types: list[list[str]]) -> None:
         self.lines = text.splitlines()
         self.ops: list[Op] = []
-        self.aliases = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", text, re.M))
+        self.aliases = dict(re.findall(r"^(#loc\d*) = loc\((.*)\)$", text, re.MULTILINE))
         self.known_places: dict[str, list[Place]] = {}
         self.values: dict[str, Value] = {}
         self.read()

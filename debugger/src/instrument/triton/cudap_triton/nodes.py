@@ -40,8 +40,10 @@ class Node:
         return self.type.element.startswith(("f", "bf"))
 
     def is_constant(self) -> bool:
-        return self.kind == "arith.constant" or bool(self.text and self.operands) and all(
-            operand.is_constant() for operand in self.operands
+        return (
+            self.kind == "arith.constant"
+            or bool(self.text and self.operands)
+            and all(operand.is_constant() for operand in self.operands)
         )
 
     def bare(self) -> Node:

@@ -103,6 +103,11 @@ class Placement:
                 return op.block
         return None
 
+    def first_with(self, node: Node, block: Block, first: int, last: int) -> int:
+        return bisect.bisect_left(
+            range(last), True, first, key=lambda at: self.site(block, at).layout(node) is not None
+        )
+
     def place_point(self, point: Point, bound: tuple[Block, int], guards: Guards, regions: tuple[int, ...]) -> None:
         block, last = bound
         index = min(self.cursors.get(block, 0), last)
@@ -112,8 +117,7 @@ class Placement:
             if dots:
                 index = max(index, dots[0])
             elif self.site(block, index).layout(node) is None and self.site(block, last).layout(node) is not None:
-                is_ready = lambda at, node=node: self.site(block, at).layout(node) is not None  # noqa: E731
-                index = bisect.bisect_left(range(last), True, index, key=is_ready)
+                index = self.first_with(node, block, index, last)
         site = self.site(block, index)
         if all(site.layout(condition) is not None for condition, _ in guards):
             self.cursors[block] = index

@@ -192,7 +192,9 @@ class Points:
         tested = {node for own in self.all for node in own.tested}
         positions = {self.positions(it.value) for it in self.slots if it.value[0].type.shape}
         done: list[Slot] = []
-        for slot in sorted(self.slots, key=lambda it: (it.value not in positions, it.value[0] not in tested, it.size())):
+        for slot in sorted(
+            self.slots, key=lambda it: (it.value not in positions, it.value[0] not in tested, it.size())
+        ):
             offset = 0
             for other in done:
                 if other.points[0] <= slot.points[-1] and slot.points[0] <= other.points[-1]:
@@ -224,7 +226,11 @@ class Points:
                 declarations.extend([f".reg .b{bits} %cdv{number}_<{self.counts[number]}>;"] * (done[number] == 1))
                 return f"mov.b{bits} %cdv{number}_{index}, {register};"
             size = size_of(what.value[0].type.element)
-            return "" if what.offset is None else f"st.local.b{8 * size} [{FRAME}+{what.offset + index * size}], {register};"
+            return (
+                ""
+                if what.offset is None
+                else f"st.local.b{8 * size} [{FRAME}+{what.offset + index * size}], {register};"
+            )
 
         text = MARKER.sub(replaced, text)
         body = text.index("\n{\n", text.index(".entry ")) + 3
@@ -245,7 +251,11 @@ class Points:
             slot, positions = own.slots[value], own.slots[self.positions(value)] if node.type.shape else None
             if node in own.tested:
                 layout = layouts.setdefault((node.type.shape, value[1]), len(layouts))
-                found["registers"] = {"number": own.tested[node], "count": self.counts[own.tested[node]], "layout": layout}
+                found["registers"] = {
+                    "number": own.tested[node],
+                    "count": self.counts[own.tested[node]],
+                    "layout": layout,
+                }
             if slot.offset is None or positions and (positions.offset is None or positions.count != slot.count):
                 return found | {"home": "tooLarge"}
             stored = {"offset": slot.offset, "count": slot.count, "positions": positions.offset if positions else 0}

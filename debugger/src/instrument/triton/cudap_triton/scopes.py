@@ -7,6 +7,7 @@ the parts of its expression, and `a = b` has none at all. So the IR is read side
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from . import Refusal, constants
@@ -30,7 +31,9 @@ class Made:
 
     def checks_overflow(self) -> bool:
         texts = [operand.text.split(",")[0] for result in self.results for operand in result.operands]
-        is_wide = all(it.operands[0].type.element == "i64" for own in self.results for it in own.operands if it.operands)
+        is_wide = all(
+            it.operands[0].type.element == "i64" for own in self.results for it in own.operands if it.operands
+        )
         return texts == ["arith.cmpi sle", "arith.cmpi sge"] and is_wide and not self.op.results[0].users
 
 
@@ -71,7 +74,7 @@ class Scope:
         source = next((self.variables[name] for name in names if name in self.variables), UNTRACED)
         return source if isinstance(source, Node) else UNTRACED
 
-    def note(self, found: constants.Found) -> None:
+    def note(self, found: Iterable[tuple[str, int]]) -> None:
         for name, number in found:
             is_assigned = any(name == own for it in self.function.statements for own, _ in it.assignments())
             if name in self.function.parameters and self.variables.get(name) == CONSTEXPR and not is_assigned:
@@ -119,7 +122,9 @@ class Scope:
         nodes: list[Node | str] = [node for it in ends for node in it.results]
         target = getattr(statement.node, "targets", [None])[0]
         is_flat = isinstance(target, ast.Tuple) and all(isinstance(it, ast.Name) for it in target.elts)
-        is_alias = [isinstance(value, ast.Name) and isinstance(self.variables.get(value.id), Node) for _, value in assigned]
+        is_alias = [
+            isinstance(value, ast.Name) and isinstance(self.variables.get(value.id), Node) for _, value in assigned
+        ]
         if not is_flat or len(nodes) != is_alias.count(False) or len(ends) > 1 and not assigned[0][1]:
             return [UNTRACED] * len(assigned)
         return [self.alias(statement, value) if own else nodes.pop(0) for (_, value), own in zip(assigned, is_alias)]

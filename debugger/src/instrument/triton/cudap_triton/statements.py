@@ -137,7 +137,10 @@ class Function:
         if before <= after:
             loops = [it for it in self.statements[:before] if isinstance(it.node, ast.For) and it.last >= after]
             loop = loops[-1] if loops else self.statements[0]
-            between, taken = self.statements[after + 1 : loop.last + 1] + self.statements[loop.index + 1 : before], set()
+            between, taken = (
+                self.statements[after + 1 : loop.last + 1] + self.statements[loop.index + 1 : before],
+                set(),
+            )
         dead = {(node, not is_else) for node, is_else in taken} - taken
         dead |= {it.arms[-1] for it in between if it.arms and it.arms[-1] not in taken and it.surely_emits()}
         for statement in between:

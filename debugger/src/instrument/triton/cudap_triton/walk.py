@@ -240,8 +240,9 @@ class Walk:
         if op.name == "cf.br":
             self.end_statement(call)
             if scope.arms:
-                own = next(it for it in scope.function.statements if it.node is scope.arms[-1][0])
-                scope.skip_to(own.last + 1, scope.arms) if scope.done < own.last else None
+                last = next(it.last for it in scope.function.statements if it.node is scope.arms[-1][0])
+                if scope.done < last:
+                    scope.skip_to(last + 1, scope.arms)
             call.arrivals.setdefault(targets[0], []).append(scope.variables)
             return
         own = self.header(op, call, ast.If)
@@ -272,7 +273,9 @@ class Walk:
         carried = firsts if runs_once else [graph.add(it) for it in carried]
         call.nodes.update(zip(arguments, carried))
         if is_for:
-            counter = operands[0] if runs_once else graph.add(Node("induction", operands[0].type, operands[:3], 0, [tag]))
+            counter = (
+                operands[0] if runs_once else graph.add(Node("induction", operands[0].type, operands[:3], 0, [tag]))
+            )
             call.nodes[body.arguments[0]] = counter
         names = self.enter_loop(op, own, call, firsts, carried) if own else {}
         before, known = dict(scope.variables) if scope else {}, len(graph.all)
@@ -324,7 +327,9 @@ class Walk:
         """Gives a value that grows by the same step in each turn a formula. A pipelined loop has it turns ahead."""
 
         def is_invariant(node: Node) -> bool:
-            return node is not counter and (node not in inner or bool(node.text) and all(map(is_invariant, node.operands)))
+            return node is not counter and (
+                node not in inner or bool(node.text) and all(map(is_invariant, node.operands))
+            )
 
         graph, (first, following), (low, high, stride) = self.graph, carried.operands, counter.operands
         if is_invariant(step := following.operands[1]):

@@ -1,4 +1,4 @@
-//! The records of allocations, and their stacks. These never move, since cudap reads them wherever the program stops.
+//! The records of allocations. They never move, since cudap reads them wherever the program stops.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -6,11 +6,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::directory::{CUDAP_DIRECTORY, is_enabled};
 use crate::driver::{Context, Stream};
-use crate::interner::Interner;
-use crate::shared::{CHECK_MEMORY, Kind, MAX_RECORDS, Record, Stack, State};
-use crate::state::agent;
+use crate::shared::{CHECK_MEMORY, Kind, MAX_RECORDS, Record, State};
 use crate::table::HostTable;
-use crate::{frameworks, python, unwind};
 
 /// How many records are kept of memory that has gone back to the driver.
 const MAX_HISTORY: usize = 1 << 16;
@@ -26,23 +23,12 @@ pub struct Block {
     serial: u64,
 }
 
-/// The stack of the calling thread, which must not hold the agent's lock.
-pub fn capture_stack() -> Stack {
-    Stack { returns: unwind::returns(), python: python::capture().into(), forward: frameworks::forward_stack().into() }
-}
-
-/// The index of the stack of a free. Only the memory checker records those.
-pub fn capture_free_stack() -> u32 {
-    is_enabled(CHECK_MEMORY).then(capture_stack).map_or(0, |stack| agent().allocations.intern_stack(&stack))
-}
-
 pub struct Allocations {
     records: Vec<Record>,
     unused: Vec<usize>,
     blocks: BTreeMap<u64, Block>,
     history: VecDeque<Block>,
     serial: u64,
-    stacks: Interner<Stack>,
     /// The segments that have been freed, until the tensors in them have been forgotten.
     pub lost_segments: Vec<Range<u64>>,
     /// What kernels may use.
@@ -51,19 +37,14 @@ pub struct Allocations {
 
 impl Default for Allocations {
     fn default() -> Self {
-        let (records, stacks) = (Vec::<Record>::with_capacity(MAX_RECORDS), Interner::new(&CUDAP_DIRECTORY.stacks));
+        let records = Vec::<Record>::with_capacity(MAX_RECORDS);
         CUDAP_DIRECTORY.records.store(records.as_ptr().expose_provenance() as u64, Relaxed);
         let (unused, blocks, history, serial, lost_segments, table) = Default::default();
-        Self { records, unused, blocks, history, serial, stacks, lost_segments, table }
+        Self { records, unused, blocks, history, serial, lost_segments, table }
     }
 }
 
 impl Allocations {
-    /// The index of a stack, which is 0 if there is no room for it.
-    pub fn intern_stack(&mut self, stack: &Stack) -> u32 {
-        self.stacks.intern(stack)
-    }
-
     /// The block that has `address`, in itself or in its redzone.
     pub fn owner(&self, address: u64) -> Option<Block> {
         self.blocks.range(..=address).next_back().map(|(_, block)| *block).filter(|block| block.record.owns(address))

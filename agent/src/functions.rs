@@ -48,7 +48,7 @@ const fn purpose(row: &cuda_calls::Function) -> Option<Purpose> {
         Some(Allocate(_) | AllocatePitched | AllocateAsync(_) | Register(_))
         | Some(Free | FreeHost | FreeAsync | Unregister | Unmap) => Some(Purpose::Tracking),
         Some(AllocateOpaque | AttachMemory | GetAddressRange | GetPointerAttribute | GetPointerAttributes)
-        | Some(Copy(_, None)) => Some(Purpose::Checking),
+        | Some(Copy(_, None) | Await) => Some(Purpose::Checking),
         Some(
             Launch(_) | Graph(_) | Unload | GetModule | GetKernel | EnumerateKernels | GetFunction | ConfigureKernel,
         )

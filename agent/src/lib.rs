@@ -4,7 +4,7 @@
 //! outside. For the memory checker it also adds a redzone after each allocation, quarantines freed memory, checks frees
 //! and copies, and updates the GPU's [`table`] before a launch. None of that stops the program or the GPU.
 //! It records the stack of each launch, and launches the instrumented variant of a kernel in its place if cudap has
-//! one. In a Python program its stacks have the Python frames too. cudap also redirects some functions of PyTorch and CuPy
+//! one. In a Python program its stacks have the Python frames too. cudap also redirects some functions of PyTorch, CuPy and JAX
 //! to it (`frameworks`), by which it knows each tensor.
 //!
 //! A call enters in `exports`, which passes it to one of the `handlers`.
@@ -12,7 +12,7 @@
 mod allocations;
 mod backlog;
 mod call;
-pub mod canaries;
+mod canaries;
 pub mod captures;
 mod contexts;
 mod directory;
@@ -32,6 +32,7 @@ mod reclaim;
 mod record;
 pub mod ring;
 pub mod shared;
+mod stacks;
 mod state;
 pub mod table;
 mod tag;

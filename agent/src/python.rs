@@ -10,11 +10,12 @@ use foldhash::HashMap;
 
 use crate::directory::CUDAP_DIRECTORY;
 use crate::shared::{PYTHON_FRAMES, PYTHON_STACKS, PythonRecord};
+use crate::stacks;
 use crate::state::agent;
 
 /// How many bits of a code object's address choose its slot among the recent ones.
 const SLOT_BITS: u32 = 14;
-/// In a stack's key: a call of the evaluator. Any other item is the index of a code object and an offset in it.
+/// Among a stack's items: a call of the evaluator. Any other item is the index of a code object and an offset in it.
 const EVALUATOR: u64 = u64::MAX;
 
 /// The program's memory, as far as it belongs to CPython's runtime or to the calling thread's frames.
@@ -81,8 +82,9 @@ pub struct PythonStacks {
     code_indices: HashMap<&'static Code<'static>, u32>,
     recent: Vec<Recent>,
     stacks: Vec<[u64; 2]>,
-    stack_indices: HashMap<Vec<u64>, u32>,
-    /// The key of the stack that is being captured. It is kept for its capacity.
+    /// By a hash of their items.
+    stack_indices: HashMap<u64, u32>,
+    /// The items of the stack that is being captured. It is kept for its capacity.
     key: Vec<u64>,
 }
 
@@ -151,14 +153,15 @@ impl PythonStacks {
             };
             self.key.push(item);
         }
-        let known = self.stack_indices.get(&self.key).copied();
+        let hash = stacks::hash(&self.key);
+        let known = self.stack_indices.get(&hash).copied();
         if known.is_some() || self.is_full() {
             return known;
         }
         let (records, index) =
             (Vec::from_iter(self.key.iter().map(|item| self.record(*item))), self.stacks.len() as u32);
         self.stacks.push(address_and_length(records.leak()));
-        self.stack_indices.insert(self.key.clone(), index);
+        self.stack_indices.insert(hash, index);
         Some(index)
     }
 }

@@ -264,6 +264,10 @@ numbered! {
         CupyAllocate,
         /// An array gives its block back.
         CupyFree,
+        /// XLA's allocator, which JAX uses, hands out a block.
+        XlaAllocate,
+        /// It gets one back.
+        XlaFree,
     }
 }
 

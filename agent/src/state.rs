@@ -17,6 +17,7 @@ use crate::launch_log::LaunchLogs;
 use crate::python::PythonStacks;
 use crate::quarantine::Quarantine;
 use crate::shared::{CHECK_MEMORY, Kind, Report};
+use crate::stacks::Stacks;
 use crate::tensors::{TableUsers, Tensors};
 
 /// All that the agent knows.
@@ -24,6 +25,7 @@ use crate::tensors::{TableUsers, Tensors};
 pub struct Agent {
     pub allocations: Allocations,
     pub quarantine: Quarantine,
+    pub stacks: Stacks,
     pub tensors: Tensors,
     pub table_users: TableUsers,
     pub forward_stacks: ForwardStacks,

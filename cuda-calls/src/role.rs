@@ -16,7 +16,7 @@ pub enum MemoryKind {
     Pooled,
     /// `cuMemMap`.
     Mapped,
-    /// A tensor of PyTorch's or an array of CuPy's. It lies within memory of another kind.
+    /// A tensor of PyTorch's, or an array of CuPy's or JAX's. It lies within memory of another kind.
     Tensor,
 }
 
@@ -193,4 +193,6 @@ pub enum Role {
     ConfigureKernel,
     /// It queues other work than a kernel or a copy, in the stream in this argument.
     Enqueue(usize),
+    /// It tells the program that queued work has ended.
+    Await,
 }

@@ -231,12 +231,12 @@ pub static TABLE: &[Function] = &[
     function("cuFuncGetParamInfo").tags(&[CalledByAgent]),
 
     // Streams, events and synchronisation.
-    function("cuCtxSynchronize").tags(&[CalledByAgent, Synchronizes]).takes(&[]),
+    function("cuCtxSynchronize").v1_v2().role(Await).tags(&[CalledByAgent, Synchronizes]).takes(&[]),
     function("cuCtxRecordEvent").tags(&[CalledByAgent]),
     function("cuStreamCreate").tags(&[CalledByAgent]),
     function("cuStreamGetCtx").ptsz().tags(&[CalledByAgent]),
-    function("cuStreamSynchronize").ptsz().tags(&[CalledByAgent, Synchronizes]).takes(&[Pointer("stream")]),
-    function("cuStreamQuery").ptsz().tags(&[FailsAfterFault]),
+    function("cuStreamSynchronize").ptsz().role(Await).tags(&[CalledByAgent, Synchronizes]).takes(&[Pointer("stream")]),
+    function("cuStreamQuery").ptsz().role(Await).tags(&[FailsAfterFault]),
     function("cuLaunchHostFunc").ptsz().role(Enqueue(0)),
     function("cuStreamWaitEvent").ptsz().role(Enqueue(0)).tags(&[FailsAfterFault]),
     function("cuStreamIsCapturing").ptsz().tags(&[CalledByAgent, Trivial]),

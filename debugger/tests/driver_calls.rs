@@ -73,7 +73,7 @@ fn arguments_read(role: Role) -> Vec<(usize, &'static str)> {
         Role::Allocate(_) => leading(&[ADDRESS_RESULT, SIZE]),
         Role::AllocatePitched => leading(&[ADDRESS_RESULT, "size_t*", SIZE, SIZE]),
         Role::AllocateAsync(stream) => vec![(0, ADDRESS_RESULT), (1, SIZE), (stream, STREAM)],
-        Role::AllocateOpaque | Role::ConfigureKernel => vec![],
+        Role::AllocateOpaque | Role::ConfigureKernel | Role::Await => vec![],
         Role::Register(_) | Role::Unmap => leading(&[ADDRESS, SIZE]),
         Role::Free | Role::FreeHost | Role::Unregister => leading(&[ADDRESS]),
         Role::FreeAsync => leading(&[ADDRESS, STREAM]),

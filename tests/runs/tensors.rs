@@ -165,6 +165,28 @@ mod long {
 
     #[test]
     #[ignore = "needs a GPU"]
+    fn public_models_have_their_planted_bugs_and_no_other_finding() {
+        let summaries = [
+            "Out of bounds in normalise at @store: * 0 bytes past the end of * float32[2, 7, 192] allocated at @target",
+            "Use after free in resnet at @replay: * float32[2, 3, 64, 64] allocated at @image and freed at @rebind",
+            "Assertion failed in *scatter*",
+        ];
+        let run = on_gpu("check", "public_models.py", "planted llama resnet gpt2");
+        run.assert_found("public_models.py", &summaries);
+        assert_eq!(run.findings[2]["forward"][0]["line"], paths::line("public_models.py", "gather"));
+        assert_sound("public_models.py", "sound llama resnet gpt2");
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn jaxs_allocator_hides_no_overrun() {
+        let summary = "Out of bounds in * the end of the 512 bytes of a tensor allocated at @scatter";
+        on_gpu("check", "jax_loop.py", "overrun").assert_found("jax_loop.py", &[summary]);
+        assert_sound("jax_loop.py", "sound");
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
     fn cupys_pool_hides_no_bad_access() {
         let summaries = [
             "Out of bounds in fill, launched at @launch: * the 400 bytes of a tensor allocated at @stock_overrun",

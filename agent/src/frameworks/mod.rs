@@ -1,4 +1,4 @@
-//! What the agent does around the functions of PyTorch and CuPy that cudap redirects to it.
+//! What the agent does around the functions of PyTorch, CuPy and JAX that cudap redirects to it.
 //!
 //! A handler that is `unsafe` follows pointers in the call's arguments, and is sound only for the [`Hook`] that it names.
 //! cudap finds each function by its mangled name, which fixes its parameters.
@@ -21,10 +21,11 @@ unsafe fn before(hook: Hook, frame: &mut Frame) -> Action {
     unsafe {
         match hook {
             Hook::TorchAllocate => return pad(frame, 3),
+            Hook::XlaAllocate => return pad(frame, 2),
             Hook::CupyAllocate => return cupy::before_allocate(frame),
             Hook::TorchDelete => return torch::delete(frame),
             Hook::TorchRunNode => return autograd::enter(frame),
-            Hook::TorchRawDelete => _ = crate::tensors::remove(frame.arguments[1]),
+            Hook::TorchRawDelete | Hook::XlaFree => _ = crate::tensors::remove(frame.arguments[1]),
             Hook::TorchTakeStock => release_quarantine(),
             Hook::TorchBeginPool => torch::change_pools(1),
             Hook::TorchEndPool => torch::change_pools(-1),
@@ -45,6 +46,7 @@ unsafe fn after(hook: Hook, frame: &mut Frame) {
         match hook {
             Hook::TorchAllocate => torch::allocated(frame),
             Hook::CupyAllocate => cupy::allocated(frame),
+            Hook::XlaAllocate => crate::tensors::add(frame.result, frame.saved[0], None, None),
             _ => autograd::leave(frame),
         }
     }

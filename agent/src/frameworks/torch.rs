@@ -42,9 +42,7 @@ pub unsafe fn allocated(frame: &Frame) {
     let ([allocator, result, _, _, stream, _], size) = (frame.arguments, frame.saved[0]);
     let shape = MAKING.take().filter(|(asked, _)| *asked == allocator).map(|(_, shape)| shape);
     // SAFETY: the allocator has just written the block's address there.
-    if let Some(start) = unsafe { read(result) }.filter(|start| *start != 0 && size != 0) {
-        tensors::add(start, size, Some(Stream::of_torch(stream)), shape.as_ref());
-    }
+    tensors::add(unsafe { read(result) }.unwrap_or(0), size, Some(Stream::of_torch(stream)), shape.as_ref());
 }
 
 /// Keeps a freed block from the allocator for a while, so that no new tensor hides a use after the free. A private pool

@@ -4,13 +4,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cuda_calls::Role;
 
-use crate::allocations::capture_stack;
 use crate::call::{Call, OUT_OF_MEMORY, SUCCESS, Status, read, write};
 use crate::directory::{CUDAP_DIRECTORY, is_enabled};
 use crate::driver::Stream;
 use crate::shared::{CHECK_MEMORY, Kind, Record};
 use crate::state::{agent, current_context};
-use crate::{frameworks, reclaim};
+use crate::{frameworks, reclaim, stacks};
 
 /// A redzone is as large as its allocation, within these bounds.
 const REDZONE: (u64, u64) = (1 << 10, 1 << 20);
@@ -22,10 +21,8 @@ fn redzone(size: u64) -> u64 {
 
 fn record(kind: Kind, start: u64, size: u64, extent: u64) {
     if start != 0 && size != 0 {
-        let (stack, context) = (capture_stack(), current_context().owner);
-        let allocations = &mut agent().allocations;
-        let stack = allocations.intern_stack(&stack);
-        allocations.add(Record::live(kind, start, size, extent, stack), context);
+        let (stack, context) = (stacks::capture(0).index, current_context().owner);
+        agent().allocations.add(Record::live(kind, start, size, extent, stack), context);
     }
 }
 

@@ -1,12 +1,16 @@
 //! The calls that free.
 
-use crate::allocations::{Block, capture_free_stack};
+use crate::allocations::Block;
 use crate::call::{Call, INVALID_VALUE, SUCCESS, Status};
 use crate::directory::{is_enabled, report};
 use crate::driver::{self, Event, Stream, with_relaxed_capture};
-use crate::reclaim;
 use crate::shared::{CHECK_MEMORY, Kind, REPORT_FREES, Report, State};
 use crate::state::{agent, current_context};
+use crate::{reclaim, stacks};
+
+fn capture_free_stack() -> u32 {
+    stacks::for_free(|| stacks::capture(0).index)
+}
 
 fn invalid_free(address: u64) -> Status {
     if is_enabled(REPORT_FREES) {

@@ -2,7 +2,6 @@
 
 use cuda_calls::Launcher;
 
-use crate::allocations::capture_stack;
 use crate::call::{Call, OUT_OF_MEMORY, SUCCESS, Status, read};
 use crate::canaries::{self, Guarded};
 use crate::directory::is_enabled;
@@ -12,7 +11,7 @@ use crate::kernels::Kernel;
 use crate::shared::{CHECK_MEMORY, FOLLOW_KERNELS, GROW_STACK, Protection, REPORT_BOUNDS, TAG_LAUNCHES};
 use crate::state::{agent, current_context};
 use crate::tag::forward_tagged;
-use crate::{backlog, graphs, launch_log, python, reclaim, tensors, variants};
+use crate::{backlog, graphs, launch_log, python, reclaim, stacks, tensors, variants};
 
 /// Where a `CUlaunchConfig` has its stream, where a `CUDA_LAUNCH_PARAMS` has it, and the size of that.
 const CONFIG_STREAM_AT: u64 = 32;
@@ -77,6 +76,7 @@ impl Launch<'_> {
 
     /// Makes the call as it is, with no record.
     fn forward(&self, kernels: u64, needs_table: bool) -> Status {
+        canaries::flush();
         self.submit(self.call, if is_enabled(TAG_LAUNCHES) { python::capture() } else { 0 }, kernels, needs_table)
     }
 
@@ -94,24 +94,25 @@ impl Launch<'_> {
         // SAFETY: the caller's promise.
         let values = || unsafe { signature.values(parameters, extra) }.flatten();
         let launch = values().fold(signature.fingerprint.with_shape(shape), |launch, value| launch.with(value));
-        let stack = capture_stack();
-        let index = {
-            let mut agent = agent();
-            let index = agent.allocations.intern_stack(&stack);
-            agent.launch_logs.add(self.is_captured, launch, index);
-            index
-        };
+        let stack = stacks::capture(signature.fingerprint.0);
+        agent().launch_logs.add(self.is_captured, launch, stack.index);
+        if !kernel.is_decided() {
+            canaries::flush();
+        }
         let variant = (!self.is_captured).then(|| kernel.variant()).flatten();
-        let submit = |call: &Call| self.submit(call, stack.python as u32, 1, kernel.protection == Protection::Table);
+        let submit = |call: &Call| self.submit(call, stack.python, 1, kernel.protection == Protection::Table);
         // A graph's temporary tensors share their addresses, so that the table alone would miss overruns there.
         let needs_canaries =
             kernel.protection == Protection::Canaries || self.is_captured && kernel.protection == Protection::Table;
         let Self { stream, context, is_captured, .. } = *self;
-        let guarded = Guarded { signature, stack: index, stream, context, is_captured };
+        let guarded = Guarded { signature, stack: stack.index, stream, context, is_captured };
         let launch = || self.in_place_of(&kernel, variant, position, submit);
         match needs_canaries && is_enabled(REPORT_BOUNDS) {
             true => canaries::around(&guarded, signature.words(values()), launch),
-            false => launch(),
+            false => {
+                canaries::flush();
+                launch()
+            }
         }
     }
 

@@ -14,9 +14,9 @@ mod operands;
 
 use cuda_calls::Role;
 
-use crate::backlog;
 use crate::call::{Call, SUCCESS, Status};
 use crate::driver::{Device, Stream};
+use crate::{backlog, canaries};
 
 /// Passes on the status of a call that has put work in `stream`.
 fn queued(status: Status, stream: Stream) -> Status {
@@ -28,6 +28,10 @@ fn queued(status: Status, stream: Stream) -> Status {
 
 pub fn handle(call: &Call) -> Status {
     let (Some(role), arguments) = (call.function().role, call.arguments()) else { return call.forward() };
+    if !matches!(role, Role::Launch(_) | Role::GetPointerAttribute | Role::GetPointerAttributes | Role::ConfigureKernel)
+    {
+        canaries::flush();
+    }
     // SAFETY: each handler is given a call of its own role, and each stream is the argument that the role names.
     unsafe {
         let stream_at = |position: usize| Stream::of(call, arguments[position]);
@@ -60,7 +64,7 @@ pub fn handle(call: &Call) -> Status {
             Role::GetModule | Role::GetFunction => module::get_part(call),
             Role::ConfigureKernel => module::configure(call),
             Role::Unload => module::unload(call),
-            Role::Load(_) => call.forward(),
+            Role::Load(_) | Role::Await => call.forward(),
         }
     }
 }

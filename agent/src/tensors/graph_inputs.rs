@@ -2,7 +2,7 @@
 
 use super::Tensors;
 use crate::directory::{is_enabled, report};
-use crate::kernels::Signature;
+use crate::kernels::{Signature, Word};
 use crate::shared::{BadLaunch, Protection, REPORT_FREES, Record, Report};
 use crate::state::agent;
 
@@ -12,16 +12,21 @@ pub struct GraphInput {
     kernel: &'static Signature,
 }
 
-/// Those among the `values` of a node's parameters.
+/// How the symbols of PyTorch's own kernels start. Their large parameters have many members that are left unset.
+const PYTORCHS_OWN: &[u8] = b"_ZN2at";
+
+/// Those among the `values` of a node's parameters. Only PyTorch's tensors count: XLA launches a graph again if its new
+/// buffers have the addresses of the old ones.
 pub fn graph_inputs<'a>(kernel: &'static Signature, values: impl Iterator<Item = &'a [u8]>) -> Vec<GraphInput> {
-    let tensors = &mut agent().tensors;
-    let input = |address| {
-        let (record, live) = tensors.owner_mut(address).filter(|(record, _)| !record.has(Record::PRIVATE))?;
-        live.is_graph_input |= record.range().contains(&address);
-        record.range().contains(&address).then_some(GraphInput { index: live.index, kernel })
+    let (tensors, is_pytorchs) = (&mut agent().tensors, kernel.name.to_bytes().starts_with(PYTORCHS_OWN));
+    let input = |Word { value, is_set }| {
+        let (record, live) =
+            tensors.owner_mut(value).filter(|(it, live)| !it.has(Record::PRIVATE) && live.stream.is_some())?;
+        if is_set { value < record.end() } else { value == record.start && !is_pytorchs }.then_some(())?;
+        live.is_graph_input = true;
+        Some(GraphInput { index: live.index, kernel })
     };
-    let words = kernel.words(values).filter(|word| word.is_set && is_enabled(REPORT_FREES));
-    words.map(|word| word.value).filter_map(input).collect()
+    kernel.words(values).filter(|_| is_enabled(REPORT_FREES)).filter_map(input).collect()
 }
 
 impl Tensors {

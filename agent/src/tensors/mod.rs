@@ -11,11 +11,11 @@ use foldhash::{HashMap, HashSet};
 pub use graph_inputs::{GraphInput, graph_inputs, report_stale};
 pub use listing::{TableUsers, note_table_user, update_table};
 
-use crate::allocations::{capture_free_stack, capture_stack};
 use crate::directory::{CUDAP_DIRECTORY, is_enabled};
 use crate::driver::{Context, Stream};
 use crate::interner::Interner;
 use crate::shared::{CHECK_MEMORY, Kind, MAX_RECORDS, Record, Shape, State, TensorRecord};
+use crate::stacks;
 use crate::state::agent;
 
 /// How many records of freed tensors are kept.
@@ -103,20 +103,23 @@ fn advance(counter: &std::sync::atomic::AtomicU64) -> u64 {
 
 /// Records a tensor that the calling thread has just been given.
 pub fn add(start: u64, size: u64, stream: Option<Stream>, shape: Option<&Shape>) {
-    let (stack, extent, agent) = (capture_stack(), padded(size), &mut *agent());
+    if start == 0 || size == 0 {
+        return;
+    }
+    let (stack, extent, agent) = (stacks::capture_for_tensor(), padded(size), &mut *agent());
     let (allocations, tensors) = (&mut agent.allocations, &mut agent.tensors);
     allocations.lost_segments.drain(..).for_each(|segment| tensors.forget(segment));
     let flags = if tensors.open_pools + agent.backlog.captures > 0 { Record::PRIVATE } else { 0 };
-    let context = allocations.mark_segments(start..start + extent, flags | Record::SEGMENT).unwrap_or_default();
+    // XLA has the same allocator for the host's memory.
+    let Some(context) = allocations.mark_segments(start..start + extent, flags | Record::SEGMENT) else { return };
     let shape = shape.map_or(0, |shape| tensors.shapes.intern(shape));
-    let record =
-        Record { shape, flags, ..Record::live(Kind::Tensor, start, size, extent, allocations.intern_stack(&stack)) };
+    let record = Record { shape, flags, ..Record::live(Kind::Tensor, start, size, extent, stack) };
     tensors.add(record, context, stream);
 }
 
 /// Notes that the calling thread frees the tensor at `start`, and gives its record.
 pub fn remove(start: u64) -> Option<Record> {
-    let stack = capture_free_stack();
+    let stack = stacks::for_free(stacks::capture_for_tensor);
     agent().tensors.remove(start, stack)
 }
 
@@ -128,8 +131,9 @@ impl Tensors {
 
     fn add(&mut self, record: Record, context: Context, stream: Option<Stream>) {
         // PyTorch also frees the blocks of a private pool by restoring an earlier state of it.
-        while let Some(old) =
-            self.last_before(record.start + record.extent).filter(|old| old.start + old.extent > record.start)
+        while self.pool_changes > 0
+            && let Some(old) =
+                self.last_before(record.start + record.extent).filter(|old| old.start + old.extent > record.start)
         {
             self.remove(old.start, 0);
         }

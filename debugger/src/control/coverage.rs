@@ -15,6 +15,8 @@ use crate::text::{counted, grouped};
 
 /// How many things that were not checked are told of as they come.
 const MOST_TOLD: usize = 20;
+/// How the kernels start that CuPy compiles for its own functions.
+const CUPYS_OWN: &str = "cupy_";
 /// A pool's block of up to this size holds one number, such as that of `.item()`.
 const SCALAR: u64 = 16;
 
@@ -126,8 +128,9 @@ impl CheckCoverage {
                 let name = names::qualified(symbol);
                 let why = built.unchecked.as_ref().unwrap_or(&Skip::NoPtx);
                 let is_guarded = protection == Protection::Canaries;
-                let is_stock =
-                    is_guarded && self.has_tensors && matches!(why, Skip::VendorLibrary | Skip::NoPtxInPackage(_));
+                let is_stock = is_guarded
+                    && self.has_tensors
+                    && (matches!(why, Skip::VendorLibrary | Skip::NoPtxInPackage(_)) || name.starts_with(CUPYS_OWN));
                 let note = (!is_stock).then(|| kernel_note(&name, &why.to_string()));
                 self.stock.extend(is_stock.then(|| name.clone()));
                 self.guarded.extend(is_guarded.then(|| name.clone()));

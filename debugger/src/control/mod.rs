@@ -53,7 +53,6 @@ use crate::backend::GpuThread;
 use crate::backend::core::CoreDump;
 use crate::backend::host::{Command, Process, StartMode, Streams};
 use crate::breakpoints::{self, Breakpoints, Rule, Status};
-use crate::diagnose::JAX_WITHOUT_POOL;
 use crate::ids::HostThreadId;
 use crate::instrument::{Instrumenter, Skip};
 use crate::task::Task;
@@ -191,8 +190,6 @@ impl Debugger {
     ) -> Result<(), Error> {
         let debug = !config.no_debug;
         self.configure(config)?;
-        let command =
-            if self.memory.checks.global { &command.with_default_for_python(JAX_WITHOUT_POOL) } else { command };
         let process = Process::launch_with_streams(command, streams)?;
         self.set_inferior(Inferior::new(process, debug, self.techniques, self.on_api_error, self.memory));
         self.serve_host(task)?;

@@ -36,7 +36,7 @@ pub(crate) fn damaged_canary(heap: &Heap, damage: &BadLaunch) -> Finding {
     let near = format!("{} past the end of the {}", phrases::bytes(damage.offset), heap.describe(&damage.buffer));
     let address = Some(Address { space: Space::Global, offset: damage.buffer.end() + damage.offset });
     let doubt = "An earlier kernel may have written there, through a pointer that was not among its parameters.";
-    let note = "The kernel has no access checks. The write was found after it had run, so its thread and its size are not known.";
+    let note = "The write was found after the kernel had run, so its thread and its size are not known.";
     Finding {
         summary: format!("Out of bounds in {name}, launched{}: it writes {near}", heap.site(damage.stack as u32)),
         access: Some(BadAccess {

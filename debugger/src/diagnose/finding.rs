@@ -392,7 +392,11 @@ impl Finding {
             );
         }
         list("Model", self.compiled_from.iter().map(CallSite::to_string).collect(), FRAMES.1);
-        list("Launch", site_rows(&self.launch).into_iter().take(2).collect(), 2);
+        list(
+            "Launch",
+            site_rows(&self.launch).into_iter().take(if self.forward.is_empty() { 2 } else { 1 }).collect(),
+            2,
+        );
         list("Forward", site_rows(&self.forward).into_iter().take(2).collect(), 2);
         if let Some(Allocation { made, freed, .. }) = self.allocation.as_ref().filter(|_| self.leaked.is_none()) {
             list("Made", first_rows(site_rows(made), FRAMES.1, made, false), usize::MAX);

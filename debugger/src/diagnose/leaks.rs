@@ -23,9 +23,6 @@ pub struct Pool {
     pub setting: Option<&'static str>,
 }
 
-/// What makes JAX allocate each buffer separately.
-pub const JAX_WITHOUT_POOL: &str = "XLA_PYTHON_CLIENT_ALLOCATOR=platform";
-
 const POOLS: &[Pool] = &[
     Pool {
         mark: "libc10_cuda.so",
@@ -53,9 +50,9 @@ const POOLS: &[Pool] = &[
     },
     Pool {
         mark: "/xla_cuda_plugin.so",
-        name: "JAX's allocator",
+        name: "JAX's allocator, in a version that cudap does not know,",
         cure: "set XLA_PYTHON_CLIENT_ALLOCATOR=platform",
-        setting: Some(JAX_WITHOUT_POOL),
+        setting: Some("XLA_PYTHON_CLIENT_ALLOCATOR=platform"),
     },
     Pool {
         mark: "libtensorflow_framework.so",

@@ -39,7 +39,7 @@ pub use folding::{finding_rows, first_rows, identifying_calls, site_rows};
 
 pub(crate) use hang::hangs;
 pub use kind::{FindingKind, UnknownFindingKind};
-pub use leaks::{JAX_WITHOUT_POOL, Pool, leaks};
+pub use leaks::{Pool, leaks};
 pub use progress::ProgressSample;
 pub use violations::MemoryViolation;
 pub(crate) use violations::bad_call;

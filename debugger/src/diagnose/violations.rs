@@ -29,8 +29,10 @@ pub struct MemoryViolation {
 impl Allocation {
     pub(super) fn of(heap: &Heap, record: &Record) -> Self {
         // A stream-ordered free has not happened until its stream reaches it.
-        let [made, freed] = [record.allocation_stack, if record.is_usable() { 0 } else { record.free_stack }]
-            .map(|stack| launch_site(&heap.stack(stack)));
+        let [made, freed] =
+            [record.allocation_stack, if record.is_usable() { 0 } else { record.free_stack }].map(|stack| {
+                Some(launch_site(&heap.stack(stack))).filter(|it| !it.is_empty()).unwrap_or_else(|| heap.forward(stack))
+            });
         Self { start: record.start, size: record.size, kind: record.kind, tensor: heap.type_of(record), made, freed }
     }
 }

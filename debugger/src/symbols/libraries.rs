@@ -81,7 +81,7 @@ const PREFIXES: [(&str, &str); 7] = [
 ];
 
 /// Whether `name` is `python` with a version or none, as in `python3.13t`.
-pub(crate) fn is_python_name(name: &str) -> bool {
+fn is_python_name(name: &str) -> bool {
     let version = name.strip_prefix("python").map(|rest| rest.trim_end_matches(['d', 't']));
     version.is_some_and(|version| version.chars().all(|c| c.is_ascii_digit() || c == '.'))
 }

@@ -55,6 +55,13 @@ pub(crate) struct ContextAddresses {
     captures: Option<u64>,
 }
 
+/// For a Python stack that has no native frames around it.
+fn python_frames(items: Vec<PythonItem>) -> impl Iterator<Item = HostFrame> {
+    items
+        .into_iter()
+        .filter_map(|item| if let PythonItem::Frame(frame) = item { Some(frame.at(HostAddr(0))) } else { None })
+}
+
 /// Reads the agent's records from the program's memory.
 pub struct Heap {
     memory: Memory,
@@ -186,11 +193,7 @@ impl Heap {
     /// For a stack in PyTorch's backward pass: the Python frames of the forward operation.
     pub(crate) fn forward(&self, number: u32) -> Vec<CallSite> {
         let items = self.python_stack(self.stack_words(number)(offset_of!(Stack, forward) / 8));
-        let call = |item| match item {
-            PythonItem::Frame(frame) => Some(CallSite::from(&frame.at(HostAddr(0)))),
-            _ => None,
-        };
-        items.into_iter().flatten().filter_map(call).collect()
+        python_frames(items.unwrap_or_default()).map(|frame| CallSite::from(&frame)).collect()
     }
 
     /// The stack with this number, from inside the agent outward.
@@ -199,6 +202,9 @@ impl Heap {
             let word = self.stack_words(number);
             let returns: Vec<_> = (0..shared::FRAMES).map(word).take_while(|at| *at != 0).map(HostAddr).collect();
             let python = self.python_stack(word(offset_of!(Stack, python) / 8)).unwrap_or_default();
+            if returns.is_empty() {
+                return python_frames(python).collect();
+            }
             interleave_by_name(self.symbols.frames_in(&self.memory, &returns), python).into()
         };
         self.stacks.borrow_mut().entry(number).or_insert_with(read).clone()

@@ -20,8 +20,7 @@ use super::threads::{State, Wakeup};
 use super::{HostError, HostEvent, Memory, Process, StartMode, output::Output};
 use crate::arch;
 use crate::ids::HostThreadId;
-use crate::symbols::libraries::is_python_name;
-use crate::text::{file_name, is_python};
+use crate::text::is_python;
 
 /// A program to run.
 #[derive(Debug, Clone, Default)]
@@ -134,16 +133,6 @@ impl Command {
             environment.extend(value.clone().map(|value| (name.clone(), value)));
         }
         Ok(environment)
-    }
-
-    /// The same with `setting`, which is `NAME=VALUE`, if it names Python or a Python file and has no value for that name.
-    pub(crate) fn with_default_for_python(&self, setting: &str) -> Self {
-        let (name, value) = setting.split_once('=').unwrap_or_default();
-        let mut words = self.args.iter().map(Path::new).chain([&*self.program]);
-        let is_for_python = words.any(|word| is_python(word) || is_python_name(&file_name(word)));
-        let is_set = std::env::var_os(name).is_some() || self.env.iter().any(|(own, _)| own == name);
-        let added = (is_for_python && !is_set).then(|| (name.into(), Some(value.into())));
-        Self { env: self.env.iter().cloned().chain(added).collect(), ..self.clone() }
     }
 
     /// For a Python script that cannot run by itself: the same under `python3`.

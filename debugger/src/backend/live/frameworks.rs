@@ -1,4 +1,4 @@
-//! Finding the functions of PyTorch and CuPy by which the agent follows tensors, and redirecting them to it.
+//! Finding the functions of PyTorch, CuPy and JAX by which the agent follows tensors, and redirecting them to it.
 //!
 //! Each is found by its mangled name, which fixes its parameters. A library that lacks one is left alone.
 
@@ -82,6 +82,15 @@ const FRAMEWORKS: &[Framework] = &[
                 Hook::CupyAllocate,
             ),
             ("_ZL*__pyx_f_4cupy_4cuda_6memory_12PooledMemory_freeP*_PooledMemoryi", Hook::CupyFree),
+        ],
+        callers: &[],
+    },
+    Framework {
+        mark: "/xla_cuda_plugin.so",
+        is_exported: false,
+        functions: &[
+            ("_ZN3tsl12BFCAllocator11AllocateRawEmmRKNS_20AllocationAttributesE", Hook::XlaAllocate),
+            ("_ZN3tsl12BFCAllocator13DeallocateRawEPv", Hook::XlaFree),
         ],
         callers: &[],
     },

@@ -16,7 +16,7 @@ const GRACE: [Duration; 2] = [Duration::from_millis(3), Duration::from_millis(30
 /// How much time polls may take in a burst.
 const BURST: Duration = Duration::from_millis(100);
 /// In the long run they may take one part in this many.
-const SHARE: u32 = 50;
+const SHARE: u32 = 200;
 /// What the two traps of a wait cost.
 const TRAP_COST: Duration = Duration::from_micros(300);
 

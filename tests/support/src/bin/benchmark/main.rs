@@ -14,6 +14,7 @@ mod mid_run;
 mod profiler;
 mod prompt;
 mod scale;
+mod steps;
 mod stops;
 mod tools;
 mod torch;
@@ -26,7 +27,7 @@ use cudap_test_support::paths;
 /// It is given the path of cuda-gdb, and the number of rounds.
 type Part = fn(&str, usize);
 
-const PARTS: [(&str, Part); 12] = [
+const PARTS: [(&str, Part); 13] = [
     ("stops", stops::plain),
     ("slow_way", stops::host_side_evaluation),
     ("launches", launches::many),
@@ -38,6 +39,7 @@ const PARTS: [(&str, Part); 12] = [
     ("checks", checks::cost),
     ("planted", checks::planted),
     ("torch", torch::watched),
+    ("steps", steps::cost),
     ("profiler", profiler::cost),
 ];
 

@@ -107,12 +107,13 @@ ranks_run_alone() {
 a_running_job_is_looked_at() {
     submit 4 "srun --mpi=pmix --distribution=cyclic sh -c '$app late 2; true'"
     for _ in 1 2; do
-        exits 2 cudap triage --job "$job"
+        exits 1 cudap triage --job "$job" --stall 0.5
+        says "Hang in MPI_Allreduce at $(at reduce): ranks 0-1, 3 have waited at least .* for rank 2, which is in .*load_batch"
         says '4 reports' "Ranks 0-1, 3 were in .*MPI_Allreduce.*$(at reduce)" "Rank 2 was in .*load_batch at $(at load)"
     done
-    exits 2 cudap triage --job "$job" --save dumps --report all.json
+    exits 1 cudap triage --job "$job" --stall 0.5 --save dumps --report all.json
     says 'In ranks 0-3: No dump was saved, since the GPU was not being debugged'
-    exits 2 cudap triage all.json
+    exits 1 cudap triage all.json
     says '4 reports'
     exits 0 cudap debug --job "$job" --rank 2 --batch -ex bt -ex 'frame 2' -ex 'print rank'
     says "load_batch .*$(at load)" '^[$]1 = 2$'

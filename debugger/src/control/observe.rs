@@ -3,11 +3,13 @@
 //! PyTorch records when each collective began. Any other wait is timed from the first look that finds it. A trap where
 //! the waiting call returns, or a kernel's grid id, then tells that one wait from a series of short ones.
 
+use nix::sys::signal::{Signal, kill};
+
 use super::inferior::Inferior;
 use super::state::Target;
 use super::{Debugger, Inspector};
 use crate::backend::host::{
-    AttachError, Collectives, FlightRecorder, HostError, HostSymbols, Memory, Process, Python, StartMode,
+    AttachError, Collectives, FlightRecorder, HostError, HostSymbols, Memory, Process, Python, StartMode, is_stopped,
 };
 use crate::backend::live::{CallWatch, GpuLocks};
 use crate::backend::{GpuThread, HostView};
@@ -87,7 +89,12 @@ impl Observer {
 
     /// The same with stacks, for which it is stopped for a moment.
     pub fn position(&mut self, pid: HostThreadId) -> Result<Observation, AttachError> {
-        Ok(self.stopped(&Process::attach(pid, StartMode::Attached)?))
+        let is_stopped = is_stopped(pid);
+        let process = Process::attach(pid, StartMode::Attached)?;
+        let seen = Observation { is_stopped, ..self.stopped(&process) };
+        // Attaching has ended that stop. It fails only if the process has been killed.
+        let _ = is_stopped.then(|| kill(pid.into(), Signal::SIGSTOP));
+        Ok(seen)
     }
 
     fn stopped(&mut self, process: &Process) -> Observation {
@@ -179,8 +186,11 @@ impl Debugger {
         if let Some(stack) = stack {
             return self.observe_with(stack, self.inspect().gpu_work());
         }
+        if self.inspect().is_suspended() {
+            return self.progress().map(|seen| Observation { is_stopped: true, ..seen });
+        }
         // The thread must not leave its call before the trap on its return is set.
-        let is_free = self.phase.is_running_freely() && !self.inspect().is_suspended();
+        let is_free = self.phase.is_running_freely();
         let inferior = self.target.inferior().filter(|it| is_free && !it.process.is_paused())?;
         let stack = inferior.process.pause().ok().map(|()| inferior.frames_with_python(&pid.into(), usize::MAX));
         let seen = stack.and_then(|stack| self.observe_with(stack, None));

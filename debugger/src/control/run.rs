@@ -8,7 +8,7 @@ use crate::breakpoints::{Breakpoints, Request};
 use crate::diagnose::Finding;
 use crate::instrument::passes::data_breakpoints::WatchStop;
 use crate::task::NoProgress;
-use crate::threads::{CpuFrame, Fault, default_focus};
+use crate::threads::{Fault, default_focus};
 
 /// For a stop at a data breakpoint: a description with the access that the thread is about to make.
 fn describe_data_access(gpu: &dyn Gpu, breakpoints: &Breakpoints, stop: &Stop) -> Option<String> {
@@ -83,17 +83,6 @@ impl Debugger {
         let paused = self.pause_now();
         self.recover(paused);
         Ok(())
-    }
-
-    /// Stops only the host's threads of a running program, for as long as `look` takes. That gets the main thread's frames.
-    /// Unlike [`Debugger::pause`], this does not wait for the GPU.
-    pub fn look_at_host<T>(&mut self, look: impl FnOnce(&[CpuFrame]) -> T) -> Option<T> {
-        let inferior = self.target.inferior().filter(|it| self.phase.is_running_freely() && !it.process.is_paused())?;
-        let paused = inferior.process.pause().ok();
-        let seen = paused.map(|()| look(&inferior.frames_with_python(&inferior.process.pid().into(), usize::MAX)));
-        // It fails only if the program has been killed, which the next event says.
-        let _ = inferior.process.resume();
-        seen
     }
 
     pub(super) fn pause_now(&mut self) -> Result<(), Error> {

@@ -53,6 +53,8 @@ pub struct Observation {
     pub uses_gpu: bool,
     /// Whether a running kernel may be waiting for a launch that it has yet to make. After an attach, that would never start.
     pub may_depend_on_launch: bool,
+    /// Whether a signal has stopped it.
+    pub is_stopped: bool,
     /// The frames of its main thread, if that was stopped.
     pub stack: Vec<CpuFrame>,
     /// A kernel that runs, if the GPU was suspended. One of NCCL's comes before others.

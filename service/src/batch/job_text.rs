@@ -1,5 +1,6 @@
 //! A merged report as text for people. Any of its strings may come from a damaged file.
 
+use cudap_debugger::backend::host::own_call;
 use cudap_debugger::diagnose::{CallSite, ThreadStack, finding_rows, first_rows, site_rows};
 use cudap_debugger::launcher::run_name;
 use cudap_debugger::symbols::short_name;
@@ -55,11 +56,17 @@ fn details(finding: &FindingRecord) -> Vec<String> {
     let edited = finding.source_changed.then(|| "The file has changed since the build.".into());
     let (allocation, is_on_gpu) =
         (finding.allocation.as_ref().filter(|_| finding.leaked.is_none()), finding.device.is_some());
+    let own_line = |stack| Some(calls(stack)).and_then(|all| all.get(own_call(&all))?.source.clone());
+    let is_in_launch = finding.collective.is_some()
+        && !finding.launch.is_empty()
+        && own_line(&finding.stack) == own_line(&finding.launch);
     [
         rows("Source", place.into_iter().chain(text).chain(edited)),
         rows("Kernel", finding.kernel.clone().filter(|_| finding.collective.is_some())),
         rows("Doubt", finding.reason.clone()),
-        stack_rows("Stack", &finding.stack, is_on_gpu, |stack| finding_rows(finding.kind, is_on_gpu, stack)),
+        stack_rows("Stack", if is_in_launch { &[] } else { &finding.stack }, is_on_gpu, |stack| {
+            finding_rows(finding.kind, is_on_gpu, stack)
+        }),
         rows("Locals", finding.locals.iter().map(|(name, value)| format!("{name} = {value}"))),
         rows("Model", calls(&finding.compiled_from).iter().map(CallSite::to_string)),
         rows("Launch", site_rows(&calls(&finding.launch)).into_iter().take(2)),

@@ -36,7 +36,7 @@ fn wait_record(wait: &Wait, limit: Option<Duration>) -> WaitRecord {
 /// The record of what has just been `seen` of a process. `limit` is the time of `--stall`.
 pub(super) fn record(pid: HostThreadId, seen: &Observation, limit: Option<Duration>) -> ObservationRecord {
     let (Placement { rank, size, restarts, .. }, wait) =
-        (Placement::of(pid), seen.wait.as_ref().map(|wait| wait_record(wait, limit)));
+        (Placement::of(pid), seen.wait.as_ref().filter(|_| !seen.is_stopped).map(|wait| wait_record(wait, limit)));
     ObservationRecord {
         hang: None,
         host: host_name(),
@@ -47,6 +47,7 @@ pub(super) fn record(pid: HostThreadId, seen: &Observation, limit: Option<Durati
         reached: seen.reached.clone(),
         restarts,
         stack: host_snapshot(&seen.stack).stack,
+        stopped: seen.is_stopped,
         time_ms: milliseconds(SystemTime::now()),
         wait,
     }

@@ -36,6 +36,9 @@ pub struct ObservationRecord {
     pub restarts: Option<u32>,
     /// The frames of its main thread, as in a snapshot.
     pub stack: Vec<FrameRecord>,
+    /// Whether a signal had stopped it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stopped: bool,
     /// When that was, in milliseconds since 1970.
     pub time_ms: u64,
     /// What it was waiting in.

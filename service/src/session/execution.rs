@@ -6,7 +6,6 @@ use std::time::Duration;
 use cudap_debugger::control::{StepKind, StepUnit};
 use cudap_debugger::diagnose::Observation;
 use cudap_debugger::ids::HostThreadId;
-use cudap_debugger::threads::CpuFrame;
 
 use super::Session;
 use crate::Error;
@@ -34,11 +33,6 @@ impl Session {
     pub fn pause(&mut self) -> Result<(), Error> {
         self.cut_sequence_short();
         Ok(self.debugger.pause()?)
-    }
-
-    /// Gives `look` the main thread's frames of a running program, without waiting for its GPU.
-    pub(crate) fn look_at_host<T>(&mut self, look: impl FnOnce(&[CpuFrame]) -> T) -> Option<T> {
-        self.debugger.look_at_host(look)
     }
 
     /// Observes a descendant that has not started CUDA.

@@ -171,6 +171,19 @@ fn ranks_in_different_collectives_are_one_finding() {
 }
 
 #[test]
+fn a_rank_that_a_signal_has_stopped_is_named_and_stays_so() {
+    let job = Job::plain("late");
+    let stopped = Pid::from_raw(job.pid(2).parse().unwrap());
+    let is_stopped = || crate::wrapper_transparency::status_of(stopped, "State").starts_with('T');
+    kill(stopped, Signal::SIGSTOP).unwrap();
+    eventually(is_stopped);
+    let (text, has_stayed) = (look(idle(cudap()), &["--stall", "0.3", "--pid", &job.pid(0)]).2, eventually(is_stopped));
+    kill(stopped, Signal::SIGCONT).unwrap();
+    assert!(has_stayed && text.contains("rank 2, which is stopped by a signal, in load_batch"), "{text}");
+    job.assert_succeeds("is done", 4);
+}
+
+#[test]
 fn a_job_that_is_nearly_always_in_a_collective_does_not_hang() {
     for case in ["uneven", "mpi_uneven"] {
         let job = Job::plain(case);
@@ -238,7 +251,7 @@ fn the_merged_report_has_the_rank_of_another_machine() {
     ));
     let (statuses, _, errors) = job.finish();
     assert_eq!(statuses, [1, 1, 0, 0], "{errors}");
-    assert_says(&errors, &["rank 0 has waited", "Not seen: ranks 1-2."]);
+    assert_says(&errors, &["rank 0 has waited", "Not seen: ranks 1-2,"]);
     for file in files() {
         let mut report: Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
         report["process"]["job"] = json!("17");
@@ -250,10 +263,16 @@ fn the_merged_report_has_the_rank_of_another_machine() {
 }
 
 #[test]
-fn a_timeout_finds_the_hang_too() {
+fn the_signal_that_ends_a_job_finds_the_hang_too() {
     let mut command = cudap();
-    command.args(["triage", "--json", "--stall", "3", "--timeout", "3.9", "--"]);
-    let mut job = Job::start(|_| vec![script(command, "late")], 0);
+    command.args(["triage", "--json", "--"]);
+    let mut job = Job::start(|_| vec![script(command, "late")], 4);
+    // That takes until the wait is overdue.
+    assert_eq!(look(idle(cudap()), &["--pid", &job.pid(0)]).0, 1);
+    kill(Pid::from_raw(job.launcher().parse().unwrap()), Signal::SIGTERM).unwrap();
+    assert!(eventually(|| job.processes[0].try_wait().unwrap().is_some()));
+    job.release();
+    let _pipe = job.feed();
     let output = job.processes.remove(0).wait_with_output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(output.status.code(), Some(1));

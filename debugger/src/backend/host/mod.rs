@@ -46,7 +46,7 @@ pub(crate) use flight_recorder::FlightRecorder;
 pub use libraries::Library;
 pub use memory::Memory;
 pub use output::Stream;
-pub use proc::{command_line, environment, has_signal, status_field};
+pub use proc::{command_line, environment, has_signal, is_stopped, status_field};
 pub(crate) use python::{Python, PythonFrame, PythonItem, interleave, interleave_by_name};
 pub(crate) use sandbox::{PrivateMemory, Sandbox};
 pub use spawn::{Command, LaunchError, Streams};

@@ -25,6 +25,11 @@ pub fn status_field(thread: HostThreadId, name: &str) -> Option<String> {
         .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim().into()))
 }
 
+/// Whether a signal has stopped a process that is not being traced.
+pub fn is_stopped(process: HostThreadId) -> bool {
+    status_field(process, "State").is_some_and(|state| state.starts_with('T'))
+}
+
 /// Whether a signal is in one of the masks of a thread's `status`, such as `SigPnd`.
 pub fn has_signal(thread: HostThreadId, mask: &str, signal: i32) -> bool {
     let bits = status_field(thread, mask).and_then(|bits| u64::from_str_radix(&bits, 16).ok());

@@ -14,7 +14,7 @@ use super::snapshot::{host_snapshot, python_stack};
 use crate::batch::dumps::thread_positions;
 use crate::batch::inputs::{HangCheck, Input};
 use crate::batch::workers::Stage;
-use crate::report::position;
+use crate::report::{ObservationRecord, position};
 
 /// One signal can be reported by both the supervisor and ptrace. Within this time it gets one check.
 const SAME_SIGNAL: Duration = Duration::from_secs(1);
@@ -44,13 +44,8 @@ impl Monitor<'_> {
         if self.hang_check.is_some() || is_signal && self.checked_at.is_some_and(|at| at.elapsed() < SAME_SIGNAL) {
             return Ok(());
         }
-        // SIGKILL may follow before the GPU has been checked.
-        if is_signal && !self.state.has_faulted {
-            let snapshot = self.session.look_at_host(host_snapshot);
-            self.keep(snapshot);
-            self.publish(Stage::Running);
-        }
         if is_signal || check == HangCheck::Timeout {
+            self.note_host();
             self.workers.check_for_hangs(check);
             self.results.children = self.workers.updates();
         }
@@ -81,6 +76,28 @@ impl Monitor<'_> {
         checked
     }
 
+    /// Notes where a launched program is that is about to be ended. SIGKILL may follow before its GPU has been checked, and
+    /// the end of another rank may end its wait.
+    fn note_host(&mut self) {
+        let is_wanted = !self.state.has_faulted && !self.is_attached();
+        let Some(seen) = is_wanted.then(|| self.session.observe()).flatten() else { return };
+        self.keep(Some(host_snapshot(&seen.stack)).filter(|_| !seen.is_stopped));
+        self.early = self.record(&seen).map(|mut seen| {
+            // Only the GPU tells whether a send or a receive is still under way.
+            seen.wait.take_if(|wait| wait.sequence.is_none());
+            seen
+        });
+        self.early.clone().into_iter().for_each(|seen| self.note(seen));
+        self.publish(Stage::Running);
+    }
+
+    /// The better of the observation of [`Monitor::note_host`], which is taken out of the results, and the one after it.
+    fn supersede_early(&mut self, later: Option<ObservationRecord>) -> Option<ObservationRecord> {
+        let Some(early) = self.early.take() else { return later };
+        self.results.observations.retain(|it| (it.process, it.time_ms) != (early.process, early.time_ms));
+        later.filter(|it| it.kernel.is_some() || it.wait.is_some() || early.overdue().is_none()).or(Some(early))
+    }
+
     /// Whether the first look at a running process has found a wait whose length only time can tell.
     fn needs_second_look(&self) -> bool {
         let wait = self.results.withheld.as_ref().and_then(|seen| seen.wait.as_ref());
@@ -97,6 +114,7 @@ impl Monitor<'_> {
             return Ok(());
         }
         let seen = (check != HangCheck::AfterInterrupt).then(|| self.observe_at(&stop)).flatten();
+        let seen = self.supersede_early(seen);
         let is_waiting = seen.as_ref().is_some_and(|it| it.overdue().is_some());
         if check != HangCheck::AfterInterrupt {
             self.keep(self.snapshot());

@@ -27,6 +27,7 @@ use super::inputs::{HangCheck, Input, InputQueue};
 use super::results::{Occurrence, Results};
 use super::workers::{Stage, Workers};
 use super::{Reporter, query};
+use crate::report::ObservationRecord;
 use crate::session::DUMP_LIMIT;
 use crate::{Config, Debuggee, Session};
 pub(super) use snapshot::{host_snapshot, process_record};
@@ -77,6 +78,8 @@ struct Monitor<'a> {
     /// When the last one ended.
     checked_at: Option<Instant>,
     stall: Option<StallWatch>,
+    /// What the host was doing before the GPU was checked.
+    early: Option<ObservationRecord>,
     state: ProgramState,
 }
 
@@ -104,10 +107,7 @@ pub(super) fn run<'a>(
     reporter: &'a mut dyn Reporter,
     inputs: &'a InputQueue,
 ) -> io::Result<(Results, Session)> {
-    let is_suspended = |(pid, mode): &(_, _)| {
-        *mode == StartMode::Attached && host::status_field(*pid, "State").is_some_and(|it| it.starts_with('T'))
-    };
-    let suspended = job.process.filter(is_suspended);
+    let suspended = job.process.filter(|(pid, mode)| *mode == StartMode::Attached && host::is_stopped(*pid));
     let mut monitor = Monitor {
         job,
         is_suppressed,
@@ -121,6 +121,7 @@ pub(super) fn run<'a>(
         hang_check: None,
         checked_at: None,
         stall: None,
+        early: None,
         state: ProgramState::default(),
     };
     let config = monitor.config()?;
@@ -325,6 +326,9 @@ impl Monitor<'_> {
         self.results.children = self.workers.updates();
         // The final update reports a file that cannot be written.
         let _ = self.reporter.update(&self.results, stage);
+        if self.stall.as_mut().is_some_and(|watch| watch.is_news(&self.results)) {
+            self.reporter.still_running(&self.results);
+        }
     }
 
     /// Saves the first fault or hang, if that was asked for.

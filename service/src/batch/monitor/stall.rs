@@ -6,14 +6,14 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use cudap_debugger::control::Stop;
-use cudap_debugger::diagnose::Observation;
+use cudap_debugger::diagnose::{FindingKind, Observation};
 
 use super::Monitor;
 use crate::batch::dumps::thread_positions;
 use crate::batch::inputs::{HangCheck, Input};
 use crate::batch::query::{self, Depth};
 use crate::batch::workers::Stage;
-use crate::batch::{local_ranks, observation};
+use crate::batch::{Results, local_ranks, observation};
 use crate::report::{ObservationRecord, Stall, WaitRecord, duration};
 
 /// How often the watch reads: this many times within its limit, and within these bounds.
@@ -65,12 +65,21 @@ pub(super) struct StallWatch {
     examined_ms: Option<u64>,
     /// The wait that has been reported and has not ended.
     reported: Option<ObservationRecord>,
+    /// How many hangs the user has been told of.
+    hangs: usize,
 }
 
 impl StallWatch {
     pub(super) fn new(limit: Duration) -> Self {
         let (activity, collectives) = (Unchanged::new(limit), Unchanged::new(limit));
-        Self { limit, activity, collectives, noted_ms: None, examined_ms: None, reported: None }
+        Self { limit, activity, collectives, noted_ms: None, examined_ms: None, reported: None, hangs: 0 }
+    }
+
+    /// Whether `results` have a hang that they did not have at the last call.
+    pub(super) fn is_news(&mut self, results: &Results) -> bool {
+        let own = results.findings().filter(|finding| finding.kind == FindingKind::Hang).count();
+        let count = own + results.collective_hangs().len();
+        count > std::mem::replace(&mut self.hangs, count)
     }
 }
 

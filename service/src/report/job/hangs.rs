@@ -90,8 +90,9 @@ impl<'a> Stall<'a> {
         let (waiting, others): (_, Vec<_>) = nearest.into_values().partition(|it| key(it) == key(lead));
         let stall = Self { lead, wait, waiting, missing: Vec::new(), unseen };
         // A rank may have done its part of a collective that others have yet to end.
-        let is_awaited =
-            |it: &&ObservationRecord| !stall.has_begun(it) || own_kernel(it).is_some() || stall.differs(it);
+        let is_awaited = |it: &&ObservationRecord| {
+            !stall.has_begun(it) || it.stopped || own_kernel(it).is_some() || stall.differs(it)
+        };
         Self { missing: others.into_iter().filter(is_awaited).collect(), ..stall }
     }
 
@@ -163,6 +164,7 @@ impl<'a> Stall<'a> {
                 let verb = if first.hang.is_some() { "stuck in" } else { "running" };
                 format!("{is} {verb} the kernel {}, and {place}", short_name(kernel))
             }
+            (None, None) if first.stopped => format!("{is} stopped by a signal, {place}"),
             (None, None) => format!("{is} {place}"),
         }
     }
@@ -213,7 +215,7 @@ impl<'a> Stall<'a> {
             self.missing.iter().find_map(|it| Some(format!("In {}: {}", subject(&[it], [""; 2]).0, it.hang.as_ref()?)));
         let unseen = (!self.unseen.is_empty()).then(|| {
             format!(
-                "Not seen: {}. For other machines, use `cudap triage --job`, or `--stall` with `--report FOLDER/`.",
+                "Not seen: {}, which may have exited or be on another machine. For those, use `cudap triage --job`, or `--stall` with `--report FOLDER/`.",
                 name_ranks(self.unseen.clone())
             )
         });

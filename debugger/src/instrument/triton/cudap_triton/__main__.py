@@ -28,9 +28,10 @@ def lower(stem: Path, breakpoints: list[dict[str, Any]]) -> dict[str, Any]:
     if numbered.structure() != built.structure():
         raise Refusal("Triton does not optimise it in the same way again")
 
-    walk = Walk(source)
+    matches = Matches(built, numbered)
+    walk = Walk(source, matches)
     chosen = choose(walk.points, breakpoints)
-    placement = Placement(Matches(built, numbered), compiler.metadata["num_warps"], walk.steps)
+    placement = Placement(matches, compiler.metadata["num_warps"], walk.steps)
     points = Points(walk.graph, placement.placed, chosen)
     # cudap fuses the products that are fused in the original.
     ptx, metadata = compiler.run(points.ttgir(built), ["llir", "ptx"], enable_fp_fusion=False)

@@ -118,6 +118,8 @@ class Scope:
         """The values of a statement that assigns a tuple of names."""
         assigned, ops = statement.assignments(), {it.op for it in made}
         made = [it for it in made if it.results and not it.checks_overflow()]
+        # The frontend makes a constant twice to find the type of an operation.
+        made = [it for it in made if it.op.name != "arith.constant" or it.op.results[0].users]
         ends = [it for it in made if not any(ops.intersection(result.users) for result in it.op.results)]
         nodes: list[Node | str] = [node for it in ends for node in it.results]
         target = getattr(statement.node, "targets", [None])[0]

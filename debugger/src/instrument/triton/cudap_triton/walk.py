@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 
 from . import constants
+from .matching import Matches
 from .mlir import Block, Module, Op, Value, symbol
 from .nodes import Graph, Node, Tag
 from .scopes import CONSTEXPR, UNTRACED, Made, Scope, Variables
@@ -89,7 +90,7 @@ def merged(all_variables: list[Variables]) -> Variables:
 
 
 def count_turns(low: Node, high: Node, stride: Node) -> int | None:
-    """How many turns a loop has, if that is constant. Triton removes one that has at most one."""
+    """How many turns a loop has, if that is constant. Triton may remove one that has at most one."""
     first, last, step = low.integer(), high.integer(), stride.integer()
     if high.bare().kind == "arith.addi" and high.bare().operands[0].bare() is low.bare():
         first, last = 0, high.bare().operands[1].integer()
@@ -97,8 +98,8 @@ def count_turns(low: Node, high: Node, stride: Node) -> int | None:
 
 
 class Walk:
-    def __init__(self, module: Module) -> None:
-        self.module, self.graph = module, Graph()
+    def __init__(self, module: Module, matches: Matches) -> None:
+        self.module, self.matches, self.graph = module, matches, Graph()
         self.numbers = {op: number for number, op in enumerate(module.ops)}
         self.steps: list[Step] = []
         self.points: list[Point] = []
@@ -263,7 +264,7 @@ class Walk:
         is_for, graph, scope = op.name == "scf.for", self.graph, call.scope
         own, body = self.header(op, call, ast.For if is_for else ast.While), op.regions[-1][0]
         firsts, arguments = operands[3 * is_for :], body.arguments[is_for:]
-        turns = count_turns(*operands[:3]) if is_for else None
+        turns = count_turns(*operands[:3]) if is_for and not self.matches.named(tag, "scf.for") else None
         if turns == 0:
             if own and scope:
                 scope.done = own.last
@@ -289,7 +290,8 @@ class Walk:
                 self.solve(node, final, counter, set(graph.all[known:]) | set(carried))
         if own and scope:
             scope.variables = before | {name: results[index] for name, index in names.items()}
-            scope.variables.update((name, UNTRACED) for name, _ in own.assignments() if name in scope.variables)
+            for name, _ in own.assignments():
+                scope.variables.pop(name, None)
         return results
 
     def enter_loop(self, op: Op, own: Statement, call: Call, firsts: list[Node], carried: list[Node]) -> dict[str, int]:

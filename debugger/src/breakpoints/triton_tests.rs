@@ -63,7 +63,7 @@ impl Compiled {
     /// How it is launched with breakpoints on these lines, each with a condition or an empty text.
     fn plan(&self, lines: &[(u32, &str)]) -> LaunchPlan {
         let mut image = ModuleImage::new(Some(self.cubin().into()), Some(Vec::new()));
-        image.use_ptxas(self.triton.ptxas(90, |name| std::env::var_os(name).map(PathBuf::from)));
+        image.ptxas = self.triton.ptxas(&Symbols::parse(self.cubin().into()).unwrap(), std::iter::empty());
         image.triton = Some(self.triton.clone());
         let request = |(line, condition): &(u32, &str)| {
             (Request::Line { path: self.file.clone(), line: *line }, Rule::new(Some(condition.to_string()), None, None))

@@ -146,7 +146,7 @@ impl Instrumenter {
     }
 
     fn own_ptxas(&self, image: &ModuleImage) -> Option<Ptxas> {
-        image.ptxas.clone().map(|program| self.ptxas.with_program(program))
+        (!image.has_toolkits_ptxas()).then(|| self.ptxas.with_copies(image.ptxas.clone()))
     }
 
     fn compile(

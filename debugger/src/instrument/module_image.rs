@@ -1,13 +1,13 @@
 //! GPU code as the program hands it to the driver.
 
 use std::cell::OnceCell;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use cudap_ptx::Module;
 use cudap_ptx::analysis::Outline;
 
+use super::ptxas::Copies;
 use super::{Skip, Source, Triton};
 use crate::image::fatbin::{self, Entry, EntryKind};
 use crate::symbols::{DebugLevel, Symbols};
@@ -37,8 +37,8 @@ pub struct ModuleImage {
     pub(crate) forms: Vec<Entry>,
     /// What the program asks of the driver's compiler, if that can be asked of ptxas too.
     pub(super) options: Option<Vec<String>>,
-    /// The ptxas that its cubin was compiled with, if that is not the toolkit's.
-    pub(super) ptxas: Option<PathBuf>,
+    /// Those that may have compiled its cubin, if that was not the toolkit's.
+    pub(crate) ptxas: Copies,
     /// The Triton that has compiled it.
     pub(crate) triton: Option<Triton>,
     /// Whether it is part of one of NVIDIA's libraries.
@@ -63,7 +63,7 @@ impl ModuleImage {
         Self {
             forms,
             options: Some(Vec::new()),
-            ptxas: None,
+            ptxas: Copies::default(),
             triton: None,
             is_vendors: false,
             package: None,
@@ -73,14 +73,9 @@ impl ModuleImage {
         }
     }
 
-    /// Has it compiled by `ptxas`, which is the one that made its cubin.
-    pub fn use_ptxas(&mut self, ptxas: Option<PathBuf>) {
-        self.ptxas = ptxas;
-    }
-
     /// Whether it is compiled by the toolkit's ptxas.
     pub(crate) fn has_toolkits_ptxas(&self) -> bool {
-        self.ptxas.is_none()
+        self.ptxas.paths.is_empty()
     }
 
     /// That of the form which a GPU of this architecture would run.

@@ -65,7 +65,8 @@ impl Inferior {
         // `torch.compile` sets these variables as the program runs.
         let mut variable = |name: &str| self.process.getenv(thread, name).ok()?.map(OsString::from_vec);
         add_cache_folders(FOLDER_VARIABLES.map(&mut variable), &directory.unwrap_or_default());
-        image.use_ptxas(triton.ptxas(symbols.cubin().arch(), |name| variable(name).map(PathBuf::from)));
+        image.ptxas =
+            triton.ptxas(&symbols, Triton::PTXAS_VARIABLES.into_iter().filter_map(variable).map(PathBuf::from));
         image.triton = Some(triton);
         Some(())
     }

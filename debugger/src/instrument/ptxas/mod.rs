@@ -28,10 +28,19 @@ struct Installed {
     version: OnceCell<Result<String, PtxasError>>,
 }
 
+/// The copies of ptxas that may have compiled a cubin.
+#[derive(Debug, Clone, Default)]
+pub struct Copies {
+    /// The likeliest first.
+    pub paths: Vec<PathBuf>,
+    /// The CUDA release of the one that has, if that is known.
+    pub release: Option<(u32, u32)>,
+}
+
 /// NVIDIA's ptxas.
 pub struct Ptxas {
-    /// None for the toolkit's.
-    program: Option<PathBuf>,
+    /// With none, it is the toolkit's.
+    copies: Copies,
     /// The folder in which cubins are kept.
     cache: Option<PathBuf>,
     /// The CUDA release of the driver, which cannot run the code of a later major one.
@@ -68,19 +77,28 @@ fn key(version: &str, options: &[String], text: &str) -> u128 {
 impl Ptxas {
     /// Runs `program`, or else the toolkit's ptxas, and keeps cubins in the folder `cache` if there is one.
     pub fn new(program: Option<PathBuf>, cache: Option<PathBuf>) -> Self {
-        Self { program, cache, driver: None, installed: OnceCell::new(), jobs: RefCell::default() }
+        let copies = Copies { paths: Vec::from_iter(program), release: None };
+        Self { copies, cache, driver: None, installed: OnceCell::new(), jobs: RefCell::default() }
     }
 
-    /// One like it that runs `program`.
-    pub(super) fn with_program(&self, program: PathBuf) -> Self {
-        Self { driver: self.driver, ..Self::new(Some(program), self.cache.clone()) }
+    /// One like it that runs one of `copies`.
+    pub(super) fn with_copies(&self, copies: Copies) -> Self {
+        Self { copies, driver: self.driver, ..Self::new(None, self.cache.clone()) }
     }
 
     /// The first program that the driver can run the code of, and its version. If there is none, the first says why.
     pub(super) fn usable(&self) -> Result<(&PathBuf, &String), PtxasError> {
         let installed = self.installed.get_or_init(|| {
-            let paths = self.program.clone().map_or_else(|| find_tools("ptxas").collect(), |own| vec![own]);
-            paths.into_iter().map(|path| Installed { path, version: OnceCell::new() }).collect()
+            let Copies { paths, release } = self.copies.clone();
+            let paths = if paths.is_empty() { find_tools("ptxas").collect() } else { paths };
+            let mut all: Vec<_> = paths.into_iter().map(|path| Installed { path, version: OnceCell::new() }).collect();
+            let is_wanted = |own: &Installed, (major, minor)| {
+                let version = own.version.get_or_init(|| process::version(&own.path));
+                version.as_ref().is_ok_and(|text| text.contains(&format!("release {major}.{minor},")))
+            };
+            let wanted = release.and_then(|release| all.iter().position(|own| is_wanted(own, release)));
+            wanted.into_iter().for_each(|index| all[..=index].rotate_right(1));
+            all
         });
         let mut each = installed.iter().map(|Installed { path, version }| {
             let version = version.get_or_init(|| process::version(path)).as_ref().map_err(PtxasError::clone)?;

@@ -18,7 +18,7 @@ pub(crate) use helper::Wanted;
 pub(super) use hooks::{Hook, HookKind};
 
 use super::module_image::{Content, ModuleImage};
-use super::ptxas::Ptxas;
+use super::ptxas::{Copies, Ptxas};
 use super::skip::Skip;
 use super::source::Source;
 use crate::symbols::{CachedKernel, NotCached, Symbols};
@@ -34,24 +34,24 @@ pub struct Triton {
 }
 
 impl Triton {
-    /// The oldest architecture for which it uses the newer of its two copies of ptxas.
-    fn first_for_newer_ptxas(&self) -> u32 {
-        let text = std::fs::read_to_string(self.package.join("__init__.py")).unwrap_or_default();
-        let version = text.split_once("__version__").map_or("", |(_, rest)| rest);
-        let numbers = version.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse::<u32>().ok());
-        if numbers.take(2).ge([3, 9]) { 90 } else { 100 }
-    }
+    /// The environment variables that choose another ptxas than its own.
+    pub(crate) const PTXAS_VARIABLES: [&str; 2] = ["TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"];
 
-    /// The ptxas that it uses for an architecture. `chosen` gives the path in one of the program's environment variables.
-    pub(crate) fn ptxas(&self, arch: u32, mut chosen: impl FnMut(&str) -> Option<PathBuf>) -> Option<PathBuf> {
-        let all = [("TRITON_PTXAS_BLACKWELL_PATH", "ptxas-blackwell"), ("TRITON_PTXAS_PATH", "ptxas")];
-        let paths = |(variable, name)| {
-            chosen(variable).into_iter().chain([self.package.join("backends/nvidia/bin").join(name)])
-        };
-        all.into_iter()
-            .skip(usize::from(arch < self.first_for_newer_ptxas()))
-            .flat_map(paths)
-            .find(|path| path.is_file())
+    /// The copies of ptxas that it may have used for `symbols`. Those that the program has `chosen` come first.
+    ///
+    /// It has two of its own, and `torch.compile` chooses PyTorch's, perhaps only in a worker. Triton writes the newest
+    /// version of PTX that its ptxas takes, so that tells which it was.
+    pub(crate) fn ptxas(&self, symbols: &Symbols, chosen: impl Iterator<Item = PathBuf>) -> Copies {
+        let known = ["backends/nvidia/bin/ptxas", "backends/nvidia/bin/ptxas-blackwell", "../torch/bin/ptxas"];
+        let paths = chosen.chain(known.map(|path| self.package.join(path))).filter(|path| path.is_file());
+        let listing = symbols.ptx_listing();
+        let line = listing.split(|byte| *byte == 0).find(|line| line.starts_with(b".version"));
+        let release = line.and_then(|line| Module::parse(line.to_vec()).version()).map(|version| match version {
+            // CUDA 12.5 and 12.6 have one version.
+            (8, minor) => (12, minor + u32::from(minor > 5)),
+            (major, minor) => (major.saturating_add(4), minor),
+        });
+        Copies { paths: paths.collect(), release }
     }
 }
 
@@ -99,7 +99,7 @@ impl ModuleImage {
         let source = Arc::new(Source { hooks, ..Source::new(symbols.into(), ptx, arch, options) });
 
         let mut image = Self::new(Some(cubin), Some(Vec::new()));
-        image.use_ptxas(self.ptxas.clone());
+        image.ptxas = self.ptxas.clone();
         (image.compiled, image.source) = (Content::Cubin(source.symbols.clone()).into(), Ok(source).into());
         Ok(image)
     }

@@ -115,6 +115,9 @@ class Matches:
             ops = [op for op in self.named(tag, *DOTS) if not node.operands[2].is_zero() or is_zero(op.operands[2])]
         elif node.kind in LOADS:
             ops += [op for op in self.named(tag, "ttg.local_load") if self.is_buffer(op.operands[0], tag)]
+        elif node.kind == "arith.divf":
+            # From Triton 3.9 on, a tile is multiplied by the reciprocal of a scalar.
+            ops += self.named(tag, "arith.mulf")
         elif node.kind in ("arith.addf", "arith.addi"):
             # `acc + dot(a, b)` becomes `dot(a, b, acc)`.
             for dot in (it for it in node.operands if it.kind == "tt.dot" and it.operands[2].is_zero()):

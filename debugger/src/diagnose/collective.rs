@@ -49,10 +49,8 @@ pub struct Observation {
     pub reached: BTreeMap<String, u64>,
     /// A number that changes when it gives the GPU work, and when a wait of its ends. It is 0 if that is not known.
     pub activity: u64,
-    /// Whether it may have work on the GPU.
-    pub uses_gpu: bool,
-    /// Whether a running kernel may be waiting for a launch that it has yet to make. After an attach, that would never start.
-    pub may_depend_on_launch: bool,
+    /// Whether it may be held up by its GPU, so that an attach is worth its cost and its risk.
+    pub may_be_on_gpu: bool,
     /// Whether a signal has stopped it.
     pub is_stopped: bool,
     /// The frames of its main thread, if that was stopped.
@@ -72,8 +70,8 @@ pub fn kernel_operation(kernel: &str) -> Option<String> {
     })
 }
 
-/// The operation that a thread with these frames is in, and the address to which that call returns.
-pub(crate) fn host_operation(stack: &[CpuFrame]) -> Option<(String, HostAddr)> {
+/// The wait that a thread with these frames is in, and the address to which that call returns.
+pub(crate) fn host_wait(stack: &[CpuFrame]) -> Option<(Wait, HostAddr)> {
     let native = stack.iter().take_while(|frame| frame.python_function.is_none()).count();
     let name = |frame: &CpuFrame| frame.function.as_deref().map(names::qualified).unwrap_or_default();
     let communicates = |frame: &CpuFrame| {
@@ -86,7 +84,15 @@ pub(crate) fn host_operation(stack: &[CpuFrame]) -> Option<(String, HostAddr)> {
     let called = stack[native..].iter().take_while(|frame| !frame.is_users()).filter(is_torchs).last();
     // MPI and NCCL have a second name for each function, for profilers.
     let own = || name(&stack[entry]).trim_start_matches(['P', 'p']).into();
-    Some((called.map_or_else(own, CpuFrame::name), stack.get(entry + 1)?.call.pc))
+    let call = |frame: &CpuFrame| CallSite {
+        function: frame.name(),
+        source: frame.source.as_ref().map(|source| (source.file.path.clone(), source.line)),
+        library: frame.library(),
+    };
+    Some((
+        Wait::seen(called.map_or_else(own, CpuFrame::name), stack[entry..].iter().map(call).collect()),
+        stack.get(entry + 1)?.call.pc,
+    ))
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@
 mod check;
 mod dumps;
 mod inputs;
+mod interruption;
 mod job_text;
 mod live_job;
 mod local_ranks;

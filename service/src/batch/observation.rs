@@ -18,8 +18,13 @@ const PATIENCE: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(30)
 /// How many frames of a call are kept.
 const MAX_FRAMES: usize = 64;
 
+/// How long a wait may last. `limit` is the time of `--stall`.
+pub(super) fn patience(limit: Option<Duration>, longest_gap: Duration) -> Duration {
+    limit.unwrap_or(longest_gap.saturating_mul(GAP_FACTOR).clamp(PATIENCE[0], PATIENCE[1]))
+}
+
 fn wait_record(wait: &Wait, limit: Option<Duration>) -> WaitRecord {
-    let limit = limit.unwrap_or(wait.longest_gap.saturating_mul(GAP_FACTOR).clamp(PATIENCE[0], PATIENCE[1]));
+    let limit = patience(limit, wait.longest_gap);
     let call = Finding { stack: wait.call.clone(), library_calls: own_call(&wait.call), ..Finding::default() };
     WaitRecord {
         call: frames(&wait.call[..wait.call.len().min(MAX_FRAMES)]),

@@ -2,16 +2,18 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use cudap_debugger::control::Observer;
 use cudap_debugger::ids::HostThreadId;
+use cudap_debugger::launcher::Placement;
 
+use super::interruption::Interruption;
 use super::monitor::process_record;
 use super::query::{self, Depth};
 use super::{Results, WorkerUpdate, local_ranks, observation};
-use crate::processes::has_library;
+use crate::processes::{has_library, tracing_cudap};
 use crate::report::{ObservationRecord, ProblemRecord, Report, SnapshotRecord, Stall};
 
 /// How often a wait is read while it is not yet overdue.
@@ -28,15 +30,22 @@ pub(super) struct Survey {
     limit: Option<Duration>,
     /// What has been seen so far.
     seen: Vec<ObservationRecord>,
+    interruption: Interruption,
 }
 
 impl Survey {
     /// One with no other ranks.
     pub(super) fn alone(limit: Option<Duration>) -> Self {
-        Self { observer: Observer::default(), others: Vec::new(), limit, seen: Vec::new() }
+        Self {
+            observer: Observer::default(),
+            others: Vec::new(),
+            limit,
+            seen: Vec::new(),
+            interruption: Interruption::default(),
+        }
     }
 
-    /// Waits until each collective that a rank is in has ended or is overdue, and then for its turn at the job.
+    /// Waits until each wait that the ranks' hosts show has ended, or one is overdue. It also takes its turn at the job.
     pub(super) fn begin(named: &[HostThreadId], limit: Option<Duration>) -> Self {
         let mut others = Vec::new();
         for rank in named {
@@ -49,15 +58,41 @@ impl Survey {
         others.retain(|it| !named.contains(it));
         let all = [named, &others].concat();
         let mut survey = Self { others, ..Self::alone(limit) };
+        survey.interruption.listen();
         let is_overdue = survey.await_verdict(&all);
-        all.iter().min().filter(|_| all.len() > 1).into_iter().for_each(|first| survey.observer.take_turn(*first));
-        survey.look_at_hosts(if is_overdue { &all } else { &[] });
+        if let Some(first) = all.iter().min().filter(|_| all.len() > 1) {
+            survey.observer.take_turn(*first, &survey.interruption);
+        }
+        if is_overdue || all.len() > 1 || all.iter().any(|pid| Placement::of(*pid).rank.is_some()) {
+            survey.look_at_hosts(&all);
+        }
+        // If the wait of one rank ends, the job is not stuck.
+        let waiter = survey.seen.iter().find(|it| it.waits_on_host() && !survey.has_overdue()).map(|it| it.process);
+        if let Some(seen) = waiter.and_then(|id| survey.time_call(HostThreadId(id))) {
+            survey.seen = vec![seen];
+            survey.look_at_hosts(&all);
+        }
         survey
     }
 
+    /// The observation of a rank whose call has become overdue, if it does.
+    fn time_call(&mut self, pid: HostThreadId) -> Option<ObservationRecord> {
+        if tracing_cudap(pid).is_some() {
+            return self.await_verdict(&[pid]).then(|| self.observe(pid, Depth::Host)).flatten();
+        }
+        let seen =
+            self.observer.time_call(pid, observation::patience(self.limit, Duration::ZERO), &self.interruption)?;
+        Some(observation::record(pid, &seen, self.limit))
+    }
+
+    /// Whether the user has asked cudap to end.
+    fn is_interrupted(&self) -> bool {
+        self.interruption.has_come()
+    }
+
     fn observe(&mut self, pid: HostThreadId, depth: Depth) -> Option<ObservationRecord> {
-        if let Some(answer) = query::observe(pid, depth) {
-            return answer.map(|seen| self.with_limit(seen));
+        if let Some(seen) = query::observe(pid, depth).flatten() {
+            return Some(self.with_limit(seen));
         }
         let seen = match depth {
             Depth::Memory => self.observer.progress(pid).ok(),
@@ -73,9 +108,14 @@ impl Survey {
         seen
     }
 
-    /// Takes an observation in the place of an earlier one of its process.
-    pub(super) fn add(&mut self, seen: ObservationRecord) {
-        self.seen.retain(|it| it.process != seen.process);
+    /// Takes an observation in the place of an earlier one of its process. A call that has been timed keeps its start.
+    pub(super) fn add(&mut self, mut seen: ObservationRecord) {
+        let earlier = self.seen.extract_if(.., |it| it.process == seen.process).last();
+        if let Some(earlier) =
+            earlier.filter(|it| it.overdue().is_some() && it.waits_on_host() && it.stack == seen.stack)
+        {
+            seen.wait = seen.wait.and(earlier.wait);
+        }
         self.seen.push(self.with_limit(seen));
     }
 
@@ -97,14 +137,14 @@ impl Survey {
                 is_overdue |= wait.overdue;
                 *began_ms.get_or_insert(wait.since_ms) == wait.since_ms
             });
-            if is_overdue || waits.is_empty() {
+            if is_overdue || waits.is_empty() || self.is_interrupted() {
                 return is_overdue;
             }
             std::thread::sleep(INTERVAL);
         }
     }
 
-    fn has_overdue(&self) -> bool {
+    pub(super) fn has_overdue(&self) -> bool {
         self.seen.iter().any(|it| it.overdue().is_some())
     }
 
@@ -114,7 +154,7 @@ impl Survey {
             let mut command = Command::new(std::env::current_exe()?);
             command.args(["triage", "--json", ALONE, "--pid", &pid.to_string()]).args(options);
             command.args(self.limit.map(|limit| format!("--stall={}", limit.as_secs_f64())));
-            let output = command.args(self.has_overdue().then_some(ONE_LOOK)).stdin(Stdio::null()).output()?;
+            let output = self.interruption.run(command.args(self.has_overdue().then_some(ONE_LOOK)))?;
             let said = String::from_utf8_lossy(&output.stderr);
             let last = said.lines().last().map(|line| line.trim_start_matches("cudap: ").into());
             let why = last.unwrap_or(output.status.to_string());
@@ -135,14 +175,10 @@ impl Survey {
         // The driver cannot attach while a launch waits for room in its queue.
         let is_in_cuda = rank.cuda_call().is_some_and(|call| !call.contains("Launch"));
         if !self.has_overdue() {
-            let may_be_in_nccl = || is_in_cuda && has_library(HostThreadId(rank.process), "libnccl.so");
-            return rank
-                .wait
-                .as_ref()
-                .map_or_else(|| rank.reached.is_empty() && may_be_in_nccl(), |it| it.group.is_none());
+            return is_in_cuda && rank.reached.is_empty() && has_library(HostThreadId(rank.process), "libnccl.so");
         }
         let is_explained = self.stalls().iter().all(|stall| !stall.missing.is_empty());
-        if rank.wait.is_some() { !is_explained } else { is_in_cuda }
+        if rank.wait.is_some() { !is_explained && !rank.waits_on_host() } else { is_in_cuda }
     }
 
     /// Adds where each of `ranks` is that has not been seen yet.
@@ -156,6 +192,9 @@ impl Survey {
     /// The report of a process whose part in a hang is clear with no look at its GPU. An attach can take long, and keeps
     /// later launches from starting until the collective has ended.
     pub(super) fn without_gpu(&self, pid: HostThreadId) -> Option<WorkerUpdate> {
+        if self.is_interrupted() {
+            return Some(WorkerUpdate::default());
+        }
         let stalls = self.stalls();
         let seen = self.seen_of(pid).filter(|it| !self.is_unclear(it) && stalls.iter().any(Stall::is_proven))?;
         let mut answer = query::ask(pid, Depth::Host).and_then(Result::ok).unwrap_or_default();
@@ -169,6 +208,9 @@ impl Survey {
     /// Looks at the other ranks, and gives `results` all observations, with a sentence on each wait that is no hang.
     pub(super) fn finish_into(mut self, results: &mut Results) {
         let (others, mut has_tried) = (std::mem::take(&mut self.others), false);
+        if !others.is_empty() {
+            self.interruption.listen();
+        }
         self.look_at_hosts(&others);
         for pid in others {
             // If the wait of one rank ends, the job is not stuck.
@@ -176,6 +218,9 @@ impl Survey {
                 self.examine(pid, &[]);
                 has_tried = true;
             }
+        }
+        if self.is_interrupted() {
+            results.add_problem("cudap was interrupted before it had checked the ranks.".into());
         }
         let stalls = self.stalls();
         let is_hung = !stalls.iter().all(|stall| stall.is_only_slow() || stall.may_be_queued());

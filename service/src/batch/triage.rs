@@ -54,7 +54,7 @@ impl Triage {
             Some(pid) => Survey::begin(&[pid], stall),
             None => Survey::alone(stall),
         };
-        let looks_once = scope == Scope::OneLook;
+        let looks_once = scope == Scope::OneLook || survey.has_overdue();
         if let Some(answer) =
             running.filter(|_| timeout.is_none() && save.is_none()).and_then(|pid| survey.without_gpu(pid))
         {

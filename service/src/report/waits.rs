@@ -57,6 +57,13 @@ impl ObservationRecord {
         self.wait.as_ref().map_or(0, |wait| self.time_ms.saturating_sub(wait.since_ms))
     }
 
+    /// Whether its main thread was in a call that waits for other ranks, and that PyTorch has no record of.
+    pub(crate) fn waits_on_host(&self) -> bool {
+        self.wait.as_ref().is_some_and(|wait| wait.group.is_none())
+            && self.kernel.is_none()
+            && self.cuda_call().is_none()
+    }
+
     /// The function of CUDA's that its main thread was in.
     pub(crate) fn cuda_call(&self) -> Option<&str> {
         self.stack.first().filter(|frame| frame.library.as_deref() == Some("CUDA")).map(|frame| &*frame.function)

@@ -208,6 +208,20 @@ fn a_wait_with_no_record_is_timed() {
 }
 
 #[test]
+fn a_signal_ends_the_timing_of_a_wait() {
+    let job = Job::plain("mpi");
+    let arguments = ["triage", "--stall", "1h", "--pid", &job.pid(0)];
+    let triage = idle(cudap()).args(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let rank = Pid::from_raw(job.pid(0).parse().unwrap());
+    assert!(eventually(|| crate::wrapper_transparency::status_of(rank, "TracerPid") != "0"));
+    kill(Pid::from_raw(triage.id() as i32), Signal::SIGINT).unwrap();
+    let output = triage.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert_says(&String::from_utf8_lossy(&output.stderr), &["was interrupted"]);
+    job.assert_succeeds("is done", 4);
+}
+
+#[test]
 fn a_stall_is_reported_while_the_job_runs_on() {
     let job = Job::start(|folder| vec![script(stalling(cudap(), "1", &folder.join("report")), "late")], 4);
     let file = job.folder.path().join("report");

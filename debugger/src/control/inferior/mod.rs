@@ -79,7 +79,7 @@ pub struct ProcessImage {
     pub calls: Option<CallWatch>,
     pub registry: ModuleRegistry,
     pub fault_poller: FaultPoller,
-    pub(super) waits: super::observe::WaitTracker,
+    pub(super) waits: super::waits::WaitTracker,
     pub failures: FailureLog,
     pub agent: Option<Agent>,
     /// Whether the driver loads all of a module at once.

@@ -149,7 +149,7 @@ impl Monitor<'_> {
         let is_stuck = |wait: &WaitRecord| wait.overdue && (wait.sequence.is_some() || is_quiet);
         let needs_check = match &now.wait {
             Some(wait) if watch.examined_ms != Some(wait.since_ms) => is_stuck(wait),
-            _ => watch.reported.is_none() && seen.uses_gpu && watch.activity.is_due(),
+            _ => watch.reported.is_none() && seen.may_be_on_gpu && watch.activity.is_due(),
         };
         let needs_place = now.rank.is_some() && now.wait.is_none() && watch.collectives.is_due();
         if needs_check {
@@ -169,7 +169,7 @@ impl Monitor<'_> {
         };
         match now.overdue() {
             Some(_) if needs_check => self.ask_other_ranks(now),
-            _ if needs_check && !seen.may_depend_on_launch => self.check_for_hang(HangCheck::Stall),
+            _ if needs_check && seen.may_be_on_gpu => self.check_for_hang(HangCheck::Stall),
             _ => {
                 self.report(ObservationRecord { wait: None, ..now });
                 Ok(())
@@ -226,7 +226,7 @@ impl Monitor<'_> {
             .observations
             .extend(others.into_iter().map(|it| ObservationRecord { wait: it.wait.map(unchecked), ..it }));
         let wants_gpu = !is_explained || self.job.save.is_some();
-        if wants_gpu && self.session.observe().is_some_and(|seen| seen.uses_gpu && !seen.may_depend_on_launch) {
+        if wants_gpu && self.session.observe().is_some_and(|seen| seen.may_be_on_gpu) {
             return self.check_for_hang(HangCheck::Stall);
         }
         self.report(own);

@@ -139,10 +139,10 @@ impl<'a> Stall<'a> {
         is_kernel && is_complete && self.waiting.iter().all(|it| it.kernel.is_none())
     }
 
-    /// Whether PyTorch's record shows that a rank has not come. That of a send or a receive does not, since one that was
-    /// captured in a graph never ends.
+    /// Whether it is a hang whatever the GPUs are doing: PyTorch's record shows that a rank has not come, or the wait is on
+    /// the host. The record of a send or a receive shows nothing, since one that was captured in a graph never ends.
     pub(crate) fn is_proven(&self) -> bool {
-        self.wait.sequence.is_some() && !self.missing.is_empty()
+        self.wait.sequence.is_some() && !self.missing.is_empty() || self.lead.waits_on_host()
     }
 
     /// Whether each rank that is waited for runs a kernel that makes progress.

@@ -3,21 +3,18 @@
 //! PyTorch records when each collective began. Any other wait is timed from the first look that finds it. A trap where
 //! the waiting call returns, or a kernel's grid id, then tells that one wait from a series of short ones.
 
-use nix::sys::signal::{Signal, kill};
-
 use super::inferior::Inferior;
+use super::observer::{Observer, recorded};
 use super::state::Target;
 use super::{Debugger, Inspector};
-use crate::backend::host::{
-    AttachError, Collectives, FlightRecorder, HostError, HostSymbols, Memory, Process, Python, StartMode, is_stopped,
-};
-use crate::backend::live::{CallWatch, GpuLocks};
-use crate::backend::{GpuThread, HostView};
-use crate::diagnose::{self, CallSite, Observation, Wait, host_operation, kernel_operation};
+use crate::backend::GpuThread;
+use crate::backend::host::FlightRecorder;
+use crate::backend::live::CallWatch;
+use crate::diagnose::{Observation, Wait, host_wait, kernel_operation};
 use crate::ids::{DeviceId, GridId, HostAddr, HostThreadId};
+use crate::launcher::Placement;
 use crate::symbols::names;
-use crate::task::NoProgress;
-use crate::threads::{CpuFrame, cpu_frames};
+use crate::threads::CpuFrame;
 
 /// What identifies a wait that PyTorch has no record of.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,84 +35,22 @@ pub(super) struct WaitTracker {
     suspect: Option<(Waiter, Wait, u64)>,
 }
 
-/// The frames of the main thread of a stopped process that is not being debugged.
-fn main_frames(process: &Process, symbols: &HostSymbols) -> Vec<CpuFrame> {
-    let (memory, thread) = (process.memory(), process.pid());
-    let layout = symbols.layout(memory);
-    let view = HostView { process, thread, gpu: None, heap: None, modules: &layout };
-    let python = Python::find(&layout, memory).map(|python| python.stack(memory, &view));
-    let native = CpuFrame::innermost(cpu_frames(&layout, &view, &thread.into()), usize::MAX);
-    CpuFrame::with_python(native, python.unwrap_or_default(), &view)
-}
-
-/// What PyTorch has recorded. The stack of the call is left out unless there are `symbols`.
-fn recorded(collectives: Collectives, memory: &Memory, symbols: Option<&HostSymbols>) -> Observation {
-    let Collectives { rank, reached, pending } = collectives;
-    let wait = pending.map(|it| {
-        let python = symbols.and_then(|symbols| Python::find(&symbols.layout(memory), memory));
-        let frames = python.iter().flat_map(|python| it.calls.iter().filter_map(|call| python.frame(memory, *call)));
-        Wait {
-            operation: it.operation,
-            group: Some(it.group),
-            sequence: it.sequence,
-            members: it.members,
-            since: it.since,
-            longest_gap: it.longest_gap,
-            call: frames.map(CallSite::from).collect(),
-        }
-    });
-    Observation { rank, reached, wait, ..Observation::default() }
-}
-
-/// Observes processes that no cudap traces. It loads no code into them, and does not use the Debugger API.
-#[derive(Default)]
-pub struct Observer {
-    symbols: HostSymbols,
-    recorders: std::collections::HashMap<HostThreadId, FlightRecorder>,
-    turn: GpuLocks,
-}
-
-impl Observer {
-    /// Waits, for a bounded time, until no other cudap observes the job that has this process, and keeps others waiting.
-    pub fn take_turn(&mut self, first: HostThreadId) {
-        self.turn = GpuLocks::acquire([first.0 as u64], true, &NoProgress);
-    }
-
-    /// What can be read of a process while it runs.
-    pub fn progress(&mut self, pid: HostThreadId) -> Result<Observation, HostError> {
-        let memory = Memory::open(pid)?;
-        Ok(recorded(self.recorders.entry(pid).or_default().read(&memory), &memory, None))
-    }
-
-    /// The same with stacks, for which it is stopped for a moment.
-    pub fn position(&mut self, pid: HostThreadId) -> Result<Observation, AttachError> {
-        let is_stopped = is_stopped(pid);
-        let process = Process::attach(pid, StartMode::Attached)?;
-        let seen = Observation { is_stopped, ..self.stopped(&process) };
-        // Attaching has ended that stop. It fails only if the process has been killed.
-        let _ = is_stopped.then(|| kill(pid.into(), Signal::SIGSTOP));
-        Ok(seen)
-    }
-
-    fn stopped(&mut self, process: &Process) -> Observation {
-        let (memory, stack) = (process.memory(), main_frames(process, &self.symbols));
-        let seen = recorded(self.recorders.entry(process.pid()).or_default().read(memory), memory, Some(&self.symbols));
-        let on_host = || host_operation(&stack).map(|(operation, _)| Wait::seen(operation, Vec::new()));
-        Observation { wait: seen.wait.clone().or_else(on_host), stack, ..seen }
-    }
-}
-
 impl Inferior {
     fn activity(&self) -> u64 {
         self.image.waits.ended + self.image.agent.as_ref().map_or(0, |agent| agent.records.queued())
     }
 
-    /// For a stopped program. A thread that is in the driver is taken to wait for the kernels, and not they for it.
-    fn may_depend_on_launch(&self) -> bool {
+    /// For a stopped program: whether a look at its GPU is worth an attach.
+    ///
+    /// A thread that is in the driver is taken to wait for the kernels. Without one, a kernel in another stream may be
+    /// waiting for a later launch, which would never start after an attach. And a rank is then held up on the host, while
+    /// the rank that waits for it may need the turn at a GPU that they share.
+    fn is_worth_attaching(&self, is_rank: bool) -> bool {
         let is_in_driver = |calls: &CallWatch| !calls.callers(&self.process, &self.layout()).is_empty();
-        self.image.link.is_deferred()
-            && self.image.agent.as_ref().is_some_and(|agent| agent.records.has_several_streams())
-            && !self.image.calls.as_ref().is_some_and(is_in_driver)
+        let has_one_stream = self.image.agent.as_ref().is_none_or(|agent| !agent.records.has_several_streams());
+        !self.image.link.is_deferred()
+            || has_one_stream && !is_rank
+            || self.image.calls.as_ref().is_some_and(is_in_driver)
     }
 
     fn forget_suspect(&mut self) {
@@ -223,8 +158,9 @@ impl Debugger {
         // An operation that is queued behind another kernel waits for no rank.
         let is_refuted =
             matches!(work, Some(GpuWork::Computing(_))) || needs_kernel && matches!(work, Some(GpuWork::Idle));
-        let may_depend_on_launch = !stack.is_empty() && inferior.may_depend_on_launch();
-        let has_ended = may_depend_on_launch || matches!(work, Some(GpuWork::Idle));
+        let is_rank = || seen.rank.or_else(|| Placement::of(inferior.process.pid()).rank).is_some();
+        let is_worth_attaching = stack.is_empty() || inferior.is_worth_attaching(is_rank());
+        let has_ended = !is_worth_attaching || matches!(work, Some(GpuWork::Idle));
         let has_moved = inferior.image.waits.suspect.as_ref().is_some_and(|(waiter, _, before)| {
             *before != activity || has_ended && matches!(waiter, Waiter::Kernel(..))
         });
@@ -236,17 +172,13 @@ impl Debugger {
             Some(GpuWork::Computing(kernel)) => (Some(kernel), None),
             _ => (None, None),
         };
-        let on_host = || {
-            let (operation, back) = host_operation(&stack)?;
-            let call = diagnose::calls(&CpuFrame::outlines(&stack, &inferior.view(inferior.process.pid())));
-            Some((Waiter::Call(back), Wait::seen(operation, call)))
-        };
+        let on_host = || host_wait(&stack).map(|(wait, back)| (Waiter::Call(back), wait));
         if let Some((waiter, wait)) = on_host().or(on_gpu).filter(|_| seen.wait.is_none() && !is_refuted) {
             inferior.time(waiter, wait);
         }
         let timed = || inferior.image.waits.suspect.as_ref().map(|(_, wait, _)| wait.clone());
         let wait = seen.wait.clone().filter(|_| !is_refuted).or_else(timed);
-        let uses_gpu = inferior.has_gpu_state() || inferior.image.link.gpu().is_some();
-        Some(Observation { activity, uses_gpu, may_depend_on_launch, stack, kernel, wait, ..seen })
+        let may_be_on_gpu = is_worth_attaching && (inferior.has_gpu_state() || inferior.image.link.gpu().is_some());
+        Some(Observation { activity, may_be_on_gpu, stack, kernel, wait, ..seen })
     }
 }

@@ -190,10 +190,11 @@ impl Kernel {
 
     /// What is to run in its place, if anything. cudap is asked once in each epoch.
     pub fn variant(&mut self) -> Option<Function> {
-        let (epoch, settings) = (epoch(), agent().kernels.settings);
-        if self.epoch == epoch && (self.variant.is_none() || self.settings == settings) {
+        let epoch = epoch();
+        if self.epoch == epoch && (self.variant.is_none() || self.settings == agent().kernels.settings) {
             return self.variant;
         }
+        let settings = agent().kernels.settings;
         if self.epoch != epoch {
             // A variant that cannot be loaded yet is asked for again.
             (self.variant, self.protection) = in_context(self.context, || variants::choose(self)).ok()?;

@@ -2,9 +2,14 @@
 //!
 //! No call tells the id that a launch has on the GPU. So cudap finds a launch by a hash of what it can read there.
 
+use std::hash::Hasher;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use foldhash::SharedSeed;
+use foldhash::fast::FoldHasher;
+
 use crate::directory::CUDAP_DIRECTORY;
+use crate::prefetch::prefetch;
 
 /// How many launches a log keeps. Launch `n` is at `n % CAPACITY`, as its [`Fingerprint`], the index of its stack,
 /// and its [moment](crate::shared::Directory::moment).
@@ -19,10 +24,9 @@ pub struct Fingerprint(pub u64);
 impl Fingerprint {
     /// With one more part. It has to take only nanoseconds, and needs no strength.
     pub fn with(self, bytes: &[u8]) -> Self {
-        let (words, rest) = bytes.as_chunks();
-        let last = rest.iter().fold(1, |word, byte| word << 8 | u64::from(*byte));
-        let mix = |hash: u64, word: u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
-        Self(words.iter().copied().map(u64::from_ne_bytes).chain([last]).fold(self.0, mix))
+        let mut hasher = FoldHasher::with_seed(self.0, SharedSeed::global_fixed());
+        hasher.write(bytes);
+        Self(hasher.finish())
     }
 
     /// With the sizes of a grid and a block.
@@ -45,6 +49,7 @@ impl LaunchLogs {
         }
         let number = count.load(Relaxed);
         log[(number % CAPACITY) as usize] = [launch.0, stack.into(), CUDAP_DIRECTORY.moment.load(Relaxed)];
+        prefetch(&log[((number + 1) % CAPACITY) as usize]);
         count.store(number + 1, Release);
     }
 }

@@ -26,6 +26,7 @@ mod interner;
 mod kernels;
 pub mod launch_log;
 pub mod mailbox;
+mod prefetch;
 mod python;
 mod quarantine;
 mod reclaim;

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::ffi::c_int;
+use std::hash::Hasher;
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,10 +12,12 @@ use foldhash::HashMap;
 use crate::directory::CUDAP_DIRECTORY;
 use crate::shared::{PYTHON_FRAMES, PYTHON_STACKS, PythonRecord};
 use crate::stacks;
-use crate::state::agent;
+use crate::state::Agent;
 
 /// How many bits of a code object's address choose its slot among the recent ones.
 const SLOT_BITS: u32 = 14;
+/// Code that is compiled again and again has ever new identities. They are dropped above this number.
+const MAX_IDENTIFIED: usize = 1 << 18;
 /// Among a stack's items: a call of the evaluator. Any other item is the index of a code object and an offset in it.
 const EVALUATOR: u64 = u64::MAX;
 
@@ -49,9 +52,8 @@ static RUNTIME: LazyLock<Option<Runtime>> = LazyLock::new(|| {
 });
 
 /// The index of the calling thread's Python stack. It is 0 if the thread has none, or if there is no room for it.
-pub fn capture() -> u32 {
+pub fn capture(agent: &mut Agent) -> u32 {
     let Some(runtime) = &*RUNTIME else { return 0 };
-    let mut agent = agent();
     // CPython frees the frames of daemon threads as it shuts down, though they may still run native code. So nothing may
     // wait between this test and the reads.
     let thread = if (runtime.is_finalizing)() == 0 { (runtime.this_thread)() } else { 0 };
@@ -59,7 +61,7 @@ pub fn capture() -> u32 {
         return 0;
     }
     let interpreter = Interpreter { memory: &OwnMemory, layout: &runtime.layout };
-    agent.python.get_or_insert_with(PythonStacks::new).intern(&interpreter, thread).unwrap_or(0)
+    agent.python.get_or_insert_with(PythonStacks::new).index(&interpreter, thread).unwrap_or(0)
 }
 
 /// A copy of a code object, with its names in the form that cudap reads.
@@ -69,21 +71,16 @@ struct KnownCode {
     file: String,
 }
 
-/// The code object that was last seen at one of a slot's addresses.
-#[derive(Clone, Copy, Default)]
-struct Recent {
-    /// Its address and its version, if it has one.
-    identity: Option<(u64, i32)>,
-    index: u32,
-}
-
 pub struct PythonStacks {
     codes: Vec<KnownCode>,
     code_indices: HashMap<&'static Code<'static>, u32>,
-    recent: Vec<Recent>,
+    /// For each slot of addresses, the code that was last seen at one of them. Another may have taken its place since.
+    recent: Vec<u32>,
     stacks: Vec<[u64; 2]>,
     /// By a hash of their items.
     stack_indices: HashMap<u64, u32>,
+    /// The same by a hash of [`Interpreter::identify`].
+    identified: HashMap<u64, u32>,
     /// The items of the stack that is being captured. It is kept for its capacity.
     key: Vec<u64>,
 }
@@ -97,31 +94,24 @@ impl PythonStacks {
         let mut stacks = Vec::with_capacity(PYTHON_STACKS);
         stacks.push([0; 2]);
         CUDAP_DIRECTORY.python_stacks.store(address_and_length(&stacks)[0], Relaxed);
-        let (codes, code_indices, stack_indices, key) = Default::default();
-        Self { codes, code_indices, recent: vec![Recent::default(); 1 << SLOT_BITS], stacks, stack_indices, key }
+        let (codes, code_indices, stack_indices, identified, key) = Default::default();
+        Self { codes, code_indices, recent: vec![0; 1 << SLOT_BITS], stacks, stack_indices, identified, key }
     }
 
     fn is_full(&self) -> bool {
         self.stacks.len() == PYTHON_STACKS
     }
 
-    /// The index of the code at `address`, unless that is the interpreter's own. It fails if there is no room for it.
-    fn code_index(&mut self, interpreter: &Interpreter<OwnMemory>, address: u64) -> Option<Option<u32>> {
+    fn code_index(&mut self, address: u64, code: Code) -> Option<u32> {
         let slot = (address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOT_BITS)) as usize;
-        let (recent, identity) = (self.recent[slot], interpreter.code_version(address).map(|it| (address, it)));
-        if identity.is_some() && identity == recent.identity {
-            return Some(Some(recent.index));
+        if self.codes.get(self.recent[slot] as usize).is_none_or(|known| *known.code != code) {
+            self.recent[slot] = match self.code_indices.get(&code) {
+                Some(index) => *index,
+                None if self.is_full() => return None,
+                None => self.add_code(code.into_owned()),
+            };
         }
-        // Other code may have taken its address, so it is known by its contents.
-        let Some(code) = interpreter.code(address) else { return Some(None) };
-        let is_recent = self.codes.get(recent.index as usize).is_some_and(|known| *known.code == code);
-        let index = match is_recent.then_some(&recent.index).or_else(|| self.code_indices.get(&code)) {
-            Some(index) => *index,
-            None if self.is_full() => return None,
-            None => self.add_code(code.into_owned()),
-        };
-        self.recent[slot] = Recent { identity, index };
-        Some(Some(index))
+        Some(self.recent[slot])
     }
 
     fn add_code(&mut self, code: Code<'static>) -> u32 {
@@ -140,6 +130,22 @@ impl PythonStacks {
         self.codes.get((item >> 32) as usize).map(record).unwrap_or_default()
     }
 
+    #[inline]
+    fn index(&mut self, interpreter: &Interpreter<OwnMemory>, thread: u64) -> Option<u32> {
+        let mut hasher = stacks::hasher();
+        let visit = |one, other| hasher.write_u128(u128::from(one) << 64 | u128::from(other));
+        let Some(identity) = interpreter.identify(thread, 2 * PYTHON_FRAMES, visit).map(|()| hasher.finish()) else {
+            return self.intern(interpreter, thread);
+        };
+        self.identified.get(&identity).copied().or_else(|| {
+            if self.identified.len() > MAX_IDENTIFIED {
+                self.identified.clear();
+            }
+            self.intern(interpreter, thread).inspect(|index| _ = self.identified.insert(identity, *index))
+        })
+    }
+
+    #[inline(never)]
     fn intern(&mut self, interpreter: &Interpreter<OwnMemory>, thread: u64) -> Option<u32> {
         self.key.clear();
         for frame in interpreter.frames(thread).take(PYTHON_FRAMES) {
@@ -147,8 +153,8 @@ impl PythonStacks {
                 Frame::Evaluator(_) => EVALUATOR,
                 Frame::Omitted => break,
                 Frame::Python(call) => {
-                    let Some(index) = self.code_index(interpreter, call.code)? else { continue };
-                    u64::from(index) << 32 | u64::from(call.offset)
+                    let Some(code) = interpreter.code(call.code) else { continue };
+                    u64::from(self.code_index(call.code, code)?) << 32 | u64::from(call.offset)
                 }
             };
             self.key.push(item);

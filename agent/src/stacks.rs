@@ -4,15 +4,16 @@
 //! remembered, and a stack that has been seen before is recognised by a hash of what they hold. In a Python program little of
 //! the agent's data stays in the processor's caches, so that touches as little memory as it can.
 
-use std::hash::{BuildHasher, Hash};
+use std::hash::{BuildHasher, Hash, Hasher};
+use std::sync::MutexGuard;
 
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 
-use crate::directory::{CUDAP_DIRECTORY, is_enabled};
+use crate::directory::CUDAP_DIRECTORY;
 use crate::interner::Interner;
-use crate::shared::{CHECK_MEMORY, FRAMES, Stack};
-use crate::state::agent;
+use crate::shared::{FRAMES, Stack};
+use crate::state::{Agent, agent};
 use crate::unwind::{Frame, unwind};
 use crate::{frameworks, python};
 
@@ -52,6 +53,12 @@ pub fn hash(value: impl Hash) -> u64 {
     FixedState::default().hash_one(value)
 }
 
+/// The same for a value that comes in parts.
+pub fn hasher() -> impl Hasher {
+    static STATE: FixedState = FixedState::with_seed(0);
+    STATE.build_hasher()
+}
+
 /// # Safety
 /// Each place must be in the calling thread's stack, above its stack pointer.
 unsafe fn read(floor: usize, layout: &Layout) -> [u64; FRAMES] {
@@ -69,8 +76,11 @@ impl Stacks {
     }
 }
 
+/// The agent's lock, which is let go of while the unwinder runs.
+type Lock = MutexGuard<'static, Agent>;
+
 #[inline(never)]
-fn with_native_frames(hint: u64, python: u32, forward: u32) -> u32 {
+fn with_native_frames(lock: Lock, hint: u64, python: u32, forward: u32) -> (Lock, u32) {
     unsafe extern "C" {
         safe fn pthread_self() -> usize;
     }
@@ -79,19 +89,21 @@ fn with_native_frames(hint: u64, python: u32, forward: u32) -> u32 {
     let floor = std::ptr::from_ref(std::hint::black_box(&local)).addr();
     let root = hash((pthread_self(), floor, hint, python, forward));
     {
-        let Stacks { layouts, indices, .. } = &agent().stacks;
+        let Stacks { layouts, indices, .. } = &lock.stacks;
         // SAFETY: those have been places in this stack, above this same stack pointer.
         let find = |layout| indices.get(&hash((root, unsafe { read(floor, layout) })));
-        if let Some(index) = layouts.get(&root).into_iter().flatten().rev().find_map(find) {
-            return *index;
+        if let Some(&index) = layouts.get(&root).into_iter().flatten().rev().find_map(find) {
+            return (lock, index);
         }
     }
+    drop(lock);
     let (frames, mut layout, mut stack) =
         (unwind(floor), [0; FRAMES], Stack { python: python.into(), forward: forward.into(), ..Stack::default() });
     for (index, Frame(slot, address)) in frames.into_iter().enumerate() {
         (layout[index], stack.returns[index]) = ((slot - floor).try_into().unwrap_or(0), address);
     }
-    let stacks = &mut agent().stacks;
+    let mut lock = agent();
+    let stacks = &mut lock.stacks;
     let index = stacks.remember(hash((root, stack.returns)), &stack);
     let layouts = stacks.layouts.entry(root).or_default();
     // SAFETY: the unwinder has just read there. In a signal's frame the address lies elsewhere.
@@ -99,29 +111,29 @@ fn with_native_frames(hint: u64, python: u32, forward: u32) -> u32 {
         layouts.drain(..(layouts.len() + 1).saturating_sub(MAX_LAYOUTS));
         layouts.push(layout);
     }
-    index
+    (lock, index)
 }
 
-/// That of the calling thread, which must not hold the agent's lock. Calls with the same `hint` should have few stacks.
-pub fn capture(hint: u64) -> Captured {
-    let python = python::capture();
-    Captured { index: with_native_frames(hint, python, frameworks::forward_stack()), python }
+/// That of the calling thread, with the lock that this has taken. Calls with the same `hint` should have few stacks.
+pub fn capture(hint: u64) -> (Lock, Captured) {
+    let mut lock = agent();
+    let python = python::capture(&mut lock);
+    let (lock, index) = with_native_frames(lock, hint, python, frameworks::forward_stack());
+    (lock, Captured { index, python })
 }
 
 /// The same with no native frames, if there are Python frames. Those of a tensor's allocation are the framework's own.
-pub fn capture_for_tensor() -> u32 {
-    match (python::capture(), frameworks::forward_stack()) {
-        (0, 0) => with_native_frames(0, 0, 0),
+pub fn capture_for_tensor() -> (Lock, u32) {
+    let mut lock = agent();
+    match (python::capture(&mut lock), frameworks::forward_stack()) {
+        (0, 0) => with_native_frames(lock, 0, 0, 0),
         (python, forward) => {
-            let stack = Stack { python: python.into(), forward: forward.into(), ..Stack::default() };
-            agent().stacks.remember(hash((python, forward)), &stack)
+            let key = hash((python, forward));
+            let stack = || Stack { python: python.into(), forward: forward.into(), ..Stack::default() };
+            let index = lock.stacks.indices.get(&key).copied().unwrap_or_else(|| lock.stacks.remember(key, &stack()));
+            (lock, index)
         }
     }
-}
-
-/// What `capture` gives, if the stacks of frees are recorded. Only the memory checker has a use for them.
-pub fn for_free(capture: impl FnOnce() -> u32) -> u32 {
-    if is_enabled(CHECK_MEMORY) { capture() } else { 0 }
 }
 
 #[cfg(test)]
@@ -132,7 +144,7 @@ mod tests {
     #[inline(never)]
     fn descend(path: u32) -> Captured {
         match path {
-            1 => capture(0),
+            1 => capture(0).1,
             _ if path.is_multiple_of(2) => std::hint::black_box(descend(path / 2)),
             _ => std::hint::black_box((descend(path / 2), 0)).0,
         }

@@ -10,8 +10,6 @@ const MAX_BYTES: u64 = 1 << 20;
 const LENGTH: u64 = 16;
 const STATE: u64 = 32;
 const CONTENTS: u64 = 32;
-/// How far a code object's version is past its first line.
-const VERSION: u64 = 24;
 
 /// A string as CPython stores it, with characters of one width.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -79,12 +77,6 @@ impl<'a, M: Memory> Interpreter<'a, M> {
         let (width, is_compact, is_ascii) = (state >> 2 & 7, state & 0x20 != 0, state & 0x40 != 0);
         (is_compact && matches!(width, 1 | 2 | 4)).then_some(())?;
         Some(Text { width, bytes: self.contents(object, self.layout.characters(is_ascii), width)? })
-    }
-
-    /// A number that no earlier code object at `address` has had. Only Python 3.12 to 3.14 are known to have one.
-    pub fn code_version(&self, address: u64) -> Option<i32> {
-        let offset = (12..=14).contains(&self.layout.minor).then_some(self.layout.first_line + VERSION)?;
-        self.int(address, offset).filter(|version| *version != 0)
     }
 
     /// The code object at `address`. None for the interpreter's own, which start on no line and are in no traceback.

@@ -10,6 +10,8 @@ const MAX_LINKS: usize = 10_000;
 const ENTRY_OWNER: u8 = 3;
 /// In a frame of 3.11: whether it is the first that its call of the evaluator has run.
 const IS_ENTRY: u64 = 68;
+/// In a code object of 3.12 to 3.14: how far its version is past its first line.
+const VERSION: u64 = 24;
 
 /// A call of a Python function.
 #[derive(Debug, Clone, Copy)]
@@ -59,6 +61,29 @@ impl<M: Memory> Interpreter<'_, M> {
             _ => self.word(frame, layout.instruction)?.saturating_sub(code.checked_add(layout.instructions)?),
         };
         Some(Call { code, offset: offset.try_into().ok()? })
+    }
+
+    /// Gives `visit` two words for each of the thread's `most` innermost frames, which together no other stack has ever had.
+    /// That is several times faster than reading the frames, and needs code objects with a version: those of Python 3.12 to 3.14.
+    pub fn identify(&self, thread: u64, most: usize, mut visit: impl FnMut(u64, u64)) -> Option<()> {
+        let layout = Some(self.layout).filter(|layout| (12..=14).contains(&layout.minor))?;
+        let mut next = self
+            .pointer(thread, layout.frame)
+            .and_then(|it| if layout.minor == 12 { self.pointer(it, 0) } else { Some(it) });
+        for _ in 0..most {
+            let Some(frame) = next else { break };
+            match self.byte(frame, layout.owner)? {
+                ..ENTRY_OWNER => {
+                    let version = self
+                        .int(self.pointer(frame, layout.code)?, layout.first_line + VERSION)
+                        .filter(|it| *it != 0)?;
+                    visit(self.word(frame, layout.instruction)?, version as u64);
+                }
+                owner => visit(0, owner.into()),
+            }
+            next = self.pointer(frame, layout.previous);
+        }
+        Some(())
     }
 
     /// The stack of the thread with this state, innermost first.

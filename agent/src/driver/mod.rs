@@ -167,14 +167,18 @@ impl Stream {
 
     /// The context that it belongs to. For a default stream that is the calling thread's.
     pub fn context(self) -> Result<Context, Status> {
+        // That takes no lock.
+        if let Some(Ok(current @ Context(1..))) = self.is_legacy().then(Context::current) {
+            return Ok(current);
+        }
         // SAFETY: it takes a stream and writes one handle.
         fetch(|result| unsafe { call!("cuStreamGetCtx", self.0, result) }).map(Context)
     }
 
-    /// Whether the work that it is given goes into a graph.
+    /// Whether the work that it is given goes into a graph. The legacy default stream's never does.
     pub fn is_capturing(self) -> bool {
         // SAFETY: it takes a stream and writes one integer.
-        fetch(|result| unsafe { call!("cuStreamIsCapturing", self.0, result) }) != Ok(0)
+        !self.is_legacy() && fetch(|result| unsafe { call!("cuStreamIsCapturing", self.0, result) }) != Ok(0)
     }
 
     pub fn synchronize(self) {

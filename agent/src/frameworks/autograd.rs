@@ -30,8 +30,9 @@ pub unsafe fn attach(frame: &Frame) {
     let Some((node, class)) = (unsafe { read(frame.arguments[1]).and_then(|node| Some((node, read(node)?))) }) else {
         return;
     };
-    let stack = Some(python::capture()).filter(|stack| *stack != 0).unwrap_or_else(forward_stack);
-    let nodes = &mut agent().forward_stacks.0;
+    let mut agent = agent();
+    let stack = Some(python::capture(&mut agent)).filter(|stack| *stack != 0).unwrap_or_else(forward_stack);
+    let nodes = &mut agent.forward_stacks.0;
     if nodes.len() > MAX_NODES {
         nodes.clear();
     }

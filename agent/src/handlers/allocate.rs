@@ -21,8 +21,8 @@ fn redzone(size: u64) -> u64 {
 
 fn record(kind: Kind, start: u64, size: u64, extent: u64) {
     if start != 0 && size != 0 {
-        let (stack, context) = (stacks::capture(0).index, current_context().owner);
-        agent().allocations.add(Record::live(kind, start, size, extent, stack), context);
+        let (context, (mut agent, stack)) = (current_context().owner, stacks::capture(0));
+        agent.allocations.add(Record::live(kind, start, size, extent, stack.index), context);
     }
 }
 

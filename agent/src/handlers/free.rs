@@ -9,7 +9,7 @@ use crate::state::{agent, current_context};
 use crate::{reclaim, stacks};
 
 fn capture_free_stack() -> u32 {
-    stacks::for_free(|| stacks::capture(0).index)
+    if is_enabled(CHECK_MEMORY) { stacks::capture(0).1.index } else { 0 }
 }
 
 fn invalid_free(address: u64) -> Status {

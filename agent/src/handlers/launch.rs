@@ -77,7 +77,12 @@ impl Launch<'_> {
     /// Makes the call as it is, with no record.
     fn forward(&self, kernels: u64, needs_table: bool) -> Status {
         canaries::flush();
-        self.submit(self.call, if is_enabled(TAG_LAUNCHES) { python::capture() } else { 0 }, kernels, needs_table)
+        self.submit(
+            self.call,
+            if is_enabled(TAG_LAUNCHES) { python::capture(&mut agent()) } else { 0 },
+            kernels,
+            needs_table,
+        )
     }
 
     /// Logs the launch of the kernel in the argument at `position`, and launches its variant if it has one. A graph gets
@@ -94,8 +99,9 @@ impl Launch<'_> {
         // SAFETY: the caller's promise.
         let values = || unsafe { signature.values(parameters, extra) }.flatten();
         let launch = values().fold(signature.fingerprint.with_shape(shape), |launch, value| launch.with(value));
-        let stack = stacks::capture(signature.fingerprint.0);
-        agent().launch_logs.add(self.is_captured, launch, stack.index);
+        let (mut agent, stack) = stacks::capture(signature.fingerprint.0);
+        agent.launch_logs.add(self.is_captured, launch, stack.index);
+        drop(agent);
         if !kernel.is_decided() {
             canaries::flush();
         }

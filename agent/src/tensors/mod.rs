@@ -14,6 +14,7 @@ pub use listing::{TableUsers, note_table_user, update_table};
 use crate::directory::{CUDAP_DIRECTORY, is_enabled};
 use crate::driver::{Context, Stream};
 use crate::interner::Interner;
+use crate::prefetch::prefetch;
 use crate::shared::{CHECK_MEMORY, Kind, MAX_RECORDS, Record, Shape, State, TensorRecord};
 use crate::stacks;
 use crate::state::agent;
@@ -106,7 +107,8 @@ pub fn add(start: u64, size: u64, stream: Option<Stream>, shape: Option<&Shape>)
     if start == 0 || size == 0 {
         return;
     }
-    let (stack, extent, agent) = (stacks::capture_for_tensor(), padded(size), &mut *agent());
+    let ((mut lock, stack), extent) = (stacks::capture_for_tensor(), padded(size));
+    let agent = &mut *lock;
     let (allocations, tensors) = (&mut agent.allocations, &mut agent.tensors);
     allocations.lost_segments.drain(..).for_each(|segment| tensors.forget(segment));
     let flags = if tensors.open_pools + agent.backlog.captures > 0 { Record::PRIVATE } else { 0 };
@@ -119,8 +121,8 @@ pub fn add(start: u64, size: u64, stream: Option<Stream>, shape: Option<&Shape>)
 
 /// Notes that the calling thread frees the tensor at `start`, and gives its record.
 pub fn remove(start: u64) -> Option<Record> {
-    let stack = stacks::for_free(stacks::capture_for_tensor);
-    agent().tensors.remove(start, stack)
+    let (mut agent, stack) = if is_enabled(CHECK_MEMORY) { stacks::capture_for_tensor() } else { (agent(), 0) };
+    agent.tensors.remove(start, stack)
 }
 
 impl Tensors {
@@ -153,6 +155,7 @@ impl Tensors {
             }
         };
         self.change(index, |tensor| *tensor = new);
+        self.history.front().into_iter().for_each(|next| prefetch(&self.records[*next as usize]));
         self.to_list.extend(is_enabled(CHECK_MEMORY).then_some(index));
         self.live_bytes += record.extent;
         let pool_changes = self.pool_changes;

@@ -18,7 +18,7 @@ scenarios! {
         correct_programs_have_no_finding_and_unchanged_output, a_memory_violation_stops_once_before_its_access,
         a_step_stops_at_a_memory_violation_and_can_continue, the_checks_and_kernels_options_narrow_the_check, unchecked_kernels_instructions_and_memory_are_listed,
         pointers_show_their_allocation_and_open_as_arrays;
-    long: a_caching_allocator_is_reported_with_a_fix, each_planted_bug_is_found_alone, correct_programs_have_no_finding_and_unchanged_output, correct_library_users_have_no_finding_and_unchanged_output,
+    long: each_planted_bug_is_found_alone, correct_programs_have_no_finding_and_unchanged_output, correct_library_users_have_no_finding_and_unchanged_output,
         large_grids_are_checked, the_checks_and_kernels_options_narrow_the_check, a_memory_violation_stops_once_before_its_access;
 }
 
@@ -227,19 +227,6 @@ fn unchecked_kernels_instructions_and_memory_are_listed(platform: Platform) {
     let coverage = |line| report(platform, &[], line).1["coverage"].take();
     assert_eq!(coverage("sound tensor")["instructions"][0]["what"], "a load or store of a matrix fragment");
     assert_ne!(coverage("sound heap")["unknownMemory"], json!([]));
-}
-
-fn a_caching_allocator_is_reported_with_a_fix(_: Platform) {
-    let script = "import torch; print(torch.ones(1000, device='cuda').sum().item())";
-    let output =
-        Command::new(paths::built("cudap")).args(["check", "--json", "--", "python3", "-c", script]).output().unwrap();
-    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
-    assert!(output.status.code() == Some(2) && !report.to_string().contains("No finding"), "{report:#}");
-    assert!(
-        report["findings"] == json!([])
-            && report["coverage"]["caveats"].to_string().contains("PYTORCH_NO_CUDA_MEMORY_CACHING=1"),
-        "{report:#}"
-    );
 }
 
 fn pointers_show_their_allocation_and_open_as_arrays(platform: Platform) {

@@ -151,8 +151,7 @@ fn triton_stops_by_a_condition_on_the_gpu(_: Platform) {
 fn triton_is_checked(_: Platform) {
     let mut command = Command::new(paths::built("cudap"));
     command.args(["check", "--json", "--checks", "global", "--"]).arg(paths::source(TRITON)).arg("past_end");
-    let report: Value =
-        serde_json::from_slice(&command.env("PYTORCH_NO_CUDA_MEMORY_CACHING", "1").output().unwrap().stdout).unwrap();
+    let report: Value = serde_json::from_slice(&command.output().unwrap().stdout).unwrap();
     let found = report["findings"]
         .as_array()
         .unwrap()

@@ -66,3 +66,26 @@ impl Trampoline {
         Some([&tests, &original, &start[..last.next_ip() as usize]].concat()).filter(|it| it.len() as u64 <= Self::SIZE)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::arch::{Flow, decode};
+
+    #[test]
+    fn a_filter_sends_only_its_values_to_a_whole_copy() {
+        // `mov [rdi + 0x80], esi`, `ret` and padding.
+        let start = [0x89, 0xb7, 0x80, 0, 0, 0, 0xc3, 0x90];
+        let (trampoline, _) = Trampoline::new(HostAddr(0x1000), &start, HostAddr(0x2000), None).unwrap();
+        let code = trampoline.filter(&start, &[0, 600]).unwrap();
+        let copy = (code.len() - 7) as u64;
+        let tests: Vec<_> = decode(&code, 0).take(4).collect();
+        assert_eq!([tests[0].text(), tests[2].text()], ["cmp esi, 0x258", "cmp esi, 0x0"]);
+        assert_eq!([tests[1].flow(), tests[3].flow()], [Flow::Branch(copy); 2]);
+        assert_eq!(
+            (&code[16..], trampoline.rest),
+            (&[&far_jump(trampoline.original.0), &start[..7]].concat()[..], HostAddr(0x1006))
+        );
+        assert_eq!(trampoline.filter(&[0x89, 0x37, 0xc3], &[0]), None);
+    }
+}

@@ -30,12 +30,12 @@ fn bound(symbols: &Arc<Symbols>, points: &Points, picks: impl Fn(usize, &Point) 
     Some(Resolution::Bound(Binding::in_cubin(symbols, source, sites)))
 }
 
-/// The points of a line of one of `files`, or else of the next line in its function that has any.
+/// The points of the statement at a line of one of `files`, or else of the next in its function that has any.
 pub(super) fn at_line(symbols: &Arc<Symbols>, files: &[PathBuf], line: u32) -> Option<Resolution> {
     let points = symbols.points()?;
     let line_of = |point: &Point| {
         let frame = point.frames.last().filter(|frame| files.contains(&normalize(&frame.file)))?;
-        (frame.first_line..=frame.line).contains(&line).then_some(frame.line)
+        (frame.first_line..=frame.last_line).contains(&line).then_some(frame.last_line)
     };
     let nearest = points.all.iter().filter_map(line_of).min()?;
     bound(symbols, points, |_, point| line_of(point) == Some(nearest))

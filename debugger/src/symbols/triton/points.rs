@@ -71,6 +71,8 @@ pub(crate) struct Frame {
     pub function: String,
     pub file: PathBuf,
     pub line: u32,
+    /// The last line of that statement.
+    pub last_line: u32,
     /// The line of its `def`.
     pub first_line: u32,
     variables: Vec<Named>,

@@ -100,8 +100,15 @@ class Matches:
         ):
             # A start that has been folded cannot be compared. The pipeliner's copies of an index start elsewhere.
             is_folded = not first.is_constant() and not self.of(first) and first.is_float()
-            if end in self.of(following) and (self.agrees(first, start) or is_folded):
+            if (self.agrees(first, start) or is_folded) and end in self.assuming(carried, inside, following):
                 found.append(result if node.kind == "final" else inside)
+        return found
+
+    def assuming(self, carried: Node, value: Value, following: Node) -> list[Value]:
+        """The values of `following` if `carried` is `value`. A turn of the loop may leave that as it is."""
+        known, self.known = self.known, self.known | {carried: [value]}
+        found = self.of(following) if value.type.plain() == carried.type else []
+        self.known = known
         return found
 
     @staticmethod

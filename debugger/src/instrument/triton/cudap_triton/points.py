@@ -18,7 +18,7 @@ from . import Refusal
 from .mlir import Module, Type
 from .nodes import Graph, Node
 from .placement import Placed
-from .site import Code
+from .site import Code, assembly
 from .walk import Frame, Point
 
 #: The most bytes of a frame. The driver reserves that much for each thread that the GPU can hold.
@@ -64,12 +64,11 @@ def choose(points: list[Point], requests: list[dict[str, Any]]) -> dict[Point, l
     chosen: dict[Point, list[str]] = {}
     for request in requests:
         file, line = request["file"], request["line"]
-        later = [it for it in points if it.frames[-1].scope.function.is_in(file) and it.frames[-1].line >= line]
-        later = [it for it in later if it.frames[-1].scope.function.node.lineno <= line]
-        if file and not later:
+        ends = {it: it.frames[-1].statement.lines()[1] for it in points if it.frames[-1].scope.function.is_in(file)}
+        ends = {it: end for it, end in ends.items() if it.frames[-1].scope.function.node.lineno <= line <= end}
+        if file and not ends:
             raise Refusal(f"no program can stop as a whole at {os.path.basename(file)}:{line}")
-        first = min((it.frames[-1].line for it in later), default=0)
-        for point in (it for it in later if it.frames[-1].line == first) if file else points[:1]:
+        for point in [it for it, end in ends.items() if end == min(ends.values())] if file else points[:1]:
             chosen.setdefault(point, []).extend(request["names"])
     for point, names in chosen.items():
         # A breakpoint that uses the variable which its own line creates has to wait for that.
@@ -151,7 +150,7 @@ class Points:
             name, element = code.add(f"arith.extui {name} : {typed(element)} to {typed('i16')}"), "i16"
         constraint = {"i16": "h", "i32": "r", "i64": "l"}[element]
         operand = f"{name} : {typed(element)} -> {typed('i32')}"
-        code.add(marker(f"value {len(self.markers)} $1", f"=r,{constraint}", operand))
+        code.add(assembly(f"// cudap value {len(self.markers)} $1", f"=r,{constraint}", operand))
         self.markers.append((number, what))
 
     def code(self, number: int, own: Planned) -> list[str]:
@@ -164,13 +163,13 @@ class Points:
         for node in (it for it in self.tested(own) if it in own.layouts):
             own.tested[node] = len(self.markers)
             self.mark(always, number, node, (node, own.layouts[node]))
-        answer = always.add(marker(f"enter {number} $0", "=r", "-> i32"))
+        answer = always.add(assembly(f"// cudap enter {number} $0", "=r", "-> i32"))
         enters = always.add(f"arith.cmpi ne, {answer}, {always.add('arith.constant 0 : i32')} : i32")
         inside = Code(own.placed.site, always)
         # A program that has entered no point before can enter only one with a breakpoint.
         for slot in (it for it in own.slots.values() if own.wanted is not None or it.points[0] == number):
             self.mark(inside, number, slot, slot.value)
-        inside.add(marker(f"stop {number}", "=r", "-> i32"))
+        inside.add(assembly(f"// cudap stop {number}", "=r", "-> i32"))
         ends = ["} loc(#cudap)"] * (1 + len(own.placed.guards))
         return [*guard.lines, *always.lines, f"scf.if {enters} {{", *inside.lines, *ends]
 
@@ -181,7 +180,7 @@ class Points:
             frame, next_op = own.placed.point.frames[-1], block.ops[min(index, len(block.ops) - 1)]
             line = next_op.first_line if index < len(block.ops) else next_op.last_line + 1
             # No operation of the kernel has this column.
-            loc = f'loc("{escaped(frame.scope.function.path)}":{frame.line}:9999)'
+            loc = f'loc("{escaped(frame.scope.function.path)}":{frame.statement.node.lineno}:9999)'
             added.setdefault(line, []).extend(it.replace("loc(#cudap)", loc) for it in self.code(number, own))
         # A product's result can be read only once it is complete.
         lines = [line.replace("isAsync = true", "isAsync = false") for line in module.lines]
@@ -263,18 +262,14 @@ class Points:
 
         def frame(own: Planned, it: Frame) -> dict[str, Any]:
             function, variables = it.scope.function, [variable(own, it, *pair) for pair in it.variables.items()]
-            place = {"file": function.path, "line": it.line, "firstLine": function.node.lineno}
+            first, last = it.statement.lines()
+            place = {"file": function.path, "line": first, "lastLine": last, "firstLine": function.node.lineno}
             return {"function": function.node.name, **place, "variables": variables}
 
         return [
             {"frames": [frame(own, it) for it in own.placed.point.frames], "hasProbe": own.wanted is not None}
             for own in self.all
         ]
-
-
-def marker(text: str, constraints: str, rest: str) -> str:
-    attributes = f'{{constraints = "{constraints}", packed_element = 1 : i32, pure = false}}'
-    return f'tt.elementwise_inline_asm "// cudap {text}" {attributes} {rest}'
 
 
 def escaped(path: str) -> str:

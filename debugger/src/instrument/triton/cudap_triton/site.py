@@ -15,6 +15,14 @@ from .nodes import ELEMENTWISE, Node
 STORABLE = re.compile(r"i(1|8|16|32|64)|b?f16|f32|f64|f8E(4M3FN|5M2)|!tt\.ptr<\w+>")
 #: Operations that the kernel may compute with fused products, and so with another result than a new copy would have.
 ROUNDED = re.compile(r"arith\.(addf|subf|divf|remf)|math\.|tt\.extern")
+#: The width of each type that has arithmetic, and the constraint for its registers.
+FLOATS = {"f16": (16, "h"), "bf16": (16, "h"), "f32": (32, "r"), "f64": (64, "l")}
+
+
+def assembly(text: str, constraints: str, operands: str) -> str:
+    """An operation for inline assembly, once for each element, that is never moved or removed."""
+    attributes = f'{{constraints = "{constraints}", packed_element = 1 : i32, pure = false}}'
+    return f'tt.elementwise_inline_asm "{text}" {attributes} {operands}'
 
 
 @functools.cache
@@ -79,7 +87,7 @@ class Site:
             own = next((it for it in self.matches.of(node) if it.type.layout == layout and self.sees(it)), None)
             way: Value | Node | None = own
             # An index costs less to compute again than to keep.
-            if not (own and node.is_float()):
+            if not (own and node.is_float()) or node.kind == "arith.select":
                 has_formula = node.formula and self.way(node.formula, layout)
                 way = node if self.can_compute(node, layout) else node.formula if has_formula else own
             self.ways[node, layout] = way or self.buffer(node)
@@ -130,7 +138,13 @@ class Code:
         if way is not node:
             return self.value(way, layout)
         operands = list(Site.operand_layouts(node, layout))
-        names = iter([self.value(*operand) for operand in operands])
+        values = [self.value(*operand) for operand in operands]
+        if node.kind == "arith.select" and node.type.element in FLOATS:
+            # LLVM moves a sum into selects that have no other use, where it is fused. So these must not be the kernel's.
+            bits, constraint = FLOATS[node.type.element]
+            copy = assembly(f"mov.b{bits} $0, $1;", f"={constraint},{constraint}", f"{values[2]} : {result} -> {result}")
+            values[2] = self.add(copy)
+        names = iter(values)
         # Only `tt.expand_dims` has an operand in another layout, whose type comes first.
         own = iter([it for _, it in operands if it and it != layout])
         text = re.sub(r"(tensor<(?:[^<>]|<[^<>]*>)*)>", lambda it: f"{it[1]}, {next(own, layout)}>", node.text)

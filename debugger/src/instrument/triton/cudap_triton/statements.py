@@ -28,6 +28,11 @@ class Statement:
     #: The arms that it is in, from the outside in.
     arms: tuple[Arm, ...]
 
+    def lines(self) -> tuple[int, int]:
+        """Its first line and its last, or for a compound statement those of its header."""
+        inner = getattr(self.node, "body", None)
+        return self.node.lineno, max(inner[0].lineno - 1 if inner else self.node.end_lineno or 0, self.node.lineno)
+
     def assignments(self) -> list[tuple[str, ast.expr | None]]:
         """Each name that it assigns, with its own expression if it has one."""
         node = self.node

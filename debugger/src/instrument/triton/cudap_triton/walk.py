@@ -22,7 +22,7 @@ EFFECTS = re.compile(r"tt\.(store|atomic_|descriptor_(store|reduce|scatter)|prin
 @dataclass
 class Frame:
     scope: Scope
-    line: int
+    statement: Statement
     variables: Variables
 
 
@@ -133,7 +133,7 @@ class Walk:
     def frames(self, call: Call) -> list[Frame]:
         if not (call.scope and call.scope.statement):
             return call.outer
-        return [*call.outer, Frame(call.scope, call.scope.statement.node.lineno, dict(call.scope.variables))]
+        return [*call.outer, Frame(call.scope, call.scope.statement, dict(call.scope.variables))]
 
     def reach(self, op: Op, call: Call, steps: list[Step]) -> None:
         """Begins the statement of `op`, unless that has begun."""

@@ -143,9 +143,13 @@ impl Breakpoint {
     /// Where it lands. A module that has no code for the line does not get to move it past one that has.
     fn bindings(&self) -> impl Iterator<Item = (ModuleId, &Binding)> {
         let all = || self.resolutions.iter().filter_map(|(module, resolution)| Some((*module, resolution.binding()?)));
-        let nearest =
-            all().map(|(_, binding)| binding.line()).min().filter(|_| matches!(self.request, Request::Line { .. }));
-        all().filter(move |(_, binding)| nearest.is_none_or(|line| binding.line() == line))
+        // A Triton kernel that has been lowered again has other lines than its original, and is what runs.
+        [true, false].into_iter().flat_map(move |has_points| {
+            let own = move || all().filter(move |(_, binding)| binding.has_points() == has_points);
+            let nearest =
+                own().map(|(_, binding)| binding.line()).min().filter(|_| matches!(self.request, Request::Line { .. }));
+            own().filter(move |(_, binding)| nearest.is_none_or(|line| binding.line() == line))
+        })
     }
 }
 

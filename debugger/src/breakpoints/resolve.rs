@@ -51,6 +51,11 @@ impl Binding {
         })
     }
 
+    /// Whether it is in a Triton kernel that has been lowered again.
+    pub fn has_points(&self) -> bool {
+        self.symbols.as_ref().is_some_and(|symbols| symbols.points().is_some())
+    }
+
     /// Whether it is in a kernel's own frame.
     pub fn is_kernel(&self) -> bool {
         let function =

@@ -119,14 +119,17 @@ impl Breakpoint {
         }
 
         let found = binding.source.as_ref().map(|source| known.sources.place(&source.file.path, source.line));
-        let position = asked.clone().map(|(path, _)| (path, binding.line())).or(found);
+        // A Triton kernel gets code for each of its statements when it is launched.
+        let is_triton = binding.symbols.as_ref().is_some_and(|symbols| symbols.has_triton_variables());
+        let may_change = is_triton && !binding.has_points() && self.kernel_modes.is_empty();
+        let position = asked.clone().map(|(path, line)| (path, if may_change { line } else { binding.line() })).or(found);
         let mut notes = Vec::new();
         // The driver stamps code that it compiles from PTX with the source's present time, so the original counts.
         let original = usable.unwrap_or(binding).source.as_ref();
         if let (Some((local, _)), Some(source)) = (&position, original) {
             notes.extend(stale_note(local, &source.file, usable.and(known.program)));
         }
-        if let Some((_, line)) = asked.filter(|(_, line)| *line != binding.line()) {
+        if let Some((_, line)) = asked.filter(|(_, line)| *line != binding.line() && !may_change) {
             notes.push(format!(
                 "Line {line} has no code of its own, so the breakpoint moved to line {}.",
                 binding.line()
@@ -135,7 +138,7 @@ impl Breakpoint {
         notes.extend(self.host_sites().next().map(|_| "It stops in host code too.".into()));
         notes.extend(match binding.level {
             DebugLevel::Full => None,
-            DebugLevel::Lines if binding.symbols.as_ref().is_some_and(|symbols| symbols.has_triton_variables()) => None,
+            DebugLevel::Lines if is_triton => None,
             DebugLevel::Lines if binding.symbols.as_ref().is_some_and(|symbols| symbols.is_python()) => {
                 Some(format!("The code is optimised, so lines may run out of order. {PYTHON_VARIABLES}."))
             }

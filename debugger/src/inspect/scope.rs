@@ -30,6 +30,8 @@ enum RecordedRead {
     Register(Register, Result<u32, Unavailable>),
     Memory(Address, Vec<u8>, bool),
     Callers(Result<Vec<CodeAddr>, GpuError>),
+    /// The variables of the Triton program that is this block.
+    Program(Dim3),
 }
 
 /// A name's value, valid for any thread in which these reads give the same results.
@@ -196,6 +198,7 @@ impl<'a> GpuScope<'a> {
     fn read_matches(&self, read: &RecordedRead) -> bool {
         match read {
             RecordedRead::Register(register, answer) => self.register(*register) == *answer,
+            RecordedRead::Program(block) => self.0.thread.block == *block,
             RecordedRead::Callers(answer) => self.callers() == answer,
             RecordedRead::Memory(address, answer, was_read) => {
                 let mut bytes = vec![0; answer.len()];
@@ -320,11 +323,9 @@ impl expr::Scope for GpuScope<'_> {
         if let Some((_, value)) = cached.iter().find(|(reads, _)| reads.iter().all(|read| self.read_matches(read))) {
             return value.clone();
         }
-        let (reads, value) = self.search(warp, name, owner);
-        // What is gathered from a Triton program depends on no read of this thread's.
-        if self.gpu().code_at(warp.id.device, warp.active_pc()).is_some_and(|code| code.symbols.is_at_point(code.at)) {
-            return value;
-        }
+        let (mut reads, value) = self.search(warp, name, owner);
+        let is_gathered = self.gpu().code_at(warp.id.device, warp.active_pc()).is_some_and(|it| it.symbols.is_at_point(it.at));
+        reads.extend(is_gathered.then_some(RecordedRead::Program(warp.block)));
         cached.truncate(CACHE_SIZE - 1);
         cached.insert(0, (reads, value.clone()));
         value

@@ -106,6 +106,7 @@ impl Original<'_> {
         };
         let addend = self.sums.place_of(theirs.terms[1 - fused]);
         only(&|side| sum.terms[side].hash == theirs.terms[fused].hash)
+            .or_else(|| only(&|side| sum.terms[side].inputs == theirs.terms[fused].inputs))
             .or_else(|| only(&|side| sums.place_of(sum.terms[1 - side]) == addend))
     }
 
@@ -115,10 +116,12 @@ impl Original<'_> {
         let (all, none) = (&self.sums.all, Vec::new());
         let same = self.by_hash.get(&sum.hash).unwrap_or(&none).iter().filter(|it| all[**it].format == sum.format);
         let here = self.by_place.get(&(sum.place, sum.format)).unwrap_or(&none).iter();
-        let candidates: [Vec<_>; 4] = [
+        let alike = here.clone().filter(|it| products(&all[**it]).len() == products(sum).len());
+        let candidates: [Vec<_>; 5] = [
             same.clone().filter(|it| all[**it].place == sum.place).collect(),
             same.collect(),
-            here.clone().filter(|it| products(&all[**it]).len() == products(sum).len()).collect(),
+            alike.clone().filter(|it| all[**it].inputs == sum.inputs).collect(),
+            alike.collect(),
             here.collect(),
         ];
         let Some(nearest) = candidates.iter().find(|it| !it.is_empty()) else { return Ok(None) };

@@ -51,9 +51,12 @@ impl<'a> Format<'a> {
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Term {
     pub hash: u64,
+    /// A Bloom filter of the loaded numbers that it depends on. That outlasts changes of the flow of control.
+    pub inputs: u128,
     /// If it is a product, or a quotient that ptxas makes one of: the index of that statement, and the lane.
     pub product: Option<(usize, usize)>,
     pub is_negated: bool,
+    is_input: bool,
     /// The bits of a `float` constant.
     pub constant: Option<u32>,
 }
@@ -65,9 +68,17 @@ impl Term {
         Self { hash: hasher.finish(), ..Self::default() }
     }
 
-    fn combined(operation: &str, mut hashes: Vec<u64>) -> Self {
+    /// A loaded number.
+    fn input(what: impl Hash) -> Self {
+        let own = Self::of(what);
+        Self { inputs: 1 << (own.hash % 128) | 1 << (own.hash / 128 % 128), is_input: true, ..own }
+    }
+
+    /// The result of an operation. The order of its operands does not count.
+    fn combined(operation: &str, operands: &[Self]) -> Self {
+        let mut hashes: Vec<_> = operands.iter().map(|it| it.hash).collect();
         hashes.sort_unstable();
-        Self::of((operation, hashes))
+        Self { inputs: operands.iter().fold(0, |all, it| all | it.inputs), ..Self::of((operation, hashes)) }
     }
 }
 
@@ -77,6 +88,7 @@ pub(super) struct Sum<'a> {
     pub format: Format<'a>,
     pub place: Place<'a>,
     pub hash: u64,
+    pub inputs: u128,
     /// The first of an `fma` is its own product.
     pub terms: [Term; 2],
 }
@@ -119,14 +131,14 @@ fn in_order(module: &Module, function: &Function, body: &Body) -> Vec<usize> {
 /// A value as `count` lanes.
 fn lanes(value: &[Term], count: usize) -> Vec<Term> {
     let part = |whole: &Term, index| match whole.hash {
-        hash @ (CONSTANT | CARRIED) => Term { hash, ..Term::default() },
-        hash => Term::of((hash, index)),
+        hash @ (CONSTANT | CARRIED) => Term { hash, inputs: whole.inputs, ..Term::default() },
+        hash if whole.is_input => Term::input((hash, index)),
+        hash => Term { inputs: whole.inputs, ..Term::of((hash, index)) },
     };
     match value.len() {
         length if length == count => value.into(),
         length if length > count => {
-            let whole = |parts: &[Term]| Term::of(Vec::from_iter(parts.iter().map(|it| it.hash)));
-            value.chunks(length.div_ceil(count)).map(whole).cycle().take(count).collect()
+            value.chunks(length.div_ceil(count)).map(|parts| Term::combined("pack", parts)).cycle().take(count).collect()
         }
         length => {
             (0..count).map(|index| part(&value[index * length / count], index % count.div_ceil(length))).collect()
@@ -183,11 +195,13 @@ impl<'a, 'b> Registers<'a, 'b> {
         for (register, part) in results.iter().zip(lanes(value, each * results.len().max(1)).chunks(each)) {
             let Some(register) = *register else { continue };
             // A register with several assignments may have had another on the way to its use.
-            let plain = |term: &Term| Term { hash: term.hash, ..Term::default() };
+            let plain = |term: &Term| Term { product: None, constant: None, ..*term };
+            let before = self.values.get(&register).filter(|_| self.carried.contains(&register));
+            let before = before.map_or(0, |before| Term::combined("", before).inputs);
             let is_single = self.assignments.get(&register) == Some(&1);
             let own = part.iter().map(|it| if is_single { *it } else { plain(it) });
             let is_carried = |term: &Term| self.carried.contains(&register) && !(is_single && term.hash == CONSTANT);
-            let own = own.map(|term| if is_carried(&term) { Term { hash: CARRIED, ..term } } else { term }).collect();
+            let own = own.map(|term| if is_carried(&term) { Term { hash: CARRIED, inputs: term.inputs | before, ..term } } else { term }).collect();
             self.values.insert(register, own);
         }
     }
@@ -209,39 +223,41 @@ impl<'a> Sums<'a> {
                     let [a, b, c] = [0, 1, 2].map(|at| lanes(&read(at), count));
                     let lane = |lane: usize| {
                         let (a, b, c) = (a[lane], b[lane], c[lane]);
-                        let times = |a: u64, b: u64| product(Term::combined("mul", vec![a, b]), lane);
+                        let times = |a, b| product(Term::combined("mul", &[a, b]), lane);
+                        let two = Term { hash: CONSTANT, ..Term::default() };
                         let terms = match operation {
                             "neg" => return Term { is_negated: !a.is_negated, constant: None, ..a },
-                            "mul" => return times(a.hash, b.hash),
+                            "mul" => return times(a, b),
                             "div" | "rcp" => {
                                 divisors.insert(index, if operation == "div" { b } else { a });
-                                let quotient = Term::of((operation, a.hash, b.hash));
+                                let quotient = Term::combined(operation, &[a, b]);
                                 let is_product = ["div.full.f32", "rcp.approx.f32"].contains(&statement.opcode);
                                 return if is_product { product(quotient, lane) } else { quotient };
                             }
                             // These two are how LLVM doubles a number, which is exact.
-                            "add" if sources.first() == sources.get(1) => return times(a.hash, CONSTANT),
+                            "add" if sources.first() == sources.get(1) => return times(a, two),
                             "fma"
                                 if c.product
                                     .is_some_and(|(own, _)| body.statements[own].operands[1..] == sources[..2]) =>
                             {
-                                return Term::combined("mul", vec![c.hash, CONSTANT]);
+                                return Term::combined("mul", &[c, two]);
                             }
-                            "fma" => [times(a.hash, b.hash), c],
+                            "fma" => [times(a, b), c],
                             _ => [a, Term { is_negated: b.is_negated != (operation == "sub"), ..b }],
                         };
-                        let sum = Term::combined("add", terms.map(|it| it.hash).into());
-                        all.push(Sum { statement: index, format, place, hash: sum.hash, terms });
+                        let sum = Term::combined("add", &terms);
+                        all.push(Sum { statement: index, format, place, hash: sum.hash, inputs: sum.inputs, terms });
                         sum
                     };
                     (0..count).map(lane).collect()
                 }
                 ("mov", _) if statement.predicate.is_none() => read(0),
+                ("shfl", _) => vec![Term::of((operation, lanes(&read(0), 1)[0].hash))],
                 ("ld", _) if statement.has("param") => vec![Term::of(sources.first())],
                 _ if SOURCES.contains(&operation) => {
                     let count = counts.entry((operation, place)).or_default();
                     *count += 1;
-                    vec![Term::of((operation, place, *count))]
+                    vec![Term::input((operation, place, *count))]
                 }
                 ("cvt", _) if !statement.modifiers().next_back().is_some_and(|from| from.contains(['f', 'e'])) => {
                     if statement.opcode.contains(".f") {
@@ -252,15 +268,11 @@ impl<'a> Sums<'a> {
                 }
                 ("cvt", _) => {
                     let parts = (0..sources.len()).rev().map(|at| lanes(&read(at), 1)[0]);
-                    parts.map(|it| Term::of(("cvt", it.hash))).collect()
+                    parts.map(|it| Term::combined("cvt", &[it])).collect()
                 }
                 _ => {
-                    let count = match operation {
-                        "selp" => 2,
-                        "shfl" => 1,
-                        _ => sources.len(),
-                    };
-                    vec![Term::combined(operation, (0..count).map(|at| lanes(&read(at), 1)[0].hash).collect())]
+                    let count = if operation == "selp" { 2 } else { sources.len() };
+                    vec![Term::combined(operation, &Vec::from_iter((0..count).map(|at| lanes(&read(at), 1)[0])))]
                 }
             };
             if !value.is_empty() {

@@ -82,10 +82,11 @@ impl Frame {
     pub(super) fn variables(&self) -> Vec<Variable> {
         let variable = |own: &Named| {
             let element = match own.home {
+                _ if let Some(element) = &own.element => element,
                 Home::Constant(number) if i32::try_from(number).is_ok() => "i32",
                 Home::Constant(_) => "i64",
                 Home::Constexpr => "constexpr",
-                _ => own.element.as_deref().unwrap_or("object"),
+                _ => "object",
             };
             let storage = if own.is_parameter { Storage::Parameter } else { Storage::Local };
             Variable::of_triton(

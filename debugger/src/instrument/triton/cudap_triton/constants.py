@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from .nodes import Node
-from .statements import adds_axis, called
+from .statements import Function, adds_axis, called
 
 OPERATORS = {ast.Add: "arith.addi", ast.Sub: "arith.subi", ast.Mult: "arith.muli"}
 OPERATORS |= {ast.FloorDiv: "arith.divsi", ast.Mod: "arith.remsi"}
@@ -24,6 +24,14 @@ def of_ranges(statement: ast.AST, nodes: list[Node]) -> Found:
             end = re.search(r"end = (\d+)", node.text)
             if end and len(call.args) == 2 and isinstance(call.args[1], ast.Name):
                 yield call.args[1].id, int(end[1])
+
+
+def passed_to(statement: ast.AST, function: Function) -> dict[str, ast.expr]:
+    """What a statement passes for each parameter of a function, if it has one call of that."""
+    calls = [it for it in ast.walk(statement) if isinstance(it, ast.Call) and called(it) == function.node.name]
+    if len(calls) != 1 or not isinstance(calls[0].func, ast.Name) or any(isinstance(it, ast.Starred) for it in calls[0].args):
+        return {}
+    return dict(zip(function.parameters, calls[0].args)) | {it.arg: it.value for it in calls[0].keywords if it.arg}
 
 
 def of_value(expression: ast.expr, node: Node, variables: Mapping[str, object]) -> Found:

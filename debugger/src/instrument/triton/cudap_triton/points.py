@@ -242,7 +242,8 @@ class Points:
             found: dict[str, Any] = {"name": name, "isParameter": name in frame.scope.function.parameters}
             if isinstance(node, str):
                 constant = frame.scope.constants.get(name)
-                return found | {"home": node if constant is None else {"constant": constant}}
+                found |= {"element": "i1"} if isinstance(constant, bool) else {}
+                return found | {"home": node if constant is None else {"constant": int(constant)}}
             found |= {"element": node.type.element, "shape": node.type.shape, "isUnsigned": node in unsigned}
             if node not in own.layouts:
                 return found | {"home": "optimisedOut"}

@@ -80,6 +80,17 @@ class Scope:
             if name in self.function.parameters and self.variables.get(name) == CONSTEXPR and not is_assigned:
                 self.constants.setdefault(name, number)
 
+    def share_constants(self, callee: Scope) -> None:
+        """Exchanges constants with a function that the present statement calls."""
+        arguments = constants.passed_to(self.statement.node, callee.function) if self.statement else {}
+        for name, value in arguments.items():
+            if isinstance(value, ast.Constant) and isinstance(value.value, int):
+                callee.note([(name, value.value)])
+            elif isinstance(value, ast.Name) and value.id in self.constants:
+                callee.note([(name, self.constants[value.id])])
+            elif isinstance(value, ast.Name) and name in callee.constants:
+                self.note([(value.id, callee.constants[name])])
+
     def finish(self) -> None:
         """Binds what the present statement assigns."""
         statement, made = self.statement, self.made

@@ -181,6 +181,8 @@ class Walk:
             return self.graph.results(op, arguments, tag)
         inner = Call(tag, self.frames(call), None)
         self.call(function, arguments, inner, steps, has_points=bool(call.scope and call.scope.statement))
+        if call.scope and inner.scope:
+            call.scope.share_constants(inner.scope)
         return inner.returned
 
     def header(self, op: Op, call: Call, kind: type[ast.stmt]) -> Statement | None:

@@ -80,6 +80,7 @@ mod tensors;
 mod terminal;
 mod torch_compile;
 mod triage;
+mod triton;
 mod values;
 mod views;
 mod whole_arrays;

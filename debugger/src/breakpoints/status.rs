@@ -122,7 +122,8 @@ impl Breakpoint {
         // A Triton kernel gets code for each of its statements when it is launched.
         let is_triton = binding.symbols.as_ref().is_some_and(|symbols| symbols.has_triton_variables());
         let may_change = is_triton && !binding.has_points() && self.kernel_modes.is_empty();
-        let position = asked.clone().map(|(path, line)| (path, if may_change { line } else { binding.line() })).or(found);
+        let position =
+            asked.clone().map(|(path, line)| (path, if may_change { line } else { binding.line() })).or(found);
         let mut notes = Vec::new();
         // The driver stamps code that it compiles from PTX with the source's present time, so the original counts.
         let original = usable.unwrap_or(binding).source.as_ref();

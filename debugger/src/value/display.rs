@@ -73,9 +73,14 @@ pub fn display(value: &Value, thread: &dyn ThreadContext, radix: Radix) -> Strin
     try_display(value, thread, radix).unwrap_or_else(|why| format!("<{why}>"))
 }
 
+/// A value as it is shown among the elements of an array, where a pointer does not name its buffer.
+pub fn display_as_element(value: &Value, thread: &dyn ThreadContext, radix: Radix) -> Result<String, Unavailable> {
+    Printer { thread, radix, budget: PREVIEW, depth: 0 }.value(value)
+}
+
 /// Like [`display`], but returns an error if no part of the value can be read.
 pub fn try_display(value: &Value, thread: &dyn ThreadContext, radix: Radix) -> Result<String, Unavailable> {
-    let text = Printer { thread, radix, budget: PREVIEW, depth: 0 }.value(value)?;
+    let text = display_as_element(value, thread, radix)?;
     let derived = value.target(thread).and_then(|target| target.ok()?.most_derived(thread));
     let text = match derived.filter(|_| matches!(value.ty.kind, TypeKind::Pointer(_))) {
         Some(whole) => format!("({} *){text}", whole.ty.name),

@@ -19,7 +19,7 @@ mod write;
 
 use std::sync::{Arc, LazyLock};
 
-pub use display::{Format, Radix, display, try_display};
+pub use display::{Format, Radix, display, display_as_element, try_display};
 pub use elements::{ArrayError, NumericArray};
 pub(crate) use library::{Collection, Contents, Entry, MAX_ENTRIES, word};
 pub use npy::SaveError;

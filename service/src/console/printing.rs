@@ -4,7 +4,7 @@ use cudap_debugger::expr;
 use cudap_debugger::inspect::MemoryRef;
 use cudap_debugger::symbols::{ThreadContext, TypeKind};
 use cudap_debugger::task::Task;
-use cudap_debugger::value::{Format, Number, Radix, Value, scalar_of, try_display};
+use cudap_debugger::value::{Format, Number, Radix, Value, display_as_element, scalar_of, try_display};
 
 use super::command::{Invocation, usage};
 use super::history::NoProgram;
@@ -134,6 +134,14 @@ impl Session {
         NamedValue { name, value: rendered.text, type_name: rendered.type_name }
     }
 
+    /// The short text of `item`, if it is a pointer.
+    fn as_pointer_element(&self, item: &Item) -> Option<String> {
+        let Item::Value(own) = item else { return None };
+        let view =
+            own.thread.view(self.inspect()).ok().filter(|_| matches!(own.value.ty.kind, TypeKind::Pointer(_)))?;
+        display_as_element(&own.value, &*view, own.radix.unwrap_or(Radix::Decimal)).ok()
+    }
+
     /// The text and the type of `item`. Each part that is shown comes off `budget`.
     fn expand(&self, item: Item, frame: &FrameRef, budget: &mut usize) -> (String, Option<String>) {
         let (is_value, rendered) = (matches!(item, Item::Value(_)), item.render(self.inspect(), Radix::Decimal));
@@ -152,7 +160,8 @@ impl Session {
                 parts.push("...".into());
                 break;
             }
-            let (text, _) = self.expand(item, frame, budget);
+            let pointer = self.as_pointer_element(&item).filter(|_| !is_named).inspect(|_| *budget -= 1);
+            let text = pointer.unwrap_or_else(|| self.expand(item, frame, budget).0);
             parts.push(if is_named { format!("{name} = {text}") } else { text });
         }
         (format!("{{{}}}", parts.join(", ")), rendered.type_name)

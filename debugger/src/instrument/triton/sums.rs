@@ -137,9 +137,12 @@ fn lanes(value: &[Term], count: usize) -> Vec<Term> {
     };
     match value.len() {
         length if length == count => value.into(),
-        length if length > count => {
-            value.chunks(length.div_ceil(count)).map(|parts| Term::combined("pack", parts)).cycle().take(count).collect()
-        }
+        length if length > count => value
+            .chunks(length.div_ceil(count))
+            .map(|parts| Term::combined("pack", parts))
+            .cycle()
+            .take(count)
+            .collect(),
         length => {
             (0..count).map(|index| part(&value[index * length / count], index % count.div_ceil(length))).collect()
         }
@@ -201,7 +204,11 @@ impl<'a, 'b> Registers<'a, 'b> {
             let is_single = self.assignments.get(&register) == Some(&1);
             let own = part.iter().map(|it| if is_single { *it } else { plain(it) });
             let is_carried = |term: &Term| self.carried.contains(&register) && !(is_single && term.hash == CONSTANT);
-            let own = own.map(|term| if is_carried(&term) { Term { hash: CARRIED, inputs: term.inputs | before, ..term } } else { term }).collect();
+            let own = own
+                .map(|term| {
+                    if is_carried(&term) { Term { hash: CARRIED, inputs: term.inputs | before, ..term } } else { term }
+                })
+                .collect();
             self.values.insert(register, own);
         }
     }

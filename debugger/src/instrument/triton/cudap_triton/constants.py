@@ -29,7 +29,11 @@ def of_ranges(statement: ast.AST, nodes: list[Node]) -> Found:
 def passed_to(statement: ast.AST, function: Function) -> dict[str, ast.expr]:
     """What a statement passes for each parameter of a function, if it has one call of that."""
     calls = [it for it in ast.walk(statement) if isinstance(it, ast.Call) and called(it) == function.node.name]
-    if len(calls) != 1 or not isinstance(calls[0].func, ast.Name) or any(isinstance(it, ast.Starred) for it in calls[0].args):
+    if (
+        len(calls) != 1
+        or not isinstance(calls[0].func, ast.Name)
+        or any(isinstance(it, ast.Starred) for it in calls[0].args)
+    ):
         return {}
     return dict(zip(function.parameters, calls[0].args)) | {it.arg: it.value for it in calls[0].keywords if it.arg}
 

@@ -142,7 +142,9 @@ class Code:
         if node.kind == "arith.select" and node.type.element in FLOATS:
             # LLVM moves a sum into selects that have no other use, where it is fused. So these must not be the kernel's.
             bits, constraint = FLOATS[node.type.element]
-            copy = assembly(f"mov.b{bits} $0, $1;", f"={constraint},{constraint}", f"{values[2]} : {result} -> {result}")
+            copy = assembly(
+                f"mov.b{bits} $0, $1;", f"={constraint},{constraint}", f"{values[2]} : {result} -> {result}"
+            )
             values[2] = self.add(copy)
         names = iter(values)
         # Only `tt.expand_dims` has an operand in another layout, whose type comes first.

@@ -18,6 +18,7 @@ mod steps;
 mod stops;
 mod tools;
 mod torch;
+mod triton;
 mod waves;
 
 use std::process::{Command, Stdio};
@@ -27,7 +28,7 @@ use cudap_test_support::paths;
 /// It is given the path of cuda-gdb, and the number of rounds.
 type Part = fn(&str, usize);
 
-const PARTS: [(&str, Part); 13] = [
+const PARTS: [(&str, Part); 15] = [
     ("stops", stops::plain),
     ("slow_way", stops::host_side_evaluation),
     ("launches", launches::many),
@@ -39,6 +40,8 @@ const PARTS: [(&str, Part); 13] = [
     ("checks", checks::cost),
     ("planted", checks::planted),
     ("torch", torch::watched),
+    ("triton_stop", triton::first_nan),
+    ("triton_launch", triton::launch_cost),
     ("steps", steps::cost),
     ("profiler", profiler::cost),
 ];

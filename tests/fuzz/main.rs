@@ -15,3 +15,4 @@ mod pytorch;
 mod reports;
 mod requests;
 mod rounds;
+mod triton;

@@ -119,6 +119,18 @@ fn a_condition_over_a_tile_stops_the_program_that_has_such_an_element() {
 }
 
 #[test]
+fn a_condition_on_the_extreme_of_a_tile_is_tested_on_the_gpu() {
+    let (kernel, line) = (Compiled::new("3.6", "softmax"), marked("softmax_store"));
+    let x = floats((0..800).map(|at| if at == 2 * 200 + 133 { 60.0 } else { 0.0 }));
+    // The last is true in program 2, though for no single element. Only its last part is tested on the GPU.
+    for condition in ["tl.max(x) > 50", "min(-x) + row == -58", "max(y) > 0.5 && max(offs) > 200 && row == 2"] {
+        let run = Run::new(kernel.lowered(&[(line, condition)]), &[x.clone(), Vec::new()], &[200]);
+        let hits: Vec<_> = (0..4).map(|id| run.program(id, |stop| stop.assert(&[(condition, "true")]))).collect();
+        assert_eq!(hits, [vec![], vec![], vec![line], vec![]], "{condition}");
+    }
+}
+
+#[test]
 fn each_name_has_the_value_that_python_gives_it() {
     for release in RELEASES {
         let plan = Compiled::new(release, "scopes").lowered(&[(marked("scopes_return") - 1, "")]);

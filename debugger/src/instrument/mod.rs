@@ -39,7 +39,7 @@ pub use recover::RecoverError;
 pub use skip::Skip;
 pub use source::Source;
 pub(crate) use triton::Wanted;
-pub use triton::{NotLowered, Triton};
+pub use triton::{NotLowered, Triton, copy_fusions};
 pub use variant::Variant;
 
 pub(crate) use module_image::Content;

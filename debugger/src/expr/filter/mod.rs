@@ -142,6 +142,8 @@ struct Lowering<'a> {
     surroundings: &'a dyn NameResolver,
     /// Whether the thread evaluates the current subexpression, which `&&`, `||` and `?:` may skip.
     active: Reg,
+    /// The whole condition, if the result may be true where that is not.
+    approximated: Option<&'a Node>,
 }
 
 /// Why a condition, or a part of one, cannot be tested on the GPU. The message is a clause, to follow "since".
@@ -198,7 +200,7 @@ impl Filter {
         parts.sort_by_key(|part| part.names().is_empty() || !part.names().iter().all(|(name, _)| is_coordinate(name)));
         self.or(|filter| {
             let always = filter.push(FilterStep::Fixed(1));
-            let mut lowering = Lowering { filter, surroundings, active: always };
+            let mut lowering = Lowering { filter, surroundings, active: always, approximated: Some(&condition.node) };
             for part in parts {
                 match lowering.attempt(|lowering| lowering.condition(part)) {
                     Ok(holds) => lowering.active = lowering.apply(Op::And, lowering.active, holds),

@@ -156,6 +156,16 @@ impl Lowering<'_> {
                     _ => self.convert(&number, ty),
                 }
             }
+            // The extreme of a tile is one of its elements, unless all are NaN. Each is tried in its place.
+            NodeKind::Call(name, arguments)
+                if let ("min" | "max", [tile]) = (functions::bare(name), &arguments[..])
+                    && self.has_all_tiles(tile) =>
+            {
+                let element = self.number(tile)?;
+                let is_number = self.compare("==", &element.ty, element.reg, element.reg).expect("it is a comparison");
+                self.defer_unless(is_number.reg);
+                Ok(element)
+            }
             NodeKind::Call(name, arguments) => {
                 let arguments = arguments.iter().map(|node| self.number(node)).collect::<Lowered<Vec<_>>>()?;
                 self.call(functions::bare(name), &arguments)

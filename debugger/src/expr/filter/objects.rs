@@ -86,8 +86,15 @@ impl Lowering<'_> {
         }
     }
 
-    fn has_tile(&self, node: &Node) -> bool {
-        node.names().iter().any(|(name, _)| matches!(self.surroundings.resolve(name), Ok(NameBinding::Tile(..))))
+    /// How often a node names a tile.
+    fn tiles_in(&self, node: &Node) -> usize {
+        let is_tile = |name| matches!(self.surroundings.resolve(name), Ok(NameBinding::Tile(..)));
+        node.names().iter().filter(|(name, _)| is_tile(name)).count()
+    }
+
+    /// Whether a node has tiles, and the rest of the condition none.
+    pub(super) fn has_all_tiles(&self, node: &Node) -> bool {
+        self.approximated.is_some_and(|whole| self.tiles_in(node) == self.tiles_in(whole).max(1))
     }
 
     /// Lowers a node. A reference is replaced by the object that it refers to.
@@ -103,8 +110,8 @@ impl Lowering<'_> {
                 let pointer = self.object(pointer)?;
                 self.element(pointer, None)?
             }
-            NodeKind::Index(both) if self.has_tile(&both[0]) => return unsupported("indexing a tile"),
-            NodeKind::SizeOf(operand) if self.has_tile(operand) => return unsupported("the size of a tile"),
+            NodeKind::Index(both) if self.tiles_in(&both[0]) > 0 => return unsupported("indexing a tile"),
+            NodeKind::SizeOf(operand) if self.tiles_in(operand) > 0 => return unsupported("the size of a tile"),
             NodeKind::Index(both) => {
                 let (array, index) = (self.object(&both[0])?, self.number(&both[1])?);
                 self.element(array, Some(index))?

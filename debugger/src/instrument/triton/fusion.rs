@@ -245,7 +245,7 @@ fn rewrite(sums: &Sums, choices: &[Choice], rewriter: &mut Rewriter) -> Result<(
 }
 
 /// The text of `lowered` with the fusions of `original`, of which ptxas has made `built`.
-pub(super) fn copy(original: &Module, built: &Symbols, lowered: &Module) -> Result<String, NotLowered> {
+pub fn copy_fusions(original: &Module, built: &Symbols, lowered: &Module) -> Result<String, NotLowered> {
     let (built, mut rewriter) = (Built::of(built), Rewriter::new(lowered));
     for function in original.functions() {
         let own = lowered.functions().iter().find(|own| own.name() == function.name());

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use cudap_ptx::{Module, Target};
+pub use fusion::copy_fusions;
 pub(crate) use helper::Wanted;
 pub(super) use hooks::{Hook, HookKind};
 
@@ -87,7 +88,7 @@ impl ModuleImage {
             helper::lower(triton, &kernel, original.cubin().bytes(), wanted, task)?;
         // The cubin's table has the lines of Triton's own text, unless `original` has been given another listing.
         let built = Symbols::parse(original.cubin().bytes().clone()).map_err(|error| Skip::Damaged(error.into()))?;
-        let fused = fusion::copy(&Module::parse(original_ptx), &built, &Module::parse(ptx))?;
+        let fused = copy_fusions(&Module::parse(original_ptx), &built, &Module::parse(ptx))?;
         let (text, hooks) = hooks::make_inert(&Module::parse(fused), &points);
 
         let Target { arch, suffix, .. } = Target::find(text.as_bytes()).unwrap_or_default();

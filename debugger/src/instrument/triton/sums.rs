@@ -39,7 +39,13 @@ impl<'a> Format<'a> {
         let is_plain =
             modifiers.all(|it| ["rn", "ftz", "full", "approx"].contains(&it)) && statement.predicate.is_none();
         let is_float = ["f16", "bf16", "f32", "f64"].contains(&name);
-        (is_plain && is_float).then_some((Self { name, flushes: statement.has("ftz") }, lanes))
+        let operands = match statement.operation() {
+            "neg" | "rcp" => 2,
+            "fma" => 4,
+            _ => 3,
+        };
+        (is_plain && is_float && statement.operands.len() == operands)
+            .then_some((Self { name, flushes: statement.has("ftz") }, lanes))
     }
 
     pub fn bits(self) -> &'a str {

@@ -18,8 +18,9 @@ fn folders_of([own, home, users]: [Option<OsString>; 3]) -> impl Iterator<Item =
     own.map(PathBuf::from).into_iter().chain(home.or(users).map(|home| Path::new(&home).join(".triton/cache")))
 }
 
-/// Notes the caches of a program that has these values for [`FOLDER_VARIABLES`], and this working directory.
-pub(crate) fn add_cache_folders(values: [Option<OsString>; 3], directory: &Path) {
+/// Notes the caches of a program that has these values for `TRITON_CACHE_DIR`, `TRITON_HOME` and `HOME`, and this
+/// working directory.
+pub fn add_cache_folders(values: [Option<OsString>; 3], directory: &Path) {
     let mut known = FOLDERS.lock().unwrap_or_else(PoisonError::into_inner);
     for folder in folders_of(values).map(|folder| directory.join(folder)) {
         known.retain(|other| *other != folder);

@@ -9,8 +9,8 @@ mod signature;
 
 use std::sync::Arc;
 
-pub use cache::NotCached;
-pub(crate) use cache::{CachedKernel, FOLDER_VARIABLES, add_cache_folders};
+pub(crate) use cache::{CachedKernel, FOLDER_VARIABLES};
+pub use cache::{NotCached, add_cache_folders};
 pub(crate) use points::{Home, Point, Points, Registers, Stored};
 
 use super::{DebugLevel, InlineFrame, Producer, SourceFile, SourceLine, Symbols, Variable, normalize};

@@ -191,12 +191,13 @@ pub fn prepare(executable: u64) -> u64 {
 pub fn check_inputs(executable: u64) -> bool {
     let mut guard = agent();
     let agent = &mut *guard;
+    agent.tensors.graph_events += 1;
     let Some(own) = agent.graphs.executables.get_mut(&executable) else { return true };
     let stale = own.nodes.iter_mut().flat_map(|node| agent.tensors.take_stale(&mut node.inputs, node.protection));
     let stale: Vec<_> = stale.collect();
     let has = |protection| own.nodes.iter().any(|node| node.protection == protection);
     let needs_table = has(Protection::Table);
-    if agent.tensors.pool_changes == 0 && has(Protection::Canaries) {
+    if !agent.tensors.has_pools && has(Protection::Canaries) {
         note_gap(GRAPH_WITHOUT_CANARIES);
     }
     drop(guard);

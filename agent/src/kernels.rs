@@ -10,7 +10,7 @@ use crate::directory::{epoch, expecting_failure};
 use crate::driver::module::{Function, Module};
 use crate::driver::{Context, with_relaxed_capture};
 use crate::launch_log::Fingerprint;
-use crate::shared::Protection;
+use crate::shared::{Protection, Record};
 use crate::state::{agent, current_context};
 use crate::variants::{self, Variant};
 
@@ -26,11 +26,23 @@ pub struct Signature {
 /// A parameter of up to this size is taken to have no member that is left unset.
 const SMALL_PARAMETER: usize = 64;
 
-/// A word of a launch's parameters.
+/// A word of a launch's parameters. In a struct it may be padding or an unset member, and then holds what was on the stack.
+/// That is often an old pointer, or half of one.
 pub struct Word {
     pub value: u64,
-    /// Whether the program must have set it. An unset one holds what was on the stack, which is often an old pointer.
-    pub is_set: bool,
+    /// The size of its parameter, and its offset in that.
+    parameter: (usize, usize),
+}
+
+impl Word {
+    /// Whether the program must have meant it as a pointer to `buffer`.
+    pub fn points_to(&self, buffer: &Record) -> bool {
+        match self.parameter {
+            (8, _) => buffer.range().contains(&self.value),
+            (..=SMALL_PARAMETER, _) | (_, 0) => self.value == buffer.start,
+            _ => false,
+        }
+    }
 }
 
 /// One kernel in one context.
@@ -98,8 +110,11 @@ impl Signature {
     pub fn words<'a>(&'a self, values: impl Iterator<Item = &'a [u8]>) -> impl Iterator<Item = Word> {
         let aligned = self.parameters.iter().zip(values).filter(|(range, _)| range.start.is_multiple_of(8));
         aligned.flat_map(|(range, bytes)| {
-            let is_set = range.len() <= SMALL_PARAMETER;
-            bytes.as_chunks().0.iter().map(move |word| Word { value: u64::from_ne_bytes(*word), is_set })
+            let word = |(index, word): (usize, &[u8; 8])| Word {
+                value: u64::from_ne_bytes(*word),
+                parameter: (range.len(), 8 * index),
+            };
+            bytes.as_chunks().0.iter().enumerate().map(word)
         })
     }
 

@@ -37,7 +37,7 @@ impl Record {
     pub const SEGMENT: u32 = 1;
     /// A flag: this tensor is in the GPU's table.
     pub const LISTED: u32 = 2;
-    /// A flag: this tensor was made for a graph or in a private pool, or this segment has such a tensor. A graph's launch
+    /// A flag: this tensor was made during a capture, or this segment has such a tensor. A graph's launch
     /// uses its memory with no call of the allocator, so it stays usable after its free.
     pub const PRIVATE: u32 = 4;
 

@@ -252,6 +252,8 @@ numbered! {
         TorchBeginPool,
         /// It ends that.
         TorchEndPool,
+        /// It restores an earlier state of such a pool.
+        TorchRestorePool,
         /// A tensor is about to be made from its sizes.
         TorchEmpty,
         /// One is about to be made from its sizes and strides.

@@ -124,10 +124,12 @@ mod gpu {
     #[test]
     #[ignore = "needs a GPU"]
     fn pytorchs_cache_hides_no_bad_access() {
-        let cases = "stock_overrun library_overrun overrun use_after_free graph_use_after_free graph_overrun";
+        let cases =
+            "stock_overrun pool_overrun library_overrun overrun use_after_free graph_use_after_free graph_overrun";
         let summaries = [
             "Out of bounds in *FillFunctor*, launched at @fill: it writes 0 bytes past the end of the 4,096 bytes of a tensor \
                 float32[1024] allocated at @small",
+            "Out of bounds in *, launched at @neg: * float32[512] allocated at @pooled",
             "Out of bounds in *, launched at @mm: it writes 0 bytes past the end of * float32[63, 64] allocated at @product",
             "Out of bounds in double_unmasked at @store: * the 4,400 bytes of a tensor float32[11, 100] allocated at @target",
             "Use after free in count_up at @add: * allocated at @ones and freed at @del",
@@ -144,12 +146,31 @@ mod long {
     #[test]
     #[ignore = "needs a GPU"]
     fn sound_tensors_have_no_finding_in_streams_graphs_and_compiled_models() {
-        let run = assert_sound("tensors.py", "sound compiled");
+        let run = assert_sound("tensors.py", "sound threads out_of_memory compiled");
         assert_eq!(
             run.coverage["canaries"].as_array().unwrap().len(),
             run.coverage["unchecked"].as_array().unwrap().len()
         );
         assert_eq!(run.text.lines().filter(|line| line.contains("kernel")).count(), 1);
+    }
+
+    #[test]
+    #[ignore = "needs a GPU"]
+    fn pytorchs_other_allocators_hide_no_overrun() {
+        for setting in [
+            "PYTORCH_ALLOC_CONF=expandable_segments:True",
+            "PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync",
+            "PYTORCH_NO_CUDA_MEMORY_CACHING=1",
+        ] {
+            let (mut cudap, (name, value)) = (cudap(Platform::Gpu), setting.split_once('=').unwrap());
+            cudap.env(name, value);
+            let cases = ["threads", "stock_overrun", "overrun"];
+            let run = Run::new(cudap, "check", |it| it.arg("python3").arg(paths::source("tensors.py")).args(cases));
+            run.assert_found(
+                "tensors.py",
+                &["* launched at @fill: * 4,096 bytes * at @small", "* at @store: * 4,400 bytes * at @target"],
+            );
+        }
     }
 
     #[test]

@@ -131,18 +131,24 @@ fn load(context: Context) {
 pub struct CanaryKernel {
     function: Function,
     mailbox: u64,
+    /// Whether the program has no other context.
+    pub is_alone: bool,
 }
 
 impl CanaryKernel {
     /// It is loaded first if need be, which a capture rules out.
     pub fn of(context: Context, is_captured: bool) -> Option<Self> {
-        let known = || agent().contexts.get_mut(context).map(|state| (state.canary_kernel, state.mailbox));
-        let (mut function, mut mailbox) = known()?;
+        let known = || {
+            let contexts = &mut agent().contexts;
+            let is_alone = contexts.all.len() == 1;
+            contexts.get_mut(context).map(|state| (state.canary_kernel, state.mailbox, is_alone))
+        };
+        let (mut function, mut mailbox, is_alone) = known()?;
         if function.is_none() && !is_captured {
             context.enter(|| with_relaxed_capture(|| load(context)));
-            (function, mailbox) = known()?;
+            (function, mailbox, _) = known()?;
         }
-        Some(Self { function: function.flatten()?, mailbox: mailbox? })
+        Some(Self { function: function.flatten()?, mailbox: mailbox?, is_alone })
     }
 
     /// Launches it for `entries`, and gives the number of launches. Damage is put down to `culprit`.

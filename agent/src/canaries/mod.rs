@@ -7,10 +7,13 @@
 //! In the default stream the reading is put off until the program's next call, so that it can share one launch with the
 //! writing for the next kernel. Every call by which the program can learn that its kernel has ended comes to [`flush`] first.
 
+mod buffers;
 mod kernel;
 
 use std::ffi::c_int;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Mutex, Once, PoisonError};
 use std::time::Duration;
 
 pub use kernel::is_own_kernel;
@@ -18,16 +21,16 @@ use kernel::{CanaryKernel, Culprit, Entry};
 
 use crate::backlog;
 use crate::call::{SUCCESS, Status};
-use crate::directory::{is_enabled, note_gap};
+use crate::directory::note_gap;
 use crate::driver::{Context, Event, Stream};
 use crate::kernels::{Signature, Word};
-use crate::shared::{FOLLOW_KERNELS, Kind, NO_CANARIES, REPORT_BOUNDS, Record};
-use crate::state::{Agent, agent, is_forked_child};
+use crate::shared::{FOLLOW_KERNELS, NO_CANARIES};
+use crate::state::{agent, is_forked_child};
 
 /// How long an exiting program waits for the last reading.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// The canaries that are to be read after one launch.
+/// The canaries that are to be read after one launch, or written before it.
 struct Reading {
     kernel: CanaryKernel,
     context: Context,
@@ -40,22 +43,28 @@ impl Reading {
     /// Gives the number of launches.
     fn launch(&self) -> u64 {
         // SAFETY: the buffers were live for the culprit, and nothing has been queued or waited for since.
-        unsafe { self.kernel.run(self.stream, self.culprit, &self.entries) }
+        let run = || unsafe { self.kernel.run(self.stream, self.culprit, &self.entries) };
+        if self.entries.is_empty() { 0 } else { self.context.enter(run) }
     }
 }
 
 /// The reading that has been put off. The lock is held until that is launched, so that no other thread's call comes first.
-fn deferred() -> MutexGuard<'static, Option<Reading>> {
-    static DEFERRED: Mutex<Option<Reading>> = Mutex::new(None);
-    DEFERRED.lock().unwrap_or_else(PoisonError::into_inner)
+/// A launch may wait for another GPU's, so it is used only in a program with one context.
+static DEFERRED: Mutex<Option<Reading>> = Mutex::new(None);
+/// Whether there is one, or one is being launched.
+static HAS_DEFERRED: AtomicBool = AtomicBool::new(false);
+
+fn with_deferred<T>(work: impl FnOnce(&mut Option<Reading>) -> T) -> T {
+    let mut deferred = DEFERRED.lock().unwrap_or_else(PoisonError::into_inner);
+    let result = work(&mut deferred);
+    HAS_DEFERRED.store(deferred.is_some(), Release);
+    result
 }
 
 /// Launches the reading that has been put off, and gives its context and its stream.
 pub fn flush() -> Option<(Context, Stream)> {
-    let mut deferred = is_enabled(REPORT_BOUNDS).then(deferred)?;
-    let reading = deferred.take()?;
-    reading.context.enter(|| reading.launch());
-    Some((reading.context, reading.stream))
+    let launch = |deferred: &mut Option<Reading>| deferred.take().inspect(|reading| _ = reading.launch());
+    HAS_DEFERRED.load(Acquire).then(|| with_deferred(launch))?.map(|reading| (reading.context, reading.stream))
 }
 
 fn flush_at_exit() {
@@ -81,68 +90,24 @@ pub struct Guarded {
     pub is_captured: bool,
 }
 
-impl Guarded {
-    /// The buffer that `word` points into, if its canary can be used around this launch. A word that is not set may name a
-    /// tensor of another stream, whose memory could belong to an earlier or a later tensor when the launch runs.
-    fn entry(&self, agent: &mut Agent, word: &Word) -> Option<Entry> {
-        let (pool_changes, stream) = (agent.tensors.pool_changes, Some(self.stream));
-        let Some((buffer, live)) = agent.tensors.owner_mut(word.value) else {
-            let block = agent
-                .allocations
-                .owner(word.value)
-                .filter(|block| block.context == self.context && !self.is_captured)?;
-            let buffer = block.record;
-            (buffer.kind == Kind::Device && buffer.is_usable() && !buffer.has(Record::SEGMENT)).then_some(())?;
-            agent.allocations.set_canary(buffer.start, self.stream);
-            return Some(Entry {
-                buffer,
-                is_fresh: (block.canary != stream || self.stream.is_per_thread()).into(),
-                writes: 0,
-            });
-        };
-        (live.context == self.context && (word.is_set || live.stream == stream)).then_some(())?;
-        match buffer.has(Record::PRIVATE) {
-            // Once its pool has been closed, graphs reuse its memory unseen.
-            true if live.pool_changes != pool_changes || live.stream.is_none() => None,
-            // The graph may outlive it, so it must not write there.
-            false if self.is_captured => {
-                (word.is_set && live.canary.is_some()).then_some(Entry { buffer, is_fresh: 0, writes: 0 })
-            }
-            _ => {
-                let is_fresh = std::mem::replace(&mut live.canary, stream) != stream || self.stream.is_per_thread();
-                Some(Entry { buffer, is_fresh: is_fresh.into(), writes: 0 })
-            }
-        }
+/// Launches `writing`, together with the reading that has been put off if they can share a launch. Gives the number of launches.
+fn launch_with_deferred(writing: Reading) -> u64 {
+    if !HAS_DEFERRED.load(Acquire) {
+        return writing.launch();
     }
-
-    fn entries(&self, words: impl Iterator<Item = Word>) -> Vec<Entry> {
-        let (agent, mut entries) = (&mut *agent(), Vec::<Entry>::new());
-        let span = agent.allocations.span();
-        for word in words.filter(|word| span.contains(&word.value)) {
-            if !entries.iter().any(|known| known.buffer.owns(word.value)) {
-                entries.extend(self.entry(agent, &word).filter(|entry| entry.buffer.extent > entry.buffer.size));
-            }
-        }
-        entries
-    }
-
-    /// Writes the canaries of those `entries` that are fresh, and reads those of the launch before. Gives the number of launches.
-    fn prepare(&self, kernel: CanaryKernel, culprit: Culprit, entries: &[Entry]) -> u64 {
-        let mut deferred = deferred();
-        let writes = entries.iter().filter(|entry| entry.is_fresh != 0).map(|entry| Entry { writes: 1, ..*entry });
-        let overlap = |one: &Entry, other: &Entry| {
-            one.canary().start < other.canary().end && other.canary().start < one.canary().end
-        };
-        let can_share = |earlier: &mut Reading| {
-            (earlier.context, earlier.stream) == (self.context, self.stream)
-                && !writes.clone().any(|write| earlier.entries.iter().any(|read| overlap(&write, read)))
-        };
-        let (context, stream) = (self.context, self.stream);
-        let mut shared =
-            deferred.take_if(can_share).unwrap_or(Reading { kernel, context, stream, culprit, entries: Vec::new() });
-        shared.entries.extend(writes);
-        deferred.take().map_or(0, |earlier| earlier.context.enter(|| earlier.launch())) + shared.launch()
-    }
+    let overlap =
+        |one: &Entry, other: &Entry| one.canary().start < other.canary().end && other.canary().start < one.canary().end;
+    let can_share = |earlier: &Reading| {
+        (earlier.context, earlier.stream) == (writing.context, writing.stream)
+            && !writing.entries.iter().any(|write| earlier.entries.iter().any(|read| overlap(write, read)))
+    };
+    let (count, is_shared) = with_deferred(|deferred| {
+        let Some(mut earlier) = deferred.take() else { return (0, false) };
+        let is_shared = can_share(&earlier);
+        earlier.entries.extend(writing.entries.iter().filter(|_| is_shared));
+        (earlier.launch(), is_shared)
+    });
+    count + if is_shared { 0 } else { writing.launch() }
 }
 
 /// Makes a launch with these `words` in its parameters, by `submit`.
@@ -156,18 +121,25 @@ pub fn around(launch: &Guarded, words: impl Iterator<Item = Word>, submit: impl 
         return submit();
     };
     let (culprit, entries) =
-        (Culprit { kernel: launch.signature.symbol(), stack: launch.stack.into() }, launch.entries(words));
-    let mut count = launch.prepare(kernel, culprit, &entries);
-    let status = submit();
-    let reading =
-        (status == SUCCESS && !entries.is_empty()).then_some(Reading { kernel, context, stream, culprit, entries });
-    if stream.is_legacy() {
-        flush_at_exit();
-        let mut deferred = deferred();
-        // Another thread may have launched meanwhile.
-        count += std::mem::replace(&mut *deferred, reading).map_or(0, |other| other.context.enter(|| other.launch()));
-    } else {
-        count += reading.map_or(0, |reading| reading.launch());
+        (Culprit { kernel: launch.signature.symbol(), stack: launch.stack.into() }, launch.hold(words));
+    let writes = entries.iter().filter(|entry| entry.is_fresh != 0).map(|entry| Entry { writes: 1, ..*entry });
+    let mut count = launch_with_deferred(Reading { kernel, context, stream, culprit, entries: writes.collect() });
+    let (status, reading) = (submit(), Reading { kernel, context, stream, culprit, entries });
+    match status == SUCCESS && !reading.entries.is_empty() {
+        true if stream.is_legacy() && kernel.is_alone => {
+            flush_at_exit();
+            count += with_deferred(|deferred| {
+                // Another thread may have launched meanwhile.
+                let count = deferred.take().map_or(0, |other| other.launch());
+                HAS_DEFERRED.store(true, Release);
+                buffers::release(&deferred.insert(reading).entries);
+                count
+            });
+        }
+        is_due => {
+            count += if is_due { reading.launch() } else { 0 };
+            buffers::release(&reading.entries);
+        }
     }
     if !is_captured {
         backlog::note_work(stream, count);

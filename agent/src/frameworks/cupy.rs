@@ -53,5 +53,7 @@ pub unsafe fn allocated(frame: &Frame) {
 /// The call's hook must be `CupyFree`.
 pub unsafe fn free(frame: &Frame) {
     // SAFETY: the argument is a `PooledMemory`, which has a word there in any version.
-    unsafe { read(frame.arguments[0] + MEMORY_ADDRESS_AT) }.into_iter().for_each(|start| _ = tensors::remove(start));
+    unsafe { read(frame.arguments[0] + MEMORY_ADDRESS_AT) }
+        .into_iter()
+        .for_each(|start| _ = tensors::remove(start, false));
 }

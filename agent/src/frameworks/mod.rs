@@ -10,7 +10,7 @@ mod torch;
 
 pub use autograd::{ForwardStacks, forward_stack};
 use thunk::{Action, Frame};
-pub use torch::release_quarantine;
+pub use torch::release_for_driver;
 
 use crate::shared::Hook;
 
@@ -23,10 +23,12 @@ unsafe fn before(hook: Hook, frame: &mut Frame) -> Action {
             Hook::TorchAllocate => return pad(frame, 3),
             Hook::XlaAllocate => return pad(frame, 2),
             Hook::CupyAllocate => return cupy::before_allocate(frame),
-            Hook::TorchDelete => return torch::delete(frame),
+            Hook::TorchDelete => return torch::delete(frame.arguments[0]),
+            Hook::TorchRawDelete => return torch::delete(frame.arguments[1]),
             Hook::TorchRunNode => return autograd::enter(frame),
-            Hook::TorchRawDelete | Hook::XlaFree => _ = crate::tensors::remove(frame.arguments[1]),
-            Hook::TorchTakeStock => release_quarantine(),
+            Hook::XlaFree => _ = crate::tensors::remove(frame.arguments[1], false),
+            Hook::TorchTakeStock => torch::release_quarantine(),
+            Hook::TorchRestorePool => torch::restore_pool(),
             Hook::TorchBeginPool => torch::change_pools(1),
             Hook::TorchEndPool => torch::change_pools(-1),
             Hook::TorchEmpty => torch::note_shape(frame, frame.arguments[3], frame.arguments[5]),

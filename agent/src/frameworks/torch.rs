@@ -1,21 +1,16 @@
 //! PyTorch's caching allocator, and the shapes of the tensors that it is asked for.
 
 use std::cell::Cell;
-use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::thunk::{Action, Frame};
 use crate::call::read;
-use crate::directory::is_enabled;
-use crate::driver::Stream;
-use crate::shared::{QUARANTINE_BYTES, REPORT_FREES, Record, Shape};
-use crate::state::agent;
-use crate::tensors;
-
-/// The quarantine takes this fraction of what is live, and at least so many bytes.
-const QUARANTINE: (u64, u64) = (32, 2 << 20);
-
-/// The trampoline of the function that gives a block back.
-static DELETE: OnceLock<u64> = OnceLock::new();
+use crate::directory::CUDAP_DIRECTORY;
+use crate::driver::{Context, Stream};
+use crate::shared::{Hook, Shape};
+use crate::state::{agent, current_context};
+use crate::tensors::{self, Tensors};
 
 thread_local! {
     /// The tensor that the thread is making, and the allocator that it will ask.
@@ -45,50 +40,49 @@ pub unsafe fn allocated(frame: &Frame) {
     tensors::add(unsafe { read(result) }.unwrap_or(0), size, Some(Stream::of_torch(stream)), shape.as_ref());
 }
 
-/// Keeps a freed block from the allocator for a while, so that no new tensor hides a use after the free. A private pool
-/// gets its blocks back at once, since PyTorch checks which of them are live.
-pub fn delete(frame: &Frame) -> Action {
-    let Some(record) = tensors::remove(frame.arguments[0]).filter(|_| is_enabled(REPORT_FREES)) else {
+/// For a call that gives back the block at `start`.
+pub fn delete(start: u64) -> Action {
+    if !tensors::remove(start, true) {
         return Action::Jump;
-    };
-    let budget = {
-        let (share, least) = QUARANTINE;
-        let tensors = &mut agent().tensors;
-        let budget = (tensors.live_bytes / share).clamp(least, QUARANTINE_BYTES);
-        if record.has(Record::PRIVATE) || tensors.open_pools > 0 || record.extent > budget {
-            return Action::Jump;
-        }
-        tensors.quarantine.0.push_back(record.start..record.start + record.extent);
-        tensors.quarantine.1 += record.extent;
-        budget
-    };
-    DELETE.get_or_init(|| frame.original);
-    trim(budget);
+    }
+    trim(Tensors::quarantine_budget, None);
     Action::Return
 }
 
-fn trim(budget: u64) {
+fn trim(budget: impl Fn(&Tensors) -> u64, context: Option<Context>) {
     let next = || {
-        let (blocks, bytes) = &mut agent().tensors.quarantine;
-        blocks.pop_front_if(|_| *bytes > budget).inspect(|block| *bytes -= block.end - block.start)
+        let tensors = &mut agent().tensors;
+        tensors.quarantine.evict(budget(tensors), context)
     };
-    let Some(delete) = DELETE.get() else { return };
-    while let Some(block) = next() {
+    let is_delete = |[hook, _]: &&[AtomicU64; 2]| hook.load(Relaxed) == Hook::TorchDelete as u64;
+    let Some([_, delete]) = CUDAP_DIRECTORY.hooks.iter().find(is_delete) else { return };
+    while let Some(start) = next() {
         // SAFETY: it takes the address of a block, which the program has freed and the allocator has not got back. It is
         // a destructor's work, and so does not throw.
-        unsafe { std::mem::transmute::<u64, extern "C" fn(u64)>(*delete)(block.start) }
+        unsafe { std::mem::transmute::<u64, extern "C" fn(u64)>(delete.load(Relaxed))(start) }
     }
 }
 
 /// Gives PyTorch back all of its blocks.
 pub fn release_quarantine() {
-    trim(0);
+    trim(|_| 0, None);
+}
+
+/// The same from within a call of the driver that has run out of memory. The thread holds the allocator's lock for its own
+/// GPU, and must not wait for another's.
+pub fn release_for_driver() {
+    trim(|_| 0, Some(current_context().owner));
 }
 
 /// For a private pool that is opened or closed.
 pub fn change_pools(change: i64) {
     release_quarantine();
     let tensors = &mut agent().tensors;
-    tensors.open_pools = tensors.open_pools.saturating_add_signed(change);
-    tensors.pool_changes += 1;
+    (tensors.open_pools, tensors.has_pools) = (tensors.open_pools.saturating_add_signed(change), true);
+}
+
+/// For a private pool whose blocks are freed and allocated by restoring an earlier state.
+pub fn restore_pool() {
+    release_quarantine();
+    agent().tensors.graph_events += 1;
 }

@@ -47,7 +47,7 @@ unsafe fn allocate_padded(call: &Call, kind: Kind, position: usize, padding: u64
     match attempt(padded) {
         Err(OUT_OF_MEMORY) => {
             reclaim::release_all();
-            attempt(padded).or_else(|_| attempt(requested)).inspect_err(|_| frameworks::release_quarantine())
+            attempt(padded).or_else(|_| attempt(requested)).inspect_err(|_| frameworks::release_for_driver())
         }
         other => other,
     }
@@ -104,7 +104,7 @@ pub fn opaque(call: &Call) -> Status {
         OUT_OF_MEMORY => {
             reclaim::release_all();
             let status = call.forward();
-            (status == OUT_OF_MEMORY).then(frameworks::release_quarantine);
+            (status == OUT_OF_MEMORY).then(frameworks::release_for_driver);
             status
         }
         other => other,

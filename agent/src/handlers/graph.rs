@@ -40,6 +40,7 @@ unsafe fn note_kernel(call: &Call, status: Status, at: u64, has_kernel: bool) ->
 /// The call's role must be `Graph(what)`.
 pub unsafe fn handle(call: &Call, what: GraphCall) -> Status {
     let [first, second, third, ..] = *call.arguments();
+    agent().tensors.graph_events += u64::from(matches!(what, GraphCall::BeginCapture | GraphCall::EndCapture));
     // SAFETY: the role says what each argument is. A result is read only after a success.
     unsafe {
         match what {

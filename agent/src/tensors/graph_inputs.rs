@@ -3,7 +3,7 @@
 use super::Tensors;
 use crate::directory::{is_enabled, report};
 use crate::kernels::{Signature, Word};
-use crate::shared::{BadLaunch, Protection, REPORT_FREES, Record, Report};
+use crate::shared::{BadLaunch, Protection, REPORT_FREES, Report};
 use crate::state::agent;
 
 /// A tensor that a kernel node is given.
@@ -19,10 +19,10 @@ const PYTORCHS_OWN: &[u8] = b"_ZN2at";
 /// buffers have the addresses of the old ones.
 pub fn graph_inputs<'a>(kernel: &'static Signature, values: impl Iterator<Item = &'a [u8]>) -> Vec<GraphInput> {
     let (tensors, is_pytorchs) = (&mut agent().tensors, kernel.name.to_bytes().starts_with(PYTORCHS_OWN));
-    let input = |Word { value, is_set }| {
+    let input = |word: Word| {
         let (record, live) =
-            tensors.owner_mut(value).filter(|(it, live)| !it.has(Record::PRIVATE) && live.stream.is_some())?;
-        if is_set { value < record.end() } else { value == record.start && !is_pytorchs }.then_some(())?;
+            tensors.owner_mut(word.value).filter(|(_, live)| live.pool.is_none() && live.stream.is_some())?;
+        (word.points_to(&record) || word.value == record.start && !is_pytorchs).then_some(())?;
         live.is_graph_input = true;
         Some(GraphInput { index: live.index, kernel })
     };

@@ -2,6 +2,7 @@
 
 mod graph_inputs;
 mod listing;
+mod quarantine;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -10,6 +11,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use foldhash::{HashMap, HashSet};
 pub use graph_inputs::{GraphInput, graph_inputs, report_stale};
 pub use listing::{TableUsers, note_table_user, update_table};
+use quarantine::Quarantine;
 
 use crate::directory::{CUDAP_DIRECTORY, is_enabled};
 use crate::driver::{Context, Stream};
@@ -34,8 +36,8 @@ pub struct Live {
     pub stream: Option<Stream>,
     /// The stream in which its canary was last written.
     pub canary: Option<Stream>,
-    /// The value of [`Tensors::pool_changes`] when it was made.
-    pub pool_changes: u64,
+    /// If it was made in a private pool or during a capture: the value of [`Tensors::graph_events`] then.
+    pub pool: Option<u64>,
     /// Whether a graph has been given it, so that its record has to stay.
     is_graph_input: bool,
 }
@@ -55,12 +57,13 @@ pub struct Tensors {
     shapes: Interner<Shape>,
     /// How many of PyTorch's private pools are being allocated from.
     pub open_pools: u64,
-    /// How often one has been opened or closed.
-    pub pool_changes: u64,
+    /// Whether one has ever been.
+    pub has_pools: bool,
+    /// How often a capture has begun or ended, a graph has been launched, or a pool's state has been restored.
+    pub graph_events: u64,
     /// Whether some tensor has no record.
     pub has_missed: bool,
-    /// The blocks that the program has freed and PyTorch has yet to get back, oldest first, and their total size.
-    pub quarantine: (VecDeque<Range<u64>>, u64),
+    pub quarantine: Quarantine,
 }
 
 impl Default for Tensors {
@@ -68,7 +71,7 @@ impl Default for Tensors {
         let records = Vec::<TensorRecord>::with_capacity(MAX_RECORDS);
         CUDAP_DIRECTORY.tensors[0].store(records.as_ptr().expose_provenance() as u64, Relaxed);
         let (live, live_bytes, history, retired, to_list, to_unlist) = Default::default();
-        let (open_pools, pool_changes, has_missed, quarantine) = Default::default();
+        let (open_pools, has_pools, graph_events, has_missed, quarantine) = Default::default();
         let shapes = Interner::new(&CUDAP_DIRECTORY.shapes);
         Self {
             records,
@@ -80,7 +83,8 @@ impl Default for Tensors {
             to_unlist,
             shapes,
             open_pools,
-            pool_changes,
+            has_pools,
+            graph_events,
             has_missed,
             quarantine,
         }
@@ -111,7 +115,7 @@ pub fn add(start: u64, size: u64, stream: Option<Stream>, shape: Option<&Shape>)
     let agent = &mut *lock;
     let (allocations, tensors) = (&mut agent.allocations, &mut agent.tensors);
     allocations.lost_segments.drain(..).for_each(|segment| tensors.forget(segment));
-    let flags = if tensors.open_pools + agent.backlog.captures > 0 { Record::PRIVATE } else { 0 };
+    let flags = if agent.backlog.captures > 0 { Record::PRIVATE } else { 0 };
     // XLA has the same allocator for the host's memory.
     let Some(context) = allocations.mark_segments(start..start + extent, flags | Record::SEGMENT) else { return };
     let shape = shape.map_or(0, |shape| tensors.shapes.intern(shape));
@@ -119,10 +123,11 @@ pub fn add(start: u64, size: u64, stream: Option<Stream>, shape: Option<&Shape>)
     tensors.add(record, context, stream);
 }
 
-/// Notes that the calling thread frees the tensor at `start`, and gives its record.
-pub fn remove(start: u64) -> Option<Record> {
+/// Notes that the calling thread frees the tensor at `start`. Says whether it has been quarantined, if that is allowed.
+pub fn remove(start: u64, can_quarantine: bool) -> bool {
     let (mut agent, stack) = if is_enabled(CHECK_MEMORY) { stacks::capture_for_tensor() } else { (agent(), 0) };
-    agent.tensors.remove(start, stack)
+    let Some((record, live)) = agent.tensors.remove(start, stack) else { return false };
+    can_quarantine && agent.tensors.try_to_quarantine(&record, &live)
 }
 
 impl Tensors {
@@ -133,7 +138,7 @@ impl Tensors {
 
     fn add(&mut self, record: Record, context: Context, stream: Option<Stream>) {
         // PyTorch also frees the blocks of a private pool by restoring an earlier state of it.
-        while self.pool_changes > 0
+        while self.has_pools
             && let Some(old) =
                 self.last_before(record.start + record.extent).filter(|old| old.start + old.extent > record.start)
         {
@@ -158,14 +163,13 @@ impl Tensors {
         self.history.front().into_iter().for_each(|next| prefetch(&self.records[*next as usize]));
         self.to_list.extend(is_enabled(CHECK_MEMORY).then_some(index));
         self.live_bytes += record.extent;
-        let pool_changes = self.pool_changes;
-        self.live
-            .insert(record.start, Live { index, context, stream, canary: None, pool_changes, is_graph_input: false });
+        let pool = (self.open_pools > 0 || record.has(Record::PRIVATE)).then_some(self.graph_events);
+        self.live.insert(record.start, Live { index, context, stream, canary: None, pool, is_graph_input: false });
     }
 
     /// Notes that the tensor at `start` has been freed, and gives its record.
-    fn remove(&mut self, start: u64, free_stack: u32) -> Option<Record> {
-        let Live { index, is_graph_input, .. } = self.live.remove(&start)?;
+    fn remove(&mut self, start: u64, free_stack: u32) -> Option<(Record, Live)> {
+        let live @ Live { index, is_graph_input, .. } = self.live.remove(&start)?;
         self.change(index, |tensor| {
             (tensor.record.state, tensor.record.free_stack) = (State::Quarantined, free_stack);
             tensor.died = advance(&CUDAP_DIRECTORY.moment);
@@ -176,7 +180,7 @@ impl Tensors {
         let gone =
             if record.has(Record::PRIVATE) { self.retired.insert([start, record.size], index) } else { Some(index) };
         gone.into_iter().for_each(|gone| self.discard(gone, is_graph_input));
-        Some(record)
+        Some((record, live))
     }
 
     /// For a tensor that no later launch may use.

@@ -39,6 +39,8 @@ pub struct CheckCoverage {
     pub has_pool: bool,
     /// Whether it has taken them from a framework's allocator, and their bounds are known.
     pub has_tensors: bool,
+    /// Whether some launches that were to have canaries have had none.
+    lacks_canaries: bool,
     /// Whatever else has narrowed it, as sentences.
     pub caveats: Vec<String>,
     stacks: HashSet<u32>,
@@ -94,6 +96,11 @@ impl CheckCoverage {
         let others =
             self.instructions.iter().map(instruction_note).chain(self.unknown_memory.iter().map(|it| unknown_note(it)));
         self.caveats.iter().cloned().chain(kernels).chain(others).collect()
+    }
+
+    /// Whether the kernels that were not checked are a framework's, and have had canaries. That is all that can be had for them.
+    pub fn is_left_to_canaries(&self) -> bool {
+        self.has_tensors && !self.lacks_canaries && self.guarded.len() == self.unchecked.len()
     }
 
     /// One sentence on the kernels.
@@ -163,7 +170,8 @@ impl CheckCoverage {
         }
         caveats.extend((heap.missed() > 0).then_some(Caveat::TooManyAllocations));
         caveats.extend(heap.has_gap(GRAPH_WITHOUT_CANARIES).then_some(Caveat::GraphWithoutCanaries));
-        caveats.extend(heap.has_gap(NO_CANARIES).then_some(Caveat::NoCanaries));
+        self.lacks_canaries = heap.has_gap(NO_CANARIES);
+        caveats.extend(self.lacks_canaries.then_some(Caveat::NoCanaries));
         caveats.into_iter().for_each(|caveat| self.warn_once(caveat, events));
     }
 

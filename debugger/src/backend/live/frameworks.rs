@@ -45,6 +45,7 @@ const FRAMEWORKS: &[Framework] = &[
             (native_allocator!("14getDeviceStatsE*"), Hook::TorchTakeStock),
             (native_allocator!("19beginAllocateToPoolE*"), Hook::TorchBeginPool),
             (native_allocator!("17endAllocateToPoolE*"), Hook::TorchEndPool),
+            (native_allocator!("22setCheckpointPoolStateE*"), Hook::TorchRestorePool),
         ],
         callers: &[
             native_allocator!("8allocateEm"),

@@ -78,9 +78,7 @@ impl Check {
         if self.sanitizer && self.child.is_none() && !results.was_interrupted {
             return sanitizer::run(&self.program, self.timeout, results, inputs);
         }
-        // A framework's kernels are not the user's to build again, and canaries are all that can be had for them.
-        let is_covered = coverage.has_tensors && coverage.guarded.len() == coverage.unchecked.len();
-        if is_covered {
+        if coverage.is_left_to_canaries() {
             return Ok(());
         }
         if coverage.checked.is_empty() {

@@ -1,0 +1,54 @@
+//! Freed tensors that PyTorch gets back late, so that no new tensor hides a use after the free.
+
+use std::collections::VecDeque;
+
+use super::{Live, Tensors};
+use crate::directory::is_enabled;
+use crate::driver::Context;
+use crate::shared::{QUARANTINE_BYTES, REPORT_FREES, Record};
+
+/// It takes this fraction of the live bytes, and at least so many.
+const SHARE: u64 = 32;
+const LEAST: u64 = 2 << 20;
+
+struct Block {
+    start: u64,
+    extent: u64,
+    context: Context,
+}
+
+#[derive(Default)]
+pub struct Quarantine {
+    /// Oldest first.
+    blocks: VecDeque<Block>,
+    bytes: u64,
+    /// The starts of the buffers whose canaries a launch is using. Another thread may free one meanwhile.
+    pub held: Vec<u64>,
+}
+
+impl Tensors {
+    /// How many bytes it may have. While a private pool is open it has none, since PyTorch checks which blocks are live.
+    pub fn quarantine_budget(&self) -> u64 {
+        let is_on = is_enabled(REPORT_FREES) && self.open_pools == 0;
+        if is_on { (self.live_bytes / SHARE).clamp(LEAST, QUARANTINE_BYTES) } else { 0 }
+    }
+
+    pub(super) fn try_to_quarantine(&mut self, &Record { start, extent, .. }: &Record, live: &Live) -> bool {
+        let is_wanted = live.pool.is_none() && extent <= self.quarantine_budget();
+        let quarantine = &mut self.quarantine;
+        let is_kept = is_wanted || quarantine.held.contains(&start);
+        quarantine.blocks.extend(is_kept.then_some(Block { start, extent, context: live.context }));
+        quarantine.bytes += if is_kept { extent } else { 0 };
+        is_kept
+    }
+}
+
+impl Quarantine {
+    /// Takes out the oldest block, or the oldest of one context, if there are more than `budget` bytes.
+    pub fn evict(&mut self, budget: u64, context: Option<Context>) -> Option<u64> {
+        let can_go = |block: &Block| context.is_none_or(|it| it == block.context) && !self.held.contains(&block.start);
+        let block = self.blocks.remove((self.bytes > budget).then(|| self.blocks.iter().position(can_go))??)?;
+        self.bytes -= block.extent;
+        Some(block.start)
+    }
+}

@@ -117,10 +117,11 @@ impl Original<'_> {
         let same = self.by_hash.get(&sum.hash).unwrap_or(&none).iter().filter(|it| all[**it].format == sum.format);
         let here = self.by_place.get(&(sum.place, sum.format)).unwrap_or(&none).iter();
         let alike = here.clone().filter(|it| products(&all[**it]).len() == products(sum).len());
-        let candidates: [Vec<_>; 5] = [
+        let candidates: [Vec<_>; 6] = [
             same.clone().filter(|it| all[**it].place == sum.place).collect(),
             same.collect(),
             alike.clone().filter(|it| all[**it].inputs == sum.inputs).collect(),
+            here.clone().filter(|it| all[**it].inputs == sum.inputs).collect(),
             alike.collect(),
             here.collect(),
         ];

@@ -122,6 +122,8 @@ class Matches:
             ops = [op for op in self.named(tag, *DOTS) if not node.operands[2].is_zero() or is_zero(op.operands[2])]
         elif node.kind in LOADS:
             ops += [op for op in self.named(tag, "ttg.local_load") if self.is_buffer(op.operands[0], tag)]
+            # An asynchronous copy fills with zeros, so any other filler is put in afterwards.
+            ops += [op for op in self.named(tag, "arith.select") if op.operands[1].op in ops]
         elif node.kind == "arith.divf":
             # From Triton 3.9 on, a tile is multiplied by the reciprocal of a scalar.
             ops += self.named(tag, "arith.mulf")

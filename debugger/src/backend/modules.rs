@@ -117,6 +117,11 @@ impl dyn Gpu + '_ {
         candidates.find_map(|module| module.find(self, pc))
     }
 
+    /// Whether a warp is at a point of a Triton kernel, where it stands for its whole program.
+    pub(crate) fn is_at_point(&self, warp: &Warp) -> bool {
+        self.code_at(warp.id.device, warp.active_pc()).is_some_and(|code| code.symbols.is_at_point(code.at))
+    }
+
     /// The first instruction of a launch's kernel.
     pub fn kernel(&self, device: DeviceId, grid: GridId) -> Option<Code> {
         self.code_at(device, self.snapshot().grids.get(&(device, grid))?.entry)

@@ -223,7 +223,7 @@ impl<'a> Tester<'a> {
         let trapped = Warp { active: lanes, ..warp.clone() };
         for (&id, &depth) in hit.ids.iter().zip(&hit.depths) {
             let Some(breakpoint @ Breakpoint { rule, .. }) = breakpoints.get(id) else { continue };
-            let entering = match self.is_at_point(warp) {
+            let entering = match self.gpu.is_at_point(warp) {
                 // The first thread stands for a Triton program.
                 true => LaneMask(lanes.0 & u32::from(warp.first_thread == Dim3::default())),
                 false => breakpoint.visits.borrow_mut().enter(&trapped, || self.later_sites(breakpoint, warp, depth)),
@@ -249,10 +249,6 @@ impl<'a> Tester<'a> {
             }));
         }
         verdicts
-    }
-
-    fn is_at_point(&self, warp: &Warp) -> bool {
-        self.gpu.code_at(warp.id.device, warp.active_pc()).is_some_and(|code| code.symbols.is_at_point(code.at))
     }
 
     /// The sites of `breakpoint` that belong to the same visit to the line as the one that `warp` stands at.
@@ -282,7 +278,7 @@ impl<'a> Tester<'a> {
     }
 
     fn apply(&mut self, breakpoint: &'a Breakpoint, warp: &Warp, depth: usize) -> Vec<Found> {
-        let (is_program, mut elements) = (self.is_at_point(warp), None);
+        let (is_program, mut elements) = (self.gpu.is_at_point(warp), None);
         let (gpu, key) =
             (self.gpu, (breakpoint.id, (warp.id.device, warp.grid), shown_pc(self.gpu, warp, warp.leader())));
         let compiled = match self.compiled.entry(key).or_insert_with(|| compile(gpu, breakpoint, warp, depth)) {

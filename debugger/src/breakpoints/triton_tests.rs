@@ -147,10 +147,11 @@ fn each_name_has_the_value_that_python_gives_it() {
                 _ if line == marked("scopes_while") => stop.assert(&[("left", "3")]),
                 _ if line == marked("clipped_inside") => {
                     assert_eq!(Vec::from_iter(stop.gpu.frames().iter().map(|it| &it.name)), ["clipped", "scopes"]);
-                    stop.assert(&[("value[0, 0]", "601"), ("low", "-1000")]);
+                    stop.assert(&[("value[0, 0]", "601"), ("low", "-1000"), ("limit + 0.5", "1000.5")]);
                 }
                 _ if line == marked("scopes_store") => stop.assert(&[
                     ("ROWS * 100 + COLUMNS", "816"),
+                    ("WIDTH * STEP", "32"),
                     ("DOUBLES", "<a constexpr, of which the compiled kernel has no trace>"),
                     ("rows", "{0, 1, 2, 3, 4, 5, 6, 7}"),
                     ("sum(first == places)", "128"),

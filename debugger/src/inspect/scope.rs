@@ -324,9 +324,7 @@ impl expr::Scope for GpuScope<'_> {
             return value.clone();
         }
         let (mut reads, value) = self.search(warp, name, owner);
-        let is_gathered =
-            self.gpu().code_at(warp.id.device, warp.active_pc()).is_some_and(|it| it.symbols.is_at_point(it.at));
-        reads.extend(is_gathered.then_some(RecordedRead::Program(warp.block)));
+        reads.extend(self.gpu().is_at_point(warp).then_some(RecordedRead::Program(warp.block)));
         cached.truncate(CACHE_SIZE - 1);
         cached.insert(0, (reads, value.clone()));
         value

@@ -228,11 +228,13 @@ impl PendingHits {
         let mut shown: HashMap<_, LaneMask> = HashMap::new();
         self.found.extract_if(.., is_shown).for_each(|hit| shown.entry(hit.warp).or_default().0 |= hit.verdict.lanes.0);
         let others = shown.values().map(|lanes| lanes.count()).sum::<u64>() - 1;
-        stop.description.extend((others > 0).then(|| format!(", and {}", counted(others, "other thread"))));
+        let is_program = gpu.is_at_point(&snapshot.warps[&thread.lane.warp]);
+        let unit = if is_program { "program" } else { "thread" };
+        stop.description.extend((others > 0).then(|| format!(", and {}", counted(others, &format!("other {unit}")))));
         let unevaluated = self.unevaluated.iter().filter_map(|trap| snapshot.warps.get(&trap.warp));
-        let unevaluated: u64 = unevaluated.map(|warp| warp.active.count()).sum();
+        let unevaluated: u64 = unevaluated.map(|warp| if is_program { 1 } else { warp.active.count() }).sum();
         stop.description
-            .extend((unevaluated > 0).then(|| format!(" ({} yet to be tested)", counted(unevaluated, "thread"))));
+            .extend((unevaluated > 0).then(|| format!(" ({} yet to be tested)", counted(unevaluated, unit))));
         Some(stop)
     }
 }

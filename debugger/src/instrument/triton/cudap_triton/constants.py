@@ -1,9 +1,10 @@
-"""The values of `constexpr` parameters. Triton's cache does not have them, so they are read off their uses."""
+"""The values of `constexpr` names. Triton's cache does not have them, so they are read off literals and uses."""
 
 from __future__ import annotations
 
 import ast
 import re
+import struct
 from collections.abc import Iterator, Mapping
 
 from .nodes import Node
@@ -13,6 +14,22 @@ OPERATORS = {ast.Add: "arith.addi", ast.Sub: "arith.subi", ast.Mult: "arith.muli
 OPERATORS |= {ast.FloorDiv: "arith.divsi", ast.Mod: "arith.remsi"}
 
 Found = Iterator[tuple[str, int]]
+
+
+def literal(expression: ast.expr | None) -> float | None:
+    """The value of a number such as `-1.5` or `True`, if that fits 64 bits."""
+    if isinstance(expression, ast.UnaryOp) and isinstance(expression.op, ast.USub):
+        number = literal(expression.operand)
+        return None if number is None else -number
+    value = expression.value if isinstance(expression, ast.Constant) else None
+    return value if isinstance(value, float) or isinstance(value, int) and value < 1 << 63 else None
+
+
+def described(number: float) -> dict[str, object]:
+    """A constant as cudap reads it: its bits, and its type unless it is an integer."""
+    if isinstance(number, float):
+        return {"element": "f64", "home": {"constant": struct.unpack("q", struct.pack("d", number))[0]}}
+    return {"element": "i1" if isinstance(number, bool) else None, "home": {"constant": int(number)}}
 
 
 def of_ranges(statement: ast.AST, nodes: list[Node]) -> Found:

@@ -7,6 +7,7 @@ has only a marker, and the markers are replaced in the PTX.
 
 from __future__ import annotations
 
+import ast
 import math
 import os
 import re
@@ -14,10 +15,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import Refusal
+from . import Refusal, constants
 from .mlir import Module, Type
 from .nodes import Graph, Node
 from .placement import Placed
+from .scopes import CONSTEXPR
 from .site import Code, assembly
 from .walk import Frame, Point
 
@@ -241,9 +243,8 @@ class Points:
         def variable(own: Planned, frame: Frame, name: str, node: Node | str) -> dict[str, Any]:
             found: dict[str, Any] = {"name": name, "isParameter": name in frame.scope.function.parameters}
             if isinstance(node, str):
-                constant = frame.scope.constants.get(name)
-                found |= {"element": "i1"} if isinstance(constant, bool) else {}
-                return found | {"home": node if constant is None else {"constant": int(constant)}}
+                constant = frame.scope.constant(ast.Name(name)) if node == CONSTEXPR else None
+                return found | ({"home": node} if constant is None else constants.described(constant))
             found |= {"element": node.type.element, "shape": node.type.shape, "isUnsigned": node in unsigned}
             if node not in own.layouts:
                 return found | {"home": "optimisedOut"}

@@ -41,8 +41,8 @@ class Made:
 class Scope:
     function: Function
     variables: Variables
-    #: The parameters whose values have been inferred.
-    constants: dict[str, int] = field(default_factory=dict)
+    #: The constants whose values have been inferred.
+    constants: dict[str, float] = field(default_factory=dict)
     #: The statement whose operations are going by, and those so far.
     statement: Statement | None = None
     made: list[Made] = field(default_factory=list)
@@ -74,20 +74,37 @@ class Scope:
         source = next((self.variables[name] for name in names if name in self.variables), UNTRACED)
         return source if isinstance(source, Node) else UNTRACED
 
-    def note(self, found: Iterable[tuple[str, int]]) -> None:
+    def definitions(self, name: str) -> list[ast.AST]:
+        """The statements that assign a name, and the function if it is a parameter."""
+        own: list[ast.AST] = [it.node for it in self.function.statements if name in dict(it.assignments())]
+        return own + [self.function.node] * (name in self.function.parameters)
+
+    def note(self, found: Iterable[tuple[str, float]]) -> None:
         for name, number in found:
-            is_assigned = any(name == own for it in self.function.statements for own, _ in it.assignments())
-            if name in self.function.parameters and self.variables.get(name) == CONSTEXPR and not is_assigned:
+            # Any other may have several values in one call.
+            own, outermost = self.definitions(name), [self.function.node, *self.function.node.body]
+            is_fixed = len(own) == 1 and own[0] in outermost and not isinstance(own[0], ast.For)
+            if is_fixed and self.variables.get(name) == CONSTEXPR:
                 self.constants.setdefault(name, number)
+
+    def constant(self, expression: ast.expr | None) -> float | None:
+        """The value of a literal or of a constant's name."""
+        if not isinstance(expression, ast.Name):
+            return constants.literal(expression)
+        match self.definitions(expression.id):
+            case [ast.AnnAssign(value=value) as own] if self.variables.get(expression.id) == CONSTEXPR:
+                is_earlier = not isinstance(value, ast.Name) or all(
+                    getattr(it, "lineno", 0) < own.lineno for it in self.definitions(value.id)
+                )
+                return self.constants.get(expression.id, self.constant(value) if is_earlier else None)
+        return self.constants.get(expression.id)
 
     def share_constants(self, callee: Scope) -> None:
         """Exchanges constants with a function that the present statement calls."""
         arguments = constants.passed_to(self.statement.node, callee.function) if self.statement else {}
         for name, value in arguments.items():
-            if isinstance(value, ast.Constant) and isinstance(value.value, int):
-                callee.note([(name, value.value)])
-            elif isinstance(value, ast.Name) and value.id in self.constants:
-                callee.note([(name, self.constants[value.id])])
+            if (number := self.constant(value)) is not None:
+                callee.note([(name, number)])
             elif isinstance(value, ast.Name) and name in callee.constants:
                 self.note([(value.id, callee.constants[name])])
 

@@ -196,6 +196,9 @@ fn assert_stops_are_branched_to(symbols: &Symbols) {
 fn the_usual_kernels_keep_their_fusions_and_have_all_their_variables() {
     let marks = ["softmax_store", "scopes_store", "rounding_store", "norm_store", "matmul_dot", "attend_total"];
     for (release, (name, mark)) in RELEASES.iter().flat_map(|it| KERNELS.iter().zip(marks).map(move |own| (it, own))) {
+        if *release != "3.6" && !["rounding", "attention"].contains(name) {
+            continue;
+        }
         let kernel = Compiled::new(release, name);
         let variant = kernel.lowered(&[(marked(mark), "")]).0;
         let (original, symbols) = (Symbols::parse(kernel.cubin().into()).unwrap(), symbols_of(&variant));

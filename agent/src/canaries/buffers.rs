@@ -9,6 +9,11 @@ use crate::kernels::Word;
 use crate::shared::{Kind, Record};
 use crate::state::{Agent, agent};
 
+/// Whether another thread's launch is using the canary of the buffer at `address`. It may have yet to queue the writing of that.
+fn is_held(agent: &Agent, address: u64) -> bool {
+    agent.tensors.quarantine.held.iter().any(|buffer| buffer.owns(address))
+}
+
 impl Guarded {
     fn entry(&self, buffer: Record, was_written_here: bool) -> Option<Entry> {
         let is_fresh = !was_written_here || self.stream.is_per_thread();
@@ -22,11 +27,12 @@ impl Guarded {
         let is_safe = buffer.kind == Kind::Device || buffer.kind == Kind::Pooled && word.points_to(&buffer);
         (is_safe && buffer.is_usable() && !buffer.has(Record::SEGMENT)).then_some(())?;
         agent.allocations.set_canary(buffer.start, self.stream);
-        self.entry(buffer, block.canary == Some(self.stream))
+        self.entry(buffer, block.canary == Some(self.stream) && !is_held(agent, word.value))
     }
 
     fn buffer(&self, agent: &mut Agent, word: &Word) -> Option<Entry> {
-        let (graph_events, stream) = (agent.tensors.graph_events, Some(self.stream));
+        let (graph_events, stream, is_held) =
+            (agent.tensors.graph_events, Some(self.stream), is_held(agent, word.value));
         let Some((buffer, live)) = agent.tensors.owner_mut(word.value) else { return self.allocation(agent, word) };
         let is_given = word.points_to(&buffer);
         (live.context == self.context && (is_given || live.stream == stream)).then_some(())?;
@@ -35,9 +41,9 @@ impl Guarded {
             Some(made_after) if made_after != graph_events || live.stream.is_none() => None,
             // The graph may outlive it, so it must not write there.
             None if self.is_captured => {
-                self.entry(buffer, true).filter(|it| is_given && live.canary.is_some() && it.is_fresh == 0)
+                self.entry(buffer, !is_held).filter(|it| is_given && live.canary.is_some() && it.is_fresh == 0)
             }
-            _ => self.entry(buffer, std::mem::replace(&mut live.canary, stream) == stream),
+            _ => self.entry(buffer, std::mem::replace(&mut live.canary, stream) == stream && !is_held),
         }
     }
 
@@ -50,7 +56,7 @@ impl Guarded {
                 entries.extend(self.buffer(agent, &word));
             }
         }
-        agent.tensors.quarantine.held.extend(entries.iter().map(|entry| entry.buffer.start));
+        agent.tensors.quarantine.held.extend(entries.iter().map(|entry| entry.buffer));
         entries
     }
 }
@@ -59,6 +65,6 @@ impl Guarded {
 pub(super) fn release(entries: &[Entry]) {
     let held = &mut agent().tensors.quarantine.held;
     for entry in entries {
-        held.iter().rposition(|start| *start == entry.buffer.start).map(|index| held.swap_remove(index));
+        held.iter().rposition(|buffer| buffer.start == entry.buffer.start).map(|index| held.swap_remove(index));
     }
 }

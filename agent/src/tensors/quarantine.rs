@@ -22,8 +22,8 @@ pub struct Quarantine {
     /// Oldest first.
     blocks: VecDeque<Block>,
     bytes: u64,
-    /// The starts of the buffers whose canaries a launch is using. Another thread may free one meanwhile.
-    pub held: Vec<u64>,
+    /// The buffers whose canaries a launch is using. Another thread may free one meanwhile.
+    pub held: Vec<Record>,
 }
 
 impl Tensors {
@@ -36,7 +36,7 @@ impl Tensors {
     pub(super) fn try_to_quarantine(&mut self, &Record { start, extent, .. }: &Record, live: &Live) -> bool {
         let is_wanted = live.pool.is_none() && extent <= self.quarantine_budget();
         let quarantine = &mut self.quarantine;
-        let is_kept = is_wanted || quarantine.held.contains(&start);
+        let is_kept = is_wanted || quarantine.holds(start);
         quarantine.blocks.extend(is_kept.then_some(Block { start, extent, context: live.context }));
         quarantine.bytes += if is_kept { extent } else { 0 };
         is_kept
@@ -44,9 +44,13 @@ impl Tensors {
 }
 
 impl Quarantine {
+    fn holds(&self, start: u64) -> bool {
+        self.held.iter().any(|buffer| buffer.start == start)
+    }
+
     /// Takes out the oldest block, or the oldest of one context, if there are more than `budget` bytes.
     pub fn evict(&mut self, budget: u64, context: Option<Context>) -> Option<u64> {
-        let can_go = |block: &Block| context.is_none_or(|it| it == block.context) && !self.held.contains(&block.start);
+        let can_go = |block: &Block| context.is_none_or(|it| it == block.context) && !self.holds(block.start);
         let block = self.blocks.remove((self.bytes > budget).then(|| self.blocks.iter().position(can_go))??)?;
         self.bytes -= block.extent;
         Some(block.start)

@@ -58,7 +58,7 @@ impl Check {
         self.handle_unchecked_kernels(&mut results, &inputs)?;
         let suppressed = results.groups.extract_if(own.., |group| self.suppressions.matches(&group.finding)).count();
         results.suppressed += suppressed as u64;
-        describe_clean_run(self.checks, &mut results);
+        describe_clean_run(self.checks, self.child.is_some(), &mut results);
         if results.suppressed > 0 {
             results.remarks.push(format!("Suppressed: {}.", counted(results.suppressed, "finding")));
         }
@@ -92,7 +92,7 @@ impl Check {
 }
 
 /// Says of a run with no finding what was looked for, and in how much of the program.
-fn describe_clean_run(checks: Checks, results: &mut Results) {
+fn describe_clean_run(checks: Checks, is_child: bool, results: &mut Results) {
     results.is_clean &= !results.has_findings() && results.problems.is_empty();
     let Some(coverage) = results.coverage.as_ref().filter(|_| results.is_clean) else { return };
     let (checked, all) = (coverage.checked.len() as u64, (coverage.checked.len() + coverage.unchecked.len()) as u64);
@@ -105,6 +105,8 @@ fn describe_clean_run(checks: Checks, results: &mut Results) {
         true => results.add_problem(format!(
             "Bad accesses may have been missed, since a pool hid the bounds of its buffers. {sought}"
         )),
+        // Such as a worker that only compiles.
+        false if is_child && all == 0 && checks.has_kernels() => {}
         false => results.remarks.push(format!("No finding. The program exited with status 0. {sought}")),
     }
 }

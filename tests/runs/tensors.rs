@@ -134,7 +134,7 @@ mod gpu {
             "Out of bounds in double_unmasked at @store: * the 4,400 bytes of a tensor float32[11, 100] allocated at @target",
             "Use after free in count_up at @add: * allocated at @ones and freed at @del",
             "Use after free in graph_use_after_free at @replay: a graph gives * and freed at @rebind",
-            "Out of bounds in double* past the end of the 8,000 bytes of a tensor float32[2000] allocated at @graph_target",
+            "Out of bounds in double at @double: * past the end of the 8,000 bytes of a tensor float32[2000] allocated at @graph_target",
         ];
         on_gpu("check", "tensors.py", cases).assert_found("tensors.py", &summaries);
     }

@@ -27,14 +27,17 @@ pub struct Quarantine {
 }
 
 impl Tensors {
-    /// How many bytes it may have. While a private pool is open it has none, since PyTorch checks which blocks are live.
+    /// How many bytes it may have.
     pub fn quarantine_budget(&self) -> u64 {
-        let is_on = is_enabled(REPORT_FREES) && self.open_pools == 0;
-        if is_on { (self.live_bytes / SHARE).clamp(LEAST, QUARANTINE_BYTES) } else { 0 }
+        if is_enabled(REPORT_FREES) { (self.live_bytes / SHARE).clamp(LEAST, QUARANTINE_BYTES) } else { 0 }
     }
 
-    pub(super) fn try_to_quarantine(&mut self, &Record { start, extent, .. }: &Record, live: &Live) -> bool {
-        let is_wanted = live.pool.is_none() && extent <= self.quarantine_budget();
+    /// PyTorch checks which blocks of a private pool are live, so those stay only until their capture ends. That keeps the
+    /// tensors of a small graph from lying on each other's redzones.
+    pub(super) fn try_to_quarantine(&mut self, record: &Record, live: &Live) -> bool {
+        let (Record { start, extent, .. }, is_in_capture) =
+            (*record, record.has(Record::PRIVATE) && self.open_pools > 0);
+        let is_wanted = (live.pool.is_none() || is_in_capture) && extent <= self.quarantine_budget();
         let quarantine = &mut self.quarantine;
         let is_kept = is_wanted || quarantine.holds(start);
         quarantine.blocks.extend(is_kept.then_some(Block { start, extent, context: live.context }));

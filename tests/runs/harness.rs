@@ -164,6 +164,11 @@ pub fn finish(client: &mut Client, file: &str, output: &str) {
     assert_eq!(client.ended(), (0, output.into()));
 }
 
+/// Tries all cases at once, for those that mostly wait or compile.
+pub fn in_parallel<T: Send>(cases: impl IntoIterator<Item = T>, check: impl Fn(T) + Sync) {
+    std::thread::scope(|scope| cases.into_iter().for_each(|case| _ = scope.spawn(|| check(case))));
+}
+
 /// Waits until a condition holds. Returns false after the timeout.
 pub fn eventually(mut holds: impl FnMut() -> bool) -> bool {
     let began = Instant::now();

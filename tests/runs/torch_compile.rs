@@ -8,7 +8,7 @@ use cudap_test_support::paths;
 use serde_json::{Value, json};
 
 use crate::findings::assert_has;
-use crate::harness::{Platform, replaying, scenarios};
+use crate::harness::{Platform, in_parallel, replaying, scenarios};
 
 const MODEL: &str = "compiled_model.py";
 /// A name like those of Inductor's files.
@@ -131,13 +131,14 @@ fn the_graph_is_found_in_the_cache_or_in_memory_and_its_lines_follow_an_edit() {
 fn a_bad_index_names_the_models_line(_: Platform) {
     let cache = tempfile::tempdir().unwrap();
     let uncached = ("TORCHINDUCTOR_FORCE_DISABLE_CACHES", "1");
-    for (words, mark, variable) in [
+    let cases = [
         (&["places"][..], "places", None),
         (&["second"], "second", None),
         (&["backward"], "first", None),
         (&["second", "reduce-overhead"], "second", None),
         (&["words"], "words", Some(uncached)),
-    ] {
+    ];
+    in_parallel(cases, |(words, mark, variable)| {
         let (mut command, script) = (Command::new(paths::built("cudap")), paths::source(MODEL));
         command.env("TORCHINDUCTOR_CACHE_DIR", cache.path()).envs(variable);
         let all: Vec<_> =
@@ -149,5 +150,5 @@ fn a_bad_index_names_the_models_line(_: Platform) {
         if finding["kernel"].as_str().unwrap().starts_with("triton_") {
             assert_has(&finding, &line);
         }
-    }
+    });
 }

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::{assert_says, cudap, merged, placed};
 use crate::findings::assert_has;
-use crate::harness::{Platform, eventually, late_stand_in, replaying, scenarios};
+use crate::harness::{Platform, eventually, in_parallel, late_stand_in, replaying, scenarios};
 
 const RANKS: &str = "../python/ranks.py";
 const TORCH: &str = "late_rank.py";
@@ -149,15 +149,11 @@ fn any_process_of_the_job_leads_to_the_hang() {
     let [waiting, missing, launcher] = [job.pid(0), job.pid(2), job.launcher()];
     let both = format!("{waiting},{missing}");
     // These take turns.
-    std::thread::scope(|scope| {
-        for pids in [&waiting, &missing, &launcher, &both] {
-            scope.spawn(move || {
-                let (status, report, text) = look(idle(cudap()), &["--stall", "0.5", "--pid", pids]);
-                assert_eq!((status, &report["problems"]), (1, &json!([])), "{text}");
-                assert_rank_2_is_late(&report, &text);
-                assert!(report["findings"][0]["collective"]["waitedMs"].as_u64() >= Some(500));
-            });
-        }
+    in_parallel([&waiting, &missing, &launcher, &both], |pids| {
+        let (status, report, text) = look(idle(cudap()), &["--stall", "0.5", "--pid", pids]);
+        assert_eq!((status, &report["problems"]), (1, &json!([])), "{text}");
+        assert_rank_2_is_late(&report, &text);
+        assert!(report["findings"][0]["collective"]["waitedMs"].as_u64() >= Some(500));
     });
     job.assert_succeeds("is done", 4);
 }
@@ -314,20 +310,21 @@ fn torch(mut command: Command, backend: &str, case: &str) -> Command {
 
 fn a_rank_that_misses_a_collective_is_found(_: Platform) {
     let [reduce, receive] = ["reduce", "receive"].map(|mark| paths::line(TORCH, mark));
-    for (backend, case, line) in [
+    let cases = [
         ("nccl", "late", reduce),
         ("gloo", "late", reduce),
         ("nccl", "flood", reduce),
         ("nccl", "first", reduce),
         ("nccl", "receive", receive),
-    ] {
+    ];
+    in_parallel(cases, |(backend, case, line)| {
         let job = Job::start(|_| vec![torch(Command::new("env"), backend, case)], 2);
         std::thread::sleep(std::time::Duration::from_millis(500));
         let (status, report, text) = look(cudap(), &["--stall", "1", "--pid", &job.pid(0)]);
         assert_eq!((status, &report["findings"][0]["line"]), (1, &json!(line)), "{backend} {case}: {text}");
         assert_says(&text, &["rank 0 has waited", "for rank 1, which is in load_batch"]);
         job.assert_succeeds("has 32.0", 2);
-    }
+    });
 }
 
 fn a_long_kernel_and_a_slow_rank_are_no_hang(_: Platform) {
@@ -340,11 +337,12 @@ fn a_long_kernel_and_a_slow_rank_are_no_hang(_: Platform) {
 }
 
 fn nccl_stalls_are_reported(_: Platform) {
-    for case in ["late", "flood"] {
+    let cases = ["late", "flood"];
+    in_parallel(cases, |case| {
         let job = Job::start(|folder| vec![torch(stalling(cudap(), "2", &folder.join("report")), "nccl", case)], 2);
         assert!(eventually(|| has_finding(&job.folder.path().join("report"))));
         let (statuses, output, errors) = job.finish();
         assert_eq!((statuses, output.matches("has 32.0").count()), (vec![1], 2), "{errors}");
         assert_says(&errors, &["rank 0 has waited", "for rank 1, which is in load_batch"]);
-    }
+    });
 }

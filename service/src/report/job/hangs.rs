@@ -162,7 +162,7 @@ impl<'a> Stall<'a> {
             }
             (None, Some(kernel)) => {
                 let verb = if first.hang.is_some() { "stuck in" } else { "running" };
-                format!("{is} {verb} the kernel {}, and {place}", short_name(kernel))
+                format!("{is} {verb} the kernel {}, with the host {place}", short_name(kernel))
             }
             (None, None) if first.stopped => format!("{is} stopped by a signal, {place}"),
             (None, None) => format!("{is} {place}"),

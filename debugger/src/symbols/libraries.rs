@@ -151,6 +151,8 @@ pub(crate) fn library_of_module(path: &Path) -> Option<&'static str> {
     let agent = (path.starts_with("/proc") && path.parent().is_some_and(|it| it.ends_with("fd"))).then_some(AGENT);
     python
         .or(agent)
+        // Triton builds this into its cache, where another process may replace it.
+        .or(name.starts_with("__triton_launcher.").then_some("triton"))
         .or_else(listed)
         .or_else(|| nvidia_library(path))
         .or_else(|| is_system_module(path).then_some(SYSTEM))

@@ -10,7 +10,7 @@ use std::path::Path;
 use bytes::Bytes;
 use cuda_calls::{ImageSource, Loader};
 
-use crate::backend::host::{HostError, HostSymbols, Process, is_nvidia_library};
+use crate::backend::host::{HostError, HostSymbols, Library, Process, is_nvidia_library};
 use crate::ids::{HostAddr, HostThreadId};
 use crate::image::{self, fatbin, integer_at};
 use crate::symbols::libraries::python_package;
@@ -97,10 +97,11 @@ impl Load {
             .any(|library| is_nvidia_library(library) && places.iter().any(|at| library.contains(*at)))
     }
 
-    /// The installed Python package in one of whose libraries the code is.
+    /// The installed Python package in one of whose libraries the code is. PyTorch also compiles some of its own as it runs.
     pub(crate) fn package(&self, process: &Process) -> Option<String> {
-        let code = HostAddr(self.arguments[CODE]);
-        python_package(&process.libraries().iter().find(|library| library.contains(code))?.path)
+        let (code, caller) = (HostAddr(self.arguments[CODE]), process.return_address(self.thread).ok()?);
+        let is_owner = |it: &Library| it.contains(code) || it.is_named("libtorch_cuda.so") && it.contains(caller);
+        python_package(&process.libraries().into_iter().find(is_owner)?.path)
     }
 
     /// What the call asks of the driver's compiler, as options of ptxas. None if they cannot all be put so.

@@ -217,6 +217,19 @@ fn a_signal_ends_the_timing_of_a_wait() {
     job.assert_succeeds("is done", 4);
 }
 
+/// A rank does that as it sets NCCL up. The driver's thread needs the loader's lock for an attach.
+#[test]
+fn a_process_that_is_loading_libraries_can_be_attached_to() {
+    let script = "import ctypes, _ctypes, os, threading, time\n\
+        ctypes.CDLL('libcuda.so.1').cuInit(0)\n\
+        def load():\n    while True: _ctypes.dlclose(ctypes.CDLL('libBrokenLocale.so.1')._handle)\n\
+        threading.Thread(target=load).start(); print(os.getpid(), flush=True); time.sleep(600)";
+    let (mut program, pid) = super::start(idle(Command::new(paths::python("3.12"))).args(["-c", script]));
+    let failure = (0..8).map(|_| look(idle(cudap()), &["--pid", &pid.to_string()])).find(|(status, ..)| *status != 0);
+    program.kill().and_then(|()| program.wait()).unwrap();
+    assert_eq!(failure.map(|(.., text)| text), None);
+}
+
 #[test]
 fn a_stall_is_reported_while_the_job_runs_on() {
     let job = Job::start(|folder| vec![script(stalling(cudap(), "1", &folder.join("report")), "late")], 4);

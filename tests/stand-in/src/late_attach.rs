@@ -31,8 +31,8 @@ pub fn start_worker() {
     WORKER.get_or_init(|| sender);
 }
 
-/// The first call fails, as when another thread holds a lock. The next call waits for another thread, which loads a
-/// library and runs a helper process.
+/// Each call waits for another thread, which loads a library and runs a helper process. The first then fails, as when
+/// another thread holds a lock.
 #[unsafe(no_mangle)]
 extern "C" fn cudbgApiAttach() {
     static CALLS: AtomicU32 = AtomicU32::new(0);
@@ -40,16 +40,16 @@ extern "C" fn cudbgApiAttach() {
         return cudbgReportedDriverInternalErrorCode.store(cuda_debugapi_sys::Status::NOT_SUPPORTED.0.into(), SeqCst);
     }
     WORKER.get().into_iter().for_each(|worker| worker.send(()).unwrap());
-    if CALLS.fetch_add(1, SeqCst) == 0 {
-        return cudbgReportedDriverInternalErrorCode
-            .store(cuda_debugapi_sys::Status::ATTACH_NOT_POSSIBLE.0.into(), SeqCst);
-    }
     let prepare = || {
         // SAFETY: the name is a C string, and the library is one of the C library's own.
         unsafe { dlopen(c"libresolv.so.2".as_ptr(), 1) };
         std::process::Command::new("true").status().unwrap()
     };
     assert!(std::thread::spawn(prepare).join().unwrap().success());
+    if CALLS.fetch_add(1, SeqCst) == 0 {
+        return cudbgReportedDriverInternalErrorCode
+            .store(cuda_debugapi_sys::Status::ATTACH_NOT_POSSIBLE.0.into(), SeqCst);
+    }
     cudbgResumeForAttachDetach.store(1, SeqCst);
     let listener = listen();
     *DEBUGGER.lock().unwrap() = Some(std::thread::spawn(|| accept_debugger(listener)));

@@ -47,7 +47,14 @@ impl Process {
         let (was_stepping, had_reached) = (self.stepping.remove(&thread), self.at_breakpoint.remove(&thread));
         let earlier: Vec<_> = self.events.iter().copied().filter(|event| event.thread() == Some(thread)).collect();
 
-        let (began, waiting) = (Instant::now(), self.at_breakpoint.iter().copied().chain([thread]).collect::<Vec<_>>());
+        // A thread that has just come to the loader's hook holds the loader's lock, which the function may need.
+        let is_loading = |id: &HostThreadId| {
+            self.events
+                .iter()
+                .any(|it| matches!(*it, HostEvent::Breakpoint(own, at) if own == *id && self.loader.hook == Some(at)))
+        };
+        let waiting: Vec<_> = self.at_breakpoint.iter().copied().filter(|id| !is_loading(id)).chain([thread]).collect();
+        let began = Instant::now();
         let returned = loop {
             let Some(state) = self.threads.get_mut(&thread) else { break false };
             match state {

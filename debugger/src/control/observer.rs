@@ -12,7 +12,8 @@ use crate::backend::host::{
 };
 use crate::backend::live::GpuLocks;
 use crate::diagnose::{CallSite, Observation, Wait, host_wait};
-use crate::ids::HostThreadId;
+use crate::ids::{HostAddr, HostThreadId};
+use crate::symbols::libraries::CUDA;
 use crate::task::Task;
 use crate::threads::{CpuFrame, cpu_frames};
 
@@ -26,6 +27,12 @@ fn main_frames(process: &Process, symbols: &HostSymbols) -> Vec<CpuFrame> {
     let python = Python::find(&layout, memory).map(|python| python.stack(memory, &view));
     let native = CpuFrame::innermost(cpu_frames(&layout, &view, &thread.into()), usize::MAX);
     CpuFrame::with_python(native, python.unwrap_or_default(), &view)
+}
+
+/// Where the call returns to in which a thread with these frames waits for other ranks, or else is in CUDA.
+fn blocking_return(stack: &[CpuFrame]) -> Option<HostAddr> {
+    let entry = || stack.iter().rposition(|frame| frame.library().as_deref() == Some(CUDA) && frame.depth == 0);
+    host_wait(stack).map(|(_, back)| back).or_else(|| Some(stack.get(entry()? + 1)?.call.pc))
 }
 
 /// What PyTorch has recorded. The stack of the call is left out unless there are `symbols`.
@@ -77,12 +84,12 @@ impl Observer {
         Ok(seen)
     }
 
-    /// The same, after its main thread has been in a call that waits for other ranks for `limit`. None if it is in none, or
+    /// The same, after its main thread has been in a call that waits for other ranks or the GPU for `limit`. None if it is in none, or
     /// that returns before.
     pub fn time_call(&mut self, pid: HostThreadId, limit: Duration, task: &dyn Task) -> Option<Observation> {
         let mut process = Process::attach(pid, StartMode::Attached).ok()?;
         let seen = self.stopped(&process);
-        let ((_, back), began) = (host_wait(&seen.stack)?, Instant::now());
+        let (back, began) = (blocking_return(&seen.stack)?, Instant::now());
         process.set_trap(back).and_then(|()| process.resume()).ok()?;
         while began.elapsed() < limit {
             task.progress("Waiting for a call to return", 0, 1).ok()?;
@@ -95,7 +102,9 @@ impl Observer {
                 }
             }
         }
-        Some(seen)
+        // An exception leaves a call without its return.
+        process.pause().ok()?;
+        (blocking_return(&main_frames(&process, &self.symbols)) == Some(back)).then_some(seen)
     }
 
     pub(super) fn stopped(&mut self, process: &Process) -> Observation {

@@ -164,7 +164,9 @@ impl Debugger {
         let has_moved = inferior.image.waits.suspect.as_ref().is_some_and(|(waiter, _, before)| {
             *before != activity || has_ended && matches!(waiter, Waiter::Kernel(..))
         });
-        if has_moved || is_refuted {
+        // An exception leaves a call without its return.
+        let is_call = matches!(inferior.image.waits.suspect, Some((Waiter::Call(_), ..)));
+        if has_moved || is_refuted || is_call && !stack.is_empty() && host_wait(&stack).is_none() {
             inferior.forget_suspect();
         }
         let (kernel, on_gpu) = match work {

@@ -9,7 +9,8 @@ use crate::text::{file_name, is_library_named};
 
 /// The name for CPython's own native code and its standard library.
 pub(crate) const PYTHON: &str = "Python";
-const CUDA: &str = "CUDA";
+/// The name for the driver, the runtime and the toolkit's headers.
+pub const CUDA: &str = "CUDA";
 const STANDARD: &str = "the C++ library";
 /// The name for the C library and others that come with the system.
 pub(crate) const SYSTEM: &str = "system libraries";

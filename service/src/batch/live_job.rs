@@ -20,7 +20,7 @@ fn add(merge: &mut JobMerge, report: Report) {
 
 /// Looks at all ranks of `job`, and leaves them running. `options` are for each one's `cudap triage --pid`.
 pub fn triage_job(job: &SlurmJob, stall: Option<Duration>, options: Vec<OsString>) -> Result<Outcome, SlurmError> {
-    let mut merge = JobMerge::default();
+    let mut merge = JobMerge::live(false);
     let stall = Vec::from_iter(stall.map(|limit| format!("--stall={}", limit.as_secs_f64()).into()));
     let failure = job.ask_nodes(&[stall, vec!["--".into()], options].concat(), |report| add(&mut merge, report))?;
     let none = || format!("Job {} has no rank, and no process of yours that uses CUDA.", job.name);
@@ -64,7 +64,7 @@ pub fn ranks_among(named: &[HostThreadId]) -> Vec<HostThreadId> {
 /// Looks at several processes of this machine, and leaves them running.
 pub fn triage_ranks(ranks: &[HostThreadId], stall: Option<Duration>, options: &[OsString]) -> Outcome {
     let ranks = ranks.iter().map(|pid| RankProcess { pid: *pid, placement: Placement::of(*pid) });
-    let mut merge = JobMerge::partial();
+    let mut merge = JobMerge::live(true);
     look_at_all(ranks.collect(), stall, options).into_iter().for_each(|report| add(&mut merge, report));
     Outcome::stored(merge.finish(Report::default()), Results::default())
 }

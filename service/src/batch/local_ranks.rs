@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
 
-use cudap_debugger::backend::host::command_line;
+use cudap_debugger::backend::host::{command_line, environment};
 use cudap_debugger::control::Observer;
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::launcher::Placement;
@@ -71,6 +71,7 @@ pub(super) fn others(rank: HostThreadId) -> Vec<HostThreadId> {
     let command = |process| Vec::from_iter(command_line(process).into_iter().take(2));
     let is_of_job = |it: &RankProcess| {
         (it.placement.rank.is_some(), &it.placement.job, it.placement.size) == (true, &own.job, own.size)
+            && environment(it.pid, "MASTER_ADDR") == environment(rank, "MASTER_ADDR")
             && (own.job.is_some() || command(it.pid) == command(rank))
     };
     for ancestor in tree.ancestors(rank).filter(|_| own.rank.is_some()) {

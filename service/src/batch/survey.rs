@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cudap_debugger::control::Observer;
 use cudap_debugger::ids::HostThreadId;
@@ -21,6 +21,7 @@ const INTERVAL: Duration = Duration::from_millis(100);
 /// The options that have a cudap look at only its own process, and not wait to see whether a wait of that ends.
 const ALONE: &str = "--alone";
 const ONE_LOOK: &str = "--one-look";
+const SPARED: &str = "The job is getting on, and this GPU was not checked: it has a send or a receive open, and an attach would hold later launches back until that ends. `--timeout 1` checks it all the same.";
 
 /// The ranks that the user has named, and the others of their jobs.
 pub(super) struct Survey {
@@ -30,6 +31,8 @@ pub(super) struct Survey {
     limit: Option<Duration>,
     /// What has been seen so far.
     seen: Vec<ObservationRecord>,
+    /// Whether a rank has been seen to get on in spite of its wait.
+    is_moving: bool,
     interruption: Interruption,
 }
 
@@ -41,6 +44,7 @@ impl Survey {
             others: Vec::new(),
             limit,
             seen: Vec::new(),
+            is_moving: false,
             interruption: Interruption::default(),
         }
     }
@@ -66,13 +70,29 @@ impl Survey {
         if is_overdue || all.len() > 1 || all.iter().any(|pid| Placement::of(*pid).rank.is_some()) {
             survey.look_at_hosts(&all);
         }
-        // If the wait of one rank ends, the job is not stuck.
-        let waiter = survey.seen.iter().find(|it| it.waits_on_host() && !survey.has_overdue()).map(|it| it.process);
-        if let Some(seen) = waiter.and_then(|id| survey.time_call(HostThreadId(id))) {
-            survey.seen = vec![seen];
-            survey.look_at_hosts(&all);
-        }
+        survey.time_one(&all);
         survey
+    }
+
+    /// Times a wait whose record does not show that its rank is stuck. If the call of one rank returns, the job is not.
+    fn time_one(&mut self, all: &[HostThreadId]) {
+        if self.seen.iter().any(|it| it.overdue().is_some() && !it.has_transfer()) {
+            return;
+        }
+        let is_transfer =
+            |it: &ObservationRecord| it.overdue().is_some() && tracing_cudap(HostThreadId(it.process)).is_none();
+        let waiters = self.seen.iter().filter(|it| it.waits_on_host() || is_transfer(it));
+        let Some(waiter) = waiters.min_by_key(|it| it.has_transfer() && it.cuda_call().is_none()) else { return };
+        match self.time_call(HostThreadId(waiter.process)) {
+            Some(seen) => {
+                self.seen = vec![seen];
+                self.look_at_hosts(all);
+            }
+            None => {
+                self.is_moving = true;
+                std::mem::take(&mut self.seen).into_iter().for_each(|seen| self.add(seen));
+            }
+        }
     }
 
     /// The observation of a rank whose call has become overdue, if it does.
@@ -116,7 +136,10 @@ impl Survey {
         {
             seen.wait = seen.wait.and(earlier.wait);
         }
-        self.seen.push(self.with_limit(seen));
+        let mut seen = self.with_limit(seen);
+        let is_harmless = self.is_moving && seen.has_transfer();
+        seen.wait.iter_mut().for_each(|wait| wait.overdue &= !is_harmless);
+        self.seen.push(seen);
     }
 
     pub(super) fn seen_of(&self, pid: HostThreadId) -> Option<&ObservationRecord> {
@@ -129,6 +152,8 @@ impl Survey {
 
     /// Returns once each wait that `ranks` are in has ended, or one is overdue. Says whether one is.
     pub(super) fn await_verdict(&mut self, ranks: &[HostThreadId]) -> bool {
+        // The clock may have been set back since a wait began.
+        let deadline = Instant::now() + observation::patience(self.limit, Duration::MAX) + 10 * INTERVAL;
         let mut waits: Vec<_> = ranks.iter().map(|pid| (*pid, None)).collect();
         loop {
             let mut is_overdue = false;
@@ -137,7 +162,7 @@ impl Survey {
                 is_overdue |= wait.overdue;
                 *began_ms.get_or_insert(wait.since_ms) == wait.since_ms
             });
-            if is_overdue || waits.is_empty() || self.is_interrupted() {
+            if is_overdue || waits.is_empty() || self.is_interrupted() || Instant::now() > deadline {
                 return is_overdue;
             }
             std::thread::sleep(INTERVAL);
@@ -196,12 +221,16 @@ impl Survey {
             return Some(WorkerUpdate::default());
         }
         let stalls = self.stalls();
-        let seen = self.seen_of(pid).filter(|it| !self.is_unclear(it) && stalls.iter().any(Stall::is_proven))?;
+        let is_spared = |it: &ObservationRecord| self.is_moving && it.has_transfer();
+        let seen = self
+            .seen_of(pid)
+            .filter(|it| is_spared(it) || !self.is_unclear(it) && stalls.iter().any(Stall::is_proven))?;
         let mut answer = query::ask(pid, Depth::Host).and_then(Result::ok).unwrap_or_default();
         let snapshot =
             SnapshotRecord { kernel: None, stack: seen.stack.clone(), threads: Vec::new(), time_ms: seen.time_ms };
         answer.report.process.get_or_insert_with(|| process_record(pid)).snapshot = Some(snapshot);
         answer.report.observations.clear();
+        answer.report.problems.extend(is_spared(seen).then(|| ProblemRecord { dump: None, message: SPARED.into() }));
         Some(answer)
     }
 

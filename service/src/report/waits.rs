@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use cudap_debugger::launcher::RankRanges;
+use cudap_debugger::symbols::libraries::CUDA;
 use serde::{Deserialize, Serialize};
 
 use super::finding::FrameRecord;
@@ -64,9 +65,14 @@ impl ObservationRecord {
             && self.cuda_call().is_none()
     }
 
+    /// Whether PyTorch's record had a send or a receive of its as open.
+    pub(crate) fn has_transfer(&self) -> bool {
+        self.wait.as_ref().is_some_and(|wait| wait.group.is_some() && wait.sequence.is_none())
+    }
+
     /// The function of CUDA's that its main thread was in.
     pub(crate) fn cuda_call(&self) -> Option<&str> {
-        self.stack.first().filter(|frame| frame.library.as_deref() == Some("CUDA")).map(|frame| &*frame.function)
+        self.stack.first().filter(|frame| frame.library.as_deref() == Some(CUDA)).map(|frame| &*frame.function)
     }
 }
 

@@ -190,6 +190,15 @@ fn a_job_that_is_nearly_always_in_a_collective_does_not_hang() {
 }
 
 #[test]
+fn an_open_receive_is_no_hang_and_keeps_the_debugger_away() {
+    let job = Job::plain("receive");
+    let (status, report, text) = look(idle(cudap()), &["--stall", "0.3", "--pid", &job.pid(0)]);
+    assert_eq!((status, &report["findings"]), (2, &json!([])), "{text}");
+    assert_says(&text, &["this GPU was not checked"]);
+    job.assert_succeeds("is done", 4);
+}
+
+#[test]
 fn a_wait_with_no_record_is_timed() {
     let job = Job::plain("mpi");
     for rank in [0, 2] {

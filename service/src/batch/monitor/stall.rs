@@ -107,8 +107,13 @@ impl Monitor<'_> {
         if let Some(last) = all.extract_if(.., is_outdated).last().filter(|it| it.stack == seen.stack) {
             (seen.kernel, seen.hang) = (seen.kernel.or(last.kernel), seen.hang.or(last.hang));
         }
+        let own = seen.process;
         all.push(seen);
-        all.drain(..all.len().saturating_sub(MAX_OBSERVATIONS));
+        while all.len() > MAX_OBSERVATIONS {
+            // What was seen with a wait that has been reported goes last.
+            let is_of_hang = |it: &ObservationRecord| it.overdue().is_some() || it.process != own;
+            all.remove(all[..all.len() - 1].iter().position(|it| !is_of_hang(it)).unwrap_or(0));
+        }
     }
 
     pub(super) fn schedule_tick(&self) -> io::Result<()> {
@@ -217,9 +222,7 @@ impl Monitor<'_> {
     /// Reports the program's wait. The Debugger API is attached only if the ranks' own records leave its cause open.
     pub(super) fn on_stalled(&mut self, own: ObservationRecord, others: Vec<ObservationRecord>) -> io::Result<()> {
         let is_explained = own.overdue().is_some_and(|wait| wait.group.is_some())
-            && Stall::all(&Vec::from_iter(others.iter().chain([&own])))
-                .iter()
-                .all(|it| !it.missing.is_empty() || !it.unseen.is_empty());
+            && Stall::all(&Vec::from_iter(others.iter().chain([&own]))).iter().all(|it| !it.missing.is_empty());
         // Each of those reports its own wait, once it has checked that.
         let unchecked = |it: WaitRecord| WaitRecord { overdue: false, ..it };
         self.results

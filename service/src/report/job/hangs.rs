@@ -14,6 +14,8 @@ use crate::report::{CollectiveRecord, FindingRecord, MissingRecord, ObservationR
 const DOUBT: &str = "a rank that is only slow may still come";
 /// How many places of missing ranks get a sentence.
 const MAX_PLACES: usize = 4;
+/// How far the clocks of machines may differ.
+const CLOCK_SKEW_MS: u64 = 10_000;
 
 /// A process, by its rank or else by its id.
 type Who = Result<u32, i32>;
@@ -63,7 +65,7 @@ pub(crate) struct Stall<'a> {
     wait: &'a WaitRecord,
     waiting: Vec<&'a ObservationRecord>,
     pub(crate) missing: Vec<&'a ObservationRecord>,
-    pub(crate) unseen: RankRanges,
+    unseen: RankRanges,
 }
 
 impl<'a> Stall<'a> {
@@ -76,7 +78,10 @@ impl<'a> Stall<'a> {
             let is_same = key(it) == key(lead);
             (!(is_same && wait.sequence.is_some()), it.time_ms.abs_diff(lead.time_ms), it.kernel.is_none())
         };
-        for seen in all.iter().filter(|it| it.restarts == lead.restarts && it.rank.is_some_and(is_member)) {
+        // A rank that stays where it is is observed again within the time that a wait needs to be overdue.
+        let earliest_ms = wait.since_ms.saturating_sub(lead.waited_ms().saturating_add(CLOCK_SKEW_MS));
+        let is_current = |it: &ObservationRecord| it.restarts == lead.restarts && it.time_ms >= earliest_ms;
+        for seen in all.iter().filter(|it| is_current(it) && it.rank.is_some_and(is_member)) {
             let known = nearest.entry(who(seen)).or_insert(seen);
             *known = std::cmp::min_by_key(*known, *seen, |it| distance(it));
         }
@@ -151,6 +156,11 @@ impl<'a> Stall<'a> {
         !self.missing.is_empty() && self.missing.iter().all(computes)
     }
 
+    /// Whether some of the missing ranks may have no part in it, since its members are not known.
+    fn may_be_bystanders(&self) -> bool {
+        self.wait.members.is_empty() && self.missing.len() > 1
+    }
+
     /// What some missing ranks at one place are doing: `is in load at data.py:9`.
     fn whereabouts(&self, group: &[&ObservationRecord]) -> String {
         let (first, (_, is)) = (group[0], subject(group, ["is", "are"]));
@@ -187,6 +197,9 @@ impl<'a> Stall<'a> {
             _ => "up to ",
         };
         let awaited = match self.places().first() {
+            Some(group) if self.may_be_bystanders() => {
+                format!(", while {} {}", subject(group, [""; 2]).0, self.whereabouts(group))
+            }
             Some(group) => format!(" for {}, which {}", subject(group, [""; 2]).0, self.whereabouts(group)),
             None if self.unseen.is_empty() && self.waiting.len() > 1 => ", though no rank is missing".into(),
             None => " for other ranks".into(),
@@ -205,9 +218,11 @@ impl<'a> Stall<'a> {
             });
             format!("It is collective {sequence} of the process group {group}{}.", behind.unwrap_or_default())
         });
-        let others = places.iter().take(MAX_PLACES).skip(1).map(|group| {
-            format!("It also waits for {}, which {}.", subject(group, [""; 2]).0, self.whereabouts(group))
-        });
+        let others = places
+            .iter()
+            .take(MAX_PLACES)
+            .skip(1)
+            .map(|group| format!("Meanwhile {} {}.", subject(group, [""; 2]).0, self.whereabouts(group)));
         let more = places.get(MAX_PLACES..).filter(|rest| !rest.is_empty()).map(|rest| {
             format!("Further ranks are missing at {}, which `--json` lists.", counted(rest.len() as u64, "place"))
         });
@@ -222,7 +237,7 @@ impl<'a> Stall<'a> {
         number.into_iter().chain(others).chain(more).chain(stuck).chain(unseen).collect()
     }
 
-    fn finding(&self) -> FindingRecord {
+    pub(super) fn finding(&self) -> FindingRecord {
         let (Self { lead, wait, .. }, (file, line)) = (self, line_of(self.lead).unzip());
         let missing = self.places().into_iter().map(|group| MissingRecord {
             kernel: group[0].kernel.clone(),
@@ -275,6 +290,5 @@ fn at_line(seen: &ObservationRecord) -> String {
 
 /// A finding for each operation that is overdue in `all`, which are of one run.
 pub(crate) fn collective_hangs<'a>(all: impl IntoIterator<Item = &'a ObservationRecord>) -> Vec<FindingRecord> {
-    let stalls = Stall::all(&Vec::from_iter(all));
-    stalls.iter().map(Stall::finding).collect()
+    Stall::all(&Vec::from_iter(all)).iter().map(Stall::finding).collect()
 }

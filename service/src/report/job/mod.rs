@@ -56,6 +56,8 @@ impl Coverage {
 pub(crate) struct JobMerge {
     /// Whether only some of the ranks were asked for.
     is_partial: bool,
+    /// Whether the reports are of one look at a running job, in which a wait for a kernel that makes progress is no hang.
+    is_live: bool,
     reports: u64,
     roster: Roster,
     causes: Causes,
@@ -69,9 +71,9 @@ pub(crate) struct JobMerge {
 }
 
 impl JobMerge {
-    /// One for the processes that the user has named, which need not be all ranks of their job.
-    pub(crate) fn partial() -> Self {
-        Self { is_partial: true, ..Self::default() }
+    /// One for a look at running processes. Those that the user has named need not be all ranks of their job.
+    pub(crate) fn live(is_partial: bool) -> Self {
+        Self { is_partial, is_live: true, ..Self::default() }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -162,8 +164,9 @@ impl JobMerge {
         let runs = self.roster.finish();
         let mut by_run = BTreeMap::<_, Vec<_>>::new();
         self.observations.iter().for_each(|(member, seen)| by_run.entry(runs.index(*member)).or_default().push(seen));
-        for hang in by_run.into_values().flat_map(collective_hangs) {
-            self.causes.add(hang, None);
+        for stalls in by_run.values().map(|all| Stall::all(all)) {
+            let is_only_slow = self.is_live && stalls.iter().all(Stall::is_only_slow);
+            stalls.iter().filter(|_| !is_only_slow).for_each(|stall| self.causes.add(stall.finding(), None));
         }
         let missing = Some(JobRuns::missing(&runs.all)).filter(|missing| missing.count() > 0 && !self.is_partial);
         let missing = missing.map(|it| format!("There is no report of {}.", it.describe()));

@@ -19,6 +19,8 @@ pub fn build_library(name: &str, inputs: &[&str], flags: &[&str]) {
     cargo.args(["rustc", "--package", &format!("cudap-{name}"), "--lib", "--crate-type=cdylib", "--profile", name]);
     cargo.args(["--target", &target, "--target-dir"]).arg(&folder).arg("--").args(flags);
     cargo.env("CARGO_BUILD_BUILD_DIR", &folder).env_remove("RUSTC_WORKSPACE_WRAPPER");
+    // It runs in the user's program, and so is always fully optimised.
+    cargo.env_remove("CARGO_INCREMENTAL");
     assert!(cargo.status().is_ok_and(|status| status.success()), "the {name} could not be compiled");
     let file = format!("libcudap_{name}.so");
     std::fs::copy(folder.join(target).join(name).join(&file), out.join(&file)).expect("cargo has built it");

@@ -78,9 +78,13 @@ impl Breakpoints {
             return Err(None);
         };
         let probed = self.probed(module, Some(name), instrumenter);
-        let wanted: Option<Vec<_>> = probed.iter().map(|breakpoint| self.wanted(breakpoint, symbols)).collect();
-        let wanted = wanted.filter(|wanted| !wanted.is_empty()).ok_or(None)?;
+        let wanted: Vec<_> = probed.iter().filter_map(|breakpoint| self.wanted(breakpoint, symbols)).collect();
         let news = |why| Some(NoTritonValues { kernel: name.into(), why });
+        if wanted.is_empty() || wanted.len() < probed.len() {
+            // An entry for no breakpoints notes that this has been said.
+            let is_new = !wanted.is_empty() && module.lowered.borrow_mut().insert(Vec::new(), None).is_none();
+            return Err(news(NotLowered::SingleThreads).filter(|_| is_new));
+        }
 
         let known = module.lowered.borrow().get(&wanted).cloned();
         let lowered = match known {

@@ -179,6 +179,51 @@ fn each_name_has_the_value_that_python_gives_it() {
     }
 }
 
+#[test]
+fn a_condition_is_tested_in_each_turn_and_after_an_effect() {
+    let kernel = Compiled::new("3.6", "turns");
+    let first_stop = |mark, condition: &str, values: &[(&str, &str)]| {
+        let tensors = [floats([1.0, 2.0, 7.0].into_iter()), 5i32.to_le_bytes().into()];
+        let (run, mut lines) = (Run::new(kernel.lowered(&[(marked(mark), condition)]), &tensors, &[]), Vec::new());
+        run.program(0, |stop| {
+            if lines.is_empty() {
+                stop.assert(values);
+            }
+            lines.push(stop.line());
+        });
+        assert!(lines.first() == Some(&marked(mark)) && !lines.contains(&marked("turns_wait")), "{mark} {lines:?}");
+    };
+    first_stop("turns_down", "down == 1", &[("total", "5"), ("below", "-1")]);
+    first_stop("turns_load", "y == 7", &[("y", "7")]);
+    first_stop("turns_sum", "y == 10", &[("y", "10")]);
+    first_stop("turns_atomic", "old == 5", &[("*flag_ptr", "6")]);
+    first_stop("turns_store", "below < 0", &[("y", "17"), ("total", "6"), ("limit", "4")]);
+}
+
+#[test]
+fn a_kernel_is_not_lowered_where_that_could_go_wrong() {
+    let (kernel, store) = (Compiled::new("3.6", "turns"), marked("turns_store"));
+    let assert_refused = |lines: &[(u32, &str)], why| {
+        let said = kernel.plan(lines).no_values.unwrap().to_string();
+        assert!(said.contains(why), "{said}");
+    };
+    assert_refused(&[(marked("turns_wait"), "")], "its warps may come to that line apart");
+    assert_refused(&[(store, "y > 1"), (marked("turns_down"), "threadIdx.x == 3")], "is for single threads");
+
+    // A pipe is passed over. Then it makes way for the same code with another `PAD`.
+    let twin = kernel.stem.parent().unwrap().with_file_name("0").join("turns");
+    std::fs::create_dir(twin.parent().unwrap()).unwrap();
+    nix::unistd::mkfifo(&twin.with_extension("cubin"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    kernel.lowered(&[(store, "")]);
+    std::fs::remove_file(twin.with_extension("cubin")).unwrap();
+    for ending in ["cubin", "ttgir"] {
+        std::fs::copy(kernel.stem.with_extension(ending), twin.with_extension(ending)).unwrap();
+    }
+    let source = std::fs::read_to_string(kernel.stem.with_extension("source")).unwrap();
+    std::fs::write(twin.with_extension("source"), source.replace("constant 4 ", "constant 8 ")).unwrap();
+    assert_refused(&[(store, "")], "the same code for several");
+}
+
 /// How many instructions of the kernel's own fuse a `float` product with a sum.
 fn fused(symbols: &Symbols) -> usize {
     let code =

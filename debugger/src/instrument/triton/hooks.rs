@@ -37,16 +37,17 @@ pub(super) fn make_inert(ptx: &Module, points: &Points) -> (String, Vec<Hook>) {
             lines.extend((!is_in_dwarf).then(|| line.into()));
             continue;
         };
-        let mut mark = |site: SiteId| {
+        // ptxas drops a `.loc` that changes only the file, so the two sites of a point differ in their lines too.
+        let mut mark = |site: SiteId, offset: u32| {
             let path = format!("{}/{MARKER_FILE}{site}", frame.file.display());
             let index = files.iter().position(|known| *known == path).unwrap_or(files.len());
             files.extend((index == files.len()).then_some(path));
-            format!(".loc {} {} 0", first_file + index, frame.line % MARKER_LINES + MARKER_LINES)
+            format!(".loc {} {} 0", first_file + index, frame.line % MARKER_LINES + offset)
         };
-        lines.push(mark(points.site(point)));
+        lines.push(mark(points.site(point), MARKER_LINES));
         let (code, kind) = match words.get(2) {
             Some(register) => (format!("pmevent 7; mov.u32 {register}, 0;"), HookKind::Enter(register.to_string())),
-            None => ("pmevent 6;".into(), HookKind::Stop(mark(Points::step_site(point)))),
+            None => ("pmevent 6;".into(), HookKind::Stop(mark(Points::step_site(point), 2 * MARKER_LINES))),
         };
         hooks.push(Hook { line: lines.len(), point, kind });
         lines.extend([code, loc.into()]);

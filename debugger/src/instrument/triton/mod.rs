@@ -68,6 +68,8 @@ pub enum NotLowered {
     Failed(String),
     #[error("cudap cannot make sure that its sums{0} would round as they do now")]
     Rounding(String),
+    #[error("one of its breakpoints is for single threads")]
+    SingleThreads,
     #[error("cudap has been told to stop compiling it")]
     Cancelled,
     #[error(transparent)]
@@ -83,7 +85,7 @@ impl ModuleImage {
         ptxas: &Ptxas,
         task: &dyn Task,
     ) -> Result<Self, NotLowered> {
-        let kernel = CachedKernel::find(original)?;
+        let kernel = Some(CachedKernel::find(original)?).filter(|it| !it.has_twin).ok_or(NotCached::Ambiguous)?;
         let helper::Lowered { ptx, original_ptx, mut options, points } =
             helper::lower(triton, &kernel, original.cubin().bytes(), wanted, task)?;
         // The cubin's table has the lines of Triton's own text, unless `original` has been given another listing.

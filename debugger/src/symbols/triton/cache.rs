@@ -1,6 +1,7 @@
 //! Finding a kernel's files in Triton's cache.
 
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -32,6 +33,18 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
+/// One of a kernel's files. Reading anything but a regular file might block.
+fn read(stem: &Path, ending: &str) -> Option<Vec<u8>> {
+    std::fs::read(Some(stem.with_extension(ending)).filter(|file| file.is_file())?).ok()
+}
+
+/// The folder with the caches of `torch.compile`, if that has written `source`. The program has not named it, so it
+/// counts only if it has the owner of `source`.
+fn inductors_caches(source: &Path) -> Option<PathBuf> {
+    let folder = source.parent()?.parent()?.join("triton");
+    (folder.symlink_metadata().ok()?.uid() == source.metadata().ok()?.uid()).then_some(folder)
+}
+
 /// Why a kernel's files cannot be had. The text is a clause, to follow "since".
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages describe the variants")]
@@ -40,7 +53,7 @@ pub enum NotCached {
         "Triton's cache does not have its IR. Unset TRITON_STORE_BINARY_ONLY, and keep the cache until the program ends"
     )]
     Absent,
-    #[error("Triton's cache has the same code for several types of arguments")]
+    #[error("Triton's cache has the same code for several types of arguments or values of constants")]
     Ambiguous,
 }
 
@@ -48,6 +61,8 @@ pub enum NotCached {
 pub(crate) struct CachedKernel {
     /// Their path without its ending.
     pub stem: PathBuf,
+    /// Whether another entry has the same code, but other values in what has been optimised out.
+    pub has_twin: bool,
     arguments: Vec<Argument>,
 }
 
@@ -58,8 +73,8 @@ impl CachedKernel {
         let mut folders = FOLDERS.lock().unwrap_or_else(PoisonError::into_inner).clone();
         folders.extend(folders_of(FOLDER_VARIABLES.map(std::env::var_os)));
         // `torch.compile` has a cache for each GPU, beside the folders of the sources that it writes.
-        let roots = symbols.lines().files().filter_map(|file| file.path.parent()?.parent());
-        folders.extend(roots.flat_map(|root| entries(&root.join("triton"))));
+        let roots = symbols.lines().files().filter_map(|file| inductors_caches(&file.path));
+        folders.extend(roots.flat_map(|root| entries(&root)));
         folders.sort();
         folders.dedup();
 
@@ -70,14 +85,26 @@ impl CachedKernel {
         let (wanted, name) = (identity(symbols), String::from_iter(kernel.name.chars().take(150)));
         let stems = folders.iter().flat_map(|folder| entries(folder)).map(|entry| entry.join(&name));
         let mut found = stems.filter_map(|stem| {
-            let cubin = std::fs::read(stem.with_extension("cubin")).ok()?;
+            let cubin = read(&stem, "cubin")?;
             memchr::memmem::find(&cubin, &wanted.0)?;
             (identity(&Symbols::parse(cubin.into()).ok()?) == wanted).then_some(())?;
-            let arguments = signature::read(&std::fs::read_to_string(stem.with_extension("ttgir")).ok()?)?;
-            Some(Self { stem, arguments })
+            let arguments = signature::read(str::from_utf8(&read(&stem, "ttgir")?).ok()?)?;
+            Some(Self { stem, has_twin: false, arguments })
         });
-        let first = found.next().ok_or(NotCached::Absent)?;
-        if found.all(|other| other.arguments == first.arguments) { Ok(first) } else { Err(NotCached::Ambiguous) }
+        let mut first = found.next().ok_or(NotCached::Absent)?;
+        for other in found {
+            if other.arguments != first.arguments {
+                return Err(NotCached::Ambiguous);
+            }
+            first.has_twin |= other.body() != first.body();
+        }
+        Ok(first)
+    }
+
+    /// The IR before any pass, without the kernel's header and its hints about alignment.
+    fn body(&self) -> Option<String> {
+        let text = String::from_utf8(read(&self.stem, "source")?).ok()?;
+        Some(text.lines().filter(|line| !line.contains("tt.func public")).collect())
     }
 
     /// The kernel's arguments in the parameters of `symbols`. Triton adds some of its own after them.

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import json
+import signal
 import sys
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ from .matching import Matches
 from .placement import Placement
 from .points import Points, choose
 from .walk import Walk
+
+PR_SET_PDEATHSIG = 1
 
 
 def lower(stem: Path, breakpoints: list[dict[str, Any]]) -> dict[str, Any]:
@@ -44,6 +48,8 @@ def lower(stem: Path, breakpoints: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def main() -> None:
+    # This must not outlive cudap.
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL.value)
     path = Path(sys.argv[1])
     request = json.loads(path.read_text(encoding="utf-8"))
     sys.path.insert(1, request["packages"])

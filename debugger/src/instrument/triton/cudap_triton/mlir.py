@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from . import Refusal
 
@@ -44,6 +44,7 @@ class Place:
     line: int = 0
     names: tuple[str, ...] = ()
     calls: tuple[int, ...] = ()
+    column: int = 0
 
 
 @dataclass(eq=False)
@@ -183,14 +184,14 @@ class Module:
         return self.known_places[loc]
 
     def read_places(self, text: str) -> list[Place]:
-        if found := re.fullmatch(r'"(.*)":(\d+):\d+.*', text):
+        if found := re.fullmatch(r'"(.*)":(\d+):(\d+).*', text):
             path = re.sub(rb"\\([0-9A-F]{2})", lambda it: bytes.fromhex(it[1].decode()), found[1].encode())
-            return [Place(path.decode(errors="replace"), int(found[2]))]
+            return [Place(path.decode(errors="replace"), int(found[2]), column=int(found[3]))]
         if found := re.fullmatch(r'"([^"]*)"\((.*)\)', text):
-            return [Place(it.file, it.line, (found[1], *it.names), it.calls) for it in self.places(found[2])]
+            return [replace(it, names=(found[1], *it.names)) for it in self.places(found[2])]
         if found := re.fullmatch(r"callsite\((\S+) at (\S+)\)", text):
             pairs = [(own, call) for own in self.places(found[1]) for call in self.places(found[2])]
-            return [Place(it.file, it.line, it.names, (*it.calls, call.line, *call.calls)) for it, call in pairs]
+            return [replace(it, calls=(*it.calls, call.line, *call.calls)) for it, call in pairs]
         if text.startswith("fused"):
             return [place for part in re.findall(r"#loc\d*", text) for place in self.places(part)]
         return []

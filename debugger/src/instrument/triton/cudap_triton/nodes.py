@@ -17,6 +17,7 @@ ELEMENTWISE = re.compile(
     r"arith\.|math\.|tt\.(make_range|splat|broadcast|expand_dims|addptr|bitcast|int_to_ptr|ptr_to_int|fp_to_fp|clampf"
     r"|precise_|mulhiui|get_program_id|get_num_programs|extern_elementwise.*pure = true)"
 )
+ALWAYS_SIGNED = ("tt.get_program_id", "tt.get_num_programs", "tt.make_range")
 HINT = re.compile(r"(, )?tt\.(divisibility|contiguity|constancy) = dense<[^>]*> : tensor<[^>]*>")
 
 
@@ -57,6 +58,16 @@ class Node:
 
     def is_zero(self) -> bool:
         return bool(re.match(r"arith.constant (dense<)?0(\.0+e\+00)?>? ", self.bare().text))
+
+
+def scalar_inputs(nodes: list[Node]) -> set[Node]:
+    """The scalars among `nodes`, and those that they are computed from."""
+    found, work = set(), list(nodes)
+    while work:
+        if (node := work.pop()) not in found and not node.type.shape:
+            found.add(node)
+            work += node.operands
+    return found
 
 
 class Graph:
@@ -137,7 +148,11 @@ class Graph:
         """The integers, and the pointers to them, that some operation shows to be unsigned. Types have no sign."""
         same: dict[Node, list[Node]] = {node: [] for node in self.all}
         work = []
+        # A cast leaves no operation, so a value may be used in both ways. Equal constants are one node.
+        signed = {node for node in self.all if node.is_constant() or node.kind in ALWAYS_SIGNED}
         for node in self.all:
+            if re.match(r"arith\.(extsi|sitofp|cmpi s|divsi|remsi|shrsi|m..si)", node.text):
+                signed.update(node.operands)
             if re.match(r"arith\.(extui|uitofp|cmpi u|divui|remui|shrui|m..ui)", node.text):
                 work += node.operands[: 1 if node.kind == "arith.shrui" else 2]
             work += [node] * (node.kind == "arith.fptoui")
@@ -148,7 +163,7 @@ class Graph:
                     same[operand].append(node)
         found: set[Node] = set()
         while work:
-            if (node := work.pop()) not in found:
+            if (node := work.pop()) not in found and node not in signed:
                 found.add(node)
                 work += same[node]
         return found

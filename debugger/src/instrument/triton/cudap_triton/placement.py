@@ -14,7 +14,7 @@ from .matching import Matches
 from .mlir import Block, Op
 from .nodes import Node
 from .site import Site
-from .walk import Branch, Effect, Loop, Point, Step
+from .walk import UNEVEN, Branch, Effect, End, Loop, Point, Step
 
 #: The conditions of the branches that a point is in, each with whether it has to hold.
 Guards = tuple[tuple[Node, bool], ...]
@@ -70,8 +70,10 @@ class Placement:
         for index, step in enumerate(steps):
             following = next((op for op in anchors[index:] if op), None)
             bound, own = (following.block, following.index) if following else end, anchors[index]
-            if isinstance(step, Point) and bound:
-                self.place_point(step, bound, guards, regions)
+            if isinstance(step, Point | End):
+                point = step.point if isinstance(step, End) else step
+                if bound and point.is_after == isinstance(step, End) and point.obstacle != UNEVEN:
+                    self.place_point(point, bound, guards, regions)
             elif isinstance(step, Loop) and own and self.has_same_turns(step, own):
                 self.place(step.body, self.end(own.regions[-1][0]), (), (*regions, id(step)))
             elif isinstance(step, Branch):

@@ -72,11 +72,16 @@ def choose(points: list[Point], requests: list[dict[str, Any]]) -> dict[Point, l
             raise Refusal(f"no program can stop as a whole at {os.path.basename(file)}:{line}")
         for point in [it for it, end in ends.items() if end == min(ends.values())] if file else points[:1]:
             chosen.setdefault(point, []).extend(request["names"])
+    waiting = set()
     for point, names in chosen.items():
-        # A breakpoint that uses the variable which its own line creates has to wait for that.
+        if point.obstacle:
+            raise Refusal(point.obstacle)
+        # A breakpoint that uses the variable which its own line creates has to wait for that, in each unrolled turn.
         frame = point.frames[-1]
         if point.after and any(name in point.after and name not in frame.variables for name in names):
-            frame.variables = point.after
+            waiting.add(frame.statement)
+        if point.after and frame.statement in waiting:
+            frame.variables, point.is_after = point.after, True
     return chosen
 
 

@@ -47,6 +47,20 @@ class Statement:
     def is_constexpr(self) -> bool:
         return isinstance(self.node, ast.AnnAssign) and "constexpr" in ast.unparse(self.node.annotation)
 
+    def is_repeated(self) -> bool:
+        """Whether it is in a `static_range`, and so compiled once for each turn."""
+        return any(called(getattr(node, "iter", node)) == "static_range" for node, _ in self.arms)
+
+    def may_repeat_its_end(self) -> bool:
+        """Whether its last operation may have an equal one before it, with the same column."""
+        own = self.assignments()
+        value = own[0][1] if own else None
+        operators: list[type[ast.operator]] = []
+        while isinstance(value, ast.BinOp):
+            operators, value = [*operators, type(value.op)], value.left
+        is_variadic = not operators and (isinstance(value, ast.BoolOp) or called(value or self.node) in ("min", "max"))
+        return len(own) > 1 or is_variadic or any(it is operators[0] for it in operators[1:])
+
     def surely_emits(self) -> bool:
         """Whether it leaves an operation if it is compiled at all."""
         if isinstance(self.node, ast.Expr):
@@ -151,5 +165,4 @@ class Function:
         for statement in between:
             if not dead.intersection(statement.arms) and not statement.surely_emits():
                 arms = [arm for arm in statement.arms if not isinstance(arm[0], ast.With)]
-                is_repeated = any(called(getattr(node, "iter", node)) == "static_range" for node, _ in arms)
-                yield statement, taken.issuperset(arms) and not is_repeated
+                yield statement, taken.issuperset(arms) and not statement.is_repeated()

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from . import constants
 from .matching import Matches
 from .mlir import Block, Module, Op, Value, symbol
-from .nodes import Graph, Node, Tag
+from .nodes import Graph, Node, Tag, scalar_inputs
 from .scopes import CONSTEXPR, UNTRACED, Made, Scope, Variables
 from .statements import Function, Statement
 
@@ -17,6 +17,9 @@ from .statements import Function, Statement
 LIBRARIES = re.compile(r"/triton/(language|backends|tools)/|/torch/_inductor/runtime/")
 #: Operations that no pass moves.
 EFFECTS = re.compile(r"tt\.(store|atomic_|descriptor_(store|reduce|scatter)|print|assert|return)|gpu\.barrier")
+#: The obstacles to a breakpoint.
+UNEVEN = "its warps may come to that line apart, as each reads memory that may change"
+MERGED = "cudap cannot tell the turns of the static_range at that line apart"
 
 
 @dataclass
@@ -33,6 +36,17 @@ class Point:
     frames: list[Frame]
     #: The innermost frame's variables once the statement has run, if it is a simple one.
     after: Variables | None = None
+    #: Whether it has been moved to the statement's end.
+    is_after: bool = False
+    #: Why no breakpoint can be here, as a clause. If warps may come here apart, no step can stop here either.
+    obstacle: str = ""
+
+
+@dataclass(eq=False)
+class End:
+    """The end of a statement that assigns."""
+
+    point: Point
 
 
 @dataclass(eq=False)
@@ -57,7 +71,7 @@ class Branch:
     may_return: bool = False
 
 
-Step = Point | Effect | Loop | Branch
+Step = Point | End | Effect | Loop | Branch
 
 
 @dataclass
@@ -70,6 +84,8 @@ class Call:
     scope: Scope | None
     nodes: dict[Value, Node] = field(default_factory=dict)
     point: Point | None = None
+    #: The steps that `point` is among.
+    steps: list[Step] = field(default_factory=list)
     returned: list[Node] = field(default_factory=list)
     #: The variables with which each branch has come to a block.
     arrivals: dict[Block, list[Variables]] = field(default_factory=dict)
@@ -105,6 +121,10 @@ class Walk:
         self.points: list[Point] = []
         #: Operations that the frontend has added with another statement's line.
         self.unplaced: set[Op] = set()
+        #: The operations that start a statement again, in the next turn of a `static_range`.
+        self.turns: set[Op] = set()
+        #: The results of volatile loads.
+        self.volatile: set[Node] = set()
         values = enumerate(module.kernel.regions[0][0].arguments)
         arguments = [self.graph.add(Node("argument", it.type, index=index)) for index, it in values]
         self.call(module.kernel, arguments, Call((), [], None), self.steps, has_points=True)
@@ -128,6 +148,7 @@ class Walk:
             call.scope.finish()
             if call.point and is_simple:
                 call.point.after = dict(call.scope.variables)
+                call.steps += [End(call.point)] * bool(call.point.frames[-1].statement.assignments())
         call.point = None
 
     def frames(self, call: Call) -> list[Frame]:
@@ -141,7 +162,7 @@ class Walk:
         if not scope or place.file != scope.function.path or op.name in ("scf.yield", "scf.condition", "cf.br"):
             return
         statement = scope.function.at(place.line)
-        if not statement or statement is scope.statement or op in self.unplaced:
+        if not statement or statement is scope.statement and op not in self.turns or op in self.unplaced:
             return
         # The frontend ends a body with operations that have the line of its last statement, or of its header.
         if op.name == "tt.return" and not isinstance(statement.node, ast.Return):
@@ -150,14 +171,37 @@ class Walk:
             return
         self.end_statement(call)
         scope.begin(statement)
-        call.point = Point(self.frames(call))
+        call.point, call.steps = Point(self.frames(call)), steps
         self.points.append(call.point)
         steps.append(call.point)
+        is_simple = not hasattr(statement.node, "body")
+        if is_simple and statement.is_repeated() and op not in self.turns and not self.find_turns(op, statement):
+            call.point.obstacle = MERGED
+
+    def find_turns(self, first: Op, statement: Statement) -> bool:
+        """Notes where a statement that follows itself starts again. Gives whether that could be told."""
+        (low, high), keys = statement.lines(), []
+        for op in first.block.ops[first.index :]:
+            place = self.module.place(op)
+            if not low <= place.line <= high or op.name.startswith(("scf.yield", "tt.return", "cf.")):
+                break
+            keys.append((op.name, place, [str(it.type) for it in op.results]))
+        ends = [first.index + at + 1 for at, key in enumerate(keys[:-1]) if key == keys[-1]]
+        if ends and statement.may_repeat_its_end():
+            return False
+        self.turns.update(first.block.ops[it] for it in ends)
+        return True
+
+    def bar_points(self, first: int) -> None:
+        """Notes that the points from this index on are on a path that warps may take unevenly."""
+        for point in self.points[first:]:
+            point.obstacle = UNEVEN
 
     def block(self, block: Block, call: Call, steps: list[Step]) -> None:
         for op in block.ops:
             self.reach(op, call, steps)
             tag, operands = (self.numbers[op], *call.calls), [call.nodes[it] for it in op.operands]
+            first_point = len(self.points)
             if op.name == "tt.call":
                 results = self.inline(op, operands, tag, call, steps)
             elif op.name == "scf.if":
@@ -165,12 +209,18 @@ class Walk:
             elif op.name in ("scf.for", "scf.while"):
                 results = self.loop(op, operands, tag, call, steps)
             elif op.name.startswith("cf."):
-                return self.jump(op, operands, tag, call, steps)
+                results = []
+                self.jump(op, operands, tag, call, steps)
             else:
                 results = self.graph.results(op, operands, tag)
+                self.volatile.update(results if "isVolatile = true" in op.text else [])
                 call.returned = operands if op.name == "tt.return" else call.returned
                 if op.name == "tt.load" or EFFECTS.match(op.name) and not (op.name == "tt.return" and call.calls):
                     steps.append(Effect(tag, op.name))
+            if op.name.startswith(("scf.", "cf.")) and self.volatile & scalar_inputs(operands):
+                self.bar_points(first_point)
+            if op.name.startswith("cf."):
+                return
             call.nodes.update(zip(op.results, results))
             if call.scope and call.scope.statement:
                 call.scope.made.append(Made(op, self.module.place(op), results))
@@ -280,11 +330,17 @@ class Walk:
                 operands[0] if runs_once else graph.add(Node("induction", operands[0].type, operands[:3], 0, [tag]))
             )
             call.nodes[body.arguments[0]] = counter
+        known, first_point = len(graph.all), len(self.points)
         names = self.enter_loop(op, own, call, firsts, carried) if own else {}
-        before, known = dict(scope.variables) if scope else {}, len(graph.all)
+        before = dict(scope.variables) if scope else {}
         inner = self.arm([body], own, False, call)
         steps += inner if runs_once else [Loop(tag, inner, "tt.loop_unroll_factor" in self.module.lines[op.last_line])]
         nexts = [call.nodes[it] for it in op.yielded(-1)]
+        if not is_for:
+            # Each warp loads a scalar for itself, so a loop that waits for one may have other turns in each.
+            loads = [it for it in scalar_inputs(nexts).intersection(graph.all[known:]) if it.kind == "tt.load"]
+            if loads or any(it.name in ("tt.load", "tt.call") for it in op.regions[0][0].ops):
+                self.bar_points(first_point)
         results = nexts if runs_once else [graph.add(Node("final", it.type, [it])) for it in carried]
         for node, following, final in zip([] if runs_once else carried, nexts, results):
             node.operands.append(following)

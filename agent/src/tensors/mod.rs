@@ -21,8 +21,9 @@ use crate::shared::{CHECK_MEMORY, Kind, MAX_RECORDS, Record, Shape, State, Tenso
 use crate::stacks;
 use crate::state::agent;
 
-/// How many records of freed tensors are kept.
-const MAX_HISTORY: usize = 1 << 15;
+/// How many records of freed tensors are kept: for the launches that may be queued, and with the memory checker for a later
+/// use. Fewer stay in the processor's cache.
+const MAX_HISTORY: [usize; 2] = [1 << 11, 1 << 15];
 /// A redzone is this fraction of its tensor, within these bounds. The allocator rounds both up to its alignment.
 const REDZONE: (u64, u64, u64) = (64, 256, 64 << 10);
 const ALIGNMENT: u64 = 512;
@@ -146,7 +147,8 @@ impl Tensors {
         }
         let new = TensorRecord { record, born: advance(&CUDAP_DIRECTORY.moment), died: u64::MAX };
         let is_full = self.records.len() == MAX_RECORDS;
-        let index = match (is_full || self.history.len() > MAX_HISTORY).then(|| self.history.pop_front()).flatten() {
+        let has_spare = self.history.len() > MAX_HISTORY[usize::from(is_enabled(CHECK_MEMORY))];
+        let index = match (is_full || has_spare).then(|| self.history.pop_front()).flatten() {
             Some(index) => index,
             None if is_full => {
                 self.has_missed = true;

@@ -362,7 +362,9 @@ fn nccl_stalls_are_reported(_: Platform) {
     let cases = ["late", "flood"];
     in_parallel(cases, |case| {
         let job = Job::start(|folder| vec![torch(stalling(cudap(), "2", &folder.join("report")), "nccl", case)], 2);
-        assert!(eventually(|| has_finding(&job.folder.path().join("report"))));
+        // On a busy machine, setting NCCL up is a stall too.
+        let report = || std::fs::read_to_string(job.folder.path().join("report")).unwrap_or_default();
+        assert!(eventually(|| report().contains("which is in load_batch")));
         let (statuses, output, errors) = job.finish();
         assert_eq!((statuses, output.matches("has 32.0").count()), (vec![1], 2), "{errors}");
         assert_says(&errors, &["rank 0 has waited", "for rank 1, which is in load_batch"]);

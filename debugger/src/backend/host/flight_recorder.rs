@@ -47,7 +47,7 @@ const MAX_VECTOR: u64 = 64 << 20;
 const MAX_STRING: u64 = 256;
 const MAX_GROUPS: usize = 4096;
 
-/// The oldest collective, or else send or receive, that a process has begun and not ended.
+/// The oldest operation that a process has begun and not ended.
 #[derive(Debug, Clone)]
 pub(crate) struct Pending {
     /// Such as `all_reduce`, or `recv 0<-1`.
@@ -146,9 +146,11 @@ impl<M: Bytes> Reader<'_, M> {
     fn pending(&self, recorder: u64, entries: &[Entry], is_on_gpu: bool) -> Option<Pending> {
         // The parts of a batch have no event, and only the batch's own entry is ever retired.
         let is_open = |it: &Entry| !it.flag(IS_RETIRED) && (!is_on_gpu || it.word(END_EVENT) != 0);
-        // A send or a receive may be open for long, and for ever if it was captured in a graph.
-        let collective = entries.iter().position(|it| is_open(it) && !it.flag(IS_POINT_TO_POINT));
-        let index = collective.or_else(|| entries.iter().position(is_open))?;
+        // A send or a receive that later operations have overtaken holds none up. One that was captured in a graph never ends.
+        let last_retired = entries.iter().rposition(|it| it.flag(IS_RETIRED));
+        let blocks =
+            |(index, it): (usize, &Entry)| is_open(it) && (!it.flag(IS_POINT_TO_POINT) || Some(index) > last_retired);
+        let index = entries.iter().enumerate().position(blocks).or_else(|| entries.iter().position(is_open))?;
         let (entry, [backend, group, operation]) = (&entries[index], self.names(&entries[index])?);
         let last_ended = entries[index..].iter().rfind(|it| it.flag(IS_RETIRED)).unwrap_or(entry);
         let gaps = entries[..=index].windows(2).map(|pair| pair[1].created().saturating_sub(pair[0].created()));

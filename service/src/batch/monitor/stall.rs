@@ -174,7 +174,7 @@ impl Monitor<'_> {
         };
         match now.overdue() {
             Some(_) if needs_check => self.ask_other_ranks(now),
-            _ if needs_check && seen.may_be_on_gpu => self.check_for_hang(HangCheck::Stall),
+            _ if needs_check && seen.may_be_on_gpu && !now.waits_on_host() => self.check_for_hang(HangCheck::Stall),
             _ => {
                 self.report(ObservationRecord { wait: None, ..now });
                 Ok(())
@@ -228,7 +228,7 @@ impl Monitor<'_> {
         self.results
             .observations
             .extend(others.into_iter().map(|it| ObservationRecord { wait: it.wait.map(unchecked), ..it }));
-        let wants_gpu = !is_explained || self.job.save.is_some();
+        let wants_gpu = !is_explained && !own.waits_on_host() || self.job.save.is_some();
         if wants_gpu && self.session.observe().is_some_and(|seen| seen.may_be_on_gpu) {
             return self.check_for_hang(HangCheck::Stall);
         }

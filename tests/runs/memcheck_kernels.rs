@@ -218,10 +218,18 @@ fn the_checks_and_kernels_options_narrow_the_check(platform: Platform) {
 
 fn unchecked_kernels_instructions_and_memory_are_listed(platform: Platform) {
     let (status, _, said) = check(platform, &[], "strays_nothing write");
-    assert!(status == 2 && said.contains("The kernel poke is not checked, since its module has no PTX"), "{said}");
+    let launch = std::fs::read_to_string(paths::source("strays.cu")).unwrap();
+    let launch = launch.lines().position(|line| line.contains(r#"{"write", "#)).unwrap() + 1;
+    let canary = format!(
+        "Out of bounds in poke, launched at strays.cu:{launch}: it writes 0 bytes past the end of the 4,000 bytes"
+    );
+    assert!(status == 1 && said.contains(&canary), "{said}");
+
+    let (status, _, said) = check(platform, &[], "strays_nothing read");
+    assert!(status == 2 && said.contains("The kernel peek is not checked, since its module has no PTX"), "{said}");
     assert!(said.contains("Add `--sanitizer`") && !said.contains("No finding"), "{said}");
-    let (status, found, errors) = report(platform, &["--sanitizer"], "strays_nothing write");
-    assert_eq!((status, each(&found, "thread")), (1, vec![json!([27, 0, 0])]), "{found:#}{errors}");
+    let (status, found, errors) = report(platform, &["--sanitizer"], "strays_nothing read");
+    assert_eq!((status, each(&found, "thread")), (1, vec![json!([83, 0, 0])]), "{found:#}{errors}");
     assert!(!found["remarks"].to_string().contains("No finding"), "{found:#}");
 
     let coverage = |line| report(platform, &[], line).1["coverage"].take();

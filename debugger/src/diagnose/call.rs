@@ -1,29 +1,11 @@
 //! Findings for failed CUDA calls, and trimming a host stack to the user's frames.
 
 use super::{CallSite, Finding, FindingKind};
-use crate::backend::host::{HostFrame, is_cuda, is_hook, own_call};
+use crate::backend::host::{HostFrame, first_own_frame, is_hook, is_stub, own_call};
 use crate::backend::live::Failure;
 use crate::symbols::libraries::PYTHON;
 
 const MAX_CALLS: usize = 512;
-
-fn is_stub(frame: &HostFrame) -> bool {
-    frame.function.as_ref().is_some_and(|name| name.contains("__device_stub_"))
-}
-
-/// Whether `frame` is the host stub of the kernel that `stub` launches.
-fn is_host_stub(stub: &HostFrame, frame: &HostFrame) -> bool {
-    stub.function.as_ref().zip(frame.function.as_ref()).is_some_and(|(stub, own)| {
-        stub.contains("__wrapper__device_stub_") || stub.contains(&format!("__device_stub_{own}"))
-    })
-}
-
-/// The index of the program's first own frame: past CUDA's frames, and past the code that nvcc generates for `<<<>>>`.
-pub(crate) fn first_own_frame(frames: &[HostFrame]) -> usize {
-    frames.iter().rposition(|frame| is_cuda(frame) || is_stub(frame)).map_or(0, |last| {
-        last + 1 + usize::from(frames.get(last + 1).is_some_and(|next| is_host_stub(&frames[last], next)))
-    })
-}
 
 /// The calls from the program's first own frame on.
 pub(crate) fn launch_site(frames: &[HostFrame]) -> Vec<CallSite> {

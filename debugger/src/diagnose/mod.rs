@@ -26,7 +26,7 @@ mod waiting;
 pub(crate) use bad_launches::damaged_canary;
 pub use bounds::{AccessVerdict, IntendedObject, judge};
 pub use call::calls;
-pub(crate) use call::{failed_call, first_own_frame, launch_site};
+pub(crate) use call::{failed_call, launch_site};
 pub(crate) use collective::host_wait;
 pub use collective::{Observation, Wait, kernel_operation};
 pub(crate) use compiled::add_model_lines;

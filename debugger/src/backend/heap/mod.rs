@@ -13,7 +13,8 @@ use tensors::TensorCache;
 pub use tensors::TensorType;
 
 use super::host::{
-    CallSite, HostError, HostFrame, HostSymbols, Memory, PythonFrame, PythonItem, interleave_by_name, is_cuda, own_call,
+    CallSite, HostError, HostFrame, HostSymbols, Memory, PythonFrame, PythonItem, first_own_frame, interleave_by_name,
+    own_call,
 };
 use super::{Gpu, GpuThread};
 use crate::ids::HostAddr;
@@ -220,7 +221,7 @@ impl Heap {
     /// ` at faults.cu:54` or ` in main` for the program's own call in a stack. Empty if nothing is known.
     pub fn site(&self, stack: u32) -> String {
         let frames = self.stack(stack);
-        let own = &frames[frames.iter().rposition(is_cuda).map_or(0, |last| last + 1)..];
+        let own = &frames[first_own_frame(&frames)..];
         let (calls, forward) = (Vec::from_iter(own.iter().map(CallSite::from)), self.forward(stack));
         if let Some(source) = forward.get(own_call(&forward)).and_then(|call| call.source.as_ref())
             && !calls.iter().any(CallSite::is_users)

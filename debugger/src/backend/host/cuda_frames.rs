@@ -33,6 +33,25 @@ pub(crate) fn is_cuda(frame: &HostFrame) -> bool {
     frame.library.as_ref().is_some_and(is_library) || api_name(frame).is_some()
 }
 
+/// Whether a frame is in the code that nvcc generates for `<<<>>>`.
+pub(crate) fn is_stub(frame: &HostFrame) -> bool {
+    frame.function.as_ref().is_some_and(|name| name.contains("__device_stub_"))
+}
+
+/// Whether `frame` is the host stub of the kernel that `stub` launches.
+fn is_host_stub(stub: &HostFrame, frame: &HostFrame) -> bool {
+    stub.function.as_ref().zip(frame.function.as_ref()).is_some_and(|(stub, own)| {
+        stub.contains("__wrapper__device_stub_") || stub.contains(&format!("__device_stub_{own}"))
+    })
+}
+
+/// The index of the program's first own frame: past CUDA's frames, and past the code that nvcc generates for `<<<>>>`.
+pub(crate) fn first_own_frame(frames: &[HostFrame]) -> usize {
+    frames.iter().rposition(|frame| is_cuda(frame) || is_stub(frame)).map_or(0, |last| {
+        last + 1 + usize::from(frames.get(last + 1).is_some_and(|next| is_host_stub(&frames[last], next)))
+    })
+}
+
 /// The function of the CUDA API that the program has called, in a stack from inside that.
 pub(crate) fn called_function(frames: &[HostFrame]) -> Option<String> {
     frames.iter().rev().find_map(api_name)

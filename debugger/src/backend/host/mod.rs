@@ -38,7 +38,7 @@ use std::os::fd::BorrowedFd;
 pub use attach::AttachError;
 pub use call_site::{CallSite, own_call};
 pub(super) use cuda_frames::api_name;
-pub(crate) use cuda_frames::{called_function, is_cuda, is_hook, is_nvidia_library};
+pub(crate) use cuda_frames::{called_function, first_own_frame, is_cuda, is_hook, is_nvidia_library, is_stub};
 pub use error::HostError;
 pub use event::{Exit, HostEvent, Signalled, Signals, is_crash, signal_name};
 pub use flight_recorder::Collectives;

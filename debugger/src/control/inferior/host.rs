@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::Inferior;
 use crate::backend::HostView;
-use crate::backend::host::{HostSymbols, Python, PythonItem};
+use crate::backend::host::{HostSymbols, Python, PythonItem, first_own_frame};
 use crate::control::step::HostStep;
 use crate::control::{SavedBytes, Stop};
 use crate::diagnose::{self, ThreadStack};
@@ -98,7 +98,7 @@ impl Inferior {
         let native = CpuFrame::innermost(cpu_frames(&layout, &view, focus), most);
         let mut frames = CpuFrame::with_python(native, python, &view);
         if focus.is_in_cuda {
-            let first = diagnose::first_own_frame(&CpuFrame::outlines(&frames, &view));
+            let first = first_own_frame(&CpuFrame::outlines(&frames, &view));
             frames.drain(..if first < frames.len() { first } else { 0 });
         }
         frames

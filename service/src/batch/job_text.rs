@@ -1,6 +1,6 @@
 //! A merged report as text for people. Any of its strings may come from a damaged file.
 
-use cudap_debugger::backend::host::own_call;
+use cudap_debugger::backend::host::own_line;
 use cudap_debugger::diagnose::{CallSite, ThreadStack, finding_rows, first_rows, site_rows};
 use cudap_debugger::launcher::run_name;
 use cudap_debugger::symbols::short_name;
@@ -56,10 +56,9 @@ fn details(finding: &FindingRecord) -> Vec<String> {
     let edited = finding.source_changed.then(|| "The file has changed since the build.".into());
     let (allocation, is_on_gpu) =
         (finding.allocation.as_ref().filter(|_| finding.leaked.is_none()), finding.device.is_some());
-    let own_line = |stack| Some(calls(stack)).and_then(|all| all.get(own_call(&all))?.source.clone());
     let is_in_launch = finding.collective.is_some()
         && !finding.launch.is_empty()
-        && own_line(&finding.stack) == own_line(&finding.launch);
+        && own_line(&calls(&finding.stack)) == own_line(&calls(&finding.launch));
     [
         rows("Source", place.into_iter().chain(text).chain(edited)),
         rows("Kernel", finding.kernel.clone().filter(|_| finding.collective.is_some())),

@@ -14,7 +14,7 @@ pub use tensors::TensorType;
 
 use super::host::{
     CallSite, HostError, HostFrame, HostSymbols, Memory, PythonFrame, PythonItem, first_own_frame, interleave_by_name,
-    own_call,
+    own_call, own_line,
 };
 use super::{Gpu, GpuThread};
 use crate::ids::HostAddr;
@@ -223,10 +223,10 @@ impl Heap {
         let frames = self.stack(stack);
         let own = &frames[first_own_frame(&frames)..];
         let (calls, forward) = (Vec::from_iter(own.iter().map(CallSite::from)), self.forward(stack));
-        if let Some(source) = forward.get(own_call(&forward)).and_then(|call| call.source.as_ref())
+        if let Some(source) = own_line(&forward)
             && !calls.iter().any(CallSite::is_users)
         {
-            return format!(" in the backward pass of {}", CallSite::place(source));
+            return format!(" in the backward pass of {}", CallSite::place(&source));
         }
         match own.get(own_call(&calls)) {
             Some(HostFrame { source: Some((path, line)), .. }) => format!(" at {}:{line}", file_name(path)),

@@ -69,6 +69,11 @@ impl From<PythonFrame> for CallSite {
     }
 }
 
+/// The file and the line of the frame that [`own_call`] picks.
+pub fn own_line(stack: &[CallSite]) -> Option<(PathBuf, u32)> {
+    stack.get(own_call(stack))?.source.clone()
+}
+
 /// The index of the frame that a finding leads with: the innermost line of the user's. A stack may have none, and then it is
 /// the innermost line of Python, or the innermost frame outside libraries, or the first.
 pub fn own_call(stack: &[CallSite]) -> usize {

@@ -36,7 +36,7 @@ use std::marker::PhantomData;
 use std::os::fd::BorrowedFd;
 
 pub use attach::AttachError;
-pub use call_site::{CallSite, own_call};
+pub use call_site::{CallSite, own_call, own_line};
 pub(super) use cuda_frames::api_name;
 pub(crate) use cuda_frames::{called_function, first_own_frame, is_cuda, is_hook, is_nvidia_library, is_stub};
 pub use error::HostError;

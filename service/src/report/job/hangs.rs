@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use cudap_debugger::backend::host::own_call;
+use cudap_debugger::backend::host::own_line;
 use cudap_debugger::diagnose::{CallSite, Certainty, Finding, FindingKind, kernel_operation};
 use cudap_debugger::launcher::{JobRanks, RankRanges, gaps, ranges};
 use cudap_debugger::symbols::short_name;
@@ -32,10 +32,14 @@ fn name_ranks(ranges: RankRanges) -> String {
     JobRanks { job: None, ranges, run: None }.describe()
 }
 
-/// `ranks 0-2`, and the first or the second of `verbs` to go with that.
-fn subject<'a>(all: &[&ObservationRecord], verbs: [&'a str; 2]) -> (String, &'a str) {
-    let name = all[0].rank.map_or(format!("process {}", all[0].process), |_| name_ranks(ranks_of(all)));
-    (name, verbs[usize::from(all.len() > 1)])
+/// `ranks 0-2`, or `process 17`.
+fn subject(all: &[&ObservationRecord]) -> String {
+    all[0].rank.map_or(format!("process {}", all[0].process), |_| name_ranks(ranks_of(all)))
+}
+
+/// The form of a verb that goes with that.
+fn verb<'a>(all: &[&ObservationRecord], singular: &'a str, plural: &'a str) -> &'a str {
+    if all.len() > 1 { plural } else { singular }
 }
 
 /// `12 s`, `3 min 20 s`.
@@ -163,7 +167,7 @@ impl<'a> Stall<'a> {
 
     /// What some missing ranks at one place are doing: `is in load at data.py:9`.
     fn whereabouts(&self, group: &[&ObservationRecord]) -> String {
-        let (first, (_, is)) = (group[0], subject(group, ["is", "are"]));
+        let (first, is) = (group[0], verb(group, "is", "are"));
         let place = position(&first.stack).map_or("at a place that is not known".into(), |it| format!("in {it}"));
         match (&first.wait, own_kernel(first)) {
             (Some(wait), _) => {
@@ -171,8 +175,8 @@ impl<'a> Stall<'a> {
                 format!("{is} waiting in {}{}{instead}", wait.operation, at_line(first))
             }
             (None, Some(kernel)) => {
-                let verb = if first.hang.is_some() { "stuck in" } else { "running" };
-                format!("{is} {verb} the kernel {}, with the host {place}", short_name(kernel))
+                let state = if first.hang.is_some() { "stuck in" } else { "running" };
+                format!("{is} {state} the kernel {}, with the host {place}", short_name(kernel))
             }
             (None, None) if first.stopped => format!("{is} stopped by a signal, {place}"),
             (None, None) => format!("{is} {place}"),
@@ -190,7 +194,7 @@ impl<'a> Stall<'a> {
 
     /// `all_reduce at train.py:15: rank 0 has waited 12 s for rank 1, which is in …`.
     pub(crate) fn sentence(&self) -> String {
-        let (waiters, has) = subject(&self.waiting, ["has", "have"]);
+        let (waiters, has) = (subject(&self.waiting), verb(&self.waiting, "has", "have"));
         let bound = match (&self.wait.group, self.waiting.len()) {
             (None, _) => "at least ",
             (_, 1) => "",
@@ -198,9 +202,9 @@ impl<'a> Stall<'a> {
         };
         let awaited = match self.places().first() {
             Some(group) if self.may_be_bystanders() => {
-                format!(", while {} {}", subject(group, [""; 2]).0, self.whereabouts(group))
+                format!(", while {} {}", subject(group), self.whereabouts(group))
             }
-            Some(group) => format!(" for {}, which {}", subject(group, [""; 2]).0, self.whereabouts(group)),
+            Some(group) => format!(" for {}, which {}", subject(group), self.whereabouts(group)),
             None if self.unseen.is_empty() && self.waiting.len() > 1 => ", though no rank is missing".into(),
             None => " for other ranks".into(),
         };
@@ -213,7 +217,7 @@ impl<'a> Stall<'a> {
         let number = self.wait.group.as_ref().zip(self.wait.sequence).map(|(group, sequence)| {
             let behind = self.missing.iter().filter(|it| !self.has_begun(it)).copied().collect::<Vec<_>>();
             let behind = behind.iter().filter_map(|it| it.reached.get(group)).max().map(|last| {
-                let (ranks, has) = subject(&behind, ["has", "have"]);
+                let (ranks, has) = (subject(&behind), verb(&behind, "has", "have"));
                 format!(", and {ranks} {has} begun only {last}")
             });
             format!("It is collective {sequence} of the process group {group}{}.", behind.unwrap_or_default())
@@ -222,12 +226,11 @@ impl<'a> Stall<'a> {
             .iter()
             .take(MAX_PLACES)
             .skip(1)
-            .map(|group| format!("Meanwhile {} {}.", subject(group, [""; 2]).0, self.whereabouts(group)));
+            .map(|group| format!("Meanwhile {} {}.", subject(group), self.whereabouts(group)));
         let more = places.get(MAX_PLACES..).filter(|rest| !rest.is_empty()).map(|rest| {
             format!("Further ranks are missing at {}, which `--json` lists.", counted(rest.len() as u64, "place"))
         });
-        let stuck =
-            self.missing.iter().find_map(|it| Some(format!("In {}: {}", subject(&[it], [""; 2]).0, it.hang.as_ref()?)));
+        let stuck = self.missing.iter().find_map(|it| Some(format!("In {}: {}", subject(&[it]), it.hang.as_ref()?)));
         let unseen = (!self.unseen.is_empty()).then(|| {
             format!(
                 "Not seen: {}, which may have exited or be on another machine. For those, use `cudap triage --job`, or `--stall` with `--report FOLDER/`.",
@@ -280,8 +283,7 @@ impl<'a> Stall<'a> {
 
 /// The user's line that began a process's wait, or else the one that its main thread is at.
 fn line_of(seen: &ObservationRecord) -> Option<(std::path::PathBuf, u32)> {
-    let own = |stack: Vec<CallSite>| stack.get(own_call(&stack))?.source.clone();
-    own(calls(&seen.wait.as_ref()?.call)).or_else(|| own(calls(&seen.stack)))
+    own_line(&calls(&seen.wait.as_ref()?.call)).or_else(|| own_line(&calls(&seen.stack)))
 }
 
 fn at_line(seen: &ObservationRecord) -> String {

@@ -1,6 +1,6 @@
 //! Observing processes that are not being debugged.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
@@ -63,9 +63,10 @@ pub struct Observer {
 }
 
 impl Observer {
-    /// Waits, for a bounded time, until no other cudap observes the job that has this process, and keeps others waiting.
-    pub fn take_turn(&mut self, first: HostThreadId, task: &dyn Task) {
-        self.turn = GpuLocks::acquire([first.0 as u64], true, task);
+    /// Waits, for a bounded time, until no other cudap observes any of these processes, and keeps others waiting. Each has
+    /// its own lock, since two cudaps may have been given different parts of a job.
+    pub fn take_turn(&mut self, processes: &[HostThreadId], task: &dyn Task) {
+        self.turn = GpuLocks::acquire(BTreeSet::from_iter(processes.iter().map(|pid| pid.0 as u64)), true, task);
     }
 
     /// What can be read of a process while it runs.

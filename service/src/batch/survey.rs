@@ -64,8 +64,8 @@ impl Survey {
         let mut survey = Self { others, ..Self::alone(limit) };
         survey.interruption.listen();
         let is_overdue = survey.await_verdict(&all);
-        if let Some(first) = all.iter().min().filter(|_| all.len() > 1) {
-            survey.observer.take_turn(*first, &survey.interruption);
+        if all.len() > 1 {
+            survey.observer.take_turn(&all, &survey.interruption);
         }
         if is_overdue || all.len() > 1 || all.iter().any(|pid| Placement::of(*pid).rank.is_some()) {
             survey.look_at_hosts(&all);

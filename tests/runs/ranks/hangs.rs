@@ -213,6 +213,22 @@ fn a_wait_with_no_record_is_timed() {
 }
 
 #[test]
+fn two_cudaps_take_turns_at_a_rank_that_they_have_in_common() {
+    let [first, second] = [Job::plain("mpi"), Job::plain("mpi")];
+    let (common, both) = (second.pid(0), format!("{},{}", first.pid(0), second.pid(0)));
+    std::thread::scope(|threads| {
+        let timing = threads.spawn(|| look(idle(cudap()), &["--stall", "3", "--pid", &common]));
+        let rank = Pid::from_raw(common.parse().unwrap());
+        let is_traced = || crate::wrapper_transparency::status_of(rank, "TracerPid") != "0";
+        assert!(eventually(|| is_traced() || timing.is_finished()));
+        let (_, _, text) = look(idle(cudap()), &["--stall", "0.1", "--timeout", "0.1", "--pid", &both]);
+        assert!(text.contains("Hang in MPI_Allreduce") && !text.contains("being traced"), "{text}");
+        assert_eq!(timing.join().unwrap().0, 1);
+    });
+    [first, second].into_iter().for_each(|job| job.assert_succeeds("is done", 4));
+}
+
+#[test]
 fn a_signal_ends_the_timing_of_a_wait() {
     let job = Job::plain("mpi");
     let arguments = ["triage", "--stall", "1h", "--pid", &job.pid(0)];

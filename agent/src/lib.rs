@@ -32,6 +32,7 @@ mod quarantine;
 mod reclaim;
 mod record;
 pub mod ring;
+pub mod shadow_header;
 pub mod shared;
 mod stacks;
 mod state;

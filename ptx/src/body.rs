@@ -140,6 +140,15 @@ impl<'a> Body<'a> {
         self.statements.push(Statement { start, end, line, predicate, opcode, operands, scope, loc, text });
     }
 
+    /// Where code goes that is to run once, before the function's own. None if it has no body.
+    pub fn entry(&self) -> Option<Position> {
+        let outermost = self.scopes.first()?;
+        let is_target = |label: &Label| self.statements.iter().any(|it| it.operands.first() == Some(&label.name));
+        let is_in_loop = outermost.labels.iter().take_while(|label| label.statement == 0).any(is_target);
+        let first = self.statements.first().filter(|first| first.scope == 0 && !is_in_loop);
+        Some(first.map_or(outermost.start, |first| first.start))
+    }
+
     /// The declaration of the register or parameter `name` that is visible in `scope`.
     pub fn declaration(&self, scope: usize, name: &str) -> Option<Declaration> {
         let declares = |own: &str| {

@@ -55,7 +55,7 @@ pub fn symbols(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// An integer in decimal or hexadecimal.
-pub(crate) fn integer(text: &str) -> Option<i64> {
+pub fn integer(text: &str) -> Option<i64> {
     let text = text.trim().trim_end_matches('U');
     let (digits, sign) = text.strip_prefix('-').map_or((text, 1), |digits| (digits.trim(), -1));
     let value = digits.strip_prefix("0x").map_or(digits.parse(), |digits| u64::from_str_radix(digits, 16)).ok()?;
@@ -63,7 +63,7 @@ pub(crate) fn integer(text: &str) -> Option<i64> {
 }
 
 /// The register or variable and the offset of an operand such as `[%rd1+-4]`.
-pub(crate) fn address(operand: &str) -> Option<(&str, i64)> {
+pub fn address(operand: &str) -> Option<(&str, i64)> {
     let inner = operand.strip_prefix('[')?.split_once(']')?.0.trim();
     let (base, rest) = inner.split_at(inner.find(|c| !is_word(c)).unwrap_or(inner.len()));
     let mut terms = rest.split('+').filter(|term| !term.trim().is_empty());
@@ -72,7 +72,7 @@ pub(crate) fn address(operand: &str) -> Option<(&str, i64)> {
 }
 
 /// The parts of `text` between commas that are in no brackets.
-pub(crate) fn split_list(text: &str) -> Vec<&str> {
+pub fn split_list(text: &str) -> Vec<&str> {
     let mut depth = 0;
     let parts = text.split(|c| {
         depth += i32::from(matches!(c, '[' | '{' | '(')) - i32::from(matches!(c, ']' | '}' | ')'));
@@ -94,6 +94,6 @@ pub fn type_size(word: &str) -> Option<u64> {
 }
 
 /// How many elements a modifier such as `v4` stands for.
-pub(crate) fn vector_length(word: &str) -> Option<u64> {
+pub fn vector_length(word: &str) -> Option<u64> {
     word.strip_prefix('v')?.parse::<u16>().ok().map(u64::from)
 }

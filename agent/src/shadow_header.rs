@@ -1,0 +1,46 @@
+//! The words on the GPU by which the checks of a context's kernels find their shadow memory.
+//!
+//! The header stays at one address for as long as its context. A kernel reads it once, as each thread starts.
+
+/// The address of the race check's [arena](race_arena), or 0 while there is none.
+pub const RACE_ARENA_AT: u64 = 0;
+/// How many pages that has, as a power of two of 32 bits.
+pub const RACE_PAGES_AT: u64 = 8;
+/// A word of 32 bits in which kernels set a bit for each way in which they have had to check less.
+pub const SHORTFALLS_AT: u64 = 12;
+
+/// A launch has touched more global memory than the arena has pages for.
+pub const OUT_OF_PAGES: u32 = 1;
+/// A launch has had no arena, no serial numbers for its threads, or no word of its own in the control block.
+pub const LAUNCH_LEFT_OUT: u32 = 2;
+/// A thread has passed more barriers than its clock can count.
+pub const CLOCK_FULL: u32 = 4;
+
+/// The layout of the race check's shadow memory. It starts as zeros, and only kernels write to it.
+pub mod race_arena {
+    /// A page is the shadow of so many bits of addresses.
+    pub const PAGE_BITS: u32 = 16;
+    /// Each 4 bytes of the program's have three words of 64 bits.
+    pub const PAGE_SIZE: u64 = 6 << PAGE_BITS;
+    /// Each thread of each launch takes one serial number, with its block rounded up to whole warps. Before they run out, the
+    /// arena has to be made zeros again, while no kernel uses it.
+    pub const SERIALS: u64 = 1 << 28;
+
+    /// How many serial numbers have been taken, in 64 bits.
+    pub const TAKEN_AT: u64 = 0;
+    /// What warps and blocks have released, by their serial numbers.
+    pub const RELEASES_AT: u64 = 256;
+    /// How many records of that there are.
+    pub const RELEASES: u64 = 1 << 16;
+    /// The size of one.
+    pub const RELEASE_SIZE: u64 = 32;
+    /// The pages come here, and after them a word for each that names its addresses.
+    pub const PAGES_AT: u64 = RELEASES_AT + RELEASES * RELEASE_SIZE;
+    /// The fewest pages that an arena may have.
+    pub const MIN_PAGES: u64 = 16;
+
+    /// The size of an arena with so many pages.
+    pub const fn size(pages: u64) -> u64 {
+        PAGES_AT + pages * (PAGE_SIZE + 8)
+    }
+}

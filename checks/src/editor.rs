@@ -1,0 +1,206 @@
+//! What the checks add their code through. Every name that is added has `cudap` or `%cd` in it.
+
+use std::collections::{BTreeSet, HashMap};
+
+use cudap_ptx::analysis::CallGraph;
+use cudap_ptx::{Position, Rewriter, Statement, Target};
+
+use crate::places::Places;
+use crate::plan::{Decoder, REPORT_BIT, REPORT_ROUTINE, SITE_SHIFT};
+use crate::thread_state::{self, STATE};
+use crate::{Check, Input, Place, Plan, Site, Unchecked, Violation};
+
+/// One statement, and the index of its function.
+#[derive(Clone, Copy)]
+pub(crate) struct At<'a> {
+    pub function: usize,
+    pub statement: &'a Statement<'a>,
+}
+
+/// The order of code at one position.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Order {
+    Entry,
+    After,
+    Before,
+}
+
+/// Collects the edits of all checks.
+pub(crate) struct Editor<'a> {
+    pub input: &'a Input<'a>,
+    pub graph: &'a CallGraph<'a>,
+    pub target: Target,
+    /// The kernels to check, and all that they can call.
+    pub functions: BTreeSet<usize>,
+    places: Places<'a>,
+    code: Vec<(Order, Position, String)>,
+    routines: String,
+    labels: usize,
+    state_size: u32,
+    /// Where the thread's state has the number of the last line of the user's that made a call.
+    caller_at: Option<u32>,
+    sites: Vec<Site>,
+    unchecked: HashMap<usize, BTreeSet<Unchecked>>,
+}
+
+impl<'a> Editor<'a> {
+    pub fn new(input: &'a Input<'a>) -> Self {
+        Self {
+            input,
+            graph: input.graph,
+            target: Target::find(input.graph.module.code().as_bytes()).unwrap_or_default(),
+            functions: input.graph.reachable(input.kernels),
+            places: Places::new(input),
+            code: Vec::new(),
+            routines: String::new(),
+            labels: 0,
+            state_size: 0,
+            caller_at: None,
+            sites: Vec::new(),
+            unchecked: HashMap::new(),
+        }
+    }
+
+    /// The statements of `functions`, in the order of the text.
+    pub fn statements_of(&self, functions: &BTreeSet<usize>) -> Vec<At<'a>> {
+        let of = |&function: &usize| {
+            self.graph.bodies[function].statements.iter().map(move |statement| At { function, statement })
+        };
+        functions.iter().flat_map(of).collect()
+    }
+
+    /// All statements that are to be checked.
+    pub fn statements(&self) -> Vec<At<'a>> {
+        self.statements_of(&self.functions)
+    }
+
+    /// A label that no other code has.
+    pub fn label(&mut self) -> String {
+        self.labels += 1;
+        format!("$cudap_c{}", self.labels)
+    }
+
+    /// Sets `size` bytes of [the thread's state](thread_state) aside, and gives their offset. That is a multiple of 16.
+    pub fn reserve(&mut self, size: u32) -> u32 {
+        let offset = self.state_size;
+        self.state_size += size.next_multiple_of(16);
+        offset
+    }
+
+    /// `code` on one line and in braces of its own, for the threads that run `statement`.
+    fn guarded(&mut self, statement: &Statement, code: &str) -> String {
+        let code = code.replace('\n', " ");
+        let Some(predicate) = statement.predicate else { return format!(" {{ {code} }} ") };
+        let (skip, opposite) = (self.label(), predicate.strip_prefix('!').map_or(format!("!{predicate}"), Into::into));
+        format!(" {{ @{opposite} bra {skip}; {{ {code} }} {skip}: }} ")
+    }
+
+    /// Has the threads that run a statement run `code` before it. That may declare registers.
+    pub fn before(&mut self, at: At, code: &str) {
+        let code = self.guarded(at.statement, code);
+        self.code.push((Order::Before, at.statement.start, code));
+    }
+
+    /// The same after it.
+    pub fn after(&mut self, at: At, code: &str) {
+        let code = self.guarded(at.statement, code);
+        self.code.push((Order::After, at.statement.end, code));
+    }
+
+    /// Has each thread run `code` once as it enters `function`.
+    pub fn at_entry(&mut self, function: usize, code: &str) {
+        let code = format!(" {{ {} }} ", code.replace('\n', " "));
+        self.code.extend(self.graph.bodies[function].entry().map(|entry| (Order::Entry, entry, code)));
+    }
+
+    /// Adds a function. Its address is taken, so that ptxas does not copy it into each caller.
+    pub fn add_routine(&mut self, result: &str, name: &str, parameters: &str, body: &str) {
+        let loc = self.input.routine_loc;
+        self.routines += &format!(
+            ".func {result} {name}({parameters})\n{{\n{loc}\n{body}\n}}\n.global .align 8 .u64 {name}_address = {name};\n"
+        );
+    }
+
+    /// The line that a user would name for a statement.
+    pub fn place(&mut self, at: At) -> Option<Place> {
+        self.places.of(at.function, at.statement).map(|(place, _)| place)
+    }
+
+    /// Code that puts the number of the user's line in a register of 32 bits, for [`Plan::place`]. In a library's function
+    /// that is the line which has called it.
+    pub fn load_place(&mut self, at: At, register: &str) -> String {
+        match self.places.of(at.function, at.statement) {
+            Some((place, is_own)) if is_own || self.graph.module.functions()[at.function].is_kernel => {
+                format!("mov.u32 {register}, {};", self.places.number(place))
+            }
+            _ => {
+                let offset = self.caller_at.unwrap_or_else(|| self.reserve(4));
+                self.caller_at = Some(offset);
+                format!("ld.local.u32 {register}, [{STATE}+{offset}];")
+            }
+        }
+    }
+
+    /// Code that reports `words`, which are registers of 64 bits or numbers. `decoder` is later given their values.
+    pub fn report(
+        &mut self,
+        check: Check,
+        at: At,
+        words: [&str; 3],
+        decoder: impl Fn([u64; 3], &Plan) -> Violation + Send + Sync + 'static,
+    ) -> String {
+        let is_inlined = at.statement.loc.is_some_and(|loc| loc.inlined_at().is_some());
+        let is_one_place = self.graph.module.functions()[at.function].is_kernel && !is_inlined;
+        let (how, [first, second, third]) = ((self.sites.len() as u32) << SITE_SHIFT | REPORT_BIT, words);
+        self.sites.push(Site { check, is_one_place, decoder: Box::new(decoder) as Decoder });
+        format!(
+            "{{ .reg .b64 %cdra, %cdrb, %cdrc; .reg .b32 %cdrn, %cdrh; mov.u64 %cdra, {first}; mov.u64 %cdrb, {second}; \
+             mov.u64 %cdrc, {third}; mov.u32 %cdrn, 0; mov.u32 %cdrh, {how}; \
+             call {REPORT_ROUTINE}, (%cdra, %cdrb, %cdrc, %cdrn, %cdrh); }}"
+        )
+    }
+
+    /// Lists a statement as one that `check` cannot model.
+    pub fn leave_out(&mut self, check: Check, at: At, what: impl ToString) {
+        let (place, function) = (self.place(at), self.graph.module.functions()[at.function].name().into());
+        self.unchecked.entry(at.function).or_default().insert(Unchecked {
+            check,
+            function,
+            place,
+            what: what.to_string(),
+        });
+    }
+
+    /// Has each call from a line of the user's leave that line for [`Editor::load_place`].
+    fn note_callers(&mut self) {
+        let Some(offset) = self.caller_at else { return };
+        for at in self.statements().into_iter().filter(|at| at.statement.call().is_some()) {
+            if let Some((place, true)) = self.places.of(at.function, at.statement) {
+                // Nothing may come between the parameters of a call and the call.
+                let scope = &self.graph.bodies[at.function].scopes[at.statement.scope];
+                let start = if at.statement.scope == 0 { at.statement.start } else { scope.start };
+                let code = format!(" st.local.u32 [{STATE}+{offset}], {}; ", self.places.number(place));
+                self.code.push((Order::Before, start, code));
+            }
+        }
+    }
+
+    pub fn finish(mut self, rewriter: &mut Rewriter) -> Plan {
+        self.note_callers();
+        if self.state_size > 0 {
+            thread_state::add(self.graph, self.state_size, rewriter);
+        }
+        self.code.sort_by_key(|(order, ..)| *order);
+        self.code.into_iter().for_each(|(_, at, code)| rewriter.insert(at, code));
+        rewriter.declare(self.routines);
+        let left = self.input.kernels.iter().map(|&kernel| {
+            let own = self.graph.reachable(&[kernel]).into_iter().filter_map(|it| self.unchecked.get(&it));
+            (self.graph.module.functions()[kernel].name().into(), BTreeSet::from_iter(own.flatten().cloned()))
+        });
+        Plan {
+            unchecked: left.filter(|(_, left)| !left.is_empty()).collect(),
+            sites: self.sites,
+            places: self.places.all,
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! The code that kernels are given to find races, uninitialised reads, bad barriers and NaNs. This crate does no I/O.
+//!
+//! [`instrument`] adds the edits of each [`Check`] to a module's PTX. A thread that finds something wrong calls
+//! [`REPORT_ROUTINE`], which the caller of this crate defines. The [`Plan`] turns that call's arguments into a [`Violation`].
+//! The caller also declares and sets the [`control`] block.
+
+#![forbid(unsafe_code)]
+
+pub mod control;
+mod editor;
+mod places;
+mod plan;
+mod thread_state;
+
+use cudap_ptx::Rewriter;
+use cudap_ptx::analysis::CallGraph;
+
+use editor::Editor;
+pub use plan::{Place, Plan, REPORT_BIT, REPORT_ROUTINE, SITE_SHIFT, Site, Unchecked};
+
+/// One check.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Check {
+    /// Races in shared and global memory.
+    Race,
+    /// Reads of memory that nothing has written.
+    Init,
+    /// Barriers that only some threads reach, and wrong masks.
+    Sync,
+    /// The first NaN.
+    Nan,
+    /// The first infinity.
+    Infinity,
+}
+
+/// What a thread has found.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Violation {}
+
+/// A module, and what is wanted of it.
+pub struct Input<'a> {
+    /// Its functions.
+    pub graph: &'a CallGraph<'a>,
+    /// The kernels to check, as indices of those.
+    pub kernels: &'a [usize],
+    /// The checks.
+    pub checks: &'a [Check],
+    /// Whether a source file is a library's. Its lines are put down to the user's line that has called it.
+    pub is_library: &'a dyn Fn(&str) -> bool,
+    /// The `.loc` for the routines that are added, or nothing.
+    pub routine_loc: &'a str,
+}
+
+/// Adds the checks of `input` to `rewriter`.
+pub fn instrument(input: &Input, rewriter: &mut Rewriter) -> Plan {
+    let editor = Editor::new(input);
+    editor.finish(rewriter)
+}

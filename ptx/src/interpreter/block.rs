@@ -1,16 +1,23 @@
 //! Running the warps of one block of a kernel.
 //!
-//! A warp runs until it ends or waits at a barrier, and then the next one does. Of a warp that has diverged, the lanes
-//! that are earliest in the text run first, so they meet the others where structured code joins.
+//! Of a warp that has diverged, the lanes that are earliest in the text run first, so they meet the others where
+//! structured code joins. [`Block::run`] runs each warp until it ends or waits. A scheduler that is to be fair gives
+//! warps turns with [`Block::take_turn`].
 
 use std::cmp::Ordering;
 
 use super::error::{Error, ErrorKind};
-use super::instruction::{EventKind, LANES, Register, Shared, Values};
+use super::instruction::{Barrier, BarrierKind, EventKind, LANES, Register, Shared, Values};
 use super::machine::{Address, Machine};
 use super::program::Program;
 use super::thread::{Frame, Step, Thread};
 use crate::token::StateSpace;
+
+/// How many rounds of a loop lanes may run before others get a turn.
+const PATIENCE: u32 = 1024;
+/// How many rounds one counts as if it may be waiting for another thread.
+const POLLING_ROUND: u32 = 64;
+const BARRIERS: u64 = 16;
 
 /// Lanes of one warp that have just run a `pmevent`, a `brkpt` or a `trap`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,18 +33,44 @@ pub struct Event {
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Ready,
+    /// It is ready once no other lane of its warp is.
+    Yielded,
     /// At an instruction that waits for the lanes of this mask, with its operands.
     AtCollective(u32, Values),
-    AtBarrier(u64),
+    /// It waits for the rest of its warp at a barrier. It has the barrier's number, its count of threads and a predicate.
+    AtBarrier(Values),
+    /// It waits for other warps at the barrier with this number.
+    InBarrier(u64),
     Exited,
+}
+
+/// What the warps that have arrived at one barrier have brought to it.
+#[derive(Clone, Copy, Default)]
+struct Arrivals {
+    warps: u64,
+    /// How many threads it is for, or 0 for all.
+    count: u64,
+    /// How many predicates have been false, and how many true.
+    votes: [u64; 2],
+}
+
+/// The loops of one warp.
+#[derive(Clone, Copy, Default)]
+struct Looping {
+    /// Whether the present round may be waiting for another thread.
+    has_polled: bool,
+    /// The rounds of the present turn.
+    rounds: u32,
+    /// The rounds for which ready lanes have been passed over.
+    neglect: u32,
 }
 
 /// The threads of one block. The kernel's parameters are the machine's.
 pub struct Block<'a> {
     threads: Vec<Thread<'a>>,
     states: Vec<State>,
-    /// Whether any thread has brought a true predicate to the present barrier.
-    any_at_barrier: bool,
+    barriers: [Arrivals; BARRIERS as usize],
+    loops: Vec<Looping>,
     steps: u64,
     max_steps: u64,
 }
@@ -47,38 +80,74 @@ fn compare_positions(one: &Thread, other: &Thread) -> Ordering {
     one.callers.iter().chain([&one.frame]).map(key).cmp(other.callers.iter().chain([&other.frame]).map(key))
 }
 
+/// The threads of a warp that a mask names.
+fn threads_of(warp: usize, mask: u32) -> impl Iterator<Item = usize> {
+    let rest = std::iter::successors(Some(mask), |mask| Some(mask & mask.wrapping_sub(1)));
+    rest.take_while(|mask| *mask != 0).map(move |mask| warp * LANES + mask.trailing_zeros() as usize)
+}
+
 impl<'a> Block<'a> {
     /// So many threads at the start of `kernel`. Its warps may run `max_steps` instructions in all.
     pub fn new(program: &'a Program, kernel: &str, threads: u32, max_steps: u64) -> Result<Self, Error> {
         let threads =
             (0..threads).map(|index| Thread::new(program, index, kernel, &[])).collect::<Result<Vec<_>, _>>()?;
-        Ok(Self { states: vec![State::Ready; threads.len()], threads, any_at_barrier: false, steps: 0, max_steps })
+        let (states, loops) =
+            (vec![State::Ready; threads.len()], vec![Looping::default(); threads.len().div_ceil(LANES)]);
+        Ok(Self { states, threads, barriers: Default::default(), loops, steps: 0, max_steps })
     }
 
     /// Runs to the next event. None once all threads have exited.
     pub fn run(&mut self, machine: &mut dyn Machine) -> Result<Option<Event>, Error> {
-        loop {
-            if let Some(first) = self.states.iter().position(|state| *state == State::Ready) {
-                match self.run_warp(machine, first / LANES * LANES)? {
-                    None => continue,
-                    event => return Ok(event),
-                }
-            }
-            let live: Vec<_> = (0..self.states.len()).filter(|index| self.states[*index] != State::Exited).collect();
-            let Some(&first) = live.first() else { return Ok(None) };
-            let state = self.states[first];
-            if !matches!(state, State::AtBarrier(_)) || live.iter().any(|index| self.states[*index] != state) {
-                return Err(self.threads[first].error(ErrorKind::Deadlock));
-            }
-            let any = std::mem::take(&mut self.any_at_barrier);
-            for index in live {
-                let frame = &mut self.threads[index].frame;
-                if let Some(Shared::AnyAtBarrier(result, ..)) = frame.instruction().shared() {
-                    frame.set(*result, any.into());
-                }
-                self.release(index);
+        while let Some(warp) = self.ready_warp(0)? {
+            if let Some(event) = self.run_lanes(machine, warp, u64::MAX)?.1 {
+                return Ok(Some(event));
             }
         }
+        Ok(None)
+    }
+
+    /// The first warp that can run, counted round from the one with the number `from`. None once all threads have exited.
+    pub fn ready_warp(&self, from: usize) -> Result<Option<usize>, Error> {
+        let mut warps = (from..from + self.loops.len()).map(|warp| warp % self.loops.len());
+        if let Some(warp) = warps.find(|warp| self.lanes(*warp, |it| matches!(it, State::Ready | State::Yielded)) != 0)
+        {
+            return Ok(Some(warp));
+        }
+        let waiting = self.states.iter().position(|state| *state != State::Exited);
+        waiting.map_or(Ok(None), |thread| Err(self.threads[thread].error(ErrorKind::Deadlock)))
+    }
+
+    /// Runs a warp for at most `steps` instructions, or to an event.
+    ///
+    /// A long loop ends the turn, and lanes that stay in one give way to the rest of their warp. So each thread makes
+    /// progress, even while another waits for it in a loop.
+    pub fn take_turn(&mut self, machine: &mut dyn Machine, warp: usize, steps: u64) -> Result<Option<Event>, Error> {
+        let end = self.steps.saturating_add(steps);
+        self.loops[warp].rounds = 0;
+        while self.steps < end && self.loops[warp].rounds < PATIENCE {
+            if self.lanes(warp, |state| state == State::Ready) == 0 {
+                match self.lanes(warp, |state| state == State::Yielded) {
+                    0 => break,
+                    lanes => threads_of(warp, lanes).for_each(|index| self.states[index] = State::Ready),
+                }
+            }
+            let (group, event) = self.run_lanes(machine, warp, end)?;
+            if event.is_some() {
+                return Ok(event);
+            }
+            if self.loops[warp].neglect >= PATIENCE {
+                self.loops[warp].neglect = 0;
+                let ready = self.lanes(warp, |state| state == State::Ready);
+                threads_of(warp, group & ready).for_each(|index| self.states[index] = State::Yielded);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The mask of the lanes of a warp whose state `test` accepts.
+    fn lanes(&self, warp: usize, test: impl Fn(State) -> bool) -> u32 {
+        let own = self.states[warp * LANES..].iter().take(LANES).enumerate();
+        own.map(|(lane, state)| u32::from(test(*state)) << lane).sum()
     }
 
     fn release(&mut self, index: usize) {
@@ -86,77 +155,107 @@ impl<'a> Block<'a> {
         self.states[index] = State::Ready;
     }
 
-    /// The threads that run next in the warp whose first is `start`, and whether others are ready too.
-    fn earliest(&self, start: usize) -> (Vec<usize>, bool) {
-        let ready = (start..self.states.len().min(start + LANES)).filter(|index| self.states[*index] == State::Ready);
-        let (mut group, mut has_others) = (Vec::<usize>::new(), false);
-        for index in ready {
-            let order = group.first().map(|first| compare_positions(&self.threads[index], &self.threads[*first]));
-            has_others |= order.is_some_and(Ordering::is_ne);
-            match order {
-                Some(Ordering::Greater) => {}
-                Some(Ordering::Less) => group = vec![index],
-                _ => group.push(index),
+    /// The lanes that run next in a warp, and the earliest of its other threads that are ready.
+    fn earliest(&self, warp: usize) -> (u32, Option<usize>) {
+        let (mut group, mut rival) = (0, None);
+        let order = |one: usize, other: usize| compare_positions(&self.threads[one], &self.threads[other]);
+        for index in threads_of(warp, self.lanes(warp, |state| state == State::Ready)) {
+            let (first, own) = (threads_of(warp, group).next(), 1 << (index % LANES));
+            match first.map(|first| order(index, first)) {
+                Some(Ordering::Greater) => rival = rival.filter(|rival| order(*rival, index).is_le()).or(Some(index)),
+                Some(Ordering::Less) => (group, rival) = (own, first),
+                _ => group |= own,
             }
         }
-        (group, has_others)
+        (group, rival)
     }
 
-    /// Runs the earliest lanes of a warp for as long as they are sure to stay together, and to be the earliest.
-    fn run_warp(&mut self, machine: &mut dyn Machine, start: usize) -> Result<Option<Event>, Error> {
-        let (group, has_others) = self.earliest(start);
+    /// Runs the earliest lanes of a warp while they stay together and the earliest, up to the step `end` or the end of a
+    /// loop's round. It gives their mask.
+    fn run_lanes(&mut self, machine: &mut dyn Machine, warp: usize, end: u64) -> Result<(u32, Option<Event>), Error> {
+        let (group, rival) = self.earliest(warp);
+        let first = warp * LANES + group.trailing_zeros() as usize;
+        if rival.is_none() && self.lanes(warp, |state| state == State::Yielded) == 0 {
+            self.loops[warp].neglect = 0;
+        }
         loop {
             if self.steps == self.max_steps {
-                return Err(self.threads[group[0]].error(ErrorKind::StepLimit(self.max_steps)));
+                return Err(self.threads[first].error(ErrorKind::StepLimit(self.max_steps)));
             }
             self.steps += 1;
-            let (mut arrived, mut operation, mut next, mut is_regrouped) = (Vec::new(), None, None, has_others);
-            for &index in &group {
+            let Thread { frame, callers, .. } = &self.threads[first];
+            let (pc, depth) = (frame.pc, callers.len());
+            self.loops[warp].has_polled |= frame.instruction().may_poll;
+            let (mut arrived, mut operation, mut next, mut is_split, mut has_exited) = (0, None, None, false, false);
+            for index in threads_of(warp, group) {
                 let thread = &mut self.threads[index];
                 match thread.step(machine).map_err(|kind| thread.error(kind))? {
                     Step::Done => {
                         let own = std::ptr::from_ref(thread.frame.instruction());
-                        is_regrouped |= *next.get_or_insert(own) != own;
+                        is_split |= *next.get_or_insert(own) != own;
                     }
-                    Step::Returned(_) => (self.states[index], is_regrouped) = (State::Exited, true),
-                    Step::Shared(shared) => {
-                        arrived.push(index);
-                        (operation, is_regrouped) = (Some(shared), true);
-                    }
+                    Step::Returned(_) => (self.states[index], has_exited) = (State::Exited, true),
+                    Step::Shared(shared) => (arrived, operation) = (arrived | 1 << (index % LANES), Some(shared)),
                 }
             }
-            if is_regrouped {
-                let event = operation.map_or(Ok(None), |operation| self.arrive(machine, operation, &arrived));
-                let event = event.and_then(|event| self.complete_collectives(machine, start).map(|()| event));
-                return event.map_err(|kind| self.threads[group[0]].error(kind));
+            if operation.is_some() || has_exited {
+                let event = operation.map_or(Ok(None), |operation| self.arrive(machine, operation, warp, arrived));
+                let event = event.and_then(|event| self.complete_collectives(machine, warp).map(|()| event));
+                self.complete_barriers(warp);
+                return event.map(|event| (group, event)).map_err(|kind| self.threads[first].error(kind));
+            }
+            let leader = &self.threads[first];
+            if !is_split && leader.callers.len() == depth && leader.frame.pc <= pc {
+                let Looping { has_polled, rounds, neglect } = &mut self.loops[warp];
+                let weight = if std::mem::take(has_polled) { POLLING_ROUND } else { 1 };
+                (*rounds, *neglect) = (rounds.saturating_add(weight), neglect.saturating_add(weight));
+                return Ok((group, None));
+            }
+            let has_caught_up = rival.is_some_and(|rival| compare_positions(leader, &self.threads[rival]).is_ge());
+            if is_split || has_caught_up || self.steps == end {
+                return Ok((group, None));
             }
         }
     }
 
-    fn arrive(&mut self, machine: &dyn Machine, at: &Shared, group: &[usize]) -> Result<Option<Event>, ErrorKind> {
+    fn arrive(
+        &mut self,
+        machine: &dyn Machine,
+        at: &Shared,
+        warp: usize,
+        group: u32,
+    ) -> Result<Option<Event>, ErrorKind> {
         let event = if let Shared::Event(kind) = *at {
-            let Thread { frame, callers, .. } = &self.threads[group[0]];
+            let threads: Vec<_> = threads_of(warp, group).map(|index| index as u32).collect();
+            let Thread { frame, callers, .. } = &self.threads[threads[0] as usize];
             let lines = callers.iter().chain([frame]).rev().map(|frame| frame.instruction().line).collect();
-            Some(Event { kind, threads: group.iter().map(|index| *index as u32).collect(), lines })
+            Some(Event { kind, threads, lines })
         } else {
             None
         };
-        for &index in group {
+        for index in threads_of(warp, group) {
             let thread = &mut self.threads[index];
             match at {
                 Shared::ActiveMask(result) => {
-                    thread.frame.set(*result, group.iter().map(|index| 1 << (index % LANES)).sum());
+                    thread.frame.set(*result, group.into());
                     self.release(index);
                 }
-                Shared::Collective { sources, .. } => {
+                Shared::Collective { results, sources, .. } => {
                     let values = thread.values(machine, sources)?;
-                    self.states[index] = State::AtCollective(values[sources.len() - 1] as u32, values);
+                    match values[sources.len() - 1] as u32 {
+                        mask if mask >> (index % LANES) & 1 == 1 => {
+                            self.states[index] = State::AtCollective(mask, values)
+                        }
+                        _ => {
+                            thread.assign(machine, results, None)?;
+                            self.release(index);
+                        }
+                    }
                 }
-                Shared::Barrier(number) => self.states[index] = State::AtBarrier(thread.value(machine, number)?),
-                Shared::AnyAtBarrier(_, number, test) => {
-                    self.any_at_barrier |= thread.value(machine, test)? & 1 == 1;
-                    self.states[index] = State::AtBarrier(thread.value(machine, number)?);
-                }
+                Shared::Barrier(Barrier { sources, .. }) => match thread.values(machine, sources)? {
+                    values @ [..BARRIERS, ..] => self.states[index] = State::AtBarrier(values),
+                    _ => return Err(ErrorKind::Unspecified(thread.frame.instruction().opcode.clone())),
+                },
                 Shared::Event(EventKind::Trap) => self.states.fill(State::Exited),
                 Shared::Event(_) => self.release(index),
                 Shared::Exit => self.states[index] = State::Exited,
@@ -166,32 +265,79 @@ impl<'a> Block<'a> {
     }
 
     /// Runs each collective instruction of a warp at which all lanes of its mask have arrived, unless they have exited.
-    fn complete_collectives(&mut self, machine: &dyn Machine, start: usize) -> Result<(), ErrorKind> {
-        let count = LANES.min(self.states.len() - start);
-        'lanes: for first in 0..count {
-            let State::AtCollective(mask, _) = self.states[start + first] else { continue };
-            let opcode = &self.threads[start + first].frame.instruction().opcode;
-            if mask >> first & 1 == 0 {
-                return Err(ErrorKind::Unspecified(opcode.clone()));
+    fn complete_collectives(&mut self, machine: &dyn Machine, warp: usize) -> Result<(), ErrorKind> {
+        let live = self.lanes(warp, |state| state != State::Exited);
+        for first in threads_of(warp, live) {
+            let State::AtCollective(mask, _) = self.states[first] else { continue };
+            let opcode = |index: usize| &self.threads[index].frame.instruction().opcode;
+            let operands_of = |index: usize| match self.states[index] {
+                State::AtCollective(own, values) if own == mask && opcode(index) == opcode(first) => Some(values),
+                _ => None,
+            };
+            if threads_of(warp, mask & live).any(|index| operands_of(index).is_none()) {
+                continue;
             }
             let mut operands = [None; LANES];
-            for lane in (0..count).filter(|lane| mask >> lane & 1 == 1) {
-                let is_same = self.threads[start + lane].frame.instruction().opcode == *opcode;
-                match self.states[start + lane] {
-                    State::AtCollective(own, values) if own == mask && is_same => operands[lane] = Some(values),
-                    State::Exited => {}
-                    _ => continue 'lanes,
-                }
-            }
-            for lane in (0..count).filter(|lane| operands[*lane].is_some()) {
-                let thread = &mut self.threads[start + lane];
+            threads_of(warp, mask & live).for_each(|index| operands[index % LANES] = operands_of(index));
+            for index in threads_of(warp, mask & live) {
+                let thread = &mut self.threads[index];
                 if let Some(Shared::Collective { results, evaluate, .. }) = thread.frame.instruction().shared() {
-                    thread.assign(machine, results, evaluate(lane, &operands))?;
+                    thread.assign(machine, results, evaluate(index % LANES, &operands))?;
                 }
-                self.release(start + lane);
+                self.release(index);
             }
         }
         Ok(())
+    }
+
+    fn barrier_of(&self, thread: usize) -> Option<&'a Barrier> {
+        let Shared::Barrier(barrier) = self.threads[thread].frame.instruction().shared()? else { return None };
+        Some(barrier)
+    }
+
+    /// Has a warp arrive at a barrier once all its lanes that are left are at one of that number, at whatever instruction,
+    /// and opens the barriers that are then complete.
+    fn complete_barriers(&mut self, warp: usize) {
+        let live = self.lanes(warp, |state| state != State::Exited);
+        if let Some(first) = threads_of(warp, live).next() {
+            let State::AtBarrier([number, count, ..]) = self.states[first] else { return };
+            if self.lanes(warp, |state| matches!(state, State::AtBarrier([own, ..]) if own == number)) != live {
+                return;
+            }
+            let arrivals = &mut self.barriers[number as usize];
+            (arrivals.warps, arrivals.count) = (arrivals.warps + 1, count);
+            for index in threads_of(warp, live) {
+                if let State::AtBarrier([_, _, vote, _]) = self.states[index] {
+                    self.barriers[number as usize].votes[vote as usize & 1] += 1;
+                }
+                self.states[index] = State::InBarrier(number);
+                if self.barrier_of(index).is_some_and(|barrier| barrier.kind == BarrierKind::Arrive) {
+                    self.release(index);
+                }
+            }
+        }
+        (0..BARRIERS).for_each(|number| self.open_if_complete(number));
+    }
+
+    /// A barrier does not wait for threads that have exited.
+    fn open_if_complete(&mut self, number: u64) {
+        let Arrivals { warps, count, votes: [noes, ayes] } = self.barriers[number as usize];
+        let is_in = |state: &State| *state == State::InBarrier(number);
+        let has_all = || self.states.iter().all(|state| is_in(state) || *state == State::Exited);
+        if warps == 0 || !(count != 0 && warps * LANES as u64 >= count || has_all()) {
+            return;
+        }
+        self.barriers[number as usize] = Arrivals::default();
+        for index in 0..self.states.len() {
+            let Some(barrier) = self.barrier_of(index).filter(|_| is_in(&self.states[index])) else { continue };
+            let result = match barrier.kind {
+                BarrierKind::All => (noes == 0).into(),
+                BarrierKind::Any => (ayes != 0).into(),
+                _ => ayes,
+            };
+            self.threads[index].frame.set(barrier.result, result);
+            self.release(index);
+        }
     }
 
     fn register_named(&self, thread: u32, name: &str) -> Option<Register> {

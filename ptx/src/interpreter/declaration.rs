@@ -2,6 +2,7 @@
 
 use super::rounding::{Format, Rounding};
 use super::types::Type;
+use crate::module::Module;
 use crate::token::{StateSpace, integer, split_list, vector_length};
 
 /// The largest variable that is accepted, so that no sum of sizes overflows.
@@ -15,17 +16,43 @@ pub struct Variable<'a> {
     /// None for a register.
     pub space: Option<StateSpace>,
     /// That of its elements.
-    pub ty: Type,
+    pub(super) ty: Type,
     /// It is 0 for an array with no length.
     pub size: usize,
+    /// In bytes.
     pub alignment: usize,
     /// What follows its `=`.
-    pub initializer: &'a str,
+    initializer: &'a str,
 }
 
 impl<'a> Variable<'a> {
+    /// Those of a module in global, shared and constant memory. Arrays with no length come last, as dynamic shared memory does.
+    pub fn all_of(module: &'a Module) -> Vec<Self> {
+        let has_space = |line: &&str| [".global", ".shared", ".const"].iter().any(|space| line.contains(space));
+        let lines = module.lines(0..module.line_count()).filter(|line| line.starts_with('.')).filter(has_space);
+        let mut all: Vec<_> = lines.filter_map(Self::parse).flatten().collect();
+        all.retain(|it| matches!(it.space, Some(StateSpace::Global | StateSpace::Shared | StateSpace::Const)));
+        all.sort_by_key(|variable| variable.size == 0);
+        all
+    }
+
+    /// The bytes of its initializer. `address_of` gives the address of a symbol, and is told whether a generic one is wanted.
+    pub fn initial_bytes(&self, address_of: impl Fn(&str, bool) -> Option<u64>) -> Option<Vec<u8>> {
+        // An item may be such as `generic(table)+8`.
+        let address = |item: &str| {
+            let (name, offset) = item.split_once('+').unwrap_or((item, "0"));
+            let generic = name.strip_prefix("generic(").and_then(|name| name.strip_suffix(')'));
+            address_of(generic.unwrap_or(name), generic.is_some())?.checked_add_signed(integer(offset)?)
+        };
+        let mut bytes = Vec::new();
+        for item in self.initializer.split(['{', '}', ',']).map(str::trim).filter(|item| !item.is_empty()) {
+            bytes.extend(&literal(item, self.ty).or_else(|| address(item))?.to_le_bytes()[..self.ty.size()]);
+        }
+        Some(bytes)
+    }
+
     /// All that `directive` declares. None if it is no declaration, or has a type that is not implemented.
-    pub fn parse(directive: &'a str) -> Option<Vec<Self>> {
+    pub(super) fn parse(directive: &'a str) -> Option<Vec<Self>> {
         let mut rest = directive.trim_end_matches(';');
         let (mut space, mut ty, mut lanes, mut alignment, mut is_pointer) = (None, None, 1, 1, false);
         let word = |text: &'a str| text.split_at(text.find(|c: char| !c.is_alphanumeric()).unwrap_or(text.len()));
@@ -65,7 +92,7 @@ impl<'a> Variable<'a> {
     }
 
     /// Whether it is `name`, or a family that has that.
-    pub fn declares(&self, name: &str) -> bool {
+    pub(super) fn declares(&self, name: &str) -> bool {
         let in_family = || {
             let (family, count) = self.name.strip_suffix('>')?.split_once('<')?;
             Some(name.strip_prefix(family)?.parse::<u32>().ok()? < count.parse().ok()?)

@@ -1,7 +1,9 @@
 //! From the statements of a function to instructions that can be run.
 
 use super::error::ErrorKind;
-use super::instruction::{CARRY, EventKind, Instruction, Operation, Routine, SINK, Semantics, Shared, Source};
+use super::instruction::{
+    Barrier, BarrierKind, CARRY, EventKind, Instruction, Operation, Routine, SINK, Semantics, Shared, Source,
+};
 use super::names::{Names, elements};
 use super::types::{Modifiers, Type, mask};
 use super::{collective, convert, float, integer};
@@ -26,10 +28,20 @@ pub fn routine(module: &Module, index: usize, function: &Function) -> Result<Rou
         let predicate = statement.predicate.map(|name| names.source(name, Type::Bits(1))).transpose()?;
         let modifiers = Modifiers(statement.modifiers().filter(|word| !word.is_empty()).collect());
         let operation = Decoder { names: &mut names, statement, modifiers }.decode().unwrap_or_else(Operation::Invalid);
-        instructions.push(Instruction { predicate, operation, opcode: opcode.into(), line, scope });
+        let may_poll = matches!(statement.operation(), "atom" | "nanosleep" | "mbarrier")
+            || matches!(operation, Operation::Load { .. })
+                && ["volatile", "relaxed", "acquire"].iter().any(|it| statement.has(it));
+        instructions.push(Instruction { predicate, operation, opcode: opcode.into(), may_poll, line, scope });
     }
     let (operation, line) = (Operation::Return, function.body.end);
-    instructions.push(Instruction { predicate: None, operation, opcode: "ret".into(), line, scope: 0 });
+    instructions.push(Instruction {
+        predicate: None,
+        operation,
+        opcode: "ret".into(),
+        may_poll: false,
+        line,
+        scope: 0,
+    });
     Ok(Routine { name: function.name().into(), module: index, instructions, layout: names.layout })
 }
 
@@ -103,28 +115,34 @@ impl Decoder<'_, '_> {
             ("brkpt", []) => Shared::Event(EventKind::Breakpoint),
             ("pmevent", [number]) => Shared::Event(EventKind::Monitor(self.require(token::integer(number))? as u32)),
             ("activemask", [result]) if self.modifiers.take("b32") => Shared::ActiveMask(self.names.register(result)?),
-            ("bar" | "barrier", [result, number, test])
-                if ["red", "or", "pred"].map(|it| self.modifiers.take(it)) == [true; 3] =>
-            {
-                Shared::AnyAtBarrier(
-                    self.names.register(result)?,
-                    self.names.source(number, WORD)?,
-                    self.names.source(test, WORD)?,
-                )
-            }
-            ("bar" | "barrier", [operand]) if self.modifiers.take("sync") => {
-                let source = self.names.source(operand, WORD)?;
-                if !self.modifiers.take("warp") {
-                    return Ok(Shared::Barrier(source));
-                }
-                Shared::Collective {
-                    results: Vec::new(),
-                    sources: vec![source],
-                    evaluate: Box::new(|_, _| Some([0; 4])),
-                }
-            }
+            ("bar", [mask]) if self.modifiers.take("warp") && self.modifiers.take("sync") => Shared::Collective {
+                results: Vec::new(),
+                sources: vec![self.names.source(mask, WORD)?],
+                evaluate: Box::new(|_, _| Some([0; 4])),
+            },
+            ("bar" | "barrier", operands) => Shared::Barrier(self.barrier(operands)?),
             _ => return Err(self.unsupported()),
         })
+    }
+
+    fn barrier(&mut self, operands: &[&str]) -> Result<Barrier, ErrorKind> {
+        self.modifiers.ignore(&["red", "pred", "u32"]);
+        let (kind, result, operands, test) =
+            match (self.modifiers.one_of(&["sync", "arrive", "popc", "and", "or"]), operands) {
+                (Some("sync"), _) => (BarrierKind::Count, "_", operands, "0"),
+                (Some("arrive"), _) => (BarrierKind::Arrive, "_", operands, "0"),
+                (Some("popc"), [result, operands @ .., test]) => (BarrierKind::Count, *result, operands, *test),
+                (Some("and"), [result, operands @ .., test]) => (BarrierKind::All, *result, operands, *test),
+                (Some("or"), [result, operands @ .., test]) => (BarrierKind::Any, *result, operands, *test),
+                _ => return Err(self.unsupported()),
+            };
+        let (number, count) = match *operands {
+            [number] => (number, "0"),
+            [number, count] => (number, count),
+            _ => return Err(self.unsupported()),
+        };
+        let [number, count, test] = [number, count, test].map(|operand| self.names.source(operand, WORD));
+        Ok(Barrier { kind, result: self.names.register(result)?, sources: [number?, count?, test?] })
     }
 
     fn call(&mut self) -> Result<Operation, ErrorKind> {

@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use super::declaration::{Variable, literal};
+use super::declaration::Variable;
 use super::instruction::LANES;
 use super::machine::{Address, Inaccessible, Machine};
 use super::program::Program;
-use crate::token::{StateSpace, integer};
+use crate::token::StateSpace;
 
 /// Where generic addresses point into each space but the global one.
 const WINDOWS: [(StateSpace, u64); 4] = [
@@ -57,12 +57,7 @@ impl Device {
     /// Loads `program`, for a launch of one thread.
     pub fn new(program: &Program) -> Self {
         let modules = program.modules().iter();
-        let lines = modules.clone().flat_map(|module| module.lines(0..module.line_count()));
-        let has_space = |line: &&str| [".global", ".shared", ".const"].iter().any(|space| line.contains(space));
-        let declarations = lines.filter(|line| line.starts_with('.')).filter(has_space);
-        let mut declared: Vec<_> = declarations.filter_map(Variable::parse).flatten().collect();
-        // Dynamic shared memory follows all other.
-        declared.sort_by_key(|variable| variable.size == 0);
+        let declared: Vec<_> = modules.clone().flat_map(Variable::all_of).collect();
         let (mut ends, mut variables) = ([0, SHARED_START, 0], HashMap::new());
         for variable in &declared {
             let (space, end, base) = match variable.space {
@@ -91,29 +86,18 @@ impl Device {
             clock: Cell::new(0),
             functions: modules.flat_map(|module| module.functions()).map(|it| it.name().into()).collect(),
         };
-        for variable in declared.iter().filter(|variable| !variable.initializer.is_empty()) {
+        for variable in &declared {
             device.initialize(variable).unwrap_or_else(|| panic!("{} cannot be initialized", variable.name));
         }
         device
     }
 
     fn initialize(&mut self, variable: &Variable) -> Option<()> {
-        let mut bytes = Vec::new();
-        for item in variable.initializer.split(['{', '}', ',']).map(str::trim).filter(|item| !item.is_empty()) {
-            let value = literal(item, variable.ty).or_else(|| self.address_constant(item))?;
-            bytes.extend(&value.to_le_bytes()[..variable.ty.size()]);
-        }
-        self.write(0, self.variables.get(variable.name)?.0, &bytes).ok()
-    }
-
-    /// The value of a constant such as `generic(table)+8`.
-    fn address_constant(&self, text: &str) -> Option<u64> {
-        let (name, offset) = text.split_once('+').unwrap_or((text, "0"));
-        let start = match name.strip_prefix("generic(") {
-            Some(name) => self.to_generic(self.variables.get(name.strip_suffix(')')?)?.0),
-            None => self.symbol(name),
-        };
-        start?.checked_add_signed(integer(offset)?)
+        let bytes = variable.initial_bytes(|name, is_generic| match is_generic {
+            true => self.to_generic(self.variables.get(name)?.0),
+            false => self.symbol(name),
+        })?;
+        if bytes.is_empty() { Some(()) } else { self.write(0, self.variables.get(variable.name)?.0, &bytes).ok() }
     }
 
     /// Each variable in global memory, with its addresses.

@@ -84,6 +84,26 @@ pub enum EventKind {
     Trap,
 }
 
+/// What a thread does at a barrier of its block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BarrierKind {
+    /// It goes on once its warp has arrived.
+    Arrive,
+    /// It waits, and is given how many predicates hold.
+    Count,
+    /// It waits, and is given whether all hold.
+    All,
+    /// It waits, and is given whether any holds.
+    Any,
+}
+
+pub struct Barrier {
+    pub kind: BarrierKind,
+    pub result: Register,
+    /// Its number, how many threads it is for or 0, and a predicate.
+    pub sources: [Source; 3],
+}
+
 /// An operation that involves more than the thread which runs it.
 pub enum Shared {
     ActiveMask(Register),
@@ -93,10 +113,7 @@ pub enum Shared {
         sources: Vec<Source>,
         evaluate: EvaluateLane,
     },
-    /// One of the whole block, with its number.
-    Barrier(Source),
-    /// A barrier that gives each thread whether a predicate holds in any: its result, its number and that predicate.
-    AnyAtBarrier(Register, Source, Source),
+    Barrier(Barrier),
     Event(EventKind),
     Exit,
 }
@@ -146,6 +163,8 @@ pub struct Instruction {
     pub predicate: Option<Source>,
     pub operation: Operation,
     pub opcode: String,
+    /// Whether a loop may use it to wait for another thread.
+    pub may_poll: bool,
     pub line: usize,
     pub scope: usize,
 }
@@ -169,6 +188,8 @@ pub struct FrameLayout {
     pub alignment: usize,
     pub parameters: Vec<Range<usize>>,
     pub result: Range<usize>,
+    /// The bytes of each of a kernel's parameters, in the `.param` space.
+    pub kernel_parameters: Vec<Range<usize>>,
 }
 
 /// A decoded function. Its last instruction is a return.

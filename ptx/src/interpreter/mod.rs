@@ -39,6 +39,7 @@ mod thread;
 mod types;
 
 pub use block::{Block, Event};
+pub use declaration::Variable;
 pub use device::Device;
 pub use error::{Error, ErrorKind};
 pub use instruction::EventKind;

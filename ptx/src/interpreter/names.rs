@@ -65,7 +65,9 @@ impl<'a> Names<'a> {
             let variable =
                 variable.filter(|it| it.space.is_some()).ok_or_else(|| unsupported(parameter.declaration))?;
             let home = if function.is_kernel {
-                Home::Parameter(append(&mut kernel_size, &variable).start)
+                let bytes = append(&mut kernel_size, &variable);
+                names.layout.kernel_parameters.push(bytes.clone());
+                Home::Parameter(bytes.start)
             } else {
                 let bytes = names.allocate(&variable);
                 match signature.result == Some(*parameter) {

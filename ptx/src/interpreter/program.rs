@@ -1,6 +1,7 @@
 //! Modules whose functions are decoded as they are needed.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::decode;
@@ -37,6 +38,11 @@ impl Program {
     /// Those that it was made of.
     pub fn modules(&self) -> &[Module] {
         &self.modules
+    }
+
+    /// The bytes that each parameter of a kernel takes in the `.param` space.
+    pub fn parameters(&self, kernel: &str) -> Result<&[Range<usize>], ErrorKind> {
+        Ok(&self.routine(kernel, 0)?.layout.kernel_parameters)
     }
 
     /// The function that `name` means in the module with the index `caller`.

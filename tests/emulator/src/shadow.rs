@@ -1,0 +1,40 @@
+//! The checks' shadow memory, which the agent keeps in a real run.
+
+use cudap_agent::shadow_header::{self, race_arena};
+use cudap_checks::Check;
+
+use crate::error::Result;
+use crate::memory::{Kind, Memory};
+use crate::{log, settings};
+
+const HEADER_SIZE: u64 = 512;
+
+pub struct Shadow {
+    /// The address of the header.
+    pub header: u64,
+    /// The bits of shortfalls that have been logged.
+    shortfalls: u32,
+}
+
+impl Shadow {
+    pub fn new(memory: &mut Memory, checks: &[Check]) -> Result<Self> {
+        let header = memory.allocate(HEADER_SIZE, Kind::Internal)?;
+        let pages = settings::number(settings::RACE_PAGES).unwrap_or(1024);
+        if checks.contains(&Check::Race) && pages > 0 {
+            let arena = memory.allocate(race_arena::size(pages), Kind::Internal)?;
+            memory.write(header + shadow_header::RACE_ARENA_AT, &arena.to_le_bytes())?;
+            memory.write(header + shadow_header::RACE_PAGES_AT, &(pages as u32).to_le_bytes())?;
+        }
+        Ok(Self { header, shortfalls: 0 })
+    }
+
+    pub fn after_launch(&mut self, memory: &mut Memory) -> Result {
+        let mut bytes = [0; 4];
+        bytes.copy_from_slice(memory.bytes(self.header + shadow_header::SHORTFALLS_AT, 4)?);
+        let bits = u32::from_le_bytes(bytes);
+        if std::mem::replace(&mut self.shortfalls, bits) != bits {
+            log::write(log::SHORTFALLS, &[&bits.to_string()]);
+        }
+        Ok(())
+    }
+}

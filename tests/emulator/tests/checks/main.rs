@@ -1,0 +1,4 @@
+//! Tests of the checks, which run the programs of fixtures/checks in the emulator.
+
+mod emulation;
+mod harness;

@@ -1,6 +1,7 @@
 //! What the checks add their code through. Every name that is added has `cudap` or `%cd` in it.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 
 use cudap_ptx::analysis::CallGraph;
 use cudap_ptx::{Position, Rewriter, Statement, Target};
@@ -20,6 +21,7 @@ pub(crate) struct At<'a> {
 /// The order of code at one position.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Order {
+    Declaration,
     Entry,
     After,
     Before,
@@ -37,6 +39,8 @@ pub(crate) struct Editor<'a> {
     routines: String,
     labels: usize,
     state_size: u32,
+    /// The parts of the thread's state that start as zeros.
+    zeroed: Vec<Range<u32>>,
     /// Where the thread's state has the number of the last line of the user's that made a call.
     caller_at: Option<u32>,
     sites: Vec<Site>,
@@ -55,6 +59,7 @@ impl<'a> Editor<'a> {
             routines: String::new(),
             labels: 0,
             state_size: 0,
+            zeroed: Vec::new(),
             caller_at: None,
             sites: Vec::new(),
             unchecked: HashMap::new(),
@@ -82,6 +87,13 @@ impl<'a> Editor<'a> {
 
     /// Sets `size` bytes of [the thread's state](thread_state) aside, and gives their offset. That is a multiple of 16.
     pub fn reserve(&mut self, size: u32) -> u32 {
+        let offset = self.reserve_uninitialised(size);
+        self.zeroed.push(offset..self.state_size);
+        offset
+    }
+
+    /// The same for bytes that need not start as zeros, and so cost nothing until they are used.
+    pub fn reserve_uninitialised(&mut self, size: u32) -> u32 {
         let offset = self.state_size;
         self.state_size += size.next_multiple_of(16);
         offset
@@ -107,6 +119,22 @@ impl<'a> Editor<'a> {
         self.code.push((Order::After, at.statement.end, code));
     }
 
+    /// Has all threads that come to a statement run `code` before it, whatever its predicate.
+    pub fn always_before(&mut self, at: At, code: &str) {
+        self.code.push((Order::Before, at.statement.start, format!(" {{ {} }} ", code.replace('\n', " "))));
+    }
+
+    /// The same after it.
+    pub fn always_after(&mut self, at: At, code: &str) {
+        self.code.push((Order::After, at.statement.end, format!(" {{ {} }} ", code.replace('\n', " "))));
+    }
+
+    /// Declares registers for the whole of `function`.
+    pub fn declare(&mut self, function: usize, declarations: &str) {
+        let outermost = self.graph.bodies[function].scopes.first();
+        self.code.extend(outermost.map(|scope| (Order::Declaration, scope.start, format!(" {declarations} "))));
+    }
+
     /// Has each thread run `code` once as it enters `function`.
     pub fn at_entry(&mut self, function: usize, code: &str) {
         let code = format!(" {{ {} }} ", code.replace('\n', " "));
@@ -124,6 +152,16 @@ impl<'a> Editor<'a> {
     /// The line that a user would name for a statement.
     pub fn place(&mut self, at: At) -> Option<Place> {
         self.places.of(at.function, at.statement).map(|(place, _)| place)
+    }
+
+    /// That line if it is the user's, and not one of a library's function or of a library's kernel.
+    pub fn own_place(&mut self, at: At) -> Option<Place> {
+        self.places.of(at.function, at.statement).filter(|(_, is_own)| *is_own).map(|(place, _)| place)
+    }
+
+    /// The number that stands for a line in [`Editor::load_place`].
+    pub fn number(&mut self, place: Place) -> u32 {
+        self.places.number(place)
     }
 
     /// Code that puts the number of the user's line in a register of 32 bits, for [`Plan::place`]. In a library's function
@@ -171,9 +209,10 @@ impl<'a> Editor<'a> {
         });
     }
 
-    /// Has each call from a line of the user's leave that line for [`Editor::load_place`].
+    /// Has each call from a line of the user's leave that line for [`Editor::load_place`] until it returns.
     fn note_callers(&mut self) {
         let Some(offset) = self.caller_at else { return };
+        let mut callers = BTreeSet::new();
         for at in self.statements().into_iter().filter(|at| at.statement.call().is_some()) {
             if let Some((place, true)) = self.places.of(at.function, at.statement) {
                 // Nothing may come between the parameters of a call and the call.
@@ -181,6 +220,16 @@ impl<'a> Editor<'a> {
                 let start = if at.statement.scope == 0 { at.statement.start } else { scope.start };
                 let code = format!(" st.local.u32 [{STATE}+{offset}], {}; ", self.places.number(place));
                 self.code.push((Order::Before, start, code));
+                // A library's function may have called this one, and goes on with its own caller's line.
+                let statements = &self.graph.bodies[at.function].statements;
+                let later = &statements[statements.partition_point(|it| it.start <= at.statement.start)..];
+                let results = later.iter().take_while(|it| it.scope == at.statement.scope && it.has("param"));
+                let end = results.take_while(|it| it.operation() == "ld").last().unwrap_or(at.statement).end;
+                self.code.push((Order::After, end, format!(" st.local.u32 [{STATE}+{offset}], %cdcaller; ")));
+                if callers.insert(at.function) {
+                    self.declare(at.function, ".reg .b32 %cdcaller;");
+                    self.at_entry(at.function, &format!("ld.local.u32 %cdcaller, [{STATE}+{offset}];"));
+                }
             }
         }
     }
@@ -188,7 +237,7 @@ impl<'a> Editor<'a> {
     pub fn finish(mut self, rewriter: &mut Rewriter) -> Plan {
         self.note_callers();
         if self.state_size > 0 {
-            thread_state::add(self.graph, self.state_size, rewriter);
+            thread_state::add(self.graph, self.state_size, &self.zeroed, rewriter);
         }
         self.code.sort_by_key(|(order, ..)| *order);
         self.code.into_iter().for_each(|(_, at, code)| rewriter.insert(at, code));

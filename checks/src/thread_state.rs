@@ -1,9 +1,10 @@
 //! Memory of each thread's own that all its functions share.
 //!
 //! A kernel has it in its stack frame, and each function is given its address as one more parameter. A function whose
-//! address is taken cannot have more parameters, and so starts with a state of its own. Every state starts as zeros.
+//! address is taken cannot have more parameters, and so starts with a state of its own.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use cudap_ptx::analysis::CallGraph;
 use cudap_ptx::{Rewriter, Signature};
@@ -25,8 +26,9 @@ pub(crate) fn isolated(graph: &CallGraph) -> BTreeSet<usize> {
     isolated
 }
 
-/// Gives each function of the module a state of `size` bytes. Its code must come before all other at the entry.
-pub(crate) fn add(graph: &CallGraph, size: u32, rewriter: &mut Rewriter) {
+/// Gives each function of the module a state of `size` bytes, of which `zeroed` start as zeros. Its code must come before
+/// all other at the entry.
+pub(crate) fn add(graph: &CallGraph, size: u32, zeroed: &[Range<u32>], rewriter: &mut Rewriter) {
     let (module, isolated) = (graph.module, isolated(graph));
     let is_passed = |function: usize| !module.functions()[function].is_kernel && !isolated.contains(&function);
     let comma = |is_first: bool| if is_first { "" } else { ", " };
@@ -41,7 +43,8 @@ pub(crate) fn add(graph: &CallGraph, size: u32, rewriter: &mut Rewriter) {
             rewriter.insert(outermost.start, format!(" .reg .b64 {STATE}; "));
             rewriter.insert(entry, format!("ld.param.b64 {STATE}, [{NAME}]; "));
         } else {
-            let zeros = (0..size).step_by(16).map(|at| format!("st.local.v2.u64 [{STATE}+{at}], {{0, 0}}; "));
+            let zeros = zeroed.iter().flat_map(|range| range.clone().step_by(16));
+            let zeros = zeros.map(|at| format!("st.local.v2.u64 [{STATE}+{at}], {{0, 0}}; "));
             let size = size.next_multiple_of(16);
             rewriter.insert(outermost.start, format!(" .reg .b64 {STATE}; .local .align 16 .b8 {NAME}[{size}]; "));
             rewriter.insert(entry, format!("mov.u64 {STATE}, {NAME}; {}", String::from_iter(zeros)));

@@ -1,10 +1,11 @@
 //! A function's body as statements. Inline assembly puts several on a line, and a call takes several lines.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use crate::directive::Loc;
 use crate::module::{Function, Module, Position};
-use crate::token::{is_word, split_list, words};
+use crate::token::{is_word, split_list, type_size, words};
 
 /// One instruction.
 #[derive(Debug)]
@@ -45,8 +46,8 @@ pub struct Scope<'a> {
     /// Just after its `{`.
     pub start: Position,
     pub(crate) parent: Option<usize>,
-    /// Each register and parameter, or family such as `%r<9>`, and whether it is a predicate.
-    names: Vec<(&'a str, bool)>,
+    /// Each register and parameter, or family such as `%r<9>`, and its declaration.
+    names: Vec<(&'a str, Declaration)>,
     /// All its directives, with its declarations among them.
     pub(crate) directives: Vec<&'a str>,
     pub(crate) labels: Vec<Label<'a>>,
@@ -67,6 +68,8 @@ pub struct Declaration {
     pub scope: usize,
     /// Whether its type is `.pred`.
     pub is_predicate: bool,
+    /// The size of its type in bytes. That of a predicate is 0.
+    pub size: u64,
 }
 
 /// The body of one function.
@@ -124,9 +127,10 @@ impl<'a> Body<'a> {
         let (start, end, text) = (Position(range.start), Position(range.end + 1), &code[range]);
         self.scopes[scope].directives.extend(text.starts_with('.').then_some(text));
         if text.starts_with(".reg") || text.starts_with(".param") {
-            let is_predicate = text.contains(".pred");
+            let size = text.split(['.', ' ', '\t', '%']).find_map(type_size).filter(|_| !text.contains(".pred"));
+            let declaration = Declaration { scope, is_predicate: text.contains(".pred"), size: size.unwrap_or(0) };
             let names = text.split(',').filter_map(|part| part.split('[').next()?.split_whitespace().next_back());
-            return self.scopes[scope].names.extend(names.map(|name| (name, is_predicate)));
+            return self.scopes[scope].names.extend(names.map(|name| (name, declaration)));
         }
         // A list of call targets takes the addresses of functions, as an instruction does.
         if text.starts_with('.') && !text.starts_with(".calltargets") {
@@ -155,10 +159,28 @@ impl<'a> Body<'a> {
             let member = own.split_once('<').and_then(|(family, _)| name.strip_prefix(family));
             own == name || member.is_some_and(|number| number.parse::<u32>().is_ok())
         };
-        std::iter::successors(Some(scope), |scope| self.scopes[*scope].parent).find_map(|scope| {
-            let (_, is_predicate) = self.scopes[scope].names.iter().find(|(own, _)| declares(own))?;
-            Some(Declaration { scope, is_predicate: *is_predicate })
-        })
+        self.enclosing(scope).find_map(|scope| Some(scope.names.iter().find(|(own, _)| declares(own))?.1))
+    }
+
+    /// A scope and those around it, innermost first.
+    fn enclosing(&self, scope: usize) -> impl Iterator<Item = &Scope<'a>> {
+        std::iter::successors(Some(&self.scopes[scope]), |scope| Some(&self.scopes[scope.parent?]))
+    }
+
+    /// The index of the statement that a `bra` goes to. After a label at the end, that is the number of statements.
+    pub fn jump_target(&self, branch: &Statement) -> Option<usize> {
+        let name = branch.operands.first().filter(|_| branch.operation() == "bra")?;
+        let mut labels = self.enclosing(branch.scope).flat_map(|scope| &scope.labels);
+        labels.find(|label| label.name == *name).map(|label| label.statement)
+    }
+
+    /// The indices of the statements that any branch may go to.
+    pub fn jump_targets(&self) -> HashSet<usize> {
+        let branches = self.statements.iter().filter(|it| it.operation() == "bra").flat_map(|it| &it.operands);
+        let tables = self.scopes.iter().flat_map(|it| &it.directives).filter(|it| it.starts_with(".branchtargets"));
+        let names: HashSet<_> = branches.chain(tables).flat_map(|text| words(text)).collect();
+        let labels = self.scopes.iter().flat_map(|scope| &scope.labels);
+        labels.filter(|label| names.contains(label.name)).map(|label| label.statement).collect()
     }
 }
 
@@ -177,6 +199,12 @@ impl<'a> Statement<'a> {
     /// Whether it has this modifier.
     pub fn has(&self, modifier: &str) -> bool {
         self.modifiers().any(|own| own == modifier)
+    }
+
+    /// Whether it is laid out as the compiler prints an instruction, with a tab after the opcode. Inline assembly is left as
+    /// it was typed.
+    pub fn is_compilers(&self) -> bool {
+        self.text.split_once(self.opcode).is_some_and(|(_, rest)| rest.trim_start_matches(' ').starts_with('\t'))
     }
 
     /// Its operands, if it is a `call`.

@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
-use cudap_ptx::analysis::CallGraph;
-use cudap_ptx::{Position, Rewriter, Statement, Target};
+use cudap_ptx::analysis::{Access, CallGraph};
+use cudap_ptx::{Position, Rewriter, StateSpace, Statement, Target};
 
 use crate::places::Places;
 use crate::plan::{Decoder, REPORT_BIT, REPORT_ROUTINE, SITE_SHIFT};
 use crate::thread_state::{self, STATE};
-use crate::{Check, Input, Place, Plan, Site, Unchecked, Violation};
+use crate::{Check, Input, Place, Plan, Site, Unchecked, Violation, address};
 
 /// One statement, and the index of its function.
 #[derive(Clone, Copy)]
@@ -109,8 +109,11 @@ impl<'a> Editor<'a> {
 
     /// Has the threads that run a statement run `code` before it. That may declare registers.
     pub fn before(&mut self, at: At, code: &str) {
-        let code = self.guarded(at.statement, code);
-        self.code.push((Order::Before, at.statement.start, code));
+        let (At { function, statement }, code) = (at, self.guarded(at.statement, code));
+        // Nothing may come between the parameters of a call and the call.
+        let has_parameters = statement.scope != 0 && statement.call().is_some();
+        let start = if has_parameters { self.graph.bodies[function].scopes[statement.scope].start } else { statement.start };
+        self.code.push((Order::Before, start, code));
     }
 
     /// The same after it.
@@ -147,6 +150,18 @@ impl<'a> Editor<'a> {
         self.routines += &format!(
             ".func {result} {name}({parameters})\n{{\n{loc}\n{body}\n}}\n.global .align 8 .u64 {name}_address = {name};\n"
         );
+    }
+
+    /// See [`Access::named_space`].
+    pub fn named_space(&self, at: At, access: &Access) -> Option<StateSpace> {
+        access.named_space(self.graph.module, &self.graph.bodies[at.function], at.statement)
+    }
+
+    /// Code that puts the generic address of `access` in a register, or jumps to `skip` in a thread that does not make it.
+    pub fn address(&self, at: At, access: &Access, register: &str, skip: &str) -> String {
+        let absent = address::skip_if_absent(access, ["%cdap", "%cdaw"], skip);
+        let generic = address::generic(access, self.named_space(at, access), "%cdaw", register);
+        format!("{{ .reg .pred %cdap; .reg .b32 %cdaw; {absent} {generic} }}")
     }
 
     /// The line that a user would name for a statement.
@@ -215,11 +230,8 @@ impl<'a> Editor<'a> {
         let mut callers = BTreeSet::new();
         for at in self.statements().into_iter().filter(|at| at.statement.call().is_some()) {
             if let Some((place, true)) = self.places.of(at.function, at.statement) {
-                // Nothing may come between the parameters of a call and the call.
-                let scope = &self.graph.bodies[at.function].scopes[at.statement.scope];
-                let start = if at.statement.scope == 0 { at.statement.start } else { scope.start };
-                let code = format!(" st.local.u32 [{STATE}+{offset}], {}; ", self.places.number(place));
-                self.code.push((Order::Before, start, code));
+                let number = self.places.number(place);
+                self.before(at, &format!("st.local.u32 [{STATE}+{offset}], {number};"));
                 // A library's function may have called this one, and goes on with its own caller's line.
                 let statements = &self.graph.bodies[at.function].statements;
                 let later = &statements[statements.partition_point(|it| it.start <= at.statement.start)..];

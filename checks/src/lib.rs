@@ -6,10 +6,12 @@
 
 #![forbid(unsafe_code)]
 
+pub mod address;
 pub mod control;
 mod editor;
 mod places;
 mod plan;
+pub mod race;
 mod thread_state;
 
 use cudap_ptx::Rewriter;
@@ -35,7 +37,10 @@ pub enum Check {
 
 /// What a thread has found.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Violation {}
+pub enum Violation {
+    /// See [`Check::Race`].
+    Race(race::Race),
+}
 
 /// A module, and what is wanted of it.
 pub struct Input<'a> {
@@ -53,6 +58,10 @@ pub struct Input<'a> {
 
 /// Adds the checks of `input` to `rewriter`.
 pub fn instrument(input: &Input, rewriter: &mut Rewriter) -> Plan {
-    let editor = Editor::new(input);
+    let mut editor = Editor::new(input);
+    // It comes first, since it has room only for the first numbers of lines.
+    if input.checks.contains(&Check::Race) {
+        race::add(&mut editor);
+    }
     editor.finish(rewriter)
 }

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
+use super::objects::Object;
 use crate::body::{Body, Statement};
+use crate::module::Module;
 use crate::token::{StateSpace, address, integer, type_size, vector_length, words};
 
 /// How many bytes an `mbarrier` has.
@@ -160,6 +162,22 @@ impl<'a> Access<'a> {
             "clusterlaunchcontrol" => Err(ClusterCancel),
             "discard" => Err(Discard),
             _ => Err(Unknown),
+        }
+    }
+
+    /// The space of the variable that its address names, if it names one and no register.
+    pub fn named_space(&self, module: &Module, body: &Body, statement: &Statement) -> Option<StateSpace> {
+        if body.declaration(statement.scope, self.base).is_some() {
+            return None;
+        }
+        match module.variables().get(self.base) {
+            Some(space) => Some(*space),
+            None if self.base.starts_with(Object::FRAME_PREFIX) => Some(StateSpace::Local),
+            // Inline assembly can declare one in its braces.
+            None => Some(self.space).filter(|space| {
+                matches!(space, StateSpace::Shared | StateSpace::Local | StateSpace::Param)
+                    && !self.base.starts_with(|c: char| c == '%' || c.is_ascii_digit())
+            }),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The code that stands before one access. Every name that is added has `cudap` or `cdg` in it.
 
+use cudap_checks::address;
 use cudap_ptx::StateSpace;
 use cudap_ptx::analysis::{Access, AccessKind, Base, Derivation, Object, Size};
 
@@ -99,29 +100,6 @@ impl Check<'_> {
             || !self.can_be_watched() && (self.base().is_none() || self.is_always_in_bounds())
     }
 
-    /// Puts the address in `%cdgw`, for an instruction that takes 32 bits of it.
-    fn narrow_address(&self) -> String {
-        let Access { base, offset, .. } = self.access;
-        let copy = if self.named.is_some() || base.starts_with(|c: char| c.is_ascii_digit()) {
-            "mov.u32"
-        } else {
-            "cvt.u32.u32"
-        };
-        format!("{copy} %cdgw, {base}; add.u32 %cdgw, %cdgw, {offset};")
-    }
-
-    /// Puts the generic address in `%cdga`.
-    fn address(&self) -> String {
-        let (Access { base, offset, .. }, space) = (self.access, self.named.unwrap_or(self.access.space));
-        let word = space.name();
-        match space {
-            StateSpace::Generic | StateSpace::Global => {
-                format!("mov.u64 %cdga, {base}; add.s64 %cdga, %cdga, {offset};")
-            }
-            _ => format!("{} cvt.u64.u32 %cdga, %cdgw; cvta.{word}.u64 %cdga, %cdga;", self.narrow_address()),
-        }
-    }
-
     /// Goes to `done` if `%cdgp` holds and nothing is watched.
     fn pass(&self, done: &str) -> String {
         let gate = format!("ld.global.u32 %cdgz, [{VARIABLE}+{WATCHING_AT}]; setp.eq.and.u32 %cdgp, %cdgz, 0, %cdgp;");
@@ -152,7 +130,7 @@ impl Check<'_> {
 
     /// All that comes before the call, which takes `%cdga`, `%cdgs` and `%cdgx`.
     fn checks(&self, done: &str, slow: &str) -> String {
-        let (address, bounds) = (self.address(), load_bounds(self.base(), self.objects, "%cdgs", "%cdgx"));
+        let (address, bounds) = (address::generic(&self.access, self.named, "%cdgw", "%cdga"), load_bounds(self.base(), self.objects, "%cdgs", "%cdgx"));
         let within = format!(
             "sub.u64 %cdgt, %cdga, %cdgs; and.b64 %cdgu, %cdgx, {}; setp.le.u64 %cdgp, %cdgt, %cdgu; sub.u64 %cdgu, %cdgu, %cdgt; \
              cvt.u64.u32 %cdgv, %cdgn; setp.ge.and.u64 %cdgp, %cdgu, %cdgv, %cdgp; {}",
@@ -189,7 +167,7 @@ impl Check<'_> {
                 format!(
                     "{} mov.u32 %cdgz, {symbol}; sub.u32 %cdgw, %cdgw, %cdgz; sub.u32 %cdgw, %cdgw, {offset}; {test} {} \
                      {bounds} cvt.s64.s32 %cdga, %cdgw; add.u64 %cdga, %cdga, %cdgs;",
-                    self.narrow_address(),
+                    address::narrow(&self.access, self.named, "%cdgw"),
                     self.pass(done)
                 )
             }
@@ -200,13 +178,7 @@ impl Check<'_> {
     pub fn text(&self, site: u32, serial: usize) -> String {
         let [done, slow] = ["done", "slow"].map(|name| format!("$cudap_{name}_g{serial}"));
         let mut entry: String = self.predicate.iter().map(|predicate| skip_unless(predicate, &done)).collect();
-        entry.extend(self.access.unless.map(|predicate| format!("@{predicate} bra {done};")));
-        entry.extend(
-            self.access
-                .lanes
-                .filter(|lanes| *lanes < 32)
-                .map(|lanes| format!("mov.u32 %cdgw, %laneid; setp.ge.u32 %cdgp, %cdgw, {lanes}; @%cdgp bra {done};")),
-        );
+        entry += &address::skip_if_absent(&self.access, ["%cdgp", "%cdgw"], &done);
         entry += &match self.access.size {
             Size::Fixed(size) => format!("mov.u32 %cdgn, {size};"),
             Size::In(size) => format!("cvt.u32.u32 %cdgn, {size}; setp.eq.u32 %cdgp, %cdgn, 0; @%cdgp bra {done};"),

@@ -55,22 +55,6 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// The space of the variable that the address of an access names, if it names one and no register.
-    fn named_space(&self, function: usize, statement: &Statement, access: &Access) -> Option<StateSpace> {
-        if self.graph.bodies[function].declaration(statement.scope, access.base).is_some() {
-            return None;
-        }
-        match self.graph.module.variables().get(access.base) {
-            Some(space) => Some(*space),
-            None if access.base.starts_with(Object::FRAME_PREFIX) => Some(StateSpace::Local),
-            // Inline assembly can declare one in its braces.
-            None => Some(access.space).filter(|space| {
-                matches!(space, StateSpace::Shared | StateSpace::Local | StateSpace::Param)
-                    && !access.base.starts_with(|c: char| c == '%' || c.is_ascii_digit())
-            }),
-        }
-    }
-
     /// Where a statement is, for a user.
     fn place(&self, function: &Function, statement: &Statement) -> String {
         let file = |number| self.graph.module.file_path(number)?.rsplit('/').next();
@@ -98,7 +82,7 @@ impl<'a> Emitter<'a> {
                     access: access.narrowed(statement, &used),
                     predicate: statement.predicate,
                     derivation: self.provenance.derivation(own, statement.scope, access.base),
-                    named: self.named_space(own, statement, &access),
+                    named: access.named_space(self.graph.module, body, statement),
                     objects: &self.provenance.objects,
                     bounds: self.bounds,
                 };

@@ -1,0 +1,93 @@
+//! The race check: two accesses to the same bytes by different threads of a launch, of which one writes, with nothing to
+//! order them.
+
+mod clock;
+mod copies;
+mod judge;
+mod launch;
+mod report;
+mod roles;
+mod shadow;
+mod sites;
+mod stamp;
+mod thread;
+mod uses;
+
+use std::collections::BTreeSet;
+
+use cudap_ptx::token::integer;
+pub use report::{Cause, OtherAccess, Race};
+
+use crate::editor::{At, Editor};
+use crate::{Check, thread_state};
+use clock::Clock;
+use roles::{Gap, Role, Scope};
+use sites::Sites;
+use uses::Uses;
+
+/// All roles of the checked statements.
+fn roles<'a>(editor: &Editor<'a>) -> Vec<(At<'a>, Role<'a>)> {
+    let (uses, statements) = (Uses::of(editor.graph, &editor.functions, editor.target.is_debug), editor.statements());
+    // Threads that name no count may meet others that do, and those do not count the barrier.
+    let counted = BTreeSet::from_iter(statements.iter().filter_map(|at| roles::counted_barrier(at.statement)).map(integer));
+    let may_be_counted = |number| match integer(number) {
+        None => !counted.is_empty(),
+        number => counted.contains(&number),
+    };
+    let all = statements.into_iter().flat_map(|at| roles::of(editor, at, &uses).into_iter().map(move |role| (at, role)));
+    let split = all.flat_map(|(at, role)| match role {
+        Role::BlockBarrier(number) if may_be_counted(number) => vec![(at, Role::Release(Scope::Block)), (at, Role::Acquire)],
+        _ => vec![(at, role)],
+    });
+    split.collect()
+}
+
+/// Lists what cannot be modelled, and gives the functions that keep a whole kernel from being checked.
+fn list_gaps(editor: &mut Editor, roles: &[(At, Role)]) -> BTreeSet<usize> {
+    let isolated = editor.graph.reachable(&Vec::from_iter(thread_state::isolated(editor.graph)));
+    let mut barred = BTreeSet::new();
+    for (at, role) in roles {
+        let gap = match role {
+            Role::Unchecked(gap) => *gap,
+            _ if !isolated.contains(&at.function) => continue,
+            _ if role.orders() => Gap::IndirectOrder,
+            Role::Access(_) => Gap::IndirectAccess,
+            _ => continue,
+        };
+        barred.extend(matches!(gap, Gap::IndirectOrder | Gap::CancelledBlocks).then_some(at.function));
+        editor.leave_out(Check::Race, *at, gap);
+    }
+    barred
+}
+
+pub(crate) fn add(editor: &mut Editor) {
+    let roles = roles(editor);
+    let barred = list_gaps(editor, &roles);
+    let has = |is_wanted: fn(&Role) -> bool| roles.iter().any(|(_, role)| is_wanted(role));
+    if !has(|role| matches!(role, Role::Access(_))) {
+        return;
+    }
+    let has_releases = has(|role| matches!(role, Role::Release(_)));
+    let has_acquires = has(|role| matches!(role, Role::Acquire | Role::Access(roles::Checked { observes: true, .. })));
+    let has_copies = has(|role| matches!(role, Role::Access(roles::Checked { is_async: true, .. })))
+        && !has(|role| matches!(role, Role::Unchecked(Gap::CopyToBarrier)));
+    let clock = Clock::new(
+        has(|role| matches!(role, Role::BlockBarrier(_))),
+        has_releases || has(|role| matches!(role, Role::WarpBarrier(_) | Role::WarpAccess)),
+    );
+    launch::add(editor);
+    clock.add_routines(editor, has_acquires);
+    shadow::add(editor, clock, has_copies);
+    if has_copies {
+        copies::add(editor);
+    }
+
+    let state = editor.reserve(thread::size(has_copies));
+    let sites = Sites { state, has_copies, has_handovers: has_releases && has_acquires };
+    for &kernel in editor.input.kernels {
+        if editor.graph.reachable(&[kernel]).is_disjoint(&barred) {
+            sites.begin(editor, kernel);
+        }
+    }
+    roles.into_iter().for_each(|(at, role)| sites.add(editor, at, role));
+}

@@ -1,0 +1,198 @@
+//! The routines that record an access in shadow memory, and find the earlier accesses that it may race with.
+//!
+//! Each word of the program's has three [stamps](super::stamp): its last write, a first reader, and of the readers that are
+//! concurrent with that one the farthest from it. A write that races with any reader so nearly always races with one of
+//! those two, and data that many threads read needs no store after its first few.
+//!
+//! The arena's pages are a hash table, keyed by the program's page and the launch. A launch takes a page from any earlier one,
+//! whose stamps it can tell by their serial numbers. So nothing is cleared between launches.
+
+use cudap_agent::shadow_header::OUT_OF_PAGES;
+use cudap_agent::shadow_header::race_arena::{PAGE_BITS, PAGE_SIZE, PAGES_AT, SERIALS};
+
+use super::clock::Clock;
+use super::judge::{self, BY_WRITE, OF_WRITE};
+use super::launch::RESERVED_SHARED;
+use super::stamp::*;
+use super::thread::*;
+use crate::control::note_shortfall;
+use crate::editor::Editor;
+
+/// Each takes the thread's state, a generic address, `how`, and the number of a line. It gives 0, or what the judge gave.
+pub(super) const READ: &str = "__cudap_race_read";
+pub(super) const WRITE: &str = "__cudap_race_write";
+/// Gives a write that was in flight the present clock.
+pub(super) const LAND: &str = "__cudap_race_land";
+/// `how` is the access's kind, these bits, and its size.
+pub(super) const OBSERVES: u32 = 8;
+pub(super) const IS_IN_FLIGHT: u32 = 16;
+pub(super) const SIZE_SHIFT: u32 = 8;
+
+/// An address in shared memory has the number of its block in the cluster above these bits.
+pub(super) const SHARED_MASK: u32 = 0xff_ffff;
+/// Where the made-up addresses of shared memory start. No real address is as high.
+const SHARED_ADDRESSES: u64 = 1 << 51;
+/// How many of the arena's pages are tried for one of the program's.
+const PROBES: u32 = 16;
+/// 2 to the 32 over the golden ratio.
+const HASH: u32 = 0x9e37_79b1;
+
+/// Puts the address of the first word's stamps in `%cell`, and that of its second reader's in `%second`.
+fn locate() -> String {
+    let (page, serial_bits, out_of_pages) = (1u32 << PAGE_BITS, SERIALS.ilog2(), note_shortfall(OUT_OF_PAGES));
+    let base_of = format!("cvt.u32.u64 %a, %x; and.b32 %a, %a, {}; setp.ge.u32 %p, %a, %first; @%p bra $taken;", SERIALS - 1);
+    format!(
+        "isspacep.global %p, %address; mov.u64 %want, %address; @%p bra $placed;
+isspacep.shared %p, %address; @!%p bra $out;
+cvt.u32.u64 %a, %address; and.b32 %a, %a, {SHARED_MASK}; mov.u32 %b, %total_smem_size; add.u32 %b, %b, {RESERVED_SHARED};
+setp.ge.u32 %p, %a, %b; @%p bra $out;
+ld.local.u32 %b, [%s+{SHARED_START}]; add.u32 %a, %a, %b; cvt.u64.u32 %want, %a; or.b64 %want, %want, {SHARED_ADDRESSES};
+mov.u32 %count, 0;
+$placed:
+cvt.u32.u64 %offset, %want; and.b32 %offset, %offset, {last}; add.u32 %a, %offset, %size; setp.gt.u32 %p, %a, {page}; @%p bra $out;
+shr.u64 %want, %want, {PAGE_BITS}; cvt.u32.u64 %index, %want; mul.lo.u32 %step, %index, {HASH}; shr.u32 %step, %step, 12; or.b32 %step, %step, 1;
+shl.b64 %want, %want, {serial_bits}; cvt.u64.u32 %x, %first; or.b64 %want, %want, %x;
+ld.local.u64 %cell, [%s+{ARENA}]; add.u64 %cell, %cell, {PAGES_AT}; ld.local.u32 %pages, [%s+{PAGES}]; mov.u32 %b, {PROBES};
+$probe:
+sub.u32 %a, %pages, 1; and.b32 %index, %index, %a; mad.wide.u32 %second, %pages, {PAGE_SIZE}, %cell; mad.wide.u32 %second, %index, 8, %second;
+ld.global.u64 %x, [%second]; setp.eq.u64 %p, %x, %want; @%p bra $located; {base_of}
+ld.global.cg.u64 %x, [%second]; setp.eq.u64 %p, %x, %want; @%p bra $located; {base_of}
+atom.global.cas.b64 %y, [%second], %x, %want; setp.eq.u64 %p, %y, %x; setp.eq.or.u64 %p, %y, %want, %p; @%p bra $located;
+$taken:
+add.u32 %index, %index, %step; sub.u32 %b, %b, 1; setp.ne.u32 %p, %b, 0; @%p bra $probe;
+{out_of_pages} bra $out;
+$located:
+mad.wide.u32 %cell, %index, {PAGE_SIZE}, %cell; and.b32 %a, %offset, -4;
+mad.wide.u32 %second, %a, 2, %cell; add.u64 %second, %second, {seconds}; mad.wide.u32 %cell, %a, 4, %cell;",
+        last = page - 1,
+        seconds = 4 * page,
+    )
+}
+
+/// Puts the distance of the thread that left `stamp` in `result`. A thread's own write is as far as its warp's while in flight.
+fn distance(stamp: &str, result: &str, clock: Clock) -> String {
+    format!(
+        "mov.b64 {{%c, %a}}, {stamp}; shr.u32 %a, %a, {SERIAL_SHIFT}; shr.u32 %c, %c, {CLOCK_SHIFT};
+sub.u32 %b, %a, %first; setp.lt.u32 %p, %b, %count; selp.b32 {result}, {IN_GRID}, 0, %p;
+sub.u32 %b, %a, %block; setp.lt.u32 %p, %b, %threads; and.b32 %b, %synced, {}; setp.lt.u32 %q, %c, %b; @%p selp.b32 {result}, 0, {IN_BLOCK}, %q;
+xor.b32 %a, %a, %me; setp.lt.u32 %p, %a, 32; setp.lt.u32 %q, %c, %synced; @%p selp.b32 {result}, 0, {IN_WARP}, %q;
+setp.eq.u32 %p, %a, 0; setp.ne.and.u32 %p, %c, {IN_FLIGHT}, %p; @%p mov.u32 {result}, 0;",
+        clock.high()
+    )
+}
+
+/// Has the judge look at `stamp`, if that is concurrent and has any of the same bytes.
+fn compare(stamp: &str, directions: u32, next: &str, clock: Clock) -> String {
+    format!(
+        "{} mov.b64 {{%c, %a}}, {stamp}; and.b32 %a, %a, %bytes; setp.eq.u32 %p, %a, 0; setp.eq.or.u32 %p, %far, 0, %p; @%p bra {next};
+or.b32 %far, %far, {directions}; call (%cause), {}, (%s, %address, {stamp}, %low, %far); setp.ne.u32 %p, %cause, 0; @%p bra $out;
+{next}:",
+        distance(stamp, "%far", clock),
+        judge::ROUTINE
+    )
+}
+
+/// A routine that runs `start`, and then `each_word` with the two halves of its own stamp in `%low` and `%high`.
+fn add_routine(editor: &mut Editor, name: &str, clock: Clock, start: &str, each_word: &str) {
+    let (locate, for_stamp) = (locate(), clock.for_stamp("%low"));
+    let body = format!(
+        ".reg .pred %p, %q;
+.reg .b32 %a, %b, %c, %how, %place, %cause, %me, %first, %count, %block, %threads, %synced, %flags, %kind, %low, %high;
+.reg .b32 %size, %bytes, %offset, %index, %step, %pages, %far, %apart, %at;
+.reg .b64 %s, %address, %want, %cell, %second, %mine, %write, %x, %y;
+ld.param.b64 %s, [__cudap_s]; ld.param.b64 %address, [__cudap_a]; ld.param.b32 %how, [__cudap_h]; ld.param.b32 %place, [__cudap_p];
+mov.u32 %cause, 0; ld.local.v4.u32 {{%me, %low, %first, %count}}, [%s+{SERIAL}]; setp.eq.u32 %p, %me, 0; @%p bra $return;
+shr.u32 %size, %how, {SIZE_SHIFT}; {locate}
+ld.local.v4.u32 {{%block, %threads, %synced, %flags}}, [%s+{BLOCK}]; and.b32 %kind, %how, {KIND_MASK};
+{for_stamp} {start}
+shr.u32 %a, %flags, {LOCK_SHIFT}; setp.le.u32 %p, %kind, {volatile}; @%p max.u32 %kind, %kind, %a;
+setp.gt.u32 %p, %place, {MAX_PLACE}; @%p mov.u32 %place, 0;
+shl.b32 %low, %low, {CLOCK_SHIFT}; mad.lo.u32 %low, %place, {per_place}, %low; or.b32 %low, %low, %kind;
+min.u32 %a, %size, 4; shl.b32 %bytes, 1, %a; sub.u32 %bytes, %bytes, 1; and.b32 %a, %offset, 3; shl.b32 %bytes, %bytes, %a; and.b32 %bytes, %bytes, 15;
+mad.lo.u32 %high, %me, {per_serial}, %bytes; and.b64 %address, %address, -4; mov.u32 %at, 0;
+$word:
+{each_word}
+add.u32 %at, %at, 4; setp.ge.u32 %p, %at, %size; @%p bra $out;
+add.u64 %address, %address, 4; add.u64 %cell, %cell, 16; add.u64 %second, %second, 8; bra $word;
+$out:
+and.b32 %a, %how, {OBSERVES}; setp.eq.u32 %p, %a, 0; @%p bra $return;
+ld.param.b64 %address, [__cudap_a]; and.b64 %address, %address, -4; st.local.u64 [%s+{OBSERVED}], %address;
+ld.local.u32 %flags, [%s+{FLAGS}]; and.b32 %flags, %flags, {IS_FENCED}; or.b32 %flags, %flags, {HAS_ACQUIRED}; st.local.u32 [%s+{FLAGS}], %flags;
+$return:
+st.param.b32 [__cudap_r], %cause; ret;",
+        volatile = Kind::Volatile as u32,
+        per_place = 1 << PLACE_SHIFT,
+        per_serial = 1 << SERIAL_SHIFT,
+    );
+    let parameters = ".param .b64 __cudap_s, .param .b64 __cudap_a, .param .b32 __cudap_h, .param .b32 __cudap_p";
+    editor.add_routine("(.param .b32 __cudap_r)", name, parameters, &body);
+}
+
+/// Each access leaves its own stamp before it looks for the other's, so that one of two at the same time sees the other.
+fn add_read(editor: &mut Editor, clock: Clock) {
+    let (to_first, to_second) = (distance("%x", "%far", clock), distance("%y", "%apart", clock));
+    let each_word = format!(
+        "mov.b64 %mine, {{%low, %high}}; ld.global.cg.v2.u64 {{%write, %x}}, [%cell];
+xor.b64 %y, %x, %mine; and.b64 %y, %y, {but_place:#x}; setp.eq.u64 %p, %y, 0; @%p bra $recorded;
+{to_first} setp.ne.u32 %p, %far, 0; @%p bra $concurrent;
+atom.global.cas.b64 %y, [%cell+8], %x, %mine; setp.eq.u64 %p, %y, %x; @%p bra $changed;
+mov.u64 %x, %y; {to_first}
+$concurrent:
+ld.global.cg.u64 %y, [%second]; {to_second}
+cvt.u32.u64 %a, %y; bfe.u32 %a, %a, {TAG_SHIFT}, {TAG_BITS}; setp.ne.u32 %p, %apart, 0; selp.b32 %apart, %a, 0, %p;
+and.b32 %a, %flags, {HAS_ACQUIRED}; add.u32 %a, %a, %far; setp.le.u32 %p, %a, %apart; @%p bra $recorded;
+mad.lo.u32 %a, %far, {per_tag}, %low; mov.b64 %y, {{%a, %high}}; st.global.cg.u64 [%second], %y;
+$changed:
+ld.global.cg.u64 %write, [%cell];
+$recorded:
+{}",
+        compare("%write", OF_WRITE, "$next", clock),
+        but_place = !(u64::from(MAX_PLACE) << PLACE_SHIFT),
+        per_tag = 1 << TAG_SHIFT,
+    );
+    add_routine(editor, READ, clock, "", &each_word);
+}
+
+fn add_write(editor: &mut Editor, clock: Clock) {
+    // A flag or an atomic may give a lock back.
+    let start = format!(
+        "and.b32 %a, %flags, {IS_FENCED}; setp.ne.u32 %p, %a, 0; setp.eq.and.u32 %p, %kind, {volatile}, %p; @%p mov.u32 %kind, {flag};
+setp.ge.u32 %p, %kind, {flag}; selp.b32 %a, {HAS_ACQUIRED}, {kept}, %p; and.b32 %a, %a, %flags;
+setp.ne.u32 %p, %a, %flags; @%p st.local.u32 [%s+{FLAGS}], %a;
+and.b32 %a, %how, {IS_IN_FLIGHT}; setp.ne.u32 %p, %a, 0; @%p mov.u32 %low, {IN_FLIGHT};",
+        volatile = Kind::Volatile as u32,
+        flag = Kind::Flag as u32,
+        kept = !(IS_FENCED | HAS_JUST_LOCKED),
+    );
+    let each_word = format!(
+        "cvt.u64.u32 %x, %at; add.u64 %x, %x, %s; ld.local.u32 %a, [%x+{VALUE}]; shl.b32 %b, %size, 3; bfe.u32 %a, %a, 0, %b;
+mul.lo.u32 %a, %a, {HASH}; shr.u32 %a, %a, {}; bfi.b32 %low, %a, %low, {TAG_SHIFT}, {TAG_BITS}; mov.b64 %mine, {{%low, %high}};
+atom.global.exch.b64 %write, [%cell], %mine; ld.global.cg.u64 %y, [%cell+8];
+{}
+mov.b64 {{%c, %a}}, %y; shr.u32 %a, %a, {SERIAL_SHIFT}; setp.lt.u32 %p, %a, %first; @%p bra $next;
+{} ld.global.cg.u64 %y, [%second]; {}",
+        32 - TAG_BITS,
+        compare("%write", BY_WRITE | OF_WRITE, "$readers", clock),
+        compare("%y", BY_WRITE, "$other", clock),
+        compare("%y", BY_WRITE, "$next", clock),
+    );
+    add_routine(editor, WRITE, clock, &start, &each_word);
+}
+
+fn add_land(editor: &mut Editor, clock: Clock) {
+    let each_word = format!(
+        "ld.global.cg.u64 %x, [%cell]; mov.b64 {{%c, %a}}, %x; shr.u32 %b, %c, {CLOCK_SHIFT};
+setp.eq.u32 %p, %a, %high; setp.eq.and.u32 %p, %b, {IN_FLIGHT}, %p; bfi.b32 %c, %c, %low, 0, {CLOCK_SHIFT};
+mov.b64 %mine, {{%c, %a}}; @%p atom.global.cas.b64 %y, [%cell], %x, %mine;"
+    );
+    add_routine(editor, LAND, clock, "", &each_word);
+}
+
+pub(super) fn add(editor: &mut Editor, clock: Clock, has_copies: bool) {
+    judge::add(editor);
+    add_read(editor, clock);
+    add_write(editor, clock);
+    if has_copies {
+        add_land(editor, clock);
+    }
+}

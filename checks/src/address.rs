@@ -16,7 +16,8 @@ pub fn skip_if_absent(access: &Access, [predicate, word]: [&str; 2], skip: &str)
 /// Puts the address in `word`, for an instruction that takes 32 bits of it. `named` is [`Access::named_space`].
 pub fn narrow(access: &Access, named: Option<StateSpace>, word: &str) -> String {
     let Access { base, offset, .. } = access;
-    let copy = if named.is_some() || base.starts_with(|c: char| c.is_ascii_digit()) { "mov.u32" } else { "cvt.u32.u32" };
+    let copy =
+        if named.is_some() || base.starts_with(|c: char| c.is_ascii_digit()) { "mov.u32" } else { "cvt.u32.u32" };
     format!("{copy} {word}, {base}; add.u32 {word}, {word}, {offset};")
 }
 
@@ -24,7 +25,9 @@ pub fn narrow(access: &Access, named: Option<StateSpace>, word: &str) -> String 
 pub fn generic(access: &Access, named: Option<StateSpace>, word: &str, result: &str) -> String {
     let Access { base, offset, .. } = access;
     match named.unwrap_or(access.space) {
-        StateSpace::Generic | StateSpace::Global => format!("mov.u64 {result}, {base}; add.s64 {result}, {result}, {offset};"),
+        StateSpace::Generic | StateSpace::Global => {
+            format!("mov.u64 {result}, {base}; add.s64 {result}, {result}, {offset};")
+        }
         space => format!(
             "{} cvt.u64.u32 {result}, {word}; cvta.{}.u64 {result}, {result};",
             narrow(access, named, word),

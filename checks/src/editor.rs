@@ -112,7 +112,8 @@ impl<'a> Editor<'a> {
         let (At { function, statement }, code) = (at, self.guarded(at.statement, code));
         // Nothing may come between the parameters of a call and the call.
         let has_parameters = statement.scope != 0 && statement.call().is_some();
-        let start = if has_parameters { self.graph.bodies[function].scopes[statement.scope].start } else { statement.start };
+        let start =
+            if has_parameters { self.graph.bodies[function].scopes[statement.scope].start } else { statement.start };
         self.code.push((Order::Before, start, code));
     }
 

@@ -56,9 +56,14 @@ impl Clock {
 
     /// Turns the clock in `register` into that of a stamp, which is below any count that is full. It uses `%a`.
     pub fn for_stamp(self, register: &str) -> String {
-        let low = format!("or.b32 %a, {register}, {}; sub.u32 %a, %a, 1; min.u32 {register}, {register}, %a;", self.low);
+        let low =
+            format!("or.b32 %a, {register}, {}; sub.u32 %a, %a, 1; min.u32 {register}, {register}, %a;", self.low);
         let high = format!("min.u32 {register}, {register}, {};", self.high().saturating_sub(1));
-        [(self.low, low), (self.high(), high)].into_iter().filter(|(bits, _)| *bits != 0).map(|(_, code)| code).collect()
+        [(self.low, low), (self.high(), high)]
+            .into_iter()
+            .filter(|(bits, _)| *bits != 0)
+            .map(|(_, code)| code)
+            .collect()
     }
 
     /// Stores `%new` as the clock, and says so if that has just filled the count with these bits.
@@ -73,7 +78,11 @@ $stored:",
 
     /// Advances the lower count from the clock in `from`.
     fn tick(self, from: &str) -> String {
-        format!("or.b32 %a, {from}, {}; add.u32 %new, {from}, 1; min.u32 %new, %new, %a; {}", self.low, Self::store(self.low))
+        format!(
+            "or.b32 %a, {from}, {}; add.u32 %new, {from}, 1; min.u32 %new, %new, %a; {}",
+            self.low,
+            Self::store(self.low)
+        )
     }
 
     /// Adds the three routines. With `has_acquires`, a barrier may pass on what another thread has acquired.

@@ -4,7 +4,7 @@
 //! other thread has acquired anything at all.
 
 use super::clock::{self, BLOCK_TO_DEVICE, PASSED_ON, TO_BLOCK, TO_DEVICE};
-use super::report::{Cause, OWN_KIND_SHIFT, OTHER_WRITES, THREADS_SHIFT};
+use super::report::{Cause, OTHER_WRITES, OWN_KIND_SHIFT, THREADS_SHIFT};
 use super::stamp::*;
 use super::thread::*;
 use crate::editor::Editor;
@@ -90,7 +90,6 @@ st.param.b32 [__cudap_r], 0; ret;",
         own_kind = 1 << OWN_KIND_SHIFT,
         per_thread = 1 << THREADS_SHIFT,
     );
-    let parameters =
-        ".param .b64 __cudap_s, .param .b64 __cudap_a, .param .b64 __cudap_o, .param .b32 __cudap_m, .param .b32 __cudap_h";
+    let parameters = ".param .b64 __cudap_s, .param .b64 __cudap_a, .param .b64 __cudap_o, .param .b32 __cudap_m, .param .b32 __cudap_h";
     editor.add_routine("(.param .b32 __cudap_r)", ROUTINE, parameters, &body);
 }

@@ -29,14 +29,18 @@ use uses::Uses;
 fn roles<'a>(editor: &Editor<'a>) -> Vec<(At<'a>, Role<'a>)> {
     let (uses, statements) = (Uses::of(editor.graph, &editor.functions, editor.target.is_debug), editor.statements());
     // Threads that name no count may meet others that do, and those do not count the barrier.
-    let counted = BTreeSet::from_iter(statements.iter().filter_map(|at| roles::counted_barrier(at.statement)).map(integer));
+    let counted =
+        BTreeSet::from_iter(statements.iter().filter_map(|at| roles::counted_barrier(at.statement)).map(integer));
     let may_be_counted = |number| match integer(number) {
         None => !counted.is_empty(),
         number => counted.contains(&number),
     };
-    let all = statements.into_iter().flat_map(|at| roles::of(editor, at, &uses).into_iter().map(move |role| (at, role)));
+    let all =
+        statements.into_iter().flat_map(|at| roles::of(editor, at, &uses).into_iter().map(move |role| (at, role)));
     let split = all.flat_map(|(at, role)| match role {
-        Role::BlockBarrier(number) if may_be_counted(number) => vec![(at, Role::Release(Scope::Block)), (at, Role::Acquire)],
+        Role::BlockBarrier(number) if may_be_counted(number) => {
+            vec![(at, Role::Release(Scope::Block)), (at, Role::Acquire)]
+        }
         _ => vec![(at, role)],
     });
     split.collect()

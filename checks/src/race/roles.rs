@@ -164,7 +164,9 @@ pub(super) fn of<'a>(editor: &Editor<'a>, at: At<'a>, uses: &Uses) -> Vec<Role<'
         "bar" | "barrier" if has("arrive") => vec![arrival],
         "barrier" if has("cluster") => vec![Role::Acquire],
         "bar" | "barrier" if counted_barrier(statement).is_some() => vec![arrival, Role::Acquire],
-        "bar" | "barrier" => Vec::from_iter(statement.operands.get(usize::from(has("red"))).map(|it| Role::BlockBarrier(it))),
+        "bar" | "barrier" => {
+            Vec::from_iter(statement.operands.get(usize::from(has("red"))).map(|it| Role::BlockBarrier(it)))
+        }
         "membar" | "fence" if has("proxy") && !has("release") => Vec::new(),
         "membar" | "fence" => vec![Role::Release(scope_of(statement))],
         "mbarrier" if has("test_wait") || has("try_wait") => vec![Role::Acquire],

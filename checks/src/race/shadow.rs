@@ -40,7 +40,8 @@ const HASH: u32 = 0x9e37_79b1;
 /// Puts the address of the first word's stamps in `%cell`, and that of its second reader's in `%second`.
 fn locate() -> String {
     let (page, serial_bits, out_of_pages) = (1u32 << PAGE_BITS, SERIALS.ilog2(), note_shortfall(OUT_OF_PAGES));
-    let base_of = format!("cvt.u32.u64 %a, %x; and.b32 %a, %a, {}; setp.ge.u32 %p, %a, %first; @%p bra $taken;", SERIALS - 1);
+    let base_of =
+        format!("cvt.u32.u64 %a, %x; and.b32 %a, %a, {}; setp.ge.u32 %p, %a, %first; @%p bra $taken;", SERIALS - 1);
     format!(
         "isspacep.global %p, %address; mov.u64 %want, %address; @%p bra $placed;
 isspacep.shared %p, %address; @!%p bra $out;
@@ -54,6 +55,7 @@ shr.u64 %want, %want, {PAGE_BITS}; cvt.u32.u64 %index, %want; mul.lo.u32 %step, 
 shl.b64 %want, %want, {serial_bits}; cvt.u64.u32 %x, %first; or.b64 %want, %want, %x;
 ld.local.u64 %cell, [%s+{ARENA}]; add.u64 %cell, %cell, {PAGES_AT}; ld.local.u32 %pages, [%s+{PAGES}]; mov.u32 %b, {PROBES};
 $probe:
+.pragma \"nounroll\";
 sub.u32 %a, %pages, 1; and.b32 %index, %index, %a; mad.wide.u32 %second, %pages, {PAGE_SIZE}, %cell; mad.wide.u32 %second, %index, 8, %second;
 ld.global.u64 %x, [%second]; setp.eq.u64 %p, %x, %want; @%p bra $located; {base_of}
 ld.global.cg.u64 %x, [%second]; setp.eq.u64 %p, %x, %want; @%p bra $located; {base_of}
@@ -111,6 +113,7 @@ shl.b32 %low, %low, {CLOCK_SHIFT}; mad.lo.u32 %low, %place, {per_place}, %low; o
 min.u32 %a, %size, 4; shl.b32 %bytes, 1, %a; sub.u32 %bytes, %bytes, 1; and.b32 %a, %offset, 3; shl.b32 %bytes, %bytes, %a; and.b32 %bytes, %bytes, 15;
 mad.lo.u32 %high, %me, {per_serial}, %bytes; and.b64 %address, %address, -4; mov.u32 %at, 0;
 $word:
+.pragma \"nounroll\";
 {each_word}
 add.u32 %at, %at, 4; setp.ge.u32 %p, %at, %size; @%p bra $out;
 add.u64 %address, %address, 4; add.u64 %cell, %cell, 16; add.u64 %second, %second, 8; bra $word;

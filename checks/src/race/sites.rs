@@ -54,7 +54,10 @@ fn keep_value(at: At) -> String {
 
 impl Sites {
     fn with_state(&self, code: &str) -> String {
-        format!(".reg .pred %cdxq; .reg .b32 %cdxw, %cdxh; .reg .b64 %cdxs, %cdxa; add.u64 %cdxs, {STATE}, {}; {code}", self.state)
+        format!(
+            ".reg .pred %cdxq; .reg .b32 %cdxw, %cdxh; .reg .b64 %cdxs, %cdxa; add.u64 %cdxs, {STATE}, {}; {code}",
+            self.state
+        )
     }
 
     pub fn begin(&self, editor: &mut Editor, kernel: usize) {
@@ -73,7 +76,12 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         ))
     }
 
-    fn access(&self, editor: &mut Editor, at: At, Checked { access, size, kind, observes, is_async }: Checked) -> String {
+    fn access(
+        &self,
+        editor: &mut Editor,
+        at: At,
+        Checked { access, size, kind, observes, is_async }: Checked,
+    ) -> String {
         let (done, is_read) = (editor.label(), access.kind == AccessKind::Read);
         let how = (size as u32) << shadow::SIZE_SHIFT | if observes { shadow::OBSERVES } else { 0 } | kind as u32;
         let mut code = editor.address(at, &access, "%cdxa", &done) + &format!(" mov.u32 %cdxh, {how}; ");
@@ -115,7 +123,14 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
                 let (result, done) = (at.statement.operands[0], editor.label());
                 let bits = at.statement.modifiers().rev().find_map(type_size).unwrap_or(4) * 8;
                 let lock = set_flags(HAS_ACQUIRED, locked(fence) << LOCK_SHIFT | fence.map_or(HAS_JUST_LOCKED, |_| 0));
-                (None, Some(self.with_state(&format!("setp.ne.b{bits} %cdxq, {result}, 0; @%cdxq bra {done}; {lock} {done}:"))))
+                (
+                    None,
+                    Some(
+                        self.with_state(&format!(
+                            "setp.ne.b{bits} %cdxq, {result}, 0; @%cdxq bra {done}; {lock} {done}:"
+                        )),
+                    ),
+                )
             }
             Role::CommitCopies if self.has_copies => (None, Some(self.with_state(&copies::commit()))),
             Role::AwaitCopies(left) if self.has_copies => {

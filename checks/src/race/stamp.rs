@@ -75,5 +75,8 @@ impl Kind {
 /// [`Kind::allows`] as a bit for each pair, at 8 times the write's kind plus the other's.
 pub(super) fn allowed_pairs(other_writes: bool, crosses_blocks: bool) -> u64 {
     let pairs = Kind::ALL.into_iter().flat_map(|write| Kind::ALL.map(|other| (write, other)));
-    pairs.zip(0..).map(|((write, other), bit)| u64::from(write.allows(other, other_writes, crosses_blocks)) << bit).sum()
+    pairs
+        .zip(0..)
+        .map(|((write, other), bit)| u64::from(write.allows(other, other_writes, crosses_blocks)) << bit)
+        .sum()
 }

@@ -70,7 +70,8 @@ fn expected<'a>(graph: &'a CallGraph<'a>, function: usize, depth: usize, known: 
         let passed = passed.filter(|(parameter, _)| theirs.contains(&(None, parameter.name)));
         wanted.extend(passed.flat_map(|(_, argument)| names(body, statement, argument)));
     }
-    let keeps_bits = |it: &Statement| matches!(it.operation(), "mov" | "cvt" | "selp" | "and" | "prmt") || gives_result(it);
+    let keeps_bits =
+        |it: &Statement| matches!(it.operation(), "mov" | "cvt" | "selp" | "and" | "prmt") || gives_result(it);
     known.insert(function, sources(body, wanted, keeps_bits));
 }
 
@@ -81,7 +82,10 @@ impl<'a> Uses<'a> {
         let of = |&function: &usize| {
             let body = &graph.bodies[function];
             let all = |texts: fn(&'a Statement<'a>) -> Vec<&'a str>| -> Names {
-                body.statements.iter().flat_map(|it| texts(it).into_iter().flat_map(|text| names(body, it, text))).collect()
+                body.statements
+                    .iter()
+                    .flat_map(|it| texts(it).into_iter().flat_map(|text| names(body, it, text)))
+                    .collect()
             };
             let computes = |it: &Statement| gives_result(it) || !it.operands.iter().any(|it| it.starts_with('['));
             let uses = FunctionUses {

@@ -130,7 +130,10 @@ impl Check<'_> {
 
     /// All that comes before the call, which takes `%cdga`, `%cdgs` and `%cdgx`.
     fn checks(&self, done: &str, slow: &str) -> String {
-        let (address, bounds) = (address::generic(&self.access, self.named, "%cdgw", "%cdga"), load_bounds(self.base(), self.objects, "%cdgs", "%cdgx"));
+        let (address, bounds) = (
+            address::generic(&self.access, self.named, "%cdgw", "%cdga"),
+            load_bounds(self.base(), self.objects, "%cdgs", "%cdgx"),
+        );
         let within = format!(
             "sub.u64 %cdgt, %cdga, %cdgs; and.b64 %cdgu, %cdgx, {}; setp.le.u64 %cdgp, %cdgt, %cdgu; sub.u64 %cdgu, %cdgu, %cdgt; \
              cvt.u64.u32 %cdgv, %cdgn; setp.ge.and.u64 %cdgp, %cdgu, %cdgv, %cdgp; {}",

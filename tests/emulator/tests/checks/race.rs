@@ -1,0 +1,116 @@
+//! The race check, on the cases of fixtures/checks/races.cu.
+
+use cudap_agent::shadow_header::OUT_OF_PAGES;
+use cudap_emulator::settings;
+
+use crate::harness::{BUILDS, Outcome, Report, Run, line};
+
+const SEEDS: std::ops::Range<u64> = 0..3;
+/// Each case that has a bug to plant, with the marks of its two lines and the causes that a schedule may show.
+const PLANTED: [(&str, [&str; 2], &[&str]); 16] = [
+    ("neighbour", ["fill", "neighbour"], &["Unordered"]),
+    ("reuse", ["refill", "reuse"], &["Unordered"]),
+    ("lanes", ["lane_fill", "lanes"], &["Unordered"]),
+    ("blocks", ["own", "blocks"], &["Unordered"]),
+    ("readers", ["read", "readers"], &["Unordered"]),
+    ("counter", ["count", "counter"], &["Unordered"]),
+    ("narrow_atomic", ["narrow_atomic"; 2], &["NarrowAtomic"]),
+    ("no_fence", ["publish", "consume"], &["NotReleased"]),
+    ("narrow_fence", ["publish", "consume"], &["NarrowFence"]),
+    ("locked", ["locked"; 2], &["NoFenceAfterLock"]),
+    ("in_flight", ["copy", "in_flight"], &["CopyInFlight"]),
+    ("whole_grid", ["phase", "whole_grid"], &["Unordered", "NotAcquired", "NotReleased"]),
+    ("named", ["produce", "named"], &["NotReleased"]),
+    ("bytes", ["bytes"; 2], &["Unordered"]),
+    ("vectors", ["vector", "vectors"], &["Unordered"]),
+    ("same_value", ["same_value"; 2], &["Unordered"]),
+];
+const SOUND: [&str; 4] = ["last_block", "swap_loop", "volatile_flag", "relaunched"];
+
+fn checked(case: &str, build: &str, seed: u64) -> Run {
+    Run::new("races", build).argument(case).checks("race").seed(seed)
+}
+
+/// What follows `name: ` in a report's text, up to the next field.
+fn field<'a>(report: &'a Report, name: &str) -> &'a str {
+    let (_, rest) = report.violation.rsplit_once(&format!(" {name}: ")).unwrap_or_else(|| panic!("{report:?}"));
+    rest.split([',', ' ']).next().unwrap()
+}
+
+fn number(report: &Report, name: &str) -> u32 {
+    field(report, name).parse().unwrap()
+}
+
+#[test]
+fn each_planted_race_is_found_with_both_lines_and_its_cause() {
+    for (build, seed) in BUILDS.into_iter().flat_map(|build| SEEDS.map(move |seed| (build, seed))) {
+        for (case, marks, causes) in PLANTED {
+            let reports = checked(case, build, seed).argument("wrong").finish().succeeded().reports;
+            let lines = marks.map(|mark| line("races", mark));
+            let is_planted = |it: &Report| {
+                let found = [it.line, number(it, "line")];
+                (found == lines || found == [lines[1], lines[0]]) && causes.contains(&field(it, "cause"))
+            };
+            assert!(!reports.is_empty() && reports.iter().all(is_planted), "{case} {build} {seed}: {reports:#?}");
+        }
+    }
+}
+
+#[test]
+fn sound_code_has_no_race_and_its_own_results() {
+    for build in BUILDS {
+        for case in PLANTED.map(|(case, ..)| case).into_iter().chain(SOUND) {
+            let alone = Run::new("races", build).argument(case).finish().succeeded();
+            SEEDS.for_each(|seed| assert_eq!(checked(case, build, seed).finish(), alone, "{case} {build} {seed}"));
+        }
+    }
+}
+
+#[test]
+fn a_race_names_both_threads() {
+    for (case, threads) in
+        [("blocks", [(0, 63), (1, 0)]), ("readers", [(0, 0), (2, 7)]), ("vectors", [(0, 7), (1, 36)])]
+    {
+        for seed in SEEDS {
+            let report = &checked(case, "optimised", seed).argument("wrong").finish().reports[0];
+            let mut found = [(report.block[0], report.thread[0]), (number(report, "block"), number(report, "thread"))];
+            found.sort();
+            assert_eq!(found, threads, "{case} {seed}");
+        }
+    }
+}
+
+#[test]
+fn volatile_code_that_relies_on_a_warp_in_step_is_told_apart() {
+    for build in BUILDS {
+        let reports = checked("in_step", build, 0).finish().succeeded().reports;
+        assert!(
+            !reports.is_empty() && reports.iter().all(|it| field(it, "cause") == "WarpSynchronous"),
+            "{reports:#?}"
+        );
+    }
+}
+
+#[test]
+fn the_replays_of_a_graph_are_separate_launches() {
+    let replayed = |run: Run| run.set(settings::REPEAT_GRID_ID, 1).finish().succeeded();
+    assert_eq!(replayed(checked("relaunched", "optimised", 1)).reports, []);
+    assert_ne!(replayed(checked("blocks", "optimised", 1).argument("wrong")).reports, []);
+}
+
+#[test]
+fn what_cannot_be_modelled_is_listed() {
+    for build in BUILDS {
+        let Outcome { reports, unchecked, .. } = checked("through_pointer", build, 1).finish().succeeded();
+        assert!(
+            reports.is_empty() && unchecked.iter().any(|(_, what)| what.contains("the whole kernel")),
+            "{unchecked:?}"
+        );
+    }
+}
+
+#[test]
+fn an_arena_that_is_too_small_checks_less_and_says_so() {
+    let outcome = checked("reuse", "optimised", 1).set(settings::RACE_PAGES, 1).finish().succeeded();
+    assert_eq!((outcome.reports, outcome.shortfalls), (Vec::new(), OUT_OF_PAGES));
+}

@@ -31,10 +31,8 @@ fn roles<'a>(editor: &Editor<'a>) -> Vec<(At<'a>, Role<'a>)> {
     // Threads that name no count may meet others that do, and those do not count the barrier.
     let counted =
         BTreeSet::from_iter(statements.iter().filter_map(|at| roles::counted_barrier(at.statement)).map(integer));
-    let may_be_counted = |number| match integer(number) {
-        None => !counted.is_empty(),
-        number => counted.contains(&number),
-    };
+    // A number in a register is that of a cooperative group's barrier.
+    let may_be_counted = |number| counted.contains(&integer(number).or(Some(0)));
     let all =
         statements.into_iter().flat_map(|at| roles::of(editor, at, &uses).into_iter().map(move |role| (at, role)));
     let split = all.flat_map(|(at, role)| match role {

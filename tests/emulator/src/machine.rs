@@ -193,7 +193,7 @@ impl Machine for Launch<'_> {
             "%total_smem_size" => self.resident[self.slot].1.len() as u64 - SHARED_START,
             "%envreg1" => self.workspace >> 32,
             "%envreg2" => self.workspace & 0xffff_ffff,
-            _ if name.starts_with("%envreg") => 0,
+            _ if name.starts_with("%envreg") || name.starts_with("%reserved_smem") => 0,
             _ => return None,
         })
     }

@@ -75,7 +75,8 @@ sub.u32 %b, %serial, %first; rem.u32 %b, %b, %threads; sub.u32 %b, %serial, %b; 
 {block_to_device} mov.pred %released, %p; {passed_on} and.pred %p, %p, %narrow; or.pred %released, %released, %p;
 $looked:
 ld.local.u32 %a, [%s+{FLAGS}]; and.b32 %a, %a, {HAS_ACQUIRED}; setp.ne.u32 %q, %a, 0;
-selp.b32 %cause, {unreleased}, {unordered}, %q; @%narrow mov.u32 %cause, {narrow_fence}; @!%released bra $found;
+ld.local.u64 %x, [%s+{OBSERVED}]; setp.ne.u64 %p, %x, 0;
+selp.b32 %cause, {unreleased}, {unordered}, %p; @%narrow mov.u32 %cause, {narrow_fence}; @!%released bra $found;
 mov.u32 %cause, {unacquired}; @!%q bra $found;
 mov.u32 %cause, {unfenced_lock}; min.u32 %a, %kind, %mine; selp.b32 %b, {for_device}, {for_block}, %far;
 setp.ge.u32 %p, %a, {no_fence}; setp.lt.and.u32 %p, %a, %b, %p; @!%p bra $none;

@@ -15,6 +15,8 @@ mod uses;
 
 use std::collections::BTreeSet;
 
+use cudap_ptx::StateSpace;
+use cudap_ptx::analysis::Provenance;
 use cudap_ptx::token::integer;
 pub use report::{Cause, OtherAccess, Race};
 
@@ -85,7 +87,8 @@ pub(crate) fn add(editor: &mut Editor) {
     }
 
     let state = editor.reserve(thread::size(has_copies));
-    let sites = Sites { state, has_copies, has_handovers: has_releases && has_acquires };
+    let provenance = Provenance::of(editor.graph, &[StateSpace::Shared, StateSpace::Global], &|_| Vec::new());
+    let sites = Sites { provenance, state, has_copies, has_handovers: has_releases && has_acquires };
     for &kernel in editor.input.kernels {
         if editor.graph.reachable(&[kernel]).is_disjoint(&barred) {
             sites.begin(editor, kernel);

@@ -54,6 +54,8 @@ pub struct Race {
     pub kind: AccessKind,
     /// How many bytes it has.
     pub size: u64,
+    /// The symbol of the variable that its address is derived from, if the PTX shows one.
+    pub variable: Option<String>,
     /// The other.
     pub other: OtherAccess,
     /// What is missing.
@@ -78,6 +80,6 @@ impl Race {
             thread: serial % threads,
         };
         let cause = if own.is_atomic() && theirs.is_atomic() { NarrowAtomic } else { cause };
-        Self { address, kind, size, other, cause }
+        Self { address, kind, size, variable: None, other, cause }
     }
 }

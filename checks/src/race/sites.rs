@@ -1,6 +1,6 @@
 //! The code that stands at each statement that matters to the race check.
 
-use cudap_ptx::analysis::AccessKind;
+use cudap_ptx::analysis::{AccessKind, Base, Derivation, Provenance};
 use cudap_ptx::token::{type_size, vector_length};
 
 use super::report::{Cause, Race};
@@ -13,7 +13,8 @@ use crate::thread_state::STATE;
 use crate::{Check, Violation};
 
 /// What all sites of a module depend on.
-pub(super) struct Sites {
+pub(super) struct Sites<'a> {
+    pub provenance: Provenance<'a>,
     /// The offset of the check's part of the thread's state.
     pub state: u32,
     /// Whether asynchronous copies are followed to their waits.
@@ -52,7 +53,7 @@ fn keep_value(at: At) -> String {
     }
 }
 
-impl Sites {
+impl<'a> Sites<'a> {
     fn with_state(&self, code: &str) -> String {
         format!(
             ".reg .pred %cdxq; .reg .b32 %cdxw, %cdxh; .reg .b64 %cdxs, %cdxa; add.u64 %cdxs, {STATE}, {}; {code}",
@@ -80,7 +81,7 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         &self,
         editor: &mut Editor,
         at: At,
-        Checked { access, size, kind, observes, is_async }: Checked,
+        Checked { access, size, kind, observes, is_async }: Checked<'a>,
     ) -> String {
         let (done, is_read) = (editor.label(), access.kind == AccessKind::Read);
         let how = (size as u32) << shadow::SIZE_SHIFT | if observes { shadow::OBSERVES } else { 0 } | kind as u32;
@@ -89,9 +90,15 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         code.extend((is_async && self.has_copies).then(|| copies::issue(size)));
         code += &editor.load_place(at, "%cdxw");
 
-        let direction = access.kind;
+        let variable = match self.provenance.derivation(at.function, at.statement.scope, access.base) {
+            Derivation::Of(Base::Object(object), _) => Some(&self.provenance.objects[object].symbol),
+            _ => None,
+        };
         let mut report = || {
-            let decode = move |words, plan: &_| Violation::Race(Race::decode(words, direction, size, plan));
+            let (direction, variable) = (access.kind, variable.cloned());
+            let decode = move |words, plan: &_| {
+                Violation::Race(Race { variable: variable.clone(), ..Race::decode(words, direction, size, plan) })
+            };
             editor.report(Check::Race, at, ["%cdxa", "%cdxo", "%cdxd"], decode)
         };
         // A warning has its own site, so that silencing it hides no race.
@@ -109,7 +116,7 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         self.with_state(&format!("{code} {race} {done}:"))
     }
 
-    pub fn add(&self, editor: &mut Editor, at: At, role: Role) {
+    pub fn add(&self, editor: &mut Editor, at: At, role: Role<'a>) {
         let (before, after) = match role {
             Role::Access(checked) => (Some(self.access(editor, at, checked)), None),
             Role::BlockBarrier(_) => (None, Some(self.with_state(&call(clock::BLOCK_BARRIER, 0)))),

@@ -20,7 +20,7 @@ const PLANTED: [(&str, [&str; 2], &[&str]); 16] = [
     ("locked", ["locked"; 2], &["NoFenceAfterLock"]),
     ("in_flight", ["copy", "in_flight"], &["CopyInFlight"]),
     ("whole_grid", ["phase", "whole_grid"], &["Unordered", "NotAcquired", "NotReleased"]),
-    ("named", ["produce", "named"], &["NotReleased"]),
+    ("named", ["produce", "named"], &["Unordered"]),
     ("bytes", ["bytes"; 2], &["Unordered"]),
     ("vectors", ["vector", "vectors"], &["Unordered"]),
     ("same_value", ["same_value"; 2], &["Unordered"]),
@@ -77,6 +77,14 @@ fn a_race_names_both_threads() {
             found.sort();
             assert_eq!(found, threads, "{case} {seed}");
         }
+    }
+}
+
+#[test]
+fn a_race_names_its_shared_variable() {
+    for build in BUILDS {
+        let report = &checked("neighbour", build, 0).argument("wrong").finish().reports[0];
+        assert_eq!(field(report, "variable"), r#"Some("_ZZ9neighbourPibE4tile")"#);
     }
 }
 

@@ -7,7 +7,7 @@
 use std::cmp::Ordering;
 
 use super::error::{Error, ErrorKind};
-use super::instruction::{Barrier, BarrierKind, EventKind, LANES, Register, Shared, Values};
+use super::instruction::{Barrier, BarrierKind, Collective, EventKind, LANES, Register, Shared, Values};
 use super::machine::{Address, Machine};
 use super::program::Program;
 use super::thread::{Frame, Step, Thread};
@@ -71,6 +71,10 @@ pub struct Block<'a> {
     states: Vec<State>,
     barriers: [Arrivals; BARRIERS as usize],
     loops: Vec<Looping>,
+    /// How often each thread has arrived at the cluster's barrier.
+    cluster_arrivals: Vec<u32>,
+    /// The least [`Block::cluster_phase`] of the other blocks of its cluster, which whoever runs those keeps up to date.
+    pub phase_of_others: u32,
     steps: u64,
     max_steps: u64,
 }
@@ -93,7 +97,8 @@ impl<'a> Block<'a> {
             (0..threads).map(|index| Thread::new(program, index, kernel, &[])).collect::<Result<Vec<_>, _>>()?;
         let (states, loops) =
             (vec![State::Ready; threads.len()], vec![Looping::default(); threads.len().div_ceil(LANES)]);
-        Ok(Self { states, threads, barriers: Default::default(), loops, steps: 0, max_steps })
+        let (barriers, cluster_arrivals) = (Default::default(), vec![0; threads.len()]);
+        Ok(Self { states, threads, barriers, loops, cluster_arrivals, phase_of_others: u32::MAX, steps: 0, max_steps })
     }
 
     /// Runs to the next event. None once all threads have exited.
@@ -109,8 +114,7 @@ impl<'a> Block<'a> {
     /// The first warp that can run, counted round from the one with the number `from`. None once all threads have exited.
     pub fn ready_warp(&self, from: usize) -> Result<Option<usize>, Error> {
         let mut warps = (from..from + self.loops.len()).map(|warp| warp % self.loops.len());
-        if let Some(warp) = warps.find(|warp| self.lanes(*warp, |it| matches!(it, State::Ready | State::Yielded)) != 0)
-        {
+        if let Some(warp) = warps.find(|warp| self.can_run(*warp)) {
             return Ok(Some(warp));
         }
         let waiting = self.states.iter().position(|state| *state != State::Exited);
@@ -124,13 +128,7 @@ impl<'a> Block<'a> {
     pub fn take_turn(&mut self, machine: &mut dyn Machine, warp: usize, steps: u64) -> Result<Option<Event>, Error> {
         let end = self.steps.saturating_add(steps);
         self.loops[warp].rounds = 0;
-        while self.steps < end && self.loops[warp].rounds < PATIENCE {
-            if self.lanes(warp, |state| state == State::Ready) == 0 {
-                match self.lanes(warp, |state| state == State::Yielded) {
-                    0 => break,
-                    lanes => threads_of(warp, lanes).for_each(|index| self.states[index] = State::Ready),
-                }
-            }
+        while self.steps < end && self.loops[warp].rounds < PATIENCE && self.can_run(warp) {
             let (group, event) = self.run_lanes(machine, warp, end)?;
             if event.is_some() {
                 return Ok(event);
@@ -142,6 +140,16 @@ impl<'a> Block<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// How often all its threads that are left have arrived at the cluster's barrier.
+    pub fn cluster_phase(&self) -> u32 {
+        let live = self.cluster_arrivals.iter().zip(&self.states).filter(|(_, state)| **state != State::Exited);
+        live.map(|(arrivals, _)| *arrivals).min().unwrap_or(u32::MAX)
+    }
+
+    fn can_run(&self, warp: usize) -> bool {
+        self.states[warp * LANES..].iter().take(LANES).any(|state| matches!(state, State::Ready | State::Yielded))
     }
 
     /// The mask of the lanes of a warp whose state `test` accepts.
@@ -173,6 +181,10 @@ impl<'a> Block<'a> {
     /// Runs the earliest lanes of a warp while they stay together and the earliest, up to the step `end` or the end of a
     /// loop's round. It gives their mask.
     fn run_lanes(&mut self, machine: &mut dyn Machine, warp: usize, end: u64) -> Result<(u32, Option<Event>), Error> {
+        if self.lanes(warp, |state| state == State::Ready) == 0 {
+            threads_of(warp, self.lanes(warp, |state| state == State::Yielded))
+                .for_each(|index| self.states[index] = State::Ready);
+        }
         let (group, rival) = self.earliest(warp);
         let first = warp * LANES + group.trailing_zeros() as usize;
         if rival.is_none() && self.lanes(warp, |state| state == State::Yielded) == 0 {
@@ -220,8 +232,8 @@ impl<'a> Block<'a> {
 
     fn arrive(
         &mut self,
-        machine: &dyn Machine,
-        at: &Shared,
+        machine: &mut dyn Machine,
+        at: &'a Shared,
         warp: usize,
         group: u32,
     ) -> Result<Option<Event>, ErrorKind> {
@@ -233,20 +245,34 @@ impl<'a> Block<'a> {
         } else {
             None
         };
+        let phase = matches!(at, Shared::ClusterWait).then(|| self.cluster_phase().min(self.phase_of_others));
         for index in threads_of(warp, group) {
             let thread = &mut self.threads[index];
             match at {
+                Shared::Modelled(operations) => {
+                    operations.iter().try_for_each(|operation| thread.run(machine, operation).map(drop))?;
+                    self.release(index);
+                }
+                Shared::ClusterArrive => {
+                    self.cluster_arrivals[index] += 1;
+                    self.release(index);
+                }
+                Shared::ClusterWait if Some(self.cluster_arrivals[index]) <= phase => self.release(index),
+                // It ends the turn, and looks again in the next.
+                Shared::ClusterWait => (self.states[index], self.loops[warp].rounds) = (State::Yielded, PATIENCE),
                 Shared::ActiveMask(result) => {
                     thread.frame.set(*result, group.into());
                     self.release(index);
                 }
-                Shared::Collective { results, sources, .. } => {
+                Shared::Collective { sources, kind } => {
                     let values = thread.values(machine, sources)?;
                     match values[sources.len() - 1] as u32 {
                         mask if mask >> (index % LANES) & 1 == 1 => {
                             self.states[index] = State::AtCollective(mask, values)
                         }
+                        // A lane that is not in its own mask has no defined result.
                         _ => {
+                            let results = if let Collective::Compute(results, _) = kind { &results[..] } else { &[] };
                             thread.assign(machine, results, None)?;
                             self.release(index);
                         }
@@ -265,7 +291,7 @@ impl<'a> Block<'a> {
     }
 
     /// Runs each collective instruction of a warp at which all lanes of its mask have arrived, unless they have exited.
-    fn complete_collectives(&mut self, machine: &dyn Machine, warp: usize) -> Result<(), ErrorKind> {
+    fn complete_collectives(&mut self, machine: &mut dyn Machine, warp: usize) -> Result<(), ErrorKind> {
         let live = self.lanes(warp, |state| state != State::Exited);
         for first in threads_of(warp, live) {
             let State::AtCollective(mask, _) = self.states[first] else { continue };
@@ -281,8 +307,14 @@ impl<'a> Block<'a> {
             threads_of(warp, mask & live).for_each(|index| operands[index % LANES] = operands_of(index));
             for index in threads_of(warp, mask & live) {
                 let thread = &mut self.threads[index];
-                if let Some(Shared::Collective { results, evaluate, .. }) = thread.frame.instruction().shared() {
-                    thread.assign(machine, results, evaluate(index % LANES, &operands))?;
+                match thread.frame.instruction().shared() {
+                    Some(Shared::Collective { kind: Collective::Compute(results, evaluate), .. }) => {
+                        thread.assign(machine, results, evaluate(index % LANES, &operands))?
+                    }
+                    Some(Shared::Collective { kind: Collective::Matrices(matrices), .. }) => {
+                        thread.transfer(machine, matrices, &operands)?
+                    }
+                    _ => {}
                 }
                 self.release(index);
             }

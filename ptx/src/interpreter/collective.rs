@@ -11,6 +11,12 @@ fn lanes_where(all: &[Option<Values>; LANES], test: impl Fn(u64) -> bool) -> u64
 
 /// How many operands `operation` reads, with its mask, and what it gives.
 pub fn semantics(operation: &str, modifiers: &mut Modifiers) -> Option<(usize, EvaluateLane)> {
+    if operation == "elect" && modifiers.take("sync") {
+        let elect = |lane: usize, all: &[Option<Values>; LANES]| {
+            all.iter().position(Option::is_some).map(|leader| [leader as u64, (leader == lane).into(), 0, 0])
+        };
+        return Some((1, Box::new(elect)));
+    }
     let ty = modifiers.take("sync").then(|| modifiers.ty())??;
     Some(match operation {
         "vote" => {

@@ -8,6 +8,8 @@ use super::types::Type;
 use crate::token::StateSpace;
 
 pub const LANES: usize = 32;
+/// An address in the shared memory of a cluster has the rank of its block from this bit on.
+pub const RANK_SHIFT: u32 = 24;
 
 /// An index among the registers of a frame.
 pub type Register = usize;
@@ -104,15 +106,34 @@ pub struct Barrier {
     pub sources: [Source; 3],
 }
 
+/// An `ldmatrix` or an `stmatrix`. The first operand of each lane is the base of one row's address.
+pub struct Matrices {
+    pub is_store: bool,
+    pub is_transposed: bool,
+    /// Each has two elements of one matrix.
+    pub registers: Vec<Register>,
+    pub space: StateSpace,
+    pub offset: i64,
+}
+
+/// What a lane does once the lanes of its mask have met.
+pub enum Collective {
+    Compute(Vec<Register>, EvaluateLane),
+    Matrices(Matrices),
+}
+
 /// An operation that involves more than the thread which runs it.
 pub enum Shared {
     ActiveMask(Register),
     /// It waits for the lanes of the mask that is its last operand.
     Collective {
-        results: Vec<Register>,
         sources: Vec<Source>,
-        evaluate: EvaluateLane,
+        kind: Collective,
     },
+    /// Operations of one thread that are right only if all threads are the interpreter's.
+    Modelled(Vec<Operation>),
+    ClusterArrive,
+    ClusterWait,
     Barrier(Barrier),
     Event(EventKind),
     Exit,
@@ -135,13 +156,22 @@ pub enum Operation {
         ty: Type,
         place: Place,
     },
-    /// `evaluate` gets the old value, the sources, and last whether the memory is global.
+    /// `evaluate` gets the old value, the sources, and last whether the memory is global. It gives the new value and the
+    /// result.
     Atomic {
         result: Register,
         sources: Vec<Source>,
         ty: Type,
         place: Place,
         evaluate: Evaluate,
+    },
+    /// `sizes` are how many bytes are written, and how many of those are not zeros. With `is_ignoring`, the second is a
+    /// predicate that makes all zeros.
+    Copy {
+        to: Place,
+        from: Place,
+        sizes: Vec<Source>,
+        is_ignoring: bool,
     },
     ToGeneric(Register, StateSpace, Source),
     FromGeneric(Register, StateSpace, Source),

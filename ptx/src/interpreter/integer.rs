@@ -47,6 +47,23 @@ pub fn semantics(operation: &str, ty: Type, modifiers: &mut Modifiers) -> Option
             let field = mask(amount(length & 255)).unbounded_shl(start);
             b & !field | a.unbounded_shl(start) & field
         }),
+        "bmsk" | "szext" if bits == 32 => {
+            let (is_mask, wraps) = (operation == "bmsk", modifiers.one_of(&["wrap", "clamp"])? == "wrap");
+            let field = move |value: u64| if wraps { value as u32 & 31 } else { (value as u32).min(32) };
+            Semantics::new(2, ty, move |[a, b, ..]| match field(b) {
+                width if is_mask => mask(width) << field(a),
+                0 => 0,
+                width if ty.is_signed() => Type::Signed(width).integer(a) as u64,
+                width => a & mask(width),
+            })
+        }
+        "fns" if bits == 32 => Semantics::new(3, ty, |[a, base, offset, _]| {
+            let (base, offset) = (base as i32 & 31, offset as i32);
+            let reach = if offset == 0 { 1 } else { 32 };
+            let places = (0..reach).map(|step| base + step * offset.signum()).filter(|at| (0..32).contains(at));
+            let found = places.filter(|at| a >> at & 1 == 1).nth(offset.unsigned_abs().saturating_sub(1) as usize);
+            found.unwrap_or(-1) as u64
+        }),
         "shf" if bits == 32 => {
             let (is_left, wraps) =
                 (modifiers.one_of(&["l", "r"])? == "l", modifiers.one_of(&["wrap", "clamp"])? == "wrap");

@@ -1,7 +1,9 @@
 //! One thread's stack, and the instructions that it runs by itself.
 
 use super::error::{Error, ErrorKind};
-use super::instruction::{Argument, Instruction, Operation, Place, Register, Routine, Shared, Source, Values};
+use super::instruction::{
+    Argument, Instruction, LANES, Matrices, Operation, Place, Register, Routine, Shared, Source, Values,
+};
 use super::machine::{Address, Machine, STACK};
 use super::program::Program;
 use super::types::{Type, from_bytes};
@@ -176,6 +178,60 @@ impl<'a> Thread<'a> {
         self.write(machine, address, bytes)
     }
 
+    /// Writes `size` bytes, of which those after the first `taken` are zeros.
+    fn copy(
+        &mut self,
+        machine: &mut dyn Machine,
+        to: &Place,
+        from: &Place,
+        size: usize,
+        taken: usize,
+    ) -> Result<(), ErrorKind> {
+        const CHUNK: usize = 16;
+        let alignment = size.clamp(1, CHUNK);
+        let (to, from) = (
+            self.address(machine, to, alignment)?,
+            self.address(machine, from, if taken == 0 { 1 } else { alignment })?,
+        );
+        for start in (0..size).step_by(CHUNK) {
+            let [to, from] = [to, from].map(|it| Address { offset: it.offset.wrapping_add(start as u64), ..it });
+            let bytes = &mut [0; CHUNK][..CHUNK.min(size - start)];
+            if let count @ 1.. = taken.saturating_sub(start).min(bytes.len()) {
+                self.read(machine, from, &mut bytes[..count])?;
+            }
+            self.write(machine, to, bytes)?;
+        }
+        Ok(())
+    }
+
+    /// Loads or stores its lane's elements of `matrices`. Each lane of `rows` has given the address of a row of 8 elements.
+    pub fn transfer(
+        &mut self,
+        machine: &mut dyn Machine,
+        matrices: &Matrices,
+        rows: &[Option<Values>; LANES],
+    ) -> Result<(), ErrorKind> {
+        let lane = self.index as usize % LANES;
+        for (matrix, register) in matrices.registers.iter().enumerate() {
+            let mut bytes = (self.frame.registers[*register] as u32).to_le_bytes();
+            for (half, bytes) in bytes.chunks_mut(2).enumerate() {
+                let (row, column) = (lane / 4, lane % 4 * 2 + half);
+                let (row, column) = if matrices.is_transposed { (column, row) } else { (row, column) };
+                let base = Source::Constant(self.defined(machine, rows[matrix * 8 + row])?[0]);
+                let start =
+                    self.address(machine, &Place { space: matrices.space, base, offset: matrices.offset }, 16)?;
+                let address = Address { offset: start.offset + 2 * column as u64, ..start };
+                if matrices.is_store {
+                    self.write(machine, address, bytes)?
+                } else {
+                    self.read(machine, address, bytes)?
+                }
+            }
+            self.frame.set(*register, from_bytes(&bytes));
+        }
+        Ok(())
+    }
+
     fn call(&mut self, machine: &dyn Machine, callee: &Source, arguments: &[Argument]) -> Result<(), ErrorKind> {
         let routine = match callee {
             Source::Symbol(name) => self.program.routine(name, self.frame.routine.module)?,
@@ -210,10 +266,19 @@ impl<'a> Thread<'a> {
 
     /// Runs one instruction.
     pub fn step(&mut self, machine: &mut dyn Machine) -> Result<Step<'a>, ErrorKind> {
-        let Instruction { predicate, operation, opcode, .. } = self.frame.instruction();
+        let Instruction { predicate, operation, .. } = self.frame.instruction();
+        let is_skipped = predicate.as_ref().map_or(Ok(1), |predicate| self.value(machine, predicate))? == 0;
+        if !is_skipped && let Some(step) = self.run(machine, operation)? {
+            return Ok(step);
+        }
+        self.frame.pc += 1;
+        Ok(Step::Done)
+    }
+
+    /// Runs an operation. None if the next instruction is to follow.
+    #[inline]
+    pub fn run(&mut self, machine: &mut dyn Machine, operation: &'a Operation) -> Result<Option<Step<'a>>, ErrorKind> {
         match operation {
-            _ if let Some(predicate) = predicate
-                && self.value(machine, predicate)? == 0 => {}
             Operation::Nothing => {}
             Operation::Compute { results, sources, evaluate } => {
                 self.assign(machine, results, evaluate(self.values(machine, sources)?))?
@@ -224,10 +289,14 @@ impl<'a> Thread<'a> {
                 let (address, old) = (self.address(machine, place, ty.size())?, &mut [0; 8][..ty.size()]);
                 self.read(machine, address, old)?;
                 let ([a, b, ..], old) = (self.values(machine, sources)?, from_bytes(old));
-                let [new, ..] =
+                let [new, value, ..] =
                     self.defined(machine, evaluate([old, a, b, (address.space == StateSpace::Global).into()]))?;
                 self.write(machine, address, &new.to_le_bytes()[..ty.size()])?;
-                self.frame.set(*result, old);
+                self.frame.set(*result, value);
+            }
+            Operation::Copy { to, from, sizes, is_ignoring } => {
+                let [size, taken, ..] = self.values(machine, sizes)?.map(|value| value as u32 as usize);
+                self.copy(machine, to, from, size, if *is_ignoring { size * (taken ^ 1) } else { taken })?
             }
             Operation::ToGeneric(result, space, source) => {
                 let address = Address { space: *space, offset: self.value(machine, source)? };
@@ -242,23 +311,25 @@ impl<'a> Thread<'a> {
             }
             Operation::Branch(index, targets) => {
                 let target = targets.get(self.value(machine, index)? as usize);
-                self.frame.pc = *target.ok_or_else(|| ErrorKind::Unspecified(opcode.clone()))?;
-                return Ok(Step::Done);
+                self.frame.pc =
+                    *target.ok_or_else(|| ErrorKind::Unspecified(self.frame.instruction().opcode.clone()))?;
+                return Ok(Some(Step::Done));
             }
             Operation::Call { callee, arguments, .. } => {
-                return self.call(machine, callee, arguments).map(|()| Step::Done);
+                return self.call(machine, callee, arguments).map(|()| Some(Step::Done));
             }
             Operation::Return => {
                 let Some(caller) = self.callers.pop() else {
-                    return Ok(Step::Returned(self.frame.memory[self.frame.routine.layout.result.clone()].to_vec()));
+                    return Ok(Some(Step::Returned(
+                        self.frame.memory[self.frame.routine.layout.result.clone()].to_vec(),
+                    )));
                 };
                 let callee = std::mem::replace(&mut self.frame, caller);
                 self.receive(&callee)?
             }
-            Operation::Shared(shared) => return Ok(Step::Shared(shared)),
+            Operation::Shared(shared) => return Ok(Some(Step::Shared(shared))),
             Operation::Invalid(why) => return Err(why.clone()),
         }
-        self.frame.pc += 1;
-        Ok(Step::Done)
+        Ok(None)
     }
 }

@@ -8,7 +8,7 @@ const DECLARATIONS: &str = ".reg .pred %p, %q; .reg .b16 %h; .reg .b32 %t, %r, %
 /// A kernel whose thread `%t` runs `code` and then stores `%r`, and a function that returns that.
 fn program(code: &str) -> Program {
     let text = format!(
-        ".global .u32 out[64];\n.global .u32 word = 5;\n.shared .u32 tile[64];
+        ".global .align 16 .u32 out[64];\n.global .u32 word = 5;\n.shared .align 16 .u32 tile[64];
 .entry kernel()\n{{\n{DECLARATIONS} mov.u32 %t, %tid.x;\n{code}
 mov.u64 %a, out; mad.wide.u32 %a, %t, 4, %a; st.global.u32 [%a], %r;\n}}
 .func (.param .b32 result) function()\n{{\n{DECLARATIONS}\n{code}\nst.param.b32 [result], %r;\n}}"
@@ -49,6 +49,12 @@ fn instructions_that_c_cannot_express_follow_the_isa() {
         ("bfe.u32 %r, 0xabcd, 4, 8;", 0xbc),
         ("bfi.b32 %r, 0xff, 0x12345678, 28, 8;", 0xf234_5678),
         ("bfind.s32 %r, -1;", u32::MAX),
+        ("bmsk.clamp.b32 %r, 28, 40;", 0xf000_0000),
+        ("bmsk.wrap.b32 %r, 33, 34;", 6),
+        ("szext.wrap.s32 %r, 0x1a, 4;", -6i32 as u32),
+        ("fns.b32 %r, 0xaaaaaaaa, 2, 3;", 7),
+        ("fns.b32 %r, 0xaaaaaaaa, 2, -1;", 1),
+        ("fns.b32 %r, 0xaaaaaaaa, 2, 0;", u32::MAX),
         ("prmt.b32 %r, 0x80, 0x7f, 0x0c84;", 0x8000_ff7f),
         ("lop3.b32 %r, 0xf0, 0xcc, 0xaa, 0x1a;", 0x1a),
         ("sub.cc.u32 %s, 1, 2; subc.u32 %r, 7, 3;", 3),
@@ -83,6 +89,7 @@ fn each_failure_has_its_own_error() {
         ("st.u32 [%a+8], 0;", ErrorKind::Write(global(8))),
         ("ld.v2.u32 {%r, %s}, [%a+4];", ErrorKind::Misaligned(global(4))),
         ("activemask.b32 %r;", ErrorKind::NeedsOtherThreads("activemask.b32".into())),
+        ("mbarrier.init.shared.b64 [tile], 1;", ErrorKind::NeedsOtherThreads("mbarrier.init.shared.b64".into())),
         ("trap;", ErrorKind::Stopped("trap".into())),
         ("call function, ();", ErrorKind::StackOverflow),
         ("L: bra L;", ErrorKind::StepLimit(100_000)),
@@ -114,6 +121,8 @@ fn collectives_wait_for_the_lanes_of_their_mask() {
     each_thread_gets("shfl.sync.bfly.b32 %r, %t, 1, 31, -1;", |thread| thread ^ 1);
     each_thread_gets("shfl.sync.up.b32 %r|%p, %t, 2, 0x1800, -1;", |it| if it % 8 < 2 { it } else { it - 2 });
     each_thread_gets("shr.u32 %s, %t, 2; match.any.sync.b32 %r, %s, -1;", |thread| 15 << (thread % 32 / 4 * 4));
+    each_thread_gets("elect.sync _|%p, -1; selp.u32 %r, 1, 0, %p;", |thread| (thread % 32 == 0).into());
+    each_thread_gets("shfl.sync.idx.b32 %r, %t, 1, 31, 3;", |it| if it % 32 < 2 { it | 1 } else { u32::MAX });
     each_thread_gets("redux.sync.add.u32 %r, %t, -1;", |it| if it < 32 { (0..32).sum() } else { (32..40).sum() });
 }
 
@@ -122,6 +131,50 @@ fn a_barrier_orders_the_warps_of_a_block() {
     let reverse = "mov.u32 %s, tile; mad.lo.u32 %r, %t, 4, %s; st.shared.u32 [%r], %t; bar.sync 0;
         mad.lo.s32 %r, %t, -4, %s; ld.shared.u32 %r, [%r+156];";
     each_thread_gets(reverse, |thread| 39 - thread);
+}
+
+#[test]
+fn barriers_count_warps_and_combine_predicates() {
+    each_thread_gets("setp.lt.u32 %p, %t, 35; bar.red.popc.u32 %r, 0, !%p;", |_| 5);
+    each_thread_gets("setp.lt.u32 %p, %t, 35; bar.red.and.pred %q, 3, 64, %p; selp.u32 %r, 1, 2, %q;", |_| 2);
+    each_thread_gets("setp.lt.u32 %p, %t, 35; bar.red.popc.u32 %r, 1, 32, %p;", |it| if it < 32 { 32 } else { 3 });
+    let handed_over =
+        "setp.lt.u32 %p, %t, 32; @%p bar.sync 1, 64; @!%p st.u32 [tile], 9; @!%p bar.arrive 1, 64; ld.u32 %r, [tile];";
+    each_thread_gets(handed_over, |_| 9);
+}
+
+#[test]
+fn an_mbarrier_completes_with_its_arrivals_and_its_bytes() {
+    let test = "mbarrier.try_wait.parity.shared.b64 %p, [tile], 0; selp.u32 %s, 1, 0, %p; mad.lo.u32 %r, %r, 10, %s;";
+    let code = format!(
+        "mbarrier.init.shared.b64 [tile], 3; mov.u32 %r, 7; mbarrier.arrive.shared.b64 %b, [tile], 2; {test}
+        mbarrier.arrive.expect_tx.shared.b64 _, [tile], 16; {test}
+        cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [tile+16], [out], 16, [tile]; {test}
+        mbarrier.test_wait.shared.b64 %p, [tile], %b; @!%p trap;"
+    );
+    each_thread_gets(&format!("setp.ne.u32 %p, %t, 0; @%p exit; {code}"), |thread| if thread == 0 { 7001 } else { 0 });
+}
+
+#[test]
+fn an_asynchronous_copy_fills_up_with_zeros() {
+    let copy = |rest| {
+        format!(
+            "st.u32 [word], -1; cp.async.ca.shared.global [tile], [word], 4{rest}; cp.async.wait_all; ld.u32 %r, [tile];"
+        )
+    };
+    each_thread_gets(&copy(""), |_| u32::MAX);
+    each_thread_gets(&copy(", 3"), |_| 0xff_ffff);
+    each_thread_gets(&copy(", !%p"), |_| 0);
+}
+
+#[test]
+fn a_matrix_is_spread_over_the_lanes() {
+    let rows = "setp.ge.u32 %p, %t, 32; @%p exit; mov.u32 %s, tile; mad.lo.u32 %s, %t, 16, %s; mad.lo.u32 %r, %t, 0x20002, 0x10000;
+        stmatrix.sync.aligned.m8n8.x1.shared.b16 [%s], {%r};";
+    let in_warp = |value: fn(u32) -> u32| move |thread| if thread < 32 { value(thread) } else { 0 };
+    each_thread_gets(&format!("{rows} ld.u32 %r, [tile+20];"), in_warp(|_| 11 << 16 | 10));
+    let transposed = format!("{rows} ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {{%r}}, [%s];");
+    each_thread_gets(&transposed, in_warp(|lane| (lane % 4 * 16 + lane / 4) * 0x10001 + (8 << 16)));
 }
 
 #[test]

@@ -101,6 +101,7 @@ impl Gpu {
     pub fn launch(&mut self, function: u64, shape: Shape, argument: impl Fn(usize, &mut [u8])) -> Result {
         let symbol = self.symbols.get(&function).cloned().ok_or(Error::InvalidDeviceFunction)?;
         let (module, kernel) = (self.module(symbol.0)?, &*symbol.1);
+        let shape = Shape { cluster: module.required_cluster(kernel).or(shape.cluster), ..shape };
         shape.check()?;
         let layout = module.program.parameters(kernel).map_err(|error| {
             log::write(log::FAILURE, &[kernel, &error.to_string()]);

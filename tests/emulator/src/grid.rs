@@ -45,13 +45,18 @@ struct Resident<'a> {
 pub fn run<'a>(launch: &mut Launch<'a>, mut random: Option<&mut Random>) -> Result<(), Failure> {
     let (program, kernel, threads) = (&launch.module.program, launch.kernel, launch.shape.block.count());
     let max_steps = settings::number(settings::MAX_STEPS).unwrap_or(50_000_000);
-    let mut waiting = 0..launch.shape.grid.count();
-    let mut start = |launch: &mut Launch, slot| {
-        launch.start_block(slot, waiting.next()?);
-        Some(Block::new(program, kernel, threads as u32, max_steps).map(|block| Resident { slot, block, next: 0 }))
+    let (mut waiting, size) = (0..launch.shape.clusters().count(), launch.shape.cluster().count() as usize);
+    // The next cluster is given a group of slots.
+    let mut start = |launch: &mut Launch, all: &mut Vec<Resident<'a>>, group: usize| {
+        let Some(cluster) = waiting.next() else { return Ok(()) };
+        (group * size..(group + 1) * size).try_for_each(|slot| {
+            launch.start_block(slot, cluster);
+            Block::new(program, kernel, threads as u32, max_steps)
+                .map(|block| all.push(Resident { slot, block, next: 0 }))
+        })
     };
-    let mut all = (0..RESIDENT_BLOCKS as usize).map_while(|slot| start(launch, slot)).collect::<Result<Vec<_>, _>>()?;
-    let mut next = 0;
+    let (mut all, mut next) = (Vec::new(), 0);
+    (0..RESIDENT_BLOCKS as usize / size).try_for_each(|group| start(launch, &mut all, group))?;
     while !all.is_empty() {
         let (index, warp, steps) = match &mut random {
             None => (next % all.len(), all[next % all.len()].next, LONG_TURN),
@@ -61,15 +66,18 @@ pub fn run<'a>(launch: &mut Launch<'a>, mut random: Option<&mut Random>) -> Resu
                 (index as usize, warp as usize, 1 + random.below(most))
             }
         };
-        let own = &mut all[index];
-        let Some(warp) = own.block.ready_warp(warp)? else {
-            match start(launch, own.slot) {
-                Some(new) => *own = new?,
-                None => drop(all.remove(index)),
+        let slot = all[index].slot;
+        let mut others = all.iter().filter(|other| other.slot / size == slot / size && other.slot != slot);
+        let Some(warp) = all[index].block.ready_warp(warp)? else {
+            if others.next().is_none() {
+                start(launch, &mut all, slot / size)?;
             }
+            all.remove(index);
             continue;
         };
-        launch.slot = own.slot;
+        all[index].block.phase_of_others = others.map(|other| other.block.cluster_phase()).min().unwrap_or(u32::MAX);
+        let own = &mut all[index];
+        launch.slot = slot;
         match own.block.take_turn(launch, warp, steps)? {
             Some(event) => services::serve(launch, &mut own.block, &event)?,
             None => {

@@ -9,7 +9,7 @@ use cudap_ptx::{Module, Rewriter, StateSpace, token};
 use foldhash::HashMap;
 
 use crate::error::Result;
-use crate::machine::to_generic;
+use crate::machine::{Dimensions, to_generic};
 use crate::memory::{Kind, Memory};
 use crate::{services, settings};
 
@@ -130,6 +130,15 @@ impl Loaded {
         self.symbols
             .get(name)
             .map(|it| if it.space == StateSpace::Const { self.constants + it.offset } else { it.offset })
+    }
+
+    /// The size of a cluster, if a kernel's source gives it.
+    pub fn required_cluster(&self, kernel: &str) -> Option<Dimensions> {
+        let module = &self.program.modules()[0];
+        let function = module.functions().iter().find(|function| function.name() == kernel)?;
+        let sizes = module.heading(function).find_map(|line| line.strip_prefix(".reqnctapercluster"))?;
+        let mut sizes = sizes.split(',').filter_map(token::integer);
+        Some(Dimensions([(); 3].map(|()| sizes.next().unwrap_or(1) as u32)))
     }
 
     pub fn function_at(&self, address: u64) -> Option<&str> {

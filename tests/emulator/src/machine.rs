@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::HashSet;
 
 use cudap_ptx::StateSpace;
-use cudap_ptx::interpreter::{Address, Inaccessible, Machine};
+use cudap_ptx::interpreter::{Address, Inaccessible, Machine, RANK_SHIFT};
 
 use crate::error::{Error, Result};
 use crate::loading::{Loaded, SHARED_START, SharedLayout};
@@ -39,6 +39,10 @@ impl Dimensions {
         self.0.into_iter().map(u64::from).product()
     }
 
+    fn zip(self, other: Self, combine: impl Fn(u32, u32) -> u32) -> Self {
+        Self([0, 1, 2].map(|axis| combine(self.0[axis], other.0[axis])))
+    }
+
     /// The coordinates of the element with this number.
     pub fn coordinates(self, index: u64) -> Self {
         let [width, height, _] = self.0.map(u64::from);
@@ -60,13 +64,32 @@ pub struct Shape {
     pub block: Dimensions,
     pub dynamic_shared_size: u64,
     pub is_cooperative: bool,
+    /// The size of a cluster, if one has been asked for.
+    pub cluster: Option<Dimensions>,
 }
 
 impl Shape {
+    pub fn plain(grid: Dimensions, block: Dimensions, dynamic_shared_size: u64) -> Self {
+        Self { grid, block, dynamic_shared_size, is_cooperative: false, cluster: None }
+    }
+
+    pub fn cluster(self) -> Dimensions {
+        self.cluster.unwrap_or(Dimensions([1; 3]))
+    }
+
+    /// The size of the grid in clusters.
+    pub fn clusters(self) -> Dimensions {
+        self.grid.zip(self.cluster(), |grid, cluster| grid / cluster)
+    }
+
     pub fn check(self) -> Result {
         match (self.grid.count(), self.block.count()) {
             (0, _) | (_, 0) => Err(Error::InvalidConfiguration),
             (_, threads) if threads > MAX_THREADS => Err(Error::InvalidConfiguration),
+            _ if !(1..=RESIDENT_BLOCKS).contains(&self.cluster().count()) => Err(Error::InvalidConfiguration),
+            (blocks, _) if self.clusters().count() * self.cluster().count() != blocks => {
+                Err(Error::InvalidConfiguration)
+            }
             _ if self.dynamic_shared_size > MAX_SHARED_SIZE => Err(Error::InvalidValue),
             (blocks, _) if self.is_cooperative && blocks > RESIDENT_BLOCKS => Err(Error::CooperativeLaunchTooLarge),
             _ => Ok(()),
@@ -82,7 +105,7 @@ pub struct Launch<'a> {
     pub memory: &'a mut Memory,
     /// The sites that have reported.
     pub silenced: HashSet<u32>,
-    /// Which of the resident blocks is running.
+    /// Which of the resident blocks is running. Those of a cluster follow each other.
     pub slot: usize,
     /// The coordinates and the shared memory of each of those.
     resident: Vec<(Dimensions, Vec<u8>)>,
@@ -110,10 +133,19 @@ impl<'a> Launch<'a> {
         Self { module, kernel, shape, memory, silenced, slot: 0, resident, layout, id, workspace, parameters, clock }
     }
 
-    /// Gives a slot to the block with this number.
-    pub fn start_block(&mut self, slot: usize, block: u64) {
-        let shared = vec![FRESH; (self.layout.end + self.shape.dynamic_shared_size).next_multiple_of(128) as usize];
-        self.resident[slot] = (self.shape.grid.coordinates(block), shared);
+    /// Gives a slot to a block of the cluster with this number.
+    pub fn start_block(&mut self, slot: usize, cluster: u64) {
+        let mut shared = vec![0; SHARED_START as usize];
+        shared.resize((self.layout.end + self.shape.dynamic_shared_size).next_multiple_of(128) as usize, FRESH);
+        let size = self.shape.cluster();
+        let first = self.shape.clusters().coordinates(cluster).zip(size, |index, size| index * size);
+        self.resident[slot] =
+            (first.zip(size.coordinates(slot as u64 % size.count()), |first, own| first + own), shared);
+    }
+
+    /// The rank of the running block in its cluster.
+    fn rank(&self) -> u64 {
+        self.slot as u64 % self.shape.cluster().count()
     }
 
     /// The coordinates of the block that is running.
@@ -122,13 +154,17 @@ impl<'a> Launch<'a> {
     }
 
     fn bytes(&mut self, Address { space, offset }: Address, size: usize) -> Option<&mut [u8]> {
-        let memory = match space {
+        let (memory, offset) = match space {
             StateSpace::Global => return self.memory.bytes(offset, size as u64).ok(),
             StateSpace::Const => {
                 return self.memory.bytes(self.module.constants.wrapping_add(offset), size as u64).ok();
             }
-            StateSpace::Shared => &mut self.resident[self.slot].1,
-            StateSpace::Param => &mut self.parameters,
+            StateSpace::Shared => {
+                let rank = Some(offset >> RANK_SHIFT).filter(|rank| *rank < self.shape.cluster().count())?;
+                let slot = self.slot as u64 - self.rank() + rank;
+                (&mut self.resident[slot as usize].1, offset - (rank << RANK_SHIFT))
+            }
+            StateSpace::Param => (&mut self.parameters, offset),
             StateSpace::Local | StateSpace::Generic => return None,
         };
         memory.get_mut(offset as usize..)?.get_mut(..size)
@@ -165,10 +201,12 @@ impl Machine for Launch<'_> {
             let triple = match name {
                 "%tid" => self.shape.block.coordinates(thread),
                 "%ntid" => self.shape.block,
-                "%ctaid" | "%clusterid" => self.block(),
-                "%nctaid" | "%nclusterid" => self.shape.grid,
-                "%cluster_ctaid" => Dimensions([0; 3]),
-                "%cluster_nctaid" => Dimensions([1; 3]),
+                "%ctaid" => self.block(),
+                "%nctaid" => self.shape.grid,
+                "%clusterid" => self.block().zip(self.shape.cluster(), |block, size| block / size),
+                "%nclusterid" => self.shape.clusters(),
+                "%cluster_ctaid" => self.shape.cluster().coordinates(self.rank()),
+                "%cluster_nctaid" => self.shape.cluster(),
                 _ => return None,
             };
             return Some(triple.0[["x", "y", "z"].iter().position(|own| *own == axis)?].into());
@@ -185,8 +223,11 @@ impl Machine for Launch<'_> {
             "%smid" => slot % MULTIPROCESSORS,
             "%nsmid" => MULTIPROCESSORS,
             "%gridid" => self.id,
-            "%cluster_ctarank" | "%is_explicit_cluster" => 0,
-            "%cluster_nctarank" => 1,
+            "%cluster_ctarank" => self.rank(),
+            "%cluster_nctarank" => self.shape.cluster().count(),
+            "%is_explicit_cluster" => self.shape.cluster.is_some().into(),
+            // Cooperative groups keep the state of large tiles there.
+            "%reserved_smem_offset_1" => self.rank() << RANK_SHIFT | 64,
             "%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo" => self.now(),
             "%clock_hi" | "%globaltimer_hi" => self.now() >> 32,
             "%dynamic_smem_size" => self.shape.dynamic_shared_size,
@@ -199,7 +240,8 @@ impl Machine for Launch<'_> {
     }
 
     fn symbol(&self, name: &str) -> Option<u64> {
-        self.layout.addresses.get(name).copied().or_else(|| Some(self.module.symbols.get(name)?.offset))
+        let shared = self.layout.addresses.get(name).map(|offset| self.rank() << RANK_SHIFT | offset);
+        shared.or_else(|| Some(self.module.symbols.get(name)?.offset))
     }
 
     fn function_at(&self, address: u64) -> Option<String> {

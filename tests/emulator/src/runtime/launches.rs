@@ -37,16 +37,17 @@ struct Configuration {
 }
 
 impl Configuration {
-    fn shape(&self) -> Result<Shape> {
+    fn shape(&self) -> Shape {
         const COOPERATIVE: u32 = 2;
         const CLUSTER: u32 = 4;
         // SAFETY: It has so many attributes.
-        let mut attributes = (0..self.count as usize).map(|index| unsafe { &*self.attributes.add(index) });
-        if attributes.clone().any(|it| it.id == CLUSTER && it.value[..3] != [1; 3]) {
-            return Err(Error::InvalidConfiguration);
+        let attributes = (0..self.count as usize).map(|index| unsafe { &*self.attributes.add(index) });
+        let value = |id| attributes.clone().find(|it| it.id == id).map(|it| it.value);
+        Shape {
+            is_cooperative: value(COOPERATIVE).is_some_and(|[flag, ..]| flag != 0),
+            cluster: value(CLUSTER).map(|[x, y, z, ..]| Dimensions([x, y, z])),
+            ..Shape::plain(self.grid, self.block, self.dynamic_shared_size)
         }
-        let is_cooperative = attributes.any(|it| it.id == COOPERATIVE && it.value[0] != 0);
-        Ok(Shape { grid: self.grid, block: self.block, dynamic_shared_size: self.dynamic_shared_size, is_cooperative })
     }
 }
 
@@ -78,15 +79,15 @@ functions!(__cudaGetKernel | cudaGetKernel, (handle: Out<u64>, function: u64), |
 functions!(
     __cudaLaunchKernel | cudaLaunchKernel,
     (kernel: u64, grid: Dimensions, block: Dimensions, arguments: Arguments, dynamic_shared_size: u64),
-    |gpu| launch(gpu, kernel, Shape { grid, block, dynamic_shared_size, is_cooperative: false }, arguments)
+    |gpu| launch(gpu, kernel, Shape::plain(grid, block, dynamic_shared_size), arguments)
 );
 functions!(
     cudaLaunchCooperativeKernel,
     (kernel: u64, grid: Dimensions, block: Dimensions, arguments: Arguments, dynamic_shared_size: u64),
-    |gpu| launch(gpu, kernel, Shape { grid, block, dynamic_shared_size, is_cooperative: true }, arguments)
+    |gpu| launch(gpu, kernel, Shape { is_cooperative: true, ..Shape::plain(grid, block, dynamic_shared_size) }, arguments)
 );
 functions!(cudaLaunchKernelExC, (configuration: &Configuration, kernel: u64, arguments: Arguments), |gpu| {
-    launch(gpu, kernel, configuration.shape()?, arguments)
+    launch(gpu, kernel, configuration.shape(), arguments)
 });
 
 functions!(cudaFuncGetAttributes, (out: Out<[u32; 36]>, kernel: u64), |gpu| put(out, attributes(gpu, kernel)?));

@@ -9,6 +9,7 @@ lock: 160
 chain: 78
 grid: 384
 barriers: 496 32 0 1 2016
+clusters: 120453786
 ";
 
 #[test]

@@ -1,8 +1,11 @@
 //! From the statements of a function to instructions that can be run.
 
+mod modelled;
+
 use super::error::ErrorKind;
 use super::instruction::{
-    Barrier, BarrierKind, CARRY, EventKind, Instruction, Operation, Routine, SINK, Semantics, Shared, Source,
+    Barrier, BarrierKind, CARRY, Collective, EventKind, Instruction, Operation, Routine, SINK, Semantics, Shared,
+    Source,
 };
 use super::names::{Names, elements};
 use super::types::{Modifiers, Type, mask};
@@ -60,6 +63,11 @@ impl Decoder<'_, '_> {
         found.ok_or_else(|| self.unsupported())
     }
 
+    /// Takes the first state space of the modifiers.
+    fn space(&mut self) -> StateSpace {
+        self.modifiers.parse(StateSpace::named).unwrap_or(StateSpace::Generic)
+    }
+
     fn decode(mut self) -> Result<Operation, ErrorKind> {
         let operation = self.operation()?;
         self.require(self.modifiers.0.is_empty().then_some(operation))
@@ -96,11 +104,15 @@ impl Decoder<'_, '_> {
             ("exit" | "trap" | "brkpt" | "pmevent" | "activemask" | "bar" | "barrier", _) => {
                 Operation::Shared(self.control(name)?)
             }
-            ("vote" | "shfl" | "match" | "redux", [results, sources @ ..]) => {
+            (
+                "mbarrier" | "cp" | "ldmatrix" | "stmatrix" | "mapa" | "getctarank" | "griddepcontrol" | "setmaxnreg",
+                _,
+            ) => Operation::Shared(self.modelled(name)?),
+            ("vote" | "shfl" | "match" | "redux" | "elect", [results, sources @ ..]) => {
                 let found = collective::semantics(name, &mut self.modifiers);
                 let (_, evaluate) = self.require(found.filter(|(arity, _)| *arity == sources.len()))?;
                 let (results, sources) = (self.names.registers(results)?, self.names.sources(sources, Type::Bits(32))?);
-                Operation::Shared(Shared::Collective { results, sources, evaluate })
+                Operation::Shared(Shared::Collective { sources, kind: Collective::Compute(results, evaluate) })
             }
             (_, [results, sources @ ..]) => self.compute(name, results, sources)?,
             _ => return Err(self.unsupported()),
@@ -116,10 +128,14 @@ impl Decoder<'_, '_> {
             ("pmevent", [number]) => Shared::Event(EventKind::Monitor(self.require(token::integer(number))? as u32)),
             ("activemask", [result]) if self.modifiers.take("b32") => Shared::ActiveMask(self.names.register(result)?),
             ("bar", [mask]) if self.modifiers.take("warp") && self.modifiers.take("sync") => Shared::Collective {
-                results: Vec::new(),
                 sources: vec![self.names.source(mask, WORD)?],
-                evaluate: Box::new(|_, _| Some([0; 4])),
+                kind: Collective::Compute(Vec::new(), Box::new(|_, _| Some([0; 4]))),
             },
+            ("barrier", []) if self.statement.has("cluster") => {
+                self.modifiers.ignore(MEMORY_HINTS);
+                let half = self.modifiers.one_of(&["arrive", "wait"]);
+                if self.require(half)? == "arrive" { Shared::ClusterArrive } else { Shared::ClusterWait }
+            }
             ("bar" | "barrier", operands) => Shared::Barrier(self.barrier(operands)?),
             _ => return Err(self.unsupported()),
         })
@@ -158,7 +174,7 @@ impl Decoder<'_, '_> {
 
     fn access(&mut self, name: &str) -> Result<Operation, ErrorKind> {
         self.modifiers.ignore(MEMORY_HINTS);
-        let (ty, space) = (self.modifiers.ty(), self.modifiers.parse(StateSpace::named).unwrap_or(StateSpace::Generic));
+        let (ty, space) = (self.modifiers.ty(), self.space());
         let (ty, length) = (self.require(ty)?, self.modifiers.parse(vector_length).unwrap_or(1) as usize);
         let fits = |list: &str| elements(list).len() == length && matches!(length, 1 | 2 | 4 | 8);
         let (result, address, sources) = match (name, &self.statement.operands[..]) {
@@ -184,6 +200,7 @@ impl Decoder<'_, '_> {
             };
         let Semantics { evaluate, .. } = self.require(semantics.filter(|it| it.arity == 1 + sources.len()))?;
         let (place, sources) = (self.names.place(address, space)?, self.names.sources(sources, ty)?);
+        let evaluate = Box::new(move |operands| Some([evaluate(operands)?[0], operands[0], 0, 0]));
         Ok(Operation::Atomic { result, sources, ty, place, evaluate })
     }
 

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use foldhash::HashMap;
+
 use crate::directory::{CUDAP_DIRECTORY, is_enabled};
 use crate::driver::{Context, Stream};
-use crate::shared::{CHECK_MEMORY, Kind, MAX_RECORDS, Record, State};
+use crate::shared::{CHECK_INIT, CHECK_MEMORY, Kind, MAX_RECORDS, Record, State};
 use crate::table::HostTable;
+use crate::unwritten::Unwritten;
 
 /// How many records are kept of memory that has gone back to the driver.
 const MAX_HISTORY: usize = 1 << 16;
@@ -19,6 +22,8 @@ pub struct Block {
     pub context: Context,
     /// The stream in which its canary was last written.
     pub canary: Option<Stream>,
+    /// Whether another process or device may write to it.
+    is_shared: bool,
     index: usize,
     serial: u64,
 }
@@ -33,14 +38,18 @@ pub struct Allocations {
     pub lost_segments: Vec<Range<u64>>,
     /// What kernels may use.
     pub table: HostTable,
+    /// How many bytes that has, other than those of tensors.
+    pub live_bytes: u64,
+    /// What nothing has written yet, in each context.
+    pub unwritten: HashMap<Context, Unwritten>,
 }
 
 impl Default for Allocations {
     fn default() -> Self {
         let records = Vec::<Record>::with_capacity(MAX_RECORDS);
         CUDAP_DIRECTORY.records.store(records.as_ptr().expose_provenance() as u64, Relaxed);
-        let (unused, blocks, history, serial, lost_segments, table) = Default::default();
-        Self { records, unused, blocks, history, serial, lost_segments, table }
+        let (unused, blocks, history, serial, lost_segments, table, live_bytes, unwritten) = Default::default();
+        Self { records, unused, blocks, history, serial, lost_segments, table, live_bytes, unwritten }
     }
 }
 
@@ -82,7 +91,37 @@ impl Allocations {
         if is_enabled(CHECK_MEMORY) {
             self.table.add(record.range());
         }
-        self.store(Block { record: Record { extent, ..record }, context, canary: None, index, serial: self.serial });
+        let (record, serial) = (Record { extent, ..record }, self.serial);
+        self.store(Block { record, context, canary: None, is_shared: false, index, serial });
+        self.live_bytes += record.size;
+        self.follow_writes(record.range());
+    }
+
+    /// Has a new buffer start as unwritten, if it is in memory to which every write is seen.
+    pub fn follow_writes(&mut self, buffer: Range<u64>) {
+        let is_private = |block: &Block| matches!(block.record.kind, Kind::Device | Kind::Pooled) && !block.is_shared;
+        if let Some(block) = is_enabled(CHECK_INIT).then(|| self.owner(buffer.start)).flatten().filter(is_private) {
+            self.unwritten.entry(block.context).or_default().allocate(buffer);
+        }
+    }
+
+    /// Has memory count as written, until there is a new buffer in it.
+    pub fn forget_writes(&mut self, range: &Range<u64>) {
+        self.unwritten.values_mut().for_each(|state| state.release(range));
+    }
+
+    /// Notes that others may write to the block at `address`, and gives its bytes.
+    pub fn share(&mut self, address: u64) -> Option<Range<u64>> {
+        let block = self.owner(address)?;
+        self.store(Block { is_shared: true, ..block });
+        Some(block.record.range())
+    }
+
+    /// For a block that kernels may no longer use as a whole. A segment has been so since its first tensor.
+    fn retire(&mut self, record: &Record) {
+        self.table.remove(record.range());
+        self.live_bytes -= if record.is_usable() && !record.has(Record::SEGMENT) { record.size } else { 0 };
+        self.forget_writes(&record.range());
     }
 
     fn store(&mut self, block: Block) {
@@ -104,7 +143,7 @@ impl Allocations {
         let mut block = self.owner(tensor.start).filter(|block| block.record.is_usable())?;
         loop {
             if block.record.flags & flags != flags {
-                self.table.remove(block.record.range());
+                self.retire(&block.record);
                 self.store(Block { record: Record { flags: block.record.flags | flags, ..block.record }, ..block });
             }
             // An expandable segment is made of many mappings.
@@ -137,7 +176,7 @@ impl Allocations {
         let free_stack = if old.record.free_stack == 0 { free_stack } else { old.record.free_stack };
         let new = Block { record: Record { state, free_stack, ..old.record }, ..old };
         if old.record.is_usable() && !new.record.is_usable() {
-            self.table.remove(old.record.range());
+            self.retire(&old.record);
             self.lost_segments.extend(old.record.has(Record::SEGMENT).then(|| old.record.range()));
         }
         self.store(new);
@@ -160,6 +199,7 @@ impl Allocations {
 
     /// Notes that a context has been destroyed. Pools and mappings are the device's, and outlast it.
     pub fn context_destroyed(&mut self, context: Context) {
+        self.unwritten.remove(&context);
         let is_own =
             |block: &&Block| block.context == context && !matches!(block.record.kind, Kind::Pooled | Kind::Mapped);
         for block in self.blocks.values().filter(is_own).copied().collect::<Vec<_>>() {

@@ -1,12 +1,16 @@
-//! The program's contexts, and what the agent has in each: a copy of the table, the mailbox, the ring and the capture buffer.
+//! The program's contexts, and what the agent has in each: a copy of the table, the mailbox, the ring, the capture buffer
+//! and the shadows.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::call::{OUT_OF_MEMORY, Status};
 use crate::directory::{CUDAP_DIRECTORY, is_enabled};
 use crate::driver::module::Function;
 use crate::driver::{self, Context, Device, Stream};
+use crate::in_flight::InFlight;
+use crate::shadow::Shadow;
 use crate::shared::{CHECK_MEMORY, CONTEXTS};
 use crate::state::agent;
 use crate::table::{self, CHUNK, HostTable};
@@ -29,6 +33,9 @@ pub struct ContextState {
     ring: Option<[u64; 3]>,
     /// The address of its capture buffer.
     captures: Option<u64>,
+    /// Its shadow memory, if a check needs that, and the launches that use it.
+    pub shadow: Option<Arc<Shadow>>,
+    pub shadow_users: InFlight,
     /// The kernel that writes and reads canaries, once its load has been tried.
     pub canary_kernel: Option<Option<Function>>,
     /// For the agent's own copies, once there has been one.
@@ -86,10 +93,11 @@ impl Contexts {
         let owners = all.iter().map(|it| (it.handle, it.handle)).chain(greens.iter().map(|it| (it.handle, it.primary)));
         let entries = owners.filter_map(|(handle, owner)| {
             let owner = all.iter().find(|context| context.handle == owner)?;
-            let [table, mailbox, captures] = [owner.table, owner.mailbox, owner.captures].map(|it| it.unwrap_or(0));
-            Some([handle.raw(), owner.gpu, table, mailbox, captures])
+            let addresses = [owner.table, owner.mailbox, owner.captures, owner.shadow.as_ref().map(|it| it.header())];
+            let [table, mailbox, captures, shadow] = addresses.map(|it| it.unwrap_or(0));
+            Some([handle.raw(), owner.gpu, table, mailbox, captures, shadow])
         });
-        for (entry, words) in CUDAP_DIRECTORY.contexts.iter().zip(entries.chain([[0; 5]; CONTEXTS])) {
+        for (entry, words) in CUDAP_DIRECTORY.contexts.iter().zip(entries.chain([[0; 6]; CONTEXTS])) {
             entry.iter().zip(words).for_each(|(field, word)| field.store(word, Relaxed));
         }
     }
@@ -108,6 +116,8 @@ impl Contexts {
             mailbox: None,
             ring: None,
             captures: None,
+            shadow: stream.and_then(|stream| Shadow::create(handle, stream)),
+            shadow_users: InFlight::default(),
             canary_kernel: None,
             stream,
             stack_limit: 0,

@@ -37,7 +37,7 @@ pub static CUDAP_DIRECTORY: Directory = Directory {
     tensor_generation: AtomicU64::new(0),
     shapes: AtomicU64::new(0),
     reaches_host: AtomicU64::new(0),
-    contexts: [const { [const { AtomicU64::new(0) }; 5] }; shared::CONTEXTS],
+    contexts: [const { [const { AtomicU64::new(0) }; 6] }; shared::CONTEXTS],
     originals: [const { AtomicU64::new(0) }; shared::MAX_FUNCTIONS],
     hooks: [const { [const { AtomicU64::new(0) }; 2] }; shared::MAX_HOOKS],
 };

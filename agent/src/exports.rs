@@ -11,7 +11,7 @@ macro_rules! thunks {
 }
 
 #[unsafe(no_mangle)]
-static CUDAP_THUNKS: [[Signature; 16]; MAX_FUNCTIONS / 16] = thunks!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14);
+static CUDAP_THUNKS: [[Signature; 16]; MAX_FUNCTIONS / 16] = thunks!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16);
 
 /// # Safety
 /// The arguments must be valid for the driver's function that has this index.

@@ -15,6 +15,8 @@ pub enum Purpose {
     Checking,
     /// It always intercepts it, to follow the program's kernels and how much it has queued.
     Launching,
+    /// It needs it only for shadow memory, and then intercepts it.
+    Shadowing,
 }
 
 /// One exported symbol of the driver.
@@ -56,6 +58,8 @@ const fn purpose(row: &cuda_calls::Function) -> Option<Purpose> {
         | Some(DestroyContext | ReleasePrimaryContext | CreateGreenContext | DestroyGreenContext) => {
             Some(Purpose::Launching)
         }
+        Some(WriteUnseen | Export(_)) => Some(Purpose::Shadowing),
+        None if row.has(Tag::CalledForShadow) => Some(Purpose::Shadowing),
         Some(Load(_)) | None if row.has(Tag::CalledByAgent) => Some(Purpose::Calling),
         Some(Load(_)) | None => None,
     }

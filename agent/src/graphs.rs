@@ -13,9 +13,10 @@ use crate::driver::graph::{self, Graph, KernelNodeParameters, Node};
 use crate::driver::module::Function;
 use crate::kernels::Kernel;
 use crate::shared::{GRAPH_WITHOUT_CANARIES, Protection};
-use crate::state::agent;
+use crate::state::{Agent, agent};
 use crate::tensors::GraphInput;
-use crate::{canaries, tensors, variants};
+use crate::unwritten::Ranges;
+use crate::{canaries, shadow, tensors, variants};
 
 /// One kernel node, as the program has set it.
 pub struct KernelNode {
@@ -48,6 +49,10 @@ pub struct Graphs {
     released: HashSet<Graph>,
     /// The graphs of each conditional node. The driver tells them only when the node is made.
     pub bodies: HashMap<Node, Vec<Graph>>,
+    /// The memory that copies and fills in any graph write to, if uninitialised reads are checked for.
+    pub targets: Ranges,
+    /// Whether some graph has a node of which it is not known where it writes.
+    has_unknown_node: bool,
 }
 
 impl KernelNode {
@@ -113,7 +118,13 @@ fn kernel_nodes(graph: Graph, path: &[Node]) -> Vec<KernelNode> {
             Ok(graph::KERNEL) => {
                 // SAFETY: the driver has just given them.
                 let copy = |given| unsafe { KernelNode::new(path, given) };
-                return Vec::from_iter(node.kernel_parameters().ok().and_then(copy));
+                let found = node.kernel_parameters().ok().and_then(copy);
+                agent().graphs.has_unknown_node |= found.is_none();
+                return Vec::from_iter(found);
+            }
+            Ok(graph::MEMORY_OPERATIONS) => {
+                agent().graphs.has_unknown_node = true;
+                Vec::new()
             }
             Ok(graph::CHILD_GRAPH) => Vec::from_iter(node.child_graph()),
             Ok(graph::CONDITIONAL) => agent().graphs.bodies.get(&node).cloned().unwrap_or_default(),
@@ -185,6 +196,17 @@ pub fn prepare(executable: u64) -> u64 {
     let (count, epoch) = (nodes.len() as u64, settled(&nodes, epoch));
     agent().graphs.executables.entry(executable).and_modify(|own| (own.nodes, own.epoch) = (nodes, epoch));
     count
+}
+
+/// For the launch of an executable: the serial numbers that its kernels with checks take, if it has any, and whether it may
+/// write with no check seeing that.
+pub fn checks(executable: u64) -> (Option<u64>, bool) {
+    let Agent { graphs, backlog, .. } = &*agent();
+    let Some(own) = graphs.executables.get(&executable) else { return (None, true) };
+    let has_checks = |node: &&KernelNode| node.variant.is_some() && node.protection == Protection::Table;
+    let serials = own.nodes.iter().filter(has_checks).map(|node| shadow::serials(node.given.shape));
+    let is_all_seen = own.nodes.iter().all(|node| has_checks(&node));
+    (serials.reduce(u64::saturating_add), !is_all_seen || graphs.has_unknown_node || backlog.has_unseen_launches)
 }
 
 /// Reports the freed tensors that an executable is about to use, and says whether its kernels need the table.

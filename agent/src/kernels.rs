@@ -101,6 +101,11 @@ impl Kernels {
 }
 
 impl Signature {
+    /// Whether it is one of PyTorch's own kernels. Their large parameters have many members that are left unset.
+    pub fn is_pytorchs(&self) -> bool {
+        self.name.to_bytes().starts_with(b"_ZN2at")
+    }
+
     /// The address and the length of its symbol.
     pub fn symbol(&self) -> [u64; 2] {
         [self.name.as_ptr().expose_provenance() as u64, self.name.count_bytes() as u64]

@@ -5,7 +5,7 @@
 //! and copies, and updates the GPU's [`table`] before a launch. None of that stops the program or the GPU.
 //! It records the stack of each launch, and launches the instrumented variant of a kernel in its place if cudap has
 //! one. In a Python program its stacks have the Python frames too. cudap also redirects some functions of PyTorch, CuPy and JAX
-//! to it (`frameworks`), by which it knows each tensor.
+//! to it (`frameworks`), by which it knows each tensor. It keeps the shadow memory of the checks that need that (`shadow`).
 //!
 //! A call enters in `exports`, which passes it to one of the `handlers`.
 
@@ -22,6 +22,7 @@ mod frameworks;
 mod functions;
 mod graphs;
 mod handlers;
+mod in_flight;
 mod interner;
 mod kernels;
 pub mod launch_log;
@@ -32,6 +33,7 @@ mod quarantine;
 mod reclaim;
 mod record;
 pub mod ring;
+mod shadow;
 pub mod shadow_header;
 pub mod shared;
 mod stacks;
@@ -40,6 +42,7 @@ pub mod table;
 mod tag;
 mod tensors;
 mod unwind;
+pub mod unwritten;
 mod variants;
 
 pub use functions::{FUNCTIONS, Function, Purpose};

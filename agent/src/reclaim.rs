@@ -9,8 +9,8 @@ use crate::state::agent;
 
 /// How long a launch waits for the frees before it in its stream. The kernel before those may be waiting for this one.
 const LAUNCH_TIMEOUT: Duration = Duration::from_millis(250);
-/// How long an allocation that is out of memory waits for pending frees.
-const OUT_OF_MEMORY_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long an allocation that is out of memory waits for the GPU.
+pub const OUT_OF_MEMORY_TIMEOUT: Duration = Duration::from_secs(30);
 
 fn release(kinds: &[Kind], budget: u64) {
     with_relaxed_capture(|| {

@@ -8,6 +8,10 @@ pub const RACE_ARENA_AT: u64 = 0;
 pub const RACE_PAGES_AT: u64 = 8;
 /// A word of 32 bits in which kernels set a bit for each way in which they have had to check less.
 pub const SHORTFALLS_AT: u64 = 12;
+/// The address of the [area](init_area) of the check for uninitialised reads, or 0 while there is none.
+pub const INIT_AREA_AT: u64 = 16;
+/// How many bytes the header has. It starts as zeros.
+pub const SIZE: u64 = 64;
 
 /// A launch has touched more global memory than the arena has pages for.
 pub const OUT_OF_PAGES: u32 = 1;
@@ -15,6 +19,8 @@ pub const OUT_OF_PAGES: u32 = 1;
 pub const LAUNCH_LEFT_OUT: u32 = 2;
 /// A thread has passed more barriers than its clock can count.
 pub const CLOCK_FULL: u32 = 4;
+/// Another block has taken the shadow that tells which of a block's shared memory is unwritten.
+pub const GRANULE_LOST: u32 = 1 << 16;
 
 /// The layout of the race check's shadow memory. It starts as zeros, and only kernels write to it.
 pub mod race_arena {
@@ -43,4 +49,39 @@ pub mod race_arena {
     pub const fn size(pages: u64) -> u64 {
         PAGES_AT + pages * (PAGE_SIZE + 8)
     }
+}
+
+/// The layout of what the check for uninitialised reads has besides the pages of its shadow.
+pub mod init_area {
+    /// A page is the shadow of so many bits of addresses. It has a byte for each of their bytes.
+    pub const PAGE_BITS: u32 = 21;
+    /// The shadow of a byte that nothing has written. That of one which is written is 0.
+    pub const UNWRITTEN: u8 = 0xff;
+
+    /// A slot for each page, by the low bits of its number. It has that number, and then the address of its shadow.
+    pub const TABLE_AT: u64 = 0;
+    /// How many slots there are.
+    pub const SLOTS: u64 = 1 << 16;
+    /// The size of one.
+    pub const SLOT_SIZE: u64 = 16;
+    /// A word of 32 bits that is set once global memory has been written with no mark in its shadow. All then counts as written.
+    pub const SPOILED_AT: u64 = TABLE_AT + SLOTS * SLOT_SIZE;
+    /// Where threads note the unwritten memory that they have read, in case they use the value.
+    pub const ORIGINS_AT: u64 = SPOILED_AT + 256;
+    /// How many such notes there are.
+    pub const ORIGINS: u64 = 1 << 18;
+    /// The size of one.
+    pub const ORIGIN_SIZE: u64 = 16;
+    /// A word of 64 bits for each granule, which names the block that has it.
+    pub const OWNERS_AT: u64 = ORIGINS_AT + ORIGINS * ORIGIN_SIZE;
+    /// The granules, which blocks take in turn as the shadow of their shared memory. All before these starts as zeros.
+    pub const GRANULES_AT: u64 = OWNERS_AT + 8 * (GRANULES + BLOCK_GRANULES);
+    /// At how many of them a block's may start.
+    pub const GRANULES: u64 = 1 << 18;
+    /// The most that one block takes.
+    pub const BLOCK_GRANULES: u64 = 2048;
+    /// One is the shadow of so many bits of addresses.
+    pub const GRANULE_BITS: u32 = 8;
+    /// The size of the whole area.
+    pub const SIZE: u64 = GRANULES_AT + ((GRANULES + BLOCK_GRANULES) << GRANULE_BITS);
 }

@@ -19,7 +19,7 @@ pub const HOOK: &str = "cudap_hook";
 pub const REPORT: &str = "cudap_report";
 
 /// How many of the driver's functions the agent can know.
-pub const MAX_FUNCTIONS: usize = 240;
+pub const MAX_FUNCTIONS: usize = 272;
 /// How many functions of frameworks it can intercept.
 pub const MAX_HOOKS: usize = 24;
 /// How many contexts cudap can know of at once.
@@ -36,6 +36,10 @@ pub const TAG_SIZE: u64 = 5;
 pub const MAX_RECORDS: usize = 1 << 20;
 /// How many bytes of freed memory of each [`Kind`] are quarantined.
 pub const QUARANTINE_BYTES: u64 = 256 << 20;
+/// The most shadow memory that one check has in a context: 12 GiB, and a little for its bookkeeping.
+pub const SHADOW_BYTES: u64 = (12 << 30) + (4 << 20);
+/// Nor does it take more than this fraction of the GPU's free memory.
+pub const SHADOW_SHARE: u64 = 4;
 
 /// A bit of [`Directory::options`]: add redzones, quarantine freed memory, and keep the GPU's table.
 pub const CHECK_MEMORY: u64 = 1;
@@ -53,6 +57,10 @@ pub const FOLLOW_KERNELS: u64 = 32;
 pub const LIMIT_BACKLOG: u64 = 64;
 /// An option: the Debugger API is attached, so report when it slows the program down.
 pub const OFFER_DETACH: u64 = 128;
+/// An option: keep the race check's shadow memory. It needs [`CHECK_MEMORY`].
+pub const CHECK_RACES: u64 = 256;
+/// An option: keep the shadow memory of the check for uninitialised reads. It needs [`CHECK_MEMORY`].
+pub const CHECK_INIT: u64 = 512;
 
 /// A bit of [`Directory::gaps`]: CuPy's objects have a layout that the agent does not know.
 pub const UNKNOWN_CUPY: u64 = 1;
@@ -60,6 +68,15 @@ pub const UNKNOWN_CUPY: u64 = 1;
 pub const NO_CANARIES: u64 = 2;
 /// A gap: a kernel that needs canaries was captured in a graph that cannot have them.
 pub const GRAPH_WITHOUT_CANARIES: u64 = 4;
+/// A gap: a check has had no shadow memory, or too little, since the GPU was short of memory.
+pub const NO_SHADOW_MEMORY: u64 = 8;
+/// A gap: a shadow could not be brought up to date, since kernels kept running.
+pub const SHADOW_BUSY: u64 = 16;
+
+/// The gaps for bits that kernels have set in a [shadow header](crate::shadow_header::SHORTFALLS_AT).
+pub const fn shortfall(bits: u32) -> u64 {
+    (bits as u64) << 32
+}
 
 /// The root of what cudap reads and writes.
 #[repr(C)]
@@ -109,8 +126,9 @@ pub struct Directory {
     pub shapes: AtomicU64,
     /// Whether a GPU of the program's can access the host's pageable memory.
     pub reaches_host: AtomicU64,
-    /// For each context: its handle, its GPU, and where its kernels find its table, the mailbox and the capture buffer, or 0.
-    pub contexts: [[AtomicU64; 5]; CONTEXTS],
+    /// For each context: its handle, its GPU, and where its kernels find its table, the mailbox, the capture buffer and the
+    /// shadow header, or 0.
+    pub contexts: [[AtomicU64; 6]; CONTEXTS],
     /// The trampoline that calls the original of each of the driver's functions, or 0. cudap sets these.
     pub originals: [AtomicU64; MAX_FUNCTIONS],
     /// For each intercepted function of a framework: its [`Hook`] and its trampoline. cudap sets these.

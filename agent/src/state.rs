@@ -12,13 +12,14 @@ use crate::directory::{is_enabled, report};
 use crate::driver::{Context, with_relaxed_capture};
 use crate::frameworks::ForwardStacks;
 use crate::graphs::Graphs;
+use crate::in_flight::InFlight;
 use crate::kernels::Kernels;
 use crate::launch_log::LaunchLogs;
 use crate::python::PythonStacks;
 use crate::quarantine::Quarantine;
 use crate::shared::{CHECK_MEMORY, Kind, Report};
 use crate::stacks::Stacks;
-use crate::tensors::{TableUsers, Tensors};
+use crate::tensors::Tensors;
 
 /// All that the agent knows.
 #[derive(Default)]
@@ -27,7 +28,8 @@ pub struct Agent {
     pub quarantine: Quarantine,
     pub stacks: Stacks,
     pub tensors: Tensors,
-    pub table_users: TableUsers,
+    /// The launches that may still be reading the table.
+    pub table_users: InFlight,
     pub forward_stacks: ForwardStacks,
     pub contexts: Contexts,
     pub kernels: Kernels,
@@ -71,6 +73,7 @@ impl Agent {
         self.kernels.forget_contexts(destroyed);
         self.backlog.forget_contexts(destroyed);
         self.table_users.forget_contexts(destroyed);
+        self.contexts.all.iter_mut().for_each(|context| context.shadow_users.forget_contexts(destroyed));
         with_relaxed_capture(|| self.poll_pending_frees(destroyed));
     }
 }
@@ -80,6 +83,14 @@ static IS_FORKED_CHILD: AtomicBool = AtomicBool::new(false);
 /// Whether this is a child of `fork`. It has no GPU, and a thread that it lacks may hold the lock.
 pub fn is_forked_child() -> bool {
     IS_FORKED_CHILD.load(Relaxed)
+}
+
+/// Has `handler` run as the program exits, before the handlers that it has registered so far.
+pub fn at_exit(handler: extern "C" fn()) {
+    unsafe extern "C" {
+        safe fn atexit(handler: extern "C" fn()) -> c_int;
+    }
+    atexit(handler);
 }
 
 /// Takes the lock. It is never held across a call that waits for a kernel, which may itself wait for another thread.

@@ -173,6 +173,10 @@ pub enum Role {
     GetPointerAttributes,
     /// A copy or a fill, and its stream if it takes one.
     Copy(Operands, Option<usize>),
+    /// It queues writes to memory that are no copy or fill.
+    WriteUnseen,
+    /// It may let another process or device write to the allocation at the address in this argument.
+    Export(usize),
     /// It launches a kernel or a graph.
     Launch(Launcher),
     /// It makes, changes or destroys a graph.

@@ -34,6 +34,7 @@ pub static TABLE: &[Function] = &[
     function("cuMemAllocFromPoolAsync").ptsz().role(AllocateAsync(3)),
     function("cuMemHostRegister").v2().role(Register(Registered)).tags(&[ChangesHostAccess]),
     function("cuMemHostGetDevicePointer").v2().tags(&[CalledByAgent]),
+    function("cuMemGetInfo").v2().tags(&[CalledForShadow]),
     function("cuMemMap").role(Register(Mapped)),
     function("cudaMalloc").takes(&[Pointer("devPtr"), Size("size")]),
     function("cudaMallocAsync").ptsz().takes(&[Pointer("devPtr"), Size("size")]),
@@ -168,6 +169,16 @@ pub static TABLE: &[Function] = &[
     function("cuMemsetD2D32Async").ptsz().role(Copy(Memset2D(4), Some(5))),
     function("cudaMemset").ptds().takes(&[Pointer("devPtr"), Int("value"), Size("count")]),
     function("cudaMemsetAsync").ptsz().takes(&[Pointer("devPtr"), Int("value"), Size("count")]),
+
+    // Other ways in which memory gets written. GPUDirect sets an attribute of each buffer that it is given.
+    function("cuStreamWriteValue32").v1_v2().ptsz().role(WriteUnseen),
+    function("cuStreamWriteValue64").v1_v2().ptsz().role(WriteUnseen),
+    function("cuStreamBatchMemOp").v1_v2().ptsz().role(WriteUnseen),
+    function("cuMemBatchDecompressAsync").ptsz().role(WriteUnseen),
+    function("cuIpcGetMemHandle").role(Export(1)),
+    function("cuMemPoolExportPointer").role(Export(1)),
+    function("cuMemGetHandleForAddressRange").role(Export(1)),
+    function("cuPointerSetAttribute").role(Export(2)),
 
     // Graph nodes.
     function("cuGraphAddMemcpyNode").role(Copy(Memcpy3D(4), None)),

@@ -5,6 +5,8 @@
 pub enum Tag {
     /// The agent calls it. That needs no tag for a function that the agent intercepts.
     CalledByAgent,
+    /// The agent calls it, but only for a check that has shadow memory.
+    CalledForShadow,
 
     /// When it returns, memory that kernels could read may be unmapped.
     RevokesMemory,

@@ -10,7 +10,6 @@
 mod buffers;
 mod kernel;
 
-use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, Once, PoisonError};
@@ -25,7 +24,7 @@ use crate::directory::note_gap;
 use crate::driver::{Context, Event, Stream};
 use crate::kernels::{Signature, Word};
 use crate::shared::{FOLLOW_KERNELS, NO_CANARIES};
-use crate::state::{agent, is_forked_child};
+use crate::state::{agent, at_exit, is_forked_child};
 
 /// How long an exiting program waits for the last reading.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
@@ -68,9 +67,6 @@ pub fn flush() -> Option<(Context, Stream)> {
 }
 
 fn flush_at_exit() {
-    unsafe extern "C" {
-        safe fn atexit(handler: extern "C" fn()) -> c_int;
-    }
     extern "C" fn handler() {
         let last = (!is_forked_child()).then(flush).flatten();
         if let Some(event) = last.and_then(|(context, stream)| context.enter(|| Event::after(stream))) {
@@ -78,7 +74,7 @@ fn flush_at_exit() {
         }
     }
     static REGISTERED: Once = Once::new();
-    REGISTERED.call_once(|| _ = atexit(handler));
+    REGISTERED.call_once(|| at_exit(handler));
 }
 
 /// A launch that gets canaries.

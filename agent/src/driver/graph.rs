@@ -21,6 +21,8 @@ pub struct KernelNodeParameters {
 pub const KERNEL: u32 = 0;
 pub const CHILD_GRAPH: u32 = 4;
 pub const CONDITIONAL: u32 = 13;
+/// That of a node which writes words to memory.
+pub const MEMORY_OPERATIONS: u32 = 12;
 
 /// A `CUgraph` that has not been destroyed.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

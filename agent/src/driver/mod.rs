@@ -195,6 +195,33 @@ impl Stream {
         // SAFETY: the caller's promise.
         unsafe { call!("cuMemcpyHtoDAsync_v2", target, source, size, self.0) };
     }
+
+    /// Starts to set bytes on the GPU.
+    ///
+    /// # Safety
+    /// They must be device memory of the agent's.
+    pub unsafe fn fill(self, target: u64, size: u64, byte: u8) {
+        // SAFETY: the caller's promise.
+        unsafe { call!("cuMemsetD8Async", target, byte.into(), size, self.0) };
+    }
+
+    /// Starts to copy bytes on the GPU.
+    ///
+    /// # Safety
+    /// Both must be device memory of the agent's.
+    pub unsafe fn copy(self, target: u64, source: u64, size: u64) {
+        // SAFETY: the caller's promise.
+        unsafe { call!("cuMemcpyDtoDAsync_v2", target, source, size, self.0) };
+    }
+
+    /// A word of the GPU's, or 0 if that cannot be read. It waits for the stream.
+    pub fn download(self, source: u64) -> u32 {
+        let mut word = 0u32;
+        // SAFETY: it writes four bytes, which stay until the wait. The driver checks the other address.
+        unsafe { call!("cuMemcpyDtoHAsync_v2", pointer_to(&mut word), source, 4, self.0) };
+        self.synchronize();
+        word
+    }
 }
 
 /// A `CUevent` of the agent's. Dropping it makes no call, since its context may have been destroyed.
@@ -252,6 +279,13 @@ pub fn set_stack_limit(size: u64) {
 pub fn synchronize() -> Status {
     // SAFETY: it takes no arguments.
     unsafe { call!("cuCtxSynchronize") }
+}
+
+/// How much memory the current context's GPU has free, or 0 if that is unknown.
+pub fn free_memory() -> u64 {
+    let mut total = 0u64;
+    // SAFETY: it writes two sizes.
+    fetch(|free| unsafe { call!("cuMemGetInfo_v2", free, pointer_to(&mut total)) }).unwrap_or(0)
 }
 
 /// Allocates device memory that gets no record.

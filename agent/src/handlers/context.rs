@@ -4,11 +4,13 @@ use crate::backlog::{await_idle_or_attach, while_closing};
 use crate::call::{Call, SUCCESS, Status, read};
 use crate::contexts::GreenContext;
 use crate::driver::{Context, Device};
+use crate::shadow;
 use crate::state::agent;
 
 pub fn destroy(call: &Call) -> Status {
     let known = agent().contexts.all.iter().map(|it| it.handle).find(|it| it.raw() == call.arguments()[0]);
     known.into_iter().for_each(await_idle_or_attach);
+    shadow::collect_shortfalls();
     while_closing(known, || {
         let status = call.forward();
         known.filter(|_| status == SUCCESS).into_iter().for_each(|context| agent().remove_context(context));
@@ -23,6 +25,7 @@ pub fn release_primary(call: &Call, device: Device) -> Status {
     let has_variants = |context: &Context| agent().kernels.variants.values().any(|it| it.context == *context);
     let must_wait = |context: &Context| call.function().name.ends_with("Reset") || has_variants(context);
     handle.filter(must_wait).into_iter().for_each(await_idle_or_attach);
+    shadow::collect_shortfalls();
     while_closing(handle, || {
         let status = call.forward();
         if let Some(handle) = handle.filter(|_| !device.has_primary_context()) {

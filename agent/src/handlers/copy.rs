@@ -6,7 +6,8 @@ use super::operands::{self, Span};
 use crate::call::{Call, INVALID_VALUE, Status, write};
 use crate::directory::{is_enabled, report};
 use crate::driver::{Stream, with_relaxed_capture};
-use crate::shared::{CHECK_MEMORY, Kind, REPORT_BOUNDS, REPORT_FREES, Record, Report, State};
+use crate::shadow::writes;
+use crate::shared::{CHECK_INIT, CHECK_MEMORY, Kind, REPORT_BOUNDS, REPORT_FREES, Record, Report, State};
 use crate::state::{agent, current_context};
 
 /// If an access to the span is invalid: the option under which that is reported.
@@ -46,6 +47,24 @@ fn tensor_violation((start, size): Span) -> Option<u64> {
     }
 }
 
+/// Tells the check for uninitialised reads. The gaps between the rows of a target count as written too.
+///
+/// # Safety
+/// The call's role must be `Copy` with these `operands`.
+unsafe fn note_writes(call: &Call, operands: Operands, stream: Option<Stream>) {
+    let is_for_graph = call.function().name.starts_with("cuGraph") || stream.is_some_and(Stream::is_capturing);
+    let is_linear = matches!(operands, Operands::Linear { .. } | Operands::LinearBatch { .. });
+    // SAFETY: the caller's promise. A call that takes no stream uses the default one.
+    let (spans, stream) = unsafe { (operands::spans(call, operands), stream.unwrap_or(Stream::of(call, 0))) };
+    for [source, target] in spans {
+        let Some(target) = target.map(|(start, size)| start..start.saturating_add(size)) else { continue };
+        match is_for_graph {
+            true => agent().graphs.targets.add(target),
+            false => writes::copy(source.filter(|_| is_linear).map(|(start, _)| start), &target, stream),
+        }
+    }
+}
+
 /// An invalid copy fails, as it does with no checker.
 ///
 /// # Safety
@@ -75,5 +94,7 @@ pub unsafe fn check(call: &Call, operands: Operands, stream: Option<Stream>) -> 
             return INVALID_VALUE;
         }
     }
+    // SAFETY: the caller's promise.
+    is_enabled(CHECK_INIT).then(|| unsafe { note_writes(call, operands, stream) });
     call.forward()
 }

@@ -8,7 +8,10 @@ use crate::directory::is_enabled;
 use crate::driver::module::Function;
 use crate::driver::{self, Context, Stream, with_relaxed_capture};
 use crate::kernels::Kernel;
-use crate::shared::{CHECK_MEMORY, FOLLOW_KERNELS, GROW_STACK, Protection, REPORT_BOUNDS, TAG_LAUNCHES};
+use crate::shadow::{self, writes};
+use crate::shared::{
+    CHECK_INIT, CHECK_MEMORY, CHECK_RACES, FOLLOW_KERNELS, GROW_STACK, Protection, REPORT_BOUNDS, TAG_LAUNCHES,
+};
 use crate::state::{agent, current_context};
 use crate::tag::forward_tagged;
 use crate::{backlog, graphs, launch_log, python, reclaim, stacks, tensors, variants};
@@ -74,6 +77,36 @@ impl Launch<'_> {
         status
     }
 
+    /// Makes a launch by `submit`. It takes so many `serials` if it has kernels with checks, and then needs the shadows.
+    fn with_shadows(&self, serials: Option<u64>, submit: impl FnOnce() -> Status) -> Status {
+        match serials.filter(|_| !self.is_captured) {
+            Some(serials) => shadow::around(self.context, self.stream, serials, submit),
+            None => submit(),
+        }
+    }
+
+    /// Launches a kernel of which nothing is known.
+    fn unknown(&self) -> Status {
+        (!self.is_captured).then(|| writes::anywhere(Some(self.stream)));
+        self.forward(1, true)
+    }
+
+    fn graph(&self, executable: u64) -> Status {
+        let kernels = graphs::prepare(executable);
+        launch_log::note_graph();
+        let needs_table = is_enabled(CHECK_MEMORY) && graphs::check_inputs(executable);
+        if !is_enabled(CHECK_RACES | CHECK_INIT) {
+            return self.forward(kernels, needs_table);
+        }
+        let (serials, writes_unseen) = graphs::checks(executable);
+        if writes_unseen {
+            writes::anywhere(Some(self.stream))
+        } else {
+            writes::by_graph(self.stream)
+        }
+        self.with_shadows(serials, || self.forward(kernels, needs_table))
+    }
+
     /// Makes the call as it is, with no record.
     fn forward(&self, kernels: u64, needs_table: bool) -> Status {
         canaries::flush();
@@ -93,7 +126,7 @@ impl Launch<'_> {
     unsafe fn kernel(&self, position: usize, shape: [u32; 6], parameters: u64, extra: u64) -> Status {
         // SAFETY: the caller's promise.
         let Some(mut kernel) = (unsafe { Kernel::find(self.call.arguments()[position], self.context) }) else {
-            return self.forward(1, true);
+            return self.unknown();
         };
         let signature = kernel.signature;
         // SAFETY: the caller's promise.
@@ -106,7 +139,15 @@ impl Launch<'_> {
             canaries::flush();
         }
         let variant = (!self.is_captured).then(|| kernel.variant()).flatten();
-        let submit = |call: &Call| self.submit(call, stack.python, 1, kernel.protection == Protection::Table);
+        let submit = |call: &Call| {
+            let needs_table = kernel.protection == Protection::Table;
+            let has_checks = needs_table && variant.is_some_and(|it| it.raw() == call.arguments()[position]);
+            if !has_checks && !self.is_captured {
+                writes::by_kernel(signature, signature.words(values()), self.stream);
+            }
+            let serials = has_checks.then(|| shadow::serials(shape));
+            self.with_shadows(serials, || self.submit(call, stack.python, 1, needs_table))
+        };
         // A graph's temporary tensors share their addresses, so that the table alone would miss overruns there.
         let needs_canaries =
             kernel.protection == Protection::Canaries || self.is_captured && kernel.protection == Protection::Table;
@@ -187,21 +228,17 @@ pub unsafe fn launch(call: &Call, launcher: Launcher) -> Status {
                 launch.kernel(0, shape, arguments[9], if has_extra { arguments[10] } else { 0 })
             }
             Launcher::Config => launch.kernel(1, read(first).unwrap_or_default(), third, fourth),
-            Launcher::Graph => {
-                let kernels = graphs::prepare(first);
-                launch_log::note_graph();
-                launch.forward(kernels, is_enabled(CHECK_MEMORY) && graphs::check_inputs(first))
-            }
+            Launcher::Graph => launch.graph(first),
             Launcher::Preset(_) => {
                 report_irreplaceable(first, stream);
-                launch.forward(1, true)
+                launch.unknown()
             }
             Launcher::MultiDevice => {
                 let each = (first..).step_by(DEVICE_LAUNCH_SIZE).take(second as u32 as usize);
                 for (at, handle) in each.map_while(|at| Some((at, read(at)?))) {
                     report_irreplaceable(handle, stream_at(at - first + DEVICE_STREAM_AT));
                 }
-                launch.forward(1, true)
+                launch.unknown()
             }
         }
     }

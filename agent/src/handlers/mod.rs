@@ -14,8 +14,9 @@ mod operands;
 
 use cuda_calls::Role;
 
-use crate::call::{Call, SUCCESS, Status};
+use crate::call::{Call, OUT_OF_MEMORY, SUCCESS, Status};
 use crate::driver::{Device, Stream};
+use crate::shadow::{self, writes};
 use crate::{backlog, canaries};
 
 /// Passes on the status of a call that has put work in `stream`.
@@ -26,7 +27,15 @@ fn queued(status: Status, stream: Stream) -> Status {
     status
 }
 
+/// No call fails for the memory that shadows have.
 pub fn handle(call: &Call) -> Status {
+    match dispatch(call) {
+        OUT_OF_MEMORY if shadow::surrender() => dispatch(call),
+        status => status,
+    }
+}
+
+fn dispatch(call: &Call) -> Status {
     let (Some(role), arguments) = (call.function().role, call.arguments()) else { return call.forward() };
     if !matches!(role, Role::Launch(_) | Role::GetPointerAttribute | Role::GetPointerAttributes | Role::ConfigureKernel)
     {
@@ -64,7 +73,20 @@ pub fn handle(call: &Call) -> Status {
             Role::GetModule | Role::GetFunction => module::get_part(call),
             Role::ConfigureKernel => module::configure(call),
             Role::Unload => module::unload(call),
-            Role::Load(_) | Role::Await => call.forward(),
+            Role::WriteUnseen => {
+                writes::anywhere(None);
+                call.forward()
+            }
+            Role::Export(at) => {
+                writes::by_others(arguments[at]);
+                call.forward()
+            }
+            Role::Await => {
+                let status = call.forward();
+                (status == SUCCESS).then(shadow::collect_shortfalls);
+                status
+            }
+            Role::Load(_) => call.forward(),
         }
     }
 }

@@ -12,13 +12,10 @@ pub struct GraphInput {
     kernel: &'static Signature,
 }
 
-/// How the symbols of PyTorch's own kernels start. Their large parameters have many members that are left unset.
-const PYTORCHS_OWN: &[u8] = b"_ZN2at";
-
 /// Those among the `values` of a node's parameters. Only PyTorch's tensors count: XLA launches a graph again if its new
 /// buffers have the addresses of the old ones.
 pub fn graph_inputs<'a>(kernel: &'static Signature, values: impl Iterator<Item = &'a [u8]>) -> Vec<GraphInput> {
-    let (tensors, is_pytorchs) = (&mut agent().tensors, kernel.name.to_bytes().starts_with(PYTORCHS_OWN));
+    let (tensors, is_pytorchs) = (&mut agent().tensors, kernel.is_pytorchs());
     let input = |word: Word| {
         let (record, live) =
             tensors.owner_mut(word.value).filter(|(_, live)| live.pool.is_none() && live.stream.is_some())?;

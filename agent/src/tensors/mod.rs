@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use foldhash::{HashMap, HashSet};
 pub use graph_inputs::{GraphInput, graph_inputs, report_stale};
-pub use listing::{TableUsers, note_table_user, update_table};
+pub use listing::{note_table_user, update_table};
 use quarantine::Quarantine;
 
 use crate::directory::{CUDAP_DIRECTORY, is_enabled};
@@ -122,12 +122,17 @@ pub fn add(start: u64, size: u64, stream: Option<Stream>, shape: Option<&Shape>)
     let shape = shape.map_or(0, |shape| tensors.shapes.intern(shape));
     let record = Record { shape, flags, ..Record::live(Kind::Tensor, start, size, extent, stack) };
     tensors.add(record, context, stream);
+    // A graph uses the memory of a private pool with no call of the allocator.
+    if flags == 0 && tensors.open_pools == 0 {
+        allocations.follow_writes(record.range());
+    }
 }
 
 /// Notes that the calling thread frees the tensor at `start`. Says whether it has been quarantined, if that is allowed.
 pub fn remove(start: u64, can_quarantine: bool) -> bool {
     let (mut agent, stack) = if is_enabled(CHECK_MEMORY) { stacks::capture_for_tensor() } else { (agent(), 0) };
     let Some((record, live)) = agent.tensors.remove(start, stack) else { return false };
+    agent.allocations.forget_writes(&record.range());
     can_quarantine && agent.tensors.try_to_quarantine(&record, &live)
 }
 

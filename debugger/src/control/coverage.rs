@@ -2,7 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use cudap_agent::shared::{GRAPH_WITHOUT_CANARIES, Kind, NO_CANARIES, Protection, Record, UNKNOWN_CUPY};
+use cudap_agent::shadow_header::{CLOCK_FULL, GRANULE_LOST, LAUNCH_LEFT_OUT, OUT_OF_PAGES};
+use cudap_agent::shared::{
+    GRAPH_WITHOUT_CANARIES, Kind, NO_CANARIES, NO_SHADOW_MEMORY, Protection, Record, SHADOW_BUSY, UNKNOWN_CUPY,
+    shortfall,
+};
 
 use super::inferior::Inferior;
 use super::{Caveat, Event, Events, Warning};
@@ -148,7 +152,7 @@ impl CheckCoverage {
         events.extend(notes.into_iter().filter_map(|note| self.tell(note)).map(Event::Note));
     }
 
-    /// Says so if the program's allocations come from a pool, or have been too many.
+    /// Says so if the program's allocations come from a pool, or if the agent or the kernels have had to check less.
     pub(super) fn note_pools(&mut self, inferior: &Inferior, events: &mut Events) {
         let Some(heap) = &inferior.image.heap else { return };
         let is_set = |setting: &str| {
@@ -169,7 +173,16 @@ impl CheckCoverage {
             self.has_tensors |= !hides;
         }
         caveats.extend((heap.missed() > 0).then_some(Caveat::TooManyAllocations));
-        caveats.extend(heap.has_gap(GRAPH_WITHOUT_CANARIES).then_some(Caveat::GraphWithoutCanaries));
+        let gaps = [
+            (GRAPH_WITHOUT_CANARIES, Caveat::GraphWithoutCanaries),
+            (NO_SHADOW_MEMORY, Caveat::NoShadowMemory),
+            (SHADOW_BUSY, Caveat::ShadowBusy),
+            (shortfall(OUT_OF_PAGES), Caveat::OutOfPages),
+            (shortfall(LAUNCH_LEFT_OUT), Caveat::LaunchLeftOut),
+            (shortfall(CLOCK_FULL), Caveat::ClockFull),
+            (shortfall(GRANULE_LOST), Caveat::GranuleLost),
+        ];
+        caveats.extend(gaps.into_iter().filter_map(|(gap, caveat)| heap.has_gap(gap).then_some(caveat)));
         self.lacks_canaries = heap.has_gap(NO_CANARIES);
         caveats.extend(self.lacks_canaries.then_some(Caveat::NoCanaries));
         caveats.into_iter().for_each(|caveat| self.warn_once(caveat, events));

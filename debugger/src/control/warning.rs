@@ -142,6 +142,24 @@ pub enum Caveat {
     /// Only PyTorch's graphs get canaries.
     #[error("Kernels with no access checks have no canaries in a graph, unless PyTorch has captured it.")]
     GraphWithoutCanaries,
+    /// A check has had less shadow memory than it needed.
+    #[error("Less was checked for races or uninitialised reads, since the GPU had too little memory to spare.")]
+    NoShadowMemory,
+    /// Kernels have kept a shadow from being brought up to date.
+    #[error("Less was checked for races or uninitialised reads, since kernels ran on when cudap had to wait for them.")]
+    ShadowBusy,
+    /// The race check's arena was full.
+    #[error("Some memory was not checked for races, since a launch touched more than the shadow memory could hold.")]
+    OutOfPages,
+    /// The race check had no room for a launch.
+    #[error("Some launches were not checked for races, since the shadow memory had no room for their threads.")]
+    LaunchLeftOut,
+    /// The race check's clock has run out.
+    #[error("Some threads passed more barriers than the race check can count, and were not checked after that.")]
+    ClockFull,
+    /// Two blocks have had the same shadow.
+    #[error("Some blocks' shared memory was not checked for uninitialised reads, since others took its shadow.")]
+    GranuleLost,
     /// The agent's table is full.
     #[error("Allocations past the first {} that are live at once are not checked.", grouped(MAX_RECORDS as u64))]
     TooManyAllocations,

@@ -54,6 +54,8 @@ pub(crate) struct ContextAddresses {
     pub table: Option<u64>,
     pub mailbox: Option<u64>,
     captures: Option<u64>,
+    /// The [shadow header](cudap_agent::shadow_header).
+    pub shadow: Option<u64>,
 }
 
 /// For a Python stack that has no native frames around it.
@@ -116,10 +118,11 @@ impl Heap {
     }
 
     fn contexts(&self) -> impl Iterator<Item = (u64, ContextAddresses)> {
-        let entry = |index| [0, 8, 16, 24, 32].map(|at| self.field(offset_of!(Directory, contexts) + 40 * index + at));
+        let entry =
+            |index| [0, 8, 16, 24, 32, 40].map(|at| self.field(offset_of!(Directory, contexts) + 48 * index + at));
         (0..shared::CONTEXTS).map(entry).take_while(|[context, ..]| *context != 0).map(|[context, own @ ..]| {
-            let [gpu, table, mailbox, captures] = own.map(|address| (address != 0).then_some(address));
-            (context, ContextAddresses { gpu, table, mailbox, captures })
+            let [gpu, table, mailbox, captures, shadow] = own.map(|address| (address != 0).then_some(address));
+            (context, ContextAddresses { gpu, table, mailbox, captures, shadow })
         })
     }
 

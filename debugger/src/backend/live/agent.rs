@@ -53,7 +53,8 @@ impl Agent {
         (options, tracks_allocations): (u64, bool),
         symbols: &HostSymbols,
     ) -> Result<Option<Self>, HostError> {
-        let functions = FUNCTIONS.iter().enumerate();
+        let has_shadows = options & (shared::CHECK_RACES | shared::CHECK_INIT) != 0;
+        let functions = FUNCTIONS.iter().enumerate().filter(|(_, it)| has_shadows || it.purpose != Purpose::Shadowing);
         let functions =
             driver.exports(functions.map(|(number, it)| (it.symbol(), (number as u64, it.purpose))).collect());
         if functions.iter().all(|(_, (_, purpose))| *purpose != Purpose::Tracking) {
@@ -71,7 +72,7 @@ impl Agent {
                 Purpose::Calling => false,
                 Purpose::Tracking => tracks_allocations,
                 Purpose::Checking => options & shared::CHECK_MEMORY != 0,
-                Purpose::Launching => true,
+                Purpose::Launching | Purpose::Shadowing => true,
             };
             let thunk = is_intercepted.then(|| memory.word(HostAddr(thunks.0 + 8 * number)).map(HostAddr));
             Ok((*function, thunk.transpose()?))

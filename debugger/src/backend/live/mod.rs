@@ -192,6 +192,11 @@ impl LiveGpu {
         self.heap.as_ref()?.context(self.context_of(module)?)?.table
     }
 
+    /// The same for the shadow header.
+    pub fn shadow_for(&self, module: ModuleId) -> Option<u64> {
+        self.heap.as_ref()?.context(self.context_of(module)?)?.shadow
+    }
+
     fn fetch_image(&self, module: ModuleId, kind: ImageKind) -> Result<Bytes, GpuError> {
         let gone = GpuError::refused("getElfImageByHandle", Status::INVALID_MODULE);
         let (module, image) = self.modules.get(&module).zip(self.images.get(&module)).ok_or(gone)?;

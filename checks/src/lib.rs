@@ -35,6 +35,22 @@ pub enum Check {
     Infinity,
 }
 
+impl Check {
+    /// Every one.
+    pub const ALL: [Self; 5] = [Self::Race, Self::Init, Self::Sync, Self::Nan, Self::Infinity];
+
+    /// What it looks for, in words.
+    pub fn sought(self) -> &'static str {
+        match self {
+            Self::Race => "races",
+            Self::Init => "uninitialised reads",
+            Self::Sync => "bad barriers",
+            Self::Nan => "NaNs",
+            Self::Infinity => "infinities",
+        }
+    }
+}
+
 /// What a thread has found.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Violation {

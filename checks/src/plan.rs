@@ -42,7 +42,7 @@ pub struct Unchecked {
     pub function: String,
     /// Its line, if the build has lines.
     pub place: Option<Place>,
-    /// What it is, as a phrase to follow "races of" or the like.
+    /// What it is, as a phrase to follow "Not checked:".
     pub what: String,
 }
 

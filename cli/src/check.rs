@@ -25,7 +25,7 @@ pub(crate) struct Arguments {
     program: Vec<OsString>,
     #[command(flatten)]
     output: OutputOptions,
-    /// Only these of global, shared, local, free and leak
+    /// The default is global, shared, local, free and leak. There are also race, init, sync, nan, inf, default and all
     #[arg(long, value_name = "CHECK,...")]
     checks: Vec<String>,
     /// Check only the kernels of this name or glob. One that starts with `!` excludes
@@ -53,9 +53,9 @@ impl Arguments {
 
 fn chosen_checks(names: &[String]) -> io::Result<Checks> {
     match Checks::named(names.iter().map(String::as_str)).map_err(io::Error::other)? {
-        _ if names.is_empty() => Ok(Checks::ALL),
+        _ if names.is_empty() => Ok(Checks::DEFAULT),
         chosen if chosen.any() => Ok(chosen),
-        _ => Err(io::Error::other("`--checks` names no check. Leave it out to have them all.")),
+        _ => Err(io::Error::other("`--checks` names no check. Leave it out to have the default ones.")),
     }
 }
 

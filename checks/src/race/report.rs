@@ -1,6 +1,6 @@
 //! A race, as a thread reports it: the word's address, the other access's stamp, and the details below.
 
-use cudap_ptx::analysis::AccessKind;
+use cudap_ptx::analysis::{AccessKind, Object};
 
 use super::stamp::{Kind, MAX_PLACE, PLACE_SHIFT};
 use crate::{Place, Plan};
@@ -54,8 +54,8 @@ pub struct Race {
     pub kind: AccessKind,
     /// How many bytes it has.
     pub size: u64,
-    /// The symbol of the variable that its address is derived from, if the PTX shows one.
-    pub variable: Option<String>,
+    /// The variable that its address is derived from, if the PTX shows one.
+    pub variable: Option<Object>,
     /// The other.
     pub other: OtherAccess,
     /// What is missing.

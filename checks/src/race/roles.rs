@@ -72,9 +72,9 @@ pub(super) enum Gap {
     CopyToBarrier,
     #[error("the accesses of a function that is called through a pointer")]
     IndirectAccess,
-    #[error("the whole kernel, since it synchronises in a function that is called through a pointer")]
+    #[error("all of a kernel that synchronises in a function which is called through a pointer")]
     IndirectOrder,
-    #[error("the whole kernel, since it cancels blocks")]
+    #[error("all of a kernel that cancels blocks")]
     CancelledBlocks,
 }
 

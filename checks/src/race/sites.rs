@@ -91,7 +91,7 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         code += &editor.load_place(at, "%cdxw");
 
         let variable = match self.provenance.derivation(at.function, at.statement.scope, access.base) {
-            Derivation::Of(Base::Object(object), _) => Some(&self.provenance.objects[object].symbol),
+            Derivation::Of(Base::Object(object), _) => Some(&self.provenance.objects[object]),
             _ => None,
         };
         let mut report = || {

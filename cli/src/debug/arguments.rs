@@ -106,7 +106,7 @@ impl Arguments {
             break_on_launch: self.break_on_launch,
             techniques: Techniques { device_conditions: !self.no_device_conditions, late_attach: !self.no_late_attach },
             memory: MemorySettings {
-                checks: if self.memcheck { Checks::ALL } else { Checks::default() },
+                checks: if self.memcheck { Checks::DEFAULT } else { Checks::default() },
                 data_breakpoints: self.data_breakpoints,
                 ..MemorySettings::default()
             },

@@ -100,7 +100,7 @@ impl Breakpoints {
             _ => return Err(DataError::Unwatchable(label, space)),
         };
         match instrumenter.why_unchecked(&kernel, &name) {
-            _ if !self.has_checks => Err(DataError::NoChecks),
+            _ if !self.can_watch => Err(DataError::NoChecks),
             Some(why) if space == Space::Shared => Err(DataError::KernelUnchecked(why)),
             _ => Ok(DataLocation { address: offset, size, owner, label }),
         }
@@ -117,7 +117,7 @@ impl Breakpoints {
         let (process, offset) = (self.process.unwrap_or_default(), address.offset);
         let owner = match view.resolve(address).space {
             _ if size == 0 => return Err(DataError::NoSize(label)),
-            Space::Global if !self.has_checks => return Err(DataError::NoChecks),
+            Space::Global if !self.can_watch => return Err(DataError::NoChecks),
             Space::Global => DataOwner::Run(process),
             _ if HardwareWatchpoint::covering(HostAddr(offset), size, false).len() > MAX_WATCHPOINTS => {
                 return Err(DataError::TooLarge(label));
@@ -172,7 +172,7 @@ impl Breakpoints {
             }
             DataOwner::Host(_) => None,
             _ if let Some(why) = &self.obstacle => Some(DataError::Obstacle(why.clone())),
-            _ => (self.process.is_some() && !self.has_checks).then_some(DataError::NoChecks),
+            _ => (self.process.is_some() && !self.can_watch).then_some(DataError::NoChecks),
         }
     }
 

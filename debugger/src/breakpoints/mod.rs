@@ -174,6 +174,8 @@ pub struct Breakpoints {
     last_watch: usize,
     /// Whether kernels get access checks in this run, which data breakpoints need.
     pub(crate) has_checks: bool,
+    /// Whether those are access checks, which data breakpoints need.
+    pub(crate) can_watch: bool,
     /// The program's process.
     pub(crate) process: Option<HostThreadId>,
     sources: SourceMap,

@@ -258,7 +258,7 @@ impl Breakpoints {
 
     /// Whether any breakpoint is on data that a kernel may use.
     pub(crate) fn has_gpu_data(&self) -> bool {
-        self.has_checks && self.all.iter().any(Breakpoint::is_on_data)
+        self.can_watch && self.all.iter().any(Breakpoint::is_on_data)
     }
 
     /// The variant of one kernel of `source`, or with none of the whole module, for all breakpoints and checks.

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use super::{Debugger, Error, Event, GpuUnavailable, Warning};
+use super::{Checks, Debugger, Error, Event, GpuUnavailable, Warning};
 use crate::backend::Gpu;
 use crate::backend::live::GpuLocks;
 use crate::ids::HostThreadId;
@@ -85,7 +85,7 @@ impl Debugger {
 
     /// Whether the agent may be guarding launches with canaries.
     pub(super) fn has_canaries(&self) -> bool {
-        self.memory.checks.global
+        self.memory.checks.has(Checks::GLOBAL)
             && self.inspect().stop().is_err()
             && (self.coverage.has_tensors || !self.coverage.guarded.is_empty())
     }

@@ -2,7 +2,7 @@
 
 use cudap_agent::shared::Report;
 
-use super::{Debugger, Error, Event};
+use super::{Checks, Debugger, Error, Event};
 use crate::backend::live::DriverCall;
 use crate::ids::HostThreadId;
 use crate::task::Task;
@@ -32,7 +32,7 @@ impl Debugger {
                 return self.poll_for_fault(thread, false);
             }
             DriverCall::Exiting => {
-                if self.memory.checks.leak {
+                if self.memory.checks.has(Checks::LEAK) {
                     inferior.watch_exit_frees()?;
                 }
                 return self.poll_for_fault(thread, true);
@@ -57,7 +57,7 @@ impl Debugger {
                     self.events.extend(inferior.damaged_canaries().into_iter().map(|it| Event::Found(it.into())));
                     self.coverage.note_pools(inferior, &mut self.events);
                 }
-                let leaks = if self.memory.checks.leak { inferior.leaks() } else { Vec::new() };
+                let leaks = if self.memory.checks.has(Checks::LEAK) { inferior.leaks() } else { Vec::new() };
                 self.events.extend(leaks.into_iter().map(|leak| Event::Found(leak.into())));
             }
             DriverCall::Faulted => {

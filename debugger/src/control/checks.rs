@@ -1,56 +1,78 @@
 //! The settings for checking and recording the program's memory.
 
-use cudap_agent::shared::{CHECK_MEMORY, REPORT_BOUNDS, REPORT_FREES};
+use cudap_agent::shared::{CHECK_INIT, CHECK_MEMORY, CHECK_RACES, REPORT_BOUNDS, REPORT_FREES};
+use cudap_checks::Check;
 
 use crate::instrument::passes::memcheck::MemcheckConfig;
 use crate::text::did_you_mean;
 
-/// The memory checker's checks.
+/// A set of checks, with a bit for each name.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Checks {
-    /// The bounds of allocations and of `__device__` and `__constant__` variables, in kernels and in copies.
-    pub global: bool,
-    /// The bounds of shared memory.
-    pub shared: bool,
-    /// The bounds of local memory.
-    pub local: bool,
-    /// Use after free, and bad frees.
-    pub free: bool,
-    /// Leaks.
-    pub leak: bool,
-}
+pub struct Checks(u16);
 
 /// A name that is no check's.
 #[derive(Debug, thiserror::Error)]
-#[error("There is no check called `{:.40}`. The checks are {}.{}", .0, Checks::NAMES.join(", "), did_you_mean(.0, &Checks::NAMES))]
+#[error("There is no check called `{:.40}`. The checks are {}.{}", .0, Checks::names().join(", "), did_you_mean(.0, &Checks::names()))]
 pub struct UnknownCheck(String);
 
 impl Checks {
-    /// Every one.
-    pub const ALL: Self = Self { global: true, shared: true, local: true, free: true, leak: true };
-    const NAMES: [&str; 5] = ["global", "shared", "local", "free", "leak"];
+    /// The bounds of allocations and of `__device__` and `__constant__` variables, in kernels and in copies.
+    pub const GLOBAL: Self = Self(1);
+    const SHARED: Self = Self(2);
+    const LOCAL: Self = Self(4);
+    /// Use after free, and bad frees.
+    pub const FREE: Self = Self(8);
+    /// Leaks.
+    pub const LEAK: Self = Self(16);
+    /// Those that are on unless the user names some.
+    pub const DEFAULT: Self = Self(31);
+    const NAMED: [(&str, Self); 12] = [
+        ("global", Self::GLOBAL),
+        ("shared", Self::SHARED),
+        ("local", Self::LOCAL),
+        ("free", Self::FREE),
+        ("leak", Self::LEAK),
+        ("race", Self::of(Check::Race)),
+        ("init", Self::of(Check::Init)),
+        ("sync", Self::of(Check::Sync)),
+        ("nan", Self::of(Check::Nan)),
+        ("inf", Self::of(Check::Infinity)),
+        ("default", Self::DEFAULT),
+        // Programs make infinities on purpose, so those are asked for by name.
+        ("all", Self(Self::of(Check::Infinity).0 - 1)),
+    ];
+
+    const fn of(check: Check) -> Self {
+        Self((Self::DEFAULT.0 + 1) << check as u16)
+    }
+
+    fn names() -> [&'static str; Self::NAMED.len()] {
+        Self::NAMED.map(|(name, _)| name)
+    }
 
     /// Those that `names` has, each of which may be a list with commas.
     pub fn named<'a>(names: impl IntoIterator<Item = &'a str>) -> Result<Self, UnknownCheck> {
-        let mut chosen = [false; 5];
-        for name in names.into_iter().flat_map(|list| list.split([',', ' '])).map(str::trim).filter(|it| !it.is_empty())
-        {
-            let index = Self::NAMES.iter().position(|known| known.eq_ignore_ascii_case(name));
-            let index = index.ok_or_else(|| UnknownCheck(name.into()))?;
-            chosen[index] = true;
-        }
-        let [global, shared, local, free, leak] = chosen;
-        Ok(Self { global, shared, local, free, leak })
+        let mut names =
+            names.into_iter().flat_map(|list| list.split([',', ' '])).map(str::trim).filter(|it| !it.is_empty());
+        names.try_fold(Self::default(), |chosen, name| {
+            let known = Self::NAMED.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+            Ok(Self(chosen.0 | known.ok_or_else(|| UnknownCheck(name.into()))?.1.0))
+        })
+    }
+
+    /// Whether any of `others` is among them.
+    pub fn has(self, others: Self) -> bool {
+        self.0 & others.0 != 0
     }
 
     /// What the enabled checks look for, as a list in words.
     pub fn sought(self) -> String {
-        let Self { global, shared, local, free, leak } = self;
-        let spaces = [(global, "global"), (shared, "shared"), (local, "local")].into_iter().filter(|it| it.0);
-        let spaces: Vec<_> = spaces.map(|(_, name)| name).collect();
+        let spaces = Vec::from_iter(Self::NAMED[..3].iter().filter(|(_, it)| self.has(*it)).map(|(name, _)| *name));
         let bounds = (!spaces.is_empty()).then(|| format!("bounds ({})", spaces.join(", ")));
-        let others = [(free, "use after free"), (free, "bad frees"), (leak, "leaks")].into_iter().filter(|it| it.0);
-        bounds.into_iter().chain(others.map(|(_, name)| name.into())).collect::<Vec<_>>().join(", ")
+        let on_host = [(Self::FREE, "use after free, bad frees"), (Self::LEAK, "leaks")];
+        let on_host = on_host.into_iter().filter_map(|(check, name)| self.has(check).then_some(name));
+        let others = on_host.chain(self.others().into_iter().map(Check::sought));
+        Vec::from_iter(bounds.as_deref().into_iter().chain(others.map(|it| it as &str))).join(", ")
     }
 
     /// Whether any check is enabled.
@@ -60,12 +82,19 @@ impl Checks {
 
     /// Whether any needs kernels to be instrumented.
     pub fn has_kernels(self) -> bool {
-        self.in_kernels().any()
+        self.has(Self(!Self::LEAK.0))
     }
 
-    /// Those that look at what kernels do.
+    /// Those that look at the bounds of kernels' accesses.
     pub(super) fn in_kernels(self) -> MemcheckConfig {
-        MemcheckConfig { global: self.global, shared: self.shared, local: self.local, free: self.free }
+        let [global, shared, local, free] =
+            [Self::GLOBAL, Self::SHARED, Self::LOCAL, Self::FREE].map(|it| self.has(it));
+        MemcheckConfig { global, shared, local, free }
+    }
+
+    /// The other checks of kernels.
+    pub(super) fn others(self) -> Vec<Check> {
+        Check::ALL.into_iter().filter(|check| self.has(Self::of(*check))).collect()
     }
 }
 
@@ -94,9 +123,15 @@ impl MemorySettings {
 
     /// What the agent is to do, if there is to be one.
     pub(super) fn options(self) -> Option<u64> {
-        let Checks { global, free, leak, .. } = self.checks;
-        let bits = [(global || free || leak, CHECK_MEMORY), (global, REPORT_BOUNDS), (free, REPORT_FREES)];
-        let options = bits.into_iter().filter_map(|(is_set, bit)| is_set.then_some(bit)).sum();
+        let bits = [
+            (Checks::GLOBAL, CHECK_MEMORY | REPORT_BOUNDS),
+            (Checks::FREE, CHECK_MEMORY | REPORT_FREES),
+            (Checks::LEAK, CHECK_MEMORY),
+            (Checks::of(Check::Race), CHECK_MEMORY | CHECK_RACES),
+            (Checks::of(Check::Init), CHECK_MEMORY | CHECK_INIT),
+        ];
+        let options =
+            bits.into_iter().filter(|(check, _)| self.checks.has(*check)).fold(0, |all, (_, bits)| all | bits);
         (self.track_allocations || options != 0).then_some(options)
     }
 }

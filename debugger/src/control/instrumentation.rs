@@ -29,6 +29,9 @@ impl Reporter for PassReporter<'_> {
         let note = match limitation {
             Limitation::UnknownMemory(kernel) => self.coverage.note_unknown(kernel),
             Limitation::SharedSite => self.coverage.add_caveat(Caveat::SharedSite).map(|caveat| caveat.to_string()),
+            Limitation::Warning(text) => {
+                self.coverage.add_caveat(Caveat::Unsafe(text)).map(|caveat| caveat.to_string())
+            }
         };
         self.events.extend(note.map(Event::Note));
     }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use cudap_agent::shared::Protection;
 
 use super::inferior::PendingVariant;
-use super::{Caveat, Debugger, Error, Event, Warning};
+use super::{Caveat, Checks, Debugger, Error, Event, Warning};
 use crate::backend::live::{KernelQuery, KernelStage};
 use crate::breakpoints::{DebuggerNeed, Launch, LaunchPlan};
 use crate::ids::HostThreadId;
@@ -83,7 +83,7 @@ impl Debugger {
         let is_checked = self.memory.checks.has_kernels() && self.breakpoints.is_for_kernel(&query.name);
         let protection = match built.variant.as_ref().and_then(|variant| variant.plan::<CheckPlan>()) {
             Some(_) => Protection::Table,
-            None if is_checked && self.memory.checks.global => Protection::Canaries,
+            None if is_checked && self.memory.checks.has(Checks::GLOBAL) => Protection::Canaries,
             None => Protection::None,
         };
         query.protect(&inferior.process, protection)?;

@@ -168,6 +168,8 @@ impl Debugger {
         }
         self.target = Target::Inferior(inferior.into());
         self.instrumenter.set_memory_checks(self.memory.checks.in_kernels(), self.memory.data_breakpoints);
+        self.instrumenter.set_kernel_checks(self.memory.checks.others());
+        self.breakpoints.can_watch = self.memory.data_breakpoints || self.memory.checks.in_kernels().any();
         (self.breakpoints.process, self.breakpoints.has_checks) =
             (self.inspect().pid(), self.instrumenter.has_checks());
         self.reset_obstacles();

@@ -171,4 +171,7 @@ pub enum Caveat {
     /// An access check that has been turned off after a finding is shared by several call sites.
     #[error("A finding in a device function can hide those of its other callers. Fix it, and check again.")]
     SharedSite,
+    /// A check lets something pass that is unsafe.
+    #[error("{0}")]
+    Unsafe(String),
 }

@@ -7,12 +7,12 @@ use super::kind::FindingKind;
 use super::phrases::lane_runs;
 use super::{CallSite, finding_rows, first_rows, site_rows};
 use crate::backend::{Code, Gpu, GpuThread, PAGE, TensorType, ThreadView};
-use crate::ids::{Address, CodeAddr, DeviceId, HostThreadId, LaneMask, Space};
+use crate::ids::{Address, CodeAddr, DeviceId, Dim3, HostThreadId, LaneMask, Space};
 use crate::image::Direction;
 use crate::inspect::is_address;
 use crate::symbols::{DebugLevel, SourceFile, SourceMap, ThreadContext, distinct_names, is_resized, names, short_name};
 use crate::text::{grouped, shortened};
-use crate::threads::{GpuFrame, stack};
+use crate::threads::{GpuFrame, shown_pc, stack};
 use crate::value::{Radix, Value, display};
 
 /// How many frames are kept, and how many are printed.
@@ -79,6 +79,19 @@ impl BadAccess {
     pub fn is_null_page(address: u64) -> bool {
         address.min(address.wrapping_neg()) < PAGE
     }
+}
+
+/// The earlier of two accesses that race.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct OtherAccess {
+    /// Whether it read, wrote or did both.
+    pub direction: Direction,
+    /// Its file and line.
+    pub source: Option<(PathBuf, u32)>,
+    /// The block of its thread.
+    pub block: Dim3,
+    /// Its thread.
+    pub thread: Dim3,
 }
 
 /// The allocation that a finding is about.
@@ -164,6 +177,8 @@ pub struct Finding {
     pub position: Option<StopPosition>,
     /// The faulting access.
     pub access: Option<BadAccess>,
+    /// The access that it races with.
+    pub other: Option<OtherAccess>,
     /// The allocation that the access or the free was meant for, or the first allocation of a leak.
     pub allocation: Option<Allocation>,
     /// The name and the size of the variable that the access was meant for, if that was not an allocation.
@@ -251,6 +266,15 @@ pub(super) fn no_lines_note(gpu: &dyn Gpu, device: DeviceId, pc: CodeAddr) -> Op
     (!code.module.is_driver).then(|| format!("The kernel is {}.", code.symbols.why_no_lines(code.at)))
 }
 
+/// The text of a line, if its file can be read.
+fn line_text((path, line): &(PathBuf, u32), local: &dyn Fn(&Path) -> PathBuf) -> Option<String> {
+    let path =
+        Some(local(path)).filter(|path| path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_SOURCE))?;
+    let text = std::fs::read(path).ok()?;
+    let line = text.split(|byte| *byte == b'\n').nth(line.checked_sub(1)? as usize)?;
+    Some(shortened(String::from_utf8_lossy(line).trim(), WIDTH))
+}
+
 /// Packs a caller's variables into a few rows. Short values come first, since indices are short.
 fn packed(locals: &Locals) -> Vec<String> {
     let mut all: Vec<_> = locals.iter().collect();
@@ -299,6 +323,13 @@ impl Finding {
         }
     }
 
+    /// The same for `lanes` of its warp, which a check has stopped before an instruction.
+    pub(super) fn stopped(gpu: &dyn Gpu, kind: FindingKind, thread: GpuThread, lanes: LaneMask) -> Self {
+        let warp = &gpu.snapshot().warps[&thread.lane.warp];
+        let instruction = Some(instruction(gpu, warp.id.device, shown_pc(gpu, warp, thread.lane.lane)));
+        Self { lanes, instruction, ..Self::about(gpu, kind, thread) }
+    }
+
     /// Has the frames of libraries described like the user's own.
     pub(crate) fn unfold(&mut self) {
         let allocation = self.allocation.iter_mut().flat_map(|it| [&mut it.made, &mut it.freed]);
@@ -331,12 +362,7 @@ impl Finding {
 
     /// The text of its line, if the file can be read.
     pub fn source_text(&self, local: &dyn Fn(&Path) -> PathBuf) -> Option<String> {
-        let (path, line) = self.source()?;
-        let path =
-            Some(local(path)).filter(|path| path.metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_SOURCE))?;
-        let text = std::fs::read(path).ok()?;
-        let line = text.split(|byte| *byte == b'\n').nth(line.checked_sub(1)? as usize)?;
-        Some(shortened(String::from_utf8_lossy(line).trim(), WIDTH))
+        line_text(self.source()?, local)
     }
 
     /// Whether that file has been edited since the build.
@@ -365,6 +391,11 @@ impl Finding {
                 "Thread",
                 format!("{who}, {noun} {} on device {device} ({})", lane_runs(self.lanes), self.certainty.name()),
             ));
+        }
+        if let Some(OtherAccess { source, block, thread, .. }) = &self.other {
+            rows.push(("Other", format!("block {block} thread {thread}")));
+            rows.extend(source.iter().map(|(path, line)| ("", format!("{}:{line}", local(path).display()))));
+            rows.extend(source.iter().filter_map(|at| Some(("", format!("{} | {}", at.1, line_text(at, local)?)))));
         }
         rows.extend(self.certainty.reason().map(|why| ("Doubt", why.into())));
         rows.extend(self.instruction.as_ref().map(|(pc, name)| ("Code", format!("{} ({pc})", short_name(name)))));

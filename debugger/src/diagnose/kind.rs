@@ -16,6 +16,14 @@ pub enum FindingKind {
     InvalidFree,
     /// Allocations that were never freed.
     Leak,
+    /// Two accesses to the same bytes that nothing orders.
+    Race,
+    /// A read of memory that nothing has written.
+    UninitializedRead,
+    /// A barrier that only some threads reach, or a wrong mask in a warp operation.
+    BarrierDivergence,
+    /// A NaN that was made from numbers, or on request an infinity.
+    Nan,
     /// A CUDA call that failed.
     ApiError,
     /// A kernel that makes no progress.
@@ -39,8 +47,9 @@ impl FindingKind {
     /// Every kind.
     pub fn all() -> impl Iterator<Item = Self> {
         use FindingKind::*;
-        let others = [UseAfterFree, InvalidFree, Leak, ApiError, Hang, HostSignal, HostException, Sanitizer];
-        others.into_iter().chain(FaultKind::iter().map(Fault))
+        let checked = [UseAfterFree, InvalidFree, Leak, Race, UninitializedRead, BarrierDivergence, Nan];
+        let others = [ApiError, Hang, HostSignal, HostException, Sanitizer];
+        checked.into_iter().chain(others).chain(FaultKind::iter().map(Fault))
     }
 
     /// Its stable name, such as `illegal-address`.
@@ -49,6 +58,10 @@ impl FindingKind {
             Self::UseAfterFree => "use-after-free",
             Self::InvalidFree => "invalid-free",
             Self::Leak => "leak",
+            Self::Race => "race",
+            Self::UninitializedRead => "uninitialized-read",
+            Self::BarrierDivergence => "barrier-divergence",
+            Self::Nan => "nan",
             Self::ApiError => "api-error",
             Self::Hang => "hang",
             Self::HostSignal => "host-signal",
@@ -91,7 +104,8 @@ mod tests {
 
     #[test]
     fn names_are_stable_and_parse_back() {
-        let expected = "use-after-free invalid-free leak api-error hang host-signal exception sanitizer \
+        let expected = "use-after-free invalid-free leak race uninitialized-read barrier-divergence nan \
+            api-error hang host-signal exception sanitizer \
             illegal-instruction out-of-bounds misaligned-address invalid-address-space invalid-pc stack-overflow \
             illegal-address assert cluster-out-of-range-address cluster-block-not-present stack-canary \
             tensor-memory-access tensor-memory-leak call-requires-newer-driver misaligned-pc pc-overflow \

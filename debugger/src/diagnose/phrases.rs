@@ -2,6 +2,7 @@
 
 use crate::backend::{Gpu, GpuThread};
 use crate::ids::{Dim3, LaneMask};
+use crate::image::Direction;
 use crate::text::counted;
 
 /// `3, 4, 20` or `0-31`.
@@ -46,4 +47,14 @@ pub(super) fn bytes(count: u64) -> String {
         Some((power, unit)) => format!("{:.1} {unit}", count as f64 / (1u64 << power) as f64).replace(".0 ", " "),
         None => counted(count, "byte"),
     }
+}
+
+/// What so many threads do to memory: `reads` or `atomically change`, for example.
+pub(super) fn verb(direction: Direction, threads: u64) -> &'static str {
+    let verb = match direction {
+        Direction::Read => "reads",
+        Direction::Write => "writes",
+        Direction::Atomic => "atomically changes",
+    };
+    if threads > 1 { verb.trim_end_matches('s') } else { verb }
 }

@@ -6,7 +6,6 @@ use cudap_agent::shared::{Record, Report, State};
 
 use super::bad_launches::stale_tensor;
 use super::bounds::IntendedObject;
-use super::finding::instruction;
 use super::{Allocation, BadAccess, CallSite, Finding, FindingKind, launch_site, nearest, phrases};
 use crate::backend::host::{HostFrame, called_function, own_call};
 use crate::backend::live::AgentReport;
@@ -14,7 +13,7 @@ use crate::backend::{Gpu, GpuThread, Heap};
 use crate::ids::{Address, LaneMask, Space};
 use crate::image::Direction;
 use crate::text::counted;
-use crate::threads::{FaultKind, shown_pc};
+use crate::threads::FaultKind;
 
 /// An invalid access that was caught before it happened.
 pub struct MemoryViolation {
@@ -102,13 +101,7 @@ impl MemoryViolation {
             FindingKind::Fault(FaultKind::IllegalAddress) => "Illegal address",
             _ => "Out of bounds",
         };
-        let verb = match self.direction {
-            Direction::Read => "reads",
-            Direction::Write => "writes",
-            Direction::Atomic => "atomically changes",
-        };
-        // Several threads take the plural.
-        let verb = if finding.lanes.count() > 1 { verb.trim_end_matches('s') } else { verb };
+        let verb = phrases::verb(self.direction, finding.lanes.count());
         let at = if let IntendedObject::Nothing = self.target {
             format!(" at {:#x}", address.offset)
         } else {
@@ -145,9 +138,7 @@ impl MemoryViolation {
     pub(crate) fn in_kernel(&self, gpu: &dyn Gpu, thread: GpuThread, lanes: LaneMask) -> Finding {
         let address = Address { space: Space::Generic, offset: self.bytes.start };
         let near = self.describe_location(gpu.heap()).or_else(|| nearest::describe(gpu, &thread, address, None).1);
-        let warp = &gpu.snapshot().warps[&thread.lane.warp];
-        let instruction = Some(instruction(gpu, warp.id.device, shown_pc(gpu, warp, thread.lane.lane)));
-        let finding = Finding { lanes, instruction, ..Finding::about(gpu, self.kind(), thread) };
+        let finding = Finding::stopped(gpu, self.kind(), thread, lanes);
         self.explain(gpu.heap(), &phrases::thread_set(gpu, &thread, lanes.count()), near, address, finding)
     }
 }

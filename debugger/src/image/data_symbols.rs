@@ -1,6 +1,7 @@
 //! The variables in a cubin's symbol table, and the places in its debug sections that refer to them.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use object::read::elf::{SectionHeader as _, Sym};
 use object::{LittleEndian as LE, SymbolIndex, elf};
@@ -13,6 +14,7 @@ pub(crate) struct DataSymbol<'a> {
     pub name: &'a str,
     /// Its address, if it is in shared memory.
     pub shared_at: Option<u64>,
+    size: u64,
 }
 
 fn data_symbol<'a>(tables: &ElfTables<'a>, index: SymbolIndex) -> Option<DataSymbol<'a>> {
@@ -24,8 +26,11 @@ fn data_symbol<'a>(tables: &ElfTables<'a>, index: SymbolIndex) -> Option<DataSym
     let is_shared = is_in([".nv.shared", ".nv_debug.shared"]);
     let name = std::str::from_utf8(tables.symbols.symbol_name(LE, symbol).ok()?).ok()?;
     // The other banks of constants are the compiler's own.
-    ((is_shared || is_in([".nv.global", ".nv.constant3"])) && !name.is_empty())
-        .then(|| DataSymbol { name, shared_at: is_shared.then(|| symbol.st_value(LE)) })
+    ((is_shared || is_in([".nv.global", ".nv.constant3"])) && !name.is_empty()).then(|| DataSymbol {
+        name,
+        shared_at: is_shared.then(|| symbol.st_value(LE)),
+        size: symbol.st_size(LE),
+    })
 }
 
 impl Cubin {
@@ -33,6 +38,12 @@ impl Cubin {
     pub(crate) fn program_variables(&self) -> Vec<DataSymbol<'_>> {
         let Ok(tables) = ElfTables::parse(self.bytes()) else { return Vec::new() };
         tables.symbols.enumerate().filter_map(|(index, _)| data_symbol(&tables, index)).collect()
+    }
+
+    /// The symbols and the addresses of the shared variables of all its kernels. Only a `-G` build has them.
+    pub(crate) fn shared_variables(&self) -> Vec<(String, Range<u64>)> {
+        let all = self.program_variables().into_iter();
+        all.filter_map(|it| Some((it.name.into(), it.shared_at?..it.shared_at?.saturating_add(it.size)))).collect()
     }
 
     /// For each offset in the section `name` that is relocated to a variable: that variable, and the addend.

@@ -4,6 +4,8 @@ use std::any::Any;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use cudap_checks::Check;
+
 use super::build::Rewritten;
 use super::detached::Detached;
 use super::loaded::LoadedModules;
@@ -12,6 +14,7 @@ use super::module_image::{Content, ModuleImage};
 use super::pass::{Pass, PassConfig, Unit};
 use super::passes;
 use super::passes::access_checks::CheckPlan;
+use super::passes::checks::KernelChecks;
 use super::passes::data_breakpoints::DataBreakpoints;
 use super::passes::memcheck::{Memcheck, MemcheckConfig};
 use super::ptxas::Ptxas;
@@ -94,6 +97,11 @@ impl Instrumenter {
     pub fn set_memory_checks(&mut self, memcheck: MemcheckConfig, data_breakpoints: bool) {
         self.pass_mut::<Memcheck>().config = memcheck;
         self.pass_mut::<DataBreakpoints>().is_on = data_breakpoints || memcheck.any();
+    }
+
+    /// Chooses the checks of kernels beyond those of bounds.
+    pub fn set_kernel_checks(&mut self, checks: Vec<Check>) {
+        self.pass_mut::<KernelChecks>().0 = checks;
     }
 
     /// Whether any check is on, so that every module is to be rewritten.

@@ -42,6 +42,14 @@ pub(crate) struct Unit<'a> {
     pub task: &'a dyn Task,
 }
 
+impl Unit<'_> {
+    /// The kernels that checks are for, as indices of the functions that `out` edits.
+    pub fn selected_kernels(&self, out: &Output) -> Vec<usize> {
+        let functions = out.ptx.functions().iter().enumerate();
+        functions.filter(|(_, it)| it.is_kernel && (self.config.kernels)(it.name())).map(|(index, _)| index).collect()
+    }
+}
+
 /// A GPU that has just been suspended.
 pub(crate) struct Suspension<'a> {
     pub gpu: &'a LiveGpu,
@@ -76,12 +84,14 @@ pub(crate) enum StopVerdict {
     Retry,
 }
 
-/// Something that narrows what a check can find.
+/// Something that narrows what a check can find, or that it lets pass.
 pub(crate) enum Limitation<'a> {
     /// The kernel with this symbol uses memory whose bounds cannot be known.
     UnknownMemory(&'a str),
     /// A site that has been silenced is in a function with several callers.
     SharedSite,
+    /// Code that is unsafe and yet no error has run. This is the sentence about it.
+    Warning(String),
 }
 
 /// Whom a pass tells of what it finds.

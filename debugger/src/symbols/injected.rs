@@ -18,7 +18,9 @@ pub(crate) const MARKER_FILE: &str = "cudap-probe-";
 pub(crate) const MARKER_LINES: u32 = 1 << 24;
 
 /// The name of the routine. In optimised code each kernel has a copy.
-pub(crate) const INJECTED_ROUTINE: &str = "__cudap_guard";
+pub(crate) const INJECTED_ROUTINE: &str = cudap_checks::REPORT_ROUTINE;
+/// How the names of all injected routines start.
+const ROUTINE_PREFIX: &str = "__cudap_";
 
 pub(super) enum Mark<'a> {
     Site(&'a Path, SiteId),
@@ -81,9 +83,9 @@ impl Symbols {
         all.filter(|(at, _)| self.cubin.is_event(*at))
     }
 
-    /// Whether `at` is in the routine.
+    /// Whether `at` is in the routine, or in one of a check's own.
     pub(crate) fn is_in_injected_routine(&self, at: ImageAddr) -> bool {
-        self.cubin.function_at(at).is_some_and(|function| &*function.name == INJECTED_ROUTINE)
+        self.cubin.function_at(at).is_some_and(|function| function.name.starts_with(ROUTINE_PREFIX))
     }
 
     /// The instructions of every copy of the routine.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cudap_debugger::control::CheckCoverage;
-use cudap_debugger::diagnose::{Allocation, CallSite, Certainty, Finding, StopPosition, ThreadStack};
+use cudap_debugger::diagnose::{Allocation, CallSite, Certainty, Finding, OtherAccess, StopPosition, ThreadStack};
 use cudap_debugger::ids::{HostThreadId, Space};
 use cudap_debugger::image::Direction;
 use cudap_debugger::symbols::libraries::is_library_source;
@@ -70,6 +70,19 @@ fn allocation(allocation: &Allocation) -> AllocationRecord {
     }
 }
 
+fn access_kind(direction: Direction) -> AccessKind {
+    match direction {
+        Direction::Read => AccessKind::Read,
+        Direction::Write => AccessKind::Write,
+        Direction::Atomic => AccessKind::Atomic,
+    }
+}
+
+fn other_access(OtherAccess { direction, source, block, thread }: &OtherAccess) -> OtherAccessRecord {
+    let (file, line) = file_and_line(source.as_ref());
+    OtherAccessRecord { access: access_kind(*direction), block: (*block).into(), file, line, thread: (*thread).into() }
+}
+
 fn stop_position(StopPosition { instruction: (pc, name), source }: &StopPosition) -> PositionRecord {
     let (file, line) = file_and_line(source.as_ref());
     PositionRecord { file, instruction: name.clone(), line, pc: pc.to_string() }
@@ -105,11 +118,7 @@ impl FindingRecord {
             }
         }
         Self {
-            access: access.map(|access| match access.direction {
-                Direction::Read => AccessKind::Read,
-                Direction::Write => AccessKind::Write,
-                Direction::Atomic => AccessKind::Atomic,
-            }),
+            access: access.map(|access| access_kind(access.direction)),
             address: access.and_then(|access| access.address).map(|address| format!("{:#x}", address.offset)),
             allocation: finding.allocation.as_ref().map(allocation),
             assertion: finding.assertion.clone(),
@@ -141,6 +150,7 @@ impl FindingRecord {
             near: access.and_then(|access| access.near.clone()),
             notes: finding.notes.clone(),
             now: finding.position.as_ref().map(stop_position),
+            other: finding.other.as_ref().map(other_access),
             pc: pc.map(|pc| pc.to_string()),
             process: None,
             rank: None,

@@ -95,6 +95,9 @@ pub struct FindingRecord {
     /// Where the thread is, if it has run past the instruction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub now: Option<PositionRecord>,
+    /// The access that this one races with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub other: Option<OtherAccessRecord>,
     /// The address of the instruction, in hexadecimal.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pc: Option<String>,
@@ -144,6 +147,23 @@ pub enum AccessKind {
     Write,
     /// An atomic operation.
     Atomic,
+}
+
+/// The earlier of two accesses that race.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OtherAccessRecord {
+    /// What it did.
+    pub access: AccessKind,
+    /// The block of its thread.
+    pub block: [u32; 3],
+    /// The source file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    /// The line.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+    /// Its thread, within that block.
+    pub thread: [u32; 3],
 }
 
 /// How sure it is that the named thread is at fault.

@@ -215,7 +215,7 @@ impl Keys {
 
     pub(super) fn memcheck(&mut self) -> Result<Checks, Error> {
         if self.unread.get("memcheck").is_some_and(|value| value.is_boolean() || value == "true" || value == "false") {
-            return Ok(if self.flag("memcheck", false)? { Checks::ALL } else { Checks::default() });
+            return Ok(if self.flag("memcheck", false)? { Checks::DEFAULT } else { Checks::default() });
         }
         let names = self.names("memcheck", r#"true, false, or a list of checks such as ["global", "free"]"#)?;
         Checks::named(names.iter().map(String::as_str)).map_err(Error::Memcheck)

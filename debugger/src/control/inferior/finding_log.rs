@@ -1,8 +1,8 @@
 //! What has been reported of the program, so that each fault of its is reported once.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
-use crate::diagnose::Finding;
+use crate::diagnose::{Finding, OtherAccess};
 use crate::image::Direction;
 
 /// The CUDA calls that have failed.
@@ -34,7 +34,21 @@ pub struct Reported {
 }
 
 impl Reported {
+    /// One missing barrier makes races of many lines on one variable, and of two lines on each buffer that a kernel is given.
+    fn is_new_race(&mut self, finding: &Finding, other: &OtherAccess) -> bool {
+        let made = finding.allocation.as_ref().map(|allocation| format!("{:?} {}", allocation.made, allocation.size));
+        let memory = finding.variable.as_ref().map(|(name, _)| name.clone()).or(made);
+        let own = finding.stack.iter().find(|call| call.library.is_none()).and_then(|call| call.source.as_ref());
+        let lines = BTreeSet::from([own, other.source.as_ref()]);
+        let lines = format!("race {lines:?} {:?}", finding.kernel.as_ref().filter(|_| own.is_none()));
+        let memory = memory.map(|memory| format!("race {:?} {memory}", finding.kernel));
+        self.places.insert(lines) & memory.is_none_or(|memory| self.places.insert(memory))
+    }
+
     pub fn is_new(&mut self, finding: &Finding) -> bool {
+        if let Some(other) = &finding.other {
+            return self.is_new_race(finding, other);
+        }
         let access = finding.access.as_ref().map(|access| (access.direction, access.space));
         let is_write = finding.access.as_ref().is_some_and(|access| access.direction != Direction::Read);
         self.writers.extend(finding.kernel.clone().filter(|_| is_write && finding.thread.is_some()));

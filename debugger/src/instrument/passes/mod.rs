@@ -6,6 +6,7 @@
 //! `Instrumenter::pass_mut`. The tests in `tests/` run its code in the PTX interpreter.
 
 pub mod access_checks;
+pub(super) mod checks;
 pub mod conditions;
 pub mod data_breakpoints;
 pub mod memcheck;
@@ -18,6 +19,7 @@ use super::pass::Pass;
 pub(super) fn all() -> Vec<Box<dyn Pass>> {
     vec![
         Box::new(conditions::Conditions),
+        Box::new(checks::KernelChecks::default()),
         Box::new(memcheck::Memcheck::default()),
         Box::new(data_breakpoints::DataBreakpoints::default()),
         Box::new(access_checks::AccessChecks::default()),

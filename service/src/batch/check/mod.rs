@@ -101,7 +101,7 @@ fn describe_clean_run(checks: Checks, is_child: bool, results: &mut Results) {
         .then(|| format!(", in {} of {} and in the host's calls", grouped(checked), counted(all, "kernel")));
     let sought =
         format!("The checks were for {}{}.{}", checks.sought(), kernels.unwrap_or_default(), coverage.canaries());
-    match coverage.has_pool && (checks.global || checks.free) {
+    match coverage.has_pool && (checks.has(Checks::GLOBAL) || checks.has(Checks::FREE)) {
         true => results.add_problem(format!(
             "Bad accesses may have been missed, since a pool hid the bounds of its buffers. {sought}"
         )),

@@ -46,12 +46,15 @@ impl CauseKey {
         let code = || finding.instruction.clone().or(stack.first().map(stable_name));
         let place = finding.file.clone().or_else(code).or(finding.kernel.clone());
         let callers = identifying_calls(&stack).filter(|_| finding.leaked.is_some());
+        let place = (place.unwrap_or_else(|| finding.summary.clone()), finding.line);
+        // Either access of a race may be the one that finds it.
+        let other = finding.other.as_ref().and_then(|other| Some((other.file.clone()?, other.line)));
         Self {
             kind: finding.kind,
             kernel: finding.kernel.clone(),
-            place: (place.unwrap_or_else(|| finding.summary.clone()), finding.line),
+            place: other.into_iter().fold(place, Ord::min),
             failure: (finding.call.clone(), finding.error.clone()),
-            access: finding.access,
+            access: finding.access.filter(|_| finding.other.is_none()),
             collective: finding.collective.as_ref().map(|_| (finding.time_ms, finding.summary.clone())),
             is_null: is_null(finding),
             leak_site: callers

@@ -84,7 +84,7 @@ fn a_race_names_both_threads() {
 fn a_race_names_its_shared_variable() {
     for build in BUILDS {
         let report = &checked("neighbour", build, 0).argument("wrong").finish().reports[0];
-        assert_eq!(field(report, "variable"), r#"Some("_ZZ9neighbourPibE4tile")"#);
+        assert_eq!(field(report, "symbol"), r#""_ZZ9neighbourPibE4tile""#);
     }
 }
 
@@ -111,7 +111,7 @@ fn what_cannot_be_modelled_is_listed() {
     for build in BUILDS {
         let Outcome { reports, unchecked, .. } = checked("through_pointer", build, 1).finish().succeeded();
         assert!(
-            reports.is_empty() && unchecked.iter().any(|(_, what)| what.contains("the whole kernel")),
+            reports.is_empty() && unchecked.iter().any(|(_, what)| what.contains("all of a kernel")),
             "{unchecked:?}"
         );
     }

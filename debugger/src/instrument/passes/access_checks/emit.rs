@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use cudap_checks::Unchecked;
 use cudap_ptx::analysis::{Access, CallGraph, Derivation, FrameSlot, Object, Provenance, UsedNames};
-use cudap_ptx::{Function, Rewriter, Signature, StateSpace, Statement};
+use cudap_ptx::{Function, Rewriter, Signature, StateSpace};
 
 use super::check::{Check, hidden_parameters, load_bounds};
 use super::plan::{CheckPlan, UncheckedInstruction};
@@ -13,7 +14,6 @@ use crate::instrument::output::Output;
 use crate::instrument::pass::Unit;
 use crate::instrument::rounding::lines_with_code;
 use crate::instrument::source::Source;
-use crate::symbols::names;
 
 /// A module with its analyses.
 struct Emitter<'a> {
@@ -55,13 +55,6 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// Where a statement is, for a user.
-    fn place(&self, function: &Function, statement: &Statement) -> String {
-        let file = |number| self.graph.module.file_path(number)?.rsplit('/').next();
-        let line = statement.loc.and_then(|loc| Some(format!("{}:{}", file(loc.file)?, loc.line)));
-        line.unwrap_or_else(|| names::qualified(function.name()))
-    }
-
     /// Checks one function and adds its sites to `sites`. Gives the instructions that it has to leave.
     fn check_function(
         &self,
@@ -74,7 +67,8 @@ impl<'a> Emitter<'a> {
         let used = if self.source.is_optimised() { UsedNames::of(body) } else { UsedNames::default() };
         for (index, statement) in body.statements.iter().enumerate() {
             let accesses = Access::of(statement, body).unwrap_or_else(|what| {
-                left.insert(UncheckedInstruction { place: self.place(function, statement), what: what.to_string() });
+                let line = statement.loc.and_then(|loc| Some((self.graph.module.file_path(loc.file)?, loc.line)));
+                left.insert(UncheckedInstruction::new(function.name(), line, what.to_string()));
                 Vec::new()
             });
             for (number, access) in accesses.into_iter().enumerate() {
@@ -116,10 +110,8 @@ impl<'a> Emitter<'a> {
 
 /// Adds the checks, their control block and their routine, unless the module has no kernel that is selected.
 pub fn checks(unit: &Unit, request: &Request, out: &mut Output) {
-    let Unit { source, config, .. } = *unit;
+    let (source, kernels) = (unit.source, unit.selected_kernels(out));
     let (functions, symbols) = (out.ptx.functions(), &source.symbols);
-    let is_selected = |index: &usize| functions[*index].is_kernel && (config.kernels)(functions[*index].name());
-    let kernels: Vec<_> = (0..functions.len()).filter(is_selected).collect();
     if kernels.is_empty() {
         return;
     }
@@ -146,16 +138,27 @@ pub fn checks(unit: &Unit, request: &Request, out: &mut Output) {
             .child_kernels
             .iter()
             .copied()
-            .filter(is_selected)
+            .filter(|index| kernels.contains(index))
             .map(|index| functions[index].name().into())
             .collect(),
         ranges: variables + layout::MAX_ALLOWED,
+        sites: request.reports.iter().flat_map(|it| &it.sites).map(|site| site.is_one_place).collect(),
+        reports: request.reports.clone(),
         ..CheckPlan::default()
     };
 
     let emitter = Emitter { source, graph: &graph, provenance: &provenance, bounds: request.bounds };
-    emitter.pass_bounds(&mut out.rewriter);
-    emitter.check_kernels(&kernels, &mut plan, &mut out.rewriter);
+    if request.is_for_accesses() {
+        emitter.pass_bounds(&mut out.rewriter);
+        emitter.check_kernels(&kernels, &mut plan, &mut out.rewriter);
+    }
+    for (kernel, left) in request.reports.iter().flat_map(|it| &it.unchecked) {
+        let left = left.iter().map(|Unchecked { check, function, place, what }| {
+            let what = format!("{what}, for {}", check.sought());
+            UncheckedInstruction::new(function, place.as_ref().map(|it| (&*it.path, it.line)), what)
+        });
+        plan.unchecked.entry(kernel.clone()).or_default().extend(left);
+    }
     if source.is_optimised()
         && graph.bodies.iter().any(fusion::has_products)
         && let Some(kept) = lines_with_code(unit, out)

@@ -34,7 +34,7 @@ pub(crate) const MAX_ALLOWED: usize = 256;
 pub(crate) const READS: u32 = 1;
 pub const WRITES: u32 = 2;
 pub const SHARED: u32 = 4;
-pub const SITE_SHIFT: u32 = 4;
+pub use cudap_checks::{REPORT_BIT, SITE_SHIFT};
 
 /// An extent is a size, and from this bit on the number of the object plus 1. It is 0 if no object is known.
 pub(crate) const OBJECT_SHIFT: u32 = 40;

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
+use cudap_checks::Violation;
 use cudap_ptx::analysis::Object;
 
-use super::layout::{self, READS, SHARED, WRITES};
+use super::layout::{self, READS, REPORT_BIT, SHARED, WRITES};
 use super::plan::CheckPlan;
 use crate::backend::{Code, Gpu, GpuError};
 use crate::ids::{Address, LaneId, Register, Space};
@@ -22,6 +23,8 @@ pub(crate) struct AccessRecord {
     pub is_shared: bool,
     /// The object that its address comes from, and the generic addresses of that.
     pub object: Option<(Object, Range<u64>)>,
+    /// If it is no access, but another check's report: what that has found.
+    pub violation: Option<Violation>,
     /// Its site.
     pub site: u32,
     /// Whether the site stands for one line of the user's, and is not in a function that others call too.
@@ -46,7 +49,9 @@ impl AccessRecord {
         let object =
             (extent >> layout::OBJECT_SHIFT).checked_sub(1).and_then(|number| plan.objects.get(number as usize));
         let site = how >> layout::SITE_SHIFT;
+        let reported = || plan.reports.as_ref()?.violation(site, [address, start, extent]);
         Ok(Self {
+            violation: (how & REPORT_BIT != 0).then(|| reported().ok_or(GpuError::Malformed)).transpose()?,
             address,
             size: last as u32,
             direction: match how & (READS | WRITES) {

@@ -1,5 +1,7 @@
 //! What other passes ask of the access checks.
 
+use std::sync::Arc;
+
 use cudap_ptx::StateSpace;
 
 use crate::instrument::output::Output;
@@ -33,9 +35,16 @@ pub(crate) struct Request {
     /// Code for the routine, which runs for each access while a watch is set in the control block. It finds the start
     /// of the access in `%cdga`, its end in `%cdge`, and its `how` in `%cdgh`. Shared memory is by offset.
     pub watch_code: String,
+    /// Other checks whose code calls the routine to report. Their sites come first.
+    pub reports: Option<Arc<cudap_checks::Plan>>,
 }
 
 impl Request {
+    /// Whether accesses get checks, or only the routine is wanted.
+    pub(super) fn is_for_accesses(&self) -> bool {
+        self.bounds != Bounds::default() || !self.watch_code.is_empty()
+    }
+
     /// Has the module get access checks, and lets `change` say what they are to do.
     pub fn make(out: &mut Output, change: impl FnOnce(&mut Self)) {
         let mut request = out.requests.take().unwrap_or_default();

@@ -2,7 +2,8 @@
 //!
 //! It looks in the table's lists and in the module's own. If the access is in neither, it leaves a record on its stack
 //! and traps, and then starts again: by then the debugger has allowed the address or silenced the site. Last, while
-//! any data breakpoint is set, it runs the code that looks for those.
+//! any data breakpoint is set, it runs the code that looks for those. Another check's report is only the trap, with three words
+//! of its own in the record.
 //!
 //! Its address is taken, so that ptxas neither inlines it nor makes it share the caller's seven predicates.
 //!
@@ -39,7 +40,7 @@ $cudap_not_{name}:"
 
 /// The routine, for a control block whose sites' words are at `sites_at`. `loc` is a `.loc` for it, or nothing.
 pub fn text(source: &Source, request: &Request, sites_at: u64, loc: &str) -> String {
-    let (size_mask, Request { bounds, watch_code }) = ((1u64 << OBJECT_SHIFT) - 1, request);
+    let (size_mask, Request { bounds, watch_code, reports }) = ((1u64 << OBJECT_SHIFT) - 1, request);
     let names = |register: &str| source.ptx.code().contains(register);
     // Before sm_90 the driver's shared memory follows the block's own, and is allowed only in a module that names it.
     let reserved =
@@ -62,6 +63,12 @@ pub fn text(source: &Source, request: &Request, sites_at: u64, loc: &str) -> Str
     };
     let alone = format!("st.volatile.global.u32 [{VARIABLE}+{ON_AT}], 0; bra $cudap_out;");
     let await_debugger = wait::for_debugger(&format!("{VARIABLE}+{MAILBOX_AT}"), "$cudap_again", &alone);
+    let [report_begins, report_ends] = ["suspect", "out"].map(|label| match reports {
+        Some(_) => {
+            format!(" and.b32 %cdgw, %cdgh, {REPORT_BIT}; setp.ne.u32 %cdgp, %cdgw, 0; @%cdgp bra $cudap_{label};")
+        }
+        None => String::new(),
+    });
     let (in_table, in_module) = (search("listed"), search("allowed"));
     format!(
         ".func {INJECTED_ROUTINE}(.param .b64 __cudap_a, .param .b64 __cudap_s, .param .b64 __cudap_x, .param .b32 __cudap_n, .param .b32 __cudap_h)
@@ -73,7 +80,7 @@ ld.param.b64 %cdga, [__cudap_a]; ld.param.b64 %cdgs, [__cudap_s]; ld.param.b64 %
 ld.param.b32 %cdgn, [__cudap_n]; ld.param.b32 %cdgh, [__cudap_h];
 cvt.u64.u32 %cdge, %cdgn; add.u64 %cdge, %cdge, %cdga;
 isspacep.{shared} %cdgp, %cdga; @%cdgp or.b32 %cdgh, %cdgh, {SHARED};
-$cudap_again:
+$cudap_again:{report_begins}
 setp.eq.u64 %cdgp, %cdgx, 0; @%cdgp bra $cudap_loose;
 and.b64 %cdgt, %cdgx, {size_mask}; add.u64 %cdgt, %cdgt, %cdgs;
 setp.ge.u64 %cdgp, %cdga, %cdgs; setp.le.and.u64 %cdgp, %cdge, %cdgt, %cdgp; @%cdgp bra $cudap_watch;
@@ -110,7 +117,7 @@ st.local.u32 [%cdgt+24], %cdgn; st.local.u32 [%cdgt+28], %cdgh; st.local.u64 [%c
 cvt.u32.u64 %cdgw, %cdgt; ld.global.u32 %cdgc, [{VARIABLE}+{ZERO_AT}]; add.u32 %cdgw, %cdgw, %cdgc;
 st.volatile.global.u32 [{VARIABLE}+{SINK_AT}], %cdgw; brkpt; st.volatile.global.u32 [{VARIABLE}+{SINK_AT}], %cdgw;
 bra $cudap_again;
-$cudap_watch:
+$cudap_watch:{report_ends}
 ld.global.u32 %cdgw, [{VARIABLE}+{WATCHING_AT}]; setp.eq.u32 %cdgp, %cdgw, 0; @%cdgp bra $cudap_out;
 and.b32 %cdgw, %cdgh, {SHARED}; setp.ne.u32 %cdgp, %cdgw, 0; @%cdgp and.b64 %cdga, %cdga, {SHARED_MASK};
 cvt.u64.u32 %cdge, %cdgn; add.u64 %cdge, %cdge, %cdga;

@@ -1,19 +1,21 @@
 //! The memory checker's part in kernels: accesses that are out of bounds, or to freed memory.
 //!
 //! The access checks trap before any access that they cannot tell to be right. This pass then allows its memory, or
-//! reports it and silences its site.
+//! reports it and silences its site. It does the same with what the [other checks](super::checks) report there.
 
 mod config;
 mod judge;
 
 use std::collections::{HashMap, HashSet};
 
+use cudap_checks::Violation;
+
 pub use config::MemcheckConfig;
 
 use super::access_checks::{self, AccessRecord, CheckBlock, Request};
 use crate::backend::live::LiveGpu;
 use crate::backend::{Code, Gpu, GpuError};
-use crate::diagnose::{AccessVerdict, Finding, MemoryViolation};
+use crate::diagnose::{self, AccessVerdict, Explanation, Finding, FindingKind, MemoryViolation};
 use crate::ids::{GridId, LaneMask, ModuleId};
 use crate::instrument::loaded::LoadedModules;
 use crate::instrument::manifest::{Site, SiteKind};
@@ -32,6 +34,20 @@ pub struct Memcheck {
     repeats: HashMap<(ModuleId, u32), HashSet<GridId>>,
     /// The sites that have been silenced in the present stop, each with its launch.
     silenced: HashSet<(ModuleId, u32, GridId)>,
+}
+
+/// What a lane has trapped for.
+enum Wrong {
+    Access(MemoryViolation),
+    /// Another check has reported it.
+    Reported(Violation),
+}
+
+impl Wrong {
+    /// A site of another check's has only one kind.
+    fn kind(&self) -> Option<FindingKind> {
+        if let Self::Access(violation) = self { Some(violation.kind()) } else { None }
+    }
 }
 
 impl Memcheck {
@@ -53,6 +69,10 @@ impl Memcheck {
             if self.silenced.contains(&(module, access.site, warp.grid)) {
                 break;
             }
+            if let Some(violation) = access.violation.clone() {
+                wrong.push((thread, Wrong::Reported(violation), access));
+                continue;
+            }
             if block.allows(&access) {
                 continue;
             }
@@ -68,15 +88,28 @@ impl Memcheck {
                 }
                 AccessVerdict::Wrong(target) => {
                     let bytes = access.address..access.address.wrapping_add(access.size.into());
-                    wrong.push((thread, MemoryViolation { direction: access.direction, bytes, target }, access));
+                    let violation = MemoryViolation { direction: access.direction, bytes, target };
+                    wrong.push((thread, Wrong::Access(violation), access));
                 }
             }
         }
         let Some((thread, violation, access)) = wrong.first() else { return Ok(None) };
         let alike = wrong.iter().filter(|(_, other, own)| (own.site, other.kind()) == (access.site, violation.kind()));
         let lanes: LaneMask = alike.map(|(thread, ..)| thread.lane.lane).collect();
-        let is_reported = is_selected && self.config.covers(violation);
-        let finding = is_reported.then(|| violation.in_kernel(gpu, *thread, lanes)).filter(|it| reporter.is_new(it));
+        let (is_reported, finding) = match violation {
+            Wrong::Access(violation) if is_selected && self.config.covers(violation) => {
+                (true, Some(violation.in_kernel(gpu, *thread, lanes)))
+            }
+            Wrong::Reported(violation) if is_selected => match diagnose::explain(gpu, *thread, lanes, violation) {
+                Explanation::Finding(finding) => (true, Some(*finding)),
+                Explanation::Warning(sentence) => {
+                    reporter.note(Limitation::Warning(sentence));
+                    (false, None)
+                }
+            },
+            _ => (false, None),
+        };
+        let finding = finding.filter(|it| reporter.is_new(it));
         let repeats = self.repeats.entry((module, access.site)).or_default();
         repeats.extend((is_selected && finding.is_none()).then_some(warp.grid));
         // The replays of a graph all count as one launch.

@@ -1,0 +1,77 @@
+//! The checks of [`cudap_checks`]: races, uninitialised reads, barriers and NaNs.
+//!
+//! They report through the routine of the access checks, and the memory checker judges its traps.
+
+use std::sync::Arc;
+
+use cudap_checks::{Check, Input, control};
+use cudap_ptx::analysis::CallGraph;
+
+use super::access_checks::Request;
+use crate::backend::GpuError;
+use crate::backend::live::LiveGpu;
+use crate::instrument::control_block::{ControlBlock, DeviceMemory};
+use crate::instrument::loaded::{FirstState, LoadedModules, Placement, is_resident};
+use crate::instrument::output::Output;
+use crate::instrument::pass::{Pass, Unit};
+use crate::instrument::type_map::TypeMap;
+use crate::symbols::libraries::is_library_source;
+use crate::symbols::normalize;
+
+/// The pass.
+#[derive(Default)]
+pub(crate) struct KernelChecks(pub Vec<Check>);
+
+/// The control block of a load that has not been told where its context's shadow memory is.
+struct Unlinked(ControlBlock);
+
+/// Tells it, once.
+fn link(state: &mut TypeMap, header: u64, memory: &dyn DeviceMemory) -> Result<(), GpuError> {
+    state.take().map_or(Ok(()), |Unlinked(block)| block.write(memory, control::SHADOW_AT, &header.to_le_bytes()))
+}
+
+impl Pass for KernelChecks {
+    fn is_check(&self) -> bool {
+        !self.0.is_empty()
+    }
+
+    fn rewrite(&self, unit: &Unit, out: &mut Output) {
+        let kernels = &unit.selected_kernels(out);
+        if self.0.is_empty() || kernels.is_empty() {
+            return;
+        }
+        out.declare_control_block(control::VARIABLE, control::SIZE);
+        let (graph, routine_loc) = (&CallGraph::of(out.ptx), &out.routine_loc());
+        let is_library = &|path: &str| is_library_source(&normalize(path.as_ref()));
+        let input = Input { graph, kernels, checks: &self.0, is_library, routine_loc };
+        let plan = Arc::new(cudap_checks::instrument(&input, &mut out.rewriter));
+        Request::make(out, |request| request.reports = Some(plan));
+    }
+
+    fn on_load(&self, placement: &Placement, state: &mut TypeMap) {
+        placement.control_block(control::VARIABLE).into_iter().for_each(|block| state.insert(Unlinked(block)));
+    }
+
+    fn write_first_state(
+        &self,
+        first: &FirstState,
+        state: &mut TypeMap,
+        memory: &dyn DeviceMemory,
+    ) -> Result<(), GpuError> {
+        first.context.shadow.map_or(Ok(()), |header| link(state, header, memory))
+    }
+
+    fn sync(&mut self, gpu: &LiveGpu, modules: &mut LoadedModules) -> Result<bool, GpuError> {
+        let mut is_dirty = false;
+        for loaded in
+            modules.0.values_mut().filter(|it| it.state.get::<Unlinked>().is_some() && is_resident(&it.module))
+        {
+            match gpu.shadow_for(loaded.module.id) {
+                Some(_) if gpu.is_running() => is_dirty = true,
+                Some(header) => link(&mut loaded.state, header, gpu)?,
+                None => {}
+            }
+        }
+        Ok(is_dirty)
+    }
+}

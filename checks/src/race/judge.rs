@@ -65,7 +65,7 @@ $apart:
 selp.b64 %x, {with_write}, %far; selp.b64 %key, {with_read}, %far; selp.b64 %x, %x, %key, %q;
 mad.lo.u32 %a, %kind, 8, %mine; mad.lo.u32 %b, %mine, 8, %kind; selp.b32 %a, %a, %b, %wrote;
 shr.u64 %x, %x, %a; cvt.u32.u64 %a, %x; and.b32 %a, %a, 1; setp.ne.u32 %p, %a, 0; @%p bra $none;
-{was_observable} and.pred %p, %p, %wrote; ld.local.u64 %x, [%s+{OBSERVED}]; setp.eq.and.u64 %p, %x, %address, %p; @%p bra $none;
+{was_observable} and.pred %p, %p, %wrote; ld.local.u64 %x, [%s+{OBSERVED}]; sub.u64 %x, %address, %x; setp.lt.and.u64 %p, %x, 8, %p; @%p bra $none;
 
 {was_signal} and.pred %p, %p, %wrote; @%p mov.u32 %clock, 0;
 ld.local.u64 %arena, [%s+{ARENA}]; {of_warp} {to_block} mov.pred %released, %narrow; @!%far bra $looked;

@@ -3,6 +3,7 @@
 
 mod clock;
 mod copies;
+mod intervals;
 mod judge;
 mod launch;
 mod report;
@@ -16,7 +17,7 @@ mod uses;
 use std::collections::BTreeSet;
 
 use cudap_ptx::StateSpace;
-use cudap_ptx::analysis::Provenance;
+use cudap_ptx::analysis::{AccessKind, Provenance};
 use cudap_ptx::token::integer;
 pub use report::{Cause, OtherAccess, Race};
 
@@ -24,6 +25,7 @@ use crate::editor::{At, Editor};
 use crate::{Check, thread_state};
 use clock::Clock;
 use roles::{Gap, Role, Scope};
+use shadow::Layout;
 use sites::Sites;
 use uses::Uses;
 
@@ -64,9 +66,22 @@ fn list_gaps(editor: &mut Editor, roles: &[(At, Role)]) -> BTreeSet<usize> {
     barred
 }
 
+/// The size of most writes, up to 4. A word keeps only its last write, and so can miss a race on a part of it.
+fn word_size(roles: &[(At, Role)]) -> u32 {
+    let writes = roles.iter().filter_map(|(_, role)| match role {
+        Role::Access(checked) if checked.access.kind != AccessKind::Read => Some(checked.size.min(4)),
+        _ => None,
+    });
+    [1, 2, 4].into_iter().max_by_key(|size| writes.clone().filter(|it| *it == u64::from(*size)).count()).unwrap_or(4)
+}
+
 pub(crate) fn add(editor: &mut Editor) {
-    let roles = roles(editor);
+    let mut roles = roles(editor);
     let barred = list_gaps(editor, &roles);
+    // A copy may be in flight across a barrier.
+    if !roles.iter().any(|(_, role)| matches!(role, Role::AwaitCopies(_))) {
+        intervals::drop_safe_reads(editor, &mut roles);
+    }
     let has = |is_wanted: fn(&Role) -> bool| roles.iter().any(|(_, role)| is_wanted(role));
     if !has(|role| matches!(role, Role::Access(_))) {
         return;
@@ -81,7 +96,7 @@ pub(crate) fn add(editor: &mut Editor) {
     );
     launch::add(editor);
     clock.add_routines(editor, has_acquires);
-    shadow::add(editor, clock, has_copies);
+    shadow::add(editor, Layout { clock, word_size: word_size(&roles) }, has_copies);
     if has_copies {
         copies::add(editor);
     }

@@ -31,14 +31,22 @@ pub(super) const SIZE_SHIFT: u32 = 8;
 /// An address in shared memory has the number of its block in the cluster above these bits.
 pub(super) const SHARED_MASK: u32 = 0xff_ffff;
 /// Where the made-up addresses of shared memory start. No real address is as high.
-const SHARED_ADDRESSES: u64 = 1 << 51;
+const SHARED_ADDRESSES: u64 = 1 << 49;
 /// How many of the arena's pages are tried for one of the program's.
 const PROBES: u32 = 16;
 /// 2 to the 32 over the golden ratio.
 const HASH: u32 = 0x9e37_79b1;
 
+/// What a module's routines depend on.
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    pub clock: Clock,
+    /// How many of the program's bytes count as a word. Addresses and sizes are scaled to make that 4.
+    pub word_size: u32,
+}
+
 /// Puts the address of the first word's stamps in `%cell`, and that of its second reader's in `%second`.
-fn locate() -> String {
+fn locate(scale: u32) -> String {
     let (page, serial_bits, out_of_pages) = (1u32 << PAGE_BITS, SERIALS.ilog2(), note_shortfall(OUT_OF_PAGES));
     let base_of =
         format!("cvt.u32.u64 %a, %x; and.b32 %a, %a, {}; setp.ge.u32 %p, %a, %first; @%p bra $taken;", SERIALS - 1);
@@ -50,6 +58,7 @@ setp.ge.u32 %p, %a, %b; @%p bra $out;
 ld.local.u32 %b, [%s+{SHARED_START}]; add.u32 %a, %a, %b; cvt.u64.u32 %want, %a; or.b64 %want, %want, {SHARED_ADDRESSES};
 mov.u32 %count, 0;
 $placed:
+shl.b64 %want, %want, {scale}; shl.b32 %size, %size, {scale};
 cvt.u32.u64 %offset, %want; and.b32 %offset, %offset, {last}; add.u32 %a, %offset, %size; setp.gt.u32 %p, %a, {page}; @%p bra $out;
 shr.u64 %want, %want, {PAGE_BITS}; cvt.u32.u64 %index, %want; mul.lo.u32 %step, %index, {HASH}; shr.u32 %step, %step, 12; or.b32 %step, %step, 1;
 shl.b64 %want, %want, {serial_bits}; cvt.u64.u32 %x, %first; or.b64 %want, %want, %x;
@@ -95,8 +104,8 @@ or.b32 %far, %far, {directions}; call (%cause), {}, (%s, %address, {stamp}, %low
 }
 
 /// A routine that runs `start`, and then `each_word` with the two halves of its own stamp in `%low` and `%high`.
-fn add_routine(editor: &mut Editor, name: &str, clock: Clock, start: &str, each_word: &str) {
-    let (locate, for_stamp) = (locate(), clock.for_stamp("%low"));
+fn add_routine(editor: &mut Editor, name: &str, Layout { clock, word_size }: Layout, start: &str, each_word: &str) {
+    let (locate, for_stamp) = (locate((4 / word_size).ilog2()), clock.for_stamp("%low"));
     let body = format!(
         ".reg .pred %p, %q;
 .reg .b32 %a, %b, %c, %how, %place, %cause, %me, %first, %count, %block, %threads, %synced, %flags, %kind, %low, %high;
@@ -111,15 +120,15 @@ shr.u32 %a, %flags, {LOCK_SHIFT}; setp.le.u32 %p, %kind, {volatile}; @%p max.u32
 setp.gt.u32 %p, %place, {MAX_PLACE}; @%p mov.u32 %place, 0;
 shl.b32 %low, %low, {CLOCK_SHIFT}; mad.lo.u32 %low, %place, {per_place}, %low; or.b32 %low, %low, %kind;
 min.u32 %a, %size, 4; shl.b32 %bytes, 1, %a; sub.u32 %bytes, %bytes, 1; and.b32 %a, %offset, 3; shl.b32 %bytes, %bytes, %a; and.b32 %bytes, %bytes, 15;
-mad.lo.u32 %high, %me, {per_serial}, %bytes; and.b64 %address, %address, -4; mov.u32 %at, 0;
+mad.lo.u32 %high, %me, {per_serial}, %bytes; and.b64 %address, %address, -{word_size}; mov.u32 %at, 0;
 $word:
 .pragma \"nounroll\";
 {each_word}
 add.u32 %at, %at, 4; setp.ge.u32 %p, %at, %size; @%p bra $out;
-add.u64 %address, %address, 4; add.u64 %cell, %cell, 16; add.u64 %second, %second, 8; bra $word;
+add.u64 %address, %address, {word_size}; add.u64 %cell, %cell, 16; add.u64 %second, %second, 8; bra $word;
 $out:
 and.b32 %a, %how, {OBSERVES}; setp.eq.u32 %p, %a, 0; @%p bra $return;
-ld.param.b64 %address, [__cudap_a]; and.b64 %address, %address, -4; st.local.u64 [%s+{OBSERVED}], %address;
+ld.param.b64 %address, [__cudap_a]; st.local.u64 [%s+{OBSERVED}], %address;
 ld.local.u32 %flags, [%s+{FLAGS}]; and.b32 %flags, %flags, {IS_FENCED}; or.b32 %flags, %flags, {HAS_ACQUIRED}; st.local.u32 [%s+{FLAGS}], %flags;
 $return:
 st.param.b32 [__cudap_r], %cause; ret;",
@@ -132,7 +141,7 @@ st.param.b32 [__cudap_r], %cause; ret;",
 }
 
 /// Each access leaves its own stamp before it looks for the other's, so that one of two at the same time sees the other.
-fn add_read(editor: &mut Editor, clock: Clock) {
+fn add_read(editor: &mut Editor, layout @ Layout { clock, .. }: Layout) {
     let (to_first, to_second) = (distance("%x", "%far", clock), distance("%y", "%apart", clock));
     let each_word = format!(
         "mov.b64 %mine, {{%low, %high}}; ld.global.cg.v2.u64 {{%write, %x}}, [%cell];
@@ -153,10 +162,10 @@ $recorded:
         but_place = !(u64::from(MAX_PLACE) << PLACE_SHIFT),
         per_tag = 1 << TAG_SHIFT,
     );
-    add_routine(editor, READ, clock, "", &each_word);
+    add_routine(editor, READ, layout, "", &each_word);
 }
 
-fn add_write(editor: &mut Editor, clock: Clock) {
+fn add_write(editor: &mut Editor, layout @ Layout { clock, word_size }: Layout) {
     // A flag or an atomic may give a lock back.
     let start = format!(
         "and.b32 %a, %flags, {IS_FENCED}; setp.ne.u32 %p, %a, 0; setp.eq.and.u32 %p, %kind, {volatile}, %p; @%p mov.u32 %kind, {flag};
@@ -168,7 +177,8 @@ and.b32 %a, %how, {IS_IN_FLIGHT}; setp.ne.u32 %p, %a, 0; @%p mov.u32 %low, {IN_F
         kept = !(IS_FENCED | HAS_JUST_LOCKED),
     );
     let each_word = format!(
-        "cvt.u64.u32 %x, %at; add.u64 %x, %x, %s; ld.local.u32 %a, [%x+{VALUE}]; shl.b32 %b, %size, 3; bfe.u32 %a, %a, 0, %b;
+        "shr.u32 %a, %at, 2; mad.wide.u32 %x, %a, {word_size}, %s; ld.local.u{bits} %a, [%x+{VALUE}];
+shr.u32 %b, %how, {SIZE_SHIFT}; shl.b32 %b, %b, 3; bfe.u32 %a, %a, 0, %b;
 mul.lo.u32 %a, %a, {HASH}; shr.u32 %a, %a, {}; bfi.b32 %low, %a, %low, {TAG_SHIFT}, {TAG_BITS}; mov.b64 %mine, {{%low, %high}};
 atom.global.exch.b64 %write, [%cell], %mine; ld.global.cg.u64 %y, [%cell+8];
 {}
@@ -178,24 +188,25 @@ mov.b64 {{%c, %a}}, %y; shr.u32 %a, %a, {SERIAL_SHIFT}; setp.lt.u32 %p, %a, %fir
         compare("%write", BY_WRITE | OF_WRITE, "$readers", clock),
         compare("%y", BY_WRITE, "$other", clock),
         compare("%y", BY_WRITE, "$next", clock),
+        bits = 8 * word_size,
     );
-    add_routine(editor, WRITE, clock, &start, &each_word);
+    add_routine(editor, WRITE, layout, &start, &each_word);
 }
 
-fn add_land(editor: &mut Editor, clock: Clock) {
+fn add_land(editor: &mut Editor, layout: Layout) {
     let each_word = format!(
         "ld.global.cg.u64 %x, [%cell]; mov.b64 {{%c, %a}}, %x; shr.u32 %b, %c, {CLOCK_SHIFT};
 setp.eq.u32 %p, %a, %high; setp.eq.and.u32 %p, %b, {IN_FLIGHT}, %p; bfi.b32 %c, %c, %low, 0, {CLOCK_SHIFT};
 mov.b64 %mine, {{%c, %a}}; @%p atom.global.cas.b64 %y, [%cell], %x, %mine;"
     );
-    add_routine(editor, LAND, clock, "", &each_word);
+    add_routine(editor, LAND, layout, "", &each_word);
 }
 
-pub(super) fn add(editor: &mut Editor, clock: Clock, has_copies: bool) {
+pub(super) fn add(editor: &mut Editor, layout: Layout, has_copies: bool) {
     judge::add(editor);
-    add_read(editor, clock);
-    add_write(editor, clock);
+    add_read(editor, layout);
+    add_write(editor, layout);
     if has_copies {
-        add_land(editor, clock);
+        add_land(editor, layout);
     }
 }

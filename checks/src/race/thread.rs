@@ -19,7 +19,7 @@ pub(super) const VALUE: u32 = 48;
 pub(super) const MAX_VALUE: u64 = 16;
 /// The three words of a report.
 pub(super) const FOUND: u32 = 64;
-/// The word that it last read as a flag or changed with an atomic whose result it uses.
+/// The address that it last read as a flag or changed with an atomic whose result it uses.
 pub(super) const OBSERVED: u32 = 88;
 /// How many asynchronous copies it has issued and how many have landed, and in a byte each how many it had issued at its last
 /// eight commits. A ring of those in flight follows, each as an address in shared memory and a size.

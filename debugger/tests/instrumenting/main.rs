@@ -1,6 +1,7 @@
 //! Probes and access checks are assembled by ptxas for each family of architectures, and the result is read back.
 
 mod access_checks;
+mod checks;
 mod one_kernel;
 mod own_code;
 mod probes;

@@ -2,6 +2,8 @@
 
 mod access;
 mod race;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 

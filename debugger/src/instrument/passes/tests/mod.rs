@@ -2,6 +2,7 @@
 //! written as they are for a GPU. What ptxas makes of that code is tested in tests/instrumenting.
 
 mod captures;
+mod checks;
 mod combined;
 mod conditions;
 mod data_breakpoints;

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use cudap_agent::shadow_header::{RACE_ARENA_AT, RACE_PAGES_AT, race_arena};
 use cudap_agent::table::{self, HostTable};
+use cudap_checks::{Check, control};
 use cudap_ptx::interpreter::{Address, Block, Device, Error, Event, EventKind, Machine, Program};
 use cudap_ptx::{Module, StateSpace};
 
@@ -36,6 +38,8 @@ pub const TOTAL: Range<u64> = 0x10_0020_0400..0x10_0020_0404;
 /// What is mapped for them.
 const HEAP: Range<u64> = IN.start..TOTAL.end + 0x1000;
 const TABLE: u64 = 0x20_0000_0000;
+const SHADOW: u64 = 0x30_0000_0000;
+const ARENA: u64 = SHADOW + 0x1000;
 
 /// The line of the fixture that has this mark.
 pub fn marked(mark: &str) -> u32 {
@@ -73,6 +77,7 @@ pub struct Setup<'a> {
     pub breakpoint: Option<(&'a str, &'a str)>,
     pub memcheck: MemcheckConfig,
     pub data_breakpoints: bool,
+    pub checks: &'a [Check],
 }
 
 /// The kernel's parameters after its three buffers.
@@ -140,6 +145,7 @@ impl Simulation {
         let request = request(&source);
         let mut instrumenter = Instrumenter::new(Ptxas::new(None, None));
         instrumenter.set_memory_checks(setup.memcheck, setup.data_breakpoints);
+        instrumenter.set_kernel_checks(setup.checks.into());
         let passes: Vec<_> = instrumenter.passes.iter().map(|pass| &**pass).collect();
         let config =
             PassConfig { kernels: &|_| true, probes: &|_| ProbeRequests::from_iter(request.clone()), only: None };
@@ -180,6 +186,15 @@ impl Simulation {
             self.device.write(TABLE + 8 * start as u64, &bytes).unwrap();
         }
         self.checks.as_mut().unwrap().table = Some(TABLE);
+    }
+
+    /// Gives the checks a shadow header, and the race check its arena.
+    pub(crate) fn add_shadow(&mut self) {
+        let (device, pages) = (self.device.get_mut(), race_arena::MIN_PAGES);
+        device.map(SHADOW..ARENA + race_arena::size(pages));
+        let (_, block) = device.global_variables().find(|(name, _)| name.starts_with(control::VARIABLE)).unwrap();
+        let words = [(block.start + control::SHADOW_AT, SHADOW), (SHADOW + RACE_ARENA_AT, ARENA), (SHADOW + RACE_PAGES_AT, pages)];
+        words.into_iter().for_each(|(at, word)| self.device.write(at, &word.to_le_bytes()).unwrap());
     }
 
     /// Sets the probe to `condition`, and says whether it is compiled for that.

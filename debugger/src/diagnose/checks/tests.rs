@@ -1,0 +1,53 @@
+//! The words of the findings, for reports that are made up for a thread of a real dump.
+
+use std::path::Path;
+
+use cudap_checks::race::{Cause, OtherAccess, Race};
+use cudap_checks::{Place, Violation};
+use cudap_ptx::analysis::{AccessKind, Object};
+
+use super::{Explanation, explain};
+use crate::backend::Gpu;
+use crate::backend::core::CoreDump;
+use crate::ids::Lane;
+use crate::task::NoProgress;
+
+const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/programs/faults.cu");
+
+/// What each of `violations` comes to for thread 9 of block 3, in `write_at` at faults.cu:16.
+pub(super) fn explained<const N: usize>(violations: [Violation; N]) -> [Explanation; N] {
+    let dump = Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/cores/far.nvcudmp.xz");
+    let gpu: &dyn Gpu = &CoreDump::open(&dump, &NoProgress).unwrap();
+    let warp = gpu.snapshot().warps.values().find(|warp| warp.exception.is_some()).unwrap();
+    let thread = gpu.snapshot().thread(warp, Lane(9));
+    violations.map(|violation| explain(gpu, thread, [Lane(9)].into_iter().collect(), &violation))
+}
+
+fn race(block: u32, thread: u32, cause: Cause) -> Violation {
+    let other = OtherAccess { kind: AccessKind::Read, place: Some(Place { path: SOURCE.into(), line: 16 }), block, thread };
+    let variable = Object::declared(".global .b8 _ZN6solver5totalE[16]");
+    Violation::Race(Race { address: 0x7000_0000, kind: AccessKind::Write, size: 4, variable, other, cause })
+}
+
+#[test]
+fn a_race_names_the_other_access_and_what_is_missing() {
+    let cases = [
+        (race(3, 10, Cause::Unordered), "thread 10 of the same warp", "no barrier between them", "`__syncwarp()`"),
+        (race(3, 40, Cause::Unordered), "thread 40 of the same block", "no barrier between them", "`__syncthreads()`"),
+        (race(2, 9, Cause::Unordered), "thread 9 of block 2", "nothing to order the two blocks", "atomic"),
+        (race(2, 9, Cause::NotReleased), "thread 9 of block 2", "no fence after it", "`__threadfence()`"),
+    ];
+    for (explanation, (_, other, missing, cure)) in explained(cases.clone().map(|it| it.0)).into_iter().zip(cases) {
+        let Explanation::Finding(finding) = explanation else { panic!("{other}") };
+        let start = "Race in write_at at faults.cu:16: thread 9 of block 3 writes the device variable `total`";
+        assert_eq!(finding.summary, format!("{start}, which {other} reads at faults.cu:16, with {missing}"));
+        let text = finding.describe(&Path::to_path_buf);
+        assert!(text.contains("\n  Other   block (") && text.contains("16 | data[index]") && text.contains(cure), "{text}");
+    }
+}
+
+#[test]
+fn a_warp_that_is_taken_to_run_in_step_is_only_a_warning() {
+    let [Explanation::Warning(text)] = explained([race(3, 10, Cause::WarpSynchronous)]) else { panic!() };
+    assert!(text.starts_with("Volatile accesses in write_at at faults.cu:16 rely on"), "{text}");
+}

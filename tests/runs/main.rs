@@ -65,6 +65,7 @@ mod prompt;
 mod protocol;
 mod python;
 mod python_stacks;
+mod races;
 mod ranks;
 mod rare_hits;
 mod real_code;

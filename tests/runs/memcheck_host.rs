@@ -122,6 +122,15 @@ fn each_check_can_be_chosen(platform: Platform) {
         });
         assert_eq!(is_found, found, "{checks}");
     }
+    let memory = "bounds (global, shared, local), use after free, bad frees, leaks";
+    for (checks, sought) in [
+        ("SYNC, race", "races, bad barriers".into()),
+        ("default,inf", format!("{memory}, infinities")),
+        ("all", format!("{memory}, races, uninitialised reads, bad barriers, NaNs")),
+    ] {
+        let (status, _, errors) = check(platform, &["--checks", checks], "owners sound");
+        assert!(status == 0 && errors.contains(&format!("The checks were for {sought}, in ")), "{errors}");
+    }
     let (status, _, errors) = check(platform, &["--checks", "leaks"], "owners leak");
     assert!(status == 2 && errors.contains("Did you mean `leak`?"), "{errors}");
 }

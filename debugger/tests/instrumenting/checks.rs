@@ -26,8 +26,10 @@ fn assert_can_trap(symbols: &Symbols) {
 fn they_combine_with_a_probe_and_the_access_checks_on_every_architecture() {
     for arch in ARCHITECTURES {
         for build in ["", "_optimised"] {
-            let breakpoints = with_lines("wide_grid.cu", &[(marked("wide_grid.cu", "first"), Some("threadIdx.x == 3"))]);
-            let (variant, new) = loaded(with_all(checking()), breakpoints, &format!("wide_grid_{arch}{build}.fatbin"), arch);
+            let breakpoints =
+                with_lines("wide_grid.cu", &[(marked("wide_grid.cu", "first"), Some("threadIdx.x == 3"))]);
+            let (variant, new) =
+                loaded(with_all(checking()), breakpoints, &format!("wide_grid_{arch}{build}.fatbin"), arch);
             assert!(variant.plan::<CheckPlan>().unwrap().reports.as_ref().is_some_and(|it| !it.sites.is_empty()));
             assert!(!variant.may_round_differently);
             assert_can_trap(&new);
@@ -43,9 +45,14 @@ fn each_kernel_alone_keeps_its_occupancy_and_its_rounding() {
         let source = Arc::new(source.unwrap());
         let original = source.symbols.cubin();
         for kernel in original.functions().iter().filter(|function| function.is_kernel) {
-            let Ok(Some(variant)) = Breakpoints::default().variant_of(&source, Some(&kernel.name), &with_all(plain())) else {
+            let Ok(Some(variant)) = Breakpoints::default().variant_of(&source, Some(&kernel.name), &with_all(plain()))
+            else {
                 // Some can be replaced only with their whole module.
-                assert!(Breakpoints::default().variant_of(&source, Some(&kernel.name), &checking()).is_err(), "{}", kernel.name);
+                assert!(
+                    Breakpoints::default().variant_of(&source, Some(&kernel.name), &checking()).is_err(),
+                    "{}",
+                    kernel.name
+                );
                 continue;
             };
             let new = Symbols::parse(variant.cubin.clone()).unwrap();

@@ -24,7 +24,8 @@ pub(super) fn explained<const N: usize>(violations: [Violation; N]) -> [Explanat
 }
 
 fn race(block: u32, thread: u32, cause: Cause) -> Violation {
-    let other = OtherAccess { kind: AccessKind::Read, place: Some(Place { path: SOURCE.into(), line: 16 }), block, thread };
+    let other =
+        OtherAccess { kind: AccessKind::Read, place: Some(Place { path: SOURCE.into(), line: 16 }), block, thread };
     let variable = Object::declared(".global .b8 _ZN6solver5totalE[16]");
     Violation::Race(Race { address: 0x7000_0000, kind: AccessKind::Write, size: 4, variable, other, cause })
 }
@@ -42,7 +43,10 @@ fn a_race_names_the_other_access_and_what_is_missing() {
         let start = "Race in write_at at faults.cu:16: thread 9 of block 3 writes the device variable `total`";
         assert_eq!(finding.summary, format!("{start}, which {other} reads at faults.cu:16, with {missing}"));
         let text = finding.describe(&Path::to_path_buf);
-        assert!(text.contains("\n  Other   block (") && text.contains("16 | data[index]") && text.contains(cure), "{text}");
+        assert!(
+            text.contains("\n  Other   block (") && text.contains("16 | data[index]") && text.contains(cure),
+            "{text}"
+        );
     }
 }
 

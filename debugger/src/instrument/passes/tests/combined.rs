@@ -8,8 +8,12 @@ use crate::instrument::passes::memcheck::MemcheckConfig;
 #[test]
 fn each_pass_stops_its_own_threads_and_the_results_are_unchanged() {
     for (build, condition) in [(DEBUG, "in[i] == 25"), (OPTIMISED, "blockIdx.x == 1 && threadIdx.x == 36")] {
-        let setup =
-            Setup { breakpoint: Some(("store", condition)), memcheck: MemcheckConfig::ALL, data_breakpoints: true };
+        let setup = Setup {
+            breakpoint: Some(("store", condition)),
+            memcheck: MemcheckConfig::ALL,
+            data_breakpoints: true,
+            checks: &[],
+        };
         let mut simulation = Simulation::load(build, setup);
         simulation.record_allocations(&[IN, OUT, TOTAL]);
         simulation.set_condition(condition);

@@ -193,7 +193,11 @@ impl Simulation {
         let (device, pages) = (self.device.get_mut(), race_arena::MIN_PAGES);
         device.map(SHADOW..ARENA + race_arena::size(pages));
         let (_, block) = device.global_variables().find(|(name, _)| name.starts_with(control::VARIABLE)).unwrap();
-        let words = [(block.start + control::SHADOW_AT, SHADOW), (SHADOW + RACE_ARENA_AT, ARENA), (SHADOW + RACE_PAGES_AT, pages)];
+        let words = [
+            (block.start + control::SHADOW_AT, SHADOW),
+            (SHADOW + RACE_ARENA_AT, ARENA),
+            (SHADOW + RACE_PAGES_AT, pages),
+        ];
         words.into_iter().for_each(|(at, word)| self.device.write(at, &word.to_le_bytes()).unwrap());
     }
 

@@ -50,7 +50,7 @@ fn roles<'a>(editor: &Editor<'a>) -> Vec<(At<'a>, Role<'a>)> {
 
 /// Lists what cannot be modelled, and gives the functions that keep a whole kernel from being checked.
 fn list_gaps(editor: &mut Editor, roles: &[(At, Role)]) -> BTreeSet<usize> {
-    let isolated = editor.graph.reachable(&Vec::from_iter(thread_state::isolated(editor.graph)));
+    let isolated = editor.graph.reachable(&Vec::from_iter(&thread_state::isolated(editor.graph) & &editor.functions));
     let mut barred = BTreeSet::new();
     for (at, role) in roles {
         let gap = match role {

@@ -28,6 +28,8 @@ pub(super) struct Checked<'a> {
     pub kind: Kind,
     /// Whether the thread may act on what another has written there.
     pub observes: bool,
+    /// Whether its own function shows that it does.
+    pub waits: bool,
     /// Whether it lands only at a later wait.
     pub is_async: bool,
 }
@@ -82,7 +84,7 @@ impl Role<'_> {
     /// Whether leaving it out could make ordered accesses look concurrent.
     pub fn orders(&self) -> bool {
         match self {
-            Self::Access(checked) => checked.observes,
+            Self::Access(checked) => checked.waits,
             Self::Unchecked(_) | Self::MayLock(_) | Self::Exchange => false,
             _ => true,
         }
@@ -124,9 +126,11 @@ fn accesses<'a>(editor: &Editor<'a>, at: At<'a>, uses: &Uses) -> Vec<Role<'a>> {
         };
         let is_volatile = !is_copy && has_any(&["volatile", "cg", "cv", "wt"]);
         let is_load = statement.operation() == "ld";
+        // A device function may leave the test to its caller.
+        let may_be_tested = uses.is_tested(at) || !editor.graph.module.functions()[at.function].is_kernel;
         let kind = match scope_of(statement) {
             _ if access.kind != AccessKind::Atomic && !has_any(&["relaxed", "acquire", "release"]) => {
-                if is_load && (is_volatile && uses.is_tested(at) || uses.is_expected_by_swap(at)) {
+                if is_load && (is_volatile && may_be_tested || uses.is_expected_by_swap(at)) {
                     Kind::Flag
                 } else if is_volatile {
                     Kind::Volatile
@@ -141,7 +145,8 @@ fn accesses<'a>(editor: &Editor<'a>, at: At<'a>, uses: &Uses) -> Vec<Role<'a>> {
             "atom" => uses.is_used(at) || has_any(&["acquire", "acq_rel"]),
             _ => is_load && (kind.is_atomic() || kind == Kind::Flag && is_volatile),
         };
-        Role::Access(Checked { access, size, kind, observes, is_async: is_copy && is_write })
+        let waits = observes && (kind.is_atomic() || uses.is_tested(at));
+        Role::Access(Checked { access, size, kind, observes, waits, is_async: is_copy && is_write })
     };
     let is_shared_by_threads = |access: &Access| {
         let space = editor.named_space(at, access).unwrap_or(access.space);

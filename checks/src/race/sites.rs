@@ -81,7 +81,7 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         &self,
         editor: &mut Editor,
         at: At,
-        Checked { access, size, kind, observes, is_async }: Checked<'a>,
+        Checked { access, size, kind, observes, is_async, .. }: Checked<'a>,
     ) -> String {
         let (done, is_read) = (editor.label(), access.kind == AccessKind::Read);
         let how = (size as u32) << shadow::SIZE_SHIFT | if observes { shadow::OBSERVES } else { 0 } | kind as u32;

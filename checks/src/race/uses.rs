@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use cudap_ptx::analysis::{CallGraph, UsedNames};
-use cudap_ptx::token::words;
+use cudap_ptx::token::symbols;
 use cudap_ptx::{Body, Signature, Statement};
 
 use crate::editor::At;
@@ -27,7 +27,7 @@ pub(super) struct Uses<'a> {
 }
 
 fn names<'a>(body: &Body, statement: &Statement, text: &'a str) -> impl Iterator<Item = (Option<usize>, &'a str)> {
-    words(text).map(move |name| (body.declaration(statement.scope, name).map(|it| it.scope), name))
+    symbols(text).map(move |name| (body.declaration(statement.scope, name).map(|it| it.scope), name))
 }
 
 /// What the values of `wanted` are computed from, by the statements that `passes` accepts.
@@ -113,9 +113,9 @@ impl<'a> Uses<'a> {
         self.has_result_in(at, |it| &it.read)
     }
 
-    /// Whether the result of a load decides a branch. A device function may leave that to its caller.
+    /// Whether the result of a load decides a branch in its function.
     pub fn is_tested(&self, at: At) -> bool {
-        !self.graph.module.functions()[at.function].is_kernel || self.has_result_in(at, |it| &it.tested)
+        self.has_result_in(at, |it| &it.tested)
     }
 
     /// Whether a compare-and-swap makes sure that the result of a load is still right.

@@ -17,7 +17,7 @@ pub const SIZE: u64 = LAUNCHES_AT + LAUNCHES * LAUNCH_SIZE;
 pub(crate) fn note_shortfall(bit: u32) -> String {
     format!(
         "{{ .reg .pred %cdfp; .reg .b32 %cdfw; .reg .b64 %cdfh; ld.global.u64 %cdfh, [{VARIABLE}+{SHADOW_AT}]; setp.ne.u64 %cdfp, %cdfh, 0; \
-         mov.u32 %cdfw, {bit}; @%cdfp ld.global.cg.u32 %cdfw, [%cdfh+{SHORTFALLS_AT}]; and.b32 %cdfw, %cdfw, {bit}; setp.eq.u32 %cdfp, %cdfw, 0; \
+         mov.u32 %cdfw, {bit}; @%cdfp ld.global.u32 %cdfw, [%cdfh+{SHORTFALLS_AT}]; and.b32 %cdfw, %cdfw, {bit}; setp.eq.u32 %cdfp, %cdfw, 0; \
          @%cdfp red.global.or.b32 [%cdfh+{SHORTFALLS_AT}], {bit}; }}"
     )
 }

@@ -9,6 +9,7 @@
 pub mod address;
 pub mod control;
 mod editor;
+pub mod init;
 mod places;
 mod plan;
 pub mod race;
@@ -56,6 +57,8 @@ impl Check {
 pub enum Violation {
     /// See [`Check::Race`].
     Race(race::Race),
+    /// See [`Check::Init`].
+    UninitializedRead(init::UninitializedRead),
 }
 
 /// A module, and what is wanted of it.
@@ -78,6 +81,9 @@ pub fn instrument(input: &Input, rewriter: &mut Rewriter) -> Plan {
     // It comes first, since it has room only for the first numbers of lines.
     if input.checks.contains(&Check::Race) {
         race::add(&mut editor);
+    }
+    if input.checks.contains(&Check::Init) {
+        init::add(&mut editor);
     }
     editor.finish(rewriter)
 }

@@ -72,11 +72,13 @@ impl Gpu {
     }
 
     pub fn allocate(&mut self, size: u64, kind: Kind) -> Result<u64> {
-        self.memory.allocate(size, kind)
+        let start = self.memory.allocate(size, kind)?;
+        (kind == Kind::Device).then(|| self.shadow.follow(|state| state.allocate(start..start + size)));
+        Ok(start)
     }
 
     pub fn free(&mut self, address: u64) -> Result {
-        self.memory.free(address).map(drop)
+        self.memory.free(address).map(|own| self.shadow.follow(|state| state.release(&(address..address + own.size))))
     }
 
     /// # Safety
@@ -88,12 +90,14 @@ impl Gpu {
         for side in [to, from].into_iter().filter(|side| *side == 0 || Memory::is_reserved(*side)) {
             self.memory.bytes(side, size)?;
         }
+        self.shadow.follow(|state| state.copy(from, &(to..to + size)));
         // SAFETY: The GPU's sides have been checked, and the caller vouches for the others.
         unsafe { std::ptr::copy(from as *const u8, to as *mut u8, size as usize) };
         Ok(())
     }
 
     pub fn fill(&mut self, address: u64, byte: u8, size: u64) -> Result {
+        self.shadow.follow(|state| state.write(&(address..address.saturating_add(size))));
         if size == 0 { Ok(()) } else { self.memory.bytes(address, size).map(|bytes| bytes.fill(byte)) }
     }
 
@@ -113,6 +117,7 @@ impl Gpu {
             let unchecked = module.plan.unchecked.get(kernel).into_iter().flatten();
             unchecked.for_each(|entry| log::write(log::UNCHECKED, &[kernel, &format!("{entry:?}")]));
         }
+        self.shadow.before_launch(&mut self.memory)?;
         self.launches += 1;
         let id = if settings::number(settings::REPEAT_GRID_ID) == Some(1) { 1 } else { self.launches };
         let workspace = if shape.is_cooperative { self.memory.allocate(8, Kind::Internal)? } else { 0 };

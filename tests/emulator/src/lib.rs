@@ -8,6 +8,7 @@
 mod error;
 mod gpu;
 mod grid;
+mod init_shadow;
 mod loading;
 pub mod log;
 mod machine;

@@ -227,6 +227,7 @@ impl Machine for Launch<'_> {
             "%cluster_nctarank" => self.shape.cluster().count(),
             "%is_explicit_cluster" => self.shape.cluster.is_some().into(),
             // Cooperative groups keep the state of large tiles there.
+            "%reserved_smem_offset_cap" => SHARED_START,
             "%reserved_smem_offset_1" => self.rank() << RANK_SHIFT | 64,
             "%clock" | "%clock64" | "%globaltimer" | "%globaltimer_lo" => self.now(),
             "%clock_hi" | "%globaltimer_hi" => self.now() >> 32,

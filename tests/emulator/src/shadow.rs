@@ -1,31 +1,44 @@
 //! The checks' shadow memory, which the agent keeps in a real run.
 
 use cudap_agent::shadow_header::{self, race_arena};
+use cudap_agent::unwritten::Unwritten;
 use cudap_checks::Check;
 
 use crate::error::Result;
+use crate::init_shadow::InitShadow;
 use crate::memory::{Kind, Memory};
 use crate::{log, settings};
-
-const HEADER_SIZE: u64 = 512;
 
 pub struct Shadow {
     /// The address of the header.
     pub header: u64,
     /// The bits of shortfalls that have been logged.
     shortfalls: u32,
+    init: Option<InitShadow>,
 }
 
 impl Shadow {
     pub fn new(memory: &mut Memory, checks: &[Check]) -> Result<Self> {
-        let header = memory.allocate(HEADER_SIZE, Kind::Internal)?;
+        let header = memory.allocate(shadow_header::SIZE, Kind::Internal)?;
         let pages = settings::number(settings::RACE_PAGES).unwrap_or(1024);
         if checks.contains(&Check::Race) && pages > 0 {
             let arena = memory.allocate(race_arena::size(pages), Kind::Internal)?;
             memory.write(header + shadow_header::RACE_ARENA_AT, &arena.to_le_bytes())?;
             memory.write(header + shadow_header::RACE_PAGES_AT, &(pages as u32).to_le_bytes())?;
         }
-        Ok(Self { header, shortfalls: 0 })
+        let init = checks.contains(&Check::Init).then(|| InitShadow::new(memory, header)).transpose()?;
+        Ok(Self { header, shortfalls: 0, init })
+    }
+
+    /// Changes what is known of unwritten memory, if that is checked for.
+    pub fn follow(&mut self, change: impl FnOnce(&mut Unwritten)) {
+        if let Some(init) = &mut self.init {
+            change(&mut init.state);
+        }
+    }
+
+    pub fn before_launch(&mut self, memory: &mut Memory) -> Result {
+        self.init.as_mut().map_or(Ok(()), |init| init.before_launch(memory))
     }
 
     pub fn after_launch(&mut self, memory: &mut Memory) -> Result {

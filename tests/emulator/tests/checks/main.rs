@@ -2,4 +2,5 @@
 
 mod emulation;
 mod harness;
+mod init;
 mod race;

@@ -1,0 +1,64 @@
+//! Instructions whose reads and writes the check cannot follow. Memory that they may write to has to count as written.
+
+use std::collections::HashSet;
+
+use cudap_ptx::StateSpace::{self, Generic, Global, Local, Shared};
+use cudap_ptx::analysis::{Access, Unsupported};
+
+use crate::Check;
+use crate::editor::{At, Editor};
+use crate::thread_state::isolated;
+
+/// The driver's functions that write to none of the program's memory.
+const HARMLESS: [&str; 4] = ["vprintf", "malloc", "free", "__assertfail"];
+const ALL: &[StateSpace] = &[Global, Shared, Local];
+
+/// What a statement is and the spaces that it may write to, if the check cannot follow it.
+fn of(editor: &Editor, at: At) -> Option<(String, &'static [StateSpace])> {
+    let (statement, body) = (at.statement, &editor.graph.bodies[at.function]);
+    if let Some(call) = statement.call() {
+        let is_known = editor.graph.index_of(call.callee).is_some() || HARMLESS.contains(&call.callee);
+        let is_indirect = body.declaration(statement.scope, call.callee).is_some();
+        return (!is_known && !is_indirect).then(|| ("a call of a function outside the module".into(), ALL));
+    }
+    if statement.operation() == "mapa" || statement.has("multicast") {
+        return Some(("an access to another block's shared memory".into(), &[Shared]));
+    }
+    let what = Access::of(statement, body).err()?;
+    let only_reads = statement.has("load") || statement.has("ld_reduce") || statement.operation() == "ldmatrix";
+    let spaces: &[_] = match (what, statement.modifiers().find_map(StateSpace::named).unwrap_or(Generic)) {
+        // A surface is a CUDA array, which has no address.
+        (Unsupported::Texture | Unsupported::Surface | Unsupported::MatrixOperand | Unsupported::Discard, _) => &[],
+        _ if only_reads => &[],
+        (Unsupported::TensorMemory | Unsupported::ClusterCancel | Unsupported::BulkFill, _) | (_, Shared) => &[Shared],
+        (Unsupported::Multicast, _) | (_, Global) => &[Global],
+        _ => ALL,
+    };
+    Some((what.to_string(), spaces))
+}
+
+/// Whether a statement may write to global memory and leave no mark.
+pub fn writes_global(editor: &Editor, at: At) -> bool {
+    of(editor, at).is_some_and(|(_, spaces)| spaces.contains(&Global))
+}
+
+/// Lists them all, and gives the spaces that they may write to.
+pub fn find(editor: &mut Editor) -> HashSet<StateSpace> {
+    let (mut blind, isolated) = (HashSet::new(), isolated(editor.graph));
+    for at in editor.statements() {
+        // A function with a state of its own cannot find the shadows of its callers' frames.
+        let is_isolated = |callee| editor.graph.index_of(callee).is_none_or(|callee| isolated.contains(&callee));
+        let pointer = at.statement.call().filter(|call| is_isolated(call.callee) && !HARMLESS.contains(&call.callee));
+        let pointer = pointer.map(|_| ("a call of a function whose address is taken".into(), &[Local][..]));
+        let Some((what, spaces)) = of(editor, at).or(pointer) else { continue };
+        let names: Vec<_> = spaces.iter().map(|space| space.name()).collect();
+        let what = match names.split_last() {
+            None => what,
+            Some((only, [])) => format!("{only} memory, because of {what}"),
+            Some((last, others)) => format!("{} and {last} memory, because of {what}", others.join(", ")),
+        };
+        editor.leave_out(Check::Init, at, what);
+        blind.extend(spaces);
+    }
+    blind
+}

@@ -54,6 +54,8 @@ pub struct Origin {
     pub space: StateSpace,
     /// The address in that space.
     pub address: u64,
+    /// How many bytes the value has.
+    pub size: u64,
     /// The user's line.
     pub place: Option<Place>,
     /// Whether it is known to be the reporting thread's. Otherwise it is that of some thread of its block.

@@ -22,9 +22,10 @@ pub const GLOBAL: u32 = 1;
 pub const SHARED: u32 = 2;
 pub const LOCAL: u32 = 3;
 
-/// A note is one word. It has the address, a bit that is set in a block's copy, the number of the line, and that of the space.
-const OTHERS_BIT: u32 = 47;
-const PLACE_SHIFT: u32 = 48;
+/// A note is one word. It has twice the address plus the size, which is so the lowest bit that is set. Then come a bit that is
+/// set in a block's copy, the number of the line, and that of the space.
+const OTHERS_BIT: u32 = 48;
+const PLACE_SHIFT: u32 = 49;
 const SPACE_SHIFT: u32 = 62;
 const PLACES: u64 = 1 << (SPACE_SHIFT - PLACE_SHIFT);
 
@@ -44,10 +45,11 @@ fn find(layout: Layout, class: &str) -> String {
 }
 
 /// Notes a read. The address is in a register of 64 bits, and the rest are of 32.
-pub fn note(layout: Layout, [class, space, address, place]: [&str; 4]) -> String {
+pub fn note(layout: Layout, [class, space, address, size, place]: [&str; 5]) -> String {
     format!(
         "{{ {} setp.lt.u32 %cdip, {place}, {PLACES}; selp.u32 %cdiw, {place}, 0, %cdip;
-        cvt.u64.u32 %cdix, %cdiw; bfi.b64 %cdiy, %cdix, {address}, {PLACE_SHIFT}, 16;
+        mov.u32 %cdiv, {size}; cvt.u64.u32 %cdix, %cdiv; neg.s64 %cdiy, %cdix; and.b64 %cdiy, %cdiy, {address};
+        mad.lo.u64 %cdiy, %cdiy, 2, %cdix; cvt.u64.u32 %cdix, %cdiw; bfi.b64 %cdiy, %cdix, %cdiy, {PLACE_SHIFT}, 15;
         mov.u32 %cdiw, {space}; cvt.u64.u32 %cdix, %cdiw; bfi.b64 %cdiy, %cdix, %cdiy, {SPACE_SHIFT}, 2;
         st.local.v2.u64 [%cdinote0], {{%cdikey0, %cdiy}};
         or.b64 %cdiy, %cdiy, {:#x}; st.global.v2.u64 [%cdinote1], {{%cdikey1, %cdiy}}; }}",
@@ -68,9 +70,11 @@ pub fn look_up(layout: Layout, class: &str) -> String {
 
 /// What a note says.
 pub fn decode(note: u64, plan: &Plan) -> Option<Origin> {
+    let size = note & note.wrapping_neg();
     Some(Origin {
         space: *SPACES.get(((note >> SPACE_SHIFT) as usize).checked_sub(1)?)?,
-        address: note % (1 << OTHERS_BIT),
+        address: (note - size) % (1 << OTHERS_BIT) / 2,
+        size,
         place: plan.place((note >> PLACE_SHIFT) % PLACES),
         is_own: note & 1 << OTHERS_BIT == 0,
     })

@@ -100,7 +100,7 @@ $cudap_next: add.u32 %cdiindex, %cdiindex, 1; setp.ge.u32 %cdip, %cdiindex, %cdi
 cvt.u64.u32 %cdix, %cdiunit; add.u64 %cdis, %cdis, %cdix; add.u64 %cdia, %cdia, %cdix; bra $cudap_element;",
         locate(layout),
         require("%cdis", "%cdiunit", "%cdispace", "$cudap_next"),
-        origins::note(layout, ["%cdiclass", "%cdispace", "%cdia", "%cdiplace"])
+        origins::note(layout, ["%cdiclass", "%cdispace", "%cdia", "%cdiunit", "%cdiplace"])
     )
 }
 
@@ -168,7 +168,7 @@ $cudap_end: membar.cta;",
         clamp("%cdisource"),
         require("%cdifrom", "4", GLOBAL, "$cudap_store"),
         require("%cdito", "4", SHARED, "$cudap_store"),
-        origins::note(layout, ["%cdiclass", &GLOBAL.to_string(), "%cdiread", "%cdiplace"])
+        origins::note(layout, ["%cdiclass", &GLOBAL.to_string(), "%cdiread", "4", "%cdiplace"])
     )
 }
 

@@ -175,6 +175,8 @@ pub struct Finding {
     pub instruction: Option<(CodeAddr, String)>,
     /// Where the thread has stopped, if that is another instruction.
     pub position: Option<StopPosition>,
+    /// The line that is at fault, if a check has let the thread go on from there. The stack is that of the stop.
+    pub origin: Option<(PathBuf, u32)>,
     /// The faulting access.
     pub access: Option<BadAccess>,
     /// The access that it races with.
@@ -339,12 +341,16 @@ impl Finding {
 
     /// Its file and line.
     pub fn source(&self) -> Option<&(PathBuf, u32)> {
+        self.origin.as_ref().or_else(|| self.stopped_at())
+    }
+
+    fn stopped_at(&self) -> Option<&(PathBuf, u32)> {
         self.stack.get(self.library_calls)?.source.as_ref()
     }
 
     /// Gives `sources` the recorded size of its file, which identifies that among files of the same name.
     pub fn note_source(&self, sources: &SourceMap) {
-        if let Some((path, _)) = self.source() {
+        if let Some((path, _)) = self.stopped_at() {
             sources.note(&SourceFile { path: path.clone(), modified: 0, size: self.source_size });
         }
     }
@@ -367,7 +373,8 @@ impl Finding {
 
     /// Whether that file has been edited since the build.
     pub fn is_source_edited(&self, local: &dyn Fn(&Path) -> PathBuf) -> bool {
-        self.source().map(|(path, _)| local(path)).is_some_and(|path| {
+        let is_same = |(path, _): &&(PathBuf, u32)| self.source().is_some_and(|(own, _)| own == path);
+        self.stopped_at().filter(is_same).map(|(path, _)| local(path)).is_some_and(|path| {
             path.metadata().is_ok_and(|file| is_resized(self.source_size, file.len())) || self.edited == Some(path)
         })
     }

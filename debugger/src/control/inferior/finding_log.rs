@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use crate::diagnose::{Finding, OtherAccess};
+use crate::diagnose::{Finding, FindingKind, OtherAccess};
 use crate::image::Direction;
 
 /// The CUDA calls that have failed.
@@ -33,21 +33,36 @@ pub struct Reported {
     pub damaged: HashSet<(u64, u32)>,
 }
 
+/// What tells a finding's variable or allocation from others.
+fn memory_of(finding: &Finding) -> Option<String> {
+    let made = finding.allocation.as_ref().map(|allocation| format!("{:?} {}", allocation.made, allocation.size));
+    finding.variable.as_ref().map(|(name, _)| name.clone()).or(made)
+}
+
 impl Reported {
+    /// One buffer that is not filled is read by many lines of many kernels, and one value has many uses.
+    fn is_new_unwritten(&mut self, finding: &Finding) -> bool {
+        let kernel = finding.kernel.as_ref().filter(|_| finding.allocation.is_none());
+        let memory = memory_of(finding).map(|memory| format!("unwritten {kernel:?} {memory}"));
+        let is_new_line = self.places.insert(format!("unwritten {:?}", finding.source().ok_or(&finding.kernel)));
+        is_new_line & memory.is_none_or(|memory| self.places.insert(memory))
+    }
+
     /// One missing barrier makes races of many lines on one variable, and of two lines on each buffer that a kernel is given.
     fn is_new_race(&mut self, finding: &Finding, other: &OtherAccess) -> bool {
-        let made = finding.allocation.as_ref().map(|allocation| format!("{:?} {}", allocation.made, allocation.size));
-        let memory = finding.variable.as_ref().map(|(name, _)| name.clone()).or(made);
         let own = finding.stack.iter().find(|call| call.library.is_none()).and_then(|call| call.source.as_ref());
         let lines = BTreeSet::from([own, other.source.as_ref()]);
         let lines = format!("race {lines:?} {:?}", finding.kernel.as_ref().filter(|_| own.is_none()));
-        let memory = memory.map(|memory| format!("race {:?} {memory}", finding.kernel));
+        let memory = memory_of(finding).map(|memory| format!("race {:?} {memory}", finding.kernel));
         self.places.insert(lines) & memory.is_none_or(|memory| self.places.insert(memory))
     }
 
     pub fn is_new(&mut self, finding: &Finding) -> bool {
         if let Some(other) = &finding.other {
             return self.is_new_race(finding, other);
+        }
+        if finding.kind == FindingKind::UninitializedRead {
+            return self.is_new_unwritten(finding);
         }
         let access = finding.access.as_ref().map(|access| (access.direction, access.space));
         let is_write = finding.access.as_ref().is_some_and(|access| access.direction != Direction::Read);

@@ -1,6 +1,7 @@
 //! The findings of [`cudap_checks`], with a file for each check.
 
 mod access;
+mod init;
 mod race;
 #[cfg(test)]
 mod tests;
@@ -31,5 +32,6 @@ fn source(place: &Place) -> (PathBuf, u32) {
 pub fn explain(gpu: &dyn Gpu, thread: GpuThread, lanes: LaneMask, violation: &Violation) -> Explanation {
     match violation {
         Violation::Race(race) => race::explain(gpu, thread, lanes, race),
+        Violation::UninitializedRead(read) => init::explain(gpu, thread, lanes, read),
     }
 }

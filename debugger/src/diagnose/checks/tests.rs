@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use cudap_checks::init::{Origin, UninitializedRead, Use};
 use cudap_checks::race::{Cause, OtherAccess, Race};
 use cudap_checks::{Place, Violation};
+use cudap_ptx::StateSpace;
 use cudap_ptx::analysis::{AccessKind, Object};
 
 use super::{Explanation, explain};
@@ -54,4 +56,31 @@ fn a_race_names_the_other_access_and_what_is_missing() {
 fn a_warp_that_is_taken_to_run_in_step_is_only_a_warning() {
     let [Explanation::Warning(text)] = explained([race(3, 10, Cause::WarpSynchronous)]) else { panic!() };
     assert!(text.starts_with("Volatile accesses in write_at at faults.cu:16 rely on"), "{text}");
+}
+
+#[test]
+fn an_uninitialised_read_has_the_users_line_of_the_read_and_says_where_the_value_is_used() {
+    let place = |path: &str, line| Some(Place { path: path.into(), line });
+    let read = |place, is_own, computed_at| {
+        let origin = Origin { space: StateSpace::Global, address: 0x7000_0000, size: 8, place, is_own };
+        Violation::UninitializedRead(UninitializedRead { usage: Use::Branch, origin: Some(origin), computed_at })
+    };
+    let lost = Violation::UninitializedRead(UninitializedRead { usage: Use::Branch, origin: None, computed_at: None });
+    let [Explanation::Finding(stop)] = explained([lost.clone()]) else { panic!() };
+    let recorded = stop.source().unwrap().0.to_str().unwrap();
+    let (own, here) = ("reads global memory at 0x70000000", "in write_at at faults.cu:16");
+    let cases = [
+        (read(place(recorded, 16), true, None), 16, here, own),
+        (read(place(SOURCE, 12), true, place(SOURCE, 14)), 12, "at faults.cu:12", own),
+        (read(place("/usr/include/c++/13/array", 9), true, place(SOURCE, 14)), 14, "at faults.cu:14", own),
+        (read(None, false, None), 16, here, "uses what its block has read from global memory at 0x70000000"),
+        (lost, 16, here, "uses a value from memory"),
+    ];
+    for (explanation, (_, line, at, what)) in explained(cases.clone().map(|it| it.0)).into_iter().zip(cases) {
+        let Explanation::Finding(finding) = explanation else { panic!("{what}") };
+        let summary = format!("Uninitialised read {at}: thread 9 of block 3 {what}, which nothing has written");
+        assert_eq!((&finding.summary, finding.source().unwrap().1), (&summary, line));
+        let used = if line == 16 { "a branch, where" } else { "a branch at faults.cu:16, where" };
+        assert!(finding.notes.iter().any(|note| note.contains(used)), "{:?}", finding.notes);
+    }
 }

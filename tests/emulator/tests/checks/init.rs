@@ -59,7 +59,7 @@ fn each_planted_read_is_reported_once_with_its_thread_its_lines_and_its_address(
             let ([first, spare, _], context) = (printed(&outcome), format!("{case}, {build}: {outcome:#?}"));
             let [report] = &*outcome.reports else { panic!("{context}") };
             let place = match at {
-                At::In(offset) => format!("space: Global, address: {},", first as u64 + offset),
+                At::In(offset) => format!("space: Global, address: {}, size: 4,", first as u64 + offset),
                 At::Spare(offset) => format!("space: Global, address: {},", spare as u64 + offset),
                 At::Shared => format!("space: Shared, address: {},", 1024 + 4 * THREAD),
                 At::Local => "space: Local,".into(),

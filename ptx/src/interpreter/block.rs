@@ -135,11 +135,16 @@ impl<'a> Block<'a> {
             }
             if self.loops[warp].neglect >= PATIENCE {
                 self.loops[warp].neglect = 0;
-                let ready = self.lanes(warp, |state| state == State::Ready);
-                threads_of(warp, group & ready).for_each(|index| self.states[index] = State::Yielded);
+                self.hold_back(warp, group);
             }
         }
         Ok(None)
+    }
+
+    /// Has those of `lanes` that are ready give way to the rest of their warp, as they may from sm_70 on.
+    pub fn hold_back(&mut self, warp: usize, lanes: u32) {
+        let ready = self.lanes(warp, |state| state == State::Ready);
+        threads_of(warp, lanes & ready).for_each(|index| self.states[index] = State::Yielded);
     }
 
     /// How often all its threads that are left have arrived at the cluster's barrier.

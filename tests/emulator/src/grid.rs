@@ -10,6 +10,7 @@ use crate::{services, settings};
 const LONG_TURN: u64 = 1 << 16;
 /// A random turn has up to 2 to the power of this. Most are short, and some let one warp get far ahead.
 const RANDOM_TURN_BITS: u64 = 10;
+const TURNS_PER_SPLIT: u64 = 8;
 
 /// Seeded numbers.
 pub struct Random(pub u64);
@@ -45,6 +46,7 @@ struct Resident<'a> {
 pub fn run<'a>(launch: &mut Launch<'a>, mut random: Option<&mut Random>) -> Result<(), Failure> {
     let (program, kernel, threads) = (&launch.module.program, launch.kernel, launch.shape.block.count());
     let max_steps = settings::number(settings::MAX_STEPS).unwrap_or(50_000_000);
+    let splits = settings::number(settings::SPLIT_WARPS) == Some(1);
     let (mut waiting, size) = (0..launch.shape.clusters().count(), launch.shape.cluster().count() as usize);
     // The next cluster is given a group of slots.
     let mut start = |launch: &mut Launch, all: &mut Vec<Resident<'a>>, group: usize| {
@@ -78,6 +80,11 @@ pub fn run<'a>(launch: &mut Launch<'a>, mut random: Option<&mut Random>) -> Resu
         all[index].block.phase_of_others = others.map(|other| other.block.cluster_phase()).min().unwrap_or(u32::MAX);
         let own = &mut all[index];
         launch.slot = slot;
+        if let Some(random) = random.as_mut().filter(|_| splits)
+            && random.below(TURNS_PER_SPLIT) == 0
+        {
+            own.block.hold_back(warp, (random.below(1 << 16) << 16 | random.below(1 << 16)) as u32);
+        }
         match own.block.take_turn(launch, warp, steps)? {
             Some(event) => services::serve(launch, &mut own.block, &event)?,
             None => {

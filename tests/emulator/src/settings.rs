@@ -6,6 +6,8 @@ use cudap_checks::Check;
 pub const CHECKS: &str = "EMULATOR_CHECKS";
 /// The seed of the scheduler. With 0, the default, warps take long turns in order.
 pub const SEED: &str = "EMULATOR_SEED";
+/// With 1 and a seed, random lanes fall behind the rest of their warp at any instruction.
+pub const SPLIT_WARPS: &str = "EMULATOR_SPLIT_WARPS";
 /// The file that the [log](crate::log) is added to. The default is the standard error.
 pub const LOG: &str = "EMULATOR_LOG";
 /// How many pages the race check's arena has. The default is 1024, and with 0 there is no arena.

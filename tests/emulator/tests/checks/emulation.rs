@@ -1,5 +1,7 @@
 //! The emulator itself gives the results that a GPU must give.
 
+use cudap_emulator::settings;
+
 use crate::harness::{BUILDS, Outcome, Run, line};
 
 const EXPECTED: &str = "\
@@ -15,8 +17,8 @@ clusters: 120453786
 #[test]
 fn programs_give_their_results_under_any_schedule() {
     for build in BUILDS {
-        for seed in 0..3 {
-            let outcome = Run::new("emulation", build).seed(seed).finish();
+        for seed in 0..4 {
+            let outcome = Run::new("emulation", build).seed(seed).set(settings::SPLIT_WARPS, seed % 2).finish();
             assert_eq!(outcome, Outcome { status: Some(0), output: EXPECTED.into(), ..Outcome::default() });
         }
     }
@@ -36,6 +38,13 @@ fn a_seed_decides_the_order_of_warps() {
     assert_eq!(order(0), "0 1 2 3 4 5 6 7 \n");
     assert_eq!(order(1), order(1));
     assert!(order(1) != order(0) && order(1) != order(2));
+}
+
+#[test]
+fn warps_are_split_only_on_request() {
+    let run = || Run::new("emulation", "optimised").argument("together").seed(1);
+    assert_eq!(run().finish().succeeded().output, "together\n");
+    assert_eq!(run().set(settings::SPLIT_WARPS, 1).finish().succeeded().output, "split\n");
 }
 
 #[test]

@@ -67,6 +67,15 @@ fn lambdas_and_static_functions_are_called_unless_the_optimiser_knows_their_call
 }
 
 #[test]
+fn a_call_is_refused_where_it_would_run_another_overload_or_pass_a_struct_wrongly() {
+    for program in BUILDS {
+        let cases =
+            [("round_up(1)", "! it was inlined everywhere"), ("level_of(reserved)", "! how a `Reserved` is passed")];
+        assert_values(&mut stopped(program), 0, program, &cases);
+    }
+}
+
+#[test]
 fn a_call_that_cannot_give_a_result_says_why() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let erase = format!("erase(\"{}\")", file.path().display());

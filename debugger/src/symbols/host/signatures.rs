@@ -1,7 +1,7 @@
 //! The signatures of host functions, and how each is called.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::rc::Rc;
 
@@ -23,6 +23,8 @@ type Overloads = Rc<[(FileAddr, Signature)]>;
 #[derive(Default)]
 pub(super) struct SignatureCache {
     by_name: RefCell<HashMap<(String, Option<String>), Overloads>>,
+    /// By the index of a unit too.
+    inlined: RefCell<HashMap<(String, usize), Rc<[Signature]>>>,
     by_symbol: RefCell<HashMap<String, Option<FileAddr>>>,
 }
 
@@ -196,6 +198,21 @@ impl HostFile {
         self.signatures.by_name.borrow_mut().entry(key).or_insert_with(find).clone()
     }
 
+    /// The functions called `name` that the unit at `at` has inlined. They have no entry.
+    fn inlined_signatures(&self, name: &str, at: FileAddr) -> Option<Rc<[Signature]>> {
+        let debug = self.debug()?;
+        let (_, index) = covering(&debug.ranges, at)?;
+        let find = || {
+            let copies = debug.unit(*index).inlined.iter().filter(|copy| is_named(copy, name));
+            let named = copies.filter_map(|copy| Some((copy.mangled_name().or_else(|| copy.scoped_name())?, copy)));
+            let mut seen = HashSet::new();
+            let distinct =
+                named.filter(|(symbol, copy)| seen.insert((symbol.clone(), copy.number(gimli::DW_AT_decl_line))));
+            distinct.filter_map(|(symbol, copy)| Signature::on_host(copy, Some(&symbol))).collect()
+        };
+        Some(self.signatures.inlined.borrow_mut().entry((name.into(), *index)).or_insert_with(find).clone())
+    }
+
     fn is_in_same_unit(&self, one: FileAddr, other: FileAddr) -> bool {
         self.unit_at(one).zip(self.unit_at(other)).is_some_and(|(one, other)| std::ptr::eq(one, other))
     }
@@ -221,19 +238,24 @@ impl HostLayout {
         let (mut visible, mut hidden) = (Vec::new(), Vec::new());
         for module in modules {
             let from = from.filter(|(own, _)| own.range == module.range).map(|(_, at)| at);
-            for (at, function) in module.file.signatures_named(name, class).iter() {
+            let compiled = module.file.signatures_named(name, class);
+            // A call must not go to another overload because its own has no code.
+            let inlined =
+                from.filter(|_| !compiled.is_empty()).and_then(|from| module.file.inlined_signatures(name, from));
+            visible.extend(inlined.iter().flat_map(|all| all.iter()).map(|it| ((true, true, true), it.clone())));
+            for (at, function) in compiled.iter() {
                 let function = Signature { entry: Some(module.address(*at)), ..function.clone() };
                 // A library that calls its own function through the loader gets that of the executable, if it has one.
                 let is_bound =
                     from.is_some() && (function.is_internal() || !module.file.imports_symbol(&function.symbol));
                 match function.is_internal() && !from.is_some_and(|from| module.file.is_in_same_unit(from, *at)) {
                     true => hidden.extend(function.class.is_none().then_some(function)),
-                    false => visible.push(((!is_bound, module.file.is_library()), function)),
+                    false => visible.push(((false, !is_bound, module.file.is_library()), function)),
                 }
             }
         }
         visible.sort_by_key(|(order, _)| *order);
-        let (all, mut seen) = (visible.into_iter().map(|(_, function)| function), std::collections::HashSet::new());
+        let (all, mut seen) = (visible.into_iter().map(|(_, function)| function), HashSet::new());
         let all: Vec<_> = all.filter(|it| seen.insert((it.name.clone(), it.parameter_list()))).collect();
         if all.is_empty() { hidden } else { all }
     }

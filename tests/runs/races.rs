@@ -11,7 +11,7 @@ use crate::memcheck_kernels::assert_clean;
 const FILE: &str = "../checks/races.cu";
 const PROGRAMS: [&str; 2] = ["checks_races_debug", "checks_races_optimised"];
 const RACE: [&str; 2] = ["--checks", "race"];
-const PLANTED: [&str; 16] = [
+const PLANTED: [&str; 17] = [
     "neighbour",
     "reuse",
     "lanes",
@@ -28,6 +28,7 @@ const PLANTED: [&str; 16] = [
     "bytes",
     "vectors",
     "same_value",
+    "in_place",
 ];
 
 scenarios! {

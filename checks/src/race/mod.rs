@@ -3,6 +3,7 @@
 
 mod clock;
 mod copies;
+mod inputs;
 mod intervals;
 mod judge;
 mod launch;
@@ -14,7 +15,7 @@ mod stamp;
 mod thread;
 mod uses;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use cudap_ptx::StateSpace;
 use cudap_ptx::analysis::{AccessKind, Provenance};
@@ -24,6 +25,7 @@ pub use report::{Cause, OtherAccess, Race};
 use crate::editor::{At, Editor};
 use crate::{Check, thread_state};
 use clock::Clock;
+use inputs::Inputs;
 use roles::{Gap, Role, Scope};
 use shadow::Layout;
 use sites::Sites;
@@ -101,9 +103,15 @@ pub(crate) fn add(editor: &mut Editor) {
         copies::add(editor);
     }
 
+    let inputs = editor.input.kernels.iter().filter_map(|&kernel| Some((kernel, Inputs::of(editor, kernel, &roles)?)));
+    let inputs = HashMap::from_iter(inputs);
+    if !inputs.is_empty() {
+        inputs::add_routine(editor);
+    }
+
     let state = editor.reserve(thread::size(has_copies));
     let provenance = Provenance::of(editor.graph, &[StateSpace::Shared, StateSpace::Global], &|_| Vec::new());
-    let sites = Sites { provenance, state, has_copies, has_handovers: has_releases && has_acquires };
+    let sites = Sites { provenance, inputs, state, has_copies, has_handovers: has_releases && has_acquires };
     for &kernel in editor.input.kernels {
         if editor.graph.reachable(&[kernel]).is_disjoint(&barred) {
             sites.begin(editor, kernel);

@@ -1,8 +1,11 @@
 //! The code that stands at each statement that matters to the race check.
 
+use std::collections::HashMap;
+
 use cudap_ptx::analysis::{AccessKind, Base, Derivation, Provenance};
 use cudap_ptx::token::{type_size, vector_length};
 
+use super::inputs::Inputs;
 use super::report::{Cause, Race};
 use super::roles::{Checked, Role, Scope};
 use super::stamp::Kind;
@@ -15,6 +18,8 @@ use crate::{Check, Violation};
 /// What all sites of a module depend on.
 pub(super) struct Sites<'a> {
     pub provenance: Provenance<'a>,
+    /// By kernel.
+    pub inputs: HashMap<usize, Inputs>,
     /// The offset of the check's part of the thread's state.
     pub state: u32,
     /// Whether asynchronous copies are followed to their waits.
@@ -62,7 +67,8 @@ impl<'a> Sites<'a> {
     }
 
     pub fn begin(&self, editor: &mut Editor, kernel: usize) {
-        editor.at_entry(kernel, &self.with_state(&format!("call {}, (%cdxs);", launch::ROUTINE)));
+        let inputs = self.inputs.get(&kernel).map_or("", |inputs| &inputs.entry);
+        editor.at_entry(kernel, &self.with_state(&format!("call {}, (%cdxs); {inputs}", launch::ROUTINE)));
     }
 
     /// The lanes of `mask` find the highest of their clocks, by raising a guess until no lane has a higher one.
@@ -85,7 +91,11 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
     ) -> String {
         let (done, is_read) = (editor.label(), access.kind == AccessKind::Read);
         let how = (size as u32) << shadow::SIZE_SHIFT | if observes { shadow::OBSERVES } else { 0 } | kind as u32;
-        let mut code = editor.address(at, &access, "%cdxa", &done) + &format!(" mov.u32 %cdxh, {how}; ");
+        let bit = self.inputs.get(&at.function).and_then(|inputs| inputs.bits.get(&at.statement.start)).filter(|_| is_read);
+        let mut code = String::from_iter(bit.map(|bit| {
+            format!("ld.local.u32 %cdxw, [%cdxs+{INPUTS}]; and.b32 %cdxw, %cdxw, {bit}; setp.ne.u32 %cdxq, %cdxw, 0; @%cdxq bra {done};")
+        }));
+        code += &format!("{} mov.u32 %cdxh, {how}; ", editor.address(at, &access, "%cdxa", &done));
         code.extend((access.kind == AccessKind::Write).then(|| keep_value(at)));
         code.extend((is_async && self.has_copies).then(|| copies::issue(size)));
         code += &editor.load_place(at, "%cdxw");

@@ -21,12 +21,14 @@ pub(super) const MAX_VALUE: u64 = 16;
 pub(super) const FOUND: u32 = 64;
 /// The address that it last read as a flag or changed with an atomic whose result it uses.
 pub(super) const OBSERVED: u32 = 88;
+/// A bit for each set of [its kernel's reads](super::inputs) that is skipped.
+pub(super) const INPUTS: u32 = 96;
 /// How many asynchronous copies it has issued and how many have landed, and in a byte each how many it had issued at its last
 /// eight commits. A ring of those in flight follows, each as an address in shared memory and a size.
-pub(super) const ISSUED: u32 = 96;
-pub(super) const LANDED: u32 = 100;
-pub(super) const COMMITS: u32 = 104;
-pub(super) const COPIES: u32 = 112;
+pub(super) const ISSUED: u32 = 104;
+pub(super) const LANDED: u32 = 108;
+pub(super) const COMMITS: u32 = 112;
+pub(super) const COPIES: u32 = 120;
 pub(super) const MAX_COPIES: u32 = 32;
 
 /// It may have seen what another thread has released.

@@ -7,7 +7,7 @@ use crate::harness::{BUILDS, Outcome, Report, Run, line};
 
 const SEEDS: std::ops::Range<u64> = 0..3;
 /// Each case that has a bug to plant, with the marks of its two lines and the causes that a schedule may show.
-const PLANTED: [(&str, [&str; 2], &[&str]); 16] = [
+const PLANTED: [(&str, [&str; 2], &[&str]); 17] = [
     ("neighbour", ["fill", "neighbour"], &["Unordered"]),
     ("reuse", ["refill", "reuse"], &["Unordered"]),
     ("lanes", ["lane_fill", "lanes"], &["Unordered"]),
@@ -23,6 +23,7 @@ const PLANTED: [(&str, [&str; 2], &[&str]); 16] = [
     ("named", ["produce", "named"], &["Unordered"]),
     ("bytes", ["bytes"; 2], &["Unordered"]),
     ("vectors", ["vector", "vectors"], &["Unordered"]),
+    ("in_place", ["in_place"; 2], &["Unordered"]),
     ("same_value", ["same_value"; 2], &["Unordered"]),
 ];
 const SOUND: [&str; 4] = ["last_block", "swap_loop", "volatile_flag", "relaunched"];

@@ -63,7 +63,9 @@ impl Inputs {
             let sources = flow.sources(access.base).filter(|_| at.function == kernel);
             match access.kind {
                 _ if access.space == StateSpace::Shared => {}
-                AccessKind::Read => reads.extend(sources.filter(|_| *kind == Kind::Plain).zip(Some(at.statement.start))),
+                AccessKind::Read => {
+                    reads.extend(sources.filter(|_| *kind == Kind::Plain).zip(Some(at.statement.start)))
+                }
                 _ => written |= sources?,
             }
         }

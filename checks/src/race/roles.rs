@@ -174,9 +174,20 @@ pub(super) fn of<'a>(editor: &Editor<'a>, at: At<'a>, uses: &Uses) -> Vec<Role<'
         }
         "membar" | "fence" if has("proxy") && !has("release") => Vec::new(),
         "membar" | "fence" => vec![Role::Release(scope_of(statement))],
-        "mbarrier" if has("test_wait") || has("try_wait") => vec![Role::Acquire],
-        "mbarrier" if has("arrive") || has("arrive_drop") || has("complete_tx") => vec![arrival],
-        "mbarrier" => Vec::new(),
+        "mbarrier" => {
+            let arrives = (has("arrive") || has("arrive_drop") || has("complete_tx")).then_some(arrival);
+            let waits = (has("test_wait") || has("try_wait")).then_some(Role::Acquire);
+            // Only its initialisation can race with its uses.
+            let (direction, kind) =
+                if has("init") { (AccessKind::Write, Kind::Plain) } else { (AccessKind::Read, Kind::BlockAtomic) };
+            let own = accesses(editor, at, uses).into_iter().filter_map(|role| match role {
+                Role::Access(it) => {
+                    Some(Role::Access(Checked { access: Access { kind: direction, ..it.access }, kind, ..it }))
+                }
+                _ => None,
+            });
+            own.chain(arrives).chain(waits).collect()
+        }
         "shfl" | "vote" | "match" | "redux" => vec![Role::Exchange],
         "mapa" => vec![Role::Unchecked(Gap::DistributedShared)],
         "cp" if has("bulk") && (has("commit_group") || has("wait_group")) => Vec::new(),

@@ -91,7 +91,8 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
     ) -> String {
         let (done, is_read) = (editor.label(), access.kind == AccessKind::Read);
         let how = (size as u32) << shadow::SIZE_SHIFT | if observes { shadow::OBSERVES } else { 0 } | kind as u32;
-        let bit = self.inputs.get(&at.function).and_then(|inputs| inputs.bits.get(&at.statement.start)).filter(|_| is_read);
+        let bit =
+            self.inputs.get(&at.function).and_then(|inputs| inputs.bits.get(&at.statement.start)).filter(|_| is_read);
         let mut code = String::from_iter(bit.map(|bit| {
             format!("ld.local.u32 %cdxw, [%cdxs+{INPUTS}]; and.b32 %cdxw, %cdxw, {bit}; setp.ne.u32 %cdxq, %cdxw, 0; @%cdxq bra {done};")
         }));

@@ -23,7 +23,8 @@ impl<'a> ParameterFlow<'a> {
     /// That of the kernel with this signature and body.
     pub fn of(signature: &Signature, body: &Body<'a>) -> Self {
         let mut flow = Self { words: Vec::new(), sets: HashMap::new() };
-        let assignments = body.statements.iter().filter(|it| it.operands.first().is_some_and(|it| !it.starts_with('[')));
+        let assignments =
+            body.statements.iter().filter(|it| it.operands.first().is_some_and(|it| !it.starts_with('[')));
         let is_wide = |it: &&Statement| it.has("wide") || it.modifiers().any(|word| type_size(word) == Some(8));
         let assignments = Vec::from_iter(assignments.filter(is_wide));
         let mut has_changed = true;

@@ -1,13 +1,13 @@
 //! The state of the one GPU. Each allocation, copy, fill and launch of the program's comes through here.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use cudap_checks::Check;
 
 use crate::error::{Error, Result};
 use crate::grid::{self, Random};
-use crate::loading::Loaded;
+use crate::loading::{Loaded, Variant};
 use crate::machine::{Launch, Shape};
 use crate::memory::{Kind, Memory};
 use crate::shadow::Shadow;
@@ -28,7 +28,8 @@ pub struct Gpu {
     shadow: Shadow,
     random: Option<Random>,
     launches: u64,
-    launched: HashSet<Symbol>,
+    /// What has been launched for each kernel.
+    launched: HashMap<Symbol, Arc<Loaded>>,
 }
 
 impl Gpu {
@@ -43,7 +44,7 @@ impl Gpu {
             checks,
             random: settings::number(settings::SEED).filter(|seed| *seed != 0).map(Random),
             launches: 0,
-            launched: HashSet::new(),
+            launched: HashMap::new(),
         }
     }
 
@@ -58,8 +59,22 @@ impl Gpu {
         if let Some(loaded) = loaded {
             return Ok(loaded.clone());
         }
-        let new = Loaded::new(index, ptx, &self.checks, self.shadow.header, &mut self.memory)?;
+        let new = Loaded::new(index, ptx, None, &mut self.memory)?;
         Ok(loaded.insert(Arc::new(new)).clone())
+    }
+
+    /// The module in which a kernel runs. With checks, that is its own variant, as in a real run.
+    fn code_for(&mut self, symbol @ (index, kernel): &Symbol) -> Result<Arc<Loaded>> {
+        let original = self.module(*index)?;
+        if let Some(known) = self.launched.get(symbol).or(self.checks.is_empty().then_some(&original)) {
+            return Ok(known.clone());
+        }
+        let variant = Variant { original: &original, kernel, checks: &self.checks, shadow: self.shadow.header };
+        let new = Arc::new(Loaded::new(*index, self.modules[*index].0, Some(&variant), &mut self.memory)?);
+        let unchecked = new.plan.unchecked.get(kernel).into_iter().flatten();
+        unchecked.for_each(|entry| log::write(log::UNCHECKED, &[kernel, &format!("{entry:?}")]));
+        self.launched.insert(symbol.clone(), new.clone());
+        Ok(new)
     }
 
     /// The address of the variable that the host knows by `symbol`.
@@ -73,12 +88,16 @@ impl Gpu {
 
     pub fn allocate(&mut self, size: u64, kind: Kind) -> Result<u64> {
         let start = self.memory.allocate(size, kind)?;
+        (size > 0).then(|| self.shadow.table.add(start..start + size));
         (kind == Kind::Device).then(|| self.shadow.follow(|state| state.allocate(start..start + size)));
         Ok(start)
     }
 
     pub fn free(&mut self, address: u64) -> Result {
-        self.memory.free(address).map(|own| self.shadow.follow(|state| state.release(&(address..address + own.size))))
+        let range = address..address + self.memory.free(address)?.size;
+        self.shadow.follow(|state| state.release(&range));
+        (!range.is_empty()).then(|| self.shadow.table.remove(range));
+        Ok(())
     }
 
     /// # Safety
@@ -104,7 +123,7 @@ impl Gpu {
     /// Runs a kernel to its end. `argument` is given the index of each parameter, and its bytes to fill.
     pub fn launch(&mut self, function: u64, shape: Shape, argument: impl Fn(usize, &mut [u8])) -> Result {
         let symbol = self.symbols.get(&function).cloned().ok_or(Error::InvalidDeviceFunction)?;
-        let (module, kernel) = (self.module(symbol.0)?, &*symbol.1);
+        let (module, kernel) = (self.code_for(&symbol)?, &*symbol.1);
         let shape = Shape { cluster: module.required_cluster(kernel).or(shape.cluster), ..shape };
         shape.check()?;
         let layout = module.program.parameters(kernel).map_err(|error| {
@@ -113,10 +132,6 @@ impl Gpu {
         })?;
         let mut parameters = vec![0; layout.last().map_or(0, |last| last.end)];
         layout.iter().enumerate().for_each(|(index, bytes)| argument(index, &mut parameters[bytes.clone()]));
-        if self.launched.insert(symbol.clone()) {
-            let unchecked = module.plan.unchecked.get(kernel).into_iter().flatten();
-            unchecked.for_each(|entry| log::write(log::UNCHECKED, &[kernel, &format!("{entry:?}")]));
-        }
         self.shadow.before_launch(&mut self.memory)?;
         self.launches += 1;
         let id = if settings::number(settings::REPEAT_GRID_ID) == Some(1) { 1 } else { self.launches };

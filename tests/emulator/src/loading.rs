@@ -32,6 +32,8 @@ pub struct Loaded {
     pub plan: Plan,
     /// The functions, and the variables in global and constant memory.
     pub symbols: HashMap<String, Address>,
+    /// The functions' symbols, in the order of their addresses.
+    functions: Vec<String>,
     /// By kernel.
     pub shared: HashMap<String, SharedLayout>,
     /// Where the constant bank is kept.
@@ -44,13 +46,22 @@ fn is_library(path: &str) -> bool {
         || ["/targets/x86_64-linux/", "/cuda/bin/../", "/cuda/include/"].iter().any(|it| path.contains(it))
 }
 
+/// What makes a module the variant for one kernel, which shares the variables of the original.
+pub struct Variant<'a> {
+    pub original: &'a Loaded,
+    pub kernel: &'a str,
+    pub checks: &'a [Check],
+    /// The address of the shadow header.
+    pub shadow: u64,
+}
+
 /// The PTX with its checks and with the driver's functions.
-fn complete(ptx: &'static [u8], checks: &[Check]) -> (Vec<u8>, Plan) {
+fn complete(ptx: &'static [u8], variant: Option<&Variant>) -> (Vec<u8>, Plan) {
     let module = Module::parse(ptx);
     let (mut rewriter, mut plan) = (Rewriter::new(&module), Plan::default());
-    if !checks.is_empty() {
+    if let Some(Variant { kernel, checks, .. }) = variant {
         let graph = CallGraph::of(&module);
-        let kernels: Vec<_> = (0..graph.bodies.len()).filter(|index| module.functions()[*index].is_kernel).collect();
+        let kernels = Vec::from_iter(graph.index_of(kernel));
         rewriter.declare(format!(".global .align 16 .b8 {}[{}];\n", control::VARIABLE, control::SIZE));
         rewriter.declare(services::report_routine());
         let input = Input { graph: &graph, kernels: &kernels, checks, is_library: &is_library, routine_loc: "" };
@@ -81,9 +92,9 @@ fn shared_layouts(module: &Module, variables: &[Variable]) -> HashMap<String, Sh
 }
 
 impl Loaded {
-    pub fn new(index: usize, ptx: &'static [u8], checks: &[Check], shadow: u64, memory: &mut Memory) -> Result<Self> {
+    pub fn new(index: usize, ptx: &'static [u8], variant: Option<&Variant>, memory: &mut Memory) -> Result<Self> {
         assert!(!ptx.is_empty(), "a module has no PTX, or has not been built with --no-compress");
-        let (mut text, plan) = complete(ptx, checks);
+        let (mut text, plan) = complete(ptx, variant);
         if let Some(folder) = std::env::var_os(settings::KEEP_PTX) {
             std::fs::write(std::path::Path::new(&folder).join(format!("{index}.ptx")), &text)
                 .expect("the PTX cannot be kept");
@@ -91,12 +102,17 @@ impl Loaded {
         text.extend(services::driver_functions().bytes());
         let program = Program::new(vec![Module::parse(text)]);
         let module = &program.modules()[0];
-        let variables = Variable::all_of(module);
+        let (all_variables, original) = (Variable::all_of(module), variant.map(|it| it.original));
+        let mut symbols = original.map(|it| it.symbols.clone()).unwrap_or_default();
+        let variables = Vec::from_iter(all_variables.iter().filter(|it| !symbols.contains_key(it.name)));
 
-        let functions = module.functions().iter().zip(FUNCTIONS..);
-        let mut symbols: HashMap<_, _> =
-            functions.map(|(it, offset)| (it.name().into(), Address { space: StateSpace::Global, offset })).collect();
-        let (constants, mut constants_end) = (memory.allocate(CONSTANT_BANK_SIZE, Kind::Variable)?, 0usize);
+        let mut functions = original.map(|it| it.functions.clone()).unwrap_or_default();
+        functions.extend(module.functions().iter().map(|it| it.name().into()).filter(|it| !symbols.contains_key(it)));
+        let addresses = (FUNCTIONS..).map(|offset| Address { space: StateSpace::Global, offset });
+        symbols.extend(functions.iter().cloned().zip(addresses));
+        let constants =
+            original.map_or_else(|| memory.allocate(CONSTANT_BANK_SIZE, Kind::Variable), |it| Ok(it.constants))?;
+        let mut constants_end = 0usize;
         for variable in &variables {
             let (space, offset) = match variable.space {
                 Some(space @ StateSpace::Global) => (space, memory.allocate(variable.size as u64, Kind::Variable)?),
@@ -114,12 +130,13 @@ impl Loaded {
             let bytes = variable.initial_bytes(address_of);
             (variable.name.to_owned(), bytes.unwrap_or_else(|| panic!("{} cannot be initialized", variable.name)))
         };
-        let initial: Vec<_> = variables.iter().map(initial).collect();
-        let loaded = Self { shared: shared_layouts(module, &variables), program, plan, symbols, constants };
+        let initial: Vec<_> = variables.into_iter().map(initial).collect();
+        let loaded =
+            Self { shared: shared_layouts(module, &all_variables), program, plan, functions, symbols, constants };
         for (name, bytes) in initial {
             loaded.storage(&name).map(|address| memory.write(address, &bytes)).transpose()?;
         }
-        if let Some(block) = loaded.storage(control::VARIABLE) {
+        if let Some((block, Variant { shadow, .. })) = loaded.storage(control::VARIABLE).zip(variant) {
             memory.write(block + control::SHADOW_AT, &shadow.to_le_bytes())?;
         }
         Ok(loaded)
@@ -142,7 +159,7 @@ impl Loaded {
     }
 
     pub fn function_at(&self, address: u64) -> Option<&str> {
-        Some(self.program.modules()[0].functions().get(address.checked_sub(FUNCTIONS)? as usize)?.name())
+        self.functions.get(address.checked_sub(FUNCTIONS)? as usize).map(String::as_str)
     }
 
     /// The innermost `file:line` of the user's in a stack of lines of PTX, or else the innermost of all.

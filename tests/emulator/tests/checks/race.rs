@@ -107,6 +107,14 @@ fn the_replays_of_a_graph_are_separate_launches() {
     assert_ne!(replayed(checked("blocks", "optimised", 1).argument("wrong")).reports, []);
 }
 
+/// With no arena to speak of, an access that needs a page of its own says so.
+#[test]
+fn reads_of_a_buffer_that_the_launch_does_not_write_need_no_shadow() {
+    for build in BUILDS {
+        assert_eq!(checked("in_place", build, 0).set(settings::RACE_PAGES, 1).finish().succeeded().shortfalls, 0);
+    }
+}
+
 #[test]
 fn what_cannot_be_modelled_is_listed() {
     for build in BUILDS {

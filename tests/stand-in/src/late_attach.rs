@@ -66,9 +66,28 @@ extern "C" fn cudbgApiDetach() {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn cuLaunchKernel(function: u64) -> u32 {
+extern "C" fn cuLaunchKernel(
+    function: u64,
+    blocks: u32,
+    _: u32,
+    _: u32,
+    threads: u32,
+    _: u32,
+    _: u32,
+    _: u32,
+    _: u64,
+    parameters: *const *const u64,
+) -> u32 {
+    launch(function, blocks, threads, parameters)
+}
+
+/// Launches a kernel with a grid and blocks of one dimension.
+pub(crate) fn launch(function: u64, blocks: u32, threads: u32, parameters: *const *const u64) -> u32 {
     let is_attached = || DEBUGGER.lock().unwrap().is_some() || crate::program::WAS_DEBUGGED.load(SeqCst);
-    crate::modules::launch(function, is_attached);
+    if crate::modules::launch(function, is_attached) {
+        // SAFETY: a program that has its shadows shown launches only such kernels.
+        unsafe { crate::shadows::run_checks(u64::from(blocks) * u64::from(threads).next_multiple_of(32), parameters) };
+    }
     if crate::setting("IDLE").is_some() {
         return 0;
     }

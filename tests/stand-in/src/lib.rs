@@ -29,6 +29,9 @@
 //! | `STAND_IN_LAUNCHED` | A file that gets a line for each launch: its kernel, whether that is a variant, and whether a debugger is attached |
 //! | `STAND_IN_IDLE` | If set, no launch plays the recording |
 //! | `STAND_IN_ASKS` | With that, only the launch of a variant with this number waits at the mailbox, as a warp would. Otherwise each does |
+//! | `STAND_IN_SHADOWS` | Each launch of a variant prints what it finds in the agent's shadow memory, and leaves this number as its shortfalls |
+//! | `STAND_IN_GIB` | How many GiB can be allocated. The default is 1 |
+//! | `STAND_IN_BUSY` | While it is `busy`, no event of the legacy default stream completes |
 //! | `STAND_IN_AT_LAUNCH` | `cuInit` connects to the debugger and returns, and the launch with this number plays the recording. The first is 1 |
 //! | `STAND_IN_WINDOWS` | The GPU claims to be an sm_120. Its windows on shared and on local memory start at these two addresses, in hexadecimal |
 //! | `STAND_IN_DEVICE` | A file that is locked when a program connects and is never closed, like the device file that holds the program's GPU memory |
@@ -42,12 +45,14 @@ mod contexts;
 mod device_info;
 mod driver;
 mod fault_injection;
+mod graphs;
 mod late_attach;
 mod memory;
 mod modules;
 mod program;
 pub mod recording;
 mod records;
+mod shadows;
 mod warps;
 mod windows;
 

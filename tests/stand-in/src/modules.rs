@@ -94,10 +94,11 @@ fn wait_at_mailbox(is_attached: impl Fn() -> bool) {
     }
 }
 
-pub fn launch(handle: u64, is_attached: impl Fn() -> bool) {
+/// Says whether it is a variant.
+pub fn launch(handle: u64, is_attached: impl Fn() -> bool) -> bool {
     static VARIANTS: AtomicU32 = AtomicU32::new(0);
     let Some(Object::Function { module: code, name } | Object::Kernel { library: code, name }) = get(handle) else {
-        return;
+        return false;
     };
     let is_variant = matches!(get(code), Some(Object::Code { is_variant: true }));
     let is_due = |number: u32| crate::setting("IDLE").is_none() || crate::setting("ASKS") == Some(number.to_string());
@@ -111,6 +112,7 @@ pub fn launch(handle: u64, is_attached: impl Fn() -> bool) {
         let mut file = std::fs::File::options().create(true).append(true).open(path).unwrap();
         file.write_all(format!("{} {code} {state}\n", name.to_str().unwrap()).as_bytes()).unwrap();
     }
+    is_variant
 }
 
 exports! {
@@ -125,7 +127,10 @@ exports! {
     }
     [cuFuncGetModule] (made: &mut u64, handle: u64) { function(handle).map(|(module, _)| *made = module).map_or(INVALID_HANDLE, |()| 0) }
     [cuFuncGetName] (made: &mut *const c_char, handle: u64) { function(handle).map(|(_, name)| *made = name.as_ptr()).map_or(INVALID_HANDLE, |()| 0) }
-    [cuFuncGetParamInfo] () { INVALID_VALUE }
+    [cuFuncGetParamInfo] (_: u64, index: u64, start: &mut u64, size: &mut u64) {
+        (*start, *size) = (0, 8);
+        if index == 0 && crate::shadows::is_on() { 0 } else { INVALID_VALUE }
+    }
     [cuModuleGetGlobal_v2] (start: &mut u64, size: &mut u64) { *size = 1 << 20; crate::memory::allocate(start, *size) }
     [cuMemHostRegister_v2] (address: u64, size: u64) { (size == SIZE).then(|| MAILBOX.store(address, SeqCst)); 0 }
     [cuMemHostGetDevicePointer_v2] (made: &mut u64, address: u64) { *made = address; 0 }

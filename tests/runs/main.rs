@@ -9,6 +9,7 @@ mod against_compiler;
 mod against_cuda_gdb;
 mod against_gdb;
 mod against_hardware;
+mod all_checks;
 mod attach_on_demand;
 mod attaching;
 mod breakpoint_resolution;

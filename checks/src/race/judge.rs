@@ -20,7 +20,27 @@ fn is_among(register: &str, first: Kind, last: Kind) -> String {
     format!("sub.u32 %a, {register}, {}; setp.le.u32 %p, %a, {};", first as u32, last as u32 - first as u32)
 }
 
+/// Whether Triton has compiled the module: its source is Python, and its kernels have one size of block.
+fn is_tritons(editor: &Editor) -> bool {
+    let module = editor.graph.module;
+    let has_one_size =
+        |kernel: &usize| module.heading(&module.functions()[*kernel]).any(|it| it.starts_with(".reqntid"));
+    module.files().next().is_some_and(|(_, file)| file.path.ends_with(".py"))
+        && editor.input.kernels.iter().all(has_one_size)
+}
+
+/// Triton has several threads load each element of a small tile, and only one store it. So within a program, a read of global
+/// memory does not race with a write whose line comes no earlier.
+fn skip_redundant_reads() -> String {
+    let bits = MAX_PLACE.count_ones();
+    format!(
+        "bfe.u32 %a, %own, {PLACE_SHIFT}, {bits}; bfe.u32 %b, %low, {PLACE_SHIFT}, {bits}; sub.s32 %a, %a, %b; @%wrote neg.s32 %a, %a;
+isspacep.global %p, %address; setp.ge.and.s32 %p, %a, 0, %p; @%far mov.pred %p, 0; @%q mov.pred %p, 0; @%p bra $none;"
+    )
+}
+
 pub(super) fn add(editor: &mut Editor) {
+    let redundant = if is_tritons(editor) { skip_redundant_reads() } else { String::new() };
     let allowed = |writes| format!("{:#x}, {:#x}", allowed_pairs(writes, true), allowed_pairs(writes, false));
     let (with_write, with_read) = (allowed(true), allowed(false));
     let [is_atomic, was_atomic] = ["%mine", "%kind"].map(|it| is_among(it, Kind::BlockAtomic, Kind::DeviceAtomic));
@@ -54,7 +74,7 @@ mov.b64 {{%low, %serial}}, %x; shr.u32 %serial, %serial, {SERIAL_SHIFT}; shr.u32
 and.b32 %kind, %low, {KIND_MASK}; and.b32 %mine, %own, {KIND_MASK};
 and.b32 %a, %how, {BY_WRITE}; setp.ne.u32 %writes, %a, 0; and.b32 %a, %how, {OF_WRITE}; setp.ne.u32 %wrote, %a, 0;
 and.b32 %how, %how, 3; setp.eq.u32 %far, %how, {IN_GRID}; and.pred %q, %writes, %wrote;
-
+{redundant}
 @!%q bra $differ; {is_atomic} @%p bra $differ; {was_atomic} @%p bra $differ;
 xor.b32 %a, %low, %own; bfe.u32 %a, %a, {TAG_SHIFT}, {TAG_BITS}; setp.eq.u32 %p, %a, 0; @%p bra $none;
 $differ:

@@ -1,4 +1,4 @@
-//! Compares the memory checker with compute-sanitizer: what each costs, and which planted bugs each finds.
+//! Compares the checks with compute-sanitizer: what each costs, and which planted bugs each finds.
 
 use std::process::Command;
 
@@ -21,10 +21,26 @@ fn printed(tool: &[&str], program: &str, mode: Option<&str>) -> String {
 }
 
 pub fn cost(_: &str, rounds: usize) {
+    compare("default", Some("memcheck"), rounds);
+}
+
+/// compute-sanitizer has nothing for NaNs.
+pub fn other_costs(_: &str, rounds: usize) {
+    for (check, tool) in
+        [("init", Some("initcheck")), ("sync", Some("synccheck")), ("nan", None), ("race", Some("racecheck"))]
+    {
+        compare(check, tool, rounds);
+    }
+}
+
+/// Times cudap with `checks` beside one of compute-sanitizer's tools, or else beside the program alone.
+fn compare(checks: &str, tool: Option<&str>, rounds: usize) {
     let cudap = paths::built("cudap");
-    println!("\n| Kernel | Build | Alone | cudap check | compute-sanitizer | Ratio |\n|---|---|---|---|---|---|");
+    let peer = Vec::from_iter(tool.into_iter().flat_map(|tool| ["compute-sanitizer", "--tool", tool]));
+    let tool = tool.unwrap_or("Alone");
+    println!("\n| Kernel | Build | Alone | cudap, `{checks}` | {tool} | Ratio |\n|---|---|---|---|---|---|");
     for (program, build) in [("timed_lineinfo", "`-O2 -lineinfo`"), ("timed", "`-G`")] {
-        let tools = [&[][..], &[cudap.to_str().unwrap(), "check", "--"], &["compute-sanitizer"]];
+        let tools = [&[][..], &[cudap.to_str().unwrap(), "check", "--checks", checks, "--"], &peer];
         let runs =
             tools.map(|tool| (0..rounds).map(|_| milliseconds(|| printed(tool, program, None))).collect::<Vec<_>>());
         for kernel in ["memory", "compute", "arithmetic", "small"] {

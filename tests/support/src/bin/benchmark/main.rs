@@ -28,7 +28,7 @@ use cudap_test_support::paths;
 /// It is given the path of cuda-gdb, and the number of rounds.
 type Part = fn(&str, usize);
 
-const PARTS: [(&str, Part); 15] = [
+const PARTS: [(&str, Part); 16] = [
     ("stops", stops::plain),
     ("slow_way", stops::host_side_evaluation),
     ("launches", launches::many),
@@ -38,6 +38,7 @@ const PARTS: [(&str, Part); 15] = [
     ("dumps", dumps::opening),
     ("waves", waves::full_gpu),
     ("checks", checks::cost),
+    ("other_checks", checks::other_costs),
     ("planted", checks::planted),
     ("torch", torch::watched),
     ("triton_stop", triton::first_nan),

@@ -87,7 +87,19 @@ impl Run {
     pub fn new(program: &str, build: &str) -> Self {
         let path = root().join(format!("target/fixtures/checks_{program}_{build}"));
         assert!(path.exists(), "{} is missing: scripts/test builds it", path.display());
-        let mut command = Command::new(path);
+        Self::of(Command::new(path))
+    }
+
+    /// fixtures/checks/tiles.py, with Triton's cache in the folder of the build.
+    pub fn triton() -> Self {
+        let tools = std::env::var_os("CUDAP_TOOLS").map_or_else(|| root().join("target/tools"), PathBuf::from);
+        let mut command = Command::new(tools.join("python-3.12/bin/python"));
+        command.arg(root().join("fixtures/checks/tiles.py")).env("PYTHONPATH", tools.join("triton-3.6"));
+        command.env("TRITON_CACHE_DIR", root().join("target/cache/triton"));
+        Self::of(command)
+    }
+
+    fn of(mut command: Command) -> Self {
         command.env("LD_PRELOAD", std::env::current_exe().unwrap().with_file_name("libcudap_emulator.so"));
         Self(command)
     }

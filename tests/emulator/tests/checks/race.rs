@@ -90,6 +90,14 @@ fn a_race_names_its_shared_variable() {
 }
 
 #[test]
+fn triton_races_between_programs_and_in_reading_a_store_back() {
+    let reports = Run::triton().checks("race,init,sync,nan").seed(1).finish().succeeded().reports;
+    let mut kernels = Vec::from_iter(reports.iter().map(|it| (&*it.kernel, number(it, "block") == it.block[0])));
+    kernels.dedup();
+    assert_eq!(kernels, [("shared_total", false), ("read_back", true)], "{reports:#?}");
+}
+
+#[test]
 fn volatile_code_that_relies_on_a_warp_in_step_is_told_apart() {
     for build in BUILDS {
         let reports = checked("in_step", build, 0).finish().succeeded().reports;

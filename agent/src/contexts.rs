@@ -116,7 +116,7 @@ impl Contexts {
             mailbox: None,
             ring: None,
             captures: None,
-            shadow: stream.and_then(|stream| Shadow::create(handle, stream, table)),
+            shadow: stream.and_then(|stream| Shadow::create(handle, stream)),
             shadow_users: InFlight::default(),
             canary_kernel: None,
             stream,

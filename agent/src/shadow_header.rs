@@ -10,8 +10,6 @@ pub const RACE_PAGES_AT: u64 = 8;
 pub const SHORTFALLS_AT: u64 = 12;
 /// The address of the [area](init_area) of the check for uninitialised reads, or 0 while there is none.
 pub const INIT_AREA_AT: u64 = 16;
-/// The address of the context's [table](crate::table) of allocations, or 0.
-pub const TABLE_AT: u64 = 24;
 /// How many bytes the header has. It starts as zeros.
 pub const SIZE: u64 = 64;
 

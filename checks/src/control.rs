@@ -6,6 +6,8 @@ use cudap_agent::shadow_header::SHORTFALLS_AT;
 pub const VARIABLE: &str = "__cudap_checks_";
 /// The address of the context's [shadow header](cudap_agent::shadow_header). While it is 0, nothing that needs shadow memory is checked.
 pub const SHADOW_AT: u64 = 0;
+/// The address of the context's [table](cudap_agent::table) of allocations, or 0.
+pub const TABLE_AT: u64 = 8;
 /// The race check's words, one pair for each launch that is starting its blocks.
 pub(crate) const LAUNCHES_AT: u64 = 64;
 pub(crate) const LAUNCHES: u64 = 1024;

@@ -43,6 +43,8 @@ pub(crate) struct Editor<'a> {
     zeroed: Vec<Range<u32>>,
     /// Where the thread's state has the number of the last line of the user's that made a call.
     caller_at: Option<u32>,
+    /// Where it has the result of [`crate::allocations::look_up`], once any code uses that.
+    pub look_up_at: Option<u32>,
     sites: Vec<Site>,
     unchecked: HashMap<usize, BTreeSet<Unchecked>>,
 }
@@ -61,6 +63,7 @@ impl<'a> Editor<'a> {
             state_size: 0,
             zeroed: Vec::new(),
             caller_at: None,
+            look_up_at: None,
             sites: Vec::new(),
             unchecked: HashMap::new(),
         }

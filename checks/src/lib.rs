@@ -7,11 +7,13 @@
 #![forbid(unsafe_code)]
 
 pub mod address;
+mod allocations;
 pub mod control;
 mod editor;
 pub mod init;
 mod places;
 mod plan;
+pub mod provenance;
 pub mod race;
 mod thread_state;
 
@@ -30,6 +32,8 @@ pub enum Check {
     Init,
     /// Barriers that only some threads reach, and wrong masks.
     Sync,
+    /// An index that leaves its allocation, also if it lands in another.
+    Provenance,
     /// The first NaN.
     Nan,
     /// The first infinity.
@@ -38,7 +42,7 @@ pub enum Check {
 
 impl Check {
     /// Every one.
-    pub const ALL: [Self; 5] = [Self::Race, Self::Init, Self::Sync, Self::Nan, Self::Infinity];
+    pub const ALL: [Self; 6] = [Self::Race, Self::Init, Self::Sync, Self::Provenance, Self::Nan, Self::Infinity];
 
     /// What it looks for, in words.
     pub fn sought(self) -> &'static str {
@@ -46,6 +50,7 @@ impl Check {
             Self::Race => "races",
             Self::Init => "uninitialised reads",
             Self::Sync => "bad barriers",
+            Self::Provenance => "indices into other buffers",
             Self::Nan => "NaNs",
             Self::Infinity => "infinities",
         }
@@ -55,6 +60,8 @@ impl Check {
 /// What a thread has found.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Violation {
+    /// See [`Check::Provenance`].
+    StrayAccess(provenance::StrayAccess),
     /// See [`Check::Race`].
     Race(race::Race),
     /// See [`Check::Init`].
@@ -84,6 +91,9 @@ pub fn instrument(input: &Input, rewriter: &mut Rewriter) -> Plan {
     }
     if input.checks.contains(&Check::Init) {
         init::add(&mut editor);
+    }
+    if input.checks.contains(&Check::Provenance) {
+        provenance::add(&mut editor);
     }
     editor.finish(rewriter)
 }

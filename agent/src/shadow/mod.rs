@@ -21,7 +21,7 @@ use crate::directory::{is_enabled, note_gap};
 use crate::driver::{self, Context, Stream, with_relaxed_capture};
 use crate::in_flight::{self, InFlight};
 use crate::reclaim::OUT_OF_MEMORY_TIMEOUT;
-use crate::shadow_header::{SIZE, TABLE_AT};
+use crate::shadow_header::SIZE;
 use crate::shared::{CHECK_INIT, CHECK_RACES, NO_SHADOW_MEMORY};
 use crate::state::{Agent, agent, at_exit, current_context, is_forked_child};
 
@@ -45,11 +45,10 @@ pub struct Shadow {
 
 impl Shadow {
     /// Gives the calling thread's context a header, if a check needs that. `stream` is the agent's own there.
-    pub fn create(context: Context, stream: Stream, table: Option<u64>) -> Option<Arc<Self>> {
+    pub fn create(context: Context, stream: Stream) -> Option<Arc<Self>> {
         let fills = is_enabled(OPTIONS).then(Stream::create)?.ok()?;
         let link = Link { context, header: driver::allocate(SIZE).ok()?, stream };
         link.publish(0, [0u8; SIZE as usize]);
-        link.publish(TABLE_AT, table.unwrap_or(0));
         let parts = Parts { race: RaceArena::new(Memory::new(fills)), init: InitShadow::new(Memory::new(fills)) };
         Some(Arc::new(Self { link, parts: Mutex::new(parts) }))
     }

@@ -5,19 +5,14 @@
 
 use std::collections::HashMap;
 
-use cudap_agent::shadow_header::TABLE_AT;
-use cudap_agent::table::{PAGE_BITS, SLOT_SIZE, SLOTS};
-use cudap_ptx::analysis::{AccessKind, ParameterFlow};
-use cudap_ptx::{Position, Signature, StateSpace};
+use cudap_ptx::analysis::AccessKind;
+use cudap_ptx::{Position, StateSpace};
 
 use super::roles::{Checked, Role};
 use super::stamp::Kind;
-use super::thread::{FOUND, INPUTS};
-use crate::control::{SHADOW_AT, VARIABLE};
+use super::thread::INPUTS;
+use crate::allocations;
 use crate::editor::{At, Editor};
-
-/// Takes the thread's state and an address. It leaves the start and the end of the allocation in the state, or two zeros.
-const ROUTINE: &str = "__cudap_race_allocation";
 
 /// What is known of one kernel.
 #[derive(Default)]
@@ -28,35 +23,10 @@ pub(super) struct Inputs {
     pub bits: HashMap<Position, u32>,
 }
 
-pub(super) fn add_routine(editor: &mut Editor) {
-    let is_inside = "setp.ge.u64 %q, %address, %start; setp.lt.and.u64 %p, %address, %end, %q; @%p bra $out;";
-    let body = format!(
-        ".reg .pred %p, %q; .reg .b32 %count, %half; .reg .b64 %s, %address, %list, %at, %start, %end;
-ld.param.b64 %s, [__cudap_s]; ld.param.b64 %address, [__cudap_a];
-ld.global.u64 %list, [{VARIABLE}+{SHADOW_AT}]; setp.ne.u64 %p, %list, 0; @%p ld.global.u64 %list, [%list+{TABLE_AT}];
-setp.eq.u64 %p, %list, 0; @%p bra $none;
-shr.u64 %at, %address, {PAGE_BITS}; and.b64 %at, %at, {}; mad.lo.u64 %at, %at, {SLOT_SIZE}, %list;
-ld.global.v2.u64 {{%start, %end}}, [%at]; {is_inside}
-ld.global.v2.u64 {{%start, %end}}, [%at+16]; add.u64 %list, %list, %start; cvt.u32.u64 %count, %end;
-$search:
-setp.eq.u32 %p, %count, 0; @%p bra $none;
-shr.u32 %half, %count, 1; mad.wide.u32 %at, %half, 16, %list; ld.global.v2.u64 {{%start, %end}}, [%at]; {is_inside}
-@%q add.u64 %list, %at, 16; sub.u32 %count, %count, %half; sub.u32 %count, %count, 1; selp.u32 %count, %count, %half, %q; bra $search;
-$none:
-mov.u64 %start, 0; mov.u64 %end, 0;
-$out:
-st.local.v2.u64 [%s+{FOUND}], {{%start, %end}}; ret;",
-        SLOTS - 1
-    );
-    editor.add_routine("", ROUTINE, ".param .b64 __cudap_s, .param .b64 __cudap_a", &body);
-}
-
 impl Inputs {
     /// None if `kernel` may write anywhere, or has no read to skip.
-    pub fn of(editor: &Editor, kernel: usize, roles: &[(At, Role)]) -> Option<Self> {
-        let (module, functions) = (editor.graph.module, editor.graph.reachable(&[kernel]));
-        let signature = Signature::parse(module, &module.functions()[kernel].header);
-        let flow = ParameterFlow::of(&signature, &editor.graph.bodies[kernel]);
+    pub fn of(editor: &mut Editor, kernel: usize, roles: &[(At, Role)]) -> Option<Self> {
+        let (flow, functions) = (allocations::parameter_flow(editor, kernel), editor.graph.reachable(&[kernel]));
         let (mut written, mut reads) = (0, Vec::new());
         for (at, role) in roles.iter().filter(|(at, _)| functions.contains(&at.function)) {
             let Role::Access(Checked { access, kind, .. }) = role else { continue };
@@ -78,7 +48,7 @@ impl Inputs {
                 bits.insert(position, bit);
             }
         }
-        let load = |word: usize| format!("ld.param.u64 %cdxa, [{}+{}];", flow.words[word].0, flow.words[word].1);
+        let load = |word: usize| allocations::load(flow.words[word], "%cdxa");
         let is_in = "setp.ge.u64 %cdxq, %cdxa, %cdxb; setp.lt.and.u64 %cdxq, %cdxa, %cdxe, %cdxq;";
         let words = || 0..flow.words.len();
         let look_ups = words().filter_map(|word| {
@@ -87,9 +57,9 @@ impl Inputs {
             let targets = targets.map(|target| format!("{} {is_in} @%cdxq or.b32 %cdxh, %cdxh, {own};", load(target)));
             (own != 0).then(|| {
                 format!(
-                    "{} call {ROUTINE}, (%cdxs, %cdxa); ld.local.v2.u64 {{%cdxb, %cdxe}}, [%cdxs+{FOUND}];
-setp.ne.u64 %cdxq, %cdxe, 0; @%cdxq or.b32 %cdxw, %cdxw, {own}; {}",
+                    "{} {} setp.ne.u64 %cdxq, %cdxe, 0; @%cdxq or.b32 %cdxw, %cdxw, {own}; {}",
                     load(word),
+                    allocations::look_up(editor, "%cdxa", ["%cdxb", "%cdxe"]),
                     String::from_iter(targets)
                 )
             })

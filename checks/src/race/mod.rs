@@ -105,9 +105,6 @@ pub(crate) fn add(editor: &mut Editor) {
 
     let inputs = editor.input.kernels.iter().filter_map(|&kernel| Some((kernel, Inputs::of(editor, kernel, &roles)?)));
     let inputs = HashMap::from_iter(inputs);
-    if !inputs.is_empty() {
-        inputs::add_routine(editor);
-    }
 
     let state = editor.reserve(thread::size(has_copies));
     let provenance = Provenance::of(editor.graph, &[StateSpace::Shared, StateSpace::Global], &|_| Vec::new());

@@ -26,7 +26,7 @@ impl Checks {
     pub const LEAK: Self = Self(16);
     /// Those that are on unless the user names some.
     pub const DEFAULT: Self = Self(31);
-    const NAMED: [(&str, Self); 12] = [
+    const NAMED: [(&str, Self); 13] = [
         ("global", Self::GLOBAL),
         ("shared", Self::SHARED),
         ("local", Self::LOCAL),
@@ -35,6 +35,7 @@ impl Checks {
         ("race", Self::of(Check::Race)),
         ("init", Self::of(Check::Init)),
         ("sync", Self::of(Check::Sync)),
+        ("provenance", Self::of(Check::Provenance)),
         ("nan", Self::of(Check::Nan)),
         ("inf", Self::of(Check::Infinity)),
         ("default", Self::DEFAULT),
@@ -127,6 +128,7 @@ impl MemorySettings {
             (Checks::GLOBAL, CHECK_MEMORY | REPORT_BOUNDS),
             (Checks::FREE, CHECK_MEMORY | REPORT_FREES),
             (Checks::LEAK, CHECK_MEMORY),
+            (Checks::of(Check::Provenance), CHECK_MEMORY),
             (Checks::of(Check::Race), CHECK_MEMORY | CHECK_RACES),
             (Checks::of(Check::Init), CHECK_MEMORY | CHECK_INIT),
         ];

@@ -69,7 +69,7 @@ impl Gpu {
         if let Some(known) = self.launched.get(symbol).or(self.checks.is_empty().then_some(&original)) {
             return Ok(known.clone());
         }
-        let variant = Variant { original: &original, kernel, checks: &self.checks, shadow: self.shadow.header };
+        let variant = Variant { original: &original, kernel, checks: &self.checks, shadow: &self.shadow };
         let new = Arc::new(Loaded::new(*index, self.modules[*index].0, Some(&variant), &mut self.memory)?);
         let unchecked = new.plan.unchecked.get(kernel).into_iter().flatten();
         unchecked.for_each(|entry| log::write(log::UNCHECKED, &[kernel, &format!("{entry:?}")]));

@@ -11,6 +11,7 @@ use foldhash::HashMap;
 use crate::error::Result;
 use crate::machine::{Dimensions, to_generic};
 use crate::memory::{Kind, Memory};
+use crate::shadow::Shadow;
 use crate::{services, settings};
 
 /// Where a block's shared memory starts, as from sm_90 on.
@@ -51,8 +52,7 @@ pub struct Variant<'a> {
     pub original: &'a Loaded,
     pub kernel: &'a str,
     pub checks: &'a [Check],
-    /// The address of the shadow header.
-    pub shadow: u64,
+    pub shadow: &'a Shadow,
 }
 
 /// The PTX with its checks and with the driver's functions.
@@ -137,7 +137,8 @@ impl Loaded {
             loaded.storage(&name).map(|address| memory.write(address, &bytes)).transpose()?;
         }
         if let Some((block, Variant { shadow, .. })) = loaded.storage(control::VARIABLE).zip(variant) {
-            memory.write(block + control::SHADOW_AT, &shadow.to_le_bytes())?;
+            memory.write(block + control::SHADOW_AT, &shadow.header.to_le_bytes())?;
+            memory.write(block + control::TABLE_AT, &shadow.table_at.to_le_bytes())?;
         }
         Ok(loaded)
     }

@@ -2,7 +2,7 @@
 
 use cudap_checks::Check;
 
-/// The checks, with commas between them: `race`, `init`, `sync`, `nan` and `infinity`. The default is none.
+/// The checks, with commas between them: `race`, `init`, `sync`, `provenance`, `nan` and `infinity`. The default is none.
 pub const CHECKS: &str = "EMULATOR_CHECKS";
 /// The seed of the scheduler. With 0, the default, warps take long turns in order.
 pub const SEED: &str = "EMULATOR_SEED";
@@ -25,9 +25,8 @@ pub(crate) fn number(name: &str) -> Option<u64> {
 }
 
 pub(crate) fn checks() -> Vec<Check> {
-    let all = [Check::Race, Check::Init, Check::Sync, Check::Nan, Check::Infinity];
     let named = |name: &str| {
-        let found = all.into_iter().find(|check| format!("{check:?}").eq_ignore_ascii_case(name));
+        let found = Check::ALL.into_iter().find(|check| format!("{check:?}").eq_ignore_ascii_case(name));
         found.unwrap_or_else(|| panic!("{name} in {CHECKS} is not a check"))
     };
     std::env::var(CHECKS).unwrap_or_default().split(',').filter(|name| !name.is_empty()).map(named).collect()

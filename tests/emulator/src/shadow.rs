@@ -15,7 +15,7 @@ pub struct Shadow {
     pub header: u64,
     /// The program's allocations, and where kernels find them.
     pub table: HostTable,
-    table_at: u64,
+    pub table_at: u64,
     /// The bits of shortfalls that have been logged.
     shortfalls: u32,
     init: Option<InitShadow>,
@@ -25,7 +25,6 @@ impl Shadow {
     pub fn new(memory: &mut Memory, checks: &[Check]) -> Result<Self> {
         let header = memory.allocate(shadow_header::SIZE, Kind::Internal)?;
         let table_at = memory.allocate(table::SIZE, Kind::Internal)?;
-        memory.write(header + shadow_header::TABLE_AT, &table_at.to_le_bytes())?;
         let pages = settings::number(settings::RACE_PAGES).unwrap_or(1024);
         if checks.contains(&Check::Race) && pages > 0 {
             let arena = memory.allocate(race_arena::size(pages), Kind::Internal)?;

@@ -2,6 +2,7 @@
 
 mod access;
 mod init;
+mod provenance;
 mod race;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,8 @@ pub enum Explanation {
     Finding(Box<Finding>),
     /// It is unsafe, but fails no run. This is a sentence about it.
     Warning(String),
+    /// It is not wrong after all.
+    Nothing,
 }
 
 /// A check's line as a finding has it.
@@ -31,6 +34,9 @@ fn source(place: &Place) -> (PathBuf, u32) {
 /// Explains what `thread` has reported. It is the first of the `lanes` of its warp that have.
 pub fn explain(gpu: &dyn Gpu, thread: GpuThread, lanes: LaneMask, violation: &Violation) -> Explanation {
     match violation {
+        Violation::StrayAccess(access) => {
+            provenance::explain(gpu, thread, lanes, access).unwrap_or(Explanation::Nothing)
+        }
         Violation::Race(race) => race::explain(gpu, thread, lanes, race),
         Violation::UninitializedRead(read) => init::explain(gpu, thread, lanes, read),
     }

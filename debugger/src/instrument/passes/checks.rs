@@ -22,12 +22,14 @@ use crate::symbols::normalize;
 #[derive(Default)]
 pub(crate) struct KernelChecks(pub Vec<Check>);
 
-/// The control block of a load that has not been told where its context's shadow memory is.
+/// The control block of a load that has not been told where its context's table and shadow memory are.
 struct Unlinked(ControlBlock);
 
-/// Tells it, once.
-fn link(state: &mut TypeMap, header: u64, memory: &dyn DeviceMemory) -> Result<(), GpuError> {
-    state.take().map_or(Ok(()), |Unlinked(block)| block.write(memory, control::SHADOW_AT, &header.to_le_bytes()))
+/// Tells it, once. A context has both from its start.
+fn link(state: &mut TypeMap, (table, shadow): (u64, Option<u64>), memory: &dyn DeviceMemory) -> Result<(), GpuError> {
+    let Some(Unlinked(block)) = state.take() else { return Ok(()) };
+    block.write(memory, control::TABLE_AT, &table.to_le_bytes())?;
+    block.write(memory, control::SHADOW_AT, &shadow.unwrap_or(0).to_le_bytes())
 }
 
 impl Pass for KernelChecks {
@@ -58,7 +60,7 @@ impl Pass for KernelChecks {
         state: &mut TypeMap,
         memory: &dyn DeviceMemory,
     ) -> Result<(), GpuError> {
-        first.context.shadow.map_or(Ok(()), |header| link(state, header, memory))
+        first.context.table.map_or(Ok(()), |table| link(state, (table, first.context.shadow), memory))
     }
 
     fn sync(&mut self, gpu: &LiveGpu, modules: &mut LoadedModules) -> Result<bool, GpuError> {
@@ -66,9 +68,9 @@ impl Pass for KernelChecks {
         for loaded in
             modules.0.values_mut().filter(|it| it.state.get::<Unlinked>().is_some() && is_resident(&it.module))
         {
-            match gpu.shadow_for(loaded.module.id) {
+            match gpu.table_for(loaded.module.id) {
                 Some(_) if gpu.is_running() => is_dirty = true,
-                Some(header) => link(&mut loaded.state, header, gpu)?,
+                Some(table) => link(&mut loaded.state, (table, gpu.shadow_for(loaded.module.id)), gpu)?,
                 None => {}
             }
         }

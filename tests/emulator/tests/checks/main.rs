@@ -3,4 +3,5 @@
 mod emulation;
 mod harness;
 mod init;
+mod provenance;
 mod race;

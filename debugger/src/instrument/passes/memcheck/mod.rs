@@ -106,6 +106,7 @@ impl Memcheck {
                     reporter.note(Limitation::Warning(sentence));
                     (false, None)
                 }
+                Explanation::Nothing => (false, None),
             },
             _ => (false, None),
         };

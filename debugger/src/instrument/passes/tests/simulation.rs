@@ -195,6 +195,7 @@ impl Simulation {
         let (_, block) = device.global_variables().find(|(name, _)| name.starts_with(control::VARIABLE)).unwrap();
         let words = [
             (block.start + control::SHADOW_AT, SHADOW),
+            (block.start + control::TABLE_AT, TABLE),
             (SHADOW + RACE_ARENA_AT, ARENA),
             (SHADOW + RACE_PAGES_AT, pages),
         ];

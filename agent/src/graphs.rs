@@ -31,6 +31,8 @@ pub struct KernelNode {
     /// What the executable has in the place of the kernel.
     variant: Option<Function>,
     protection: Protection,
+    /// Whether what the executable has is sure to be checked.
+    has_checks: bool,
     /// The tensors that it is given, and that the program has to keep.
     inputs: Vec<GraphInput>,
 }
@@ -64,8 +66,8 @@ impl KernelNode {
             let context = if given.context == 0 { Context::current().ok()? } else { Context::from_raw(given.context) };
             (!canaries::is_own_kernel(given.function)).then_some(())?;
             let (can_change, protection) = (!path.last()?.is_device_updatable(), Protection::Table);
-            let (values, variant, inputs) = Default::default();
-            let mut node = Self { path, can_change, given, context, values, variant, protection, inputs };
+            let (values, variant, has_checks, inputs) = Default::default();
+            let mut node = Self { path, can_change, given, context, values, variant, protection, has_checks, inputs };
             let signature = node.kernel()?.signature;
             let values = signature.values(given.parameters, given.extra);
             node.values = values.map(|value| value.map(Into::into)).collect::<Option<_>>()?;
@@ -107,6 +109,7 @@ impl KernelNode {
         } else if let Err(status) = self.set(executable, wanted) {
             variants::report_refusal(&kernel, status);
         }
+        self.has_checks = wanted == self.variant && kernel.has_checks(wanted.is_some());
     }
 }
 
@@ -203,9 +206,9 @@ pub fn prepare(executable: u64) -> u64 {
 pub fn checks(executable: u64) -> (Option<u64>, bool) {
     let Agent { graphs, backlog, .. } = &*agent();
     let Some(own) = graphs.executables.get(&executable) else { return (None, true) };
-    let has_checks = |node: &&KernelNode| node.variant.is_some() && node.protection == Protection::Table;
-    let serials = own.nodes.iter().filter(has_checks).map(|node| shadow::serials(node.given.shape));
-    let is_all_seen = own.nodes.iter().all(|node| has_checks(&node));
+    let users = own.nodes.iter().filter(|node| node.protection == Protection::Table);
+    let serials = users.map(|node| shadow::serials(node.given.shape));
+    let is_all_seen = own.nodes.iter().all(|node| node.has_checks);
     (serials.reduce(u64::saturating_add), !is_all_seen || graphs.has_unknown_node || backlog.has_unseen_launches)
 }
 

@@ -62,6 +62,8 @@ pub struct Kernel {
     variant: Option<Function>,
     /// How cudap has it checked in that epoch.
     pub protection: Protection,
+    /// Whether it has checks itself, since cudap has replaced its whole module.
+    has_own_checks: bool,
     /// The value of [`Kernels::settings`] at which the variant got its attributes.
     settings: u64,
 }
@@ -169,7 +171,7 @@ unsafe fn describe(handle: u64, context: Context) -> Result<Kernel, Status> {
     // A graph's node names the same kernel by its function.
     kernels.parts.extend(library.map(|library| (module.raw(), library)));
     let owner = library.unwrap_or(module.raw());
-    let (epoch, variant, settings) = Default::default();
+    let (epoch, variant, has_own_checks, settings) = Default::default();
     Ok(Kernel {
         handle,
         context,
@@ -178,6 +180,7 @@ unsafe fn describe(handle: u64, context: Context) -> Result<Kernel, Status> {
         owner,
         signature,
         epoch,
+        has_own_checks,
         variant,
         protection: Protection::Canaries,
         settings,
@@ -208,6 +211,11 @@ impl Kernel {
         self.epoch == epoch()
     }
 
+    /// Whether it is sure to be checked, if it runs as its variant or else as itself.
+    pub fn has_checks(&self, is_variant: bool) -> bool {
+        if is_variant { self.protection == Protection::Table } else { self.has_own_checks }
+    }
+
     /// What is to run in its place, if anything. cudap is asked once in each epoch.
     pub fn variant(&mut self) -> Option<Function> {
         let epoch = epoch();
@@ -218,6 +226,7 @@ impl Kernel {
         if self.epoch != epoch {
             // A variant that cannot be loaded yet is asked for again.
             (self.variant, self.protection) = in_context(self.context, || variants::choose(self)).ok()?;
+            self.has_own_checks = self.variant.is_none() && self.protection == Protection::Table;
         }
         let refused = self.variant.and_then(|variant| variant.copy_attributes(self.function).err());
         refused.into_iter().for_each(|status| variants::report_refusal(self, status));

@@ -77,7 +77,7 @@ impl Launch<'_> {
         status
     }
 
-    /// Makes a launch by `submit`. It takes so many `serials` if it has kernels with checks, and then needs the shadows.
+    /// Makes a launch by `submit`. It takes so many `serials` if its kernels may have checks, and then needs the shadows.
     fn with_shadows(&self, serials: Option<u64>, submit: impl FnOnce() -> Status) -> Status {
         match serials.filter(|_| !self.is_captured) {
             Some(serials) => shadow::around(self.context, self.stream, serials, submit),
@@ -85,10 +85,10 @@ impl Launch<'_> {
         }
     }
 
-    /// Launches a kernel of which nothing is known.
+    /// Launches a kernel of which nothing is known. Its whole module may have checks.
     fn unknown(&self) -> Status {
         (!self.is_captured).then(|| writes::anywhere(Some(self.stream)));
-        self.forward(1, true)
+        self.with_shadows(Some(0), || self.forward(1, true))
     }
 
     fn graph(&self, executable: u64) -> Status {
@@ -141,11 +141,11 @@ impl Launch<'_> {
         let variant = (!self.is_captured).then(|| kernel.variant()).flatten();
         let submit = |call: &Call| {
             let needs_table = kernel.protection == Protection::Table;
-            let has_checks = needs_table && variant.is_some_and(|it| it.raw() == call.arguments()[position]);
-            if !has_checks && !self.is_captured {
+            let is_variant = variant.is_some_and(|it| it.raw() == call.arguments()[position]);
+            if !kernel.has_checks(is_variant) && !self.is_captured {
                 writes::by_kernel(signature, signature.words(values()), self.stream);
             }
-            let serials = has_checks.then(|| shadow::serials(shape));
+            let serials = needs_table.then(|| shadow::serials(shape));
             self.with_shadows(serials, || self.submit(call, stack.python, 1, needs_table))
         };
         // A graph's temporary tensors share their addresses, so that the table alone would miss overruns there.

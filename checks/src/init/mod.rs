@@ -94,6 +94,7 @@ pub(crate) fn add(editor: &mut Editor) {
         origins_at: editor.reserve_uninitialised(origins::OWN_SIZE),
         computed_at: has_library_kernel.then(|| editor.reserve(4)),
     };
+    unseen::spoil_in_other_kernels(editor);
     routines::add(editor, layout);
     let (slots, mut loads) = (calls::Slots::new(editor), 0);
     for index in editor.functions.clone() {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use cudap_ptx::StateSpace::{self, Generic, Global, Local, Shared};
 use cudap_ptx::analysis::{Access, Unsupported};
 
+use super::shadow::{self, AREA, SCRATCH};
 use crate::Check;
 use crate::editor::{At, Editor};
 use crate::thread_state::isolated;
@@ -42,6 +43,14 @@ pub fn writes_global(editor: &Editor, at: At) -> bool {
     of(editor, at).is_some_and(|(_, spaces)| spaces.contains(&Global))
 }
 
+/// A module may have kernels that are left as they are, though they are launched like the others.
+pub fn spoil_in_other_kernels(editor: &mut Editor) {
+    let code = format!("{SCRATCH} .reg .b64 {AREA}; {} {}", shadow::find_area(), shadow::spoil());
+    let (functions, own) = (editor.graph.module.functions(), editor.input.kernels);
+    let others = (0..functions.len()).filter(|index| functions[*index].is_kernel && !own.contains(index));
+    others.for_each(|kernel| editor.at_entry(kernel, &code));
+}
+
 /// Lists them all, and gives the spaces that they may write to.
 pub fn find(editor: &mut Editor) -> HashSet<StateSpace> {
     let (mut blind, isolated) = (HashSet::new(), isolated(editor.graph));
@@ -54,8 +63,8 @@ pub fn find(editor: &mut Editor) -> HashSet<StateSpace> {
         let names: Vec<_> = spaces.iter().map(|space| space.name()).collect();
         let what = match names.split_last() {
             None => what,
-            Some((only, [])) => format!("{only} memory, because of {what}"),
-            Some((last, others)) => format!("{} and {last} memory, because of {what}", others.join(", ")),
+            Some((only, [])) => format!("{what}, and with it all {only} memory"),
+            Some((last, others)) => format!("{what}, and with it all {} and {last} memory", others.join(", ")),
         };
         editor.leave_out(Check::Init, at, what);
         blind.extend(spaces);

@@ -96,8 +96,9 @@ impl Loaded {
         assert!(!ptx.is_empty(), "a module has no PTX, or has not been built with --no-compress");
         let (mut text, plan) = complete(ptx, variant);
         if let Some(folder) = std::env::var_os(settings::KEEP_PTX) {
-            std::fs::write(std::path::Path::new(&folder).join(format!("{index}.ptx")), &text)
-                .expect("the PTX cannot be kept");
+            let kernel = variant.and_then(|it| it.original.functions.iter().position(|name| name == it.kernel));
+            let name = kernel.map_or(format!("{index}.ptx"), |kernel| format!("{index}-{kernel}.ptx"));
+            std::fs::write(std::path::Path::new(&folder).join(name), &text).expect("the PTX cannot be kept");
         }
         text.extend(services::driver_functions().bytes());
         let program = Program::new(vec![Module::parse(text)]);

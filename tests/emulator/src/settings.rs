@@ -16,7 +16,7 @@ pub const RACE_PAGES: &str = "EMULATOR_RACE_PAGES";
 pub const REPEAT_GRID_ID: &str = "EMULATOR_REPEAT_GRID_ID";
 /// How many instructions the warps of a block may run before the launch fails. The default is 50 million.
 pub const MAX_STEPS: &str = "EMULATOR_MAX_STEPS";
-/// A folder that each module's PTX is written to, as it is run.
+/// A folder that the PTX of each module and of each kernel's variant is written to.
 pub const KEEP_PTX: &str = "EMULATOR_KEEP_PTX";
 
 /// The number that a variable is set to.

@@ -110,8 +110,7 @@ fn writes_that_it_cannot_see_are_listed_and_turn_it_off_for_their_space_alone() 
         let outcome = Run::new("unseen", build).checks("init").finish().succeeded();
         let lines: Vec<_> = outcome.reports.iter().map(|report| report.line).collect();
         assert_eq!((&*outcome.output, lines), ("3 3\n", vec![line("unseen", "global")]), "{outcome:#?}");
-        for what in
-            ["address is taken, and with it all local memory", "block's shared memory, and with it all shared"]
+        for what in ["address is taken, and with it all local memory", "block's shared memory, and with it all shared"]
         {
             assert!(outcome.unchecked.iter().any(|(_, entry)| entry.contains(what)), "{outcome:#?}");
         }

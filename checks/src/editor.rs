@@ -51,12 +51,13 @@ pub(crate) struct Editor<'a> {
 
 impl<'a> Editor<'a> {
     pub fn new(input: &'a Input<'a>) -> Self {
+        let target = Target::find(input.graph.module.code().as_bytes()).unwrap_or_default();
         Self {
             input,
             graph: input.graph,
-            target: Target::find(input.graph.module.code().as_bytes()).unwrap_or_default(),
             functions: input.graph.reachable(input.kernels),
-            places: Places::new(input),
+            places: Places::new(input, target.is_debug),
+            target,
             code: Vec::new(),
             routines: String::new(),
             labels: 0,
@@ -166,6 +167,12 @@ impl<'a> Editor<'a> {
         let absent = address::skip_if_absent(access, ["%cdap", "%cdaw"], skip);
         let generic = address::generic(access, self.named_space(at, access), "%cdaw", register);
         format!("{{ .reg .pred %cdap; .reg .b32 %cdaw; {absent} {generic} }}")
+    }
+
+    /// Adds a table in global memory. It must come before the routines that read it.
+    pub fn add_table(&mut self, name: &str, words: &[u32]) {
+        let list = Vec::from_iter(words.iter().map(u32::to_string)).join(",");
+        self.routines += &format!(".global .align 16 .u32 {name}[{}] = {{{list}}};\n", words.len());
     }
 
     /// The line that a user would name for a statement.

@@ -9,19 +9,28 @@
 pub mod address;
 mod allocations;
 pub mod control;
+mod definitions;
 mod editor;
 pub mod init;
+mod inlined_calls;
+mod nan;
 mod places;
 mod plan;
 pub mod provenance;
 pub mod race;
+mod sync;
 mod thread_state;
 
 use cudap_ptx::Rewriter;
 use cudap_ptx::analysis::CallGraph;
 
 use editor::Editor;
+pub use nan::{Format, Making, NotFinite};
 pub use plan::{Place, Plan, REPORT_BIT, REPORT_ROUTINE, SITE_SHIFT, Site, Unchecked};
+pub use sync::{Divergence, MaskFault, WrongMask};
+
+/// The functions of the driver's that a module can call. None has a barrier, or gives back a floating-point number.
+const SYSTEM_CALLS: [&str; 4] = ["vprintf", "malloc", "free", "__assertfail"];
 
 /// One check.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -66,6 +75,12 @@ pub enum Violation {
     Race(race::Race),
     /// See [`Check::Init`].
     UninitializedRead(init::UninitializedRead),
+    /// Threads of its block are at another barrier.
+    Divergence(Divergence),
+    /// It has given a warp operation a wrong mask.
+    WrongMask(WrongMask),
+    /// It is about to store a NaN or an infinity that the kernel has made.
+    NotFinite(NotFinite),
 }
 
 /// A module, and what is wanted of it.
@@ -94,6 +109,12 @@ pub fn instrument(input: &Input, rewriter: &mut Rewriter) -> Plan {
     }
     if input.checks.contains(&Check::Provenance) {
         provenance::add(&mut editor);
+    }
+    if input.checks.contains(&Check::Sync) {
+        sync::add(&mut editor);
+    }
+    if input.checks.contains(&Check::Nan) || input.checks.contains(&Check::Infinity) {
+        nan::add(&mut editor);
     }
     editor.finish(rewriter)
 }

@@ -201,12 +201,6 @@ impl<'a> Statement<'a> {
         self.modifiers().any(|own| own == modifier)
     }
 
-    /// Whether it is laid out as the compiler prints an instruction, with a tab after the opcode. Inline assembly is left as
-    /// it was typed.
-    pub fn is_compilers(&self) -> bool {
-        self.text.split_once(self.opcode).is_some_and(|(_, rest)| rest.trim_start_matches(' ').starts_with('\t'))
-    }
-
     /// Its operands, if it is a `call`.
     pub fn call(&self) -> Option<Call<'a>> {
         let operands = if self.operation() == "call" { &self.operands } else { return None };

@@ -177,6 +177,8 @@ pub struct Finding {
     pub position: Option<StopPosition>,
     /// The line that is at fault, if a check has let the thread go on from there. The stack is that of the stop.
     pub origin: Option<(PathBuf, u32)>,
+    /// For a NaN: the PTX operation or the math function that has made it, and its operands as far as they are known.
+    pub operation: Option<(String, Vec<String>)>,
     /// The faulting access.
     pub access: Option<BadAccess>,
     /// The access that it races with.

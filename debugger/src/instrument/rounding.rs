@@ -27,10 +27,14 @@ pub(super) fn unfused_products(symbols: &Symbols, counts: impl Fn(usize) -> bool
     let listing: Vec<_> = listing.split(|byte| *byte == 0).collect();
     let numbers = symbols.ptx_lines().numbers().filter_map(|number| (number as usize).checked_sub(1));
     let lines = numbers.filter(|line| counts(*line)).filter_map(|line| str::from_utf8(listing.get(line)?).ok());
-    let may_fuse = |line: &&str| {
-        let code = line.trim_start_matches(['{', ' ', '\t']);
-        ["mul.f", "mul.ftz.f", "mul.bf"].iter().any(|start| code.starts_with(start)) && !line.contains("%cdp")
-    };
-    let squeezed = |line: &str| line.split("//").next().unwrap_or_default().split_whitespace().collect();
-    lines.filter(may_fuse).map(squeezed).collect()
+    let may_fuse = |code: &&str| ["mul.f", "mul.ftz.f", "mul.bf"].iter().any(|start| code.starts_with(start));
+    // A line with a probe has the probe's instructions, and one whose product has been pinned has copies of the factors.
+    let lines = lines.filter(|line| !line.contains("%cdp") && !line.contains("%cdgma"));
+    lines.filter_map(first_statement).filter(may_fuse).map(|code| code.split_whitespace().collect()).collect()
+}
+
+/// The first statement of a line that no pass has added, from its last brace on.
+fn first_statement(line: &str) -> Option<&str> {
+    let statements = line.split("//").next()?.split(';').filter_map(|it| it.rsplit(['{', '}']).next());
+    statements.map(str::trim).find(|it| !it.is_empty() && !it.contains("%cd") && !it.contains("cudap"))
 }

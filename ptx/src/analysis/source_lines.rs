@@ -62,7 +62,11 @@ impl InlineStacks {
 
     /// The file and the source line of each inlined call that a line is in, outermost first, and then its own.
     pub fn at(&self, line: usize) -> &[(u32, u32)] {
-        let before = &self.stacks[..self.stacks.partition_point(|(first, _)| *first <= line)];
-        before.last().map_or(&[], |(_, stack)| stack)
+        self.up_to(line).next_back().unwrap_or_default()
+    }
+
+    /// That stack for each `.loc` from the start of the function to a line.
+    pub fn up_to(&self, line: usize) -> impl DoubleEndedIterator<Item = &[(u32, u32)]> + Clone {
+        self.stacks[..self.stacks.partition_point(|(first, _)| *first <= line)].iter().map(|(_, stack)| &stack[..])
     }
 }

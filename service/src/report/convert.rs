@@ -110,6 +110,7 @@ impl FindingRecord {
     pub(crate) fn new(finding: &Finding, local: &dyn Fn(&Path) -> PathBuf) -> Self {
         let (access, (file, line)) = (finding.access.as_ref(), file_and_line(finding.source()));
         let (call, error) = finding.failure.clone().unzip();
+        let (operation, operands) = finding.operation.clone().unzip();
         let (pc, instruction) = finding.instruction.clone().unzip();
         let mut stack = frames(&finding.stack);
         for (index, locals) in &finding.callers {
@@ -150,6 +151,8 @@ impl FindingRecord {
             near: access.and_then(|access| access.near.clone()),
             notes: finding.notes.clone(),
             now: finding.position.as_ref().map(stop_position),
+            operands: operands.unwrap_or_default(),
+            operation,
             other: finding.other.as_ref().map(other_access),
             pc: pc.map(|pc| pc.to_string()),
             process: None,

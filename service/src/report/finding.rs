@@ -95,6 +95,12 @@ pub struct FindingRecord {
     /// Where the thread is, if it has run past the instruction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub now: Option<PositionRecord>,
+    /// The operands that a NaN was made from, as far as they are known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub operands: Vec<String>,
+    /// The operation that has made it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
     /// The access that this one races with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub other: Option<OtherAccessRecord>,

@@ -64,6 +64,10 @@ impl Reported {
         if finding.kind == FindingKind::UninitializedRead {
             return self.is_new_unwritten(finding);
         }
+        // One NaN may be stored by many lines.
+        if let Some(made) = &finding.origin {
+            return self.places.insert(format!("{} {made:?}", finding.kind));
+        }
         let access = finding.access.as_ref().map(|access| (access.direction, access.space));
         let is_write = finding.access.as_ref().is_some_and(|access| access.direction != Direction::Read);
         self.writers.extend(finding.kernel.clone().filter(|_| is_write && finding.thread.is_some()));

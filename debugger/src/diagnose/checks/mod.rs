@@ -2,8 +2,10 @@
 
 mod access;
 mod init;
+mod nan;
 mod provenance;
 mod race;
+mod sync;
 #[cfg(test)]
 mod tests;
 
@@ -39,5 +41,8 @@ pub fn explain(gpu: &dyn Gpu, thread: GpuThread, lanes: LaneMask, violation: &Vi
         }
         Violation::Race(race) => race::explain(gpu, thread, lanes, race),
         Violation::UninitializedRead(read) => init::explain(gpu, thread, lanes, read),
+        Violation::Divergence(divergence) => sync::explain_barrier(gpu, thread, lanes, divergence),
+        Violation::WrongMask(wrong) => sync::explain_mask(gpu, thread, lanes, wrong),
+        Violation::NotFinite(value) => nan::explain(gpu, thread, lanes, value),
     }
 }

@@ -4,13 +4,14 @@ use std::path::Path;
 
 use cudap_checks::init::{Origin, UninitializedRead, Use};
 use cudap_checks::race::{Cause, OtherAccess, Race};
-use cudap_checks::{Place, Violation};
+use cudap_checks::{Divergence, Format, Making, MaskFault, NotFinite, Place, Violation, WrongMask};
 use cudap_ptx::StateSpace;
 use cudap_ptx::analysis::{AccessKind, Object};
 
 use super::{Explanation, explain};
 use crate::backend::Gpu;
 use crate::backend::core::CoreDump;
+use crate::diagnose::Finding;
 use crate::ids::Lane;
 use crate::task::NoProgress;
 
@@ -83,4 +84,62 @@ fn an_uninitialised_read_has_the_users_line_of_the_read_and_says_where_the_value
         let used = if line == 16 { "a branch, where" } else { "a branch at faults.cu:16, where" };
         assert!(finding.notes.iter().any(|note| note.contains(used)), "{:?}", finding.notes);
     }
+}
+
+fn place(line: u32) -> Place {
+    Place { path: SOURCE.into(), line }
+}
+
+fn findings<const N: usize>(violations: [Violation; N]) -> [Box<Finding>; N] {
+    explained(violations).map(|it| if let Explanation::Finding(finding) = it { finding } else { panic!("a warning") })
+}
+
+#[test]
+fn a_divergent_barrier_names_the_other_and_a_wrong_mask_its_lanes() {
+    let mask = |mask, fault| Violation::WrongMask(WrongMask { operation: "__shfl_sync".into(), mask, fault });
+    let found = findings([
+        Violation::Divergence(Divergence { place: place(16), other: place(20) }),
+        mask(0xff, MaskFault::LacksOwnLane),
+        mask(0xfff, MaskFault::Disagrees(4)),
+        mask(u32::MAX, MaskFault::AtBarrier(0xffff_0000)),
+    ]);
+    let start = "in write_at at faults.cu:16: thread 9 of block 3";
+    let wrong = |rest: &str| format!("Wrong mask {start} gives `__shfl_sync` the mask {rest}");
+    let others = "while other threads of the block are at the one at faults.cu:20";
+    let expected = [
+        format!("Divergent barrier {start} is at the barrier at faults.cu:16, {others}"),
+        wrong("0x000000ff, which leaves out lane 9"),
+        wrong("0x00000fff, but lane 2 gives another"),
+        wrong("0xffffffff, but lanes 16-31 wait at a barrier of the block"),
+    ];
+    assert!(found.iter().all(|it| it.kind.name() == "barrier-divergence"));
+    assert_eq!(found.map(|it| it.summary), expected);
+}
+
+#[test]
+fn a_nan_has_the_line_and_the_operands_that_made_it() {
+    let made = |is_nan, operation: &str, format, operands: &[f64], lane| {
+        let making = Making { operation: operation.into(), format, operands: operands.into(), lane };
+        Violation::NotFinite(NotFinite { is_nan, place: Some(place(15)), making: Some(making) })
+    };
+    let found = findings([
+        made(true, "div", Format::F32, &[0.0, -0.0], 9),
+        made(true, "logf", Format::F32, &[(-0.1f32).into()], 4),
+        made(true, "fma", Format::F64, &[f64::INFINITY, 1e-300, f64::NEG_INFINITY], 9),
+        made(false, "cvt", Format::F16, &[70000.0], 9),
+        Violation::NotFinite(NotFinite { is_nan: true, place: None, making: None }),
+    ]);
+    let [quotient, passed, ..] = &found;
+    assert_eq!((quotient.source().unwrap().1, quotient.stack[0].source.as_ref().unwrap().1), (15, 16));
+    assert_eq!(quotient.operation.as_ref().unwrap().1, ["0", "-0"]);
+    assert!(quotient.notes.is_empty() && passed.notes[0].starts_with("Lane 4 of the warp has made it"));
+    let expected = [
+        "NaN made at faults.cu:15 by `0 / -0` in float",
+        "NaN made at faults.cu:15 by `logf(-0.1)` in float",
+        "NaN made at faults.cu:15 by `inf * 1e-300 + -inf` in double",
+        "Infinity made at faults.cu:15 by the conversion of 70000 to half",
+        "NaN made",
+    ];
+    let expected = expected.map(|start| format!("{start}: thread 9 of block 3 stores it in write_at at faults.cu:16"));
+    assert_eq!(found.map(|it| it.summary), expected);
 }

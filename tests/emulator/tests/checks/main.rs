@@ -3,5 +3,7 @@
 mod emulation;
 mod harness;
 mod init;
+mod nan;
 mod provenance;
 mod race;
+mod sync;

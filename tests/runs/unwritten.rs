@@ -12,7 +12,7 @@ const FILE: &str = "../checks/unwritten.cu";
 const PROGRAMS: [&str; 2] = ["checks_unwritten_debug", "checks_unwritten_optimised"];
 const INIT: [&str; 2] = ["--checks", "init"];
 /// Each case that has a bug to plant, with the mark of the line that its finding has, and its memory.
-const PLANTED: [(&str, &str, &str); 17] = [
+const PLANTED: [(&str, &str, &str); 18] = [
     ("result", "result", "global"),
     ("branch", "branch_read", "global"),
     ("address", "address_read", "global"),
@@ -25,6 +25,7 @@ const PLANTED: [(&str, &str, &str); 17] = [
     ("called", "called_read", "global"),
     ("reduced", "reduced_read", "global"),
     ("staged", "staged_read", "global"),
+    ("bulk", "bulk_read", "global"),
     ("library", "functor", "global"),
     ("kernel_copy", "result", "global"),
     ("host_copy", "result", "global"),

@@ -11,7 +11,7 @@ use crate::editor::{At, Editor};
 use crate::thread_state::isolated;
 
 /// The driver's functions that write to none of the program's memory.
-const HARMLESS: [&str; 4] = ["vprintf", "malloc", "free", "__assertfail"];
+const HARMLESS: [&str; 5] = ["cudaGraphSetConditional", "vprintf", "malloc", "free", "__assertfail"];
 const ALL: &[StateSpace] = &[Global, Shared, Local];
 
 /// What a statement is and the spaces that it may write to, if the check cannot follow it.

@@ -23,12 +23,13 @@ struct Service {
 }
 
 /// The number of a service's `pmevent` is its index here.
-const SERVICES: [Service; 5] = [
+const SERVICES: [Service; 6] = [
     Service { name: REPORT_ROUTINE, parameters: &[64, 64, 64, 32, 32], result: 0, run: report },
     Service { name: "vprintf", parameters: &[64, 64], result: 32, run: printf::print },
     Service { name: "malloc", parameters: &[64], result: 64, run: allocate },
     Service { name: "free", parameters: &[64], result: 0, run: free },
     Service { name: "__assertfail", parameters: &[64, 64, 32, 64, 64], result: 0, run: fail_assertion },
+    Service { name: "cnpGetDevice", parameters: &[64], result: 32, run: get_device },
 ];
 
 fn definition(number: usize) -> String {
@@ -125,6 +126,11 @@ fn free(caller: &mut Caller, arguments: &[u64]) -> Result<u64, Failure> {
         address if address == 0 || caller.launch.memory.free(address).is_ok() => Ok(0),
         address => Err(Failure { error: Error::LaunchFailure, text: format!("{address:#x} cannot be freed") }),
     }
+}
+
+/// Stores the device's number, at an address in global memory.
+fn get_device(caller: &mut Caller, arguments: &[u64]) -> Result<u64, Failure> {
+    Ok(caller.launch.memory.write(arguments[0], &[0; 4]).err().map_or(0, |error| error as u64))
 }
 
 fn fail_assertion(caller: &mut Caller, arguments: &[u64]) -> Result<u64, Failure> {

@@ -21,7 +21,7 @@ enum At {
 const ELEMENT: At = At::In(4 * BAD);
 const COPIED: At = At::Spare(4 * BAD);
 /// Each case that has a bug to plant, with the marks of the read and of the use, and what that is.
-const PLANTED: [(&str, At, &str, &str, &str); 16] = [
+const PLANTED: [(&str, At, &str, &str, &str); 17] = [
     ("result", ELEMENT, "result", "result", "Result"),
     ("branch", ELEMENT, "branch_read", "branch", "Branch"),
     ("address", ELEMENT, "address_read", "address", "Address"),
@@ -34,6 +34,7 @@ const PLANTED: [(&str, At, &str, &str, &str); 16] = [
     ("called", ELEMENT, "called_read", "called", "Result"),
     ("reduced", ELEMENT, "reduced_read", "reduced", "Result"),
     ("staged", ELEMENT, "staged_read", "staged", "Result"),
+    ("bulk", ELEMENT, "bulk_read", "bulk", "Result"),
     ("kernel_copy", COPIED, "result", "result", "Result"),
     ("host_copy", COPIED, "result", "result", "Result"),
     ("late_copy", COPIED, "result", "result", "Result"),
@@ -64,7 +65,7 @@ fn each_planted_read_is_reported_once_with_its_thread_its_lines_and_its_address(
                 At::Shared => format!("space: Shared, address: {},", 1024 + 4 * THREAD),
                 At::Local => "space: Local,".into(),
             };
-            let read = format!("line: {} }}), is_own: true", line("unwritten", read));
+            let read = format!("line: {} }}), is_own: {}", line("unwritten", read), case != "bulk");
             assert!(
                 [place, read, format!("usage: {usage},")].iter().all(|it| report.violation.contains(it)),
                 "{context}"
@@ -89,7 +90,8 @@ fn sound_code_has_no_report_and_keeps_its_results() {
     let cases = PLANTED.map(|(case, ..)| (case, None)).into_iter().chain(SOUND.map(|case| (case, Some("wrong"))));
     for (build, (case, more)) in cases.flat_map(|case| BUILDS.map(|build| (build, case))) {
         let finish = |run: Run| more.into_iter().fold(run, Run::argument).finish().succeeded();
-        let (alone, outcome) = (finish(checked(case, build, 0).checks("")), finish(checked(case, build, 2)));
+        let (alone, outcome) =
+            (finish(checked(case, build, 0).checks("")), finish(checked(case, build, 2).set(settings::SPLIT_WARPS, 1)));
         let is_clean = outcome.reports.is_empty() && outcome.unchecked.is_empty() && outcome.shortfalls == 0;
         assert!(is_clean && printed(&outcome)[2] == printed(&alone)[2], "{case}, {build}: {outcome:#?}");
     }
@@ -110,8 +112,11 @@ fn writes_that_it_cannot_see_are_listed_and_turn_it_off_for_their_space_alone() 
         let outcome = Run::new("unseen", build).checks("init").finish().succeeded();
         let lines: Vec<_> = outcome.reports.iter().map(|report| report.line).collect();
         assert_eq!((&*outcome.output, lines), ("3 3\n", vec![line("unseen", "global")]), "{outcome:#?}");
-        for what in ["address is taken, and with it all local memory", "block's shared memory, and with it all shared"]
-        {
+        for what in [
+            "outside the module, and with it all global",
+            "address is taken, and with it all local memory",
+            "block's shared memory, and with it all shared",
+        ] {
             assert!(outcome.unchecked.iter().any(|(_, entry)| entry.contains(what)), "{outcome:#?}");
         }
     }

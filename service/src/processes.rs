@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
 
-use cudap_debugger::backend::host::{command_line, status_field};
-use cudap_debugger::backend::live::is_drivers_thread;
+use cudap_debugger::backend::host::{command_line, is_drivers_thread, status_field};
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::launcher::Placement;
 use cudap_debugger::text::is_library_named;

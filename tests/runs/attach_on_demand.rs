@@ -199,22 +199,34 @@ fn idle_batch(words: &[&str], kernels: &str, folder: &std::path::Path) -> Comman
     command
 }
 
-#[test]
-fn a_signal_that_a_thread_of_the_drivers_takes_does_not_block_the_attach() {
+/// Sends SIGTERM to the thread called `name`, in a program whose only other thread is the one that an attach waits for.
+fn terminate_through(name: &str) {
     let (folder, report) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
     let words = ["triage", "--report", report.path().to_str().unwrap()];
     let mut triage = idle_batch(&words, "twice wait", folder.path()).env("STAND_IN_WORKER", "1").spawn().unwrap();
     let mut lines = BufReader::new(triage.stdout.take().unwrap()).lines();
     assert!(lines.any(|line| line.unwrap().starts_with("wait")));
     let found = || serde_json::from_slice::<Value>(&std::fs::read(report.path()).unwrap()).unwrap();
-    let threads = std::fs::read_dir(format!("/proc/{}/task", found()["process"]["process"])).unwrap();
-    let is_worker = |task: &std::path::PathBuf| std::fs::read(task.join("comm")).unwrap() == b"cuda-EvtHandlr\n";
-    let worker = threads.map(|task| task.unwrap().path()).find(is_worker).unwrap();
-    // Linux gives the signal to the thread whose id it is sent to.
-    signal("-TERM", worker.file_name().unwrap().to_str().unwrap().parse().unwrap());
+    let pid = found()["process"]["process"].as_i64().unwrap();
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    let has_name = |task: &std::path::PathBuf| std::fs::read_to_string(task.join("comm")).unwrap().trim() == name;
+    let thread = threads.map(|task| task.unwrap().path()).find(has_name).unwrap();
+    let thread: i64 = thread.file_name().unwrap().to_str().unwrap().parse().unwrap();
+    // SAFETY: it takes no pointer.
+    assert_eq!(unsafe { nix::libc::syscall(nix::libc::SYS_tgkill, pid, thread, nix::libc::SIGTERM) }, 0);
     let ended = triage.wait_with_output().unwrap();
     assert_eq!(std::os::unix::process::ExitStatusExt::signal(&ended.status), Some(15), "{ended:?}");
     assert!(!found().to_string().contains("attach"), "{:#}", found());
+}
+
+#[test]
+fn a_signal_that_a_thread_of_the_drivers_takes_does_not_block_the_attach() {
+    terminate_through("cuda-EvtHandlr");
+}
+
+#[test]
+fn a_signal_that_the_only_other_thread_takes_does_not_block_the_attach() {
+    terminate_through("loaders");
 }
 
 #[test]

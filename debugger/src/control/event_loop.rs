@@ -151,6 +151,7 @@ impl Debugger {
             }
             InferiorEvent::Watchpoint(thread, bits) => return self.serve_watchpoint(thread, bits),
             InferiorEvent::Signalled(thread, signal) => return self.serve_signal(thread, signal),
+            InferiorEvent::SignalTaken(signal) => self.events.push_back(Event::Interrupted(signal)),
             InferiorEvent::Connected => {
                 let gpu = self.target.live().expect("it has just connected");
                 self.breakpoints.set_gpus(gpu);

@@ -3,7 +3,6 @@
 use super::step::Outcome;
 use super::{Catches, Debugger, Error, Event, Reason, Stop};
 use crate::backend::host::{Signalled, is_crash};
-use crate::backend::live::is_drivers_thread;
 use crate::breakpoints::{Group, HostHit, Request, Rule};
 use crate::ids::{BreakpointId, HostAddr, HostThreadId};
 use crate::symbols::names::NamePattern;
@@ -118,17 +117,7 @@ impl Debugger {
     /// Serves a thread that is about to get a signal.
     pub(super) fn serve_signal(&mut self, thread: HostThreadId, signal: Signalled) -> Result<(), Error> {
         if let Some(inferior) = self.target.inferior().filter(|_| self.is_unattended && !is_crash(signal.number)) {
-            let (host, process) = (&mut inferior.image.host, &mut inferior.process);
-            if host.resent_signals.extract_if(.., |number| *number == signal.number).next().is_some() {
-                return Ok(process.release(thread)?);
-            }
-            // The check for a hang may have to attach, and then waits for the driver's threads.
-            if thread != process.pid() && is_drivers_thread(thread) {
-                host.taken_signals.push(signal.number);
-                process.release_without_signal(thread)?;
-            } else {
-                host.interrupted.push(thread);
-            }
+            inferior.image.host.interrupted.push(thread);
             self.events.push_back(Event::Interrupted(signal.number));
             return Ok(());
         }
@@ -142,7 +131,7 @@ impl Debugger {
         // It fails only if the program has been killed, which the next event says.
         let (host, process) = (&mut inferior.image.host, &mut inferior.process);
         host.interrupted.drain(..).for_each(|thread| _ = process.release(thread));
-        host.resent_signals.extend(host.taken_signals.drain(..).filter(|number| process.send_signal(*number).is_ok()));
+        process.resend_signals();
     }
 
     /// Stops a running program for a queued host stop, and says whether the program is now stopped.

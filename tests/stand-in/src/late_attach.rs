@@ -28,7 +28,8 @@ static WORKER: OnceLock<SyncSender<()>> = OnceLock::new();
 pub fn start_worker() {
     let (sender, requests) = sync_channel(0);
     std::thread::Builder::new().name("cuda-EvtHandlr".into()).spawn(move || requests.iter().count()).unwrap();
-    WORKER.get_or_init(|| sender);
+    // It has its name once it has taken a request.
+    WORKER.get_or_init(|| sender).send(()).unwrap();
 }
 
 /// Each call waits for another thread, which loads a library and runs a helper process. The first then fails, as when

@@ -116,9 +116,11 @@ impl Process {
 
     /// Lets this process and its descendants trace it, where otherwise only its ancestors may. With 0 none may.
     pub(crate) fn allow_tracer(&mut self, tracer: u64) -> Result<(), HostError> {
-        let thread = self.stop_thread_for_call(|_, runs| runs)?;
-        let _ = self.call_libc(thread, "prctl", [libc::PR_SET_PTRACER as u64, tracer, 0, 0, 0, 0]);
-        self.release(thread)
+        let arguments = [libc::PR_SET_PTRACER as u64, tracer, 0, 0, 0, 0];
+        self.with_thread_for_call(
+            |_, activity| activity,
+            |process, thread| _ = process.call_libc(thread, "prctl", arguments),
+        )
     }
 
     /// Makes it keep running when cudap exits or is killed.
@@ -181,6 +183,7 @@ impl Process {
             );
         }
         self.children.detach_all();
+        self.resend_signals();
     }
 
     /// A thread that was interrupted just as it ran a trap has a SIGTRAP pending, which would kill it after the detach.

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use nix::libc;
+use nix::sys::ptrace;
 
 use super::threads::State;
 use super::{HostError, HostEvent, Process};
@@ -13,6 +14,17 @@ use crate::ids::{HostAddr, HostThreadId};
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long other threads stay at user breakpoints during a call. After that it may be waiting for one of them.
 const OTHER_THREADS_GRACE: Duration = Duration::from_secs(2);
+
+/// What a thread is doing, from the best for a call to the worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Activity {
+    /// It waits in the kernel.
+    Sleeping,
+    /// It may be inside `malloc`.
+    Running,
+    /// It has stopped at a trap, or for a signal.
+    Held,
+}
 
 impl Process {
     /// For a wait during which no events are handled: runs children, and resumes threads at the loader's hook, or with
@@ -41,6 +53,9 @@ impl Process {
         // The program's entry point runs once, so nothing else will reach a trap there.
         let back = self.memory.entry().ok_or(HostError::CallFailed)?;
         let saved = SavedRegisters::take(thread)?;
+        // The trap at the end of the call replaces the sender of a signal that the thread is about to get.
+        let signal =
+            ptrace::getsiginfo(thread.into()).ok().filter(|_| matches!(state, State::Stopped { signal: 1.., .. }));
         self.set_trap(back)?;
         saved.general.calling(function, arguments, back, &self.memory)?.store(thread)?;
         self.threads.insert(thread, State::RESUMABLE);
@@ -78,6 +93,7 @@ impl Process {
         self.at_breakpoint.extend(had_reached.then_some(thread));
         self.clear_trap(back)?;
         let result = Registers::of(thread)?.result();
+        let _ = signal.map(|signal| ptrace::setsiginfo(thread.into(), &signal));
         self.threads.insert(thread, state);
         if returned { Ok(result) } else { Err(HostError::CallFailed) }
     }
@@ -121,22 +137,32 @@ impl Process {
         }
     }
 
-    /// Stops a thread to make calls in, until it is released. It is the one with the least `rank`, which is
-    /// given its name and whether it runs. One that does not sleep in the kernel may be inside `malloc`.
-    pub(crate) fn stop_thread_for_call<K: Ord>(
+    /// Stops a thread for `work` to make calls in, and then leaves it as it was. It is the one with the least `rank`, which
+    /// is given its name and what it was doing.
+    pub(crate) fn with_thread_for_call<K: Ord, T>(
         &mut self,
-        rank: impl Fn(&str, bool) -> K,
-    ) -> Result<HostThreadId, HostError> {
-        let runs = |thread: HostThreadId| {
+        rank: impl Fn(&str, Activity) -> K,
+        work: impl FnOnce(&mut Self, HostThreadId) -> T,
+    ) -> Result<T, HostError> {
+        let runs = |thread: &HostThreadId| {
             std::fs::read(format!("/proc/{}/task/{thread}/syscall", self.pid))
                 .map_or(true, |state| state.starts_with(b"running"))
         };
-        let mut threads = self.threads();
-        threads.sort_by_cached_key(|(thread, name)| rank(name, runs(*thread)));
+        let threads: Vec<_> = self.threads().into_iter().map(|(thread, name)| (runs(&thread), thread, name)).collect();
         self.stop_all()?;
-        let is_free = |thread: &HostThreadId| self.threads.get(thread) == Some(&State::RESUMABLE);
-        let thread = threads.into_iter().map(|(thread, _)| thread).find(is_free).ok_or(HostError::CallFailed)?;
-        self.threads.insert(thread, State::REPORTED);
-        Ok(thread)
+        let candidates = threads.iter().filter_map(|(runs, thread, name)| {
+            let activity = match *self.threads.get(thread)? {
+                State::RESUMABLE if *runs => Activity::Running,
+                State::RESUMABLE => Activity::Sleeping,
+                State::Stopped { .. } => Activity::Held,
+                State::Running | State::Suspended => return None,
+            };
+            Some((rank(name, activity), *thread))
+        });
+        let (_, thread) = candidates.min_by(|one, other| one.0.cmp(&other.0)).ok_or(HostError::CallFailed)?;
+        let Some(State::Stopped { reported, .. }) = self.threads.get_mut(&thread) else { unreachable!() };
+        let was_reported = std::mem::replace(reported, true);
+        let result = work(self, thread);
+        if was_reported { self.resume_released() } else { self.release(thread) }.map(|()| result)
     }
 }

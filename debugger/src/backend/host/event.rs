@@ -74,6 +74,9 @@ pub enum HostEvent {
     Watchpoint(HostThreadId, u8),
     /// A thread is about to get a signal that the user wants [reported](super::Process::report_signals).
     Signalled(HostThreadId, Signalled),
+    /// SIGINT or SIGTERM has come to a thread of the driver's, which runs on without it. It has to be
+    /// [sent again](super::Process::resend_signals).
+    SignalTaken(i32),
     /// The loader has changed what is mapped, in a thread that could not be kept waiting.
     LibrariesChanged,
     /// This signal has stopped it, as it would with no debugger.
@@ -90,7 +93,12 @@ impl HostEvent {
             | Self::Breakpoint(thread, _)
             | Self::Watchpoint(thread, _)
             | Self::Signalled(thread, _) => Some(thread),
-            Self::Executed(_) | Self::Forked | Self::LibrariesChanged | Self::Suspended(_) | Self::Exited(_) => None,
+            Self::Executed(_)
+            | Self::Forked
+            | Self::SignalTaken(_)
+            | Self::LibrariesChanged
+            | Self::Suspended(_)
+            | Self::Exited(_) => None,
         }
     }
 }

@@ -10,6 +10,7 @@ mod call_site;
 mod children;
 mod cuda_frames;
 mod detour;
+mod driver_threads;
 mod error;
 mod event;
 mod flight_recorder;
@@ -36,9 +37,12 @@ use std::marker::PhantomData;
 use std::os::fd::BorrowedFd;
 
 pub use attach::AttachError;
+pub(crate) use call::Activity;
 pub use call_site::{CallSite, own_call, own_line};
 pub(super) use cuda_frames::api_name;
 pub(crate) use cuda_frames::{called_function, first_own_frame, is_cuda, is_hook, is_nvidia_library, is_stub};
+pub(crate) use driver_threads::DRIVER_THREAD_PREFIX;
+pub use driver_threads::is_drivers_thread;
 pub use error::HostError;
 pub use event::{Exit, HostEvent, Signalled, Signals, is_crash, signal_name};
 pub use flight_recorder::Collectives;
@@ -76,6 +80,7 @@ pub struct Process {
     loader: loader::Loader,
     watchpoints: Vec<HardwareWatchpoint>,
     signals: Signals,
+    taken_signals: driver_threads::TakenSignals,
     children: children::Children,
     /// Whether it is a child whose memory is still its parent's.
     shares_memory: bool,
@@ -111,6 +116,7 @@ impl Process {
             loader: loader::Loader::default(),
             watchpoints,
             signals,
+            taken_signals: Default::default(),
             children,
             shares_memory: false,
             is_detaching: false,

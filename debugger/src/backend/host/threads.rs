@@ -115,19 +115,6 @@ impl Process {
         self.resume_released()
     }
 
-    /// [Releases](Self::release) a thread that was about to get a signal, which it then does not get.
-    pub(crate) fn release_without_signal(&mut self, thread: HostThreadId) -> Result<(), HostError> {
-        if let Some(State::Stopped { signal, .. }) = self.threads.get_mut(&thread) {
-            *signal = 0;
-        }
-        self.release(thread)
-    }
-
-    /// Sends it one of the standard signals.
-    pub(crate) fn send_signal(&self, number: i32) -> Result<(), HostError> {
-        Ok(signal::kill(self.pid.into(), Signal::try_from(number)?)?)
-    }
-
     /// Stops every thread, and keeps them so until [`Process::resume`].
     pub fn pause(&mut self) -> Result<(), HostError> {
         self.paused = true;
@@ -322,7 +309,15 @@ impl Process {
         let is_handled = !is_routine && ["SigCgt", "SigIgn"].into_iter().any(has_bit);
         let reported = match self.signals {
             Signals::None => false,
-            Signals::CrashesAndTermination if matches!(number, SIGINT | SIGTERM) => true,
+            _ if self.taken_signals.has_returned(number) => false,
+            Signals::CrashesAndTermination if matches!(number, SIGINT | SIGTERM) => {
+                if thread != self.pid && super::is_drivers_thread(thread) {
+                    self.taken_signals.taken.push(number);
+                    self.events.push_back(HostEvent::SignalTaken(number));
+                    return State::RESUMABLE;
+                }
+                true
+            }
             Signals::Crashes | Signals::CrashesAndTermination => super::is_crash(number) && !is_handled,
             Signals::All => !is_routine,
         };

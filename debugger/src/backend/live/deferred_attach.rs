@@ -14,7 +14,7 @@ use super::driver::Driver;
 use super::handshake::{SOCKET_TIMEOUT, program_listens, set_debugger_flags, try_api};
 use super::{ConnectError, DriverWatch, LiveGpu};
 use crate::backend::GpuError;
-use crate::backend::host::{HostError, Library, Process, status_field};
+use crate::backend::host::{Activity, DRIVER_THREAD_PREFIX, HostError, Library, Process};
 use crate::ids::{HostAddr, HostThreadId};
 
 /// The driver reads this as it starts. It is set only for that long: a child that inherited it would wait for ever.
@@ -33,8 +33,6 @@ const WSL_GPU: &str = "/dev/dxg";
 const ATTACHES_UNDER_WSL: (u32, u32) = (12, 9);
 /// The driver's thread that does the work of attaching, and so must not be the one that asks for it.
 const WORKER: &str = "cuda-EvtHandlr";
-/// How the names of all of its threads begin.
-const THREAD_PREFIX: &str = "cuda";
 /// How long the driver gets to become ready, and again for each thing that it announces.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
@@ -47,22 +45,24 @@ pub(crate) struct DeferredAttach {
     variable: Option<HostAddr>,
 }
 
-/// A thread in which to call the driver, best one of its own that sleeps.
-pub(crate) fn stop_thread_for_call(process: &mut Process) -> Result<HostThreadId, HostError> {
-    process.stop_thread_for_call(|name, runs| (name == WORKER, runs, !name.starts_with(THREAD_PREFIX)))
-}
-
-/// Whether a thread has the name of one that the driver has started.
-pub fn is_drivers_thread(thread: HostThreadId) -> bool {
-    status_field(thread, "Name").is_some_and(|name| name.starts_with(THREAD_PREFIX))
+/// Gives `work` a thread in which to call the driver: the stopped thread `waiting`, or else at best one of the driver's own
+/// that sleeps.
+pub(crate) fn with_thread_for_call<T>(
+    process: &mut Process,
+    waiting: Option<HostThreadId>,
+    work: impl FnOnce(&mut Process, HostThreadId) -> T,
+) -> Result<T, HostError> {
+    let rank = |name: &str, activity: Activity| (name == WORKER, activity, !name.starts_with(DRIVER_THREAD_PREFIX));
+    match waiting {
+        Some(thread) => Ok(work(process, thread)),
+        None => process.with_thread_for_call(rank, work),
+    }
 }
 
 impl DeferredAttach {
     /// The architectures of the GPUs of a paused program, if it has started CUDA.
     pub(crate) fn has_started(process: &mut Process) -> Result<Option<Vec<u32>>, HostError> {
-        let thread = stop_thread_for_call(process)?;
-        let found = architectures(process, thread);
-        process.release(thread).map(|()| found)
+        with_thread_for_call(process, None, architectures)
     }
 
     /// For a program that had started CUDA before cudap attached, or that it has detached from.
@@ -116,12 +116,7 @@ impl DeferredAttach {
     pub fn attach(&self, process: &mut Process, waiting: Option<HostThreadId>) -> Result<LiveGpu, ConnectError> {
         tracing::debug!("attaching");
         set_debugger_flags(process, &self.driver, self.api)?;
-        let thread = waiting.map_or_else(|| stop_thread_for_call(process), Ok)?;
-        let asked = self.request_attach(process, thread);
-        if waiting.is_none() {
-            process.release(thread)?;
-        }
-        asked?;
+        with_thread_for_call(process, waiting, |process, thread| self.request_attach(process, thread))??;
         tracing::debug!("the driver expects us");
 
         let began = Instant::now();

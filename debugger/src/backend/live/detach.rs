@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use cuda_debugapi_sys::{Status, symbol};
 
-use super::deferred_attach::stop_thread_for_call;
+use super::deferred_attach::with_thread_for_call;
 use super::{Breakpoints, ConnectError, LiveGpu, find_driver};
 use crate::backend::host::Process;
 use crate::backend::{Gpu, GpuError};
@@ -86,12 +86,8 @@ fn undo_attach(gpu: &mut LiveGpu, process: &mut Process, waiting: Option<HostThr
     let address = |name| driver.symbol(name).ok_or_else(|| ConnectError::NotADriver(driver.path.clone(), name));
     gpu.ignore_launches()?;
     let cleared = gpu.driver.clear_attach_state();
-    let thread = waiting.map_or_else(|| stop_thread_for_call(process), Ok)?;
-    let called = process.call(thread, address(symbol::DETACH)?, [0; 6]);
-    if waiting.is_none() {
-        process.release(thread)?;
-    }
-    called?;
+    let detach = address(symbol::DETACH)?;
+    with_thread_for_call(process, waiting, |process, thread| process.call(thread, detach, [0; 6]))??;
     let must_run = process.memory().word(address(symbol::RESUME_FOR_ATTACH)?)? as u32;
     if must_run != 0 {
         gpu.driver.clean_up(must_run)?;

@@ -9,7 +9,7 @@ use super::{Inferior, InferiorEvent};
 use crate::backend::host::{HostError, Library, StartMode};
 use crate::backend::live::{
     Agent, CallGroup, CallWatch, ConnectError, DeferredAttach, DriverWatch, GraphWatch, InitEvent, architectures,
-    clear_debugger_flags, detach, find_driver, stop_thread_for_call,
+    clear_debugger_flags, detach, find_driver, with_thread_for_call,
 };
 use crate::control::{GpuUnavailable, OnApiError, Techniques};
 use crate::ids::{HostAddr, HostThreadId};
@@ -33,8 +33,9 @@ impl Inferior {
         watch.skip(process)?;
         self.use_driver(&driver);
         if self.techniques.device_conditions {
-            let thread = stop_thread_for_call(&mut self.process)?;
-            self.load_agent(thread, &driver).and(self.process.release(thread))?;
+            // It stays stopped, as all threads do.
+            let thread = with_thread_for_call(&mut self.process, None, |_, thread| thread)?;
+            self.load_agent(thread, &driver)?;
             self.watch_calls(CallGroup::Loads)?;
             // It may have done so before cudap came.
             self.image.registry.frees_later = true;

@@ -50,10 +50,6 @@ pub struct HostState {
     pub stopped_thread: Option<HostThreadId>,
     /// The threads that are stopped with SIGINT or SIGTERM pending.
     pub interrupted: Vec<HostThreadId>,
-    /// The signals that have come to a thread of the driver's, and are to be sent again when those threads go on.
-    pub taken_signals: Vec<i32>,
-    /// Those that have been sent again, and are not to be reported twice.
-    pub resent_signals: Vec<i32>,
     /// The thread whose launch has been stepped into.
     pub launcher: Option<HostThreadId>,
 }

@@ -59,6 +59,8 @@ pub enum InferiorEvent {
     Watchpoint(HostThreadId, u8),
     /// The same for a signal.
     Signalled(HostThreadId, Signalled),
+    /// This signal has been taken from a thread of the driver's.
+    SignalTaken(i32),
     /// It has mapped or unmapped a library.
     LibrariesChanged,
     /// This signal has stopped it.
@@ -183,6 +185,7 @@ impl Inferior {
             HostEvent::Breakpoint(thread, at) => InferiorEvent::Breakpoint(thread, at),
             HostEvent::Watchpoint(thread, bits) => InferiorEvent::Watchpoint(thread, bits),
             HostEvent::Signalled(thread, signal) => InferiorEvent::Signalled(thread, signal),
+            HostEvent::SignalTaken(signal) => InferiorEvent::SignalTaken(signal),
             HostEvent::LibrariesChanged => {
                 self.image.calls.iter_mut().for_each(|calls| calls.forget_unmapped(&mut self.process));
                 self.hook_frameworks(None);

@@ -89,6 +89,7 @@ fn engine_group(command: Option<&Command>) -> Option<Group> {
         Some(Command::Triage(arguments)) => arguments.engine_group(),
         Some(Command::Check(arguments)) => Some(arguments.engine_group()),
         Some(Command::Profile(arguments)) => arguments.runs_program().then_some(Group::Shared),
+        Some(Command::JobNode(_)) => Some(Group::Own),
         _ => None,
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
 
-use cudap_debugger::backend::host::{command_line, is_drivers_thread, status_field};
+use cudap_debugger::backend::host::{command_line, is_drivers_thread, mapped_files, status_field};
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::launcher::Placement;
 use cudap_debugger::text::is_library_named;
@@ -43,9 +43,7 @@ fn numbered_entries(folder: &str) -> impl Iterator<Item = HostThreadId> + use<> 
 }
 
 pub(crate) fn has_library(process: HostThreadId, name: &str) -> bool {
-    let maps = std::fs::read(format!("/proc/{process}/maps")).unwrap_or_default();
-    let is_named = |line: &str| line.rsplit(' ').next().is_some_and(|path| is_library_named(path.as_ref(), name));
-    String::from_utf8_lossy(&maps).lines().any(is_named)
+    mapped_files(process).iter().any(|path| is_library_named(path, name))
 }
 
 /// A data loader's worker has the driver only because it was forked, and so lacks the driver's threads.

@@ -6,8 +6,7 @@
 use std::time::Duration;
 
 use super::{Checks, Debugger, Error, Event, GpuUnavailable, Warning};
-use crate::backend::Gpu;
-use crate::backend::live::GpuLocks;
+use crate::backend::{Gpu, Locks};
 use crate::ids::HostThreadId;
 use crate::task::{NoProgress, Task};
 
@@ -53,7 +52,7 @@ impl Debugger {
         let Some(inferior) = self.target.inferior().filter(|it| it.image.link.is_deferred()) else { return Ok(false) };
         // A user may stay at a stop for any time, so only the ranks of a batch job wait for each other.
         let gpus = inferior.image.agent.iter().flat_map(|agent| agent.records.gpus());
-        let locks = GpuLocks::acquire(gpus, self.is_unattended, task);
+        let locks = Locks::on_gpus(gpus, self.is_unattended, task);
         if locks.took_turns && !std::mem::replace(&mut self.attach_policy.has_waited, true) {
             self.events.push_back(Event::Warning(Warning::SharedGpu));
         }

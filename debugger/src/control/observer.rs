@@ -1,16 +1,15 @@
 //! Observing processes that are not being debugged.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 
-use crate::backend::HostView;
 use crate::backend::host::{
     AttachError, Collectives, FlightRecorder, HostError, HostEvent, HostSymbols, Memory, Process, Python, StartMode,
     is_stopped,
 };
-use crate::backend::live::GpuLocks;
+use crate::backend::{HostView, Locks};
 use crate::diagnose::{CallSite, Observation, Wait, host_wait};
 use crate::ids::{HostAddr, HostThreadId};
 use crate::symbols::libraries::CUDA;
@@ -59,14 +58,14 @@ pub(super) fn recorded(collectives: Collectives, memory: &Memory, symbols: Optio
 pub struct Observer {
     symbols: HostSymbols,
     recorders: HashMap<HostThreadId, FlightRecorder>,
-    turn: GpuLocks,
+    turn: Locks,
 }
 
 impl Observer {
     /// Waits, for a bounded time, until no other cudap observes any of these processes, and keeps others waiting. Each has
     /// its own lock, since two cudaps may have been given different parts of a job.
     pub fn take_turn(&mut self, processes: &[HostThreadId], task: &dyn Task) {
-        self.turn = GpuLocks::acquire(BTreeSet::from_iter(processes.iter().map(|pid| pid.0 as u64)), true, task);
+        self.turn = Locks::on_processes(processes.iter().copied().collect(), task);
     }
 
     /// What can be read of a process while it runs.

@@ -4,6 +4,9 @@ use std::env;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use cudap_debugger::backend::host::mapped_files;
+use cudap_debugger::ids::HostThreadId;
+
 /// Its file names, newest first. The tracer skips one that is too new for the driver.
 const NAMES: [&str; 3] = ["libcupti.so.13", "libcupti.so.12", "libcupti.so"];
 /// Its folders within a toolkit or a conda environment.
@@ -36,10 +39,7 @@ pub fn named(path: &Path) -> io::Result<Vec<PathBuf>> {
 
 /// The libraries for a process to try, the best first: those of its own CUDA come before the system's.
 pub fn candidates(process: u32) -> Vec<PathBuf> {
-    let maps = std::fs::read(format!("/proc/{process}/maps")).unwrap_or_default();
-    let maps = String::from_utf8_lossy(&maps);
-    let mut mapped: Vec<_> = maps.lines().filter_map(|line| Some(Path::new(&line[line.find('/')?..]))).collect();
-    mapped.dedup();
+    let mapped = mapped_files(HostThreadId(process as i32));
     let has_name = |path: &Path, start| cudap_debugger::text::file_name(path).starts_with(start);
     // Two copies in one process would compete for the driver's callbacks.
     if let Some(loaded) = mapped.iter().find(|path| has_name(path, "libcupti") && path.is_file()) {

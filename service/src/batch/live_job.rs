@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::launcher::{Placement, host_name, milliseconds};
 
-use super::survey::Survey;
+use super::survey::{Survey, stall_option};
 use super::{Outcome, Results, local_ranks};
 use crate::report::{JobMerge, ProblemRecord, ProcessRecord, Report};
 use crate::slurm::{RankProcess, SlurmError, SlurmJob, ranks_on_this_node, send_to_head};
@@ -21,8 +21,8 @@ fn add(merge: &mut JobMerge, report: Report) {
 /// Looks at all ranks of `job`, and leaves them running. `options` are for each one's `cudap triage --pid`.
 pub fn triage_job(job: &SlurmJob, stall: Option<Duration>, options: Vec<OsString>) -> Result<Outcome, SlurmError> {
     let mut merge = JobMerge::live(false);
-    let stall = Vec::from_iter(stall.map(|limit| format!("--stall={}", limit.as_secs_f64()).into()));
-    let failure = job.ask_nodes(&[stall, vec!["--".into()], options].concat(), |report| add(&mut merge, report))?;
+    let options: Vec<_> = stall_option(stall).into_iter().chain(["--".into()]).chain(options).collect();
+    let failure = job.ask_nodes(&options, |report| add(&mut merge, report))?;
     let none = || format!("Job {} has no rank, and no process of yours that uses CUDA.", job.name);
     let message = failure.map(|it| it.to_string()).or_else(|| merge.is_empty().then(none));
     let problems = Vec::from_iter(message.map(|message| ProblemRecord { dump: None, message }));
@@ -31,7 +31,7 @@ pub fn triage_job(job: &SlurmJob, stall: Option<Duration>, options: Vec<OsString
 
 /// A report of each of `ranks`. They may share a GPU, which two debuggers cannot, so they take turns.
 fn look_at_all(ranks: Vec<RankProcess>, stall: Option<Duration>, options: &[OsString]) -> Vec<Report> {
-    let mut survey = Survey::begin(&Vec::from_iter(ranks.iter().map(|rank| rank.pid)), stall);
+    let mut survey = Survey::begin(&Vec::from_iter(ranks.iter().map(|rank| rank.pid)), stall, false);
     let needs_gpu = options.iter().any(|it| it == "--save" || it.as_encoded_bytes().starts_with(b"--timeout"));
     let look_at = |RankProcess { pid, placement: Placement { rank, size, job, restarts } }| {
         let known = survey.without_gpu(pid).filter(|_| !needs_gpu);

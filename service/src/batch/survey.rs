@@ -23,6 +23,11 @@ const ALONE: &str = "--alone";
 const ONE_LOOK: &str = "--one-look";
 const SPARED: &str = "The job is getting on, and this GPU was not checked: it has a send or a receive open, and an attach would hold later launches back until that ends. `--timeout 1` checks it all the same.";
 
+/// The option that gives another cudap this time of `--stall`.
+pub(super) fn stall_option(limit: Option<Duration>) -> Option<OsString> {
+    limit.map(|limit| format!("--stall={}", limit.as_secs_f64()).into())
+}
+
 /// The ranks that the user has named, and the others of their jobs.
 pub(super) struct Survey {
     observer: Observer,
@@ -49,8 +54,9 @@ impl Survey {
         }
     }
 
-    /// Waits until each wait that the ranks' hosts show has ended, or one is overdue. It also takes its turn at the job.
-    pub(super) fn begin(named: &[HostThreadId], limit: Option<Duration>) -> Self {
+    /// Waits until each wait that the ranks' hosts show has ended, or one is overdue. It also takes its turn at the job,
+    /// unless that is one process which is to be monitored for a time. Other cudaps can ask that monitor.
+    pub(super) fn begin(named: &[HostThreadId], limit: Option<Duration>, is_monitored: bool) -> Self {
         let mut others = Vec::new();
         for rank in named {
             if !others.contains(rank) {
@@ -64,7 +70,7 @@ impl Survey {
         let mut survey = Self { others, ..Self::alone(limit) };
         survey.interruption.listen();
         let is_overdue = survey.await_verdict(&all);
-        if all.len() > 1 {
+        if all.len() > 1 || !is_monitored {
             survey.observer.take_turn(&all, &survey.interruption);
         }
         if is_overdue || all.len() > 1 || all.iter().any(|pid| Placement::of(*pid).rank.is_some()) {
@@ -178,7 +184,7 @@ impl Survey {
         let run = || {
             let mut command = Command::new(std::env::current_exe()?);
             command.args(["triage", "--json", ALONE, "--pid", &pid.to_string()]).args(options);
-            command.args(self.limit.map(|limit| format!("--stall={}", limit.as_secs_f64())));
+            command.args(stall_option(self.limit));
             let output = self.interruption.run(command.args(self.has_overdue().then_some(ONE_LOOK)))?;
             let said = String::from_utf8_lossy(&output.stderr);
             let last = said.lines().last().map(|line| line.trim_start_matches("cudap: ").into());
@@ -202,7 +208,7 @@ impl Survey {
         if !self.has_overdue() {
             return is_in_cuda && rank.reached.is_empty() && has_library(HostThreadId(rank.process), "libnccl.so");
         }
-        let is_explained = self.stalls().iter().all(|stall| !stall.missing.is_empty());
+        let is_explained = self.stalls().iter().all(Stall::has_missing_rank);
         if rank.wait.is_some() { !is_explained && !rank.waits_on_host() } else { is_in_cuda }
     }
 

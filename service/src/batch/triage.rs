@@ -51,7 +51,7 @@ impl Triage {
         let Self { program, process, timeout, stall, scope, save, late_attach } = self;
         let running = process.filter(|(_, mode)| *mode == StartMode::Attached).map(|(pid, _)| pid);
         let mut survey = match running.filter(|_| scope == Scope::Job && !reporter.is_attended()) {
-            Some(pid) => Survey::begin(&[pid], stall),
+            Some(pid) => Survey::begin(&[pid], stall, timeout.is_some()),
             None => Survey::alone(stall),
         };
         let looks_once = scope == Scope::OneLook || survey.has_overdue();

@@ -1,19 +1,17 @@
 //! Loading the agent into the program, and redirecting functions to it.
 
+use std::ops::Range;
+
 use nix::libc;
 
+use super::maps::mappings;
 use super::memory::PAGE;
 use super::{HostError, Library, Process, agent_file};
 use crate::arch::{Registers, Trampoline};
 use crate::ids::{HostAddr, HostThreadId};
 
-/// Free places for `size` bytes between the mappings in `maps`, within a jump's reach of `near`. The nearest is first.
-fn gaps_near(maps: &str, near: u64, size: u64) -> Vec<u64> {
-    let extent = |line: &str| {
-        let mut bounds = line.split([' ', '-']).map(|field| u64::from_str_radix(field, 16).ok());
-        Some(bounds.next()??..bounds.next()??)
-    };
-    let taken: Vec<_> = maps.lines().filter_map(extent).collect();
+/// Free places for `size` bytes between the mappings in `taken`, within a jump's reach of `near`. The nearest is first.
+fn gaps_near(taken: &[Range<u64>], near: u64, size: u64) -> Vec<u64> {
     let gaps = taken.windows(2).filter(|pair| pair[1].start.saturating_sub(pair[0].end) >= size);
     let places = gaps.map(|pair| near.clamp(pair[0].end, pair[1].start - size));
     let mut places: Vec<_> = places.filter(|at| at.abs_diff(near) <= Trampoline::MAX_DISTANCE).collect();
@@ -36,9 +34,9 @@ impl Process {
     fn allocate_near(&mut self, thread: HostThreadId, library: &Library, count: usize) -> Result<HostAddr, HostError> {
         let (access, kind) = (libc::PROT_READ | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         let size = (count as u64 * Trampoline::SIZE).next_multiple_of(PAGE);
-        let maps = std::fs::read(format!("/proc/{thread}/maps")).unwrap_or_default();
+        let taken: Vec<_> = mappings(self.pid).map(|it| it.range.start.0..it.range.end.0).collect();
         // Another thread may take a gap first.
-        for hint in gaps_near(&String::from_utf8_lossy(&maps), library.start().0, size) {
+        for hint in gaps_near(&taken, library.start().0, size) {
             let at = self.call_libc(thread, "mmap", [hint, size, access as u64, kind as u64, u64::MAX, 0])?;
             if at.abs_diff(library.start().0) <= Trampoline::MAX_DISTANCE {
                 return Ok(HostAddr(at));
@@ -104,8 +102,9 @@ impl Process {
 mod tests {
     #[test]
     fn room_is_found_between_large_mappings() {
-        let maps = "1000-2000 r--p\n100000000-17fffe000 ---p\n180000000-186000000 r-xp\n186001000-200000000 ---p\n";
-        assert_eq!(super::gaps_near(maps, 0x1_8000_0000, 0x1000), [0x1_7fff_f000, 0x1_8600_0000]);
-        assert_eq!(super::gaps_near(maps, 0x1_8000_0000, 0x2000), [0x1_7fff_e000]);
+        let taken =
+            &[0x1000..0x2000, 0x1_0000_0000..0x1_7fff_e000, 0x1_8000_0000..0x1_8600_0000, 0x1_8600_1000..0x2_0000_0000];
+        assert_eq!(super::gaps_near(taken, 0x1_8000_0000, 0x1000), [0x1_7fff_f000, 0x1_8600_0000]);
+        assert_eq!(super::gaps_near(taken, 0x1_8000_0000, 0x2000), [0x1_7fff_e000]);
     }
 }

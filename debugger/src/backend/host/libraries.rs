@@ -1,13 +1,12 @@
 //! The files that a process has mapped.
 
-use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use bytes::Bytes;
 
+use super::maps::mappings;
 use super::{Memory, Process, agent_file};
 use crate::ids::HostAddr;
 use crate::image::HostImage;
@@ -66,11 +65,7 @@ impl Library {
     }
 
     /// The symbol and the code in the process of each function that `pick` chooses, among all or only the exported ones.
-    pub(crate) fn functions(
-        &self,
-        exported: bool,
-        pick: impl Fn(&str) -> bool,
-    ) -> Vec<(String, std::ops::Range<HostAddr>)> {
+    pub(crate) fn functions(&self, exported: bool, pick: impl Fn(&str) -> bool) -> Vec<(String, Range<HostAddr>)> {
         let Some(image) = HostImage::open(&self.path) else { return Vec::new() };
         let placed = |at: u64| HostAddr(at.wrapping_sub(image.base()).wrapping_add(self.start.0));
         let functions = image.functions_where(exported, pick).into_iter();
@@ -89,7 +84,7 @@ impl Library {
         self.has_code
     }
 
-    pub(super) fn range(&self) -> std::ops::Range<HostAddr> {
+    pub(super) fn range(&self) -> Range<HostAddr> {
         self.start..self.end
     }
 
@@ -99,17 +94,6 @@ impl Library {
     }
 }
 
-/// One line of `/proc/PID/maps`: its extent, its offset in the file, the file, and whether it can be run.
-fn mapping(line: &[u8]) -> Option<(HostAddr, HostAddr, u64, PathBuf, bool)> {
-    let is_code = line.split(|byte| *byte == b' ').nth(1)?.contains(&b'x');
-    let (fields, path) = line.split_at(line.iter().position(|byte| *byte == b'/')?);
-    let mut fields =
-        std::str::from_utf8(fields).ok()?.split([' ', '-']).filter_map(|field| u64::from_str_radix(field, 16).ok());
-    let path = PathBuf::from(OsStr::from_bytes(path));
-    let path = if agent_file::is_mapping(&path) { agent_file::path()? } else { path };
-    Some((HostAddr(fields.next()?), HostAddr(fields.next()?), fields.next()?, path, is_code))
-}
-
 impl Memory {
     /// What the process has mapped now.
     pub fn libraries(&self) -> Vec<Library> {
@@ -117,24 +101,18 @@ impl Memory {
     }
 
     pub(super) fn libraries_below(&self, limit: HostAddr) -> Vec<Library> {
-        let read = |thread: std::fs::DirEntry| {
-            let mut lines = BufReader::new(File::open(thread.path().join("maps")).ok()?)
-                .split(b'\n')
-                .map_while(Result::ok)
-                .peekable();
-            lines.peek()?;
-            Some(lines.filter_map(|line| mapping(&line)).take_while(|(start, ..)| *start < limit))
-        };
-        // Any thread will do, and the first may have exited.
-        let mappings =
-            std::fs::read_dir(format!("/proc/{}/task", self.pid())).into_iter().flatten().flatten().find_map(read);
         let mut libraries: Vec<Library> = Vec::new();
-        for (start, end, offset, path, has_code) in mappings.into_iter().flatten() {
+        for mapping in mappings(self.pid()).take_while(|mapping| mapping.range.start < limit) {
+            let path = mapping
+                .file
+                .and_then(|path| if agent_file::is_mapping(&path) { agent_file::path() } else { Some(path) });
+            let Some(path) = path else { continue };
+            let (Range { start, end }, has_code) = (mapping.range, mapping.permissions.contains(&b'x'));
             match libraries.last_mut() {
                 Some(library) if library.path == path => {
                     (library.end, library.has_code) = (end, library.has_code || has_code)
                 }
-                _ if offset == 0 => libraries.push(Library { path, start, end, has_code }),
+                _ if mapping.offset == 0 => libraries.push(Library { path, start, end, has_code }),
                 _ => {}
             }
         }
@@ -143,14 +121,8 @@ impl Memory {
     }
 
     /// The writable memory of the process that is in no file, with the main heap first.
-    pub(crate) fn heap_ranges(&self) -> Vec<std::ops::Range<HostAddr>> {
-        let maps = std::fs::read(format!("/proc/{}/maps", self.pid())).unwrap_or_default();
-        let range = |line: &str| {
-            let [range, "rw-p", _, _, "0", ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
-            let mut ends = range.split('-').map(|end| u64::from_str_radix(end, 16).ok().map(HostAddr));
-            Some(ends.next()??..ends.next()??)
-        };
-        String::from_utf8_lossy(&maps).lines().filter_map(range).collect()
+    pub(crate) fn heap_ranges(&self) -> Vec<Range<HostAddr>> {
+        mappings(self.pid()).filter(|it| it.permissions == *b"rw-p" && it.file.is_none()).map(|it| it.range).collect()
     }
 
     /// A path by which a mapped file can be opened. The executable has one even after it has been built anew.

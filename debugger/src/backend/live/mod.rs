@@ -11,7 +11,6 @@ mod driver;
 mod events;
 mod failures;
 mod frameworks;
-mod gpu_lock;
 mod graphs;
 mod handshake;
 mod hooks;
@@ -45,7 +44,6 @@ pub(crate) use detach::clear_debugger_flags;
 pub use detach::detach;
 pub use events::GpuEvent;
 pub use failures::Failure;
-pub(crate) use gpu_lock::GpuLocks;
 pub(crate) use graphs::GraphWatch;
 pub use handshake::{ConnectError, DriverWatch, InitEvent};
 pub(crate) use handshake::{find_driver, has_other_debugger};
@@ -95,7 +93,7 @@ pub struct LiveGpu {
     running: bool,
     silent_since: Instant,
     /// They are released with the API.
-    pub(crate) locks: GpuLocks,
+    pub(crate) locks: super::Locks,
     unacknowledged: bool,
 }
 
@@ -127,7 +125,7 @@ impl LiveGpu {
             launches,
             running,
             silent_since: Instant::now(),
-            locks: GpuLocks::default(),
+            locks: super::Locks::default(),
             unacknowledged,
         })
     }

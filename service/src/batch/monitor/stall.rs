@@ -69,10 +69,50 @@ pub(super) struct StallWatch {
     hangs: usize,
 }
 
+/// Why the watch has the program stopped.
+enum Look {
+    /// A wait is overdue, or it has queued nothing for as long.
+    Check,
+    /// Other ranks may be waiting for it, and would want to know where it is.
+    Place,
+}
+
 impl StallWatch {
     pub(super) fn new(limit: Duration) -> Self {
         let (activity, collectives) = (Unchanged::new(limit), Unchanged::new(limit));
         Self { limit, activity, collectives, noted_ms: None, examined_ms: None, reported: None, hangs: 0 }
+    }
+
+    /// Takes a reading. Gives the wait that has been reported, if that has just ended.
+    fn update(&mut self, seen: &Observation, now: &ObservationRecord) -> Option<WaitRecord> {
+        self.activity.update(seen.activity, self.limit);
+        let begun = seen.reached.values().copied().reduce(u64::wrapping_add);
+        if self.collectives.update(begun.unwrap_or(seen.activity), self.limit) {
+            self.noted_ms = None;
+        }
+        let began_ms = |it: &ObservationRecord| it.wait.as_ref().map(|wait| wait.since_ms);
+        self.reported.take_if(|reported| began_ms(reported) != began_ms(now))?.wait
+    }
+
+    /// The look that this reading calls for, which is then not due again for a while.
+    fn take_due_look(&mut self, seen: &Observation, now: &ObservationRecord) -> Option<Look> {
+        // A receive may be begun long before its data is needed.
+        let is_quiet = self.activity.since.elapsed() >= self.limit;
+        let needs_check = match &now.wait {
+            Some(wait) if self.examined_ms != Some(wait.since_ms) => {
+                wait.overdue && (wait.sequence.is_some() || is_quiet)
+            }
+            _ => self.reported.is_none() && seen.may_be_on_gpu && self.activity.is_due(),
+        };
+        if needs_check {
+            self.examined_ms = now.overdue().map(|wait| wait.since_ms);
+            self.activity.postpone(self.limit);
+            return Some(Look::Check);
+        }
+        (now.rank.is_some() && now.wait.is_none() && self.collectives.is_due()).then(|| {
+            self.collectives.postpone(self.limit);
+            Look::Place
+        })
     }
 
     /// Whether `results` have a hang that they did not have at the last call.
@@ -142,39 +182,25 @@ impl Monitor<'_> {
     fn watch(&mut self, seen: &Observation, now: &ObservationRecord) -> io::Result<()> {
         let is_suspended = self.session.inspect().is_suspended();
         let Some(watch) = self.stall.as_mut().filter(|_| !is_suspended) else { return Ok(()) };
-        watch.activity.update(seen.activity, watch.limit);
-        let begun = seen.reached.values().copied().reduce(u64::wrapping_add);
-        if watch.collectives.update(begun.unwrap_or(seen.activity), watch.limit) {
-            watch.noted_ms = None;
-        }
-        let began_ms = |it: &ObservationRecord| it.wait.as_ref().map(|wait| wait.since_ms);
-        let ended = watch.reported.take_if(|reported| began_ms(reported) != began_ms(now));
-        // A receive may be begun long before its data is needed.
-        let is_quiet = watch.activity.since.elapsed() >= watch.limit;
-        let is_stuck = |wait: &WaitRecord| wait.overdue && (wait.sequence.is_some() || is_quiet);
-        let needs_check = match &now.wait {
-            Some(wait) if watch.examined_ms != Some(wait.since_ms) => is_stuck(wait),
-            _ => watch.reported.is_none() && seen.may_be_on_gpu && watch.activity.is_due(),
-        };
-        let needs_place = now.rank.is_some() && now.wait.is_none() && watch.collectives.is_due();
-        if needs_check {
-            watch.examined_ms = now.overdue().map(|wait| wait.since_ms);
-            watch.activity.postpone(watch.limit);
-        } else if needs_place {
-            watch.collectives.postpone(watch.limit);
-        }
-        if let Some(wait) = ended.and_then(|it| it.wait) {
+        let ended = watch.update(seen, now);
+        let look = watch.take_due_look(seen, now);
+        if let Some(wait) = ended {
             let time = duration(now.time_ms.saturating_sub(wait.since_ms));
             self.results.remarks.push(format!("The wait in {} has ended after {time}.", wait.operation));
             self.publish(Stage::Running);
         }
-        let seen = (needs_check || needs_place).then(|| self.session.observe()).flatten();
-        let Some((seen, now)) = seen.and_then(|seen| self.record(&seen).map(|record| (seen, record))) else {
+        look.map_or(Ok(()), |look| self.look(look))
+    }
+
+    /// Stops the host for a moment, and goes on from what its stack shows.
+    fn look(&mut self, look: Look) -> io::Result<()> {
+        let Some((seen, now)) = self.session.observe().and_then(|seen| self.record(&seen).map(|now| (seen, now)))
+        else {
             return Ok(());
         };
-        match now.overdue() {
-            Some(_) if needs_check => self.ask_other_ranks(now),
-            _ if needs_check && seen.may_be_on_gpu && !now.waits_on_host() => self.check_for_hang(HangCheck::Stall),
+        match look {
+            Look::Check if now.overdue().is_some() => self.ask_other_ranks(now),
+            Look::Check if seen.may_be_on_gpu && !now.waits_on_host() => self.check_for_hang(HangCheck::Stall),
             _ => {
                 self.report(ObservationRecord { wait: None, ..now });
                 Ok(())
@@ -222,7 +248,7 @@ impl Monitor<'_> {
     /// Reports the program's wait. The Debugger API is attached only if the ranks' own records leave its cause open.
     pub(super) fn on_stalled(&mut self, own: ObservationRecord, others: Vec<ObservationRecord>) -> io::Result<()> {
         let is_explained = own.overdue().is_some_and(|wait| wait.group.is_some())
-            && Stall::all(&Vec::from_iter(others.iter().chain([&own]))).iter().all(|it| !it.missing.is_empty());
+            && Stall::all(&Vec::from_iter(others.iter().chain([&own]))).iter().all(Stall::has_missing_rank);
         // Each of those reports its own wait, once it has checked that.
         let unchecked = |it: WaitRecord| WaitRecord { overdue: false, ..it };
         self.results

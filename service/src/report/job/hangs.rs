@@ -148,16 +148,21 @@ impl<'a> Stall<'a> {
         is_kernel && is_complete && self.waiting.iter().all(|it| it.kernel.is_none())
     }
 
+    /// Whether a rank is known that has not come.
+    pub(crate) fn has_missing_rank(&self) -> bool {
+        !self.missing.is_empty()
+    }
+
     /// Whether it is a hang whatever the GPUs are doing: PyTorch's record shows that a rank has not come, or the wait is on
     /// the host. The record of a send or a receive shows nothing, since one that was captured in a graph never ends.
     pub(crate) fn is_proven(&self) -> bool {
-        self.wait.sequence.is_some() && !self.missing.is_empty() || self.lead.waits_on_host()
+        self.wait.sequence.is_some() && self.has_missing_rank() || self.lead.waits_on_host()
     }
 
     /// Whether each rank that is waited for runs a kernel that makes progress.
     pub(crate) fn is_only_slow(&self) -> bool {
         let computes = |it: &&ObservationRecord| own_kernel(it).is_some() && it.hang.is_none();
-        !self.missing.is_empty() && self.missing.iter().all(computes)
+        self.has_missing_rank() && self.missing.iter().all(computes)
     }
 
     /// Whether some of the missing ranks may have no part in it, since its members are not known.

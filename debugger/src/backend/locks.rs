@@ -1,8 +1,9 @@
-//! A lock for each GPU, by which the cudaps of a machine take turns at being attached.
+//! Locks by which the cudaps of a machine take turns at being attached to a GPU, or at tracing a process.
 //!
-//! It is an abstract socket that its holder listens on, so it works across users and goes with its process. A waiter
+//! Each is an abstract socket that its holder listens on, so it works across users and goes with its process. A waiter
 //! connects to it, which tells the holder. Any process can take such a name, so a wait is always bounded.
 
+use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::linux::net::SocketAddrExt;
@@ -12,16 +13,19 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{AddressFamily, SockFlag, SockType, UnixAddr, connect, socket};
 
+use crate::ids::HostThreadId;
 use crate::task::Task;
 
-/// How long one holder is waited for. It may in turn be waiting for a kernel that only this cudap can let go.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long the holder of a GPU is waited for. It may in turn be waiting for a kernel that only this cudap can let go.
+const GPU_PATIENCE: Duration = Duration::from_secs(10);
+/// The same for that of a process, which may time a wait and then save dumps. It waits for nothing of this cudap's.
+const PROCESS_PATIENCE: Duration = Duration::from_secs(120);
 /// How often a waiter reports its progress, and so can be cancelled.
 const INTERVAL_MS: u8 = 50;
 
-/// The locks of the GPUs that a program uses.
+/// Some locks that this cudap holds.
 #[derive(Default)]
-pub(crate) struct GpuLocks {
+pub(crate) struct Locks {
     held: Vec<UnixListener>,
     /// Whether another cudap had one of them first.
     pub took_turns: bool,
@@ -32,7 +36,7 @@ fn await_release(name: &str, patience: Duration, task: &dyn Task) -> nix::Result
     let waiter = socket(AddressFamily::Unix, SockType::Stream, SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC, None)?;
     connect(waiter.as_raw_fd(), &UnixAddr::new_abstract(name.as_bytes())?)?;
     let began = Instant::now();
-    while began.elapsed() < patience && task.progress("Waiting for another cudap on this GPU", 0, 1).is_ok() {
+    while began.elapsed() < patience && task.progress("Waiting for another cudap", 0, 1).is_ok() {
         if poll(&mut [PollFd::new(waiter.as_fd(), PollFlags::POLLIN)], INTERVAL_MS) == Ok(1) {
             return Ok(true);
         }
@@ -40,16 +44,26 @@ fn await_release(name: &str, patience: Duration, task: &dyn Task) -> nix::Result
     Ok(false)
 }
 
-impl GpuLocks {
+impl Locks {
     /// Takes the locks of `gpus`, which are sorted, as far as they can be had. Only with `may_wait` does it wait.
-    pub fn acquire(gpus: impl IntoIterator<Item = u64>, may_wait: bool, task: &dyn Task) -> Self {
+    pub fn on_gpus(gpus: impl IntoIterator<Item = u64>, may_wait: bool, task: &dyn Task) -> Self {
+        let names = gpus.into_iter().map(|gpu| format!("cudap/gpu/{gpu:016x}"));
+        Self::acquire(names, may_wait.then_some(GPU_PATIENCE), task)
+    }
+
+    /// Takes those of `processes`.
+    pub fn on_processes(processes: BTreeSet<HostThreadId>, task: &dyn Task) -> Self {
+        Self::acquire(processes.iter().map(|pid| format!("cudap/process/{pid}")), Some(PROCESS_PATIENCE), task)
+    }
+
+    fn acquire(names: impl Iterator<Item = String>, patience: Option<Duration>, task: &dyn Task) -> Self {
         /// More than the ranks that fit on one GPU.
         const MAX_HOLDERS: usize = 128;
         let mut locks = Self::default();
-        for name in gpus.into_iter().map(|gpu| format!("cudap/gpu/{gpu:016x}")) {
+        for name in names {
             for turn in 0..MAX_HOLDERS {
                 match SocketAddr::from_abstract_name(&name).and_then(|address| UnixListener::bind_addr(&address)) {
-                    Err(error) if error.kind() == ErrorKind::AddrInUse && may_wait => {}
+                    Err(error) if error.kind() == ErrorKind::AddrInUse && patience.is_some() => {}
                     bound => {
                         locks.took_turns |= turn > 0;
                         locks.held.extend(bound);
@@ -57,7 +71,7 @@ impl GpuLocks {
                     }
                 }
                 // After an error the holder has just gone.
-                if await_release(&name, PATIENCE, task) == Ok(false) {
+                if await_release(&name, patience.unwrap_or_default(), task) == Ok(false) {
                     break;
                 }
             }
@@ -80,12 +94,12 @@ mod tests {
     #[test]
     fn a_waiter_is_seen_and_gets_the_lock_when_its_holder_lets_go() {
         let gpu = u64::from(std::process::id());
-        let first = GpuLocks::acquire([gpu], true, &NoProgress);
+        let first = Locks::on_gpus([gpu], true, &NoProgress);
         assert!(first.held.len() == 1 && !first.took_turns && !first.is_wanted());
-        assert!(GpuLocks::acquire([gpu], false, &NoProgress).held.is_empty() && !first.is_wanted());
-        assert!(!GpuLocks::acquire([gpu << 32], true, &NoProgress).took_turns);
+        assert!(Locks::on_gpus([gpu], false, &NoProgress).held.is_empty() && !first.is_wanted());
+        assert!(!Locks::on_gpus([gpu << 32], true, &NoProgress).took_turns);
 
-        let second = std::thread::spawn(move || GpuLocks::acquire([gpu], true, &NoProgress));
+        let second = std::thread::spawn(move || Locks::on_gpus([gpu], true, &NoProgress));
         while !first.is_wanted() {
             std::thread::yield_now();
         }

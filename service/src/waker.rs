@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
 /// Ends the sleep in [`Session::poll`](crate::Session::poll). A front end queues its input first, and then wakes.
@@ -20,6 +21,13 @@ impl Waker {
     pub fn wake(&self) {
         // It fails only when the counter is full, and so readable already.
         let _ = self.0.write(1);
+    }
+
+    /// Sleeps until it is woken, for a front end that has no program of its own to serve.
+    pub(crate) fn wait(&self) {
+        // An interrupted wait only means that the input is looked at early.
+        let _ = poll(&mut [PollFd::new(self.fd(), PollFlags::POLLIN)], PollTimeout::NONE);
+        self.reset();
     }
 
     /// Forgets the wake-ups so far. The front end's input has to be looked at after this.

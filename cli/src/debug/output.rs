@@ -138,7 +138,10 @@ impl Output {
     pub(super) fn stop(&mut self, stop: &StopReport) {
         self.show(|style| style.stop(stop));
         stop.notices.iter().for_each(|notice| self.warning(notice));
-        self.field("stop", || json!(stop));
+        let StopReport { kind, headline, breakpoints, frames, changed, .. } = stop;
+        self.field("stop", || {
+            json!({"reason": kind, "description": headline, "breakpoints": breakpoints, "frames": frames, "changed": changed})
+        });
     }
 
     pub(super) fn begin_command(&mut self) {

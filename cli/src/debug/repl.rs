@@ -2,17 +2,17 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
-use cudap_debugger::backend::host::{Exit, status_field};
+use cudap_debugger::backend::host::{Exit, is_stopped};
 use cudap_debugger::control;
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::task::NoProgress;
 use cudap_debugger::text::{counted, printable};
-use cudap_service::console::Reply;
+use cudap_service::batch::{Visit, VisitError};
+use cudap_service::console::{Answer, PromptError, PromptTarget, guarded};
 use cudap_service::{Session, Waker};
 use cudap_supervisor::Supervisor;
 use nix::libc::SIGINT;
@@ -35,27 +35,26 @@ const DETACH_GRACE: Duration = Duration::from_secs(90);
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
     #[error(transparent)]
-    Session(cudap_service::Error),
-    #[error("The program is not running. Start it with `run`.")]
-    NotRunning,
+    Prompt(#[from] PromptError),
+    #[error(transparent)]
+    Visit(#[from] VisitError),
     #[error("The process has ended.")]
     ProcessEnded,
     #[error("This is a core dump, which has no process.")]
     NoProcess,
     #[error("cudap has not started this process, and cannot start it again.")]
     NotLaunched,
-    #[error("Cancelled.")]
-    Cancelled,
     #[error(transparent)]
     Script(#[from] ScriptError),
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("This is a bug in cudap. Please report it.")]
-    Bug,
 }
 
 pub(super) struct Repl {
+    /// It stays empty during a visit.
     pub(super) session: Session,
+    /// The connection to the cudap that the process runs under, if there is one.
+    pub(super) visit: Option<Visit>,
     pub(super) settings: Settings,
     pub(super) output: Output,
     pub(super) terminal: Arc<Terminal>,
@@ -72,6 +71,10 @@ pub(super) struct Repl {
     suspended: Option<HostThreadId>,
     /// Dropping it tells the watchdog that the engine thread has done its part.
     watchdog: Sender<()>,
+}
+
+fn target<'a>(session: &'a mut Session, visit: &'a mut Option<Visit>) -> &'a mut dyn PromptTarget {
+    visit.as_mut().map_or(session, |visit| visit)
 }
 
 impl Repl {
@@ -94,10 +97,11 @@ impl Repl {
             }
         })?;
         let output = Output::new(stdout, format, signals.clone(), Progress::new(signals.clone(), terminal.clone()));
-        let suspended = process.filter(|pid| status_field(*pid, "State").is_some_and(|it| it.starts_with('T')));
+        let suspended = process.filter(|pid| is_stopped(*pid));
         let (script, quit, has_new_arguments, reader) = Default::default();
         Ok(Self {
             session,
+            visit: None,
             settings,
             output,
             terminal,
@@ -112,6 +116,16 @@ impl Repl {
         })
     }
 
+    /// What takes the commands, and the progress line for its work.
+    pub(super) fn target(&mut self) -> (&mut dyn PromptTarget, &Progress) {
+        (target(&mut self.session, &mut self.visit), &self.output.progress)
+    }
+
+    /// Why the other cudap has ended the visit, if it has.
+    fn dismissal(&self) -> Option<&VisitError> {
+        self.visit.as_ref()?.dismissal()
+    }
+
     /// Runs the commands of `script`, and then, unless it is a batch, those of standard input. `usual` is the exit
     /// if nothing calls for another.
     pub(super) fn serve(&mut self, script: Script, is_batch: bool, usual: Exit) -> io::Result<Exit> {
@@ -120,7 +134,7 @@ impl Repl {
             self.reader = Some(Reader::start(self.waker.clone(), self.terminal.clone(), self.signals.clone())?);
         }
         let (mut has_failed, mut repetition) = (false, None);
-        while self.quit.is_none() && self.signals.ending().is_none() {
+        while self.quit.is_none() && self.signals.ending().is_none() && self.dismissal().is_none() {
             if self.signals.take_interrupt() && self.script.abandon() > 0 && is_batch {
                 return Ok(Exit::Signal(SIGINT));
             }
@@ -128,7 +142,9 @@ impl Repl {
                 match self.read(Prompt::Command)? {
                     Input::Text(text) if text.trim().is_empty() => self.script.add(repetition.as_deref().unwrap_or("")),
                     Input::Text(text) => {
-                        repetition = self.session.repetition(&text).filter(|_| self.is_interactive());
+                        let is_interactive = self.is_interactive();
+                        let (target, progress) = self.target();
+                        repetition = is_interactive.then(|| target.repeated(&text, progress)).flatten();
                         self.script.add(&text)
                     }
                     Input::Interrupt => {}
@@ -159,32 +175,31 @@ impl Repl {
     pub(super) fn read(&mut self, prompt: Prompt) -> io::Result<Input> {
         let Some(reader) = &self.reader else { return Ok(Input::End) };
         reader.ask(prompt);
-        let mut events = Vec::new();
+        let mut news = Vec::new();
         let input = loop {
+            let is_over = self.signals.ending().is_some() || self.dismissal().is_some();
+            let target = target(&mut self.session, &mut self.visit);
             match reader.take() {
-                _ if self.signals.ending().is_some() => break Input::End,
+                _ if is_over => break Input::End,
                 Some(Input::Complete(typed, answer)) => {
-                    let frame = self.session.selected_frame().ok();
-                    let (begun, found) = self.session.complete(&typed, frame.as_ref());
-                    let found = found.into_iter().map(|completion| printable(&completion.text));
-                    let _ = answer.send((typed.len() - begun.len(), found.collect()));
+                    let (start, found) = target.completions(&typed, &NoProgress);
+                    let _ = answer.send((start, found.iter().map(|text| printable(text)).collect()));
                 }
                 Some(Input::Failed(error)) => return Err(io::Error::other(format!("Cannot read a command: {error}."))),
                 Some(input) => break input,
                 None if self.signals.take_resize() => reader.refresh(),
-                None => events.extend(self.session.poll(&self.waker, &NoProgress)),
+                None => news.extend(target.poll_news(&self.waker, &NoProgress)),
             }
         };
         self.signals.take_interrupt();
-        events.into_iter().for_each(|event| self.report(event));
+        news.into_iter().for_each(|news| self.report(news));
         Ok(input)
     }
 
     /// Runs a command to its end, and says whether it has succeeded.
     fn execute(&mut self, line: &Line) -> bool {
         self.output.begin_command();
-        // A bug in one command should not cost the user the run.
-        let outcome = catch_unwind(AssertUnwindSafe(|| self.run_command(line))).unwrap_or(Err(Failure::Bug));
+        let outcome = guarded(|| self.run_command(line));
         self.report_queued();
         self.output.end_command(line, outcome.as_ref().err().map(ToString::to_string).as_deref());
         outcome.is_ok()
@@ -194,35 +209,30 @@ impl Repl {
         self.prepare_for(line)?;
         // The program may be running by the time that the command has answered.
         self.lend_terminal();
-        let reply = self.session.console(&line.text, &self.output.progress);
-        if !matches!(reply, Ok(Reply::Resumed(_))) {
+        let (target, progress) = self.target();
+        let answer = target.command(&line.text, progress);
+        if !matches!(answer, Ok(Answer::Resumed(_))) {
             self.reclaim_terminal();
         }
-        match reply.map_err(|error| self.explain(error))? {
-            Reply::Text(text) => self.output.text(&text),
-            Reply::Listing(listing) => self.output.listing(&listing),
-            Reply::Value(..) => unreachable!("only an editor gets a value to expand"),
-            Reply::FocusMoved(text, _) => {
+        match answer.map_err(|error| self.explain(error))? {
+            Answer::Shown(text, listing) => {
                 self.output.text(&text);
-                self.session.describe_frame().iter().for_each(|frame| self.output.listing(frame));
+                listing.iter().for_each(|listing| self.output.listing(listing));
             }
-            Reply::Resumed(text) => {
+            Answer::Resumed(text) => {
                 self.output.text(&text);
                 self.wait_for_stop();
             }
-            Reply::Lifecycle(action) => self.perform(action, line)?,
+            Answer::Lifecycle(action) => self.perform(action, line)?,
         }
         Ok(())
     }
 
     /// `error` in the terms of this front end.
-    pub(super) fn explain(&self, error: cudap_service::Error) -> Failure {
-        use cudap_service::Error::{Cancelled, Debugger};
-        match (error, &self.settings.target) {
-            (Debugger(control::Error::Ended), Target::Process(_)) => Failure::ProcessEnded,
-            (Debugger(control::Error::NotStarted | control::Error::Ended), _) => Failure::NotRunning,
-            (Cancelled(_), _) => Failure::Cancelled,
-            (error, _) => Failure::Session(error),
+    pub(super) fn explain(&self, error: impl Into<PromptError>) -> Failure {
+        match (error.into(), &self.settings.target) {
+            (PromptError::NotRunning, Target::Process(_)) => Failure::ProcessEnded,
+            (error, _) => error.into(),
         }
     }
 
@@ -230,6 +240,8 @@ impl Repl {
     pub(super) fn leave(mut self, exit: io::Result<Exit>) -> io::Result<Exit> {
         // A shell is back at once after a kill, and a detach from a GPU takes a while.
         self.terminal.restore();
+        let exit = self.dismissal().cloned().map_or(exit, |why| Err(io::Error::other(why)));
+        self.visit.take().into_iter().for_each(Visit::close);
         self.session.detach_or_kill();
         while let Some(event) = self.session.next_event() {
             if let control::Event::Warning(warning) = event {

@@ -4,9 +4,9 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 
 use cudap_debugger::backend::host::{Command, Exit, signal_name};
-use cudap_debugger::control::{self, Event};
-use cudap_debugger::text::counted;
-use cudap_service::console::Lifecycle;
+use cudap_debugger::control;
+use cudap_service::batch::Visit;
+use cudap_service::console::{Lifecycle, News, PromptError};
 use nix::sys::signal::{Signal, killpg};
 use serde_json::json;
 
@@ -18,10 +18,25 @@ use super::settings::Target;
 impl Repl {
     /// Loads the target. A program waits for `run`, and a dump or a process shows where it is.
     pub(super) fn open(&mut self) -> io::Result<()> {
-        let opened = self.load().and_then(|()| if self.is_launched() { Ok(()) } else { self.start() });
+        let opened = self.begin_visit().unwrap_or_else(|| {
+            self.load()?;
+            if self.is_launched() { Ok(()) } else { self.start() }
+        });
         self.output.progress.clear();
         self.report_queued();
         opened.map_err(io::Error::other)
+    }
+
+    /// Reaches a process through the cudap that it runs under. None for any other target.
+    fn begin_visit(&mut self) -> Option<Result<(), Failure>> {
+        let Target::Process(pid) = self.settings.target else { return None };
+        let opened = Visit::open(pid, || self.settings.for_visit(), &self.waker, &self.output.progress)?;
+        Some(opened.map_err(Into::into).map(|visit| {
+            self.visit = Some(visit);
+            for option in self.settings.lost_in_visit() {
+                self.output.warning(&format!("`{option}` has no effect on a process that runs under another cudap."));
+            }
+        }))
     }
 
     /// Takes the terminal from a program that is stopped already, and shows where it is.
@@ -76,7 +91,7 @@ impl Repl {
         match &mut self.settings.target {
             Target::Program(command) => Ok(command),
             Target::Process(_) => Err(Failure::NotLaunched),
-            Target::Dump(_) => Err(Failure::Session(control::Error::Dump.into())),
+            Target::Dump(_) => Err(PromptError::from(cudap_service::Error::from(control::Error::Dump)).into()),
         }
     }
 
@@ -114,9 +129,9 @@ impl Repl {
     }
 
     /// The id of a process that is stopped.
-    fn require_process(&self) -> Result<i32, Failure> {
-        self.session.inspect().stop().map_err(|error| self.explain(error.into()))?;
-        Ok(self.session.inspect().pid().ok_or(Failure::NoProcess)?.0)
+    fn require_process(&mut self) -> Result<i32, Failure> {
+        let (target, progress) = self.target();
+        target.stopped_process(progress).map_err(|error| self.explain(error))?.ok_or(Failure::NoProcess)
     }
 
     fn kill(&mut self) -> Result<(), Failure> {
@@ -125,10 +140,11 @@ impl Repl {
             let answer =
                 self.read(Prompt::Question(format!("cudap has not started process {pid}. Kill it? (y or n) ")))?;
             if !matches!(answer, Input::Text(text) if matches!(&*text.trim().to_lowercase(), "y" | "yes")) {
-                return Err(Failure::Cancelled);
+                return Err(PromptError::Cancelled.into());
             }
         }
-        self.session.kill();
+        let (target, progress) = self.target();
+        target.end_program(progress);
         Ok(())
     }
 
@@ -141,66 +157,52 @@ impl Repl {
             }
             if self.signals.take_interrupt() {
                 is_interrupted = true;
-                // It fails only if the program has ended, which the next event says.
-                let _ = self.session.pause();
+                self.target().0.interrupt();
             }
             if let Some(pid) = self.session.inspect().pid().filter(|_| self.is_launched() && self.signals.take_resize())
             {
                 let _ = killpg(pid.into(), Signal::SIGWINCH);
             }
-            match self.session.poll(&self.waker, &self.output.progress) {
-                Some(event @ (Event::Stopped(_) | Event::Exited(_) | Event::Detached)) => break Some(event),
-                Some(event) => self.report(event),
-                None => self.show_progress(),
+            let waker = self.waker.clone();
+            let (target, progress) = self.target();
+            match target.poll_news(&waker, progress) {
+                Some(news @ (News::Stopped(_) | News::Exited(..) | News::Detached)) => break Some(news),
+                Some(news) => self.report(news),
+                None => match target.activity() {
+                    Some(activity) => progress.show(|| format!("{activity} (Ctrl-C pauses)")),
+                    None => progress.clear(),
+                },
             }
         };
         self.reclaim_terminal();
         is_interrupted.then(|| self.output.after_interrupt());
-        last.into_iter().for_each(|event| self.report(event));
-    }
-
-    fn show_progress(&self) {
-        let (inspector, progress) = (self.session.inspect(), &self.output.progress);
-        match (inspector.step_in_progress(), inspector.threads_tested()) {
-            (Some((thread, lasted)), _) => {
-                progress.show(|| format!("Stepping {thread}: {} s (Ctrl-C pauses)", lasted.as_secs()))
-            }
-            (_, Some(tested)) => progress
-                .show(|| format!("Testing breakpoints in the debugger: {} (Ctrl-C pauses)", counted(tested, "hit"))),
-            _ => progress.clear(),
-        }
+        last.into_iter().for_each(|news| self.report(news));
     }
 
     pub(super) fn report_queued(&mut self) {
-        while let Some(event) = self.session.next_event() {
-            self.report(event);
+        while let (target, progress) = self.target()
+            && let Some(news) = target.queued_news(progress)
+        {
+            self.report(news);
         }
     }
 
-    pub(super) fn report(&mut self, event: Event) {
-        match event {
-            Event::Stopped(stop) => {
-                let report = self.session.report_stop(&stop, &self.output.progress);
-                self.output.stop(&report)
-            }
-            Event::Output(_, text) | Event::Note(text) => self.output.text(&text),
-            Event::Warning(warning) => self.output.warning(&warning.to_string()),
-            Event::Found(finding) => self.output.text(&self.session.describe_found(&finding)),
-            Event::Breakpoint(status) => {
-                self.session.breakpoint_news(&status).iter().for_each(|it| self.output.text(it))
-            }
-            Event::Exited(code) => {
+    pub(super) fn report(&mut self, news: News) {
+        match news {
+            News::Stopped(report) => self.output.stop(&report),
+            News::Text(text) => self.output.text(&text),
+            News::Warning(text) => self.output.warning(&text),
+            News::Exited(code, exit) => {
+                self.visit = None;
                 self.output.field("exitCode", || json!(code));
-                match self.session.inspect().exit_status() {
+                match exit {
                     Some(Exit::Code(code)) => self.output.text(&format!("The program exited with status {code}.")),
                     // A warning has said so.
                     Some(Exit::Signal(number)) => self.output.field("signal", || json!(signal_name(number))),
                     None => self.output.text("The program was killed."),
                 }
             }
-            Event::Interrupted(_) => self.session.deliver_signals(),
-            Event::Child(child) => self.session.decline_child(child.pid),
-            Event::Detached => {}
+            News::Detached => {}
         }
     }
 }

@@ -8,6 +8,7 @@ use cudap_debugger::backend::host::{Command, StartMode, Streams};
 use cudap_debugger::control::{self, MemorySettings, OnApiError, Techniques};
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::symbols::{KernelFilter, SourceMap, Workspace};
+use cudap_service::batch::VisitSettings;
 use cudap_service::{Config, Debuggee};
 
 #[derive(Clone)]
@@ -42,6 +43,28 @@ impl Settings {
         let (source_map, source_folders, kernels, break_on_launch, techniques, memory, on_api_error) =
             Default::default();
         Self { target, source_map, source_folders, kernels, break_on_launch, techniques, memory, on_api_error }
+    }
+
+    /// Those that apply to a process which runs under another cudap.
+    pub(super) fn for_visit(&self) -> VisitSettings {
+        let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or(path.clone()).into();
+        VisitSettings {
+            folder: std::env::current_dir().unwrap_or_default().into(),
+            source_map: self.source_map.iter().map(|(built, local)| (built.into(), absolute(local))).collect(),
+            source_folders: self.source_folders.iter().map(absolute).collect(),
+            device_conditions: self.techniques.device_conditions,
+        }
+    }
+
+    /// The options that were given and do not apply to such a process.
+    pub(super) fn lost_in_visit(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let options = [
+            (!self.kernels.is_empty(), "--kernels"),
+            (self.break_on_launch, "--break-on-launch"),
+            (self.on_api_error != OnApiError::default(), "--on-api-error"),
+            (!self.techniques.late_attach, "--no-late-attach"),
+        ];
+        options.into_iter().filter_map(|(is_given, option)| is_given.then_some(option))
     }
 
     pub(super) fn config(&self, streams: impl FnOnce() -> io::Result<Streams>) -> io::Result<Config> {

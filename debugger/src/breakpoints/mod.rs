@@ -221,8 +221,8 @@ impl Breakpoints {
     }
 
     /// Sets that map. It must come before any program.
-    pub(crate) fn set_sources(&mut self, sources: SourceMap) {
-        self.sources = sources;
+    pub(crate) fn replace_sources(&mut self, sources: SourceMap) -> SourceMap {
+        std::mem::replace(&mut self.sources, sources)
     }
 
     /// Has breakpoints stop in these kernels only, and if `on_launch`, at the start of each launch of one.

@@ -6,7 +6,6 @@
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
-use nix::libc;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::getsid;
 
@@ -65,11 +64,11 @@ fn serve(process: &mut Process, watch: &mut DriverWatch) -> Result<Option<HostTh
     Ok(None)
 }
 
-/// Stops a child with SIGSTOP, and detaches so that another debugger can attach.
-fn stop_for_debugger(mut process: Process, thread: HostThreadId) -> Child {
+/// Stops a child with SIGSTOP, and detaches so that another debugger can attach. `thread` is at `cuInit`, if one is.
+fn stop_for_debugger(mut process: Process, thread: Option<HostThreadId>) -> Child {
     let pid = process.pid();
     // Yama may allow only ancestors to trace a process, and the next cudap is none. That one undoes this setting.
-    let _ = process.call_libc(thread, "prctl", [libc::PR_SET_PTRACER as u64, u64::MAX, 0, 0, 0, 0]);
+    let _ = process.allow_tracer(u64::MAX, thread);
     let _ = process.pause();
     let _ = kill(pid.into(), Signal::SIGSTOP);
     let program = command_line(pid).first().map(|path| file_name(path.as_ref()).into()).unwrap_or_default();
@@ -98,7 +97,7 @@ impl ChildTracker {
             let served = serve(&mut process, &mut watch);
             new.extend(process.take_children());
             match served {
-                Ok(Some(thread)) => ready.push(stop_for_debugger(process, thread)),
+                Ok(Some(thread)) => ready.push(stop_for_debugger(process, Some(thread))),
                 Ok(None) => self.followed.push((process, watch)),
                 Err(_) => {}
             }
@@ -115,6 +114,14 @@ impl ChildTracker {
     /// The one with this id.
     pub fn followed(&mut self, pid: HostThreadId) -> Option<&mut Process> {
         self.followed.iter_mut().map(|(process, _)| process).find(|process| process.pid() == pid)
+    }
+
+    /// Has the one with this id wait for another debugger.
+    pub fn hand_over(&mut self, pid: HostThreadId) -> Option<Child> {
+        let (process, _) = self.followed.extract_if(.., |(process, _)| process.pid() == pid).last()?;
+        let child = stop_for_debugger(process, None);
+        self.waiting.push((child.clone(), Instant::now() + ATTACH_TIMEOUT));
+        Some(child)
     }
 
     /// Kills those that are in the session of `program`. A daemon has left that.

@@ -112,7 +112,7 @@ impl Debugger {
         inferior.children = Default::default();
         if inferior.image.holds_faults {
             // Yama may allow only ancestors to trace a process, and the child that would attach at a fault is none.
-            let _ = inferior.process.allow_tracer(std::process::id().into());
+            let _ = inferior.process.allow_tracer(std::process::id().into(), None);
         }
         inferior.process.detach();
         inferior.exit = inferior.process.exit();

@@ -1,8 +1,10 @@
 //! Deciding whether a host thread's trap or signal stops the whole program.
 
+use nix::libc::{SIGINT, SIGTERM};
+
 use super::step::Outcome;
 use super::{Catches, Debugger, Error, Event, Reason, Stop};
-use crate::backend::host::{Signalled, is_crash};
+use crate::backend::host::Signalled;
 use crate::breakpoints::{Group, HostHit, Request, Rule};
 use crate::ids::{BreakpointId, HostAddr, HostThreadId};
 use crate::symbols::names::NamePattern;
@@ -116,7 +118,9 @@ impl Debugger {
 
     /// Serves a thread that is about to get a signal.
     pub(super) fn serve_signal(&mut self, thread: HostThreadId, signal: Signalled) -> Result<(), Error> {
-        if let Some(inferior) = self.target.inferior().filter(|_| self.is_unattended && !is_crash(signal.number)) {
+        if let Some(inferior) =
+            self.target.inferior().filter(|_| self.is_unattended && matches!(signal.number, SIGINT | SIGTERM))
+        {
             inferior.image.host.interrupted.push(thread);
             self.events.push_back(Event::Interrupted(signal.number));
             return Ok(());

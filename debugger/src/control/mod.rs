@@ -56,6 +56,7 @@ use crate::backend::host::{Command, Process, StartMode, Streams};
 use crate::breakpoints::{self, Breakpoints, Rule, Status};
 use crate::ids::HostThreadId;
 use crate::instrument::{Instrumenter, Skip};
+use crate::symbols::SourceMap;
 use crate::task::Task;
 use attachment::AttachPolicy;
 use event::Events;
@@ -128,13 +129,28 @@ impl Debugger {
             return Err(Error::AlreadyStarted);
         }
         self.breakpoints.set_kernels(config.kernels, config.break_on_launch);
-        let unused = crate::expr::Views::install(config.sources.workspace_folders().iter().map(|it| &**it));
-        self.events.extend(unused.into_iter().map(Warning::Views).map(Event::Warning));
-        self.breakpoints.set_sources(config.sources);
+        self.replace_sources(config.sources);
         (self.techniques, self.memory) = (config.techniques, config.memory);
         (self.follows_children, self.is_unattended) = (config.follows_children, config.is_unattended);
         self.shows_libraries = config.shows_libraries;
         Ok(())
+    }
+
+    /// Looks for source files and views with `sources` from now on, and gives those that it had.
+    pub fn replace_sources(&mut self, sources: SourceMap) -> SourceMap {
+        let unused = crate::expr::Views::install(sources.workspace_folders().iter().map(|it| &**it));
+        self.events.extend(unused.into_iter().map(Warning::Views).map(Event::Warning));
+        self.breakpoints.replace_sources(sources)
+    }
+
+    /// Changes [`Techniques::device_conditions`] while there is no breakpoint. It can be turned on only under late attach,
+    /// which has had the program's modules recorded from the start.
+    pub fn set_device_conditions(&mut self, is_wanted: bool) {
+        let is_on = is_wanted && self.target.inferior().is_some_and(|inferior| inferior.techniques.late_attach);
+        self.techniques.device_conditions = is_on;
+        if let obstacle @ (None | Some(Skip::ConditionsOff)) = &mut self.instrumenter.probe_obstacle {
+            *obstacle = (!is_on).then_some(Skip::ConditionsOff);
+        }
     }
 
     /// Gives the files of the breakpoints other paths, before a program is launched.
@@ -160,6 +176,11 @@ impl Debugger {
             .inferior()
             .into_iter()
             .for_each(|inferior| _ = inferior.children.release(|child, _| child.pid == pid));
+    }
+
+    /// Stops a descendant that has not started CUDA, as if [`Event::Child`] had reported it.
+    pub fn hand_over_child(&mut self, pid: HostThreadId) -> Option<Child> {
+        self.target.inferior()?.children.hand_over(pid)
     }
 
     fn set_inferior(&mut self, mut inferior: Inferior) {

@@ -12,7 +12,7 @@ use cudap_debugger::task::{Cancelled, Task};
 use cudap_supervisor::{Notice, Received, Supervisor};
 use nix::libc::{SIGINT, SIGTERM};
 
-use super::query::Depth;
+use super::query::Question;
 use crate::Waker;
 use crate::report::ObservationRecord;
 use crate::session::DUMP_LIMIT;
@@ -57,8 +57,10 @@ pub(super) enum Input {
     StillRunning,
     /// Whoever waited for the report is gone, or wants it at once. The program is to run on.
     Detach,
-    /// Another cudap asks where this process is.
-    Query(HostThreadId, Depth, UnixStream),
+    /// Another cudap has a question about this process.
+    Query(HostThreadId, Question, UnixStream),
+    /// The visitor may have a request, or have gone.
+    Visitor,
     /// It is time to read whether the program has got on.
     Tick,
     /// The program's wait is overdue, and this is where the other ranks of this machine are.

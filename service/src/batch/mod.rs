@@ -18,6 +18,7 @@ mod results;
 mod survey;
 mod text;
 mod triage;
+mod visit;
 mod workers;
 
 use std::io;
@@ -33,6 +34,7 @@ pub use monitor::SaveDump;
 pub use results::Results;
 pub use text::TextReport;
 pub use triage::{Scope, Triage};
+pub use visit::{Visit, VisitError, VisitSettings};
 pub use workers::{Stage, WorkerUpdate};
 
 use crate::Session;

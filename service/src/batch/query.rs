@@ -1,7 +1,7 @@
 //! Looking at a program through the cudap that monitors it, since a process can have only one tracer.
 //!
 //! That cudap listens on an abstract socket. Anyone on the machine can connect to one, so each side checks the other.
-//! The question is a process id and a [`Depth`], and the answer a [`WorkerUpdate`].
+//! It is sent a process id and a [`Question`].
 
 use std::io::{self, BufReader, Read, Write};
 use std::os::linux::net::SocketAddrExt;
@@ -32,6 +32,19 @@ pub(super) enum Depth {
     Memory,
 }
 
+/// What is wanted of a program's cudap.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Question {
+    /// Where the program is. The answer is a [`WorkerUpdate`].
+    Look(Depth),
+    /// A prompt on it. A [visit](super::visit) follows.
+    Prompt,
+}
+
+/// Each is sent as its index here.
+const QUESTIONS: [Question; 4] =
+    [Question::Look(Depth::Gpu), Question::Look(Depth::Host), Question::Look(Depth::Memory), Question::Prompt];
+
 /// Why a program's cudap has not said where that is.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum QueryError {
@@ -42,7 +55,7 @@ pub(super) enum QueryError {
     )]
     Silent(HostThreadId),
     #[error(
-        "Process {0} is being traced by process {1}, another cudap, which cannot say where it is. Only `cudap triage` and `cudap check` can."
+        "Process {0} is being traced by process {1}, another cudap, which answers no other. Only `cudap triage` and `cudap check` do. Detach that first, or go back to its run."
     )]
     NotServed(HostThreadId, HostThreadId),
 }
@@ -59,13 +72,11 @@ pub(super) fn listen(inputs: InputSender) -> io::Result<()> {
     let accept = move || {
         for mut stream in listener.incoming().map_while(Result::ok).filter(is_users) {
             let limited = stream.set_read_timeout(Some(READ_TIMEOUT)).and(stream.set_write_timeout(Some(READ_TIMEOUT)));
-            let (mut pid, mut depth) = ([0; 4], [0]);
-            if limited.and_then(|()| stream.read_exact(&mut pid)).is_ok() {
-                // An older cudap gives none.
-                let _ = stream.read_exact(&mut depth);
-                let depth =
-                    [Depth::Host, Depth::Memory].into_iter().find(|it| [*it as u8] == depth).unwrap_or(Depth::Gpu);
-                inputs.send(Input::Query(HostThreadId(i32::from_le_bytes(pid)), depth, stream));
+            let mut bytes = [0; 5];
+            let is_read = limited.and_then(|()| stream.read_exact(&mut bytes)).is_ok();
+            let [pid @ .., index] = bytes;
+            if let Some(question) = QUESTIONS.get(usize::from(index)).filter(|_| is_read) {
+                inputs.send(Input::Query(HostThreadId(i32::from_le_bytes(pid)), *question, stream));
             }
         }
     };
@@ -83,17 +94,26 @@ pub(super) fn observe(program: HostThreadId, depth: Depth) -> Option<Option<Obse
 }
 
 fn ask_engine(engine: HostThreadId, program: HostThreadId, depth: Depth) -> Result<WorkerUpdate, QueryError> {
+    let stream = connect(engine, program, Question::Look(depth))?;
+    let answer = stream.set_read_timeout(Some(ANSWER_TIMEOUT)).ok().map(|()| BufReader::new(stream));
+    answer.and_then(|answer| serde_json::from_reader(answer).ok()).ok_or(QueryError::Silent(program))
+}
+
+/// Puts `question` to `engine`, if that is the user's own.
+pub(super) fn connect(
+    engine: HostThreadId,
+    program: HostThreadId,
+    question: Question,
+) -> Result<UnixStream, QueryError> {
     let connect = || {
         let stream = UnixStream::connect_addr(&address(engine).ok()?).ok()?;
-        stream.set_read_timeout(Some(ANSWER_TIMEOUT)).ok()?;
         getsockopt(&stream, PeerCredentials).ok().filter(|peer| peer.pid() == engine.0).zip(Some(stream))
     };
     let (peer, mut stream) = connect().ok_or(QueryError::NotServed(program, engine))?;
     if peer.uid() != geteuid().as_raw() {
         return Err(QueryError::OtherUser(program));
     }
-    stream
-        .write_all(&[&program.0.to_le_bytes()[..], &[depth as u8]].concat())
-        .map_err(|_| QueryError::Silent(program))?;
-    serde_json::from_reader(BufReader::new(stream)).map_err(|_| QueryError::Silent(program))
+    let index = QUESTIONS.iter().position(|it| *it == question).map(|index| index as u8);
+    let bytes: Vec<_> = program.0.to_le_bytes().into_iter().chain(index).collect();
+    stream.write_all(&bytes).map(|()| stream).map_err(|_| QueryError::Silent(program))
 }

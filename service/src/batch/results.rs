@@ -74,6 +74,8 @@ pub struct Results {
     pub(super) exit: Option<Exit>,
     /// Whether it was monitored to its end, and has succeeded with no finding.
     pub(super) is_clean: bool,
+    /// Whether it or a descendant has started CUDA, or tried to.
+    pub(super) has_reached_cuda: bool,
     /// Whether someone has asked it or cudap to end.
     pub(super) was_interrupted: bool,
     /// What the memory checker has covered, if it has run.

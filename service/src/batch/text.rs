@@ -121,6 +121,7 @@ impl Results {
             text,
             failed_at: self.failed_at,
             stage,
+            has_reached_cuda: self.has_reached_cuda,
             verdict: self.verdict.clone(),
         }
     }

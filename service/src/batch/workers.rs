@@ -30,8 +30,9 @@ pub struct WorkerUpdate {
     /// When the child first failed, in seconds since 1970.
     pub(super) failed_at: Option<f64>,
     pub(super) stage: Stage,
+    /// Whether the child or one of its own has started CUDA, or tried to.
+    pub(super) has_reached_cuda: bool,
     /// In the answer to a query: the remark that the program does not hang, or else why that is not known.
-    #[serde(default)]
     pub(super) verdict: Option<Result<String, String>>,
 }
 
@@ -49,6 +50,8 @@ pub enum Stage {
 
 struct Worker {
     child: Child,
+    /// Whether it was started only so that someone could have a prompt on the child.
+    is_for_visitor: bool,
     /// Closing it makes the worker detach from its child.
     requests: Option<ChildStdin>,
     updates: Receiver<WorkerUpdate>,
@@ -59,7 +62,7 @@ struct Worker {
 pub(super) struct Workers(Vec<Worker>);
 
 impl Workers {
-    pub(super) fn start(&mut self, child: Child, inputs: InputSender) -> io::Result<()> {
+    pub(super) fn start(&mut self, child: Child, is_for_visitor: bool, inputs: InputSender) -> io::Result<()> {
         let (mut arguments, mut command) =
             (cudap_supervisor::arguments().peekable(), cudap_supervisor::engine_command());
         command.args(arguments.next()).arg(format!("{CHILD_OPTION}{}", child.pid));
@@ -79,7 +82,7 @@ impl Workers {
             drop(sender);
             process.wait()
         })?;
-        self.0.push(Worker { child, requests, updates, latest: WorkerUpdate::default() });
+        self.0.push(Worker { child, is_for_visitor, requests, updates, latest: WorkerUpdate::default() });
         Ok(())
     }
 
@@ -118,12 +121,13 @@ impl Workers {
         }
     }
 
-    /// The latest update about each child, in the order in which they failed.
+    /// The latest update about each child, in the order in which they failed. A visit does not add a child.
     pub(super) fn updates(&mut self) -> Vec<(Child, WorkerUpdate)> {
         for worker in &mut self.0 {
             worker.updates.try_iter().for_each(|update| worker.latest = update);
         }
-        let mut updates: Vec<_> = self.0.iter().map(|worker| (worker.child.clone(), worker.latest.clone())).collect();
+        let reported = self.0.iter().filter(|worker| !worker.is_for_visitor || worker.latest.has_reached_cuda);
+        let mut updates: Vec<_> = reported.map(|worker| (worker.child.clone(), worker.latest.clone())).collect();
         let failed_at = |(_, update): &(Child, WorkerUpdate)| update.failed_at.unwrap_or(f64::MAX);
         updates.sort_by(|one, other| failed_at(one).total_cmp(&failed_at(other)));
         updates

@@ -9,9 +9,12 @@ mod frames;
 mod history;
 mod location;
 mod printing;
+mod prompt;
 mod reply;
 mod stop;
 mod syntax;
+
+use std::path::PathBuf;
 
 use cudap_debugger::task::Task;
 use cudap_debugger::value::Radix;
@@ -19,11 +22,12 @@ use cudap_debugger::value::Radix;
 use command::{Arguments, Invocation, Repeat};
 pub use completions::{Completion, CompletionKind};
 pub use location::split_condition;
+pub use prompt::{Answer, News, PromptError, PromptTarget, guarded};
 pub use reply::{FrameSummary, Lifecycle, Listing, NamedValue, Reply, SourceLines, SourceText};
 pub use stop::{ChangedValue, StopReport};
 use syntax::Line;
 
-use crate::{Error, FrameRef, Session};
+use crate::{Error, FrameRef, Session, expand_home};
 
 impl Session {
     /// Has the console read lines as gdb does. Otherwise the program's names outrank the commands, and `print` answers
@@ -55,7 +59,7 @@ impl Session {
     }
 
     /// The line that an empty one stands for after `line`, in a terminal.
-    pub fn repetition(&self, line: &str) -> Option<String> {
+    fn repetition(&self, line: &str) -> Option<String> {
         let Line::Command(command, _) = self.classify(line, self.selected_frame().ok().as_ref()).ok()? else {
             return None;
         };
@@ -65,6 +69,12 @@ impl Session {
             Repeat::Line => Some(line.into()),
             Repeat::Name => Some(command.name().into()),
         }
+    }
+
+    /// The file that a command is to write, as its user has typed it.
+    fn output_path(&self, typed: &str) -> PathBuf {
+        let path = self.console.folder.join(expand_home(typed));
+        std::path::absolute(&path).unwrap_or(path)
     }
 
     /// Whether `line` is a command that names a place in the code, and so needs the program to be loaded.

@@ -1,10 +1,10 @@
 //! What a command answers.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cudap_debugger::text::file_name;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::values::Evaluation;
 use crate::{FocusChange, FrameRef};
@@ -27,7 +27,7 @@ pub enum Reply {
 }
 
 /// What the user wants of the front end.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Lifecycle {
     /// Start the program, or start it again, with these arguments in place of the last ones if there are any.
     Run(Vec<String>),
@@ -44,6 +44,7 @@ pub enum Lifecycle {
 }
 
 /// Output that has a structure.
+#[derive(Serialize, Deserialize)]
 pub enum Listing {
     /// A stack, or a part of one, and a notice if that reaches the place where the stack is truncated.
     Frames(Vec<FrameSummary>, Option<String>),
@@ -58,7 +59,7 @@ pub enum Listing {
 }
 
 /// A value as text.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct NamedValue {
     /// Its name, such as `sum` or `$1`.
     pub name: String,
@@ -70,7 +71,7 @@ pub struct NamedValue {
 }
 
 /// One line of a backtrace.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FrameSummary {
     /// Its place in the stack, from 0 for the innermost.
     pub index: usize,
@@ -81,7 +82,7 @@ pub struct FrameSummary {
     /// Its address, in hexadecimal.
     pub pc: String,
     /// Its source file on this machine.
-    #[serde(serialize_with = "lossy")]
+    #[serde(serialize_with = "lossy_if_any")]
     pub file: Option<PathBuf>,
     /// Its line.
     pub line: Option<u32>,
@@ -90,21 +91,26 @@ pub struct FrameSummary {
     pub locals: Option<Vec<NamedValue>>,
 }
 
-fn lossy<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
+fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    path.to_string_lossy().serialize(serializer)
+}
+
+fn lossy_if_any<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
     path.as_ref().map(|path| path.to_string_lossy()).serialize(serializer)
 }
 
 /// Consecutive lines of a source file.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SourceLines {
     /// The file.
+    #[serde(serialize_with = "lossy")]
     pub path: PathBuf,
     /// The lines. There are none if the file is missing.
     pub lines: Vec<SourceText>,
 }
 
 /// One line of a source file.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SourceText {
     /// Its number.
     pub number: u32,

@@ -4,7 +4,7 @@ use cudap_debugger::breakpoints::Request;
 use cudap_debugger::control::Stop;
 use cudap_debugger::task::Task;
 use cudap_debugger::value::{Radix, display};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::command::split_format;
 use super::disassembly::instruction_line;
@@ -14,42 +14,34 @@ use crate::values::Item;
 use crate::{Error, FrameRef, Refusal, Session, StopKind};
 
 /// A stop, for a front end that has no views.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct StopReport {
     /// Why the program has stopped.
-    #[serde(rename = "reason")]
     pub kind: StopKind,
     /// The same in words, with the breakpoint's number.
-    #[serde(rename = "description")]
     pub headline: String,
     /// The numbers of the breakpoints that it is at.
     pub breakpoints: Vec<u32>,
     /// The innermost frame, and after it the first that has a source file, if that is another.
     pub frames: Vec<FrameSummary>,
     /// The lines around that of the last of those frames.
-    #[serde(skip)]
     pub source: SourceLines,
     /// After a step by instruction: the next one.
-    #[serde(skip)]
     pub instruction: Option<String>,
     /// Whether the last stop was in another thread.
-    #[serde(skip)]
     pub is_in_other_thread: bool,
     /// Whether the last stop was in another function, call or thread.
-    #[serde(skip)]
     pub has_moved: bool,
     /// The variables that were different at the last stop.
     pub changed: Vec<ChangedValue>,
     /// What the user should know of the source files.
-    #[serde(skip)]
     pub notices: Vec<String>,
     /// The lines of [`Session::values_at_stop`].
-    #[serde(skip)]
     pub values: Vec<String>,
 }
 
 /// A variable that has changed from one stop to the next.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct ChangedValue {
     /// Its name.
     pub name: String,
@@ -61,7 +53,7 @@ pub struct ChangedValue {
 
 impl Session {
     /// Describes the stop that the program has just made. The next one is compared with it.
-    pub fn report_stop(&mut self, stop: &Stop, task: &dyn Task) -> StopReport {
+    pub(super) fn report_stop(&mut self, stop: &Stop, task: &dyn Task) -> StopReport {
         let summary = self.summarize(stop);
         let text = summary.message.unwrap_or_else(|| stop.description.clone());
         let titles: Vec<_> = self.breakpoints_hit().iter().map(|it| it.title()).collect();

@@ -14,6 +14,8 @@ use crate::frame::{CallDepth, ThreadRef};
 pub(crate) struct ConsoleState {
     /// Whether lines are read as gdb reads them. In an editor, the program's names outrank the commands.
     pub(crate) is_terminal: bool,
+    /// The folder that the user's relative paths start at. It is empty for that of this process.
+    pub(crate) folder: PathBuf,
     /// The value of `$1` and so on. There is none for what could not be copied.
     pub(crate) history: Vec<Option<Value>>,
     pub(crate) displays: Vec<AutoDisplay>,

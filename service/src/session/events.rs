@@ -10,7 +10,7 @@ use super::Session;
 use crate::Waker;
 
 /// Why the program has stopped, in the user's terms.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum StopKind {
     /// At the first instruction, in `main` or at the start of a launch, as the settings asked.

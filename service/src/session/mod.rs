@@ -6,6 +6,7 @@ mod console_breakpoints;
 mod console_state;
 mod events;
 mod execution;
+mod lending;
 mod lifecycle;
 mod selection;
 mod sequence;

@@ -10,8 +10,6 @@ use cudap_debugger::text::abridged;
 use nix::unistd::getuid;
 use serde::{Deserialize, Serialize};
 
-use crate::processes::tracing_cudap;
-
 pub use crate::processes::RankProcess;
 pub use processes::ranks_on_this_node;
 pub use step::{NODE_COMMAND, StepFailure, send_to_head};
@@ -46,11 +44,6 @@ pub enum SlurmError {
     /// Several steps have that rank.
     #[error("Job {0} has several processes with rank {1}: {2}. Run `cudap debug --pid N` on the node of one.")]
     SeveralRanks(String, u32, String),
-    /// The rank has a tracer.
-    #[error(
-        "Rank {1} runs under another cudap, and a process can have only one debugger. `cudap triage --job {0}` can still say where it is. For a prompt, start the job without cudap."
-    )]
-    UnderCudap(String, u32),
 }
 
 /// A job that is running.
@@ -70,13 +63,11 @@ pub struct RankAddress {
     /// Its process.
     pub pid: i32,
     rank: Option<u32>,
-    is_under_cudap: bool,
 }
 
 impl From<RankProcess> for RankAddress {
     fn from(RankProcess { pid, placement }: RankProcess) -> Self {
-        let is_under_cudap = tracing_cudap(pid).is_some();
-        Self { node: processes::node_name(), pid: pid.0, rank: placement.rank, is_under_cudap }
+        Self { node: processes::node_name(), pid: pid.0, rank: placement.rank }
     }
 }
 
@@ -136,7 +127,6 @@ impl SlurmJob {
                 let names = found.iter().map(|it| format!("{} on {}", it.pid, it.node));
                 Err(SlurmError::SeveralRanks(self.name.clone(), rank, abridged(names, MAX_NAMED)))
             }
-            Some(only) if only.is_under_cudap => Err(SlurmError::UnderCudap(self.name.clone(), rank)),
             Some(only) => Ok(only),
         }
     }

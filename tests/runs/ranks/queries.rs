@@ -42,7 +42,7 @@ fn the_program_runs_on_and_only_its_user_is_answered() {
         let engine = cudap_test_support::engine_of(monitor.id()).unwrap();
         let read = format!(
             "import socket; s = socket.socket(socket.AF_UNIX); s.connect('\\0cudap-monitor-{engine}')\n\
-             try: s.send(({pid}).to_bytes(4, 'little')); print(s.recv(1))\n\
+             try: s.send(({pid}).to_bytes(5, 'little')); print(s.recv(1))\n\
              except ConnectionError: print(b'')"
         );
         let answer = |user| {

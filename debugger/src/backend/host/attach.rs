@@ -114,13 +114,12 @@ impl Process {
         }
     }
 
-    /// Lets this process and its descendants trace it, where otherwise only its ancestors may. With 0 none may.
-    pub(crate) fn allow_tracer(&mut self, tracer: u64) -> Result<(), HostError> {
+    /// Lets this process and its descendants trace it, where otherwise only its ancestors may. With 0 none may. The call is
+    /// made in the stopped thread `waiting`, if there is one.
+    pub(crate) fn allow_tracer(&mut self, tracer: u64, waiting: Option<HostThreadId>) -> Result<(), HostError> {
         let arguments = [libc::PR_SET_PTRACER as u64, tracer, 0, 0, 0, 0];
-        self.with_thread_for_call(
-            |_, activity| activity,
-            |process, thread| _ = process.call_libc(thread, "prctl", arguments),
-        )
+        let call = |process: &mut Self, thread| _ = process.call_libc(thread, "prctl", arguments);
+        self.with_thread_for_call(waiting, |_, activity| activity, call)
     }
 
     /// Makes it keep running when cudap exits or is killed.

@@ -137,13 +137,17 @@ impl Process {
         }
     }
 
-    /// Stops a thread for `work` to make calls in, and then leaves it as it was. It is the one with the least `rank`, which
-    /// is given its name and what it was doing.
+    /// Stops a thread for `work` to make calls in, and then leaves it as it was. It is the stopped thread `waiting`, or
+    /// else the one with the least `rank`, which is given its name and what it was doing.
     pub(crate) fn with_thread_for_call<K: Ord, T>(
         &mut self,
+        waiting: Option<HostThreadId>,
         rank: impl Fn(&str, Activity) -> K,
         work: impl FnOnce(&mut Self, HostThreadId) -> T,
     ) -> Result<T, HostError> {
+        if let Some(thread) = waiting {
+            return Ok(work(self, thread));
+        }
         let runs = |thread: &HostThreadId| {
             std::fs::read(format!("/proc/{}/task/{thread}/syscall", self.pid))
                 .map_or(true, |state| state.starts_with(b"running"))

@@ -3,7 +3,7 @@
 use crate::ids::{HostAddr, HostThreadId};
 
 /// How a program ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Exit {
     /// With this status.
     Code(i32),

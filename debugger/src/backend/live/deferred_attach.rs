@@ -53,10 +53,7 @@ pub(crate) fn with_thread_for_call<T>(
     work: impl FnOnce(&mut Process, HostThreadId) -> T,
 ) -> Result<T, HostError> {
     let rank = |name: &str, activity: Activity| (name == WORKER, activity, !name.starts_with(DRIVER_THREAD_PREFIX));
-    match waiting {
-        Some(thread) => Ok(work(process, thread)),
-        None => process.with_thread_for_call(rank, work),
-    }
+    process.with_thread_for_call(waiting, rank, work)
 }
 
 impl DeferredAttach {

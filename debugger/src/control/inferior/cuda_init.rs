@@ -26,7 +26,7 @@ impl Inferior {
         let watch = self.image.driver_watch.insert(DriverWatch::for_running_process(process)?);
         if process.start_mode() == StartMode::Child {
             // It has allowed any process to trace it, for this one's sake.
-            return process.allow_tracer(0).map(|()| false);
+            return process.allow_tracer(0, None).map(|()| false);
         }
         let Some(driver) = find_driver(&process.libraries()).cloned() else { return Ok(false) };
         let Some(gpus) = DeferredAttach::has_started(process)? else { return Ok(false) };

@@ -181,6 +181,11 @@ impl<'a> Inspector<'a> {
         inferior.image.gpu_unavailable.as_ref().map(ToString::to_string).or(inferior.why_no_gpu().map(Into::into))
     }
 
+    /// Whether the program or a descendant has started CUDA, or tried to.
+    pub fn has_reached_cuda(&self) -> bool {
+        matches!(self.target, Target::Inferior(inferior) if inferior.has_cuda_child || inferior.why_no_gpu().is_none())
+    }
+
     /// For a program that has failed: a sentence on the last failed call that was no finding, if there was one.
     pub fn library_failure(&self) -> Option<String> {
         let Target::Inferior(inferior) = self.target else { return None };

@@ -60,6 +60,17 @@ impl Monitor<'_> {
         Ok(seen.or_else(|| Some(self.own_results()).filter(Results::has_findings)))
     }
 
+    /// For a program that someone has a prompt on, and so must neither be paused nor resumed.
+    fn look_past_visitor(&mut self) -> Option<Results> {
+        let (seen, mut results) = (self.session.observe()?, self.own_results());
+        results.process.iter_mut().for_each(|process| process.snapshot = Some(host_snapshot(&seen.stack)));
+        results.observations.extend(self.record(&seen));
+        let position = host_position(&seen.stack);
+        results.verdict =
+            Some(Err(format!("It was not checked for a hang, since `cudap debug` has a prompt on it.{position}")));
+        Some(results)
+    }
+
     /// For a descendant that has not started CUDA. One that has is traced by a worker, which is asked instead.
     fn look_at_child(&mut self, pid: HostThreadId, depth: Depth) -> Option<Results> {
         let seen = self.session.observe_child(pid, depth != Depth::Memory)?;
@@ -74,6 +85,7 @@ impl Monitor<'_> {
     pub(super) fn answer(&mut self, pid: HostThreadId, depth: Depth, mut stream: UnixStream) -> io::Result<()> {
         let seen = match depth {
             _ if self.pid() != Some(pid) => self.look_at_child(pid, depth),
+            Depth::Gpu if self.visitor.is_some() => self.look_past_visitor(),
             Depth::Gpu => self.look_at_program()?,
             _ => {
                 let seen = if depth == Depth::Host { self.session.observe() } else { self.session.progress() };

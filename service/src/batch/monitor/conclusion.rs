@@ -27,7 +27,7 @@ impl Monitor<'_> {
         }
         self.finish_workers();
         let (inspector, results, state) = (self.session.inspect(), &mut self.results, &self.state);
-        results.exit = exit;
+        (results.exit, results.has_reached_cuda) = (exit, inspector.has_reached_cuda());
         let (has_checked, coverage) = (self.job.checks.any() && unwatched.is_none(), inspector.coverage().clone());
         match has_checked {
             true => results.coverage = Some(coverage),

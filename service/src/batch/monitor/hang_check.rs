@@ -11,6 +11,7 @@ use nix::libc::SIGINT;
 
 use super::Monitor;
 use super::snapshot::{host_snapshot, python_stack};
+use crate::batch::VisitError;
 use crate::batch::dumps::thread_positions;
 use crate::batch::inputs::{HangCheck, Input};
 use crate::batch::workers::Stage;
@@ -40,6 +41,11 @@ pub(super) fn unchecked(why: Option<&Warning>, position: &str) -> String {
 impl Monitor<'_> {
     /// Checks the children and then the program, and acts on the result.
     pub(super) fn check_for_hang(&mut self, check: HangCheck) -> io::Result<()> {
+        self.dismiss_visitor(match check {
+            HangCheck::Signal(number) => VisitError::Signal(signal_name(number)),
+            HangCheck::AfterInterrupt => VisitError::Signal(signal_name(SIGINT)),
+            HangCheck::Timeout | HangCheck::Stall => VisitError::Timeout,
+        })?;
         let is_signal = matches!(check, HangCheck::Signal(_));
         if self.hang_check.is_some() || is_signal && self.checked_at.is_some_and(|at| at.elapsed() < SAME_SIGNAL) {
             return Ok(());

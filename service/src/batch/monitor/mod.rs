@@ -6,14 +6,15 @@ mod conclusion;
 mod hang_check;
 mod snapshot;
 mod stall;
+mod visitor;
 
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
-use cudap_debugger::backend::host::{self, Command, StartMode, Streams};
-use cudap_debugger::control::{self, Checks, Event, MemorySettings, Reason, Stop, Techniques, Warning};
+use cudap_debugger::backend::host::{self, Command, StartMode, Streams, signal_name};
+use cudap_debugger::control::{self, Checks, Child, Event, MemorySettings, Reason, Stop, Techniques, Warning};
 use cudap_debugger::diagnose::Finding;
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::symbols::KernelFilter;
@@ -24,14 +25,16 @@ use nix::libc::{SIGINT, SIGTERM};
 use nix::sys::signal::{Signal, kill};
 
 use super::inputs::{HangCheck, Input, InputQueue};
+use super::query::{self, Question};
 use super::results::{Occurrence, Results};
 use super::workers::{Stage, Workers};
-use super::{Reporter, query};
+use super::{Reporter, VisitError};
 use crate::report::ObservationRecord;
 use crate::session::DUMP_LIMIT;
 use crate::{Config, Debuggee, Session};
 pub(super) use snapshot::{host_snapshot, process_record};
 use stall::StallWatch;
+use visitor::Visitor;
 
 /// How long a program may run on after its failure before [`Reporter::still_running`] is called.
 const STILL_RUNNING: Duration = Duration::from_secs(1);
@@ -80,6 +83,8 @@ struct Monitor<'a> {
     stall: Option<StallWatch>,
     /// What the host was doing before the GPU was checked.
     early: Option<ObservationRecord>,
+    /// Who has a prompt on the program.
+    visitor: Option<Visitor>,
     state: ProgramState,
 }
 
@@ -122,17 +127,18 @@ pub(super) fn run<'a>(
         checked_at: None,
         stall: None,
         early: None,
+        visitor: None,
         state: ProgramState::default(),
     };
     let config = monitor.config()?;
+    // It comes first, so that whoever sees the program traced can ask. The run can do without.
+    let _ = query::listen(inputs.sender.clone());
     let loaded = monitor.session.load(config, &NoProgress);
     if !monitor.reporter.is_attended() {
         monitor.session.set_detach_on_exit();
     }
     inputs.listen()?;
     monitor.identify();
-    // The run can do without.
-    let _ = query::listen(inputs.sender.clone());
     // A rank that is killed outright then leaves a report that says that it has not finished.
     monitor.publish(Stage::Running);
     if let Err(error) = loaded.and_then(|_| monitor.session.start()) {
@@ -147,6 +153,7 @@ pub(super) fn run<'a>(
         monitor.schedule_tick()?;
     }
     monitor.run_to_end()?;
+    monitor.visitor = None;
     if !monitor.state.is_held {
         monitor.conclude();
     }
@@ -204,6 +211,7 @@ impl Monitor<'_> {
     }
 
     fn on_event(&mut self, event: Event) -> io::Result<()> {
+        self.tell_visitor(&event);
         match event {
             Event::Found(finding) => {
                 self.add(*finding);
@@ -227,21 +235,32 @@ impl Monitor<'_> {
                 self.state.is_detached = true;
                 self.state.is_over |= self.state.is_abandoned || self.job.process.is_some();
             }
-            Event::Child(child) => {
-                if let Err(error) = self.workers.start(child.clone(), self.inputs.sender.clone()) {
-                    self.session.decline_child(child.pid);
-                    self.results.add_problem(format!("No cudap could be started for {child}: {error}."));
-                }
-            }
+            Event::Child(child) => self.start_worker(child, false),
             Event::Output(..) | Event::Note(_) | Event::Breakpoint(_) => {}
         }
         Ok(())
+    }
+
+    fn start_worker(&mut self, child: Child, is_for_visitor: bool) {
+        if let Err(error) = self.workers.start(child.clone(), is_for_visitor, self.inputs.sender.clone()) {
+            self.session.decline_child(child.pid);
+            self.results.add_problem(format!("No cudap could be started for {child}: {error}."));
+        }
     }
 
     fn on_stop(&mut self, stop: Stop) -> io::Result<()> {
         if let (Reason::Pause, Some(check)) = (&stop.reason, self.hang_check) {
             return self.on_hang_check_stop(check, stop);
         }
+        if visitor::is_failure(&stop) {
+            self.record_failure(stop)?;
+        }
+        // It fails only if the program has ended or been detached from meanwhile, which the next event says.
+        let _ = self.visitor.is_none().then(|| self.session.resume());
+        Ok(())
+    }
+
+    fn record_failure(&mut self, stop: Stop) -> io::Result<()> {
         let (is_fault, is_crash) = (matches!(stop.reason, Reason::Fault(_)), matches!(stop.reason, Reason::Signal(_)));
         // A program may well abort over the error of a fault.
         let is_consequence = is_crash && self.state.has_faulted;
@@ -256,12 +275,13 @@ impl Monitor<'_> {
                 self.detach();
             }
         }
-        // It fails only if the program has ended or been detached from meanwhile, which the next event says.
-        let _ = self.session.resume();
         Ok(())
     }
 
     fn on_input(&mut self, input: Input) -> io::Result<()> {
+        if let Input::Signal(signal) = &input {
+            self.dismiss_visitor(VisitError::Signal(signal_name(signal.number)))?;
+        }
         match input {
             Input::Signal(_) if self.is_attached() => self.check_for_hang(HangCheck::Timeout)?,
             Input::Signal(signal) => {
@@ -280,11 +300,17 @@ impl Monitor<'_> {
                     self.publish(Stage::Checked);
                 }
             }
-            Input::Query(pid, depth, stream) => self.answer(pid, depth, stream)?,
+            Input::Query(pid, Question::Look(depth), stream) => self.answer(pid, depth, stream)?,
+            Input::Query(pid, Question::Prompt, stream) => self.admit_visitor(pid, stream),
+            Input::Visitor => self.serve_visitor()?,
+            // A user may keep the program stopped for any time.
+            Input::Tick if self.visitor.is_some() => self.schedule_tick()?,
+            Input::Stalled(..) if self.visitor.is_some() => {}
             Input::Tick => self.on_tick()?,
             Input::Stalled(own, others) => self.on_stalled(*own, others)?,
             Input::StillRunning => self.reporter.still_running(&self.results),
             Input::Detach => {
+                self.dismiss_visitor(VisitError::Left)?;
                 self.detach();
                 self.drain_events()?;
             }
@@ -324,6 +350,7 @@ impl Monitor<'_> {
 
     fn publish(&mut self, stage: Stage) {
         self.results.children = self.workers.updates();
+        self.results.has_reached_cuda = self.session.inspect().has_reached_cuda();
         // The final update reports a file that cannot be written.
         let _ = self.reporter.update(&self.results, stage);
         if self.stall.as_mut().is_some_and(|watch| watch.is_news(&self.results)) {

@@ -67,6 +67,8 @@ pub(super) struct StallWatch {
     reported: Option<ObservationRecord>,
     /// How many hangs the user has been told of.
     hangs: usize,
+    /// Until when it does nothing.
+    rests_until: Option<Instant>,
 }
 
 /// Why the watch has the program stopped.
@@ -80,7 +82,21 @@ enum Look {
 impl StallWatch {
     pub(super) fn new(limit: Duration) -> Self {
         let (activity, collectives) = (Unchanged::new(limit), Unchanged::new(limit));
-        Self { limit, activity, collectives, noted_ms: None, examined_ms: None, reported: None, hangs: 0 }
+        Self {
+            limit,
+            activity,
+            collectives,
+            noted_ms: None,
+            examined_ms: None,
+            reported: None,
+            hangs: 0,
+            rests_until: None,
+        }
+    }
+
+    /// For a program that a user has kept stopped: gives it the whole limit to get on.
+    pub(super) fn rest(&mut self) {
+        (self.rests_until, self.examined_ms) = (Instant::now().checked_add(self.limit), None);
     }
 
     /// Takes a reading. Gives the wait that has been reported, if that has just ended.
@@ -181,7 +197,10 @@ impl Monitor<'_> {
 
     fn watch(&mut self, seen: &Observation, now: &ObservationRecord) -> io::Result<()> {
         let is_suspended = self.session.inspect().is_suspended();
-        let Some(watch) = self.stall.as_mut().filter(|_| !is_suspended) else { return Ok(()) };
+        let Some(watch) = self.stall.as_mut().filter(|watch| !is_suspended && watch.rests_until < Some(Instant::now()))
+        else {
+            return Ok(());
+        };
         let ended = watch.update(seen, now);
         let look = watch.take_due_look(seen, now);
         if let Some(wait) = ended {

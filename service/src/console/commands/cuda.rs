@@ -9,7 +9,7 @@ use crate::console::command::{Arguments, Command, Invocation, split_word};
 use crate::console::reply::Reply;
 use crate::session::DUMP_LIMIT;
 use crate::values::Expression;
-use crate::{CommandError, Error, expand_home};
+use crate::{CommandError, Error};
 
 const CUDA: &[&str] = &["cuda"];
 
@@ -164,8 +164,7 @@ fn dump(it: Invocation) -> Result<Reply, Error> {
             false => limit = parse_seconds(word).ok_or_else(usage)?,
         }
     }
-    let path = expand_home(path);
-    let path = std::path::absolute(&path).unwrap_or(path);
+    let path = it.session.output_path(path);
     let size = it.session.save_dump(&path, with_memory, limit)?;
     Ok(Reply::Text(format!("Saved {} ({}).", path.display(), counted(size, "byte"))))
 }

@@ -12,7 +12,7 @@ use crate::console::printing;
 use crate::console::reply::{Listing, Reply, lines};
 use crate::session::AutoDisplay;
 use crate::values::{Children, Container, ScopeKind};
-use crate::{Error, ExpressionError, FrameRef, Refusal, Session, expand_home};
+use crate::{Error, ExpressionError, FrameRef, Refusal, Session};
 
 pub(super) const COMMANDS: &[Command] = &[
     Command::new(
@@ -128,8 +128,7 @@ fn save(it: Invocation) -> Result<Reply, Error> {
     };
     let (text, path) = (parts.filter(|(text, path)| !text.trim().is_empty() && path.ends_with(".npy")))
         .ok_or(usage("Write `cuda save ARRAY FILE.npy`. Quote a name that has spaces."))?;
-    let path = expand_home(path);
-    let path = std::path::absolute(&path).unwrap_or(path);
+    let path = it.session.output_path(path);
     let shape: Vec<_> =
         it.session.save_array(text.trim(), it.frame()?, &path, it.task)?.into_iter().map(grouped).collect();
     Ok(Reply::Text(format!("Saved {} numbers in {}.", shape.join(" x "), path.display())))

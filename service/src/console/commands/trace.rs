@@ -3,12 +3,12 @@
 use std::io::Write;
 
 use super::breakpoints::{add, split_commas};
+use crate::Error;
 use crate::console::command::{Arguments, Command, Invocation, split_word, usage};
 use crate::console::location::split_condition;
 use crate::console::reply::Reply;
 use crate::session::ConsoleBreakpoint;
 use crate::values::save_file;
-use crate::{Error, expand_home};
 
 pub(super) const COMMANDS: &[Command] = &[Command::new(
     &["cuda"],
@@ -60,8 +60,7 @@ fn save(it: Invocation, number: Option<u32>, operand: &str) -> Result<Reply, Err
     if !name.ends_with(".csv") && !name.ends_with(".npy") {
         return Err(usage("Write `cuda trace save FILE.csv` or `cuda trace save FILE.npy`."));
     }
-    let (trace, path) = (it.session.trace(number)?, expand_home(name));
-    let path = std::path::absolute(&path).unwrap_or(path);
+    let (trace, path) = (it.session.trace(number)?, it.session.output_path(name));
     save_file(&path, |file: &mut dyn Write| match name.ends_with(".csv") {
         true => trace.write_csv(file, it.task),
         false => trace.write_npy(file, it.task),

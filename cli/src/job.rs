@@ -5,8 +5,11 @@ use std::io::{self, IsTerminal};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode};
 
+use cudap_debugger::backend::host::{run_shell_in, status_field};
+use cudap_debugger::ids::HostThreadId;
 use cudap_service::batch::triage_node;
 use cudap_service::slurm::{RankAddress, SlurmError, SlurmJob, ranks_on_this_node, send_to_head};
+use cudap_supervisor::{Deputy, Group};
 use nix::libc::{SIGCHLD, SIGINT, SIGTERM, SIGTSTP, SIGWINCH};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
@@ -44,8 +47,35 @@ pub(crate) fn debug_rank(job: &str, rank: u32) -> io::Result<ExitCode> {
     run_step(srun).map_err(|error| io::Error::other(SlurmError::Unavailable("srun", error)))
 }
 
-/// Runs `srun`, and exits as it does. At SIGHUP or SIGTERM, srun would kill its step, and the breakpoints would stay in
-/// the rank. So however this process ends, srun gets SIGUSR1, which it passes on, and at which the debugger detaches.
+/// Has `rank` run a command of the shell's.
+fn run_in_rank(rank: HostThreadId, command: &str) -> io::Result<()> {
+    let namespace = |process: &str, kind| std::fs::read_link(format!("/proc/{process}/ns/{kind}")).ok();
+    if ["pid", "net", "mnt", "user"].iter().any(|kind| namespace(&rank.to_string(), kind) != namespace("self", kind)) {
+        return Err(io::Error::other("it is in a container"));
+    }
+    run_shell_in(rank, command).map_err(io::Error::other)
+}
+
+/// On a rank's node: has the rank start the engine. That is then in the rank's step, and outlives a `scancel` of cudap's.
+pub(crate) fn supervise_from(rank: HostThreadId) -> io::Result<ExitCode> {
+    // The engine says why it cannot attach, or goes through the cudap that has.
+    let is_free = status_field(rank, "TracerPid").is_some_and(|tracer| tracer == "0");
+    match is_free.then(|| Deputy::start(|command| run_in_rank(rank, command))) {
+        Some(Ok(deputy)) => {
+            return deputy
+                .supervise()?
+                .ok_or(io::Error::other("The debugger has been killed, as it is when the rank's step ends."));
+        }
+        Some(Err(why)) => eprintln!(
+            "cudap: Do not `scancel` this step, or the rank may crash. It could not start the debugger itself: {why}"
+        ),
+        None => {}
+    }
+    cudap_supervisor::supervise(Group::Session)
+}
+
+/// Runs `srun`, and exits as it does. At SIGHUP or SIGTERM, srun would kill its step, and the engine may be in that.
+/// So however this process ends, srun gets SIGUSR1, which it passes on, and at which the debugger detaches.
 fn run_step(mut srun: Command) -> io::Result<ExitCode> {
     let mut signals = Signals::new([SIGCHLD, SIGINT, SIGTERM, SIGTSTP, SIGWINCH])?;
     // SAFETY: `prctl` is safe to call between fork and exec.

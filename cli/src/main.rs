@@ -60,6 +60,9 @@ enum Command {
     /// Do one node's part of `--job`
     #[command(hide = true, name = cudap_service::slurm::NODE_COMMAND)]
     JobNode(job::NodeArguments),
+    /// Start the engine of a cudap that is in another step of the job
+    #[command(hide = true, name = cudap_supervisor::DEPUTY_COMMAND)]
+    Deputy { supervisor: u32 },
     /// Give a program that a cudap has left running the error of a fault that its driver holds
     #[command(hide = true)]
     DeliverFault { pid: i32 },
@@ -100,6 +103,11 @@ fn main() -> ExitCode {
     let command = Arguments::parse_from(["cudap".into()].into_iter().chain(words)).command;
     start_logging();
     let outcome = match command {
+        Some(Command::Debug(arguments))
+            if let Some(rank) = arguments.local_rank().filter(|_| !cudap_supervisor::is_engine()) =>
+        {
+            job::supervise_from(rank)
+        }
         _ if let Some(group) = engine_group(command.as_ref()).filter(|_| !cudap_supervisor::is_engine()) => {
             cudap_supervisor::supervise(group)
         }
@@ -123,6 +131,9 @@ fn main() -> ExitCode {
         Some(Command::Check(arguments)) => check::run(arguments),
         Some(Command::Profile(arguments)) => cudap_profiler::run(*arguments),
         Some(Command::JobNode(arguments)) => job::serve_node(arguments),
+        Some(Command::Deputy { supervisor }) => {
+            cudap_supervisor::serve_as_deputy(supervisor).map(|()| ExitCode::SUCCESS)
+        }
         Some(Command::Doctor) => doctor::run(),
         Some(Command::Terminal { socket }) => terminal::run(&socket),
         Some(Command::DeliverFault { pid }) => {

@@ -15,7 +15,8 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout};
 
 use crate::relay::{Received, Relay};
 use crate::signals::{BLOCKED, IGNORED, set_of, terminating};
@@ -89,6 +90,11 @@ impl Supervisor {
         let link = unsafe { UnixStream::from_raw_fd(link.parse().ok().filter(|link| *link > 2)?) };
         fcntl(&link, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).ok()?;
         Some(Self(link))
+    }
+
+    /// Its process.
+    pub(crate) fn pid(&self) -> nix::Result<Pid> {
+        getsockopt(&self.0, PeerCredentials).map(|peer| Pid::from_raw(peer.pid()))
     }
 
     /// For just before a program is launched, which the signals so far have not reached. [`Supervisor::listen`] follows.

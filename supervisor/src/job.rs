@@ -8,6 +8,8 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::{Pid, getpgid, getppid};
 
+use crate::Supervisor;
+
 /// How often a job that is not in the foreground is looked at.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -29,7 +31,8 @@ enum State {
 impl Job {
     /// That of this engine.
     pub fn of_supervisor() -> io::Result<Self> {
-        Ok(Self { group: getpgid(Some(getppid()))?, status: File::open(format!("/proc/{}/stat", getppid()))? })
+        let pid = Supervisor::get().map_or(Ok(getppid()), Supervisor::pid)?;
+        Ok(Self { group: getpgid(Some(pid))?, status: File::open(format!("/proc/{pid}/stat"))? })
     }
 
     fn state(&self) -> State {

@@ -75,6 +75,12 @@ pub fn restore_signals() {
     let _ = set_of((1..=64).filter(|number| has(&BLOCKED, *number))).thread_set_mask();
 }
 
+/// For a process that some other program has started: takes it to have been started with no signal ignored or blocked.
+pub(crate) fn forget_inherited_signals() {
+    [&IGNORED, &BLOCKED].into_iter().for_each(|bits| bits.store(0, Relaxed));
+    restore_signals();
+}
+
 /// Ends this process by a signal, with no core dump that would replace the program's.
 pub fn exit_by_signal(number: i32) -> ! {
     let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);

@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -30,25 +30,31 @@ pub enum Group {
     Session,
 }
 
-/// Has an engine do what this process's command line says, and ends as that does. No other thread may be running.
-pub fn supervise(group: Group) -> io::Result<ExitCode> {
+/// Blocks the signals that are relayed to an engine in `group`, and gives the file that has them.
+pub(crate) fn take_signals(group: Group) -> io::Result<SignalFd> {
     let of_terminal = [libc::SIGTSTP, libc::SIGWINCH].into_iter().filter(|_| group == Group::Session);
     let taken = set_of(terminating().chain(of_terminal));
     taken.thread_block()?;
+    Ok(SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?)
+}
+
+/// The command for an engine whose end of the link to its supervisor is `link`. The caller adds cudap's arguments.
+pub(crate) fn engine_in(group: Group, link: &UnixStream) -> io::Result<Command> {
     // Otherwise the engine's status might be thrown away.
     set_ignored(libc::SIGCHLD, false);
-    let signals = SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-    let (mut link, theirs) = UnixStream::pair()?;
-    fcntl(&theirs, FcntlArg::F_SETFD(FdFlag::empty()))?;
-    let mut command = command_with(Some(theirs.as_fd()));
+    fcntl(link, FcntlArg::F_SETFD(FdFlag::empty()))?;
+    let mut command = command_with(Some(link.as_fd()));
     match group {
         Group::Shared => {}
         Group::Own => _ = command.process_group(0),
         // SAFETY: `setsid` is safe to call between fork and exec.
         Group::Session => _ = unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) },
     }
-    let mut engine = command.args(std::env::args_os().skip(1)).spawn()?;
-    drop(theirs);
+    Ok(command)
+}
+
+/// Relays `signals` until the link closes, or gives the status to end with.
+pub(crate) fn relay_signals(mut link: &UnixStream, signals: &SignalFd) -> io::Result<Option<ExitCode>> {
     loop {
         let mut files = [link.as_fd(), signals.as_fd()].map(|file| PollFd::new(file, PollFlags::POLLIN));
         let _ = poll(&mut files, PollTimeout::NONE);
@@ -62,8 +68,16 @@ pub fn supervise(group: Group) -> io::Result<ExitCode> {
         }
     }
     let mut status = [0];
-    if link.read_exact(&mut status).is_ok() {
-        return Ok(status[0].into());
+    Ok(link.read_exact(&mut status).ok().map(|()| status[0].into()))
+}
+
+/// Has an engine do what this process's command line says, and ends as that does. No other thread may be running.
+pub fn supervise(group: Group) -> io::Result<ExitCode> {
+    let (signals, (link, theirs)) = (take_signals(group)?, UnixStream::pair()?);
+    let mut engine = engine_in(group, &theirs)?.args(std::env::args_os().skip(1)).spawn()?;
+    drop(theirs);
+    if let Some(status) = relay_signals(&link, &signals)? {
+        return Ok(status);
     }
     let status = engine.wait()?;
     if let Some(signal) = status.signal() {

@@ -97,6 +97,8 @@ submit() {
 
 has_only_its_own_steps() { [ "$(squeue --noheader --steps --jobs="$job" --format=%j | sort | xargs)" = 'batch sh' ]; }
 
+step_of_cudap() { squeue --noheader --steps --jobs="$job" --format='%i %j' | sed -n 's/ cudap$//p'; }
+
 # Whether the four ranks run, with no debugger.
 ranks_run_alone() {
     local ranks
@@ -133,7 +135,7 @@ a_rank_outlives_its_debugger() {
     submit 4 "srun --mpi=pmix --distribution=cyclic sh -c '$app late 2; true'"
     local signal commands=(-ex 'break sched_yield' -ex 'ignore 1 1000000000' -ex 'echo running' -ex continue)
     local debug=(cudap debug --job "$job" --rank 1 "${commands[@]}")
-    for signal in INT TERM KILL terminal; do
+    for signal in INT TERM KILL terminal scancel; do
         rm -f said
         case $signal in
         terminal) script --quiet --flush --command "${debug[*]@Q}" < <(sleep 60) >said & ;;
@@ -141,7 +143,11 @@ a_rank_outlives_its_debugger() {
         esac
         eventually grep -qs '^running' said
         sleep 0.5
-        if [ $signal = terminal ]; then kill -KILL $!; else kill -$signal -- -$!; fi
+        case $signal in
+        terminal) kill -KILL $! ;;
+        scancel) scancel "$(step_of_cudap)" ;;
+        *) kill -$signal -- -$! ;;
+        esac
         wait $! || [ $signal != INT ]
         eventually has_only_its_own_steps
         eventually ranks_run_alone
@@ -154,8 +160,16 @@ ranks_under_cudap_are_reached_through_it() {
     eventually exits 1 cudap triage --job "$job"
     says '1 cause in 4 reports' 'Hang in hang: 127 threads' 'In  *rank 3 on node3' \
         "Ranks 0-2 were in .*MPI_Allreduce.*$(at reduce)"
-    exits 2 cudap debug --job "$job" --rank 3 --batch
-    says 'Rank 3 runs under another cudap'
+    exits 0 cudap debug --job "$job" --rank 3 --batch -ex 'cuda why'
+    says 'Hang in hang: 127 threads'
+    # This one has not started CUDA, and its debugger is cut off.
+    cudap debug --job "$job" --rank 1 --batch -ex 'break sched_yield' -ex 'ignore 1 1000000000' -ex 'echo running' \
+        -ex continue >said &
+    eventually grep -qs '^running' said
+    scancel "$(step_of_cudap)"
+    wait $! || true
+    eventually exits 0 cudap debug --job "$job" --rank 1 --batch -ex bt -ex 'info breakpoints'
+    says "reduce .*$(at reduce)" 'no breakpoints'
     exits 2 cudap triage reports
     says 'In ranks 0-3: The run has no last report'
 }

@@ -3,6 +3,7 @@
 
 mod hangs;
 mod merging;
+mod mpi;
 mod profiles;
 mod queries;
 mod writing;

@@ -92,6 +92,11 @@ impl Arguments {
         self.job.as_deref().zip(self.rank).filter(|_| self.rank_pid.is_none())
     }
 
+    /// On the rank's node: its process.
+    pub(crate) fn local_rank(&self) -> Option<HostThreadId> {
+        self.rank_pid.map(HostThreadId)
+    }
+
     pub(super) fn settings(&self) -> Settings {
         let words: Vec<_> = self.program.iter().chain(&self.args).cloned().collect();
         let target = match (&self.core, self.pid.or(self.rank_pid)) {

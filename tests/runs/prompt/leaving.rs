@@ -9,7 +9,7 @@ use crate::harness::{assert_gone, eventually};
 use crate::wrapper_transparency::status_of;
 use cudap_test_support::pty::Pty;
 
-fn kill_group(pty: &Pty, signal: Signal) {
+pub(super) fn kill_group(pty: &Pty, signal: Signal) {
     killpg(Pid::from_raw(pty.child.id() as i32), signal).unwrap();
 }
 

@@ -5,9 +5,11 @@ mod batch;
 mod display;
 mod editors;
 mod host;
+mod hunts;
 mod interactive;
 mod kernels;
 mod leaving;
+mod visits;
 mod watchpoints;
 
 use std::ffi::OsStr;

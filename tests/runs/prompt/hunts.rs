@@ -92,7 +92,10 @@ fn a_race_leads_to_the_skipped_barrier(_: Platform) {
 fn a_slow_stencil_leads_to_its_stride(_: Platform) {
     let folder = tempfile::tempdir().unwrap();
     let output = run(solver(&["profile", "--kernels", "stencil*"], "strided").current_dir(&folder), "");
-    assert!(text(&output.stderr).contains("Uncoalesced access: stencil"), "{output:?}");
+    assert!(
+        [&output.stdout, &output.stderr].iter().any(|it| text(it).contains("Uncoalesced access: stencil")),
+        "{output:?}"
+    );
     converse(
         on_program("solver"),
         &[

@@ -4,6 +4,7 @@ use cudap_debugger::control::Child;
 use cudap_debugger::diagnose::FindingKind;
 use cudap_debugger::ids::HostThreadId;
 use cudap_service::report::{LeakRecord, Report};
+use serde_json::json;
 
 const DUMPS: &str = include_str!("stored/dumps.json");
 const TRIAGE_RANKS: &str = include_str!("stored/triage-ranks.json");
@@ -52,10 +53,21 @@ fn a_merge_puts_the_childrens_findings_first_with_their_ranks() {
         merged.children.iter().map(|it| (it.process, it.exit_code, it.coverage.is_some())).collect();
     assert_eq!(processes, [(10, Some(3), true), (11, None, false)]);
     let first_failure = serde_json::to_value(merged.first_failure).unwrap();
-    assert_eq!(first_failure, serde_json::json!({"process": 10, "program": "owners", "rank": 7}));
+    assert_eq!(first_failure, json!({"process": 10, "program": "owners", "rank": 7}));
 }
 
 #[test]
 fn a_merge_with_no_children_changes_nothing() {
     assert_eq!(read(TRIAGE_RANKS).merge([], None), read(TRIAGE_RANKS));
+}
+
+#[test]
+fn a_missing_rank_is_shown_where_it_was_after_the_collective_before() {
+    let seen = |rank: u32, time: u64, reached: u64, function: &str| json!({"process": rank, "rank": rank, "reached": {"gloo:0": reached}, "stack": [{"function": function}], "timeMs": time});
+    let mut waiting = seen(0, 61_000, 3, "train");
+    waiting["wait"] = json!({"group": "gloo:0", "members": [[0, 1]], "operation": "all_reduce", "overdue": true, "sequence": 3, "sinceMs": 31_000});
+    let observations = json!([seen(1, 30_000, 0, "start_up"), waiting, seen(1, 3_600_000, 2, "load_batch")]);
+    let report = Report { observations: serde_json::from_value(observations).unwrap(), ..Report::default() };
+    let summary = report.merge([], None).findings.remove(0).summary;
+    assert!(summary.ends_with("for rank 1, which is in load_batch"), "{summary}");
 }

@@ -85,7 +85,14 @@ impl<'a> Stall<'a> {
         // A rank that stays where it is is observed again within the time that a wait needs to be overdue.
         let earliest_ms = wait.since_ms.saturating_sub(lead.waited_ms().saturating_add(CLOCK_SKEW_MS));
         let is_current = |it: &ObservationRecord| it.restarts == lead.restarts && it.time_ms >= earliest_ms;
-        for seen in all.iter().filter(|it| is_current(it) && it.rank.is_some_and(is_member)) {
+        let current = || all.iter().filter(|it| is_current(it) && it.rank.is_some_and(is_member));
+        // A rank holds a collective up where it was after the one before, however much nearer in time an earlier place is.
+        let behind = |it: &ObservationRecord| {
+            let reached = it.reached.get(wait.group.as_ref()?).copied().unwrap_or(0);
+            wait.sequence?.checked_sub(reached)
+        };
+        let caught_up = BTreeSet::from_iter(current().filter(|it| behind(it) == Some(1)).map(|it| who(it)));
+        for seen in current().filter(|it| behind(it) <= Some(1) || !caught_up.contains(&who(it))) {
             let known = nearest.entry(who(seen)).or_insert(seen);
             *known = std::cmp::min_by_key(*known, *seen, |it| distance(it));
         }

@@ -59,7 +59,7 @@ impl Session {
     }
 
     /// The line that an empty one stands for after `line`, in a terminal.
-    fn repetition(&self, line: &str) -> Option<String> {
+    pub fn repetition(&self, line: &str) -> Option<String> {
         let Line::Command(command, _) = self.classify(line, self.selected_frame().ok().as_ref()).ok()? else {
             return None;
         };

@@ -188,7 +188,7 @@ impl Monitor<'_> {
             Request::Repeated(line) => result_of(|| Ok(session.repeated(&line, self.inputs))),
             Request::StoppedProcess => result_of(|| session.stopped_process(self.inputs)),
             // The run then ends as if anyone else had killed the program.
-            Request::EndProgram => result_of(|| Ok(kill(pid.into(), Signal::SIGKILL).unwrap_or(()))),
+            Request::EndProgram => result_of(|| kill(pid.into(), Signal::SIGKILL).map_err(|_| PromptError::NotRunning)),
             Request::Interrupt => {
                 session.interrupt();
                 return self.drain_events();

@@ -5,8 +5,9 @@ use std::io::{self, IsTerminal};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode};
 
-use cudap_debugger::backend::host::{run_shell_in, status_field};
+use cudap_debugger::backend::host::{mapped_files, run_shell_in, status_field};
 use cudap_debugger::ids::HostThreadId;
+use cudap_debugger::text::is_library_named;
 use cudap_service::batch::triage_node;
 use cudap_service::slurm::{RankAddress, SlurmError, SlurmJob, ranks_on_this_node, send_to_head};
 use cudap_supervisor::{Deputy, Group};
@@ -52,6 +53,9 @@ fn run_in_rank(rank: HostThreadId, command: &str) -> io::Result<()> {
     let namespace = |process: &str, kind| std::fs::read_link(format!("/proc/{process}/ns/{kind}")).ok();
     if ["pid", "net", "mnt", "user"].iter().any(|kind| namespace(&rank.to_string(), kind) != namespace("self", kind)) {
         return Err(io::Error::other("it is in a container"));
+    }
+    if !mapped_files(rank).iter().any(|path| is_library_named(path, "libc.so")) {
+        return Err(io::Error::other("it does not use libc.so"));
     }
     run_shell_in(rank, command).map_err(io::Error::other)
 }

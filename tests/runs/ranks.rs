@@ -38,7 +38,7 @@ fn run_rank(folder: &Path, rank: u32, size: u32, line: &str) {
 }
 
 /// Starts a command that prints a process id, and waits until that process sleeps.
-fn start(command: &mut Command) -> (Child, Pid) {
+pub fn start(command: &mut Command) -> (Child, Pid) {
     let (mut child, mut line) = (command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap(), String::new());
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     let pid = Pid::from_raw(line.trim().parse().unwrap());

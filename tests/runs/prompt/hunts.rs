@@ -50,7 +50,7 @@ fn a_nan_leads_to_two_void_cells(_: Platform) {
         &[
             (&format!("break {}", at("main.cu", "end")), "Breakpoint 1 *"),
             ("run nan 1", "*@end"),
-            ("print xx", "$1 = *nan"),
+            ("print xx != xx", "$1 = true"),
             (&format!("break {} if isnan(mean)", at("coeff.cu", "harmonic")), "Breakpoint 2 *"),
             ("run", "Breakpoint 2 in block (10,87,0) *#0  harmonic (*"),
             ("print sum", "$2 = 0"),
@@ -83,7 +83,7 @@ fn an_unset_vector_has_its_old_contents(_: Platform) {
 }
 
 fn a_race_leads_to_the_skipped_barrier(_: Platform) {
-    let mut pty = at_finding("race", "nosync", &["`tile", "kernels.cu:"]);
+    let mut pty = at_finding("race", "nosync", &["tile", "kernels.cu:"]);
     select(&mut pty, "stencil<double, 32, 8> (");
     assert!(pty.ask("print bug").contains("NoSync"));
     assert!(pty.ask(&format!("list {}", at("kernels.cu", "sync"))).contains("block.sync()"));

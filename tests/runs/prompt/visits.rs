@@ -272,3 +272,18 @@ fn a_rank_outlives_a_kill_of_all_that_its_step_has_started() {
     assert!(tasks.map(|task| std::fs::read(task.unwrap().path().join("children")).unwrap()).all(|it| it.is_empty()));
     job.finish();
 }
+
+#[test]
+fn a_rank_does_not_notice_that_it_has_started_the_engine() {
+    let script = "import os, signal, sys\n\
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [])\n\
+        signal.signal(signal.SIGCHLD, lambda *_: print('SIGCHLD'))\n\
+        print(os.getpid(), flush=True); sys.stdin.read()\n\
+        print(signal.pthread_sigmask(signal.SIG_BLOCK, []) == before)";
+    let (mut rank, pid) =
+        crate::ranks::start(Command::new("/usr/bin/python3").args(["-c", script]).stdin(Stdio::piped()));
+    let output = run(&mut debug(&[&"--job=1", &"--rank=0", &format!("--rank-pid={pid}")]), "quit 3");
+    assert_eq!((output.status.code(), text(&output.stderr)), (Some(3), ""));
+    rank.stdin.take();
+    assert_eq!(text(&rank.wait_with_output().unwrap().stdout), "True\n");
+}

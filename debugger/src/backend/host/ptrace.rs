@@ -50,10 +50,17 @@ const PTRACE_GETSIGMASK: libc::c_uint = 0x420a;
 const PTRACE_SETSIGMASK: libc::c_uint = 0x420b;
 
 /// The signals that a thread blocks, with signal 1 as the lowest bit.
-pub(super) fn signal_mask(thread: HostThreadId) -> nix::Result<u64> {
+fn signal_mask(thread: HostThreadId) -> nix::Result<u64> {
     let mut mask = 0u64;
     // SAFETY: the kernel writes the stated eight bytes to a local.
     Errno::result(unsafe { libc::ptrace(PTRACE_GETSIGMASK, thread.0, size_of::<u64>(), &raw mut mask) }).map(|_| mask)
+}
+
+/// Has a stopped thread block all signals but those that its own instructions raise, and gives the mask that it had.
+pub(super) fn hold_signals(thread: HostThreadId) -> nix::Result<u64> {
+    let own = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP];
+    let mask = signal_mask(thread)?;
+    set_signal_mask(thread, own.iter().fold(u64::MAX, |mask, signal| mask & !(1 << (signal - 1)))).map(|()| mask)
 }
 
 pub(super) fn set_signal_mask(thread: HostThreadId, mask: u64) -> nix::Result<()> {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use nix::libc;
 use nix::sys::signal::{Signal, kill};
 
+use super::ptrace::{hold_signals, set_signal_mask};
 use super::{AttachError, HostError, Process, StartMode, is_stopped};
 use crate::ids::HostThreadId;
 
@@ -35,8 +36,13 @@ impl Process {
 pub fn run_shell_in(pid: HostThreadId, command: &str) -> Result<(), AttachError> {
     let was_stopped = is_stopped(pid);
     let mut process = Process::attach(pid, StartMode::Attached)?;
-    let called =
-        process.with_thread_for_call(None, |_, activity| activity, |it, thread| it.call_system(thread, command));
+    let call = |process: &mut Process, thread| {
+        // The child inherits the program's handlers, which must not run in it.
+        let mask = hold_signals(thread)?;
+        let called = process.call_system(thread, command);
+        set_signal_mask(thread, mask).map_or_else(|error| Err(error.into()), |()| called)
+    };
+    let called = process.with_thread_for_call(None, |_, activity| activity, call);
     drop(process);
     // Attaching has ended that stop.
     if was_stopped && kill(pid.into(), Signal::SIGSTOP).is_ok() {

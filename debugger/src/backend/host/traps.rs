@@ -8,7 +8,7 @@ use std::ops::Range;
 use nix::libc;
 
 use super::proc::is_zombie;
-use super::ptrace::{WaitStatus, restart, set_signal_mask, signal_mask, wait};
+use super::ptrace::{WaitStatus, hold_signals, restart, set_signal_mask, wait};
 use super::threads::State;
 use super::{HostError, HostEvent, Process, trap_registry};
 use crate::arch::{self, DisplacedStep, Flow, Registers, TRAP};
@@ -235,9 +235,7 @@ impl Process {
     /// Signals from outside wait meanwhile: a handler would come back to the trap, and the one hit would be reported
     /// twice. A system call may never end, and so is only begun. None if the thread has been killed.
     fn run_instruction(&self, thread: HostThreadId, is_system: bool) -> Result<Option<WaitStatus>, HostError> {
-        let Ok(mask) = signal_mask(thread) else { return Ok(None) };
-        let own = [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP];
-        let _ = set_signal_mask(thread, own.iter().fold(u64::MAX, |mask, signal| mask & !(1 << (signal - 1))));
+        let Ok(mask) = hold_signals(thread) else { return Ok(None) };
         loop {
             restart(if is_system { libc::PTRACE_SYSCALL } else { libc::PTRACE_SINGLESTEP }, thread, 0)?;
             // A killed first thread is not reported until the others have been, so this must not block.

@@ -112,3 +112,27 @@ fn a_matrix_product_makes_a_nan_only_if_no_lane_has_given_it_one() {
     assert_eq!(kernel("div.rn.f32 %r3, %r1, %r2;", [0.0, 0.0]), Some((4, 1, "div".into())));
     assert_eq!(kernel("div.rn.f32 %r3, %r1, %r2;", [3.0, 2.0]), None);
 }
+
+#[test]
+fn a_product_that_may_be_fused_has_its_own_line() {
+    let lines = ["mul.f32 %r3, %r1, %r2;", "bra $on; $on:", "add.f32 %r4, %r3, %r1;", "st.global.b32 [%rd1], %r4;"];
+    assert_eq!(origin(run(&lines, [0.0, f32::INFINITY])), Some((5, 1, "mul".into())));
+    assert_eq!(origin(run(&lines, [f32::INFINITY, -1.0])), Some((5, 3, "add".into())));
+}
+
+/// A kernel that makes `count` NaNs, each on a line and in a run of its own, and then stores them from the one with the number `first`.
+fn many(count: u32, first: u32) -> Option<(u32, NotFinite)> {
+    let make = (0..count).map(|it| format!(".reg .b32 %n{it}; div.rn.f32 %n{it}, %r1, %r2; bra $on{it}; $on{it}:"));
+    let store = (first..count).chain(0..first).map(|it| format!("st.global.b32 [%rd1], %n{it};"));
+    let lines = Vec::from_iter(make.chain(store));
+    run(&Vec::from_iter(lines.iter().map(String::as_str)), [0.0, 0.0])
+}
+
+#[test]
+fn a_thread_with_many_nans_keeps_the_lines_of_the_last_and_some_operands() {
+    let kept = |found: Option<(u32, NotFinite)>| found.map(|(_, it)| (it.place.unwrap().line, it.making.is_some()));
+    assert_eq!(kept(many(40, 2)), Some((3, true)));
+    assert_eq!(kept(many(40, 20)), Some((21, false)));
+    assert_eq!(kept(many(40, 39)), Some((40, true)));
+    assert_eq!(kept(many(70, 0)), Some((7, false)));
+}

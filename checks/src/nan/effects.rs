@@ -7,9 +7,9 @@ use cudap_ptx::token::{address, split_list, type_size};
 use cudap_ptx::{Call, Signature, StateSpace, Statement};
 
 use super::{Format, math};
-use crate::SYSTEM_CALLS;
 use crate::definitions::{Definitions, results};
 use crate::editor::At;
+use crate::{SYSTEM_CALLS, thread_state};
 
 /// The arithmetic that can make a NaN from operands that are none.
 const MAKE_NAN: [&str; 11] = ["add", "sub", "mul", "fma", "mad", "div", "sqrt", "rsqrt", "lg2", "sin", "cos"];
@@ -110,6 +110,22 @@ pub(super) struct Effect<'a> {
     pub unchecked: Option<&'static str>,
 }
 
+/// The functions that have a state of their own, so that no tag goes into or out of them.
+pub(super) struct Isolated {
+    functions: BTreeSet<usize>,
+    /// Whether they or their callees have any floating-point instruction.
+    have_numbers: bool,
+}
+
+impl Isolated {
+    pub fn of(graph: &CallGraph) -> Self {
+        let functions = thread_state::isolated(graph);
+        let all = graph.reachable(&Vec::from_iter(functions.iter().copied()));
+        let mut modifiers = all.iter().flat_map(|it| &graph.bodies[*it].statements).flat_map(Statement::modifiers);
+        Self { functions, have_numbers: modifiers.any(|word| Format::of_type(word).is_some()) }
+    }
+}
+
 /// A function with the effect of each of its statements.
 pub(super) struct Function<'a> {
     pub index: usize,
@@ -138,13 +154,13 @@ fn loads<'a>(values: Vec<(&'a str, Bytes<'a>)>) -> Vec<(&'a str, Source<'a>)> {
 }
 
 impl<'a> Function<'a> {
-    pub fn read(graph: &'a CallGraph<'a>, index: usize, isolated: &BTreeSet<usize>, finds_infinity: bool) -> Self {
+    pub fn read(graph: &'a CallGraph<'a>, index: usize, isolated: &Isolated, finds_infinity: bool) -> Self {
         let mut function = Self { index, definitions: Definitions::of(&graph.bodies[index]), effects: Vec::new() };
         let statements = &graph.bodies[index].statements;
         let signature = Signature::parse(graph.module, &graph.module.functions()[index].header);
         function.effects = statements.iter().map(|it| function.effect(it, &signature, finds_infinity)).collect();
         for (position, call) in statements.iter().enumerate().filter_map(|(at, it)| Some((at, it.call()?))) {
-            function.read_call(position, &call, graph.index_of(call.callee).filter(|it| !isolated.contains(it)));
+            function.read_call(position, &call, graph.index_of(call.callee), isolated);
         }
         math::read_inlined(&mut function);
         // Any other result is no number that the thread has made. Those of a `wgmma` are written later, and keep their tags.
@@ -272,8 +288,8 @@ impl<'a> Function<'a> {
     }
 
     /// Reads the call at `position`, with the statements around it that write its arguments and read its result. Nothing may
-    /// branch between those, so all arguments count as stored by the first. `callee` is its function, if that shares the thread's state.
-    fn read_call(&mut self, position: usize, call: &Call<'a>, callee: Option<usize>) {
+    /// branch between those, so all arguments count as stored by the first. `callee` is its function, if the module has that.
+    fn read_call(&mut self, position: usize, call: &Call<'a>, callee: Option<usize>, isolated: &Isolated) {
         let statements = self.statements();
         let is_part =
             |at: &usize| statements[*at].scope == statements[position].scope && statements[*at].call().is_none();
@@ -300,10 +316,11 @@ impl<'a> Function<'a> {
             }
             return;
         }
-        let Some(callee) = callee else {
-            let is_checked = SYSTEM_CALLS.contains(&call.callee);
+        let Some(callee) = callee.filter(|it| !isolated.functions.contains(it)) else {
+            let is_own = callee.is_some() || self.definitions.register(&statements[position], call.callee).is_some();
+            let may_lose = if is_own { isolated.have_numbers } else { !SYSTEM_CALLS.contains(&call.callee) };
             self.effects[position].unchecked =
-                (!is_checked).then_some("what a call through a pointer or into another module passes");
+                may_lose.then_some("what a call through a pointer or into another module passes");
             return;
         };
         let first = &mut self.effects[arguments.iter().map(|(_, at, ..)| *at).min().unwrap_or(position)];

@@ -171,9 +171,11 @@ impl<'a> Context<'_, 'a> {
             (self.function.definitions.constant(self.statement, limit) == Some(LARGEST)).then_some(x)
         };
         let divisor = |test| Some(self.made_by::<1>(self.made_by::<2>(test, "setp.leu")?[0], "abs")?[0]);
-        let [one, another] = self.made_by(predicate, "or")?;
-        let (x, y) = dividend(one).zip(divisor(another)).or_else(|| dividend(another).zip(divisor(one)))?;
-        Some(self.call("rem", &[x, y], Some(other)))
+        let tests = self.made_by(predicate, "or").unwrap_or([predicate; 2]);
+        let near = || self.earlier(5).filter_map(|it| it.operands.first().copied());
+        let is_its_test = tests.into_iter().all(|test| dividend(test).or(divisor(test)).is_some());
+        let x = near().find_map(dividend).filter(|_| is_its_test)?;
+        Some(self.call("rem", &Vec::from_iter([x].into_iter().chain(near().find_map(divisor))), Some(other)))
     }
 
     /// `asin` picks a NaN if the sign of `0.5 - 0.5 * |x|` is set.
@@ -200,12 +202,15 @@ impl<'a> Context<'_, 'a> {
 /// Makes one operation of each statement that gives an inlined function's NaN, and lists the constants that are in doubt.
 pub(super) fn read_inlined(function: &mut Function) {
     for (position, statement) in function.statements().iter().enumerate() {
-        let format = statement.modifiers().find_map(Format::of_type);
+        // Newer compilers move numbers as bits.
+        let nan = statement.operands.iter().find_map(|it| THEIR_NANS.iter().position(|nan| nan == it));
+        let format =
+            statement.modifiers().find_map(Format::of_type).or(nan.map(|it| ([Format::F32, Format::F64][it], 1)));
         let Some((format @ (Format::F32 | Format::F64), 1)) = format else { continue };
         let context = Context { function, position, statement, format };
         if let Some(arithmetic) = context.function() {
             function.effects[position].assignments = vec![(statement.operands[0], Source::Compute(arithmetic))];
-        } else if statement.operands.iter().any(|it| THEIR_NANS.contains(it)) && context.is_on_long_line() {
+        } else if nan.is_some() && context.is_on_long_line() {
             function.effects[position].unchecked = Some("a NaN constant that may be the result of a math function");
         }
     }

@@ -20,8 +20,8 @@ mod steps;
 use std::collections::BTreeMap;
 
 use crate::editor::Editor;
-use crate::{Check, Place, thread_state};
-use effects::Function;
+use crate::{Check, Place};
+use effects::{Function, Isolated};
 pub use format::Format;
 use relevance::Relevance;
 
@@ -54,7 +54,7 @@ pub(crate) fn add(editor: &mut Editor) {
     let finds_infinity = asked.contains(&Check::Infinity);
     let check = if asked.contains(&Check::Nan) { Check::Nan } else { Check::Infinity };
     let is_followed = |index: &&usize| math::name(graph.module.functions()[**index].name()).is_none();
-    let isolated = thread_state::isolated(graph);
+    let isolated = Isolated::of(graph);
     let read = |&index: &usize| (index, Function::read(graph, index, &isolated, finds_infinity));
     let functions = BTreeMap::from_iter(editor.functions.iter().filter(is_followed).map(read));
     for (at, what) in functions.values().flat_map(Function::unchecked) {

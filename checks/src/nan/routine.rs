@@ -196,7 +196,7 @@ shr.u32 %v, %highc, 4; and.b32 %w, %highc, 15; add.u32 %w, %w, %v;"
     );
     format!(
         "$Load: $Store:
-setp.ne.u32 %p, %refc, 0; setp.eq.and.u32 %p, %highc, 0, %p; @%p bra $next;
+setp.ne.u32 %p, %refc, 0; setp.eq.and.u32 %p, %highc, 0, %p; @%p bra $untagged;
 shr.u32 %w, %detail, {ADDRESSING_SHIFT}; and.b32 %size, %detail, 15;
 setp.eq.u32 %p, %w, {outside}; @%p bra $outside;
 setp.ne.u32 %p, %w, {generic}; @%p bra $own;
@@ -212,13 +212,13 @@ setp.ge.u32 %p, %v, %end; setp.le.or.u32 %p, %w, %key, %p; @%p bra $overlap;
 {take} bra $overlap;
 $outside:
 setp.eq.u32 %p, %kind, {load}; @%p bra $result;
-ld.local.u64 %at, [%state+{report}+16]; setp.ne.u64 %p, %at, 0; setp.eq.or.u32 %p, %taga, 0, %p; @%p bra $next;
+ld.local.u64 %at, [%state+{report}+16]; setp.ne.u64 %p, %at, 0; setp.eq.or.u32 %p, %taga, 0, %p; @%p bra $untagged;
 and.b32 %format, %taga, 3; setp.eq.u32 %p, %size, 2; setp.lt.and.u32 %p, %format, {half}, %p; @%p mov.u32 %format, {brain};
 bfi.b32 %refa, %format, %refa, {FORMAT_SHIFT}, 2; add.u32 %end, %refa, %size;
 setp.ge.u32 %p, %format, {half}; selp.u32 %size, 2, 4, %p;
 setp.eq.u32 %p, %format, {double}; @%p sub.u32 %refa, %end, 8; @%p mov.u32 %size, 8;
 $element:
-setp.ge.u32 %p, %refa, %end; @%p bra $next;
+setp.ge.u32 %p, %refa, %end; @%p bra $untagged;
 {fetch}
 add.u32 %refa, %refa, %size; setp.eq.u32 %p, %ranka, 0; @%p bra $element;
 mov.u32 %tag, %taga; bra $find;
@@ -235,15 +235,17 @@ setp.ge.u32 %p, %v, %key; setp.le.and.u32 %p, %w, %end, %p;
 xor.b32 %w, %tagc, %tag; setp.lt.or.u32 %p, %w, {}, %p; @%p bra $sift;
 mad.wide.u32 %at, %from, 8, %state; st.local.v2.u32 [%at+{list}], {{%highc, %tagc}}; add.u32 %from, %from, 1; bra $sift;
 $append:
-mov.u32 %count, %from; @!%q bra $next;
+mov.u32 %count, %from; @!%q bra $untagged;
 mad.lo.u32 %w, %key, 16, %size; mad.wide.u32 %at, %count, 8, %state; st.local.v2.u32 [%at+{list}], {{%w, %taga}};
-add.u32 %count, %count, 1; bra $next;",
+add.u32 %count, %count, 1; bra $untagged;",
         1 << PLACE_SHIFT,
     )
 }
 
 /// Adds the routine. It takes the thread's state, the number of the first step, the line for the steps that have none, and the
 /// lanes that call it together if the steps need those.
+///
+/// All steps end in one place. For sm_75, ptxas adds a `YIELD` to each way back to the start.
 pub(super) fn add(editor: &mut Editor, layout: &Layout, finds_infinity: bool) {
     use Kind::*;
     let Layout { count, report, scratch, .. } = layout;
@@ -263,13 +265,16 @@ add.u64 %scratch, %state, {scratch}; st.local.u64 [%scratch], 0; st.local.u64 [%
 ld.local.u32 %count, [%state+{count}];
 $next:
 ld.global.v4.u32 {{%kind, %refd, %refa, %refb}}, [%step]; ld.global.v4.u32 {{%refc, %key, %place, %detail}}, [%step+16];
-add.u64 %step, %step, {STEP_SIZE}; mov.u32 %tag, 0;
+mov.u32 %tag, 0;
 {fetches}
 {jumps}
 st.local.u32 [%state+{count}], %count; ret;
 {parts}
+$untagged:
+mov.u32 %tag, 0;
 $result:
-bfe.u32 %w, %refd, {TAG_SHIFT}, {TAG_SHIFT}; cvt.u64.u32 %at, %w; add.u64 %at, %at, %scratch; st.local.u32 [%at], %tag; bra $next;"
+bfe.u32 %w, %refd, {TAG_SHIFT}, {TAG_SHIFT}; cvt.u64.u32 %at, %w; add.u64 %at, %at, %scratch; st.local.u32 [%at], %tag;
+add.u64 %step, %step, {STEP_SIZE}; bra $next;"
     );
     let parameters =
         ".param .b64 __cudap_state, .param .b32 __cudap_first, .param .b32 __cudap_place, .param .b32 __cudap_lanes";

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use cudap_ptx::Statement;
+use cudap_ptx::token::integer;
 
 use super::Format;
 use super::effects::{Arithmetic, Bytes, Effect, Element, Function, Memory, Source};
@@ -177,6 +178,7 @@ impl<'a> Builder<'_, 'a> {
     }
 
     fn save(&mut self, text: String, kind: String, size: u32) -> usize {
+        // With a gap, ptxas does not join stores, for which it would need the values in adjacent registers.
         let offset = self.run.allocate(size.max(8));
         self.run.saved.push(Saved { offset, text, kind });
         self.run.saved.len() - 1
@@ -234,9 +236,11 @@ impl<'a> Builder<'_, 'a> {
     }
 
     fn suspect(&mut self, Element { operand, offset, format }: Element<'a>, is_after: bool) -> Suspect {
+        let is_bits = integer(operand).is_some();
         let (kind, size) = match format {
+            Format::F64 if is_bits => ("b64", 8),
             Format::F64 => ("f64", 8),
-            Format::F32 if offset == 0 && !operand.starts_with("0x") => ("f32", 4),
+            Format::F32 if !is_bits => ("f32", 4),
             _ => ("b32", 4),
         };
         (self.value(operand, kind, size, is_after), offset, format)

@@ -25,6 +25,7 @@ fn expression(operation: &str, operands: &[String], format: Format) -> String {
         ("mul", [one, other]) => format!("{one} * {other}"),
         ("div", [one, other]) => format!("{one} / {other}"),
         ("rem", [one, other]) => format!("{one} % {other}"),
+        ("rem", [dividend]) => format!("{dividend} % ..."),
         ("fma" | "mad", [one, other, term]) => format!("{one} * {other} + {term}"),
         ("rcp", [value]) => format!("1 / {value}"),
         ("lg2", [value]) => format!("log2({value})"),

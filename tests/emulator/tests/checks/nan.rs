@@ -132,3 +132,10 @@ fn sound_kernels_have_no_report_and_the_same_results() {
         assert_eq!(run(build, NAN, "among_discarded").output, run(build, "", "among_discarded").output);
     }
 }
+
+#[test]
+fn it_is_found_beside_the_other_checks() {
+    for (build, case) in BUILDS.into_iter().zip(["called", "shuffled"]) {
+        made(build, "race,init,sync,nan", case, case, &making("div", "F64", "0.0, 0.0"));
+    }
+}

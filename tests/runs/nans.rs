@@ -34,6 +34,7 @@ fn each_planted_nan_is_one_finding(platform: Platform) {
         (NAN, "staged", 37, zeros()),
         (NAN, "called", 37, zeros()),
         (NAN, "spilled", 37, zeros()),
+        (NAN, "copied", 37, zeros()),
         (NAN, "among_discarded", 37, zeros()),
         (NAN, "shuffled", 32, zeros()),
         (NAN, "masked_row", 32, json!(["-inf", "-inf"])),

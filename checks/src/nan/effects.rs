@@ -146,7 +146,7 @@ fn element_size(statement: &Statement) -> u32 {
 /// Each of `values` with its part of the memory that starts at `offset`.
 fn spread<'a>(values: &'a str, memory: Memory<'a>, offset: i64, size: u32) -> Vec<(&'a str, Bytes<'a>)> {
     let offsets = (0..).map(|index| Bytes { memory, offset: offset.wrapping_add(index * i64::from(size)), size });
-    members(values).into_iter().zip(offsets).filter(|_| matches!(size, 2 | 4 | 8)).collect()
+    members(values).into_iter().zip(offsets).filter(|_| matches!(size, 1..=8)).collect()
 }
 
 fn loads<'a>(values: Vec<(&'a str, Bytes<'a>)>) -> Vec<(&'a str, Source<'a>)> {

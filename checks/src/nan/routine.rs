@@ -184,7 +184,7 @@ setp.eq.u32 %p, %from, %lane; setp.eq.or.u32 %p, %tag, 0, %p; @%p bra $result; b
     )
 }
 
-/// The steps `Load` and `Store`.
+/// The steps `Load` and `Store`. A store drops the entries that it covers, or whose last byte it is.
 fn memory(Layout { report, list, .. }: &Layout, finds_infinity: bool) -> String {
     let [fixed, generic, outside] = [Addressing::Fixed, Addressing::Generic, Addressing::Outside].map(|it| it as u32);
     let [double, half, brain] = [Format::F64, Format::F16, Format::Bf16].map(|it| it as u32);
@@ -212,7 +212,8 @@ setp.ge.u32 %p, %v, %end; setp.le.or.u32 %p, %w, %key, %p; @%p bra $overlap;
 {take} bra $overlap;
 $outside:
 setp.eq.u32 %p, %kind, {load}; @%p bra $result;
-ld.local.u64 %at, [%state+{report}+16]; setp.ne.u64 %p, %at, 0; setp.eq.or.u32 %p, %taga, 0, %p; @%p bra $untagged;
+ld.local.u64 %at, [%state+{report}+16]; setp.ne.u64 %p, %at, 0; setp.eq.or.u32 %p, %taga, 0, %p;
+setp.eq.or.u32 %p, %size, 1, %p; @%p bra $untagged;
 and.b32 %format, %taga, 3; setp.eq.u32 %p, %size, 2; setp.lt.and.u32 %p, %format, {half}, %p; @%p mov.u32 %format, {brain};
 bfi.b32 %refa, %format, %refa, {FORMAT_SHIFT}, 2; add.u32 %end, %refa, %size;
 setp.ge.u32 %p, %format, {half}; selp.u32 %size, 2, 4, %p;
@@ -231,7 +232,7 @@ setp.ne.u32 %q, %taga, 0; setp.eq.and.u32 %p, %count, {ENTRIES}, %q; selp.u32 %n
 $sift:
 setp.ge.u32 %p, %n, %count; @%p bra $append;
 {entry}
-setp.ge.u32 %p, %v, %key; setp.le.and.u32 %p, %w, %end, %p;
+setp.eq.u32 %p, %size, 1; @%p sub.u32 %v, %w, 1; setp.ge.u32 %p, %v, %key; setp.le.and.u32 %p, %w, %end, %p;
 xor.b32 %w, %tagc, %tag; setp.lt.or.u32 %p, %w, {}, %p; @%p bra $sift;
 mad.wide.u32 %at, %from, 8, %state; st.local.v2.u32 [%at+{list}], {{%highc, %tagc}}; add.u32 %from, %from, 1; bra $sift;
 $append:

@@ -278,7 +278,8 @@ impl<'a> Builder<'_, 'a> {
 
     fn store(&mut self, value: &'a str, bytes: Bytes<'a>) {
         let is_kept = Holder::memory(bytes.memory).is_some_and(|holder| self.relevance.includes(&holder));
-        let may_leave = matches!(bytes.memory, Memory::Generic(_) | Memory::Outside);
+        // One byte cannot be told to be part of a NaN.
+        let may_leave = matches!(bytes.memory, Memory::Generic(_) | Memory::Outside) && bytes.size > 1;
         let tag = if is_kept || may_leave { self.tag(value) } else { 0 };
         let may_report = may_leave && tag != 0;
         if is_kept || may_report {

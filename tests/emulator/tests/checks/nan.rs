@@ -49,7 +49,8 @@ fn a_nan_has_its_thread_line_and_operands_in_each_format() {
 
 #[test]
 fn it_is_followed_through_bits_atomics_calls_and_local_memory() {
-    let cases = ["packed", "accumulated", "spilled", "among_discarded"].map(|case| (case, "div", "F32", "0.0, 0.0"));
+    let cases =
+        ["packed", "accumulated", "spilled", "copied", "among_discarded"].map(|case| (case, "div", "F32", "0.0, 0.0"));
     assert_nans(&BUILDS, &cases);
     assert_nans(&BUILDS, &[("called", "div", "F64", "0.0, 0.0")]);
 }

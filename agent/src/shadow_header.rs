@@ -39,7 +39,7 @@ pub mod race_arena {
     /// How many records of that there are.
     pub const RELEASES: u64 = 1 << 16;
     /// The size of one.
-    pub const RELEASE_SIZE: u64 = 32;
+    pub const RELEASE_SIZE: u64 = 64;
     /// The pages come here, and after them a word for each that names its addresses.
     pub const PAGES_AT: u64 = RELEASES_AT + RELEASES * RELEASE_SIZE;
     /// The fewest pages that an arena may have.

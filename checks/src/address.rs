@@ -4,9 +4,9 @@ use cudap_ptx::StateSpace;
 use cudap_ptx::analysis::Access;
 
 /// An address in shared memory has the number of its block in the cluster above these bits.
-pub(crate) const SHARED_MASK: u32 = 0xff_ffff;
+pub const SHARED_MASK: u32 = 0xff_ffff;
 /// The driver's part of a block's shared memory, which may come before the kernel's.
-pub(crate) const RESERVED_SHARED: u64 = 1024;
+pub const RESERVED_SHARED: u64 = 1024;
 
 /// Code that jumps to `skip` for a thread that has a part in the instruction but none in `access`. It uses a predicate and a
 /// register of 32 bits.

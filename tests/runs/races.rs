@@ -11,7 +11,7 @@ use crate::memcheck_kernels::assert_clean;
 const FILE: &str = "../checks/races.cu";
 const PROGRAMS: [&str; 2] = ["checks_races_debug", "checks_races_optimised"];
 const RACE: [&str; 2] = ["--checks", "race"];
-const PLANTED: [&str; 17] = [
+const PLANTED: [&str; 20] = [
     "neighbour",
     "reuse",
     "lanes",
@@ -29,6 +29,9 @@ const PLANTED: [&str; 17] = [
     "vectors",
     "same_value",
     "in_place",
+    "compaction",
+    "volatile_array",
+    "specialised",
 ];
 
 scenarios! {
@@ -58,7 +61,15 @@ fn each_planted_race_is_one_finding(platform: Platform) {
 }
 
 fn sound_programs_have_no_race(platform: Platform) {
-    let cases = PLANTED.into_iter().chain(["last_block", "swap_loop", "volatile_flag", "relaunched"]);
+    let cases = PLANTED.into_iter().chain([
+        "shuffled",
+        "queue",
+        "many_flags",
+        "last_block",
+        "swap_loop",
+        "volatile_flag",
+        "relaunched",
+    ]);
     assert_clean(platform, &RACE, cases.flat_map(|case| PROGRAMS.map(|program| format!("{program} {case}"))));
     let others = [
         "sound graphs streams grid cluster heap",

@@ -7,7 +7,7 @@
 //!
 //! A fence leaves its clock in the arena, in a record of its warp's: one word for fences of any scope, and one for those of the
 //! device. The record of a block's first warp also has the last barrier before a fence of the device, and whether a thread
-//! made such a fence after an acquire. A later warp may take the record over, and then all counts as released.
+//! made such a fence after an acquire. A warp's record also has the lock that it last gave back. A later warp may take the record over, and then all counts as released.
 
 use cudap_agent::shadow_header::CLOCK_FULL;
 use cudap_agent::shadow_header::race_arena::{RELEASE_SIZE, RELEASES, RELEASES_AT};
@@ -27,6 +27,7 @@ pub(super) const TO_BLOCK: u32 = 0;
 pub(super) const TO_DEVICE: u32 = 8;
 pub(super) const BLOCK_TO_DEVICE: u32 = 16;
 pub(super) const PASSED_ON: u32 = 24;
+pub(super) const UNLOCKED: u32 = 32;
 /// How many bits the lower count has in a module that needs both.
 const SHARED_LOW_BITS: u32 = 5;
 
@@ -101,7 +102,8 @@ st.local.u32 [%s+{FLAGS}], %flags; ret;"
         // Whoever has taken a lock for others has no fence to make.
         let acquired = if has_acquires { HAS_ACQUIRED } else { 0 };
         let synced = format!(
-            "st.local.u32 [%s+{WARP_SYNCED}], %new; and.b32 %flags, %flags, {}; or.b32 %flags, %flags, {acquired};",
+            "st.local.u32 [%s+{WARP_SYNCED}], %new; st.local.u32 [%s+{HAS_EXCHANGED}], 0;
+and.b32 %flags, %flags, {}; or.b32 %flags, %flags, {acquired};",
             HAS_ACQUIRED | IS_FENCED
         );
         let (low, high) = (self.low, self.high());

@@ -1,7 +1,8 @@
 //! The asynchronous copies that a thread has in flight. Each counts as a write from its issue until the wait that covers it.
 
-use super::shadow::{IS_IN_FLIGHT, LAND, SHARED_MASK, SIZE_SHIFT};
+use super::shadow::{IS_IN_FLIGHT, LAND, SIZE_SHIFT};
 use super::thread::{COMMITS, COPIES, ISSUED, LANDED, MAX_COPIES};
+use crate::address::SHARED_MASK;
 use crate::editor::Editor;
 
 /// Takes the thread's state, and how many of the last commits may stay in flight.

@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use cudap_ptx::analysis::AccessKind;
-use cudap_ptx::{Body, Position, StateSpace};
+use cudap_ptx::{Body, Position, StateSpace, Statement};
 
 use super::roles::{Checked, Role};
 use crate::editor::{At, Editor};
@@ -34,6 +34,11 @@ fn up_to_barriers(starts: Vec<usize>, edges: &[Vec<usize>], barriers: &HashSet<u
     seen
 }
 
+/// Whether all threads have to come to this one barrier. Warps may meet at different ones that are not aligned.
+fn is_met_by_all(barrier: &Statement) -> bool {
+    barrier.predicate.is_none() && (barrier.operation() == "bar" || barrier.has("aligned"))
+}
+
 fn may_write_shared(role: &Role) -> bool {
     matches!(role, Role::Access(Checked { access, .. }) if access.kind != AccessKind::Read && access.space != StateSpace::Global)
 }
@@ -47,7 +52,7 @@ fn read_only(editor: &Editor, kernel: usize, roles: &[(At, Role)], writers: &BTr
         let found = roles.iter().filter(move |(at, role)| at.function == kernel && is_wanted(at, role));
         found.map(|(at, _)| body.statements.partition_point(|it| it.start < at.statement.start))
     };
-    let barriers = own(|at, role| matches!(role, Role::BlockBarrier(_)) && at.statement.predicate.is_none()).collect();
+    let barriers = own(|at, role| matches!(role, Role::BlockBarrier(_)) && is_met_by_all(at.statement)).collect();
     let calls_writer = |index: &usize| {
         let callee = body.statements[*index].call().map(|call| editor.graph.index_of(call.callee));
         callee.is_some_and(|it| it.is_none_or(|callee| !editor.graph.reachable(&[callee]).is_disjoint(writers)))

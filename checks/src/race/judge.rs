@@ -1,9 +1,10 @@
 //! The routine that decides whether two accesses to the same bytes race, given that no barrier orders them.
 //!
 //! It orders more than the memory model does, never less: an access is before another if its thread has released it, and the
-//! other thread has acquired anything at all.
+//! other thread has acquired anything at all. A write that a thread has seen in a flag or an atomic is before its own accesses
+//! there, and a lane's read is before another's write if a shuffle is between them.
 
-use super::clock::{self, BLOCK_TO_DEVICE, PASSED_ON, TO_BLOCK, TO_DEVICE};
+use super::clock::{self, BLOCK_TO_DEVICE, PASSED_ON, TO_BLOCK, TO_DEVICE, UNLOCKED};
 use super::report::{Cause, OTHER_WRITES, OWN_KIND_SHIFT, THREADS_SHIFT};
 use super::stamp::*;
 use super::thread::*;
@@ -79,15 +80,20 @@ and.b32 %how, %how, 3; setp.eq.u32 %far, %how, {IN_GRID}; and.pred %q, %writes, 
 xor.b32 %a, %low, %own; bfe.u32 %a, %a, {TAG_SHIFT}, {TAG_BITS}; setp.eq.u32 %p, %a, 0; @%p bra $none;
 $differ:
 mov.u32 %cause, {in_flight}; setp.eq.u32 %p, %clock, {IN_FLIGHT}; @%p bra $found;
-setp.ne.u32 %p, %how, {IN_WARP}; @%p bra $apart; {was_volatile} @!%p bra $apart;
+setp.ne.u32 %p, %how, {IN_WARP}; @%p bra $apart;
+ld.local.u32 %a, [%s+{HAS_EXCHANGED}]; setp.ne.and.u32 %p, %a, 0, !%wrote; @%p bra $none;
+{was_volatile} @!%p bra $apart;
 mov.u32 %cause, {lockstep}; {is_volatile} @%p bra $found;
 $apart:
 selp.b64 %x, {with_write}, %far; selp.b64 %key, {with_read}, %far; selp.b64 %x, %x, %key, %q;
 mad.lo.u32 %a, %kind, 8, %mine; mad.lo.u32 %b, %mine, 8, %kind; selp.b32 %a, %a, %b, %wrote;
 shr.u64 %x, %x, %a; cvt.u32.u64 %a, %x; and.b32 %a, %a, 1; setp.ne.u32 %p, %a, 0; @%p bra $none;
-{was_observable} and.pred %p, %p, %wrote; ld.local.u64 %x, [%s+{OBSERVED}]; sub.u64 %x, %address, %x; setp.lt.and.u64 %p, %x, 8, %p; @%p bra $none;
+{is_atomic} mov.pred %narrow, %p; {was_atomic} and.pred %narrow, %narrow, %p; @%narrow bra $records;
+ld.local.v2.u64 {{%x, %key}}, [%s+{OBSERVED}]; sub.u64 %x, %address, %x; sub.u64 %key, %address, %key; min.u64 %x, %x, %key;
+{was_observable} and.pred %p, %p, %wrote; setp.lt.and.u64 %p, %x, 8, %p; @%p bra $none;
 
 {was_signal} and.pred %p, %p, %wrote; @%p mov.u32 %clock, 0;
+$records:
 ld.local.u64 %arena, [%s+{ARENA}]; {of_warp} {to_block} mov.pred %released, %narrow; @!%far bra $looked;
 {to_device} @%released bra $looked;
 ld.local.u32 %first, [%s+{LAUNCH}]; ld.local.u32 %threads, [%s+{threads_at}];
@@ -100,6 +106,7 @@ selp.b32 %cause, {unreleased}, {unordered}, %p; @%narrow mov.u32 %cause, {narrow
 mov.u32 %cause, {unacquired}; @!%q bra $found;
 mov.u32 %cause, {unfenced_lock}; min.u32 %a, %kind, %mine; selp.b32 %b, {for_device}, {for_block}, %far;
 setp.ge.u32 %p, %a, {no_fence}; setp.lt.and.u32 %p, %a, %b, %p; @!%p bra $none;
+{of_warp} ld.global.cg.u64 %key, [%record+{UNLOCKED}]; setp.ne.u64 %p, %key, %x; @%p bra $none;
 $found:
 ld.local.u32 %first, [%s+{LAUNCH}]; ld.local.u32 %threads, [%s+{threads_at}]; sub.u32 %serial, %serial, %first;
 mad.lo.u32 %a, %mine, {own_kind}, %cause; @%wrote or.b32 %a, %a, {OTHER_WRITES}; mad.lo.u32 %a, %threads, {per_thread}, %a;

@@ -8,6 +8,7 @@ use cudap_agent::shadow_header::race_arena::{SERIALS, TAKEN_AT};
 use cudap_agent::shadow_header::{LAUNCH_LEFT_OUT, RACE_ARENA_AT, RACE_PAGES_AT};
 
 use super::thread::{ARENA, BLOCK, PAGES, SERIAL, SHARED_START};
+use crate::address::RESERVED_SHARED;
 use crate::control::{LAUNCH_SIZE, LAUNCHES, LAUNCHES_AT, SHADOW_AT, VARIABLE, note_shortfall};
 use crate::editor::Editor;
 
@@ -18,8 +19,6 @@ const SPOILT: u32 = 2;
 /// Shared memory is given made-up addresses. Blocks take turns at so many bytes of those, and at most so many blocks.
 const SHARED_ADDRESSES: u32 = 64 << 20;
 const SHARED_BLOCKS: u32 = 8192;
-/// The driver's part of a block's shared memory, which may come before the kernel's.
-pub(super) const RESERVED_SHARED: u32 = 1024;
 
 /// The number of a thread in its block or of a block in its grid, and how many there are, in 64 bits.
 fn linear(index: &str, size: &str, number: &str, count: &str) -> String {

@@ -90,8 +90,7 @@ pub(crate) fn add(editor: &mut Editor) {
     }
     let has_releases = has(|role| matches!(role, Role::Release(_)));
     let has_acquires = has(|role| matches!(role, Role::Acquire | Role::Access(roles::Checked { observes: true, .. })));
-    let has_copies = has(|role| matches!(role, Role::Access(roles::Checked { is_async: true, .. })))
-        && !has(|role| matches!(role, Role::Unchecked(Gap::CopyToBarrier)));
+    let has_copies = has(|role| matches!(role, Role::Access(roles::Checked { is_async: true, .. })));
     let clock = Clock::new(
         has(|role| matches!(role, Role::BlockBarrier(_))),
         has_releases || has(|role| matches!(role, Role::WarpBarrier(_) | Role::WarpAccess)),

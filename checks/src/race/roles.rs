@@ -28,8 +28,8 @@ pub(super) struct Checked<'a> {
     pub kind: Kind,
     /// Whether the thread may act on what another has written there.
     pub observes: bool,
-    /// Whether its own function shows that it does.
-    pub waits: bool,
+    /// Whether it may compare that with something.
+    pub tests: bool,
     /// Whether it lands only at a later wait.
     pub is_async: bool,
 }
@@ -48,7 +48,7 @@ pub(super) enum Role<'a> {
     Release(Scope),
     /// It waits for what others have released.
     Acquire,
-    /// It may pass on what another lane has acquired.
+    /// It exchanges values between lanes, and so may pass on what one has acquired.
     Exchange,
     /// A compare-and-swap, which may take a lock. It has the scope if it needs no fence after it.
     MayLock(Option<Scope>),
@@ -84,7 +84,7 @@ impl Role<'_> {
     /// Whether leaving it out could make ordered accesses look concurrent.
     pub fn orders(&self) -> bool {
         match self {
-            Self::Access(checked) => checked.waits,
+            Self::Access(checked) => checked.observes && (checked.tests || checked.kind.is_atomic()),
             Self::Unchecked(_) | Self::MayLock(_) | Self::Exchange => false,
             _ => true,
         }
@@ -102,7 +102,7 @@ pub(super) fn counted_barrier<'a>(statement: &Statement<'a>) -> Option<&'a str> 
     (is_barrier && statement.operands.len() > others).then(|| statement.operands[number])
 }
 
-fn accesses<'a>(editor: &Editor<'a>, at: At<'a>, uses: &Uses) -> Vec<Role<'a>> {
+fn accesses<'a>(editor: &Editor<'a>, at: At<'a>, uses: &Uses<'a>) -> Vec<Role<'a>> {
     let statement = at.statement;
     let has_any = |modifiers: &[&str]| modifiers.iter().any(|it| statement.has(it));
     let all = match Access::of(statement, &editor.graph.bodies[at.function]) {
@@ -126,11 +126,10 @@ fn accesses<'a>(editor: &Editor<'a>, at: At<'a>, uses: &Uses) -> Vec<Role<'a>> {
         };
         let is_volatile = !is_copy && has_any(&["volatile", "cg", "cv", "wt"]);
         let is_load = statement.operation() == "ld";
-        // A device function may leave the test to its caller.
-        let may_be_tested = uses.is_tested(at) || !editor.graph.module.functions()[at.function].is_kernel;
+        let is_tested = is_volatile && is_load && uses.may_be_tested(at);
         let kind = match scope_of(statement) {
             _ if access.kind != AccessKind::Atomic && !has_any(&["relaxed", "acquire", "release"]) => {
-                if is_load && (is_volatile && may_be_tested || uses.is_expected_by_swap(at)) {
+                if is_load && (is_tested && !uses.is_element(at, access.base) || uses.is_expected_by_swap(at)) {
                     Kind::Flag
                 } else if is_volatile {
                     Kind::Volatile
@@ -143,10 +142,10 @@ fn accesses<'a>(editor: &Editor<'a>, at: At<'a>, uses: &Uses) -> Vec<Role<'a>> {
         };
         let observes = match statement.operation() {
             "atom" => uses.is_used(at) || has_any(&["acquire", "acq_rel"]),
-            _ => is_load && (kind.is_atomic() || kind == Kind::Flag && is_volatile),
+            _ => is_load && (kind.is_atomic() || is_tested),
         };
-        let waits = observes && (kind.is_atomic() || uses.is_tested(at));
-        Role::Access(Checked { access, size, kind, observes, waits, is_async: is_copy && is_write })
+        let tests = observes && uses.may_be_tested(at);
+        Role::Access(Checked { access, size, kind, observes, tests, is_async: is_copy && is_write })
     };
     let is_shared_by_threads = |access: &Access| {
         let space = editor.named_space(at, access).unwrap_or(access.space);
@@ -156,7 +155,7 @@ fn accesses<'a>(editor: &Editor<'a>, at: At<'a>, uses: &Uses) -> Vec<Role<'a>> {
 }
 
 /// What a statement does, in order.
-pub(super) fn of<'a>(editor: &Editor<'a>, at: At<'a>, uses: &Uses) -> Vec<Role<'a>> {
+pub(super) fn of<'a>(editor: &Editor<'a>, at: At<'a>, uses: &Uses<'a>) -> Vec<Role<'a>> {
     let statement = at.statement;
     let (has, first) = (|modifier| statement.has(modifier), statement.operands.first().copied());
     let is_unknown = |callee| {
@@ -193,7 +192,9 @@ pub(super) fn of<'a>(editor: &Editor<'a>, at: At<'a>, uses: &Uses) -> Vec<Role<'
         "cp" if has("bulk") && (has("commit_group") || has("wait_group")) => Vec::new(),
         "cp" if has("commit_group") => vec![Role::CommitCopies],
         "cp" if has("wait_group") || has("wait_all") => vec![Role::AwaitCopies(first.and_then(integer))],
-        "cp" if has("mbarrier") && has("arrive") => vec![arrival, Role::Unchecked(Gap::CopyToBarrier)],
+        "cp" if has("mbarrier") && has("arrive") => {
+            vec![Role::AwaitCopies(None), arrival, Role::Unchecked(Gap::CopyToBarrier)]
+        }
         // The heap hands one thread's memory to another, for example.
         "call" if statement.call().is_some_and(|call| is_unknown(call.callee)) => {
             vec![Role::Release(Scope::Device), Role::Acquire]

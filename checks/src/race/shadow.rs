@@ -10,11 +10,11 @@
 use cudap_agent::shadow_header::OUT_OF_PAGES;
 use cudap_agent::shadow_header::race_arena::{PAGE_BITS, PAGE_SIZE, PAGES_AT, SERIALS};
 
-use super::clock::Clock;
+use super::clock::{self, Clock, UNLOCKED};
 use super::judge::{self, BY_WRITE, OF_WRITE};
-use super::launch::RESERVED_SHARED;
 use super::stamp::*;
 use super::thread::*;
+use crate::address::{RESERVED_SHARED, SHARED_MASK};
 use crate::control::note_shortfall;
 use crate::editor::Editor;
 
@@ -26,10 +26,9 @@ pub(super) const LAND: &str = "__cudap_race_land";
 /// `how` is the access's kind, these bits, and its size.
 pub(super) const OBSERVES: u32 = 8;
 pub(super) const IS_IN_FLIGHT: u32 = 16;
+pub(super) const TESTS: u32 = 32;
 pub(super) const SIZE_SHIFT: u32 = 8;
 
-/// An address in shared memory has the number of its block in the cluster above these bits.
-pub(super) const SHARED_MASK: u32 = 0xff_ffff;
 /// Where the made-up addresses of shared memory start. No real address is as high.
 const SHARED_ADDRESSES: u64 = 1 << 49;
 /// How many of the arena's pages are tried for one of the program's.
@@ -128,7 +127,8 @@ add.u32 %at, %at, 4; setp.ge.u32 %p, %at, %size; @%p bra $out;
 add.u64 %address, %address, {word_size}; add.u64 %cell, %cell, 16; add.u64 %second, %second, 8; bra $word;
 $out:
 and.b32 %a, %how, {OBSERVES}; setp.eq.u32 %p, %a, 0; @%p bra $return;
-ld.param.b64 %address, [__cudap_a]; st.local.u64 [%s+{OBSERVED}], %address;
+ld.param.b64 %address, [__cudap_a]; ld.local.u64 %x, [%s+{OBSERVED}]; and.b32 %a, %how, {TESTS}; setp.ne.u32 %p, %a, 0;
+setp.ne.and.u64 %p, %x, %address, %p; @%p st.local.v2.u64 [%s+{OBSERVED}], {{%address, %x}};
 ld.local.u32 %flags, [%s+{FLAGS}]; and.b32 %flags, %flags, {IS_FENCED}; or.b32 %flags, %flags, {HAS_ACQUIRED}; st.local.u32 [%s+{FLAGS}], %flags;
 $return:
 st.param.b32 [__cudap_r], %cause; ret;",
@@ -169,11 +169,17 @@ fn add_write(editor: &mut Editor, layout @ Layout { clock, word_size }: Layout) 
     // A flag or an atomic may give a lock back.
     let start = format!(
         "and.b32 %a, %flags, {IS_FENCED}; setp.ne.u32 %p, %a, 0; setp.eq.and.u32 %p, %kind, {volatile}, %p; @%p mov.u32 %kind, {flag};
-setp.ge.u32 %p, %kind, {flag}; selp.b32 %a, {HAS_ACQUIRED}, {kept}, %p; and.b32 %a, %a, %flags;
+shr.u32 %a, %flags, {LOCK_SHIFT}; setp.ne.u32 %p, %a, 0; setp.ge.and.u32 %p, %kind, {flag}, %p; @!%p bra $held;
+ld.local.u64 %y, [%s+{OBSERVED}]; setp.ne.u64 %p, %y, %address; @%p bra $held;
+.reg .b64 %arena, %record, %key; ld.local.u64 %arena, [%s+{ARENA}]; {record} st.global.cg.u64 [%record+{UNLOCKED}], %address;
+$held:
+setp.ge.u32 %p, %kind, {flag}; selp.b32 %a, {HAS_ACQUIRED}, {kept}, %p; setp.eq.u32 %p, %kind, {flag}; @%p or.b32 %a, %a, {IS_FENCED};
+and.b32 %a, %a, %flags;
 setp.ne.u32 %p, %a, %flags; @%p st.local.u32 [%s+{FLAGS}], %a;
 and.b32 %a, %how, {IS_IN_FLIGHT}; setp.ne.u32 %p, %a, 0; @%p mov.u32 %low, {IN_FLIGHT};",
         volatile = Kind::Volatile as u32,
         flag = Kind::Flag as u32,
+        record = clock::record("%me", "%low"),
         kept = !(IS_FENCED | HAS_JUST_LOCKED),
     );
     let each_word = format!(

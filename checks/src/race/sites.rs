@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use cudap_ptx::analysis::{AccessKind, Base, Derivation, Provenance};
-use cudap_ptx::token::{type_size, vector_length};
+use cudap_ptx::token::{integer, type_size, vector_length};
 
 use super::inputs::Inputs;
 use super::report::{Cause, Race};
@@ -58,6 +58,15 @@ fn keep_value(at: At) -> String {
     }
 }
 
+/// For an atomic that adds or sets bits: code that sets `%cdxq` if it changes nothing. Programs read flags in that way.
+fn only_reads(At { statement, .. }: At) -> Option<String> {
+    let is_integer = ["u32", "s32", "b32", "u64", "b64"].into_iter().find(|it| statement.has(it));
+    let (ty, operand) = (is_integer?, statement.operands.get(2)?);
+    let may_be_zero = integer(operand).is_none_or(|number| number == 0);
+    (statement.operation() == "atom" && (statement.has("add") || statement.has("or")) && may_be_zero)
+        .then(|| format!("setp.eq.{ty} %cdxq, {operand}, 0;"))
+}
+
 impl<'a> Sites<'a> {
     fn with_state(&self, code: &str) -> String {
         format!(
@@ -68,7 +77,13 @@ impl<'a> Sites<'a> {
 
     pub fn begin(&self, editor: &mut Editor, kernel: usize) {
         let inputs = self.inputs.get(&kernel).map_or("", |inputs| &inputs.entry);
-        editor.at_entry(kernel, &self.with_state(&format!("call {}, (%cdxs); {inputs}", launch::ROUTINE)));
+        editor.at_entry(
+            kernel,
+            &self.with_state(&format!(
+                "activemask.b32 %cdxw; call {}, (%cdxs); bar.warp.sync %cdxw; {inputs}",
+                launch::ROUTINE
+            )),
+        );
     }
 
     /// The lanes of `mask` find the highest of their clocks, by raising a guess until no lane has a higher one.
@@ -87,10 +102,11 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         &self,
         editor: &mut Editor,
         at: At,
-        Checked { access, size, kind, observes, is_async, .. }: Checked<'a>,
+        Checked { access, size, kind, observes, tests, is_async }: Checked<'a>,
     ) -> String {
         let (done, is_read) = (editor.label(), access.kind == AccessKind::Read);
-        let how = (size as u32) << shadow::SIZE_SHIFT | if observes { shadow::OBSERVES } else { 0 } | kind as u32;
+        let uses = (u32::from(observes) * shadow::OBSERVES) | (u32::from(tests) * shadow::TESTS);
+        let how = (size as u32) << shadow::SIZE_SHIFT | uses | kind as u32;
         let bit =
             self.inputs.get(&at.function).and_then(|inputs| inputs.bits.get(&at.statement.start)).filter(|_| is_read);
         let mut code = String::from_iter(bit.map(|bit| {
@@ -114,9 +130,14 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         };
         // A warning has its own site, so that silencing it hides no race.
         let warning = matches!(kind, Kind::Volatile | Kind::Flag).then(&mut report);
-        let (race, routine) = (report(), if is_read { shadow::READ } else { shadow::WRITE });
+        let (race, call) = (report(), |routine| format!("call (%cdxw), {routine}, (%cdxs, %cdxa, %cdxh, %cdxw);"));
+        let check = match only_reads(at) {
+            Some(test) => format!("{test} @%cdxq {} @!%cdxq {}", call(shadow::READ), call(shadow::WRITE)),
+            None => call(if is_read { shadow::READ } else { shadow::WRITE }),
+        };
+        // The routines have atomics, at which lanes may part. Code that takes a warp to run in step must not see that.
         code += &format!(
-            " call (%cdxw), {routine}, (%cdxs, %cdxa, %cdxh, %cdxw); setp.eq.u32 %cdxq, %cdxw, 0; @%cdxq bra {done};
+            " .reg .b32 %cdxm; activemask.b32 %cdxm; {check} bar.warp.sync %cdxm; setp.eq.u32 %cdxq, %cdxw, 0; @%cdxq bra {done};
 .reg .b64 %cdxo, %cdxd; ld.local.v2.u64 {{%cdxa, %cdxo}}, [%cdxs+{FOUND}]; ld.local.u64 %cdxd, [%cdxs+{}];",
             FOUND + 16
         );
@@ -134,8 +155,10 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
             Role::WarpBarrier(mask) => (None, Some(self.warp_barrier(editor, mask))),
             Role::WarpAccess => (Some(self.warp_barrier(editor, "-1")), Some(self.warp_barrier(editor, "-1"))),
             Role::Release(scope) => (Some(self.with_state(&call(clock::RELEASE, locked(Some(scope))))), None),
-            Role::Acquire | Role::Exchange if self.has_handovers => {
-                (Some(self.with_state(&set_flags(u32::MAX, HAS_ACQUIRED))), None)
+            Role::Acquire if self.has_handovers => (Some(self.with_state(&set_flags(u32::MAX, HAS_ACQUIRED))), None),
+            Role::Exchange => {
+                let acquires = if self.has_handovers { set_flags(u32::MAX, HAS_ACQUIRED) } else { String::new() };
+                (Some(self.with_state(&format!("st.local.u32 [%cdxs+{HAS_EXCHANGED}], 1; {acquires}"))), None)
             }
             Role::MayLock(fence) if self.has_handovers => {
                 let (result, done) = (at.statement.operands[0], editor.label());
@@ -154,7 +177,7 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
             Role::AwaitCopies(left) if self.has_copies => {
                 let commit = if left.is_none() { copies::commit() } else { String::new() };
                 let left = left.unwrap_or(0).clamp(0, copies::KEPT_COMMITS - 1);
-                (None, Some(self.with_state(&(commit + &call(copies::AWAIT, left)))))
+                (Some(self.with_state(&(commit + &call(copies::AWAIT, left)))), None)
             }
             _ => (None, None),
         };

@@ -19,21 +19,23 @@ pub(super) const VALUE: u32 = 48;
 pub(super) const MAX_VALUE: u64 = 16;
 /// The three words of a report.
 pub(super) const FOUND: u32 = 64;
-/// The address that it last read as a flag or changed with an atomic whose result it uses.
-pub(super) const OBSERVED: u32 = 88;
 /// A bit for each set of [its kernel's reads](super::inputs) that is skipped.
-pub(super) const INPUTS: u32 = 96;
+pub(super) const INPUTS: u32 = 88;
+/// Whether it has exchanged values with other lanes since its last barrier.
+pub(super) const HAS_EXCHANGED: u32 = 92;
+/// The last two addresses at which it has tested a flag or the result of an atomic, the later one first.
+pub(super) const OBSERVED: u32 = 96;
 /// How many asynchronous copies it has issued and how many have landed, and in a byte each how many it had issued at its last
 /// eight commits. A ring of those in flight follows, each as an address in shared memory and a size.
-pub(super) const ISSUED: u32 = 104;
-pub(super) const LANDED: u32 = 108;
-pub(super) const COMMITS: u32 = 112;
-pub(super) const COPIES: u32 = 120;
+pub(super) const ISSUED: u32 = 112;
+pub(super) const LANDED: u32 = 116;
+pub(super) const COMMITS: u32 = 120;
+pub(super) const COPIES: u32 = 128;
 pub(super) const MAX_COPIES: u32 = 32;
 
 /// It may have seen what another thread has released.
 pub(super) const HAS_ACQUIRED: u32 = 1;
-/// It has written nothing since a fence.
+/// It has written nothing but flags since a fence.
 pub(super) const IS_FENCED: u32 = 2;
 /// It has taken a lock, and neither written nor fenced since.
 pub(super) const HAS_JUST_LOCKED: u32 = 4;

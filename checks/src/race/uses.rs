@@ -11,13 +11,16 @@ use crate::editor::At;
 /// Registers and parameters. Each call has parameters of its own, and so the scope that declares a name is part of it.
 type Names<'a> = HashSet<(Option<usize>, &'a str)>;
 
-/// How deep the calls are followed that lead to a compare-and-swap.
+/// How deep calls are followed.
 const MAX_DEPTH: usize = 8;
 
 struct FunctionUses<'a> {
     names: UsedNames<'a>,
     read: Names<'a>,
     tested: Names<'a>,
+    returned: Names<'a>,
+    /// What is stored where the function's caller may test it.
+    stored: Names<'a>,
     expected: Names<'a>,
 }
 
@@ -50,6 +53,14 @@ fn sources<'a>(body: &Body<'a>, mut wanted: Names<'a>, passes: impl Fn(&Statemen
 /// Whether a statement gives a function's result. It is taken to come from the arguments.
 fn gives_result(statement: &Statement) -> bool {
     statement.has("param") || statement.call().is_some_and(|call| call.result.is_some())
+}
+
+fn computes(statement: &Statement) -> bool {
+    gives_result(statement) || !statement.operands.iter().any(|it| it.starts_with('['))
+}
+
+fn compared<'a>(statement: &Statement<'a>) -> Vec<&'a str> {
+    statement.operands.iter().copied().filter(|_| matches!(statement.operation(), "setp" | "set")).collect()
 }
 
 /// The names whose values a compare-and-swap expects to find, in `function` or one that it calls.
@@ -87,11 +98,18 @@ impl<'a> Uses<'a> {
                     .flat_map(|it| texts(it).into_iter().flat_map(|text| names(body, it, text)))
                     .collect()
             };
-            let computes = |it: &Statement| gives_result(it) || !it.operands.iter().any(|it| it.starts_with('['));
+            let header = &graph.module.functions()[function].header;
+            let result = Signature::parse(graph.module, header).result.map(|result| (None, result.name));
+            let stored = |it: &'a Statement<'a>| {
+                let is_plain = it.operation() == "st" && !it.has("param") && !it.has("volatile");
+                Vec::from_iter(it.operands.get(1).copied().filter(|_| is_plain))
+            };
             let uses = FunctionUses {
                 names: if is_debug { UsedNames::default() } else { UsedNames::of(body) },
                 read: all(|it| Vec::from_iter(it.operands.iter().skip(usize::from(it.operation() == "atom")).copied())),
-                tested: sources(body, all(|it| Vec::from_iter(it.predicate)), computes),
+                tested: sources(body, all(compared), computes),
+                returned: sources(body, result.into_iter().collect(), computes),
+                stored: sources(body, all(stored), computes),
                 expected: all_expected.remove(&function).unwrap_or_default(),
             };
             (function, uses)
@@ -113,9 +131,44 @@ impl<'a> Uses<'a> {
         self.has_result_in(at, |it| &it.read)
     }
 
-    /// Whether the result of a load decides a branch in its function.
+    fn is_tested_within(&self, at: At, depth: usize) -> bool {
+        let calls = self.functions.keys().flat_map(|&caller| {
+            let own = self.graph.calls[caller].iter().filter(move |call| call.callee == at.function);
+            own.map(move |call| At {
+                function: caller,
+                statement: &self.graph.bodies[caller].statements[call.statement],
+            })
+        });
+        let by_caller = || calls.clone().any(|call| self.is_tested_within(call, depth - 1));
+        self.has_result_in(at, |it| &it.tested) || depth > 0 && self.has_result_in(at, |it| &it.returned) && by_caller()
+    }
+
+    /// Whether the result of a load or an atomic is compared with anything, here or by a caller.
     pub fn is_tested(&self, at: At) -> bool {
-        self.has_result_in(at, |it| &it.tested)
+        self.is_tested_within(at, MAX_DEPTH)
+    }
+
+    /// Whether it may be, since a device function stores it.
+    pub fn may_be_tested(&self, at: At) -> bool {
+        self.is_tested(at)
+            || !self.graph.module.functions()[at.function].is_kernel && self.has_result_in(at, |it| &it.stored)
+    }
+
+    /// Whether a load from `base` is of an element of an array rather than of a flag: each thread has an address of its own,
+    /// and does not wait there in a loop that writes nothing.
+    pub fn is_element(&self, at: At<'a>, base: &'a str) -> bool {
+        let body = &self.graph.bodies[at.function];
+        let inputs = sources(body, names(body, at.statement, base).collect(), computes);
+        let own = body.statements.partition_point(|it| it.start < at.statement.start);
+        let loops = (own..body.statements.len()).filter_map(|end| {
+            body.jump_target(&body.statements[end])
+                .filter(|start| *start <= own)
+                .map(|start| &body.statements[start..end])
+        });
+        let writes =
+            |it: &Statement| matches!(it.operation(), "st" | "atom" | "red") && !it.has("param") && !it.has("local");
+        ["%tid", "%laneid"].iter().any(|name| inputs.contains(&(None, name)))
+            && loops.clone().all(|it| it.iter().any(writes))
     }
 
     /// Whether a compare-and-swap makes sure that the result of a load is still right.

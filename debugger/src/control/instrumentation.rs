@@ -38,6 +38,11 @@ impl Reporter for PassReporter<'_> {
 }
 
 impl Debugger {
+    /// For a finding that the user has suppressed: has it stand for no others.
+    pub fn dismiss(&mut self, finding: &Finding) {
+        self.target.inferior().into_iter().for_each(|inferior| inferior.image.reported.dismiss(finding));
+    }
+
     /// Writes the control blocks, as far as that can be done now. Says whether the GPU has to stand still for the rest.
     pub(super) fn sync_instrumentation(&mut self) -> Result<bool, Error> {
         Ok(self.target.live().map_or(Ok(false), |gpu| self.instrumenter.sync(gpu))?)

@@ -13,6 +13,7 @@ mod sequence;
 
 use crate::values::ThreadValue;
 use cudap_debugger::control::{Debugger, Inspector, OnApiError};
+use cudap_debugger::diagnose::Finding;
 use cudap_debugger::ids::BreakpointId;
 use cudap_debugger::symbols::UnknownResult;
 
@@ -65,5 +66,10 @@ impl Session {
     /// The state of the run, for reading.
     pub fn inspect(&self) -> Inspector<'_> {
         self.debugger.inspect()
+    }
+
+    /// See [`Debugger::dismiss`].
+    pub(crate) fn dismiss(&mut self, finding: &Finding) {
+        self.debugger.dismiss(finding);
     }
 }

@@ -33,19 +33,24 @@ pub struct Reported {
     pub damaged: HashSet<(u64, u32)>,
 }
 
-/// What tells a finding's variable or allocation from others.
+/// For a race or an uninitialised read: the variable or the allocation, for which it is the only finding of its kind.
 fn memory_of(finding: &Finding) -> Option<String> {
     let made = finding.allocation.as_ref().map(|allocation| format!("{:?} {}", allocation.made, allocation.size));
-    finding.variable.as_ref().map(|(name, _)| name.clone()).or(made)
+    let kernel = finding.kernel.as_ref().filter(|_| finding.other.is_some() || made.is_none());
+    let memory = finding.variable.as_ref().map(|(name, _)| name.clone()).or(made)?;
+    Some(format!("{} {kernel:?} {memory}", finding.kind))
 }
 
 impl Reported {
+    /// Has other findings on the memory of this one be reported.
+    pub fn dismiss(&mut self, finding: &Finding) {
+        memory_of(finding).into_iter().for_each(|memory| _ = self.places.remove(&memory));
+    }
+
     /// One buffer that is not filled is read by many lines of many kernels, and one value has many uses.
     fn is_new_unwritten(&mut self, finding: &Finding) -> bool {
-        let kernel = finding.kernel.as_ref().filter(|_| finding.allocation.is_none());
-        let memory = memory_of(finding).map(|memory| format!("unwritten {kernel:?} {memory}"));
         let is_new_line = self.places.insert(format!("unwritten {:?}", finding.source().ok_or(&finding.kernel)));
-        is_new_line & memory.is_none_or(|memory| self.places.insert(memory))
+        is_new_line & memory_of(finding).is_none_or(|memory| self.places.insert(memory))
     }
 
     /// One missing barrier makes races of many lines on one variable, and of two lines on each buffer that a kernel is given.
@@ -53,8 +58,7 @@ impl Reported {
         let own = finding.stack.iter().find(|call| call.library.is_none()).and_then(|call| call.source.as_ref());
         let lines = BTreeSet::from([own, other.source.as_ref()]);
         let lines = format!("race {lines:?} {:?}", finding.kernel.as_ref().filter(|_| own.is_none()));
-        let memory = memory_of(finding).map(|memory| format!("race {:?} {memory}", finding.kernel));
-        self.places.insert(lines) & memory.is_none_or(|memory| self.places.insert(memory))
+        self.places.insert(lines) & memory_of(finding).is_none_or(|memory| self.places.insert(memory))
     }
 
     pub fn is_new(&mut self, finding: &Finding) -> bool {
@@ -76,5 +80,29 @@ impl Reported {
 
     pub fn has_call(&self, finding: &Finding) -> bool {
         self.calls.contains(&format!("{:?}", finding.stack))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::diagnose::CallSite;
+    use crate::ids::Dim3;
+
+    fn race(variable: &str, line: u32, other: u32) -> Finding {
+        let [own, source] = [line, other].map(|line| Some(("a.cu".into(), line)));
+        let other =
+            OtherAccess { direction: Direction::Write, source, block: Dim3::default(), thread: Dim3::default() };
+        let stack = vec![CallSite { function: "kernel".into(), source: own, library: None }];
+        Finding { stack, other: Some(other), variable: Some((variable.into(), 4)), ..Finding::default() }
+    }
+
+    #[test]
+    fn a_variable_or_a_pair_of_lines_has_one_race_unless_that_is_suppressed() {
+        let mut reported = Reported::default();
+        let races = [race("tile", 1, 2), race("tile", 3, 4), race("other", 2, 1), race("third", 5, 6)];
+        assert_eq!(races.each_ref().map(|it| reported.is_new(it)), [true, false, false, true]);
+        reported.dismiss(&races[3]);
+        assert_eq!([race("third", 7, 8), race("third", 5, 6)].map(|it| reported.is_new(&it)), [true, false]);
     }
 }

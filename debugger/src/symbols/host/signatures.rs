@@ -19,12 +19,14 @@ const ANONYMOUS_NAMESPACE: &str = "_GLOBAL__N_";
 /// The functions of one name in a file, each with its address.
 type Overloads = Rc<[(FileAddr, Signature)]>;
 
+/// A function's name, and the index of a unit.
+type NameInUnit = (String, usize);
+
 /// What has been looked up in a file. A condition asks again at each hit.
 #[derive(Default)]
 pub(super) struct SignatureCache {
     by_name: RefCell<HashMap<(String, Option<String>), Overloads>>,
-    /// By the index of a unit too.
-    inlined: RefCell<HashMap<(String, usize), Rc<[Signature]>>>,
+    inlined: RefCell<HashMap<NameInUnit, Rc<[Signature]>>>,
     by_symbol: RefCell<HashMap<String, Option<FileAddr>>>,
 }
 

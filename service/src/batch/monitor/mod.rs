@@ -336,7 +336,10 @@ impl Monitor<'_> {
     fn add(&mut self, finding: Finding) {
         let occurrence = Occurrence { process: self.pid(), found_at: Some(SystemTime::now()), ..Occurrence::default() };
         match (self.is_suppressed)(&finding) {
-            true => self.results.suppressed += 1,
+            true => {
+                self.session.dismiss(&finding);
+                self.results.suppressed += 1;
+            }
             // An access that the checker has reported may go on to fault.
             false if self.state.has_faulted && self.job.checks.any() => {
                 self.results.add_unless_access_is_known(finding, occurrence)

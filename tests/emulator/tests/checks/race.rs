@@ -7,7 +7,7 @@ use crate::harness::{BUILDS, Outcome, Report, Run, line};
 
 const SEEDS: std::ops::Range<u64> = 0..3;
 /// Each case that has a bug to plant, with the marks of its two lines and the causes that a schedule may show.
-const PLANTED: [(&str, [&str; 2], &[&str]); 17] = [
+const PLANTED: [(&str, [&str; 2], &[&str]); 20] = [
     ("neighbour", ["fill", "neighbour"], &["Unordered"]),
     ("reuse", ["refill", "reuse"], &["Unordered"]),
     ("lanes", ["lane_fill", "lanes"], &["Unordered"]),
@@ -23,10 +23,13 @@ const PLANTED: [(&str, [&str; 2], &[&str]); 17] = [
     ("named", ["produce", "named"], &["Unordered"]),
     ("bytes", ["bytes"; 2], &["Unordered"]),
     ("vectors", ["vector", "vectors"], &["Unordered"]),
+    ("compaction", ["take", "compaction"], &["Unordered"]),
+    ("volatile_array", ["volatile_fill", "volatile_array"], &["Unordered"]),
+    ("specialised", ["late", "specialised"], &["Unordered"]),
     ("in_place", ["in_place"; 2], &["Unordered"]),
     ("same_value", ["same_value"; 2], &["Unordered"]),
 ];
-const SOUND: [&str; 4] = ["last_block", "swap_loop", "volatile_flag", "relaunched"];
+const SOUND: [&str; 7] = ["shuffled", "queue", "many_flags", "last_block", "swap_loop", "volatile_flag", "relaunched"];
 
 fn checked(case: &str, build: &str, seed: u64) -> Run {
     Run::new("races", build).argument(case).checks("race").seed(seed)

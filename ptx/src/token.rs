@@ -81,6 +81,11 @@ pub fn split_list(text: &str) -> Vec<&str> {
     parts.map(str::trim).filter(|part| !part.is_empty()).collect()
 }
 
+/// The parts of a vector, or else the operand alone.
+pub fn elements(operand: &str) -> Vec<&str> {
+    operand.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).map_or_else(|| vec![operand], split_list)
+}
+
 /// The first name that a declaration declares.
 pub fn declared_name(declaration: &str) -> Option<&str> {
     declaration.split(['[', '=', ';', ',']).next()?.trim_end_matches([')', ' ']).split_whitespace().next_back()

@@ -8,7 +8,8 @@ use super::Use;
 use super::function::Function;
 use super::routines::{COPY, READ, WRITE, shape};
 use super::shadow::{self, SCRATCH};
-use super::tokens::{CLASSES, data, results};
+use super::tokens::{CLASSES, data};
+use crate::definitions::results;
 use crate::editor::At;
 use crate::thread_state::STATE;
 use crate::{Check, address};
@@ -190,7 +191,7 @@ impl<'a> Function<'a, '_> {
         let work = if work.is_empty() { work } else { format!("{SCRATCH} {work} {done}:") };
         let rest = self.clear(statement) + &work;
         // The program's own load goes first if it leaves its address alone, so that the two loads overlap.
-        if operation == "ld" && !rest.is_empty() && !results(statement).contains(&accesses[0].base) {
+        if operation == "ld" && !rest.is_empty() && !results(statement).any(|it| it == accesses[0].base) {
             self.editor.after(at, &rest);
             return uses;
         }

@@ -9,7 +9,8 @@ use cudap_ptx::token::{address, type_size};
 use cudap_ptx::{Signature, Statement};
 
 use super::function::Function;
-use super::tokens::{data, results};
+use super::tokens::data;
+use crate::definitions::results;
 use crate::editor::{At, Editor};
 use crate::thread_state::{STATE, isolated};
 
@@ -116,7 +117,7 @@ impl<'a> Function<'a, '_> {
 
     /// Code that has the results of a statement count as sound.
     pub fn clear(&self, statement: &Statement<'a>) -> String {
-        let own = results(statement).into_iter().filter_map(|name| self.tokens.get(statement, name));
+        let own = results(statement).filter_map(|name| self.tokens.get(statement, name));
         own.map(|token| format!("mov.u32 {token}, 0;")).collect()
     }
 

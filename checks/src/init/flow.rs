@@ -2,7 +2,8 @@
 
 use super::Use;
 use super::function::Function;
-use super::tokens::{COPIED, Rule, results};
+use super::tokens::{COPIED, Rule};
+use crate::definitions::results;
 use crate::editor::At;
 use crate::thread_state::STATE;
 
@@ -23,7 +24,7 @@ impl<'a> Function<'a, '_> {
             let token = self.tokens.get(statement, index);
             return token.map(|token| self.report(at, &token, Use::Branch)).unwrap_or_default();
         }
-        let own: Vec<_> = results(statement).into_iter().filter_map(|it| self.tokens.get(statement, it)).collect();
+        let own: Vec<_> = results(statement).filter_map(|it| self.tokens.get(statement, it)).collect();
         if own.is_empty() {
             return String::new();
         }
@@ -88,7 +89,7 @@ impl<'a> Function<'a, '_> {
     /// What a lane gets from one that takes no part is undefined. So the tokens are exchanged only if some lane has one.
     fn shuffle(&mut self, at: At<'a>, value: &'a str) -> String {
         let (statement, sound) = (at.statement, self.editor.label());
-        let mut own = results(statement).into_iter().map(|name| self.tokens.get(statement, name));
+        let mut own = results(statement).map(|name| self.tokens.get(statement, name));
         let (result, flag) = (own.next().flatten(), own.next().flatten());
         let flag = flag.map(|token| format!("mov.u32 {token}, 0;")).unwrap_or_default();
         let (Some(result), [_, _, lane, clamp, mask]) = (result, &*statement.operands) else { return flag };

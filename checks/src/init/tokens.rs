@@ -5,8 +5,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use cudap_ptx::token::{integer, split_list, vector_length, words};
+use cudap_ptx::token::{elements, integer, vector_length};
 use cudap_ptx::{Body, Statement};
+
+use crate::definitions::results;
 
 /// The bit of a token whose value has only been copied since its load.
 pub const COPIED: u32 = 0x80;
@@ -38,17 +40,6 @@ pub enum Rule<'a> {
     Logic(bool, [&'a str; 2]),
     /// They are this operand of another lane.
     Shuffle(&'a str),
-}
-
-/// The parts of a vector, or else the operand alone.
-pub fn elements(operand: &str) -> Vec<&str> {
-    operand.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).map_or_else(|| vec![operand], split_list)
-}
-
-/// The names that a statement may assign.
-pub fn results<'a>(statement: &Statement<'a>) -> Vec<&'a str> {
-    let first = statement.operands.first().filter(|first| !first.starts_with('[') && statement.operation() != "brx");
-    first.into_iter().flat_map(|first| words(first)).collect()
 }
 
 /// The registers of a load or a store, if each of its elements has one.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use cudap_ptx::analysis::CallGraph;
-use cudap_ptx::token::{address, split_list, type_size};
+use cudap_ptx::token::{address, elements, type_size};
 use cudap_ptx::{Call, Signature, StateSpace, Statement};
 
 use super::{Format, math};
@@ -133,11 +133,6 @@ pub(super) struct Function<'a> {
     pub effects: Vec<Effect<'a>>,
 }
 
-/// The registers of a vector, or the one operand.
-fn members(operand: &str) -> Vec<&str> {
-    split_list(operand.trim_matches(['{', '}']))
-}
-
 /// The size of one element of what a statement loads or stores.
 fn element_size(statement: &Statement) -> u32 {
     statement.modifiers().rev().find_map(type_size).unwrap_or(0) as u32
@@ -146,7 +141,7 @@ fn element_size(statement: &Statement) -> u32 {
 /// Each of `values` with its part of the memory that starts at `offset`.
 fn spread<'a>(values: &'a str, memory: Memory<'a>, offset: i64, size: u32) -> Vec<(&'a str, Bytes<'a>)> {
     let offsets = (0..).map(|index| Bytes { memory, offset: offset.wrapping_add(index * i64::from(size)), size });
-    members(values).into_iter().zip(offsets).filter(|_| matches!(size, 1..=8)).collect()
+    elements(values).into_iter().zip(offsets).filter(|_| matches!(size, 1..=8)).collect()
 }
 
 fn loads<'a>(values: Vec<(&'a str, Bytes<'a>)>) -> Vec<(&'a str, Source<'a>)> {
@@ -239,8 +234,8 @@ impl<'a> Function<'a> {
             }
             ("shl" | "shr", [_, from, amount]) if is_by_bytes(amount) => assign(Source::Copy(vec![from])),
             (_, [to, from @ ..]) if MOVE_BITS.contains(&operation) => {
-                let from = Vec::from_iter(from.iter().flat_map(|operand| members(operand)));
-                let assignments = members(to).into_iter().map(|to| (to, Source::Copy(from.clone()))).collect();
+                let from = Vec::from_iter(from.iter().flat_map(|operand| elements(operand)));
+                let assignments = elements(to).into_iter().map(|to| (to, Source::Copy(from.clone()))).collect();
                 Effect { assignments, ..Effect::default() }
             }
             _ => Effect::default(),
@@ -271,19 +266,19 @@ impl<'a> Function<'a> {
             [(result, _), (factor, _), _, (sum, _)] => (result, factor, sum),
             _ => return Effect::default(),
         };
-        let elements = |index: usize, format: Format| {
+        let numbers = |index: usize, format: Format| {
             let of = move |name| {
                 (0..self.size(statement, name).max(4).div_ceil(format.size()))
                     .map(move |nth| Element::nth(name, format, nth))
             };
-            members(statement.operands[index]).into_iter().flat_map(of)
+            elements(statement.operands[index]).into_iter().flat_map(of)
         };
-        let parts = Vec::from_iter(elements(0, result).zip(elements(3, sum)).map(|(result, sum)| (result, vec![sum])));
+        let parts = Vec::from_iter(numbers(0, result).zip(numbers(3, sum)).map(|(result, sum)| (result, vec![sum])));
         let assignments = parts.chunk_by(|(one, _), (other, _)| one.operand == other.operand).map(|parts| {
             let product = Arithmetic { name: "mma", can_make: true, parts: parts.into(), shown: 0, scale: 1.0 };
             (parts[0].0.operand, Source::Compute(product))
         });
-        let factors = elements(1, factor).chain(elements(2, factor)).collect();
+        let factors = numbers(1, factor).chain(numbers(2, factor)).collect();
         Effect { assignments: assignments.collect(), factors, ..Effect::default() }
     }
 

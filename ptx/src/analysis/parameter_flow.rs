@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::body::{Body, Statement};
 use crate::signature::Signature;
-use crate::token::{address, split_list, symbols, type_size};
+use crate::token::{address, elements, symbols, type_size};
 
 /// A word of 64 bits among a kernel's parameters, by the parameter's symbol and an offset. It may be a struct's member.
 pub type ParameterWord<'a> = (&'a str, i64);
@@ -30,7 +30,7 @@ impl<'a> ParameterFlow<'a> {
         let mut has_changed = true;
         while std::mem::take(&mut has_changed) {
             for statement in &assignments {
-                let results = split_list(statement.operands[0].trim_matches(['{', '}']));
+                let results = elements(statement.operands[0]);
                 for (index, result) in results.into_iter().enumerate() {
                     let added = flow.result(signature, statement, index as i64);
                     let set = flow.sets.entry(result).or_default();

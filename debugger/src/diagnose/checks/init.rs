@@ -1,5 +1,7 @@
 //! The finding for a read of memory that nothing has written. The thread stops later, where it uses the value.
 
+use std::path::PathBuf;
+
 use cudap_checks::init::{Origin, UninitializedRead, Use};
 use cudap_ptx::StateSpace;
 use cudap_ptx::analysis::AccessKind;
@@ -42,6 +44,14 @@ pub(super) fn explain(gpu: &dyn Gpu, thread: GpuThread, lanes: LaneMask, read: &
     let mut finding = Finding::stopped(gpu, FindingKind::UninitializedRead, thread, lanes);
     let (stop, place) = (finding.source().cloned(), finding.place());
     let line = origin.as_ref().and_then(|origin| origin.place.as_ref()).map(source);
+    let is_librarys = |line: &Option<(PathBuf, u32)>| line.as_ref().is_some_and(|(path, _)| is_library_source(path));
+    // Thrust's merges compare a key past their last, and ignore the outcome.
+    if *usage == Use::Branch && is_librarys(&line) && is_librarys(&stop) {
+        let place = place.unwrap_or_default();
+        return Explanation::Warning(format!(
+            "A library has compared a value that nothing has written, in {place}. Some do so by design, but check its input."
+        ));
+    }
     let line = line.filter(|(path, _)| !is_library_source(path)).or_else(|| computed_at.as_ref().map(source));
     finding.origin = line.filter(|line| Some(line) != stop.as_ref());
     let place = match &finding.origin {

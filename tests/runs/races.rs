@@ -65,6 +65,7 @@ fn sound_programs_have_no_race(platform: Platform) {
         "shuffled",
         "queue",
         "many_flags",
+        "look_back",
         "last_block",
         "swap_loop",
         "volatile_flag",

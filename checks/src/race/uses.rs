@@ -165,8 +165,11 @@ impl<'a> Uses<'a> {
                 .filter(|start| *start <= own)
                 .map(|start| &body.statements[start..end])
         });
-        let writes =
-            |it: &Statement| matches!(it.operation(), "st" | "atom" | "red") && !it.has("param") && !it.has("local");
+        // A `-G` build stores temporaries in its frame, by generic addresses.
+        let is_own = |it: &Statement| {
+            it.has("param") || it.has("local") || it.operands.first().is_some_and(|to| to.starts_with("[%SP"))
+        };
+        let writes = |it: &Statement| matches!(it.operation(), "st" | "atom" | "red") && !is_own(it);
         ["%tid", "%laneid"].iter().any(|name| inputs.contains(&(None, name)))
             && loops.clone().all(|it| it.iter().any(writes))
     }

@@ -9,7 +9,7 @@ use crate::editor::Editor;
 use crate::thread_state::STATE;
 
 /// Takes a local address and a global one. At the first it leaves the start and the end of the allocation, or two zeros.
-const ROUTINE: &str = "__cudap_allocation";
+const ROUTINE: &str = "__cudap_check_allocation";
 
 fn add_routine(editor: &mut Editor) {
     let is_inside = "setp.ge.u64 %q, %address, %start; setp.lt.and.u64 %p, %address, %end, %q; @%p bra $out;";

@@ -7,7 +7,7 @@ use cudap_ptx::analysis::{Access, CallGraph};
 use cudap_ptx::{Position, Rewriter, StateSpace, Statement, Target};
 
 use crate::places::Places;
-use crate::plan::{Decoder, REPORT_BIT, REPORT_ROUTINE, SITE_SHIFT};
+use crate::plan::{Decoder, REPORT_BIT, REPORT_ROUTINE, ROUTINE_PREFIX, SITE_SHIFT};
 use crate::thread_state::{self, STATE};
 use crate::{Check, Input, Place, Plan, Site, Unchecked, Violation, address};
 
@@ -151,6 +151,7 @@ impl<'a> Editor<'a> {
 
     /// Adds a function. Its address is taken, so that ptxas does not copy it into each caller.
     pub fn add_routine(&mut self, result: &str, name: &str, parameters: &str, body: &str) {
+        debug_assert!(name.starts_with(ROUTINE_PREFIX), "the debugger would show {name} as the program's");
         let loc = self.input.routine_loc;
         self.routines += &format!(
             ".func {result} {name}({parameters})\n{{\n{loc}\n{body}\n}}\n.global .align 8 .u64 {name}_address = {name};\n"

@@ -26,7 +26,7 @@ use cudap_ptx::analysis::CallGraph;
 
 use editor::Editor;
 pub use nan::{Format, Making, NotFinite};
-pub use plan::{Place, Plan, REPORT_BIT, REPORT_ROUTINE, SITE_SHIFT, Site, Unchecked};
+pub use plan::{Place, Plan, REPORT_BIT, REPORT_ROUTINE, ROUTINE_PREFIX, SITE_SHIFT, Site, Unchecked};
 pub use sync::{Divergence, MaskFault, WrongMask};
 
 /// The functions of the driver's that a module can call. None has a barrier, or gives back a floating-point number.

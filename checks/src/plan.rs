@@ -12,6 +12,9 @@ pub const SITE_SHIFT: u32 = 4;
 /// See [`REPORT_ROUTINE`].
 pub const REPORT_BIT: u32 = 8;
 
+/// How the names of the checks' own routines start.
+pub const ROUTINE_PREFIX: &str = "__cudap_check_";
+
 /// A line of the source.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {

@@ -16,15 +16,15 @@ use crate::editor::Editor;
 use crate::thread_state::STATE;
 
 /// `(address, shape, place)`: gives a token for each element that is loaded, in the bytes of a word.
-pub const READ: &str = "__cudap_init_read";
+pub const READ: &str = "__cudap_check_init_read";
 /// `(address, shape, tokens)`: marks the elements that are stored. Gives the token of a computed one that goes to global memory.
-pub const WRITE: &str = "__cudap_init_write";
+pub const WRITE: &str = "__cudap_check_init_write";
 /// `(target, source or 0, size, class, place)`: marks the target of a copy.
-pub const COPY: &str = "__cudap_init_copy";
+pub const COPY: &str = "__cudap_check_init_copy";
 /// `(token)`: gives the note of its read, or 0.
-pub const ORIGIN: &str = "__cudap_init_origin";
+pub const ORIGIN: &str = "__cudap_check_init_origin";
 /// `(shadow, size, space)`: gives 1 if a mark of unwritten bytes there can be relied on.
-const CONFIRM: &str = "__cudap_init_confirm";
+const CONFIRM: &str = "__cudap_check_init_confirm";
 
 /// An access of `size` bytes in `count` elements, and the class of its load, in one word.
 pub fn shape(size: u64, count: usize, class: u32) -> u32 {

@@ -13,7 +13,7 @@ use super::{Format, Making, NotFinite};
 use crate::Plan;
 use crate::editor::Editor;
 
-pub(super) const ROUTINE: &str = "__cudap_nan";
+pub(super) const ROUTINE: &str = "__cudap_check_nan";
 pub(super) const TABLE: &str = "__cudap_nan_steps";
 
 const PLACE_SHIFT: u32 = 2;

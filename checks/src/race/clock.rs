@@ -17,11 +17,11 @@ use super::thread::*;
 use crate::control::note_shortfall;
 use crate::editor::Editor;
 
-pub(super) const BLOCK_BARRIER: &str = "__cudap_race_block_barrier";
+pub(super) const BLOCK_BARRIER: &str = "__cudap_check_race_block_barrier";
 /// Its argument is the highest clock of the lanes.
-pub(super) const WARP_BARRIER: &str = "__cudap_race_warp_barrier";
+pub(super) const WARP_BARRIER: &str = "__cudap_check_race_warp_barrier";
 /// Its argument is the kind that the accesses under a lock have after this fence.
-pub(super) const RELEASE: &str = "__cudap_race_release";
+pub(super) const RELEASE: &str = "__cudap_check_race_release";
 /// The words of a record.
 pub(super) const TO_BLOCK: u32 = 0;
 pub(super) const TO_DEVICE: u32 = 8;

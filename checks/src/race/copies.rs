@@ -6,7 +6,7 @@ use crate::address::SHARED_MASK;
 use crate::editor::Editor;
 
 /// Takes the thread's state, and how many of the last commits may stay in flight.
-pub(super) const AWAIT: &str = "__cudap_race_await";
+pub(super) const AWAIT: &str = "__cudap_check_race_await";
 /// How many commits are kept. A wait that leaves more lands those before.
 pub(super) const KEPT_COMMITS: i64 = 8;
 

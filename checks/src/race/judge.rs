@@ -12,7 +12,7 @@ use crate::editor::Editor;
 
 /// Takes the thread's state, the word's address, the other stamp, the lower half of its own, and the distance with the two bits
 /// below. It gives 0, or a [`Cause`] and the words of a report in the state.
-pub(super) const ROUTINE: &str = "__cudap_race_judge";
+pub(super) const ROUTINE: &str = "__cudap_check_race_judge";
 pub(super) const BY_WRITE: u32 = 4;
 pub(super) const OF_WRITE: u32 = 8;
 

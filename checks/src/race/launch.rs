@@ -12,7 +12,7 @@ use crate::address::RESERVED_SHARED;
 use crate::control::{LAUNCH_SIZE, LAUNCHES, LAUNCHES_AT, SHADOW_AT, VARIABLE, note_shortfall};
 use crate::editor::Editor;
 
-pub(super) const ROUTINE: &str = "__cudap_race_begin";
+pub(super) const ROUTINE: &str = "__cudap_check_race_begin";
 /// In the place of a first serial number: it is being taken, or the word is spoilt. A real one is at least a warp's size.
 const PENDING: u32 = 1;
 const SPOILT: u32 = 2;

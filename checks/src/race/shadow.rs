@@ -19,10 +19,10 @@ use crate::control::note_shortfall;
 use crate::editor::Editor;
 
 /// Each takes the thread's state, a generic address, `how`, and the number of a line. It gives 0, or what the judge gave.
-pub(super) const READ: &str = "__cudap_race_read";
-pub(super) const WRITE: &str = "__cudap_race_write";
+pub(super) const READ: &str = "__cudap_check_race_read";
+pub(super) const WRITE: &str = "__cudap_check_race_write";
 /// Gives a write that was in flight the present clock.
-pub(super) const LAND: &str = "__cudap_race_land";
+pub(super) const LAND: &str = "__cudap_check_race_land";
 /// `how` is the access's kind, these bits, and its size.
 pub(super) const OBSERVES: u32 = 8;
 pub(super) const IS_IN_FLIGHT: u32 = 16;

@@ -19,8 +19,6 @@ pub(crate) const MARKER_LINES: u32 = 1 << 24;
 
 /// The name of the routine. In optimised code each kernel has a copy.
 pub(crate) const INJECTED_ROUTINE: &str = cudap_checks::REPORT_ROUTINE;
-/// How the names of all injected routines start.
-const ROUTINE_PREFIX: &str = "__cudap_";
 
 pub(super) enum Mark<'a> {
     Site(&'a Path, SiteId),
@@ -85,7 +83,8 @@ impl Symbols {
 
     /// Whether `at` is in the routine, or in one of a check's own.
     pub(crate) fn is_in_injected_routine(&self, at: ImageAddr) -> bool {
-        self.cubin.function_at(at).is_some_and(|function| function.name.starts_with(ROUTINE_PREFIX))
+        let name = self.cubin.function_at(at).map(|function| &*function.name);
+        name.is_some_and(|name| name == INJECTED_ROUTINE || name.starts_with(cudap_checks::ROUTINE_PREFIX))
     }
 
     /// The instructions of every copy of the routine.

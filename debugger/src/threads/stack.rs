@@ -119,7 +119,10 @@ pub(crate) fn is_in_injected_routine(gpu: &dyn Gpu, warp: &Warp, lane: Lane) -> 
 /// The instruction to show for a lane. The hardware may report a later one.
 pub(crate) fn shown_pc(gpu: &dyn Gpu, warp: &Warp, lane: Lane) -> CodeAddr {
     let caller = || Some(gpu.return_addresses(LaneId { warp: warp.id, lane }).ok()?.first()?.previous());
+    let is_programs = |pc| gpu.code_at(warp.id.device, pc).is_some_and(|it| !it.symbols.is_in_injected_routine(it.at));
     match FaultCause::of(gpu, warp, lane) {
+        // A warp may run on into a check after its bad access.
+        Some(cause) if let Some(pc) = warp.error_pc.filter(|pc| !cause.is_deliberate() && is_programs(*pc)) => pc,
         _ if is_in_injected_routine(gpu, warp, lane)
             && let Some(call) = caller() =>
         {

@@ -56,7 +56,7 @@ impl Locks {
         Self::acquire(processes.iter().map(|pid| format!("cudap/process/{pid}")), Some(PROCESS_PATIENCE), task)
     }
 
-    fn acquire(names: impl Iterator<Item = String>, patience: Option<Duration>, task: &dyn Task) -> Self {
+    fn acquire(names: impl Iterator<Item = String>, mut patience: Option<Duration>, task: &dyn Task) -> Self {
         /// More than the ranks that fit on one GPU.
         const MAX_HOLDERS: usize = 128;
         let mut locks = Self::default();
@@ -72,6 +72,8 @@ impl Locks {
                 }
                 // After an error the holder has just gone.
                 if await_release(&name, patience.unwrap_or_default(), task) == Ok(false) {
+                    // That holder most likely has the others too.
+                    patience = None;
                     break;
                 }
             }
@@ -90,6 +92,24 @@ impl Locks {
 mod tests {
     use super::*;
     use crate::task::NoProgress;
+
+    /// Counts how often a wait asks whether to go on, and says no.
+    #[derive(Default)]
+    struct Impatient(std::cell::Cell<u32>);
+
+    impl Task for Impatient {
+        fn progress(&self, _: &str, _: u64, _: u64) -> Result<(), crate::task::Cancelled> {
+            self.0.set(self.0.get() + 1);
+            Err(crate::task::Cancelled)
+        }
+    }
+
+    #[test]
+    fn after_one_wait_in_vain_only_free_locks_are_taken() {
+        let gpus = [1, 2, 3].map(|number| u64::from(std::process::id()) << 16 | number << 56);
+        let (_first, task) = (Locks::on_gpus(gpus[..2].to_vec(), true, &NoProgress), Impatient::default());
+        assert_eq!((Locks::on_gpus(gpus, true, &task).held.len(), task.0.get()), (1, 1));
+    }
 
     #[test]
     fn a_waiter_is_seen_and_gets_the_lock_when_its_holder_lets_go() {

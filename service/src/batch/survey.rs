@@ -80,6 +80,14 @@ impl Survey {
         survey
     }
 
+    /// Lets other cudaps have the job while `monitor` runs, which may be for long.
+    pub(super) fn give_way_during<T>(&mut self, monitor: impl FnOnce() -> T) -> T {
+        self.observer.take_turn(&[], &self.interruption);
+        let result = monitor();
+        self.observer.take_turn(&self.others, &self.interruption);
+        result
+    }
+
     /// Times a wait whose record does not show that its rank is stuck. If the call of one rank returns, the job is not.
     fn time_one(&mut self, all: &[HostThreadId]) {
         if self.seen.iter().any(|it| it.overdue().is_some() && !it.has_transfer()) {

@@ -70,7 +70,8 @@ impl Triage {
             return Ok(relayed(answer, survey, timeout.is_some() || save.is_some()));
         }
         let job = Job { program: &program, process, timeout, stall, looks_once, save, late_attach, ..Job::default() };
-        let (mut results, session) = monitor::run(job, &mut |_| false, reporter, &InputQueue::new()?)?;
+        let monitor = || monitor::run(job, &mut |_| false, reporter, &InputQueue::new()?);
+        let (mut results, session) = if timeout.is_some() { survey.give_way_during(monitor) } else { monitor() }?;
         if running.is_some() {
             results.withheld.take().into_iter().for_each(|seen| survey.add(seen));
             survey.finish_into(&mut results);

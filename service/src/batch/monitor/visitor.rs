@@ -44,8 +44,6 @@ pub(super) struct Visitor {
     watched_signals: Vec<i32>,
     /// Whether a signal had stopped the program.
     was_suspended: bool,
-    /// Whether the Debugger API was attached already.
-    was_attached: bool,
 }
 
 fn is_pending(pid: HostThreadId, number: i32) -> bool {
@@ -82,7 +80,6 @@ impl Visitor {
             sources: None,
             watched_signals: [SIGINT, SIGTERM].into_iter().filter(|number| !is_pending(pid, *number)).collect(),
             was_suspended: false,
-            was_attached: false,
         })
     }
 
@@ -183,7 +180,6 @@ impl Monitor<'_> {
                 let own = session.lend(sources.with_workspace(workspace), folder.into(), device_conditions);
                 visitor.sources.get_or_insert(own);
                 visitor.was_suspended |= session.inspect().is_suspended();
-                visitor.was_attached |= session.inspect().code().is_some();
                 result_of(|| Ok(session.pause()?))
             }
             _ if visitor.sources.is_none() => return self.dismiss_visitor(VisitError::Left),
@@ -216,9 +212,6 @@ impl Monitor<'_> {
         self.stall.iter_mut().for_each(|watch| watch.rest());
         // It fails if the program runs already, or has ended.
         let _ = self.session.resume();
-        if !visitor.was_attached && !self.state.has_faulted && matches!(why, VisitError::Left) {
-            self.session.end_look();
-        }
         let is_to_stop = visitor.was_suspended && matches!(why, VisitError::Left);
         let _ = self.pid().filter(|_| is_to_stop).map(|pid| kill(pid.into(), Signal::SIGSTOP));
         visitor.send(&Message::End(why));

@@ -31,6 +31,8 @@ pub mod race_arena {
     /// Each thread of each launch takes one serial number, with its block rounded up to whole warps. Before they run out, the
     /// arena has to be made zeros again, while no kernel uses it.
     pub const SERIALS: u64 = 1 << 28;
+    /// Shared memory is given made-up addresses, and blocks take turns at so many bytes of those.
+    pub const SHARED_ADDRESSES: u64 = 64 << 20;
 
     /// How many serial numbers have been taken, in 64 bits.
     pub const TAKEN_AT: u64 = 0;

@@ -61,6 +61,8 @@ pub const OFFER_DETACH: u64 = 128;
 pub const CHECK_RACES: u64 = 256;
 /// An option: keep the shadow memory of the check for uninitialised reads. It needs [`CHECK_MEMORY`].
 pub const CHECK_INIT: u64 = 512;
+/// The options that need shadow memory.
+pub const SHADOW_OPTIONS: u64 = CHECK_RACES | CHECK_INIT;
 
 /// A bit of [`Directory::gaps`]: CuPy's objects have a layout that the agent does not know.
 pub const UNKNOWN_CUPY: u64 = 1;

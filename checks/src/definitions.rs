@@ -27,6 +27,11 @@ pub(crate) fn results<'a>(statement: &Statement<'a>) -> impl Iterator<Item = &'a
         .flat_map(symbols)
 }
 
+/// The register that an operand of `user` is, if it is one.
+pub(crate) fn register<'a>(body: &Body, user: &Statement, operand: &'a str) -> Option<Register<'a>> {
+    Some((body.declaration(user.scope, operand)?.scope, operand))
+}
+
 /// The assignments of one function.
 pub(crate) struct Definitions<'a> {
     pub body: &'a Body<'a>,
@@ -46,9 +51,9 @@ impl<'a> Definitions<'a> {
         definitions
     }
 
-    /// The register that an operand of `user` is, if it is one.
+    /// See [`register`].
     pub fn register(&self, user: &Statement, operand: &'a str) -> Option<Register<'a>> {
-        Some((self.body.declaration(user.scope, operand)?.scope, operand))
+        register(self.body, user, operand)
     }
 
     /// All statements that assign to an operand of `user`.

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 use cudap_ptx::analysis::{Access, CallGraph};
-use cudap_ptx::{Position, Rewriter, StateSpace, Statement, Target};
+use cudap_ptx::{Body, Position, Rewriter, StateSpace, Statement, Target};
 
 use crate::places::Places;
 use crate::plan::{Decoder, REPORT_BIT, REPORT_ROUTINE, ROUTINE_PREFIX, SITE_SHIFT};
@@ -16,6 +16,18 @@ use crate::{Check, Input, Place, Plan, Site, Unchecked, Violation, address};
 pub(crate) struct At<'a> {
     pub function: usize,
     pub statement: &'a Statement<'a>,
+}
+
+impl At<'_> {
+    /// The index of the statement in `body`, which is its function's.
+    pub fn index(self, body: &Body) -> usize {
+        body.statements.partition_point(|it| it.start < self.statement.start)
+    }
+}
+
+/// `code` on one line and in braces of its own.
+fn scoped(code: &str) -> String {
+    format!(" {{ {} }} ", code.replace('\n', " "))
 }
 
 /// The order of code at one position.
@@ -103,12 +115,12 @@ impl<'a> Editor<'a> {
         offset
     }
 
-    /// `code` on one line and in braces of its own, for the threads that run `statement`.
+    /// The [scoped] `code` for the threads that run `statement`.
     fn guarded(&mut self, statement: &Statement, code: &str) -> String {
-        let code = code.replace('\n', " ");
-        let Some(predicate) = statement.predicate else { return format!(" {{ {code} }} ") };
+        let code = scoped(code);
+        let Some(predicate) = statement.predicate else { return code };
         let (skip, opposite) = (self.label(), predicate.strip_prefix('!').map_or(format!("!{predicate}"), Into::into));
-        format!(" {{ @{opposite} bra {skip}; {{ {code} }} {skip}: }} ")
+        format!(" {{ @{opposite} bra {skip};{code}{skip}: }} ")
     }
 
     /// Has the threads that run a statement run `code` before it. That may declare registers.
@@ -129,12 +141,12 @@ impl<'a> Editor<'a> {
 
     /// Has all threads that come to a statement run `code` before it, whatever its predicate.
     pub fn always_before(&mut self, at: At, code: &str) {
-        self.code.push((Order::Before, at.statement.start, format!(" {{ {} }} ", code.replace('\n', " "))));
+        self.code.push((Order::Before, at.statement.start, scoped(code)));
     }
 
     /// The same after it.
     pub fn always_after(&mut self, at: At, code: &str) {
-        self.code.push((Order::After, at.statement.end, format!(" {{ {} }} ", code.replace('\n', " "))));
+        self.code.push((Order::After, at.statement.end, scoped(code)));
     }
 
     /// Declares registers for the whole of `function`.
@@ -145,8 +157,7 @@ impl<'a> Editor<'a> {
 
     /// Has each thread run `code` once as it enters `function`.
     pub fn at_entry(&mut self, function: usize, code: &str) {
-        let code = format!(" {{ {} }} ", code.replace('\n', " "));
-        self.code.extend(self.graph.bodies[function].entry().map(|entry| (Order::Entry, entry, code)));
+        self.code.extend(self.graph.bodies[function].entry().map(|entry| (Order::Entry, entry, scoped(code))));
     }
 
     /// Adds a function. Its address is taken, so that ptxas does not copy it into each caller.

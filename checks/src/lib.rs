@@ -29,7 +29,8 @@ pub use nan::{Format, Making, NotFinite};
 pub use plan::{Place, Plan, REPORT_BIT, REPORT_ROUTINE, ROUTINE_PREFIX, SITE_SHIFT, Site, Unchecked};
 pub use sync::{Divergence, MaskFault, WrongMask};
 
-/// The functions of the driver's that a module can call. None has a barrier, or gives back a floating-point number.
+/// The functions of the driver's that a module can call. None has a barrier, writes to the program's memory, or gives back a
+/// floating-point number.
 const SYSTEM_CALLS: [&str; 4] = ["vprintf", "malloc", "free", "__assertfail"];
 
 /// One check.

@@ -10,7 +10,7 @@ use crate::driver::{self, Context, Stream, with_relaxed_capture};
 use crate::kernels::Kernel;
 use crate::shadow::{self, writes};
 use crate::shared::{
-    CHECK_INIT, CHECK_MEMORY, CHECK_RACES, FOLLOW_KERNELS, GROW_STACK, Protection, REPORT_BOUNDS, TAG_LAUNCHES,
+    CHECK_MEMORY, FOLLOW_KERNELS, GROW_STACK, Protection, REPORT_BOUNDS, SHADOW_OPTIONS, TAG_LAUNCHES,
 };
 use crate::state::{agent, current_context};
 use crate::tag::forward_tagged;
@@ -95,7 +95,7 @@ impl Launch<'_> {
         let kernels = graphs::prepare(executable);
         launch_log::note_graph();
         let needs_table = is_enabled(CHECK_MEMORY) && graphs::check_inputs(executable);
-        if !is_enabled(CHECK_RACES | CHECK_INIT) {
+        if !is_enabled(SHADOW_OPTIONS) {
             return self.forward(kernels, needs_table);
         }
         let (serials, writes_unseen) = graphs::checks(executable);

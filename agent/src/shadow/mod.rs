@@ -22,11 +22,9 @@ use crate::driver::{self, Context, Stream, with_relaxed_capture};
 use crate::in_flight::{self, InFlight};
 use crate::reclaim::OUT_OF_MEMORY_TIMEOUT;
 use crate::shadow_header::SIZE;
-use crate::shared::{CHECK_INIT, CHECK_RACES, NO_SHADOW_MEMORY};
+use crate::shared::{CHECK_INIT, CHECK_RACES, NO_SHADOW_MEMORY, SHADOW_OPTIONS};
 use crate::state::{Agent, agent, at_exit, current_context, is_forked_child};
 
-/// The options that need shadow memory.
-const OPTIONS: u64 = CHECK_RACES | CHECK_INIT;
 const WARP: u64 = 32;
 
 static FIRST_LAUNCH: Once = Once::new();
@@ -46,7 +44,7 @@ pub struct Shadow {
 impl Shadow {
     /// Gives the calling thread's context a header, if a check needs that. `stream` is the agent's own there.
     pub fn create(context: Context, stream: Stream) -> Option<Arc<Self>> {
-        let fills = is_enabled(OPTIONS).then(Stream::create)?.ok()?;
+        let fills = is_enabled(SHADOW_OPTIONS).then(Stream::create)?.ok()?;
         let link = Link { context, header: driver::allocate(SIZE).ok()?, stream };
         link.publish(0, [0u8; SIZE as usize]);
         let parts = Parts { race: RaceArena::new(Memory::new(fills)), init: InitShadow::new(Memory::new(fills)) };
@@ -81,7 +79,7 @@ pub fn serials(shape: [u32; 6]) -> u64 {
 
 /// Makes a launch of kernels with checks by `submit`. They take so many `serials`.
 pub fn around(context: Context, stream: Stream, serials: u64, submit: impl FnOnce() -> Status) -> Status {
-    if !is_enabled(OPTIONS) {
+    if !is_enabled(SHADOW_OPTIONS) {
         return submit();
     }
     let owner = context.enter(current_context).owner;
@@ -123,5 +121,5 @@ pub fn surrender() -> bool {
             can_free.then(|| (race.surrender(shadow.link), init.surrender(shadow.link))).is_some()
         })
     };
-    is_enabled(OPTIONS) && shadows().iter().filter(|shadow| surrender(shadow)).count() > 0
+    is_enabled(SHADOW_OPTIONS) && shadows().iter().filter(|shadow| surrender(shadow)).count() > 0
 }

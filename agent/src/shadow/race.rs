@@ -4,14 +4,11 @@ use super::link::Link;
 use super::memory::Memory;
 use crate::backlog;
 use crate::directory::note_gap;
-use crate::shadow_header::race_arena::{MIN_PAGES, PAGE_BITS, SERIALS, size};
+use crate::shadow_header::race_arena::{MIN_PAGES, PAGE_BITS, SERIALS, SHARED_ADDRESSES, size};
 use crate::shadow_header::{RACE_ARENA_AT, RACE_PAGES_AT};
 use crate::shared::{NO_SHADOW_MEMORY, SHADOW_BUSY};
 use crate::state::agent;
 use crate::unwritten::Gpu;
-
-/// How many addresses it covers for the shared memory of blocks.
-const SHARED_ADDRESSES: u64 = 64 << 20;
 
 pub struct RaceArena {
     pub memory: Memory,

@@ -45,18 +45,14 @@ fn mark_written(size: u64) -> String {
 }
 
 impl<'a> Function<'a, '_> {
-    fn named_space(&self, at: At, access: &Access) -> Option<StateSpace> {
-        access.named_space(self.editor.graph.module, &self.editor.graph.bodies[self.index], at.statement)
-    }
-
     /// Code that puts the generic address in `%cdia`.
     fn address(&self, at: At, access: &Access) -> String {
-        address::generic(access, self.named_space(at, access), "%cdiw", "%cdia")
+        address::generic(access, self.editor.named_space(at, access), "%cdiw", "%cdia")
     }
 
     /// Code that puts the address of the shadow in `%cdis`, or goes to `none`. None if only a routine can find that.
     fn locate(&mut self, at: At, access: &Access, size: u64, none: &str) -> Option<String> {
-        let named = self.named_space(at, access);
+        let named = self.editor.named_space(at, access);
         match named.unwrap_or(access.space) {
             _ if !size.is_power_of_two() => None,
             StateSpace::Global => {

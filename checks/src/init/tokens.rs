@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use cudap_ptx::token::{elements, integer, vector_length};
 use cudap_ptx::{Body, Statement};
 
-use crate::definitions::results;
+use crate::definitions::{Register, register, results};
 
 /// The bit of a token whose value has only been copied since its load.
 pub const COPIED: u32 = 0x80;
@@ -70,15 +70,12 @@ impl<'a> Rule<'a> {
     }
 }
 
-/// A register, with the scope that declares it.
-type Key<'a> = (usize, &'a str);
-
 /// The tokens of one function.
 pub struct Tokens<'a> {
     body: &'a Body<'a>,
-    numbers: HashMap<Key<'a>, usize>,
+    numbers: HashMap<Register<'a>, usize>,
     /// The registers that may have had some bits cleared, as for a bit field. What they are stored in counts as written.
-    masked: HashSet<Key<'a>>,
+    masked: HashSet<Register<'a>>,
 }
 
 impl<'a> Tokens<'a> {
@@ -110,9 +107,8 @@ impl<'a> Tokens<'a> {
         }
     }
 
-    fn key(&self, statement: &Statement, name: &'a str) -> Option<Key<'a>> {
-        let name = name.trim_start_matches('!');
-        Some((self.body.declaration(statement.scope, name)?.scope, name))
+    fn key(&self, statement: &Statement, name: &'a str) -> Option<Register<'a>> {
+        register(self.body, statement, name.trim_start_matches('!'))
     }
 
     fn add(&mut self, statement: &Statement<'a>) {

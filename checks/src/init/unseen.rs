@@ -6,19 +6,22 @@ use cudap_ptx::StateSpace::{self, Generic, Global, Local, Shared};
 use cudap_ptx::analysis::{Access, Unsupported};
 
 use super::shadow::{self, AREA, SCRATCH};
-use crate::Check;
 use crate::editor::{At, Editor};
 use crate::thread_state::isolated;
+use crate::{Check, SYSTEM_CALLS};
 
-/// The driver's functions that write to none of the program's memory.
-const HARMLESS: [&str; 5] = ["cudaGraphSetConditional", "vprintf", "malloc", "free", "__assertfail"];
 const ALL: &[StateSpace] = &[Global, Shared, Local];
+
+/// Whether it is a function of the driver's that writes to none of the program's memory.
+fn is_harmless(callee: &str) -> bool {
+    callee == "cudaGraphSetConditional" || SYSTEM_CALLS.contains(&callee)
+}
 
 /// What a statement is and the spaces that it may write to, if the check cannot follow it.
 fn of(editor: &Editor, at: At) -> Option<(String, &'static [StateSpace])> {
     let (statement, body) = (at.statement, &editor.graph.bodies[at.function]);
     if let Some(call) = statement.call() {
-        let is_known = editor.graph.index_of(call.callee).is_some() || HARMLESS.contains(&call.callee);
+        let is_known = editor.graph.index_of(call.callee).is_some() || is_harmless(call.callee);
         let is_indirect = body.declaration(statement.scope, call.callee).is_some();
         return (!is_known && !is_indirect).then(|| ("a call of a function outside the module".into(), ALL));
     }
@@ -57,7 +60,7 @@ pub fn find(editor: &mut Editor) -> HashSet<StateSpace> {
     for at in editor.statements() {
         // A function with a state of its own cannot find the shadows of its callers' frames.
         let is_isolated = |callee| editor.graph.index_of(callee).is_none_or(|callee| isolated.contains(&callee));
-        let pointer = at.statement.call().filter(|call| is_isolated(call.callee) && !HARMLESS.contains(&call.callee));
+        let pointer = at.statement.call().filter(|call| is_isolated(call.callee) && !is_harmless(call.callee));
         let pointer = pointer.map(|_| ("a call of a function whose address is taken".into(), &[Local][..]));
         let Some((what, spaces)) = of(editor, at).or(pointer) else { continue };
         let names: Vec<_> = spaces.iter().map(|space| space.name()).collect();

@@ -50,7 +50,7 @@ fn read_only(editor: &Editor, kernel: usize, roles: &[(At, Role)], writers: &BTr
     (0..forward.len()).for_each(|from| forward[from].iter().for_each(|to| backward[*to].push(from)));
     let own = |is_wanted: fn(&At, &Role) -> bool| {
         let found = roles.iter().filter(move |(at, role)| at.function == kernel && is_wanted(at, role));
-        found.map(|(at, _)| body.statements.partition_point(|it| it.start < at.statement.start))
+        found.map(|(at, _)| at.index(body))
     };
     let barriers = own(|at, role| matches!(role, Role::BlockBarrier(_)) && is_met_by_all(at.statement)).collect();
     let calls_writer = |index: &usize| {

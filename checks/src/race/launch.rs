@@ -4,7 +4,7 @@
 //! and leaves the first of them in a word of the control block, under the launch's id. The last block to start frees that
 //! word. If two launches need one word at once it is spoilt, and launches that come to it are not checked.
 
-use cudap_agent::shadow_header::race_arena::{SERIALS, TAKEN_AT};
+use cudap_agent::shadow_header::race_arena::{SERIALS, SHARED_ADDRESSES, TAKEN_AT};
 use cudap_agent::shadow_header::{LAUNCH_LEFT_OUT, RACE_ARENA_AT, RACE_PAGES_AT};
 
 use super::thread::{ARENA, BLOCK, PAGES, SERIAL, SHARED_START};
@@ -16,8 +16,7 @@ pub(super) const ROUTINE: &str = "__cudap_check_race_begin";
 /// In the place of a first serial number: it is being taken, or the word is spoilt. A real one is at least a warp's size.
 const PENDING: u32 = 1;
 const SPOILT: u32 = 2;
-/// Shared memory is given made-up addresses. Blocks take turns at so many bytes of those, and at most so many blocks.
-const SHARED_ADDRESSES: u32 = 64 << 20;
+/// The most blocks that take turns at the [`SHARED_ADDRESSES`].
 const SHARED_BLOCKS: u32 = 8192;
 
 /// The number of a thread in its block or of a block in its grid, and how many there are, in 64 bits.

@@ -159,7 +159,7 @@ impl<'a> Uses<'a> {
     pub fn is_element(&self, at: At<'a>, base: &'a str) -> bool {
         let body = &self.graph.bodies[at.function];
         let inputs = sources(body, names(body, at.statement, base).collect(), computes);
-        let own = body.statements.partition_point(|it| it.start < at.statement.start);
+        let own = at.index(body);
         let loops = (own..body.statements.len()).filter_map(|end| {
             body.jump_target(&body.statements[end])
                 .filter(|start| *start <= own)

@@ -63,11 +63,10 @@ pub(super) fn all_threads_agree(graph: &CallGraph, meetings: &[At]) -> bool {
     {
         return false;
     }
-    let index = |at: &At| body.statements.partition_point(|it| it.start < at.statement.start);
     let jumps =
         body.statements.iter().enumerate().filter_map(|(from, it)| Some(Jump { from, to: body.jump_target(it)? }));
     let mut jumps = Vec::from_iter(jumps);
-    let mut end = meetings.iter().map(index).max().map_or(0, |last| last + 1);
+    let mut end = meetings.iter().map(|at| at.index(body)).max().map_or(0, |last| last + 1);
     while let Some(back) = jumps.iter().rfind(|jump| jump.from >= end && jump.to < end) {
         end = back.from + 1;
     }
@@ -87,7 +86,7 @@ pub(super) fn all_threads_agree(graph: &CallGraph, meetings: &[At]) -> bool {
         for jump in undecided.extract_if(.., |jump| is_guarded(&body.statements[jump.from], &varying)) {
             is_split[span(jump, &jumps)].fill(true);
         }
-        if meetings.iter().any(|at| is_split[index(at)] || is_guarded(at.statement, &varying)) {
+        if meetings.iter().any(|at| is_split[at.index(body)] || is_guarded(at.statement, &varying)) {
             return false;
         }
         if before == (varying.len(), undecided.len()) {

@@ -53,7 +53,7 @@ impl Agent {
         (options, tracks_allocations): (u64, bool),
         symbols: &HostSymbols,
     ) -> Result<Option<Self>, HostError> {
-        let has_shadows = options & (shared::CHECK_RACES | shared::CHECK_INIT) != 0;
+        let has_shadows = options & shared::SHADOW_OPTIONS != 0;
         let functions = FUNCTIONS.iter().enumerate().filter(|(_, it)| has_shadows || it.purpose != Purpose::Shadowing);
         let functions =
             driver.exports(functions.map(|(number, it)| (it.symbol(), (number as u64, it.purpose))).collect());

@@ -38,8 +38,11 @@ impl Pass for KernelChecks {
     }
 
     fn rewrite(&self, unit: &Unit, out: &mut Output) {
+        if self.0.is_empty() {
+            return;
+        }
         let kernels = &unit.selected_kernels(out);
-        if self.0.is_empty() || kernels.is_empty() {
+        if kernels.is_empty() {
             return;
         }
         out.declare_control_block(control::VARIABLE, control::SIZE);

@@ -282,9 +282,12 @@ step("a profile opens from the explorer, with its hot lines, and a file that is 
 step("a mark follows its line, and a command clears it", async () => {
   const before = await label();
   const line = readFileSync(join(folder, "slow.cu"), "utf8").split("\n").findIndex((text) => text.includes("@column")) + 1;
-  await code.edit("slow.cu");
-  await press("Enter");
-  await shows(code.page.locator(".statusbar-item"), /Ln 2, Col 1/);
+  // The key can be lost just after a click in the view.
+  await eventually(async () => {
+    await code.edit("slow.cu");
+    await press("Enter");
+    await code.page.locator(".statusbar-item").filter({ hasText: /Ln 2, Col 1/ }).waitFor({ timeout: 5000 });
+  });
   // Marks are drawn anew for an editor that comes back.
   await code.edit("greet.cpp");
   await code.edit("slow.cu", line);

@@ -70,7 +70,7 @@ impl Clock {
     /// Stores `%new` as the clock, and says so if that has just filled the count with these bits.
     fn store(bits: u32) -> String {
         format!(
-            "st.local.u32 [%s+{CLOCK}], %new; and.b32 %a, %new, {bits}; and.b32 %b, %clock, {bits};
+            "st.local.u32 [%s+{CLOCK}], %new; and.b32 %a, %new, {bits}; and.b32 %b, %time, {bits};
 setp.ne.u32 %p, %a, {bits}; setp.eq.or.u32 %p, %a, %b, %p; @%p bra $stored; {}
 $stored:",
             note_shortfall(CLOCK_FULL)
@@ -90,9 +90,9 @@ $stored:",
     pub fn add_routines(self, editor: &mut Editor, has_acquires: bool) {
         let mut add = |name, body: String| {
             let body = format!(
-                ".reg .pred %p; .reg .b32 %a, %b, %me, %clock, %new, %flags, %given; .reg .b64 %s, %arena, %record, %key;
+                ".reg .pred %p; .reg .b32 %a, %b, %me, %time, %new, %flags, %given; .reg .b64 %s, %arena, %record, %key;
 ld.param.b64 %s, [__cudap_s]; ld.param.b32 %given, [__cudap_g];
-ld.local.v2.u32 {{%me, %clock}}, [%s+{SERIAL}]; setp.eq.u32 %p, %me, 0; @%p bra $out; ld.local.u32 %flags, [%s+{FLAGS}];
+ld.local.v2.u32 {{%me, %time}}, [%s+{SERIAL}]; setp.eq.u32 %p, %me, 0; @%p bra $out; ld.local.u32 %flags, [%s+{FLAGS}];
 {body}
 $out:
 st.local.u32 [%s+{FLAGS}], %flags; ret;"
@@ -107,11 +107,11 @@ and.b32 %flags, %flags, {}; or.b32 %flags, %flags, {acquired};",
             HAS_ACQUIRED | IS_FENCED
         );
         let (low, high) = (self.low, self.high());
-        let next = format!("or.b32 %new, %clock, {low}; add.u32 %new, %new, 1; min.u32 %new, %new, {high};");
+        let next = format!("or.b32 %new, %time, {low}; add.u32 %new, %new, 1; min.u32 %new, %new, {high};");
         add(BLOCK_BARRIER, format!("{next} {} {synced}", Self::store(high)));
         add(WARP_BARRIER, format!("{} {synced}", self.tick("%given")));
 
-        let (tick, own, of_block) = (self.tick("%clock"), record("%me", "%new"), record("%b", "%new"));
+        let (tick, own, of_block) = (self.tick("%time"), record("%me", "%new"), record("%b", "%new"));
         let release = format!(
             "{tick}
 shr.u32 %a, %flags, {LOCK_SHIFT}; setp.ne.u32 %p, %a, 0; @%p max.u32 %a, %a, %given; shl.b32 %a, %a, {LOCK_SHIFT};

@@ -48,7 +48,7 @@ pub(super) fn add(editor: &mut Editor) {
     let [is_volatile, was_volatile] = ["%mine", "%kind"].map(|it| is_among(it, Kind::Volatile, Kind::Flag));
     let was_observable = is_among("%kind", Kind::Volatile, Kind::DeviceAtomic);
     let was_signal = is_among("%kind", Kind::Flag, Kind::DeviceAtomic);
-    let (of_warp, of_block) = (clock::record("%serial", "%clock"), clock::record("%b", "%clock"));
+    let (of_warp, of_block) = (clock::record("%serial", "%time"), clock::record("%b", "%time"));
     let is_past = |word, result| format!("ld.global.cg.u64 %x, [%record+{word}]; setp.gt.u64 {result}, %x, %key;");
     let [to_block, to_device] = [is_past(TO_BLOCK, "%narrow"), is_past(TO_DEVICE, "%released")];
     let [block_to_device, passed_on] = [BLOCK_TO_DEVICE, PASSED_ON].map(|word| is_past(word, "%p"));
@@ -66,12 +66,12 @@ pub(super) fn add(editor: &mut Editor) {
         [Kind::LockedWithoutFence, Kind::LockedForBlock, Kind::LockedForDevice].map(|kind| kind as u32);
     let body = format!(
         ".reg .pred %p, %q, %far, %writes, %wrote, %narrow, %released;
-.reg .b32 %a, %b, %own, %how, %low, %serial, %clock, %kind, %mine, %cause, %first, %threads;
+.reg .b32 %a, %b, %own, %how, %low, %serial, %time, %kind, %mine, %cause, %first, %threads;
 .reg .b64 %s, %address, %x, %arena, %record, %key;
 ld.param.b64 %s, [__cudap_s]; ld.param.b64 %address, [__cudap_a]; ld.param.b64 %x, [__cudap_o];
 ld.param.b32 %own, [__cudap_m]; ld.param.b32 %how, [__cudap_h];
 st.local.v2.u64 [%s+{FOUND}], {{%address, %x}};
-mov.b64 {{%low, %serial}}, %x; shr.u32 %serial, %serial, {SERIAL_SHIFT}; shr.u32 %clock, %low, {CLOCK_SHIFT};
+mov.b64 {{%low, %serial}}, %x; shr.u32 %serial, %serial, {SERIAL_SHIFT}; shr.u32 %time, %low, {CLOCK_SHIFT};
 and.b32 %kind, %low, {KIND_MASK}; and.b32 %mine, %own, {KIND_MASK};
 and.b32 %a, %how, {BY_WRITE}; setp.ne.u32 %writes, %a, 0; and.b32 %a, %how, {OF_WRITE}; setp.ne.u32 %wrote, %a, 0;
 and.b32 %how, %how, 3; setp.eq.u32 %far, %how, {IN_GRID}; and.pred %q, %writes, %wrote;
@@ -79,7 +79,7 @@ and.b32 %how, %how, 3; setp.eq.u32 %far, %how, {IN_GRID}; and.pred %q, %writes, 
 @!%q bra $differ; {is_atomic} @%p bra $differ; {was_atomic} @%p bra $differ;
 xor.b32 %a, %low, %own; bfe.u32 %a, %a, {TAG_SHIFT}, {TAG_BITS}; setp.eq.u32 %p, %a, 0; @%p bra $none;
 $differ:
-mov.u32 %cause, {in_flight}; setp.eq.u32 %p, %clock, {IN_FLIGHT}; @%p bra $found;
+mov.u32 %cause, {in_flight}; setp.eq.u32 %p, %time, {IN_FLIGHT}; @%p bra $found;
 setp.ne.u32 %p, %how, {IN_WARP}; @%p bra $apart;
 ld.local.u32 %a, [%s+{HAS_EXCHANGED}]; setp.ne.and.u32 %p, %a, 0, !%wrote; @%p bra $none;
 {was_volatile} @!%p bra $apart;
@@ -92,7 +92,7 @@ shr.u64 %x, %x, %a; cvt.u32.u64 %a, %x; and.b32 %a, %a, 1; setp.ne.u32 %p, %a, 0
 ld.local.v2.u64 {{%x, %key}}, [%s+{OBSERVED}]; sub.u64 %x, %address, %x; sub.u64 %key, %address, %key; min.u64 %x, %x, %key;
 {was_observable} and.pred %p, %p, %wrote; setp.lt.and.u64 %p, %x, 8, %p; @%p bra $none;
 
-{was_signal} and.pred %p, %p, %wrote; @%p mov.u32 %clock, 0;
+{was_signal} and.pred %p, %p, %wrote; @%p mov.u32 %time, 0;
 $records:
 ld.local.u64 %arena, [%s+{ARENA}]; {of_warp} {to_block} mov.pred %released, %narrow; @!%far bra $looked;
 {to_device} @%released bra $looked;

@@ -15,6 +15,13 @@ scenarios! {
     long: an_index_into_another_buffer_is_out_of_bounds, each_bug_of_the_solver_is_one_finding, they_work_in_triton_cupy_and_numba, sound_triton_kernels_have_no_finding;
 }
 
+/// The findings of one run with the bugs of `cases`, which has to have one of this kind for each.
+pub fn one_for_each(platform: Platform, options: &[&str], kind: &str, program: &str, cases: &[&str]) -> Vec<Value> {
+    let (status, found, text) = report(platform, options, &format!("{program} {} wrong", cases.join(",")));
+    assert_eq!((status, each(&found, "kind")), (1, vec![json!(kind); cases.len()]), "{program}: {text}");
+    found["findings"].as_array().unwrap().clone()
+}
+
 fn each_bug_of_the_solver_is_one_finding(platform: Platform) {
     for program in ["solver", "solver_rdc", "solver_native"] {
         for (mode, kind) in

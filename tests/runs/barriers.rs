@@ -3,8 +3,8 @@
 use cudap_test_support::paths;
 use serde_json::json;
 
+use crate::all_checks::one_for_each;
 use crate::harness::{Platform, scenarios};
-use crate::memcheck_host::{each, report};
 use crate::memcheck_kernels::assert_clean;
 
 const FILE: &str = "../checks/sync.cu";
@@ -13,19 +13,18 @@ const SYNC: [&str; 2] = ["--checks", "sync"];
 
 scenarios! {
     both: ;
-    gpu: ;
-    long: each_divergent_barrier_is_one_finding, sound_programs_have_no_bad_barrier, a_wrong_mask_stops_on_its_thread;
+    gpu: each_divergent_barrier_is_one_finding, sound_programs_have_no_bad_barrier;
+ long: a_wrong_mask_stops_on_its_thread;
 }
 
 fn each_divergent_barrier_is_one_finding(platform: Platform) {
     for program in PROGRAMS {
-        for case in ["one_warp_short", "uneven_loop", "group_sync", "partial_reduction"] {
-            let (status, found, text) = report(platform, &SYNC, &format!("{program} {case}"));
-            let kinds = vec![json!("barrier-divergence")];
-            assert_eq!((status, each(&found, "kind")), (1, kinds), "{program} {case}: {text}");
+        let cases = ["one_warp_short", "uneven_loop", "group_sync", "partial_reduction"];
+        for (finding, case) in one_for_each(platform, &SYNC, "barrier-divergence", program, &cases).iter().zip(cases) {
             let [own, other] = [case, &format!("{case}_other")].map(|mark| paths::line(FILE, mark));
             let lines = format!("at sync.cu:{own}, while other threads of the block are at the one at sync.cu:{other}");
-            assert!(text.contains(&lines) && found["findings"][0]["block"] == json!([1, 0, 0]), "{program}: {text}");
+            let summary = finding["summary"].as_str().unwrap();
+            assert!(summary.contains(&lines) && finding["block"] == json!([1, 0, 0]), "{program}: {finding:#}");
         }
     }
 }

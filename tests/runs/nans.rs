@@ -3,9 +3,9 @@
 use cudap_test_support::paths;
 use serde_json::json;
 
+use crate::all_checks::one_for_each;
 use crate::findings::assert_has;
 use crate::harness::{Platform, scenarios};
-use crate::memcheck_host::{each, report};
 use crate::memcheck_kernels::assert_clean;
 
 const FILE: &str = "../checks/nan.cu";
@@ -15,8 +15,7 @@ const BOTH: [&str; 2] = ["--checks", "nan,inf"];
 
 scenarios! {
     both: ;
-    gpu: ;
-    long: each_planted_nan_is_one_finding, sound_programs_have_no_nan, a_nan_stops_where_it_is_stored;
+    gpu: each_planted_nan_is_one_finding, sound_programs_have_no_nan, a_nan_stops_where_it_is_stored;
 }
 
 fn each_planted_nan_is_one_finding(platform: Platform) {
@@ -40,13 +39,13 @@ fn each_planted_nan_is_one_finding(platform: Platform) {
         (NAN, "masked_row", 32, json!(["-inf", "-inf"])),
         (BOTH, "narrowed", 37, json!(["70000"])),
     ];
-    for program in PROGRAMS {
-        for (checks, case, thread, operands) in &cases {
-            let (status, found, text) = report(platform, checks, &format!("{program} {case}"));
-            assert_eq!((status, each(&found, "kind")), (1, vec![json!("nan")]), "{program} {case}: {text}");
+    for (program, checks) in PROGRAMS.into_iter().flat_map(|program| [(program, NAN), (program, BOTH)]) {
+        let cases = Vec::from_iter(cases.iter().filter(|case| case.0 == checks));
+        let findings = one_for_each(platform, &checks, "nan", program, &Vec::from_iter(cases.iter().map(|it| it.1)));
+        for (finding, (_, case, thread, operands)) in findings.iter().zip(cases) {
             let line = paths::line(FILE, case);
             let expected = json!({"line": line, "block": [1, 0, 0], "thread": [thread, 0, 0], "operands": operands});
-            assert_has(&found["findings"][0], &expected);
+            assert_has(finding, &expected);
         }
     }
 }

@@ -3,9 +3,10 @@
 use cudap_test_support::paths;
 use serde_json::{Value, json};
 
+use crate::all_checks::one_for_each;
 use crate::findings::assert_has;
 use crate::harness::{Platform, scenarios};
-use crate::memcheck_host::{check, each, report};
+use crate::memcheck_host::check;
 use crate::memcheck_kernels::assert_clean;
 
 const FILE: &str = "../checks/races.cu";
@@ -36,8 +37,7 @@ const PLANTED: [&str; 20] = [
 
 scenarios! {
     both: ;
-    gpu: ;
-    long: each_planted_race_is_one_finding, sound_programs_have_no_race, a_race_stops_on_its_thread;
+    gpu: each_planted_race_is_one_finding, sound_programs_have_no_race, a_race_stops_on_its_thread;
 }
 
 fn lines(finding: &Value) -> Vec<u64> {
@@ -46,12 +46,13 @@ fn lines(finding: &Value) -> Vec<u64> {
 }
 
 fn each_planted_race_is_one_finding(platform: Platform) {
-    for (program, case) in PROGRAMS.into_iter().flat_map(|program| PLANTED.map(|case| (program, case))) {
-        let (status, found, text) = report(platform, &RACE, &format!("{program} {case} wrong"));
-        assert_eq!((status, each(&found, "kind")), (1, vec![json!("race")]), "{program} {case}: {text}");
-        let finding = &found["findings"][0];
+    // The two fences have the same lines, and so would be one finding.
+    let runs = PROGRAMS.into_iter().flat_map(|program| [(program, &PLANTED[..8]), (program, &PLANTED[8..])]);
+    let findings = |(program, cases)| one_for_each(platform, &RACE, "race", program, cases).into_iter().zip(cases);
+    for (finding, &case) in runs.flat_map(findings) {
+        let finding = &finding;
         let mark = [("no_fence", "consume"), ("narrow_fence", "consume")].into_iter().find(|it| it.0 == case);
-        assert!(lines(finding).contains(&paths::line(FILE, mark.map_or(case, |it| it.1))), "{program}: {finding:#}");
+        assert!(lines(finding).contains(&paths::line(FILE, mark.map_or(case, |it| it.1))), "{finding:#}");
         match case {
             "neighbour" => assert_has(finding, &json!({"space": "shared", "variable": {"name": "tile", "size": 256}})),
             "blocks" => assert_has(finding, &json!({"space": "global", "allocation": {"size": 2048}})),
@@ -61,17 +62,10 @@ fn each_planted_race_is_one_finding(platform: Platform) {
 }
 
 fn sound_programs_have_no_race(platform: Platform) {
-    let cases = PLANTED.into_iter().chain([
-        "shuffled",
-        "queue",
-        "many_flags",
-        "look_back",
-        "last_block",
-        "swap_loop",
-        "volatile_flag",
-        "relaunched",
-    ]);
-    assert_clean(platform, &RACE, cases.flat_map(|case| PROGRAMS.map(|program| format!("{program} {case}"))));
+    let sound =
+        ["shuffled", "queue", "many_flags", "look_back", "last_block", "swap_loop", "volatile_flag", "relaunched"];
+    let cases = [&PLANTED[..], &sound].concat().join(",");
+    assert_clean(platform, &RACE, PROGRAMS.into_iter().map(|program| format!("{program} {cases}")));
     let others = [
         "sound graphs streams grid cluster heap",
         "sound_lineinfo graphs streams grid",

@@ -3,6 +3,7 @@
 use cudap_test_support::paths;
 use serde_json::json;
 
+use crate::all_checks::one_for_each;
 use crate::findings::assert_has;
 use crate::harness::{Platform, scenarios};
 use crate::memcheck_host::{each, report};
@@ -11,6 +12,7 @@ use crate::memcheck_kernels::assert_clean;
 const FILE: &str = "../checks/unwritten.cu";
 const PROGRAMS: [&str; 2] = ["checks_unwritten_debug", "checks_unwritten_optimised"];
 const INIT: [&str; 2] = ["--checks", "init"];
+const KIND: &str = "uninitialized-read";
 /// Each case that has a bug to plant, with the mark of the line that its finding has, and its memory.
 const PLANTED: [(&str, &str, &str); 18] = [
     ("result", "result", "global"),
@@ -35,25 +37,27 @@ const PLANTED: [(&str, &str, &str); 18] = [
 
 scenarios! {
     both: ;
-    gpu: ;
-    long: each_planted_read_is_one_finding, sound_programs_read_nothing_unwritten, the_solvers_unfilled_vector_is_found,
+    gpu: each_planted_read_is_one_finding, sound_programs_read_nothing_unwritten, the_solvers_unfilled_vector_is_found,
         a_read_stops_where_its_value_is_used;
 }
 
 fn each_planted_read_is_one_finding(platform: Platform) {
-    for (program, (case, mark, space)) in PROGRAMS.into_iter().flat_map(|program| PLANTED.map(|it| (program, it))) {
-        let (status, found, text) = report(platform, &INIT, &format!("{program} {case} wrong"));
-        assert_eq!((status, each(&found, "kind")), (1, vec![json!("uninitialized-read")]), "{program} {case}: {text}");
-        let expected =
-            json!({"line": paths::line(FILE, mark), "space": space, "block": [1, 0, 0], "thread": [5, 0, 0]});
-        assert_has(&found["findings"][0], &expected);
+    // The others have the kernel and the line of the first case, and so would be the same finding.
+    let (together, apart) = PLANTED.split_at(14);
+    let runs = [together].into_iter().chain(apart.chunks(1));
+    for (cases, program) in runs.flat_map(|cases| PROGRAMS.map(|program| (cases, program))) {
+        let names = Vec::from_iter(cases.iter().map(|it| it.0));
+        for (finding, (_, mark, space)) in one_for_each(platform, &INIT, KIND, program, &names).iter().zip(cases) {
+            let line = paths::line(FILE, mark);
+            assert_has(finding, &json!({"line": line, "space": space, "block": [1, 0, 0], "thread": [5, 0, 0]}));
+        }
     }
 }
 
 fn sound_programs_read_nothing_unwritten(platform: Platform) {
-    let sound = ["copy", "padding", "bit_fields", "discarded", "recursion", "pinned", "managed", "rows"];
-    let cases = PLANTED.map(|(case, ..)| case.into()).into_iter().chain(sound.map(|case| format!("{case} wrong")));
-    assert_clean(platform, &INIT, cases.flat_map(|case| PROGRAMS.map(|program| format!("{program} {case}"))));
+    let sound = "copy,padding,bit_fields,discarded,recursion,pinned,managed,rows wrong";
+    let cases = [&PLANTED.map(|(case, ..)| case).join(","), sound];
+    assert_clean(platform, &INIT, cases.iter().flat_map(|it| PROGRAMS.map(|program| format!("{program} {it}"))));
     let others = [
         "sound graphs streams grid cluster heap",
         "sound_lineinfo graphs streams grid",

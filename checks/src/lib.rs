@@ -7,7 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod address;
-mod allocations;
+pub mod allocations;
 pub mod control;
 mod definitions;
 mod editor;
@@ -16,7 +16,6 @@ mod inlined_calls;
 mod nan;
 mod places;
 mod plan;
-pub mod provenance;
 pub mod race;
 mod sync;
 mod thread_state;
@@ -42,8 +41,6 @@ pub enum Check {
     Init,
     /// Barriers that only some threads reach, and wrong masks.
     Sync,
-    /// An index that leaves its allocation, also if it lands in another.
-    Provenance,
     /// The first NaN.
     Nan,
     /// The first infinity.
@@ -52,7 +49,7 @@ pub enum Check {
 
 impl Check {
     /// Every one.
-    pub const ALL: [Self; 6] = [Self::Race, Self::Init, Self::Sync, Self::Provenance, Self::Nan, Self::Infinity];
+    pub const ALL: [Self; 5] = [Self::Race, Self::Init, Self::Sync, Self::Nan, Self::Infinity];
 
     /// What it looks for, in words.
     pub fn sought(self) -> &'static str {
@@ -60,7 +57,6 @@ impl Check {
             Self::Race => "races",
             Self::Init => "uninitialised reads",
             Self::Sync => "bad barriers",
-            Self::Provenance => "indices into other buffers",
             Self::Nan => "NaNs",
             Self::Infinity => "infinities",
         }
@@ -70,8 +66,6 @@ impl Check {
 /// What a thread has found.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Violation {
-    /// See [`Check::Provenance`].
-    StrayAccess(provenance::StrayAccess),
     /// See [`Check::Race`].
     Race(race::Race),
     /// See [`Check::Init`].
@@ -107,9 +101,6 @@ pub fn instrument(input: &Input, rewriter: &mut Rewriter) -> Plan {
     }
     if input.checks.contains(&Check::Init) {
         init::add(&mut editor);
-    }
-    if input.checks.contains(&Check::Provenance) {
-        provenance::add(&mut editor);
     }
     if input.checks.contains(&Check::Sync) {
         sync::add(&mut editor);

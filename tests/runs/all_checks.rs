@@ -12,7 +12,7 @@ const CHECKS: [&str; 2] = ["--checks", "global,shared,local,free,race,init,sync,
 scenarios! {
     both: ;
     gpu: ;
-    long: an_index_into_another_buffer_is_out_of_bounds, each_bug_of_the_solver_is_one_finding, they_work_in_triton_cupy_and_numba, sound_triton_kernels_have_no_finding;
+    long: each_bug_of_the_solver_is_one_finding, they_work_in_triton_cupy_and_numba, sound_triton_kernels_have_no_finding;
 }
 
 /// The findings of one run with the bugs of `cases`, which has to have one of this kind for each.
@@ -31,19 +31,6 @@ fn each_bug_of_the_solver_is_one_finding(platform: Platform) {
             assert_eq!(json!(each(&found, "kind")), json!(kind.as_slice()), "{program} {mode}: {text}");
             assert_eq!((status, &found["coverage"]["unchecked"]), (i32::from(kind.is_some()), &json!([])), "{text}");
         }
-    }
-}
-
-fn an_index_into_another_buffer_is_out_of_bounds(platform: Platform) {
-    for program in ["checks_indices_debug", "checks_indices_optimised"] {
-        assert_eq!(report(platform, &["--checks", "all"], &format!("{program} sound")).0, 0);
-        let (_, found, text) = report(platform, &["--checks", "all"], &format!("{program} jump"));
-        assert_eq!(
-            (each(&found, "kind"), each(&found, "thread")),
-            (vec![json!("out-of-bounds")], vec![json!([9, 0, 0])])
-        );
-        let made = paths::line("../checks/indices.cu", "first");
-        assert!(text.contains(&format!("past the end of the 256 bytes allocated at indices.cu:{made}")), "{text}");
     }
 }
 

@@ -126,7 +126,7 @@ fn each_check_can_be_chosen(platform: Platform) {
     for (checks, sought) in [
         ("SYNC, race", "races, bad barriers".into()),
         ("default,inf", format!("{memory}, infinities")),
-        ("all", format!("{memory}, races, uninitialised reads, bad barriers, indices into other buffers, NaNs")),
+        ("all", format!("{memory}, races, uninitialised reads, bad barriers, NaNs")),
     ] {
         let (status, _, errors) = check(platform, &["--checks", checks], "owners sound");
         assert!(status == 0 && errors.contains(&format!("The checks were for {sought}, in ")), "{errors}");

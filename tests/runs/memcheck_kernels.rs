@@ -17,7 +17,7 @@ scenarios! {
     gpu: planted_bugs_are_found_in_a_debug_build, planted_bugs_are_found_in_an_optimised_build,
         correct_programs_have_no_finding_and_unchanged_output, a_memory_violation_stops_once_before_its_access,
         a_step_stops_at_a_memory_violation_and_can_continue, the_checks_and_kernels_options_narrow_the_check, unchecked_kernels_instructions_and_memory_are_listed,
-        pointers_show_their_allocation_and_open_as_arrays;
+        pointers_show_their_allocation_and_open_as_arrays, an_index_into_another_buffer_is_out_of_bounds;
     long: each_planted_bug_is_found_alone, correct_programs_have_no_finding_and_unchanged_output, correct_library_users_have_no_finding_and_unchanged_output,
         large_grids_are_checked, the_checks_and_kernels_options_narrow_the_check, a_memory_violation_stops_once_before_its_access;
 }
@@ -270,4 +270,22 @@ for name in b'one', b'two', b'three':
     let said = String::from_utf8(command.output().unwrap().stderr).unwrap();
     let line = "since the installed package tensors has no PTX for it. The same holds for 2 other kernels.";
     assert!(said.contains(line) && said.matches("is not checked").count() == 1 && !said.contains("Build"), "{said}");
+}
+
+fn an_index_into_another_buffer_is_out_of_bounds(platform: Platform) {
+    let line = |mark: &&str| json!(paths::line("indices.cu", mark));
+    // With -G a struct's member is loaded from the stack.
+    for (program, marks) in
+        [("indices", &["scatter", "callee"][..]), ("indices_lineinfo", &["scatter", "callee", "member"])]
+    {
+        let (status, found, text) = report(platform, &["--checks", "global"], &format!("{program} wrong"));
+        assert_eq!((status, each(&found, "line")), (1, marks.iter().map(line).collect()), "{found:#} {text}");
+        let [first, second] =
+            ["first", "second"].map(|mark| format!("4,096 bytes allocated at indices.cu:{}", line(&mark)));
+        for finding in found["findings"].as_array().unwrap() {
+            assert_eq!((&finding["kind"], &finding["thread"]), (&json!("out-of-bounds"), &json!([9, 0, 0])));
+            assert!(finding["summary"].as_str().unwrap().ends_with(&first), "{finding:#}");
+            assert_eq!(finding["notes"], json!([format!("That is inside the {second}.")]));
+        }
+    }
 }

@@ -35,7 +35,7 @@ impl Checks {
         ("race", Self::of(Check::Race)),
         ("init", Self::of(Check::Init)),
         ("sync", Self::of(Check::Sync)),
-        ("provenance", Self::of(Check::Provenance)),
+        ("provenance", Self::GLOBAL),
         ("nan", Self::of(Check::Nan)),
         ("inf", Self::of(Check::Infinity)),
         ("default", Self::DEFAULT),
@@ -128,7 +128,6 @@ impl MemorySettings {
             (Checks::GLOBAL, CHECK_MEMORY | REPORT_BOUNDS),
             (Checks::FREE, CHECK_MEMORY | REPORT_FREES),
             (Checks::LEAK, CHECK_MEMORY),
-            (Checks::of(Check::Provenance), CHECK_MEMORY),
             (Checks::of(Check::Race), CHECK_MEMORY | CHECK_RACES),
             (Checks::of(Check::Init), CHECK_MEMORY | CHECK_INIT),
         ];

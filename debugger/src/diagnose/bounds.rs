@@ -130,8 +130,38 @@ fn variable(gpu: &dyn Gpu, address: u64) -> Option<(String, Range<u64>)> {
     variables.find(|(name, range)| range.contains(&address) && !name.starts_with("__cudap"))
 }
 
-/// Checks an access by `thread` to this range of global memory.
-pub fn judge(gpu: &LiveGpu, heap: &Heap, thread: &GpuThread, access: Range<u64>) -> AccessVerdict {
+/// Whether `pointer` is where a program would put it to index one of several tiles, at `address`, as a part of their whole array.
+fn is_biased_for_tile(records: &Records, pointer: u64, address: u64) -> bool {
+    let Some(tile) = records.owner(address).filter(|it| it.start > pointer && address < it.end()) else { return false };
+    let is_alike =
+        |it: &Record| it.start != tile.start && (it.allocation_stack, it.size) == (tile.allocation_stack, tile.size);
+    !tile.has(Record::SEGMENT)
+        && (tile.start - pointer).is_multiple_of(tile.size)
+        && records.by_address.iter().any(is_alike)
+}
+
+/// The allocation that starts at `origin`, if an access that comes from there has to stay inside it and does not.
+fn left_allocation(gpu: &dyn Gpu, heap: &Heap, thread: &GpuThread, access: &Range<u64>, origin: u64) -> Option<Record> {
+    let owner = |address| heap.owner(address, Some((gpu, thread))).filter(|it| it.is_usable() && address < it.end());
+    // An array may be mapped or registered in parts, and the start of one allocation may be the end of another.
+    let is_whole =
+        |it: &Record| !matches!(it.kind, Kind::Mapped | Kind::Registered) && owner(origin.wrapping_sub(1)).is_none();
+    let is_left = |it: &Record| access.start < it.start || access.end > it.end();
+    owner(origin).filter(|it| is_whole(it) && is_left(it) && !is_biased_for_tile(&heap.records(), origin, access.start))
+}
+
+/// Checks an access by `thread` to this range of global memory. `origin` is the pointer that it comes from, if that is known.
+pub fn judge(gpu: &LiveGpu, heap: &Heap, thread: &GpuThread, access: Range<u64>, origin: Option<u64>) -> AccessVerdict {
+    let left = origin.and_then(|origin| left_allocation(gpu, heap, thread, &access, origin));
+    match (judge_by_address(gpu, heap, thread, access), left) {
+        (AccessVerdict::Known(_) | AccessVerdict::Wrong(IntendedObject::Allocation(_)), Some(record)) => {
+            AccessVerdict::Wrong(IntendedObject::Allocation(record))
+        }
+        (verdict, _) => verdict,
+    }
+}
+
+fn judge_by_address(gpu: &LiveGpu, heap: &Heap, thread: &GpuThread, access: Range<u64>) -> AccessVerdict {
     let (records, address, device) = (heap.records(), access.start, thread.lane.warp.device);
     let (before, after) = records.around(address);
     let owner = records.owner(address);

@@ -138,7 +138,12 @@ impl MemoryViolation {
     pub(crate) fn in_kernel(&self, gpu: &dyn Gpu, thread: GpuThread, lanes: LaneMask) -> Finding {
         let address = Address { space: Space::Generic, offset: self.bytes.start };
         let near = self.describe_location(gpu.heap()).or_else(|| nearest::describe(gpu, &thread, address, None).1);
-        let finding = Finding::stopped(gpu, self.kind(), thread, lanes);
+        let mut finding = Finding::stopped(gpu, self.kind(), thread, lanes);
+        if let (IntendedObject::Allocation(meant), Some(heap)) = (&self.target, gpu.heap()) {
+            let is_other = |it: &Record| it.start != meant.start && it.is_usable() && self.bytes.start < it.end();
+            let hit = heap.owner(self.bytes.start, Some((gpu, &thread))).filter(is_other);
+            finding.notes.extend(hit.map(|hit| format!("That is inside the {}.", heap.describe(&hit))));
+        }
         self.explain(gpu.heap(), &phrases::thread_set(gpu, &thread, lanes.count()), near, address, finding)
     }
 }

@@ -60,6 +60,19 @@ impl Symbols {
         });
         placed.collect()
     }
+
+    /// The indices of the parameters of the kernel at `entry` whose types are pointers or references.
+    pub(crate) fn pointer_parameters(self: &Arc<Self>, entry: ImageAddr) -> Vec<usize> {
+        let own = self.scopes().all_of(entry).into_iter().take(1).flat_map(|scope| &scope.variables);
+        let pointers = own
+            .filter_map(|die| Variable::read(die, true))
+            .filter(|variable| matches!(variable.ty.kind, TypeKind::Pointer(_) | TypeKind::Reference(_)));
+        let indices = pointers.filter_map(|variable| {
+            let PtxLocation::Parameter(offset) = variable.ptx_location(self, entry)? else { return None };
+            self.cubin().parameters(entry.section()).iter().position(|parameter| parameter.offset == offset)
+        });
+        indices.collect()
+    }
 }
 
 impl Variable {

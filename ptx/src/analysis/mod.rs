@@ -22,7 +22,7 @@ pub use access::{Access, AccessKind, Size, Unsupported, UsedNames};
 pub use call_graph::{CallGraph, DirectCall};
 pub use control_flow::ControlFlow;
 pub use objects::{FrameSlot, Object};
-pub use parameter_flow::{ParameterFlow, ParameterWord};
+pub use parameter_flow::{ParameterFlow, ParameterWord, pointer_words};
 pub use provenance::Provenance;
 pub use source_lines::{InlineStacks, Outline, OutlinedFunction};
 pub use value_flow::{Base, Derivation};

@@ -1,6 +1,6 @@
 //! Which of a kernel's parameters an address may be derived from.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::body::{Body, Statement};
 use crate::signature::Signature;
@@ -8,6 +8,23 @@ use crate::token::{address, elements, symbols, type_size};
 
 /// A word of 64 bits among a kernel's parameters, by the parameter's symbol and an offset. It may be a struct's member.
 pub type ParameterWord<'a> = (&'a str, i64);
+
+/// The words that a kernel loads which are known to be pointers: those that are declared so, those that it converts to global
+/// addresses, and the parameters whose indices are in `typed`.
+pub fn pointer_words<'a>(signature: &Signature, body: &Body<'a>, typed: &[usize]) -> Vec<ParameterWord<'a>> {
+    let conversions = body.statements.iter().filter(|it| it.opcode == "cvta.to.global.u64");
+    let converted: HashSet<_> = conversions.filter_map(|it| it.operands.get(1)).collect();
+    let loads =
+        body.statements.iter().filter(|it| it.operation() == "ld" && it.has("param") && it.opcode.ends_with("64"));
+    let words = loads.filter_map(|load| {
+        let [result, source] = &load.operands[..] else { return None };
+        let (name, offset) = address(source)?;
+        let index = signature.parameters.iter().position(|parameter| parameter.name == name)?;
+        let is_declared = signature.parameters[index].declaration.contains(".ptr") || typed.contains(&index);
+        (is_declared || converted.contains(result)).then_some((name, offset))
+    });
+    Vec::from_iter(words.collect::<BTreeSet<_>>())
+}
 
 /// The bit for a value that may be any pointer, such as one that was loaded.
 const UNKNOWN: u64 = 1 << 63;

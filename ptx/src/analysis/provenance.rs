@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use super::call_graph::CallGraph;
 use super::objects::{FrameSlot, Object};
+use super::parameter_flow::ParameterWord;
 use super::value_flow::{Derivation, Symbols, ValueFlow};
 use crate::module::Function;
 use crate::token::StateSpace;
@@ -44,13 +45,23 @@ fn collect_slots(mut slots: Vec<FrameSlot>, frame: usize, all: &mut Vec<Object>)
 impl<'a> Provenance<'a> {
     /// Follows the addresses of the objects in `spaces`. `slots` gives the variables in a function's frame, if known.
     pub fn of(graph: &'a CallGraph, spaces: &[StateSpace], slots: &dyn Fn(&Function) -> Vec<FrameSlot>) -> Self {
+        Self::with_pointers(graph, spaces, slots, &|_| Vec::new())
+    }
+
+    /// The same, and follows the words of each kernel's parameters that `pointers` gives for its index.
+    pub fn with_pointers(
+        graph: &'a CallGraph,
+        spaces: &[StateSpace],
+        slots: &dyn Fn(&Function) -> Vec<FrameSlot>,
+        pointers: &dyn Fn(usize) -> Vec<ParameterWord<'a>>,
+    ) -> Self {
         let mut objects = Vec::new();
         let globals = Rc::new(collect(graph.module.outermost().map(|(_, line)| line), spaces, &mut objects));
         let own = graph.bodies.iter().map(|body| collect(body.directives.iter().copied(), spaces, &mut objects));
         let flows = own.collect::<Vec<_>>().into_iter().enumerate().map(|(index, own)| {
             let frame = own.values().copied().filter(|object| objects[*object].is_frame()).min();
             let stack = frame.map(|frame| collect_slots(slots(&graph.module.functions()[index]), frame, &mut objects));
-            ValueFlow::new(graph, index, (own, globals.clone()), &stack.unwrap_or_default())
+            ValueFlow::new(graph, index, (own, globals.clone()), &stack.unwrap_or_default(), pointers(index))
         });
         let mut provenance = Self { flows: flows.collect(), objects };
         provenance.solve(graph);
@@ -98,6 +109,11 @@ impl<'a> Provenance<'a> {
     /// That of an argument of a direct call, which is known by its index in [`CallGraph::calls`].
     pub fn argument(&self, function: usize, call: usize, index: usize) -> Derivation {
         self.flows[function].argument(call, index)
+    }
+
+    /// The words of a kernel's parameters that are followed.
+    pub fn pointers(&self, function: usize) -> &[ParameterWord<'a>] {
+        &self.flows[function].pointers
     }
 
     /// The parameters of `function` that some caller passes an address in a known object. The function has them as

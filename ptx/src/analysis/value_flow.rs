@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use super::call_graph::{CallGraph, DirectCall};
+use super::parameter_flow::ParameterWord;
 use crate::body::{Body, Statement};
 use crate::signature::Signature;
 use crate::token::{address, integer, words};
@@ -18,6 +19,8 @@ pub enum Base {
     Object(usize),
     /// Whatever the caller's argument for this parameter points into.
     Passed(usize),
+    /// Whatever the kernel's [pointer](super::Provenance::pointers) with this index points into.
+    Pointer(usize),
 }
 
 /// What a value is derived from.
@@ -97,6 +100,8 @@ pub(super) struct ValueFlow<'a> {
     arguments: Vec<Vec<Operand>>,
     /// The parameters for which callers can say what they point into.
     pub bounded: BTreeSet<usize>,
+    /// The words of a kernel's parameters that are followed.
+    pub pointers: Vec<ParameterWord<'a>>,
     values: Vec<Derivation>,
 }
 
@@ -107,11 +112,12 @@ impl<'a> ValueFlow<'a> {
         function: usize,
         symbols: (Symbols, Rc<Symbols>),
         stack: &HashMap<i64, usize>,
+        pointers: Vec<ParameterWord<'a>>,
     ) -> Self {
         let (body, calls) = (&graph.bodies[function], &graph.calls[function]);
         let signature = Signature::parse(graph.module, &graph.module.functions()[function].header);
         let (registers, rules, arguments, bounded, values) = Default::default();
-        let mut flow = Self { body, signature, symbols, registers, rules, calls, arguments, bounded, values };
+        let mut flow = Self { body, signature, symbols, registers, rules, calls, arguments, bounded, pointers, values };
         for (index, statement) in body.statements.iter().enumerate() {
             flow.read(index, statement, stack);
         }
@@ -172,9 +178,12 @@ impl<'a> ValueFlow<'a> {
             }
             return;
         }
+        let loaded = texts.first().filter(|_| is_whole_parameter).and_then(|source| address(source));
+        let pointer = self.pointers.iter().position(|word| Some(*word) == loaded);
         let mut operand = |text| self.operand(scope, text);
         let is_integer = statement.modifiers().all(|word| !word.starts_with('f') && !word.ends_with(['6', '8']));
         let rule = match (operation, texts) {
+            ("ld", _) if let Some(number) = pointer => Rule::Move(Operand::Fixed(Of(Base::Pointer(number), None)), 0),
             ("ld", [source]) if is_whole_parameter && let Some((name, 0)) = address(source) => {
                 let own = self.signature.parameters.iter().position(|own| own.name == name && own.may_be_pointer);
                 own.map_or_else(|| Rule::Move(self.operand(scope, name), 0), Rule::Parameter)

@@ -1,7 +1,7 @@
 //! The analyses.
 
 use cudap_ptx::analysis::*;
-use cudap_ptx::{Body, Module, StateSpace};
+use cudap_ptx::{Body, Module, Signature, StateSpace};
 
 #[test]
 fn accesses_have_their_kind_space_and_size() {
@@ -64,4 +64,24 @@ fn an_address_is_followed_through_sums_and_calls_but_not_through_a_choice() {
     assert_eq!(["b", "d", "e"].map(|name| provenance.derivation(3, 0, name)), expected);
     assert_eq!(provenance.derivation(0, 0, "p"), Derivation::Of(Base::Passed(0), None));
     assert_eq!(*provenance.bounded_parameters(0), [0].into());
+}
+
+#[test]
+fn a_pointer_among_the_parameters_is_followed_through_indices_but_not_through_a_distance() {
+    let module = Module::parse(
+        ".entry k(.param .u64 one, .param .u64 .ptr .global two, .param .u64 n, .param .b8 view[16], .param .u64 typed)\n{
+.reg .b64 a, b, n1, v, t, g, i, indexed, d, across, either;
+ld.param.u64 a, [one]; ld.param.u64 b, [two]; ld.param.u64 n1, [n]; ld.param.u64 v, [view+8]; ld.param.u64 t, [typed];
+cvta.to.global.u64 g, a; cvta.to.global.u64 v, v; shl.b64 i, n1, 2; add.s64 indexed, g, i;
+sub.s64 d, b, a; shr.s64 d, d, 2; mad.lo.s64 across, d, 4, g; selp.b64 either, g, t, 1;\n}",
+    );
+    let (graph, signature) = (CallGraph::of(&module), Signature::parse(&module, &module.functions()[0].header));
+    let words = pointer_words(&signature, &graph.bodies[0], &[4]);
+    assert_eq!(words, [("one", 0), ("two", 0), ("typed", 0), ("view", 8)]);
+    let provenance = Provenance::with_pointers(&graph, &[], &|_| Vec::new(), &|_| words.clone());
+    let [first, member] = [0, 3].map(|number| Derivation::Of(Base::Pointer(number), None));
+    assert_eq!(
+        ["indexed", "v", "i", "across", "either"].map(|name| provenance.derivation(0, 0, name)),
+        [first, member, Derivation::Plain, Derivation::Mixed, Derivation::Mixed]
+    );
 }

@@ -2,7 +2,7 @@
 
 use cudap_checks::Check;
 
-/// The checks, with commas between them: `race`, `init`, `sync`, `provenance`, `nan` and `infinity`. The default is none.
+/// The checks, with commas between them: `race`, `init`, `sync`, `nan` and `infinity`. The default is none.
 pub const CHECKS: &str = "EMULATOR_CHECKS";
 /// The seed of the scheduler. With 0, the default, warps take long turns in order.
 pub const SEED: &str = "EMULATOR_SEED";

@@ -3,7 +3,6 @@
 mod access;
 mod init;
 mod nan;
-mod provenance;
 mod race;
 mod sync;
 #[cfg(test)]
@@ -36,9 +35,6 @@ fn source(place: &Place) -> (PathBuf, u32) {
 /// Explains what `thread` has reported. It is the first of the `lanes` of its warp that have.
 pub fn explain(gpu: &dyn Gpu, thread: GpuThread, lanes: LaneMask, violation: &Violation) -> Explanation {
     match violation {
-        Violation::StrayAccess(access) => {
-            provenance::explain(gpu, thread, lanes, access).unwrap_or(Explanation::Nothing)
-        }
         Violation::Race(race) => race::explain(gpu, thread, lanes, race),
         Violation::UninitializedRead(read) => init::explain(gpu, thread, lanes, read),
         Violation::Divergence(divergence) => sync::explain_barrier(gpu, thread, lanes, divergence),

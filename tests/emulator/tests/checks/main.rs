@@ -4,6 +4,5 @@ mod emulation;
 mod harness;
 mod init;
 mod nan;
-mod provenance;
 mod race;
 mod sync;

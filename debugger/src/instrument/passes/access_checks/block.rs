@@ -137,6 +137,7 @@ mod tests {
             direction,
             is_shared: false,
             object: None,
+            origin: None,
             violation: None,
             site: 1,
             is_one_place: true,

@@ -5,6 +5,7 @@ use cudap_ptx::StateSpace;
 use cudap_ptx::analysis::{Access, AccessKind, Base, Derivation, Object, Size};
 
 use super::layout::*;
+use super::pointers;
 use super::request::Bounds;
 use super::routine::SLOT_SHIFT;
 use crate::instrument::shared_memory::SHARED_MASK;
@@ -22,6 +23,13 @@ pub(crate) fn load_bounds(base: Option<Base>, objects: &[Object], start: &str, e
         Some(Base::Passed(index)) => {
             let [own_start, own_extent] = hidden_parameters(index);
             return format!("ld.param.b64 {start}, [{own_start}]; ld.param.b64 {extent}, [{own_extent}];");
+        }
+        Some(Base::Pointer(number)) => {
+            let ([pointer, end], tag) = (pointers::registers(number), ALLOCATION << OBJECT_SHIFT);
+            return format!(
+                "mov.u64 {start}, {pointer}; sub.u64 {extent}, {end}, {pointer}; or.b64 {extent}, {extent}, {tag:#x}; \
+                 {{ .reg .pred %cdgq; setp.eq.u64 %cdgq, {end}, 0; selp.b64 {extent}, 0, {extent}, %cdgq; }}"
+            );
         }
         Some(Base::Object(number)) => number,
     };
@@ -58,16 +66,14 @@ pub struct Check<'a> {
 
 impl Check<'_> {
     fn base(&self) -> Option<Base> {
-        match self.derivation {
-            // An instruction for one space cannot be meant for an object in another.
-            Derivation::Of(Base::Object(object), _)
-                if ![StateSpace::Generic, self.objects[object].space].contains(&self.access.space) =>
-            {
-                None
-            }
-            Derivation::Of(base, _) => Some(base),
-            _ => None,
-        }
+        let Derivation::Of(base, _) = self.derivation else { return None };
+        let space = match base {
+            Base::Object(object) => self.objects[object].space,
+            Base::Pointer(_) => StateSpace::Global,
+            Base::Passed(_) => self.access.space,
+        };
+        // An instruction for one space cannot be meant for an object in another.
+        [StateSpace::Generic, space].contains(&self.access.space).then_some(base)
     }
 
     fn object(&self) -> Option<&Object> {
@@ -140,15 +146,20 @@ impl Check<'_> {
             (1u64 << OBJECT_SHIFT) - 1,
             self.pass(done)
         );
+        let if_unknown =
+            || format!("setp.ne.u64 %cdgp, %cdgx, 0; @%cdgp bra {slow}; {} {slow}:", self.without_object(done));
         match (self.base(), self.object()) {
             (None, _) => format!("{address} {} {bounds}", self.without_object(done)),
-            (_, None) => {
-                let loose = format!("{slow}_loose");
+            (Some(Base::Pointer(number)), _) => {
+                let [pointer, end] = pointers::registers(number);
                 format!(
-                    "{address} {bounds} setp.eq.u64 %cdgp, %cdgx, 0; @%cdgp bra {loose}; {within} bra {slow}; {loose}: {} {slow}:",
-                    self.without_object(done)
+                    "{address} cvt.u64.u32 %cdgt, %cdgn; add.u64 %cdgt, %cdgt, %cdga; setp.ge.u64 %cdgp, %cdga, {pointer}; \
+                     setp.le.and.u64 %cdgp, %cdgt, {end}, %cdgp; {} {bounds} {}",
+                    self.pass(done),
+                    if_unknown()
                 )
             }
+            (_, None) => format!("{address} {bounds} {within} {}", if_unknown()),
             // The routine is told of an object that is just as large as the access.
             _ if self.is_always_in_bounds() => format!(
                 "setp.eq.u32 %cdgp, 0, 0; {} {address} mov.u64 %cdgs, %cdga; cvt.u64.u32 %cdgx, %cdgn;",

@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 
 use cudap_checks::Unchecked;
-use cudap_ptx::analysis::{Access, CallGraph, Derivation, FrameSlot, Object, Provenance, UsedNames};
+use cudap_ptx::analysis::{Access, CallGraph, Derivation, FrameSlot, Object, Provenance, UsedNames, pointer_words};
 use cudap_ptx::{Function, Rewriter, Signature, StateSpace};
 
 use super::check::{Check, hidden_parameters, load_bounds};
 use super::plan::{CheckPlan, UncheckedInstruction};
 use super::request::{Bounds, Request};
-use super::{fusion, layout, routine};
+use super::{fusion, layout, pointers, routine};
 use crate::instrument::output::Output;
 use crate::instrument::pass::Unit;
 use crate::instrument::rounding::lines_with_code;
@@ -64,6 +64,7 @@ impl<'a> Emitter<'a> {
     ) -> BTreeSet<UncheckedInstruction> {
         let (function, body) = (&self.graph.module.functions()[own], &self.graph.bodies[own]);
         let (mut numbers, mut left) = (HashMap::new(), BTreeSet::new());
+        pointers::look_up(body, self.provenance.pointers(own), rewriter);
         let used = if self.source.is_optimised() { UsedNames::of(body) } else { UsedNames::default() };
         for (index, statement) in body.statements.iter().enumerate() {
             let accesses = Access::of(statement, body).unwrap_or_else(|what| {
@@ -122,7 +123,14 @@ pub fn checks(unit: &Unit, request: &Request, out: &mut Output) {
         variables.map(|(offset, it)| FrameSlot { size: it.ty.size, name: it.name, offset }).collect()
     };
     let graph = CallGraph::of(out.ptx);
-    let provenance = Provenance::of(&graph, &request.bounds.spaces(), &slots);
+    let pointers = |index: usize| match entries.get(functions[index].name()) {
+        Some(entry) if request.bounds.global && kernels.contains(&index) => {
+            let signature = Signature::parse(graph.module, &functions[index].header);
+            pointer_words(&signature, &graph.bodies[index], &symbols.pointer_parameters(*entry))
+        }
+        _ => Vec::new(),
+    };
+    let provenance = Provenance::with_pointers(&graph, &request.bounds.spaces(), &slots, &pointers);
     let variables = out.ptx.variables().values().filter(|space| **space != StateSpace::Shared).count();
     // An extract has constants in global memory, and a finding names the memory that they are declared in.
     let as_declared = |object: &Object| match source.ptx.variables().get(&object.symbol) {

@@ -38,6 +38,8 @@ pub use cudap_checks::{REPORT_BIT, SITE_SHIFT};
 
 /// An extent is a size, and from this bit on the number of the object plus 1. It is 0 if no object is known.
 pub(crate) const OBJECT_SHIFT: u32 = 40;
+/// What an extent has in the place of that number if it is the rest of the allocation that a kernel's parameter points into.
+pub(crate) const ALLOCATION: u64 = u64::MAX >> OBJECT_SHIFT;
 /// A record is the address, the object's start and extent, the size and `how`, and the launch.
 pub(crate) const RECORD_SIZE: usize = 40;
 

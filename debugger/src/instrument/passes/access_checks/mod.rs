@@ -1,8 +1,8 @@
 //! Access checks: code before each access to memory, which the memory checker and data breakpoints share.
 //!
-//! A check lets an access through that is inside the object which its address comes from, or else inside a range of the
-//! agent's table. It leaves all others to one routine, which may stop for the debugger. This pass adds nothing unless
-//! another has asked for it.
+//! A check lets an access through that is inside the object or the allocation which its address comes from, or else inside a
+//! range of the agent's table. It leaves all others to one routine, which may stop for the debugger. This pass adds nothing
+//! unless another has asked for it.
 
 mod block;
 mod check;
@@ -10,6 +10,7 @@ mod emit;
 mod fusion;
 pub(super) mod layout;
 mod plan;
+mod pointers;
 mod record;
 mod request;
 mod routine;

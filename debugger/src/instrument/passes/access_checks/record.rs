@@ -23,6 +23,8 @@ pub(crate) struct AccessRecord {
     pub is_shared: bool,
     /// The object that its address comes from, and the generic addresses of that.
     pub object: Option<(Object, Range<u64>)>,
+    /// The kernel's parameter that its address comes from.
+    pub origin: Option<u64>,
     /// If it is no access, but another check's report: what that has found.
     pub violation: Option<Violation>,
     /// Its site.
@@ -62,6 +64,7 @@ impl AccessRecord {
             is_shared: how & SHARED != 0,
             object: object
                 .map(|object| (object.clone(), start..start.wrapping_add(extent % (1 << layout::OBJECT_SHIFT)))),
+            origin: (extent >> layout::OBJECT_SHIFT == layout::ALLOCATION).then_some(start),
             site,
             is_one_place: *plan.sites.get(site as usize).ok_or(GpuError::Malformed)?,
             launch,

@@ -5,12 +5,16 @@
 //! any data breakpoint is set, it runs the code that looks for those. Another check's report is only the trap, with three words
 //! of its own in the record.
 //!
+//! An access that has left the bounds of a kernel's parameter is not looked up in the table, unless the table has the byte before
+//! those bounds or the one after. A program may offset a pointer and take that away in its indices, or map an array in parts.
+//!
 //! Its address is taken, so that ptxas neither inlines it nor makes it share the caller's seven predicates.
 //!
 //! It has no volatile load. In a loop, one has ptxas add a `YIELD`, which lets lanes that wait for the caller's others go
 //! on alone. Code that was built with `-G` then hangs at a cooperative group's barrier.
 
 use cudap_agent::table::{PAGE_BITS, SLOT_SIZE};
+use cudap_checks::allocations;
 
 use super::layout::*;
 use super::request::Request;
@@ -70,6 +74,8 @@ pub fn text(source: &Source, request: &Request, sites_at: u64, loc: &str) -> Str
         None => String::new(),
     });
     let (in_table, in_module) = (search("listed"), search("allowed"));
+    let [before, after] =
+        ["$cudap_before", "$cudap_after"].map(|label| allocations::search(label, "%cdgl", "%cdgt", ["%cdgu", "%cdgv"]));
     format!(
         ".func {INJECTED_ROUTINE}(.param .b64 __cudap_a, .param .b64 __cudap_s, .param .b64 __cudap_x, .param .b32 __cudap_n, .param .b32 __cudap_h)
 {{
@@ -84,7 +90,11 @@ $cudap_again:{report_begins}
 setp.eq.u64 %cdgp, %cdgx, 0; @%cdgp bra $cudap_loose;
 and.b64 %cdgt, %cdgx, {size_mask}; add.u64 %cdgt, %cdgt, %cdgs;
 setp.ge.u64 %cdgp, %cdga, %cdgs; setp.le.and.u64 %cdgp, %cdge, %cdgt, %cdgp; @%cdgp bra $cudap_watch;
-bra $cudap_suspect;
+shr.u64 %cdgu, %cdgx, {OBJECT_SHIFT}; setp.ne.u64 %cdgp, %cdgu, {ALLOCATION}; @%cdgp bra $cudap_suspect;
+ld.global.u64 %cdgl, [{VARIABLE}+{TABLE_AT}]; mov.u64 %cdgu, {VARIABLE}; add.u64 %cdgl, %cdgl, %cdgu;
+{after} setp.ne.u64 %cdgp, %cdgv, 0; @%cdgp bra $cudap_loose;
+sub.u64 %cdgt, %cdgs, 1;
+{before} setp.eq.u64 %cdgp, %cdgv, 0; @%cdgp bra $cudap_not_listed;
 $cudap_loose:
 and.b32 %cdgw, %cdgh, {SHARED}; setp.eq.u32 %cdgp, %cdgw, 0; @%cdgp bra $cudap_flat;
 {unless_shared}

@@ -36,7 +36,7 @@ pub fn judge(gpu: &LiveGpu, thread: &GpuThread, access: &AccessRecord) -> Access
             let end = (window + gpu.shared_size(thread.lane.warp).unwrap_or(0)).max(start);
             IntendedObject::Variable { name: None, space: Space::Shared, range: start..end, is_dynamic: false }
         }
-        (None, Some(heap)) => return diagnose::judge(gpu, heap, thread, bytes),
+        (None, Some(heap)) => return diagnose::judge(gpu, heap, thread, bytes, access.origin),
         (None, None) => return AccessVerdict::Unknown(0..u64::MAX),
     })
 }

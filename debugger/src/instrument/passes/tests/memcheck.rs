@@ -1,5 +1,7 @@
 //! The access checks, as the memory checker asks for them.
 
+use std::ops::Range;
+
 use super::simulation::*;
 use crate::image::Direction;
 use crate::instrument::passes::access_checks::source_name;
@@ -36,6 +38,33 @@ fn an_access_outside_an_allocation_traps_with_its_address_and_line() {
         assert!(access.object.is_none());
         assert!(simulation.launch(Arguments { faulty: THREADS - 2, ..past_the_input() }).traps.is_empty());
     }
+}
+
+#[test]
+fn an_index_into_another_allocation_traps_if_the_pointer_is_at_the_start_of_a_whole_one() {
+    let (first, second) = (OUT.start..OUT.start + 256, OUT.start + 260..OUT.end);
+    for build in [DEBUG, OPTIMISED] {
+        let traps = |outputs: &[Range<u64>]| {
+            let mut simulation = Simulation::load(build, Setup { memcheck: MemcheckConfig::ALL, ..Setup::default() });
+            simulation.record_allocations(&[outputs, &[IN, TOTAL]].concat());
+            let traps = simulation.launch(Arguments::default()).traps;
+            Vec::from_iter(traps.iter().map(|(thread, _, access)| (*thread, access.origin)))
+        };
+        // The first warp to leave silences the site. Thread 64 is in no allocation.
+        assert_eq!(traps(&[first.clone(), second.clone()]), Vec::from_iter((64..96).map(|it| (it, Some(OUT.start)))));
+        assert_eq!(traps(&[first.start - 4..first.end, second.clone()]), [(64, Some(OUT.start))]);
+        assert_eq!(traps(&[first.clone(), first.end..second.end]), []);
+    }
+}
+
+#[test]
+fn a_function_gets_the_bounds_of_a_pointer_and_an_allowed_range_passes() {
+    let jump = Arguments { faulty: 9, past_global: ((OUT.start - IN.start) / 4) as i32, ..Arguments::default() };
+    let mut simulation = checked(DEBUG, MemcheckConfig::ALL);
+    let [(thread, line, access)] = &simulation.launch(jump).traps[..] else { panic!() };
+    assert_eq!((*thread, *line, access.address, access.origin), (9, marked("fetch"), OUT.start + 36, Some(IN.start)));
+    simulation.checks.as_mut().unwrap().allow(OUT);
+    assert!(simulation.launch(jump).traps.is_empty());
 }
 
 #[test]

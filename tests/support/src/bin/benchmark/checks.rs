@@ -21,7 +21,7 @@ fn printed(tool: &[&str], program: &str, mode: Option<&str>) -> String {
 }
 
 pub fn cost(_: &str, rounds: usize) {
-    compare("default", Some("memcheck"), rounds);
+    compare("global,shared,local,free,leak", Some("memcheck"), rounds);
 }
 
 /// compute-sanitizer has nothing for NaNs.
@@ -40,18 +40,23 @@ fn compare(checks: &str, tool: Option<&str>, rounds: usize) {
     let tool = tool.unwrap_or("Alone");
     println!("\n| Kernel | Build | Alone | cudap, `{checks}` | {tool} | Ratio |\n|---|---|---|---|---|---|");
     for (program, build) in [("timed_lineinfo", "`-O2 -lineinfo`"), ("timed", "`-G`")] {
-        let tools = [&[][..], &[cudap.to_str().unwrap(), "check", "--checks", checks, "--"], &peer];
+        let cached = [cudap.to_str().unwrap(), "check", "--checks", checks, "--"];
+        let uncached = [&["env", "XDG_CACHE_HOME=/dev/null"][..], &cached].concat();
+        printed(&cached, program, None);
+        let tools = [&[][..], &cached, &peer, &uncached];
         let runs =
             tools.map(|tool| (0..rounds).map(|_| milliseconds(|| printed(tool, program, None))).collect::<Vec<_>>());
         for kernel in ["memory", "compute", "arithmetic", "small"] {
             let time = |(text, _): &(String, f64)| {
                 text.lines().find_map(|line| line.strip_prefix(kernel)?.trim().parse::<f64>().ok()).expect(text)
             };
-            let [alone, ours, theirs] = runs.each_ref().map(|runs| median(runs.iter().map(time)));
+            let [alone, ours, theirs, _] = runs.each_ref().map(|runs| median(runs.iter().map(time)));
             println!("| `{kernel}` | {build} | {alone:.2} ms | {ours:.2} ms | {theirs:.2} ms | {:.2} |", ours / theirs);
         }
-        let [alone, ours, theirs] = runs.each_ref().map(|runs| median(runs.iter().map(|(_, time)| *time)));
-        println!("| The whole run | {build} | {alone:.0} ms | {ours:.0} ms | {theirs:.0} ms | {:.2} |", ours / theirs);
+        let [alone, again, theirs, first] = runs.each_ref().map(|runs| median(runs.iter().map(|(_, time)| *time)));
+        for (run, ours) in [("The whole first run", first), ("A later run", again)] {
+            println!("| {run} | {build} | {alone:.0} ms | {ours:.0} ms | {theirs:.0} ms | {:.2} |", ours / theirs);
+        }
     }
 }
 

@@ -99,7 +99,7 @@ build() {
         edits="$(repeats 1);$smaller"
         if [ "$2" = timed ]; then
             edits=$(repeats 3) inputs+=("$root/fixtures/suites/stopwatch.cpp")
-            flags+=(-O2 -Xlinker "--wrap=main,--wrap=exit,--wrap=__cudaLaunchKernel,--wrap=cudaLaunchCooperativeKernel")
+            flags+=(-O3 -Xlinker=--wrap={main,exit,__cudaLaunchKernel,cuda{LaunchCooperativeKernel,Malloc{,Managed,Host},Free{,Host},Memcpy{,Async},Memset}})
         fi
         sed -E -i "$edits" "$out.sources"/*
         ;;

@@ -151,18 +151,23 @@ fn barrier(context: Context) -> Option<Event> {
     (agent.backlog.captures == 0).then(|| Event::after_all(context)).flatten()
 }
 
+/// Waits for the work that `context` has now, and says whether that has ended in time.
+pub fn await_work(context: Context, patience: Duration) -> bool {
+    // No event can be recorded during a capture. A driver before CUDA 12.5 never can, and there a load itself waits.
+    poll(patience, FOLLOW_KERNELS, || agent().backlog.captures == 0)
+        && barrier(context).is_none_or(|event| {
+            let is_idle = poll(patience, FOLLOW_KERNELS, || event.is_complete());
+            event.destroy();
+            is_idle
+        })
+}
+
 /// Waits for the kernels of `context`, as loading a module does. But those may wait for the program, so this gives up.
 pub fn await_idle(context: Context) -> bool {
     let Backlog { timeouts, impatient_until, .. } = agent().backlog;
     let is_patient = impatient_until.is_none_or(|until| until < Instant::now());
     let patience = if is_patient { agent().backlog.patience() * (1 << timeouts.min(10)) } else { NAP };
-    // No event can be recorded during a capture. A driver before CUDA 12.5 never can, and there the load itself waits.
-    let is_idle = poll(patience, FOLLOW_KERNELS, || agent().backlog.captures == 0)
-        && barrier(context).is_none_or(|event| {
-            let is_idle = poll(patience, FOLLOW_KERNELS, || event.is_complete());
-            event.destroy();
-            is_idle
-        });
+    let is_idle = await_work(context, patience);
     if is_patient && !is_idle {
         let backlog = &mut agent().backlog;
         (backlog.timeouts, backlog.impatient_until) = (timeouts + 1, Some(Instant::now() + REST * patience));

@@ -2,6 +2,7 @@
 //! and the shadows.
 
 use std::collections::BTreeSet;
+use std::ffi::CStr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -36,8 +37,8 @@ pub struct ContextState {
     /// Its shadow memory, if a check needs that, and the launches that use it.
     pub shadow: Option<Arc<Shadow>>,
     pub shadow_users: InFlight,
-    /// The kernel that writes and reads canaries, once its load has been tried.
-    pub canary_kernel: Option<Option<Function>>,
+    /// Each of the agent's own kernels whose load has been tried, by its name.
+    pub own_kernels: Vec<(&'static CStr, Option<Function>)>,
     /// For the agent's own copies, once there has been one.
     stream: Option<Stream>,
     /// The chunks of the table that have yet to be uploaded.
@@ -118,7 +119,7 @@ impl Contexts {
             captures: None,
             shadow: stream.and_then(|stream| Shadow::create(handle, stream)),
             shadow_users: InFlight::default(),
-            canary_kernel: None,
+            own_kernels: Vec::new(),
             stream,
             stack_limit: 0,
             stale,

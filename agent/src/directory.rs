@@ -36,6 +36,8 @@ pub static CUDAP_DIRECTORY: Directory = Directory {
     moment: AtomicU64::new(0),
     tensor_generation: AtomicU64::new(0),
     shapes: AtomicU64::new(0),
+    sites: AtomicU64::new(0),
+    outputs: AtomicU64::new(0),
     reaches_host: AtomicU64::new(0),
     contexts: [const { [const { AtomicU64::new(0) }; 6] }; shared::CONTEXTS],
     originals: [const { AtomicU64::new(0) }; shared::MAX_FUNCTIONS],

@@ -16,7 +16,7 @@ use crate::shared::{GRAPH_WITHOUT_CANARIES, Protection};
 use crate::state::{Agent, agent};
 use crate::tensors::GraphInput;
 use crate::unwritten::Ranges;
-use crate::{canaries, shadow, tensors, variants};
+use crate::{own_kernels, shadow, tensors, variants};
 
 /// One kernel node, as the program has set it.
 pub struct KernelNode {
@@ -64,7 +64,7 @@ impl KernelNode {
         // SAFETY: the caller's promise.
         unsafe {
             let context = if given.context == 0 { Context::current().ok()? } else { Context::from_raw(given.context) };
-            (!canaries::is_own_kernel(given.function)).then_some(())?;
+            (!own_kernels::is_own_kernel(given.function)).then_some(())?;
             let (can_change, protection) = (!path.last()?.is_device_updatable(), Protection::Table);
             let (values, variant, has_checks, inputs) = Default::default();
             let mut node = Self { path, can_change, given, context, values, variant, protection, has_checks, inputs };

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use foldhash::HashMap;
 
 /// How many values there can be.
-const CAPACITY: usize = 1 << 16;
+pub const CAPACITY: usize = 1 << 16;
 
 /// The array never moves. Index 0 has the default value.
 pub struct Interner<T> {

@@ -5,7 +5,8 @@
 //! and copies, and updates the GPU's [`table`] before a launch. None of that stops the program or the GPU.
 //! It records the stack of each launch, and launches the instrumented variant of a kernel in its place if cudap has
 //! one. In a Python program its stacks have the Python frames too. cudap also redirects some functions of PyTorch, CuPy and JAX
-//! to it (`frameworks`), by which it knows each tensor. It keeps the shadow memory of the checks that need that (`shadow`).
+//! to it (`frameworks`), by which it knows each tensor, and it looks for NaNs in the results of PyTorch's `operations`.
+//! It keeps the shadow memory of the checks that need that (`shadow`).
 //!
 //! A call enters in `exports`, which passes it to one of the `handlers`.
 
@@ -27,6 +28,9 @@ mod interner;
 mod kernels;
 pub mod launch_log;
 pub mod mailbox;
+mod operations;
+mod output;
+mod own_kernels;
 mod prefetch;
 mod python;
 mod quarantine;

@@ -1,4 +1,4 @@
-//! The mailbox: a page that cudap shares with the program's kernels, so that they can call it with no debugger attached.
+//! The mailbox: memory that cudap shares with the program's kernels, so that they can call it with no debugger attached.
 
 use std::ffi::{c_int, c_void};
 use std::os::fd::AsRawFd;
@@ -8,20 +8,28 @@ use crate::directory::CUDAP_DIRECTORY;
 use crate::driver;
 
 /// Its size.
-pub const SIZE: u64 = 4096;
+pub const SIZE: u64 = 8192;
 /// A robust mutex, which cudap holds for as long as it would answer. The system releases it if cudap dies.
 pub const OWNER_AT: u64 = 0;
 /// The bits of that mutex's first word that have its owner.
 pub const OWNER_MASK: u32 = 0x3fff_ffff;
 /// A word that a warp keeps setting while it waits for the Debugger API to attach.
 pub const REQUEST_AT: u64 = 128;
-/// Where the slots for damaged [canaries](crate::canaries) start. Each has a 32-bit word that is set once it is filled, one
-/// that is set once it is claimed, and then a [`BadLaunch`](crate::shared::BadLaunch).
-pub const DAMAGE_AT: u64 = 256;
-/// How many slots there are.
-pub const DAMAGE_SLOTS: u64 = 29;
-/// The size of one.
-pub const DAMAGE_SIZE: u64 = 128;
+/// For each damaged [canary](crate::canaries), a [`BadLaunch`](crate::shared::BadLaunch).
+pub const DAMAGE_SLOTS: Slots = Slots { at: 256, count: 29, size: 128 };
+/// For each NaN that an operation has made, a [`BadOutput`](crate::shared::BadOutput).
+pub const NAN_SLOTS: Slots = Slots { at: 4096, count: 100, size: 40 };
+
+/// Slots for reports. Each has a 32-bit word that is set once it is filled, one that is set once it is claimed, and then the report.
+#[derive(Clone, Copy)]
+pub struct Slots {
+    /// Where they start.
+    pub at: u64,
+    /// How many there are.
+    pub count: u64,
+    /// The size of one.
+    pub size: u64,
+}
 
 /// Maps it for the calling thread's context, and gives its address on the GPU. Each context needs a mapping of its own,
 /// since a registration ends with the context that has made it.

@@ -83,9 +83,12 @@ pub struct PythonStacks {
     identified: HashMap<u64, u32>,
     /// The items of the stack that is being captured. It is kept for its capacity.
     key: Vec<u64>,
+    /// Whether a stack has had the function in which one of PyTorch's `GradScaler`s begins its work.
+    pub has_gradient_scaler: bool,
 }
 
-fn address_and_length<T>(items: &[T]) -> [u64; 2] {
+/// The form in which cudap reads `items`.
+pub fn address_and_length<T>(items: &[T]) -> [u64; 2] {
     [items.as_ptr().expose_provenance() as u64, items.len() as u64]
 }
 
@@ -94,8 +97,17 @@ impl PythonStacks {
         let mut stacks = Vec::with_capacity(PYTHON_STACKS);
         stacks.push([0; 2]);
         CUDAP_DIRECTORY.python_stacks.store(address_and_length(&stacks)[0], Relaxed);
-        let (codes, code_indices, stack_indices, identified, key) = Default::default();
-        Self { codes, code_indices, recent: vec![0; 1 << SLOT_BITS], stacks, stack_indices, identified, key }
+        let (codes, code_indices, stack_indices, identified, key, has_gradient_scaler) = Default::default();
+        Self {
+            codes,
+            code_indices,
+            recent: vec![0; 1 << SLOT_BITS],
+            stacks,
+            stack_indices,
+            identified,
+            key,
+            has_gradient_scaler,
+        }
     }
 
     fn is_full(&self) -> bool {
@@ -116,7 +128,9 @@ impl PythonStacks {
 
     fn add_code(&mut self, code: Code<'static>) -> u32 {
         let (code, index) = (&*Box::leak(code.into()), self.codes.len() as u32);
-        self.codes.push(KnownCode { code, function: code.function(), file: code.file() });
+        let function = code.function();
+        self.has_gradient_scaler |= function.ends_with("_lazy_init_scale_growth_tracker");
+        self.codes.push(KnownCode { code, function, file: code.file() });
         self.code_indices.insert(code, index);
         index
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::shared::{Kind, State};
 
-fn word(bytes: &[u8], index: usize) -> u64 {
+pub(crate) fn word(bytes: &[u8], index: usize) -> u64 {
     u64::from_ne_bytes(bytes.as_chunks().0[index])
 }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 
 pub use cuda_calls::MemoryKind as Kind;
 
+pub use crate::output::{BadOutput, Class, Output, Site};
 pub use crate::record::{BadLaunch, Record, Shape, TensorRecord};
 
 /// The name under which the [`Directory`] is exported.
@@ -61,6 +62,10 @@ pub const OFFER_DETACH: u64 = 128;
 pub const CHECK_RACES: u64 = 256;
 /// An option: keep the shadow memory of the check for uninitialised reads. It needs [`CHECK_MEMORY`].
 pub const CHECK_INIT: u64 = 512;
+/// An option: look for NaNs in the results of PyTorch's operations.
+pub const CHECK_NANS: u64 = 1 << 16;
+/// An option: look for infinities there too.
+pub const CHECK_INFINITIES: u64 = 1 << 17;
 /// The options that need shadow memory.
 pub const SHADOW_OPTIONS: u64 = CHECK_RACES | CHECK_INIT;
 
@@ -74,6 +79,12 @@ pub const GRAPH_WITHOUT_CANARIES: u64 = 4;
 pub const NO_SHADOW_MEMORY: u64 = 8;
 /// A gap: a shadow could not be brought up to date, since kernels kept running.
 pub const SHADOW_BUSY: u64 = 16;
+/// A gap: PyTorch's operations cannot be observed.
+pub const NO_OPERATIONS: u64 = 1 << 16;
+/// A gap: the tensors of some could not be read.
+pub const UNREAD_TENSORS: u64 = 1 << 17;
+/// A gap: some gradients were allowed to overflow.
+pub const SCALED_GRADIENTS: u64 = 1 << 18;
 
 /// The gaps for bits that kernels have set in a [shadow header](crate::shadow_header::SHORTFALLS_AT).
 pub const fn shortfall(bits: u32) -> u64 {
@@ -126,6 +137,10 @@ pub struct Directory {
     pub tensor_generation: AtomicU64,
     /// The address of the [`Shape`]s. Shape 0 is unknown.
     pub shapes: AtomicU64,
+    /// The address of the [`Site`]s. Site 0 is unknown.
+    pub sites: AtomicU64,
+    /// The same for the [`Output`]s.
+    pub outputs: AtomicU64,
     /// Whether a GPU of the program's can access the host's pageable memory.
     pub reaches_host: AtomicU64,
     /// For each context: its handle, its GPU, and where its kernels find its table, the mailbox, the capture buffer and the
@@ -254,6 +269,8 @@ numbered! {
         Canaries,
         /// It has access checks, which need the table.
         Table,
+        /// It runs as it is, and only the results of the operation that launches it are looked at.
+        Outputs,
     }
 }
 
@@ -282,6 +299,8 @@ numbered! {
         TorchAttachNode,
         /// The backward pass runs a node.
         TorchRunNode,
+        /// It hands a gradient to the next node.
+        TorchPassGradient,
         /// CuPy's pool hands out a block.
         CupyAllocate,
         /// An array gives its block back.
@@ -309,6 +328,8 @@ pub struct KernelRequest {
     pub is_replaceable: u64,
     /// Whether its stream lets later launches run beside it.
     pub is_concurrent: u64,
+    /// Whether one of PyTorch's operations has launched it, whose results are looked at.
+    pub is_in_operation: u64,
     /// From cudap: the number of the variant, or 0.
     pub variant: u64,
     /// From cudap: its [`Protection`].
@@ -341,6 +362,7 @@ impl KernelRequest {
             context: word(offset_of!(Self, context)),
             is_replaceable: word(offset_of!(Self, is_replaceable)),
             is_concurrent: word(offset_of!(Self, is_concurrent)),
+            is_in_operation: word(offset_of!(Self, is_in_operation)),
             variant: word(offset_of!(Self, variant)),
             protection: word(offset_of!(Self, protection)),
             symbols: pair(offset_of!(Self, symbols)),

@@ -15,6 +15,7 @@ use crate::graphs::Graphs;
 use crate::in_flight::InFlight;
 use crate::kernels::Kernels;
 use crate::launch_log::LaunchLogs;
+use crate::operations::Operations;
 use crate::python::PythonStacks;
 use crate::quarantine::Quarantine;
 use crate::shared::{CHECK_MEMORY, Kind, Report};
@@ -31,6 +32,7 @@ pub struct Agent {
     /// The launches that may still be reading the table.
     pub table_users: InFlight,
     pub forward_stacks: ForwardStacks,
+    pub operations: Operations,
     pub contexts: Contexts,
     pub kernels: Kernels,
     pub graphs: Graphs,

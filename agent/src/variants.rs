@@ -27,8 +27,10 @@ pub struct Postponed;
 
 fn request(kernel: &Kernel, is_replaceable: bool) -> KernelRequest {
     let is_concurrent = agent().backlog.is_concurrent().into();
+    let is_in_operation = agent().operations.kernels.contains(kernel.signature).into();
     KernelRequest {
         is_concurrent,
+        is_in_operation,
         name: kernel.signature.symbol(),
         module: kernel.module.raw(),
         owner: kernel.owner,

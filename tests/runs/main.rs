@@ -59,6 +59,7 @@ mod memcheck_host;
 mod memcheck_kernels;
 mod missing_debug_info;
 mod nans;
+mod operations;
 mod other_architectures;
 mod other_clients;
 mod profile_analysis;

@@ -10,18 +10,18 @@ use crate::harness::Platform;
 use crate::memcheck_host::cudap;
 
 /// One run under a batch command.
-struct Run {
-    status: i32,
+pub struct Run {
+    pub status: i32,
     output: String,
-    text: String,
-    findings: Vec<Value>,
-    coverage: Value,
+    pub text: String,
+    pub findings: Vec<Value>,
+    pub coverage: Value,
 }
 
 impl Run {
     fn new(mut cudap: Command, verb: &str, program: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         let file = NamedTempFile::new().unwrap();
-        let ended = program(cudap.args([verb, "--report"]).arg(file.path()).arg("--")).output().unwrap();
+        let ended = program(cudap.args(verb.split(' ')).arg("--report").arg(file.path()).arg("--")).output().unwrap();
         let [output, text] = [ended.stdout, ended.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         println!("{output}{text}");
         let mut report: Value = serde_json::from_slice(&std::fs::read(file.path()).unwrap()).unwrap();
@@ -31,7 +31,7 @@ impl Run {
 
     /// Checks that there is one finding for each of `summaries`, in which `*` is any text and `@mark` that line of `file`.
     #[track_caller]
-    fn assert_found(&self, file: &str, summaries: &[&str]) {
+    pub fn assert_found(&self, file: &str, summaries: &[&str]) {
         let place = |mark| format!("{}:{}", file.rsplit('/').next().unwrap(), paths::line(file, mark));
         for summary in summaries {
             let mut parts = summary.split('@');
@@ -53,9 +53,13 @@ impl Run {
 const POOLED: &str = "../python/pooled.py";
 
 fn pooled(release: &str, allocator: &str, cases: &str) -> Run {
+    pooled_under("check", release, allocator, cases)
+}
+
+pub fn pooled_under(verb: &str, release: &str, allocator: &str, cases: &str) -> Run {
     let libraries = [allocator, "libtorch_cpu.so"].map(|name| paths::program(&format!("torch/{name}")));
     let program = [paths::python(release), "-B".into(), paths::source(POOLED)];
-    Run::new(cudap(Platform::Replay), "check", |it| it.args(program).args(libraries).args(cases.split(' ')))
+    Run::new(cudap(Platform::Replay), verb, |it| it.args(program).args(libraries).args(cases.split(' ')))
 }
 
 #[test]
@@ -101,16 +105,20 @@ fn an_unknown_allocator_is_left_alone_and_that_is_said() {
     assert!(run.text.contains("PyTorch's caching allocator, in a version that cudap does not know, hides"));
 }
 
-fn on_gpu(verb: &str, file: &str, cases: &str) -> Run {
+pub fn on_gpu(verb: &str, file: &str, cases: &str) -> Run {
     Run::new(cudap(Platform::Gpu), verb, |it| it.arg("python3").arg(paths::source(file)).args(cases.split(' ')))
 }
 
-/// Checks that the cases have no finding, and print what they do alone.
 fn assert_sound(file: &str, cases: &str) -> Run {
+    assert_sound_under("check", file, cases)
+}
+
+/// Checks that the cases have no finding, and print what they do alone.
+pub fn assert_sound_under(verb: &str, file: &str, cases: &str) -> Run {
     let alone = || Command::new("python3").arg(paths::source(file)).args(cases.split(' ')).output().unwrap().stdout;
     let (alone, run) = std::thread::scope(|scope| {
         let alone = scope.spawn(alone);
-        let run = on_gpu("check", file, cases);
+        let run = on_gpu(verb, file, cases);
         (alone.join().unwrap(), run)
     });
     run.assert_found(file, &[]);

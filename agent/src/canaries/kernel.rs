@@ -1,20 +1,15 @@
 //! The agent's kernel, which writes and reads canaries.
 
 use std::mem::offset_of;
-use std::sync::LazyLock;
 
-use crate::directory::expecting_failure;
-use crate::driver::module::{Function, Module};
-use crate::driver::{Context, Stream, with_relaxed_capture};
-use crate::mailbox::{DAMAGE_AT, DAMAGE_SIZE, DAMAGE_SLOTS};
+use crate::driver::Stream;
+use crate::mailbox::{DAMAGE_SLOTS, Slots};
+use crate::own_kernels::{OwnKernel, Source};
 use crate::shared::{BadLaunch, Record};
-use crate::state::agent;
-use crate::{backlog, contexts};
 
 /// The most bytes of a redzone that are a canary.
 const MAX_SIZE: u64 = 4096;
-/// The name of the kernel.
-const KERNEL: &std::ffi::CStr = c"__cudap_canaries";
+pub const SOURCE: Source = Source(c"__cudap_canaries", ptx);
 /// How many threads it has for each buffer, which is one block.
 const THREADS: u64 = 1024;
 /// How many buffers one launch of it takes.
@@ -69,10 +64,10 @@ fn ptx() -> String {
         .chain([copy("batch", offset_of!(Batch, culprit.stack), offset_of!(BadLaunch, stack))])
         .chain([copy("%entry", offset_of!(Entry, is_fresh), offset_of!(BadLaunch, is_fresh))])
         .collect();
-    let (name, offset_at) = (KERNEL.to_string_lossy(), 8 + offset_of!(BadLaunch, offset));
+    let (name, offset_at) = (SOURCE.0.to_string_lossy(), 8 + offset_of!(BadLaunch, offset));
     let [start_at, size_at, extent_at] =
         [offset_of!(Record, start), offset_of!(Record, size), offset_of!(Record, extent)];
-    let writes_at = offset_of!(Entry, writes);
+    let (writes_at, Slots { at: slots_at, count: slots, size: slot_size }) = (offset_of!(Entry, writes), DAMAGE_SLOTS);
     format!(
         ".version 7.0
 .target sm_50
@@ -99,7 +94,7 @@ add.u32 %offset, %offset, {THREADS}; bra NEXT;
 DONE:
 bar.sync 0;
 ld.shared.u32 %offset, [first]; setp.eq.u32 %p, %offset, %length; setp.ne.or.u32 %p, %thread, 0, %p; @%p ret;
-shr.u64 %slot, %canary, 8; rem.u64 %slot, %slot, {DAMAGE_SLOTS}; mad.lo.u64 %slot, %slot, {DAMAGE_SIZE}, %mailbox; add.u64 %slot, %slot, {DAMAGE_AT};
+shr.u64 %slot, %canary, 8; rem.u64 %slot, %slot, {slots}; mad.lo.u64 %slot, %slot, {slot_size}, %mailbox; add.u64 %slot, %slot, {slots_at};
 atom.global.cas.b32 %found, [%slot+4], 0, 1; setp.ne.u32 %p, %found, 0; @%p ret;
 {report}cvt.u64.u32 %t, %offset; st.volatile.global.u64 [%slot+{offset_at}], %t;
 membar.sys; st.volatile.global.u32 [%slot], 1;
@@ -109,70 +104,24 @@ ret;
     )
 }
 
-/// Whether `function` is the kernel, in any context.
-pub fn is_own_kernel(function: u64) -> bool {
-    agent().contexts.all.iter().any(|it| it.canary_kernel.flatten().is_some_and(|own| own.raw() == function))
-}
-
-/// Loads the kernel, unless other kernels keep it from that for now.
-fn load(context: Context) {
-    static TEXT: LazyLock<String> = LazyLock::new(|| ptx() + "\0");
-    if backlog::await_idle(context) {
-        contexts::map_mailbox(context);
-        // SAFETY: the text ends in a zero, and stays.
-        let module = expecting_failure(|| unsafe { Module::load(TEXT.as_ptr().expose_provenance() as u64) });
-        let kernel = module.and_then(|module| module.function(KERNEL)).ok();
-        agent().contexts.get_mut(context).into_iter().for_each(|state| state.canary_kernel = Some(kernel));
+/// Launches the kernel for `entries`, and gives the number of launches. Damage is put down to `culprit`.
+///
+/// # Safety
+/// `kernel` must be this one, and the redzone of each buffer must be that buffer's at this point of `stream`.
+pub unsafe fn run(kernel: OwnKernel, stream: Stream, culprit: Culprit, entries: &[Entry]) -> u64 {
+    for part in entries.chunks(BATCH) {
+        let mut batch = Batch { mailbox: kernel.mailbox, culprit, entries: [part[0]; BATCH] };
+        batch.entries[..part.len()].copy_from_slice(part);
+        // SAFETY: it uses only the mailbox and those redzones.
+        unsafe { kernel.function.launch([part.len() as u64, THREADS], stream, &mut batch) };
     }
-}
-
-/// The kernel in one context.
-#[derive(Clone, Copy)]
-pub struct CanaryKernel {
-    function: Function,
-    mailbox: u64,
-    /// Whether the program has no other context.
-    pub is_alone: bool,
-}
-
-impl CanaryKernel {
-    /// It is loaded first if need be, which a capture rules out.
-    pub fn of(context: Context, is_captured: bool) -> Option<Self> {
-        let known = || {
-            let contexts = &mut agent().contexts;
-            let is_alone = contexts.all.len() == 1;
-            contexts.get_mut(context).map(|state| (state.canary_kernel, state.mailbox, is_alone))
-        };
-        let (mut function, mut mailbox, is_alone) = known()?;
-        if function.is_none() && !is_captured {
-            context.enter(|| with_relaxed_capture(|| load(context)));
-            (function, mailbox, _) = known()?;
-        }
-        Some(Self { function: function.flatten()?, mailbox: mailbox?, is_alone })
-    }
-
-    /// Launches it for `entries`, and gives the number of launches. Damage is put down to `culprit`.
-    ///
-    /// # Safety
-    /// The redzone of each buffer must be that buffer's at this point of `stream`.
-    pub unsafe fn run(self, stream: Stream, culprit: Culprit, entries: &[Entry]) -> u64 {
-        for part in entries.chunks(BATCH) {
-            let mut batch = Batch { mailbox: self.mailbox, culprit, entries: [part[0]; BATCH] };
-            batch.entries[..part.len()].copy_from_slice(part);
-            // SAFETY: it uses only the mailbox and those redzones.
-            unsafe { self.function.launch([part.len() as u64, THREADS], stream, &mut batch) };
-        }
-        entries.len().div_ceil(BATCH) as u64
-    }
+    entries.len().div_ceil(BATCH) as u64
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn ptxas_accepts_it_for_old_and_new_gpus() {
-        for arch in ["-arch=sm_75", "-arch=sm_120"] {
-            let arguments = [arch, "-o", "/dev/null", "--input-as-string", &super::ptx()];
-            assert!(std::process::Command::new("ptxas").args(arguments).status().unwrap().success());
-        }
+        super::SOURCE.assert_valid();
     }
 }

@@ -15,14 +15,14 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Mutex, Once, PoisonError};
 use std::time::Duration;
 
-pub use kernel::is_own_kernel;
-use kernel::{CanaryKernel, Culprit, Entry};
+use kernel::{Culprit, Entry};
 
 use crate::backlog;
 use crate::call::{SUCCESS, Status};
 use crate::directory::note_gap;
 use crate::driver::{Context, Event, Stream};
 use crate::kernels::{Signature, Word};
+use crate::own_kernels::OwnKernel;
 use crate::shared::{FOLLOW_KERNELS, NO_CANARIES};
 use crate::state::{agent, at_exit, is_forked_child};
 
@@ -31,7 +31,7 @@ const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// The canaries that are to be read after one launch, or written before it.
 struct Reading {
-    kernel: CanaryKernel,
+    kernel: OwnKernel,
     context: Context,
     stream: Stream,
     culprit: Culprit,
@@ -42,7 +42,7 @@ impl Reading {
     /// Gives the number of launches.
     fn launch(&self) -> u64 {
         // SAFETY: the buffers were live for the culprit, and nothing has been queued or waited for since.
-        let run = || unsafe { self.kernel.run(self.stream, self.culprit, &self.entries) };
+        let run = || unsafe { kernel::run(self.kernel, self.stream, self.culprit, &self.entries) };
         if self.entries.is_empty() { 0 } else { self.context.enter(run) }
     }
 }
@@ -111,7 +111,7 @@ pub fn around(launch: &Guarded, words: impl Iterator<Item = Word>, submit: impl 
     let (&Guarded { context, stream, is_captured, .. }, mut words) = (launch, words.peekable());
     // PyTorch never updates a graph. Other programs do, and that fails for one with nodes that they do not know of.
     let is_wanted = words.peek().is_some() && (!is_captured || agent().tensors.open_pools > 0);
-    let Some(kernel) = is_wanted.then(|| CanaryKernel::of(context, is_captured)).flatten() else {
+    let Some(kernel) = is_wanted.then(|| kernel::SOURCE.kernel(context, is_captured)).flatten() else {
         is_wanted.then(|| note_gap(NO_CANARIES));
         flush();
         return submit();

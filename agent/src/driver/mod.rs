@@ -144,7 +144,7 @@ impl Stream {
         })
     }
 
-    /// The stream that a `cudaStream_t` of PyTorch's means. It is only ever compared.
+    /// The stream that a `cudaStream_t` of PyTorch's means.
     pub fn of_torch(handle: u64) -> Self {
         Self(if handle == 0 { LEGACY } else { handle })
     }

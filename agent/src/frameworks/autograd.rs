@@ -6,8 +6,8 @@ use foldhash::HashMap;
 
 use super::thunk::{Action, Frame};
 use crate::call::read;
-use crate::python;
 use crate::state::agent;
+use crate::{operations, python};
 
 /// The map is emptied above this size.
 const MAX_NODES: usize = 1 << 20;
@@ -49,17 +49,33 @@ pub unsafe fn enter(frame: &mut Frame) -> Action {
     Action::Wrap
 }
 
+/// # Safety
+/// The call's hook must be `TorchPassGradient`.
+pub unsafe fn pass_gradient(frame: &Frame) {
+    // SAFETY: the argument points to a tensor, which is the address of its `TensorImpl`.
+    unsafe { read(frame.arguments[2]).into_iter().for_each(|tensor| operations::note_gradient(tensor)) }
+}
+
 pub fn leave(frame: &mut Frame) {
+    operations::leave_node();
     RUNNING.set(std::mem::take(&mut frame.saved)[0]);
 }
 
 /// The index of the Python stack that has made the node which the thread is running, or 0.
 pub fn forward_stack() -> u32 {
+    running_node().unwrap_or(0)
+}
+
+pub fn is_in_backward_pass() -> bool {
+    running_node().is_some()
+}
+
+fn running_node() -> Option<u32> {
     let (frame, local) = (RUNNING.get(), 0u8);
     // A node that has thrown an exception was never left.
     let is_above = frame > std::ptr::from_ref(std::hint::black_box(&local)).addr() as u64;
     // SAFETY: it is in the thread's own stack, above the stack pointer.
     let saved =
         is_above.then(|| unsafe { read::<[u64; 3]>(frame + std::mem::offset_of!(Frame, saved) as u64) }).flatten();
-    saved.filter(|[.., complement]| *complement == !frame).map_or(0, |[_, stack, _]| stack as u32)
+    saved.filter(|[.., complement]| *complement == !frame).map(|[_, stack, _]| stack as u32)
 }

@@ -8,7 +8,7 @@ mod cupy;
 mod thunk;
 mod torch;
 
-pub use autograd::{ForwardStacks, forward_stack};
+pub use autograd::{ForwardStacks, forward_stack, is_in_backward_pass};
 use thunk::{Action, Frame};
 pub use torch::release_for_driver;
 
@@ -34,6 +34,7 @@ unsafe fn before(hook: Hook, frame: &mut Frame) -> Action {
             Hook::TorchEmpty => torch::note_shape(frame, frame.arguments[3], frame.arguments[5]),
             Hook::TorchEmptyStrided => torch::note_shape(frame, frame.arguments[5], frame.stack_argument(1)),
             Hook::TorchAttachNode => autograd::attach(frame),
+            Hook::TorchPassGradient => autograd::pass_gradient(frame),
             Hook::CupyFree => cupy::free(frame),
         }
     }

@@ -20,6 +20,7 @@ thread_local! {
 /// # Safety
 /// The call's second and third arguments must be the address and the number of a tensor's sizes.
 pub unsafe fn note_shape(frame: &Frame, allocator: u64, element: u64) {
+    crate::operations::observe();
     let ([_, sizes, rank, ..], mut shape) = (frame.arguments, Shape::default());
     (shape.element, shape.rank) = (element & 0xff, rank);
     for (size, index) in shape.sizes.iter_mut().zip(0..rank) {

@@ -14,7 +14,7 @@ use crate::shared::{
 };
 use crate::state::{agent, current_context};
 use crate::tag::forward_tagged;
-use crate::{backlog, graphs, launch_log, python, reclaim, stacks, tensors, variants};
+use crate::{backlog, graphs, launch_log, operations, python, reclaim, stacks, tensors, variants};
 
 /// Where a `CUlaunchConfig` has its stream, where a `CUDA_LAUNCH_PARAMS` has it, and the size of that.
 const CONFIG_STREAM_AT: u64 = 32;
@@ -137,8 +137,10 @@ impl Launch<'_> {
         drop(agent);
         if !kernel.is_decided() {
             canaries::flush();
+            operations::note_kernel(&kernel);
         }
         let variant = (!self.is_captured).then(|| kernel.variant()).flatten();
+        operations::note_launch(&kernel);
         let submit = |call: &Call| {
             let needs_table = kernel.protection == Protection::Table;
             let is_variant = variant.is_some_and(|it| it.raw() == call.arguments()[position]);

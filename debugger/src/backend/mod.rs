@@ -22,7 +22,7 @@ pub use affinity::CoreAffinity;
 pub use captures::Captures;
 pub use error::GpuError;
 pub(crate) use heap::ContextAddresses;
-pub use heap::{Heap, Records, TensorType};
+pub use heap::{Heap, Records, TensorElement, TensorType};
 pub use host_view::{HostView, LoadedModules};
 pub(crate) use locks::Locks;
 pub use modules::{Code, Module, Modules, SymbolsError};

@@ -82,18 +82,19 @@ impl Debugger {
         self.inspect().stop().is_err() && (self.instrumenter.has_detached() || self.hits.is_skipping_by_probes())
     }
 
-    /// Whether the agent may be guarding launches with canaries.
-    pub(super) fn has_canaries(&self) -> bool {
-        self.memory.checks.has(Checks::GLOBAL)
-            && self.inspect().stop().is_err()
-            && (self.coverage.has_tensors || !self.coverage.guarded.is_empty())
+    /// Whether the agent's own kernels may be reading canaries, or the results of operations.
+    pub(super) fn expects_reports(&self) -> bool {
+        let coverage = &self.coverage;
+        let has_canaries =
+            self.memory.checks.has(Checks::GLOBAL) && (coverage.has_tensors || !coverage.guarded.is_empty());
+        self.inspect().stop().is_err() && (has_canaries || !coverage.searched.is_empty())
     }
 
-    /// Reports damaged canaries, and comes to a warp that waits at the mailbox, if one does.
+    /// Reports what those have found, and comes to a warp that waits at the mailbox, if one does.
     pub(super) fn serve_mailbox(&mut self, task: &dyn Task) -> Result<(), Error> {
-        let (is_expected, has_canaries) = (self.expects_request(), self.has_canaries());
-        let damage = self.target.alive(&self.phase).filter(|_| has_canaries).map(|it| it.damaged_canaries());
-        self.events.extend(damage.into_iter().flatten().map(|finding| Event::Found(finding.into())));
+        let (is_expected, has_reports) = (self.expects_request(), self.expects_reports());
+        let found = self.target.alive(&self.phase).filter(|_| has_reports).map(|it| it.mailed_findings());
+        self.events.extend(found.into_iter().flatten().map(|finding| Event::Found(finding.into())));
         let agent = self.target.alive(&self.phase).and_then(|inferior| inferior.image.agent.as_ref());
         if !agent.is_some_and(|agent| agent.take_request() && is_expected) {
             return Ok(());

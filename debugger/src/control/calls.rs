@@ -54,7 +54,7 @@ impl Debugger {
             }
             DriverCall::Ending => {
                 if self.memory.checks.any() {
-                    self.events.extend(inferior.damaged_canaries().into_iter().map(|it| Event::Found(it.into())));
+                    self.events.extend(inferior.mailed_findings().into_iter().map(|it| Event::Found(it.into())));
                     self.coverage.note_pools(inferior, &mut self.events);
                 }
                 let leaks = if self.memory.checks.has(Checks::LEAK) { inferior.leaks() } else { Vec::new() };

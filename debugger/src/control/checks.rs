@@ -1,6 +1,8 @@
 //! The settings for checking and recording the program's memory.
 
-use cudap_agent::shared::{CHECK_INIT, CHECK_MEMORY, CHECK_RACES, REPORT_BOUNDS, REPORT_FREES};
+use cudap_agent::shared::{
+    CHECK_INFINITIES, CHECK_INIT, CHECK_MEMORY, CHECK_NANS, CHECK_RACES, REPORT_BOUNDS, REPORT_FREES,
+};
 use cudap_checks::Check;
 
 use crate::instrument::passes::memcheck::MemcheckConfig;
@@ -26,6 +28,8 @@ impl Checks {
     pub const LEAK: Self = Self(16);
     /// Those that are on unless the user names some.
     pub const DEFAULT: Self = Self(31);
+    /// NaNs or infinities.
+    pub const NUMBERS: Self = Self(Self::of(Check::Nan).0 | Self::of(Check::Infinity).0);
     const NAMED: [(&str, Self); 13] = [
         ("global", Self::GLOBAL),
         ("shared", Self::SHARED),
@@ -130,6 +134,8 @@ impl MemorySettings {
             (Checks::LEAK, CHECK_MEMORY),
             (Checks::of(Check::Race), CHECK_MEMORY | CHECK_RACES),
             (Checks::of(Check::Init), CHECK_MEMORY | CHECK_INIT),
+            (Checks::NUMBERS, CHECK_NANS),
+            (Checks::of(Check::Infinity), CHECK_INFINITIES),
         ];
         let options =
             bits.into_iter().filter(|(check, _)| self.checks.has(*check)).fold(0, |all, (_, bits)| all | bits);

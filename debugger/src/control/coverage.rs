@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use cudap_agent::shadow_header::{CLOCK_FULL, GRANULE_LOST, LAUNCH_LEFT_OUT, OUT_OF_PAGES};
 use cudap_agent::shared::{
-    GRAPH_WITHOUT_CANARIES, Kind, NO_CANARIES, NO_SHADOW_MEMORY, Protection, Record, SHADOW_BUSY, UNKNOWN_CUPY,
-    shortfall,
+    CHECK_NANS, GRAPH_WITHOUT_CANARIES, Kind, NO_CANARIES, NO_OPERATIONS, NO_SHADOW_MEMORY, Protection, Record,
+    SCALED_GRADIENTS, SHADOW_BUSY, UNKNOWN_CUPY, UNREAD_TENSORS, shortfall,
 };
 
 use super::inferior::Inferior;
 use super::{Caveat, Event, Events, Warning};
 use crate::backend::host::environment;
+use crate::backend::live::KernelQuery;
 use crate::diagnose::Pool;
 use crate::instrument::passes::access_checks::{CheckPlan, UncheckedInstruction};
 use crate::instrument::{Built, Skip};
@@ -33,7 +34,9 @@ pub struct CheckCoverage {
     pub unchecked: BTreeMap<String, String>,
     /// Those of them whose overrunning writes are found by canaries.
     pub guarded: BTreeSet<String>,
-    /// Of those, the ones that come with a framework. Its user cannot build them in another way.
+    /// Those of them that PyTorch's operations have launched, whose results are searched for NaNs.
+    pub searched: BTreeSet<String>,
+    /// Of both, the ones that come with a framework. Its user cannot build them in another way.
     stock: BTreeSet<String>,
     /// The instructions that were left out of kernels which were checked.
     pub instructions: BTreeSet<UncheckedInstruction>,
@@ -102,31 +105,49 @@ impl CheckCoverage {
         self.caveats.iter().cloned().chain(kernels).chain(others).collect()
     }
 
-    /// Whether the kernels that were not checked are a framework's, and have had canaries. That is all that can be had for them.
-    pub fn is_left_to_canaries(&self) -> bool {
-        self.has_tensors && !self.lacks_canaries && self.guarded.len() == self.unchecked.len()
+    /// Whether the kernels that were not checked are a framework's, and have had canaries or a search of their results. That is
+    /// all that can be had for them.
+    pub fn is_left_to_agent(&self) -> bool {
+        match self.guarded.is_empty() {
+            true => !self.searched.is_empty(),
+            false => self.has_tensors && !self.lacks_canaries && self.guarded.len() == self.unchecked.len(),
+        }
     }
 
     /// One sentence on the kernels.
     pub fn tally(&self) -> String {
         let (checked, all) = (self.checked.len() as u64, (self.checked.len() + self.unchecked.len()) as u64);
-        format!("The memory checker has checked {} of {}.{}", grouped(checked), counted(all, "kernel"), self.canaries())
+        format!("The memory checker has checked {} of {}.{}", grouped(checked), counted(all, "kernel"), self.others())
     }
 
-    /// A sentence to follow that one, if some of the other kernels had canaries.
-    pub fn canaries(&self) -> String {
-        let which = match (self.guarded.len(), self.unchecked.len()) {
-            (0, _) => return String::new(),
-            (1, 1) => "the other one".into(),
-            (guarded, all) if guarded == all => format!("the other {}", grouped(guarded as u64)),
-            (guarded, _) => format!("{} of the others", grouped(guarded as u64)),
+    /// Sentences to follow that one, if the agent has looked at what some of the other kernels wrote.
+    pub fn others(&self) -> String {
+        let which = |some: &BTreeSet<String>| match (some.len(), self.unchecked.len()) {
+            (0, _) => None,
+            (1, 1) => Some("the other one".into()),
+            (some, all) if some == all => Some(format!("the other {}", grouped(some as u64))),
+            (some, _) => Some(format!("{} of the others", grouped(some as u64))),
         };
-        format!(" In {which}, which cannot be recompiled, only writes just past the end of a buffer were looked for.")
+        let only = if self.searched.is_empty() { "only " } else { "" };
+        let guarded = which(&self.guarded).map(|which| {
+            format!(
+                " In {which}, which cannot be recompiled, {only}writes just past the end of a buffer were looked for."
+            )
+        });
+        let searched = which(&self.searched)
+            .map(|which| format!(" For {which}, NaNs were looked for in the results of PyTorch's operations."));
+        guarded.into_iter().chain(searched).collect()
     }
 
     /// Takes in a kernel that is about to run as `built`. One that has run unchecked once counts as that.
-    pub(super) fn note_kernel(&mut self, symbol: &str, built: &Built, protection: Protection, events: &mut Events) {
-        let mut notes = Vec::new();
+    pub(super) fn note_kernel(
+        &mut self,
+        query: &KernelQuery,
+        built: &Built,
+        protection: Protection,
+        events: &mut Events,
+    ) {
+        let (symbol, mut notes) = (&*query.name, Vec::new());
         match built.variant.as_ref().and_then(|variant| variant.plan::<CheckPlan>()) {
             Some(plan) if plan.kernels.contains(symbol) => {
                 for symbol in plan.children.iter().map(String::as_str).chain([symbol]) {
@@ -139,12 +160,12 @@ impl CheckCoverage {
                 let name = names::qualified(symbol);
                 let why = built.unchecked.as_ref().unwrap_or(&Skip::NoPtx);
                 let is_guarded = protection == Protection::Canaries;
-                let is_stock = is_guarded
-                    && self.has_tensors
+                let is_stock = (is_guarded && self.has_tensors || query.is_in_operation)
                     && (matches!(why, Skip::VendorLibrary | Skip::NoPtxInPackage(_)) || name.starts_with(CUPYS_OWN));
                 let note = (!is_stock).then(|| kernel_note(&name, &why.to_string()));
                 self.stock.extend(is_stock.then(|| name.clone()));
                 self.guarded.extend(is_guarded.then(|| name.clone()));
+                self.searched.extend(query.is_in_operation.then(|| name.clone()));
                 self.checked.remove(&name);
                 notes.extend(self.unchecked.insert(name, why.to_string()).is_none().then_some(note).flatten());
             }
@@ -175,6 +196,9 @@ impl CheckCoverage {
         caveats.extend((heap.missed() > 0).then_some(Caveat::TooManyAllocations));
         let gaps = [
             (GRAPH_WITHOUT_CANARIES, Caveat::GraphWithoutCanaries),
+            (NO_OPERATIONS, Caveat::NoOperations),
+            (UNREAD_TENSORS, Caveat::UnreadTensors),
+            (SCALED_GRADIENTS, Caveat::ScaledGradients),
             (NO_SHADOW_MEMORY, Caveat::NoShadowMemory),
             (SHADOW_BUSY, Caveat::ShadowBusy),
             (shortfall(OUT_OF_PAGES), Caveat::OutOfPages),
@@ -183,6 +207,8 @@ impl CheckCoverage {
             (shortfall(GRANULE_LOST), Caveat::GranuleLost),
         ];
         caveats.extend(gaps.into_iter().filter_map(|(gap, caveat)| heap.has_gap(gap).then_some(caveat)));
+        let lacks_operations = inferior.image.agent.as_ref().is_some_and(|agent| agent.frameworks.lacks_operations);
+        caveats.extend((lacks_operations && heap.has_option(CHECK_NANS)).then_some(Caveat::NoOperations));
         self.lacks_canaries = heap.has_gap(NO_CANARIES);
         caveats.extend(self.lacks_canaries.then_some(Caveat::NoCanaries));
         caveats.into_iter().for_each(|caveat| self.warn_once(caveat, events));

@@ -44,7 +44,7 @@ impl Debugger {
             inferior.image.fault_poller.deadline(),
             inferior.children.deadline(),
             inferior.lost_stop_deadline(),
-            (self.expects_request() || self.has_canaries()).then(|| Instant::now() + MAILBOX_INTERVAL),
+            (self.expects_request() || self.expects_reports()).then(|| Instant::now() + MAILBOX_INTERVAL),
             self.breakpoints
                 .is_recording()
                 .filter(|_| self.inspect().stop().is_err())

@@ -40,7 +40,8 @@ impl Reporter for PassReporter<'_> {
 impl Debugger {
     /// For a finding that the user has suppressed: has it stand for no others.
     pub fn dismiss(&mut self, finding: &Finding) {
-        self.target.inferior().into_iter().for_each(|inferior| inferior.image.reported.dismiss(finding));
+        let hidden = self.target.inferior().map(|inferior| inferior.image.reported.dismiss(finding));
+        self.events.extend(hidden.into_iter().flatten().map(|finding| Event::Found(finding.into())));
     }
 
     /// Writes the control blocks, as far as that can be done now. Says whether the GPU has to stand still for the rest.

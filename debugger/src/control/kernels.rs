@@ -84,12 +84,13 @@ impl Debugger {
         let protection = match built.variant.as_ref().and_then(|variant| variant.plan::<CheckPlan>()) {
             Some(_) => Protection::Table,
             None if is_checked && self.memory.checks.has(Checks::GLOBAL) => Protection::Canaries,
+            None if is_checked && self.memory.checks.has(Checks::NUMBERS) => Protection::Outputs,
             None => Protection::None,
         };
         query.protect(&inferior.process, protection)?;
         if is_checked {
             self.coverage.note_pools(inferior, &mut self.events);
-            self.coverage.note_kernel(&query.name, &built, protection, &mut self.events);
+            self.coverage.note_kernel(query, &built, protection, &mut self.events);
         }
         built.unchecked.into_iter().for_each(|why| self.instrumenter.note_unchecked(&query.name, why));
         built.variant.iter().for_each(|variant| self.note_rounding(variant));

@@ -142,6 +142,21 @@ pub enum Caveat {
     /// Only PyTorch's graphs get canaries.
     #[error("Kernels with no access checks have no canaries in a graph, unless PyTorch has captured it.")]
     GraphWithoutCanaries,
+    /// The agent does not know this PyTorch.
+    #[error(
+        "PyTorch's own kernels were not all checked for NaNs, since cudap cannot observe the operations of this release."
+    )]
+    NoOperations,
+    /// The agent's kernel could not be given some tensors.
+    #[error(
+        "Some of PyTorch's operations were not checked for NaNs, since their tensors were sparse, nested, of 8-bit numbers, or could not be read."
+    )]
+    UnreadTensors,
+    /// The program lets gradients overflow.
+    #[error(
+        "A GradScaler lets gradients overflow, so infinities, NaNs made from them and float16 tensors were not checked in gradients."
+    )]
+    ScaledGradients,
     /// A check has had less shadow memory than it needed.
     #[error("Less was checked for races or uninitialised reads, since the GPU had too little memory to spare.")]
     NoShadowMemory,

@@ -27,12 +27,16 @@ fn about(heap: &Heap, launch: &BadLaunch, kind: FindingKind, stack: Vec<CallSite
     )
 }
 
+/// The user's call in the stack of a launch, or else in that of its forward operation, as a stack.
+pub(super) fn user_call(launch: &[CallSite], forward: &[CallSite]) -> Vec<CallSite> {
+    let own = if launch.iter().any(CallSite::is_users) || forward.is_empty() { launch } else { forward };
+    own.get(own_call(own)).into_iter().cloned().collect()
+}
+
 /// For a launch after which a canary was damaged. Its source line is that of the launch.
 pub(crate) fn damaged_canary(heap: &Heap, damage: &BadLaunch) -> Finding {
     let (launch, forward) = (launch_site(&heap.stack(damage.stack as u32)), heap.forward(damage.stack as u32));
-    let own = if launch.iter().any(CallSite::is_users) || forward.is_empty() { &launch } else { &forward };
-    let (finding, name) =
-        about(heap, damage, FaultKind::OutOfBounds.into(), own.get(own_call(own)).into_iter().cloned().collect());
+    let (finding, name) = about(heap, damage, FaultKind::OutOfBounds.into(), user_call(&launch, &forward));
     let near = format!("{} past the end of the {}", phrases::bytes(damage.offset), heap.describe(&damage.buffer));
     let address = Some(Address { space: Space::Global, offset: damage.buffer.end() + damage.offset });
     let doubt = "An earlier kernel may have written there, through a pointer that was not among its parameters.";

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::kind::FindingKind;
 use super::phrases::lane_runs;
 use super::{CallSite, finding_rows, first_rows, site_rows};
-use crate::backend::{Code, Gpu, GpuThread, PAGE, TensorType, ThreadView};
+use crate::backend::{Code, Gpu, GpuThread, PAGE, TensorElement, TensorType, ThreadView};
 use crate::ids::{Address, CodeAddr, DeviceId, Dim3, HostThreadId, LaneMask, Space};
 use crate::image::Direction;
 use crate::inspect::is_address;
@@ -177,8 +177,10 @@ pub struct Finding {
     pub position: Option<StopPosition>,
     /// The line that is at fault, if a check has let the thread go on from there. The stack is that of the stop.
     pub origin: Option<(PathBuf, u32)>,
-    /// For a NaN: the PTX operation or the math function that has made it, and its operands as far as they are known.
+    /// For a NaN: the PTX operation, the math function or PyTorch's operation that has made it, and its operands as far as they are known.
     pub operation: Option<(String, Vec<String>)>,
+    /// For one of PyTorch's: the first element that has it.
+    pub tensor: Option<TensorElement>,
     /// The faulting access.
     pub access: Option<BadAccess>,
     /// The access that it races with.

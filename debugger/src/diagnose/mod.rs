@@ -2,6 +2,7 @@
 
 mod assertion;
 mod bad_launches;
+mod bad_outputs;
 mod bounds;
 mod branch_replay;
 mod call;
@@ -25,6 +26,7 @@ mod violations;
 mod waiting;
 
 pub(crate) use bad_launches::damaged_canary;
+pub(crate) use bad_outputs::bad_output;
 pub use bounds::{AccessVerdict, IntendedObject, judge};
 pub use call::calls;
 pub(crate) use call::{failed_call, launch_site};

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use cudap_debugger::backend::TensorElement;
 use cudap_debugger::control::CheckCoverage;
 use cudap_debugger::diagnose::{Allocation, CallSite, Certainty, Finding, OtherAccess, StopPosition, ThreadStack};
 use cudap_debugger::ids::{HostThreadId, Space};
@@ -70,6 +71,10 @@ fn allocation(allocation: &Allocation) -> AllocationRecord {
     }
 }
 
+fn element(TensorElement { name, tensor, index }: TensorElement) -> ElementRecord {
+    ElementRecord { dtype: tensor.element.map(Into::into), index, name, shape: tensor.shape }
+}
+
 fn access_kind(direction: Direction) -> AccessKind {
     match direction {
         Direction::Read => AccessKind::Read,
@@ -99,6 +104,7 @@ impl From<&CheckCoverage> for CoverageRecord {
             instructions: instructions
                 .map(|it| UncheckedInstruction { place: it.place.clone(), what: it.what.to_string() })
                 .collect(),
+            searched: coverage.searched.iter().cloned().collect(),
             unchecked: unchecked.map(|(kernel, reason)| UncheckedKernel { kernel, reason }).collect(),
             unknown_memory: coverage.unknown_memory.iter().cloned().collect(),
         }
@@ -164,6 +170,7 @@ impl FindingRecord {
             space: access.filter(|access| access.space != Space::Generic).map(|access| access.space.name().into()),
             stack,
             summary: finding.summary.clone(),
+            tensor: finding.tensor.clone().map(element),
             thread: finding.thread.map(|thread| thread.thread.into()),
             time_ms: None,
             variable: finding.variable.clone().map(|(name, size)| VariableRecord { name, size }),

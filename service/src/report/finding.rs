@@ -132,6 +132,9 @@ pub struct FindingRecord {
     pub stack: Vec<FrameRecord>,
     /// One sentence.
     pub summary: String,
+    /// For a NaN that one of PyTorch's operations has made: the first element that has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tensor: Option<ElementRecord>,
     /// The thread at fault, within its block.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub thread: Option<[u32; 3]>,
@@ -141,6 +144,21 @@ pub struct FindingRecord {
     /// The variable that the access was meant for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub variable: Option<VariableRecord>,
+}
+
+/// An element of a tensor that an operation has written.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ElementRecord {
+    /// PyTorch's name for its type.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dtype: Option<String>,
+    /// Its index, unless the tensor's elements overlap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<Vec<u64>>,
+    /// What the tensor is to the operation.
+    pub name: String,
+    /// The tensor's sizes.
+    pub shape: Vec<u64>,
 }
 
 /// What an access did.

@@ -146,6 +146,9 @@ pub struct CoverageRecord {
     pub checked: Vec<String>,
     /// The instructions that were left out of those.
     pub instructions: Vec<UncheckedInstruction>,
+    /// The kernels that were not checked, but whose operations' results were searched for NaNs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub searched: Vec<String>,
     /// The kernels that were not checked.
     pub unchecked: Vec<UncheckedKernel>,
     /// The kernels that used memory whose bounds cannot be known.

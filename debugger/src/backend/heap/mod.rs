@@ -1,6 +1,7 @@
 //! The program's allocations, as its agent has recorded them. They can be read at any time, with no call.
 
 mod launch_log;
+mod outputs;
 mod tensors;
 
 use std::cell::RefCell;
@@ -9,6 +10,7 @@ use std::mem::offset_of;
 use std::rc::Rc;
 
 use cudap_agent::shared::{self, BadLaunch, Directory, Kind, PythonRecord, Record, Stack, State};
+pub use outputs::TensorElement;
 use tensors::TensorCache;
 pub use tensors::TensorType;
 
@@ -91,6 +93,12 @@ impl Heap {
         self.memory.word(HostAddr(self.directory.0 + offset as u64)).unwrap_or(0)
     }
 
+    /// The bytes of an item of the array whose address is in the field at `offset`. Item 0 stands for none.
+    fn interned<const SIZE: usize>(&self, offset: usize, index: u32) -> Option<[u8; SIZE]> {
+        let (mut bytes, at) = ([0; SIZE], HostAddr(self.field(offset).wrapping_add(u64::from(index) * SIZE as u64)));
+        (index != 0 && self.memory.read(at, &mut bytes).is_ok()).then_some(bytes)
+    }
+
     pub(super) fn set_field(&self, offset: usize, words: &[u64]) -> Result<(), HostError> {
         let bytes: Vec<_> = words.iter().flat_map(|word| word.to_ne_bytes()).collect();
         self.memory.write(HostAddr(self.directory.0 + offset as u64), &bytes)
@@ -104,6 +112,11 @@ impl Heap {
     /// How many allocations have no record, since there were too many.
     pub fn missed(&self) -> u64 {
         self.field(offset_of!(Directory, missed))
+    }
+
+    /// Whether all of these bits of [`Directory::options`] are set.
+    pub(crate) fn has_option(&self, option: u64) -> bool {
+        self.field(offset_of!(Directory, options)) & option == option
     }
 
     /// Whether the agent has set this bit of [`Directory::gaps`].
@@ -188,9 +201,7 @@ impl Heap {
     }
 
     fn stack_words(&self, number: u32) -> impl Fn(usize) -> u64 + Copy {
-        let mut bytes = [0; size_of::<Stack>()];
-        let at = self.field(offset_of!(Directory, stacks)).wrapping_add(u64::from(number) * bytes.len() as u64);
-        let _ = self.memory.read(HostAddr(at), &mut bytes);
+        let bytes = self.interned(offset_of!(Directory, stacks), number).unwrap_or([0; size_of::<Stack>()]);
         move |index| u64::from_ne_bytes(bytes.as_chunks().0[index])
     }
 

@@ -24,6 +24,13 @@ pub struct TensorType {
     pub shape: Vec<u64>,
 }
 
+impl TensorType {
+    pub(super) fn of(Shape { element, rank, sizes }: Shape) -> Option<Self> {
+        let element = ELEMENT_TYPES.split_whitespace().nth(element as usize).filter(|name| *name != "?");
+        Some(Self { element, shape: sizes.get(..rank as usize)?.into() })
+    }
+}
+
 impl fmt::Display for TensorType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{:?}", self.element.unwrap_or_default(), self.shape)
@@ -88,12 +95,7 @@ impl Heap {
 
     /// That of a tensor, if it is known.
     pub(crate) fn type_of(&self, tensor: &Record) -> Option<TensorType> {
-        let mut bytes = [0; size_of::<Shape>()];
-        let offset = Some(u64::from(tensor.shape) * bytes.len() as u64).filter(|offset| *offset != 0)?;
-        self.memory.read(HostAddr(self.field(offset_of!(Directory, shapes)).wrapping_add(offset)), &mut bytes).ok()?;
-        let Shape { element, rank, sizes } = Shape::read(&bytes);
-        let element = ELEMENT_TYPES.split_whitespace().nth(element as usize).filter(|name| *name != "?");
-        Some(TensorType { element, shape: sizes.get(..rank as usize)?.into() })
+        TensorType::of(Shape::read(&self.interned(offset_of!(Directory, shapes), tensor.shape)?))
     }
 }
 

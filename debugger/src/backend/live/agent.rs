@@ -4,7 +4,8 @@ use std::mem::offset_of;
 use std::ops::Range;
 use std::rc::Rc;
 
-use cudap_agent::shared::{self, BadLaunch, Directory, Report};
+use cudap_agent::mailbox::{DAMAGE_SLOTS, NAN_SLOTS};
+use cudap_agent::shared::{self, BadLaunch, BadOutput, Directory, Report};
 use cudap_agent::{FUNCTIONS, Purpose};
 
 use super::frameworks::Frameworks;
@@ -125,7 +126,15 @@ impl Agent {
 
     /// The launches that have damaged a canary since the last call.
     pub fn take_damage(&self) -> Vec<BadLaunch> {
-        self.mailbox.iter().flat_map(Mailbox::take_damage).collect()
+        self.mailbox.iter().flat_map(|it| it.take(DAMAGE_SLOTS)).filter_map(|it| BadLaunch::read(&it)).collect()
+    }
+
+    /// The NaNs and infinities that operations have made since the last call, earliest first.
+    pub fn take_bad_outputs(&self) -> Vec<BadOutput> {
+        let mut all =
+            Vec::from_iter(self.mailbox.iter().flat_map(|it| it.take(NAN_SLOTS)).filter_map(|it| BadOutput::read(&it)));
+        all.sort_by_key(|bad| bad.order);
+        all
     }
 
     /// Lets all warps that wait for cudap go on, and has no more wait.

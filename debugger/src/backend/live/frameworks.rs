@@ -7,7 +7,7 @@ use std::mem::offset_of;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use cudap_agent::shared::{Directory, Hook, MAX_HOOKS};
+use cudap_agent::shared::{CHECK_NANS, Directory, Hook, MAX_HOOKS};
 use wildmatch::WildMatch;
 
 use crate::arch::{self, Destination, Flow};
@@ -19,6 +19,8 @@ use crate::ids::{HostAddr, HostThreadId};
 struct Framework {
     /// A substring of its path.
     mark: &'static str,
+    /// The options of the agent's that must all be set.
+    options: u64,
     /// Whether it exports all of its functions. Its full table of symbols is then not read.
     is_exported: bool,
     /// A pattern for the symbol of each function. What it leaves open is what the hook does not read.
@@ -33,9 +35,12 @@ macro_rules! native_allocator {
     };
 }
 
+const TORCH: &str = "libtorch_cpu.so";
+
 const FRAMEWORKS: &[Framework] = &[
     Framework {
         mark: "libc10_cuda.so",
+        options: 0,
         is_exported: false,
         functions: &[
             (native_allocator!("6mallocEPPvamP11CUstream_st"), Hook::TorchAllocate),
@@ -54,7 +59,8 @@ const FRAMEWORKS: &[Framework] = &[
         ],
     },
     Framework {
-        mark: "libtorch_cpu.so",
+        mark: TORCH,
+        options: 0,
         is_exported: true,
         functions: &[
             (
@@ -75,7 +81,15 @@ const FRAMEWORKS: &[Framework] = &[
         callers: &[],
     },
     Framework {
+        mark: TORCH,
+        options: CHECK_NANS,
+        is_exported: true,
+        functions: &[("_ZN5torch8autograd11InputBuffer3addEmON2at6TensorE*", Hook::TorchPassGradient)],
+        callers: &[],
+    },
+    Framework {
         mark: "/cupy/cuda/memory.",
+        options: 0,
         is_exported: false,
         functions: &[
             (
@@ -88,6 +102,7 @@ const FRAMEWORKS: &[Framework] = &[
     },
     Framework {
         mark: "/xla_cuda_plugin.so",
+        options: 0,
         is_exported: false,
         functions: &[
             ("_ZN3tsl12BFCAllocator11AllocateRawEmmRKNS_20AllocationAttributesE", Hook::XlaAllocate),
@@ -161,22 +176,32 @@ pub(crate) struct Frameworks {
     seen: HashSet<PathBuf>,
     /// The marks of the libraries whose functions have been redirected.
     pub hooked: Vec<&'static str>,
+    /// Whether PyTorch's operations or its backward pass are left alone.
+    pub lacks_operations: bool,
 }
 
 impl Frameworks {
     pub(super) fn new(thunks: HostAddr) -> Self {
-        Self { thunks, used: 0, seen: HashSet::new(), hooked: Vec::new() }
+        Self { thunks, used: 0, seen: HashSet::new(), hooked: Vec::new(), lacks_operations: false }
     }
 
     /// Redirects the functions of those that are new, by calls in `thread` if there is one.
     pub fn hook(&mut self, process: &mut Process, thread: Option<HostThreadId>, heap: &Heap) {
         for library in process.loaded().iter() {
             let path = library.path.to_string_lossy();
-            let Some(framework) = FRAMEWORKS.iter().find(|it| path.contains(it.mark)) else { continue };
-            let Some(thread) = self.seen.insert(library.path.clone()).then_some(thread).flatten() else { continue };
-            match framework.find(process, library).and_then(|it| self.redirect(process, thread, library, &it, heap)) {
-                Ok(()) => self.hooked.push(framework.mark),
-                Err(error) => tracing::debug!("{path} is left alone, since {error}"),
+            let is_wanted = |it: &&Framework| path.contains(it.mark) && heap.has_option(it.options);
+            let wanted = Vec::from_iter(FRAMEWORKS.iter().filter(is_wanted));
+            let is_new = !wanted.is_empty() && self.seen.insert(library.path.clone());
+            let Some(thread) = thread.filter(|_| is_new) else { continue };
+            for framework in wanted {
+                match framework.find(process, library).and_then(|it| self.redirect(process, thread, library, &it, heap))
+                {
+                    Ok(()) => self.hooked.push(framework.mark),
+                    Err(error) => {
+                        self.lacks_operations |= framework.mark == TORCH;
+                        tracing::debug!("{path} is left alone, since {error}");
+                    }
+                }
             }
         }
     }

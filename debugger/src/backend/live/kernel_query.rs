@@ -50,6 +50,7 @@ pub(crate) struct KernelQuery {
     pub context: u64,
     pub is_replaceable: bool,
     pub is_concurrent: bool,
+    pub is_in_operation: bool,
     /// The addresses of the variables that the last answer has named. One that was not found is at 0.
     pub ranges: Vec<Range<u64>>,
     /// Once the variant has been loaded: its module, and the [ring](KernelRequest::ring) if it records.
@@ -83,6 +84,7 @@ impl KernelQuery {
             context: request.context,
             is_replaceable: request.is_replaceable != 0,
             is_concurrent: request.is_concurrent != 0,
+            is_in_operation: request.is_in_operation != 0,
             ranges: words.as_chunks().0.iter().map(|[start, size]| *start..start.saturating_add(*size)).collect(),
             loaded: (ModuleId(request.loaded), request.ring),
             thread,

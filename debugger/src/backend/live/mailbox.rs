@@ -6,8 +6,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use cudap_agent::mailbox::{DAMAGE_AT, DAMAGE_SIZE, DAMAGE_SLOTS, OWNER_AT, REQUEST_AT, SIZE};
-use cudap_agent::shared::BadLaunch;
+use cudap_agent::mailbox::{OWNER_AT, REQUEST_AT, SIZE, Slots};
 use memmap2::MmapRaw;
 use nix::errno::Errno;
 use nix::libc;
@@ -50,16 +49,14 @@ impl Mailbox {
         unsafe { AtomicU32::from_ptr(self.at(REQUEST_AT)) }.swap(0, Relaxed) != 0
     }
 
-    /// Empties the slots for damaged canaries that have been filled.
-    pub fn take_damage(&self) -> impl Iterator<Item = BadLaunch> {
-        (0..DAMAGE_SLOTS).map(|slot| DAMAGE_AT + slot * DAMAGE_SIZE).filter_map(|at| {
+    /// Empties the slots that have been filled, and gives their reports.
+    pub fn take<const LENGTH: usize>(&self, Slots { at, count, size }: Slots) -> impl Iterator<Item = [u8; LENGTH]> {
+        assert!(8 + LENGTH <= size as usize);
+        (0..count).map(move |slot| at + slot * size).filter_map(|at| {
             // SAFETY: the slot is aligned and lies in the mapping. No kernel writes to it while it is filled.
-            let (state, read) = unsafe {
-                (AtomicU64::from_ptr(self.at(at)), || self.at::<[u8; size_of::<BadLaunch>()]>(at + 8).read_volatile())
-            };
-            let bytes = (state.load(Acquire) as u32 != 0).then(read)?;
-            state.store(0, Release);
-            BadLaunch::read(&bytes)
+            let (state, read) =
+                unsafe { (AtomicU64::from_ptr(self.at(at)), || self.at::<[u8; LENGTH]>(at + 8).read_volatile()) };
+            (state.load(Acquire) as u32 != 0).then(read).inspect(|_| state.store(0, Release))
         })
     }
 }

@@ -31,6 +31,10 @@ pub struct Reported {
     pub writers: HashSet<String>,
     /// The buffers whose canaries are damaged, by their end and the stack that has allocated them.
     pub damaged: HashSet<(u64, u32)>,
+    /// The lines that have made NaNs or infinities.
+    nans: HashSet<String>,
+    /// The findings on operations that an earlier one stands for, each with whether an input had an infinity.
+    hidden: Vec<(Finding, bool)>,
 }
 
 /// For a race or an uninitialised read: the variable or the allocation, for which it is the only finding of its kind.
@@ -41,10 +45,27 @@ fn memory_of(finding: &Finding) -> Option<String> {
     Some(format!("{} {kernel:?} {memory}", finding.kind))
 }
 
+fn line_of(finding: &Finding) -> String {
+    format!("{:?}", finding.source().ok_or(&finding.operation))
+}
+
 impl Reported {
-    /// Has other findings on the memory of this one be reported.
-    pub fn dismiss(&mut self, finding: &Finding) {
+    /// Has other findings on the memory of this one be reported, and gives those that it has stood for.
+    pub fn dismiss(&mut self, finding: &Finding) -> Vec<Finding> {
         memory_of(finding).into_iter().for_each(|memory| _ = self.places.remove(&memory));
+        let is_nan = finding.kind == FindingKind::Nan && self.nans.remove(&line_of(finding));
+        let hidden = if is_nan { std::mem::take(&mut self.hidden) } else { Vec::new() };
+        self.new_outputs(hidden)
+    }
+
+    /// The new ones of some findings on operations, each given with whether an input had an infinity. A line has one, for its
+    /// forward and its backward pass. One infinity becomes NaNs in many lines, so only the run's first finding may be of that sort.
+    pub fn new_outputs(&mut self, all: impl IntoIterator<Item = (Finding, bool)>) -> Vec<Finding> {
+        let (new, hidden): (Vec<_>, Vec<_>) = all.into_iter().partition(|(finding, had_infinity)| {
+            (!had_infinity || self.nans.is_empty()) && self.nans.insert(line_of(finding))
+        });
+        self.hidden.extend(hidden);
+        new.into_iter().map(|(finding, _)| finding).collect()
     }
 
     /// One buffer that is not filled is read by many lines of many kernels, and one value has many uses.
@@ -70,6 +91,7 @@ impl Reported {
         }
         // One NaN may be stored by many lines.
         if let Some(made) = &finding.origin {
+            self.nans.extend((finding.kind == FindingKind::Nan).then(|| line_of(finding)));
             return self.places.insert(format!("{} {made:?}", finding.kind));
         }
         let access = finding.access.as_ref().map(|access| (access.direction, access.space));
@@ -104,5 +126,20 @@ mod tests {
         assert_eq!(races.each_ref().map(|it| reported.is_new(it)), [true, false, false, true]);
         reported.dismiss(&races[3]);
         assert_eq!([race("third", 7, 8), race("third", 5, 6)].map(|it| reported.is_new(&it)), [true, false]);
+    }
+
+    #[test]
+    fn the_first_nan_stands_for_its_line_and_for_those_of_infinities_unless_it_is_suppressed() {
+        let nan = |(line, had_infinity)| {
+            let stack = vec![CallSite { function: "step".into(), source: Some(("a.py".into(), line)), library: None }];
+            (Finding { kind: FindingKind::Nan, stack, ..Finding::default() }, had_infinity)
+        };
+        let lines = |all: &[Finding]| Vec::from_iter(all.iter().map(|it| it.source().unwrap().1));
+        let mut reported = Reported::default();
+        let new = reported.new_outputs([(1, true), (2, true), (1, false), (3, true)].map(nan));
+        assert_eq!(lines(&new), [1]);
+        let new = reported.dismiss(&new[0]);
+        assert_eq!(lines(&new), [2, 1]);
+        assert_eq!(lines(&reported.new_outputs([(4, true), (5, false), (2, false)].map(nan))), [5]);
     }
 }

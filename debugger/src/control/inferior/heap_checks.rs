@@ -1,8 +1,8 @@
-//! The memory checker's findings on the host: bad copies, bad frees, damaged canaries and leaks.
+//! The memory checker's findings on the host: bad copies, bad frees, damaged canaries, the NaNs of operations, and leaks.
 
 use std::collections::{HashMap, HashSet};
 
-use cudap_agent::shared::BadLaunch;
+use cudap_agent::shared::{BadLaunch, BadOutput, Class};
 
 use super::Inferior;
 use crate::backend::host::HostError;
@@ -21,9 +21,19 @@ impl Inferior {
         self.image.reported.is_new(&finding).then_some(finding)
     }
 
+    /// The findings for what the agent's own kernels have left in the mailbox since the last call.
+    pub(crate) fn mailed_findings(&mut self) -> Vec<Finding> {
+        let mut all = self.damaged_canaries();
+        if let Some(agent) = &self.image.agent {
+            let finding = |bad: BadOutput| (diagnose::bad_output(&agent.records, &bad), bad.inputs == Class::Infinite);
+            all.extend(self.image.reported.new_outputs(agent.take_bad_outputs().into_iter().map(finding)));
+        }
+        all
+    }
+
     /// The findings for the canaries that have been damaged since the last call. After one bad write, only a canary that was
     /// intact just before a launch counts: the same write may have run on through others.
-    pub(crate) fn damaged_canaries(&mut self) -> Vec<Finding> {
+    fn damaged_canaries(&mut self) -> Vec<Finding> {
         let (Some(agent), reported) = (&self.image.agent, &mut self.image.reported) else { return Vec::new() };
         let mut all = agent.take_damage();
         all.sort_by_key(|damage| damage.is_fresh == 0);

@@ -78,7 +78,7 @@ impl Check {
         if self.sanitizer && self.child.is_none() && !results.was_interrupted {
             return sanitizer::run(&self.program, self.timeout, results, inputs);
         }
-        if coverage.is_left_to_canaries() {
+        if coverage.is_left_to_agent() {
             return Ok(());
         }
         if coverage.checked.is_empty() {
@@ -100,7 +100,7 @@ fn describe_clean_run(checks: Checks, is_child: bool, results: &mut Results) {
         .has_kernels()
         .then(|| format!(", in {} of {} and in the host's calls", grouped(checked), counted(all, "kernel")));
     let sought =
-        format!("The checks were for {}{}.{}", checks.sought(), kernels.unwrap_or_default(), coverage.canaries());
+        format!("The checks were for {}{}.{}", checks.sought(), kernels.unwrap_or_default(), coverage.others());
     match coverage.has_pool && (checks.has(Checks::GLOBAL) || checks.has(Checks::FREE)) {
         true => results.add_problem(format!(
             "Bad accesses may have been missed, since a pool hid the bounds of its buffers. {sought}"

@@ -111,10 +111,14 @@ impl Suppressions {
         Ok(Self(rules))
     }
 
-    /// Whether a rule names the finding's kernel, or a frame of its stack or of its allocation's.
+    /// Whether a rule names the finding's kernel, or a frame of its stack or of its allocation's. For one of PyTorch's
+    /// operations it may name that, or a frame that has called it.
     pub(super) fn matches(&mut self, finding: &Finding) -> bool {
-        let kernel = finding.kernel.iter().cloned().map(CallSite::named).collect::<Vec<_>>();
-        let calls = finding.stack.iter().chain(&kernel).chain(finding.allocation.iter().flat_map(|it| &it.made));
+        let operation = finding.operation.iter().filter(|_| finding.kernel.is_none()).map(|(name, _)| name);
+        let callers = operation.clone().flat_map(|_| finding.launch.iter().chain(&finding.forward));
+        let kernel = finding.kernel.iter().chain(operation).cloned().map(CallSite::named).collect::<Vec<_>>();
+        let calls =
+            finding.stack.iter().chain(&kernel).chain(callers).chain(finding.allocation.iter().flat_map(|it| &it.made));
         let names: Vec<_> = calls.flat_map(spellings).chain([String::new()]).collect();
         let fits = |rule: &&mut Rule| {
             rule.kind.is_none_or(|kind| kind == finding.kind) && names.iter().any(|name| rule.pattern.matches(name))

@@ -25,6 +25,7 @@ struct Coverage {
     caveats: BTreeSet<String>,
     checked: BTreeSet<String>,
     instructions: BTreeSet<UncheckedInstruction>,
+    searched: BTreeSet<String>,
     unchecked: BTreeSet<UncheckedKernel>,
     unknown_memory: BTreeSet<String>,
 }
@@ -35,6 +36,7 @@ impl Coverage {
         self.caveats.extend(more.caveats);
         self.checked.extend(more.checked);
         self.instructions.extend(more.instructions);
+        self.searched.extend(more.searched);
         self.unchecked.extend(more.unchecked);
         self.unknown_memory.extend(more.unknown_memory);
     }
@@ -45,6 +47,7 @@ impl Coverage {
             caveats: Vec::from_iter(self.caveats),
             checked: Vec::from_iter(self.checked),
             instructions: Vec::from_iter(self.instructions),
+            searched: Vec::from_iter(self.searched),
             unchecked: Vec::from_iter(self.unchecked),
             unknown_memory: Vec::from_iter(self.unknown_memory),
         }

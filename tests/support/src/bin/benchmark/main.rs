@@ -28,7 +28,7 @@ use cudap_test_support::paths;
 /// It is given the path of cuda-gdb, and the number of rounds.
 type Part = fn(&str, usize);
 
-const PARTS: [(&str, Part); 16] = [
+const PARTS: [(&str, Part); 17] = [
     ("stops", stops::plain),
     ("slow_way", stops::host_side_evaluation),
     ("launches", launches::many),
@@ -44,6 +44,7 @@ const PARTS: [(&str, Part); 16] = [
     ("triton_stop", triton::first_nan),
     ("triton_launch", triton::launch_cost),
     ("steps", steps::cost),
+    ("nan_steps", steps::nan_cost),
     ("profiler", profiler::cost),
 ];
 

@@ -10,6 +10,8 @@ pub const RACE_PAGES_AT: u64 = 8;
 pub const SHORTFALLS_AT: u64 = 12;
 /// The address of the [area](init_area) of the check for uninitialised reads, or 0 while there is none.
 pub const INIT_AREA_AT: u64 = 16;
+/// A word of 32 bits that is set before the first launch of a graph. From then on, two launches may have one `%gridid`.
+pub const HAS_REPLAYS_AT: u64 = 24;
 /// How many bytes the header has. It starts as zeros.
 pub const SIZE: u64 = 64;
 
@@ -31,25 +33,33 @@ pub mod race_arena {
     /// Each thread of each launch takes one serial number, with its block rounded up to whole warps. Before they run out, the
     /// arena has to be made zeros again, while no kernel uses it.
     pub const SERIALS: u64 = 1 << 28;
-    /// Shared memory is given made-up addresses, and blocks take turns at so many bytes of those.
-    pub const SHARED_ADDRESSES: u64 = 64 << 20;
 
     /// How many serial numbers have been taken, in 64 bits.
     pub const TAKEN_AT: u64 = 0;
+    /// How many bytes of the ring have been handed out, in 64 bits.
+    pub const RING_TAKEN_AT: u64 = 8;
+    /// The generation that takes pages now, and how many it has taken, in 32 bits each.
+    pub const GENERATION_AT: u64 = 16;
     /// What warps and blocks have released, by their serial numbers.
     pub const RELEASES_AT: u64 = 256;
     /// How many records of that there are.
     pub const RELEASES: u64 = 1 << 16;
     /// The size of one.
     pub const RELEASE_SIZE: u64 = 64;
-    /// The pages come here, and after them a word for each that names its addresses.
-    pub const PAGES_AT: u64 = RELEASES_AT + RELEASES * RELEASE_SIZE;
+    /// A word for each page, which names its addresses and its generation.
+    pub const KEYS_AT: u64 = RELEASES_AT + RELEASES * RELEASE_SIZE;
+    /// The pages come here. After them is the ring, at which blocks take turns for their shared memory.
+    pub const PAGES_AT: u64 = KEYS_AT + 8 * MAX_PAGES;
     /// The fewest pages that an arena may have.
     pub const MIN_PAGES: u64 = 16;
+    /// The most.
+    pub const MAX_PAGES: u64 = 1 << 15;
+    /// The ring is as large as the pages, up to so many. That is twice the shared memory of a large GPU.
+    pub const RING_PAGES: u64 = 1024;
 
-    /// The size of an arena with so many pages.
+    /// The size of an arena with so many pages. The last bytes are for a misaligned access.
     pub const fn size(pages: u64) -> u64 {
-        PAGES_AT + pages * (PAGE_SIZE + 8)
+        PAGES_AT + (pages + if pages < RING_PAGES { pages } else { RING_PAGES }) * PAGE_SIZE + 256
     }
 }
 

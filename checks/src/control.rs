@@ -8,12 +8,14 @@ pub const VARIABLE: &str = "__cudap_checks_";
 pub const SHADOW_AT: u64 = 0;
 /// The address of the context's [table](cudap_agent::table) of allocations, or 0.
 pub const TABLE_AT: u64 = 8;
-/// The race check's words, one pair for each launch that is starting its blocks.
+/// The race check's records, one for each launch that is starting its blocks.
 pub(crate) const LAUNCHES_AT: u64 = 64;
-pub(crate) const LAUNCHES: u64 = 1024;
-pub(crate) const LAUNCH_SIZE: u64 = 16;
+pub(crate) const LAUNCHES: u64 = 256;
+pub(crate) const LAUNCH_SIZE: u64 = 64;
+/// A word for each of those that counts its blocks. They are apart, since an atomic takes its line out of the cache.
+pub(crate) const STARTED_AT: u64 = LAUNCHES_AT + LAUNCHES * LAUNCH_SIZE;
 /// How many bytes it has.
-pub const SIZE: u64 = LAUNCHES_AT + LAUNCHES * LAUNCH_SIZE;
+pub const SIZE: u64 = STARTED_AT + LAUNCHES * 8;
 
 /// Code that sets one of the header's bits for having checked less, if there is a header.
 pub(crate) fn note_shortfall(bit: u32) -> String {

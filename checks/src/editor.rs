@@ -30,6 +30,11 @@ fn scoped(code: &str) -> String {
     format!(" {{ {} }} ", code.replace('\n', " "))
 }
 
+/// The predicate that holds where a statement's does not.
+pub(crate) fn opposite(predicate: &str) -> String {
+    predicate.strip_prefix('!').map_or(format!("!{predicate}"), Into::into)
+}
+
 /// The order of code at one position.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Order {
@@ -119,7 +124,7 @@ impl<'a> Editor<'a> {
     fn guarded(&mut self, statement: &Statement, code: &str) -> String {
         let code = scoped(code);
         let Some(predicate) = statement.predicate else { return code };
-        let (skip, opposite) = (self.label(), predicate.strip_prefix('!').map_or(format!("!{predicate}"), Into::into));
+        let (skip, opposite) = (self.label(), opposite(predicate));
         format!(" {{ @{opposite} bra {skip};{code}{skip}: }} ")
     }
 
@@ -147,6 +152,16 @@ impl<'a> Editor<'a> {
     /// The same after it.
     pub fn always_after(&mut self, at: At, code: &str) {
         self.code.push((Order::After, at.statement.end, scoped(code)));
+    }
+
+    /// Puts `code` before a statement of a function's outermost scope, with no braces. So other code can jump to its labels.
+    pub fn bare_before(&mut self, at: At, code: &str) {
+        self.code.push((Order::Before, at.statement.start, format!(" {} ", code.replace('\n', " "))));
+    }
+
+    /// The same after it.
+    pub fn bare_after(&mut self, at: At, code: &str) {
+        self.code.push((Order::After, at.statement.end, format!(" {} ", code.replace('\n', " "))));
     }
 
     /// Declares registers for the whole of `function`.

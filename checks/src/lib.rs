@@ -19,6 +19,7 @@ mod plan;
 pub mod race;
 mod sync;
 mod thread_state;
+mod uniformity;
 
 use cudap_ptx::Rewriter;
 use cudap_ptx::analysis::CallGraph;

@@ -8,7 +8,7 @@ use crate::directory::is_enabled;
 use crate::driver::module::Function;
 use crate::driver::{self, Context, Stream, with_relaxed_capture};
 use crate::kernels::Kernel;
-use crate::shadow::{self, writes};
+use crate::shadow::{self, Workload, writes};
 use crate::shared::{
     CHECK_MEMORY, FOLLOW_KERNELS, GROW_STACK, Protection, REPORT_BOUNDS, SHADOW_OPTIONS, TAG_LAUNCHES,
 };
@@ -77,10 +77,10 @@ impl Launch<'_> {
         status
     }
 
-    /// Makes a launch by `submit`. It takes so many `serials` if its kernels may have checks, and then needs the shadows.
-    fn with_shadows(&self, serials: Option<u64>, submit: impl FnOnce() -> Status) -> Status {
-        match serials.filter(|_| !self.is_captured) {
-            Some(serials) => shadow::around(self.context, self.stream, serials, submit),
+    /// Makes a launch by `submit`. It has a `workload` if its kernels may have checks, and then needs the shadows.
+    fn with_shadows(&self, workload: Option<Workload>, submit: impl FnOnce() -> Status) -> Status {
+        match workload.filter(|_| !self.is_captured) {
+            Some(workload) => shadow::around(self.context, self.stream, workload, submit),
             None => submit(),
         }
     }
@@ -88,7 +88,7 @@ impl Launch<'_> {
     /// Launches a kernel of which nothing is known. Its whole module may have checks.
     fn unknown(&self) -> Status {
         (!self.is_captured).then(|| writes::anywhere(Some(self.stream)));
-        self.with_shadows(Some(0), || self.forward(1, true))
+        self.with_shadows(Some(Workload::default()), || self.forward(1, true))
     }
 
     fn graph(&self, executable: u64) -> Status {
@@ -104,7 +104,9 @@ impl Launch<'_> {
         } else {
             writes::by_graph(self.stream)
         }
-        self.with_shadows(serials, || self.forward(kernels, needs_table))
+        self.with_shadows(serials.map(|serials| Workload { serials, is_graph: true }), || {
+            self.forward(kernels, needs_table)
+        })
     }
 
     /// Makes the call as it is, with no record.
@@ -147,8 +149,8 @@ impl Launch<'_> {
             if !kernel.has_checks(is_variant) && !self.is_captured {
                 writes::by_kernel(signature, signature.words(values()), self.stream);
             }
-            let serials = needs_table.then(|| shadow::serials(shape));
-            self.with_shadows(serials, || self.submit(call, stack.python, 1, needs_table))
+            let workload = needs_table.then(|| Workload { serials: shadow::serials(shape), is_graph: false });
+            self.with_shadows(workload, || self.submit(call, stack.python, 1, needs_table))
         };
         // A graph's temporary tensors share their addresses, so that the table alone would miss overruns there.
         let needs_canaries =

@@ -77,8 +77,16 @@ pub fn serials(shape: [u32; 6]) -> u64 {
     count(&shape[..3]).saturating_mul(count(&shape[3..]).div_ceil(WARP)).saturating_mul(WARP)
 }
 
-/// Makes a launch of kernels with checks by `submit`. They take so many `serials`.
-pub fn around(context: Context, stream: Stream, serials: u64, submit: impl FnOnce() -> Status) -> Status {
+/// What the race check has to know of a launch.
+#[derive(Clone, Copy, Default)]
+pub struct Workload {
+    /// How many serial numbers its kernels take.
+    pub serials: u64,
+    pub is_graph: bool,
+}
+
+/// Makes a launch of kernels with checks by `submit`.
+pub fn around(context: Context, stream: Stream, workload: Workload, submit: impl FnOnce() -> Status) -> Status {
     if !is_enabled(SHADOW_OPTIONS) {
         return submit();
     }
@@ -92,7 +100,7 @@ pub fn around(context: Context, stream: Stream, serials: u64, submit: impl FnOnc
     let users = users_of(owner);
     shadow.enter(|Parts { race, init }| {
         is_enabled(CHECK_INIT).then(|| init.prepare(shadow.link));
-        is_enabled(CHECK_RACES).then(|| race.prepare(shadow.link, serials));
+        is_enabled(CHECK_RACES).then(|| race.prepare(shadow.link, workload));
         users(&mut agent()).into_iter().for_each(|users| users.submitting += 1);
     });
     let status = submit();

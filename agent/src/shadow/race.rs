@@ -1,11 +1,12 @@
 //! The race check's arena. It changes only while no kernel uses it.
 
+use super::Workload;
 use super::link::Link;
 use super::memory::Memory;
 use crate::backlog;
 use crate::directory::note_gap;
-use crate::shadow_header::race_arena::{MIN_PAGES, PAGE_BITS, SERIALS, SHARED_ADDRESSES, size};
-use crate::shadow_header::{RACE_ARENA_AT, RACE_PAGES_AT};
+use crate::shadow_header::race_arena::{MAX_PAGES, MIN_PAGES, PAGE_BITS, RING_PAGES, SERIALS, size};
+use crate::shadow_header::{HAS_REPLAYS_AT, RACE_ARENA_AT, RACE_PAGES_AT};
 use crate::shared::{NO_SHADOW_MEMORY, SHADOW_BUSY};
 use crate::state::agent;
 use crate::unwritten::Gpu;
@@ -18,18 +19,19 @@ pub struct RaceArena {
     sought: u64,
     /// How many serial numbers launches have taken since it was zeros. None while kernels cannot find it.
     taken: Option<u64>,
+    has_replays: bool,
 }
 
 /// How many pages cover the program's memory now. A page is shared by no two parts of it, so half are left free.
 fn wanted_pages() -> u64 {
     let agent = agent();
     let live = agent.allocations.live_bytes + agent.tensors.live_bytes;
-    (2 * live + SHARED_ADDRESSES).div_ceil(1 << PAGE_BITS).next_power_of_two()
+    (2 * live).div_ceil(1 << PAGE_BITS).next_power_of_two().clamp(RING_PAGES, MAX_PAGES)
 }
 
 impl RaceArena {
     pub fn new(memory: Memory) -> Self {
-        Self { memory, arena: None, sought: 0, taken: None }
+        Self { memory, arena: None, sought: 0, taken: None, has_replays: false }
     }
 
     /// Has kernels do without it. None may be using it.
@@ -69,8 +71,11 @@ impl RaceArena {
         }
     }
 
-    /// Makes it ready for a launch that takes so many serial numbers.
-    pub fn prepare(&mut self, link: Link, serials: u64) {
+    /// Makes it ready for a launch.
+    pub fn prepare(&mut self, link: Link, Workload { serials, is_graph }: Workload) {
+        if is_graph && !std::mem::replace(&mut self.has_replays, true) {
+            link.publish(HAS_REPLAYS_AT, 1u32);
+        }
         let wanted = wanted_pages();
         if wanted > self.sought || self.arena.is_none() {
             self.grow(link, wanted);

@@ -12,12 +12,12 @@
 use cudap_agent::shadow_header::CLOCK_FULL;
 use cudap_agent::shadow_header::race_arena::{RELEASE_SIZE, RELEASES, RELEASES_AT};
 
+use super::layout::Layout;
 use super::stamp::{CLOCK_BITS, Kind};
 use super::thread::*;
 use crate::control::note_shortfall;
 use crate::editor::Editor;
 
-pub(super) const BLOCK_BARRIER: &str = "__cudap_check_race_block_barrier";
 /// Its argument is the highest clock of the lanes.
 pub(super) const WARP_BARRIER: &str = "__cudap_check_race_warp_barrier";
 /// Its argument is the kind that the accesses under a lock have after this fence.
@@ -55,10 +55,12 @@ impl Clock {
         Self::ALL & !self.low
     }
 
-    /// Turns the clock in `register` into that of a stamp, which is below any count that is full. It uses `%a`.
-    pub fn for_stamp(self, register: &str) -> String {
-        let low =
-            format!("or.b32 %a, {register}, {}; sub.u32 %a, %a, 1; min.u32 {register}, {register}, %a;", self.low);
+    /// Turns the clock in `register` into that of a stamp, which is below any count that is full.
+    pub fn for_stamp(self, register: &str, scratch: &str) -> String {
+        let low = format!(
+            "or.b32 {scratch}, {register}, {}; sub.u32 {scratch}, {scratch}, 1; min.u32 {register}, {register}, {scratch};",
+            self.low
+        );
         let high = format!("min.u32 {register}, {register}, {};", self.high().saturating_sub(1));
         [(self.low, low), (self.high(), high)]
             .into_iter()
@@ -67,27 +69,19 @@ impl Clock {
             .collect()
     }
 
-    /// Stores `%new` as the clock, and says so if that has just filled the count with these bits.
-    fn store(bits: u32) -> String {
+    /// Stores as the clock the one in `from` with its lower count advanced, and says so if that is full.
+    fn tick(self, from: &str) -> String {
         format!(
-            "st.local.u32 [%s+{CLOCK}], %new; and.b32 %a, %new, {bits}; and.b32 %b, %time, {bits};
-setp.ne.u32 %p, %a, {bits}; setp.eq.or.u32 %p, %a, %b, %p; @%p bra $stored; {}
+            "or.b32 %a, {from}, {}; add.u32 %new, {from}, 1; min.u32 %new, %new, %a; st.local.u32 [%s+{CLOCK}], %new;
+setp.ne.u32 %p, %new, %a; @%p bra $stored; {}
 $stored:",
+            self.low,
             note_shortfall(CLOCK_FULL)
         )
     }
 
-    /// Advances the lower count from the clock in `from`.
-    fn tick(self, from: &str) -> String {
-        format!(
-            "or.b32 %a, {from}, {}; add.u32 %new, {from}, 1; min.u32 %new, %new, %a; {}",
-            self.low,
-            Self::store(self.low)
-        )
-    }
-
-    /// Adds the three routines. With `has_acquires`, a barrier may pass on what another thread has acquired.
-    pub fn add_routines(self, editor: &mut Editor, has_acquires: bool) {
+    /// Adds the two routines.
+    pub fn add_routines(self, editor: &mut Editor, has_handovers: bool) {
         let mut add = |name, body: String| {
             let body = format!(
                 ".reg .pred %p; .reg .b32 %a, %b, %me, %time, %new, %flags, %given; .reg .b64 %s, %arena, %record, %key;
@@ -99,17 +93,8 @@ st.local.u32 [%s+{FLAGS}], %flags; ret;"
             );
             editor.add_routine("", name, ".param .b64 __cudap_s, .param .b32 __cudap_g", &body);
         };
-        // Whoever has taken a lock for others has no fence to make.
-        let acquired = if has_acquires { HAS_ACQUIRED } else { 0 };
-        let synced = format!(
-            "st.local.u32 [%s+{WARP_SYNCED}], %new; st.local.u32 [%s+{HAS_EXCHANGED}], 0;
-and.b32 %flags, %flags, {}; or.b32 %flags, %flags, {acquired};",
-            HAS_ACQUIRED | IS_FENCED
-        );
-        let (low, high) = (self.low, self.high());
-        let next = format!("or.b32 %new, %time, {low}; add.u32 %new, %new, 1; min.u32 %new, %new, {high};");
-        add(BLOCK_BARRIER, format!("{next} {} {synced}", Self::store(high)));
-        add(WARP_BARRIER, format!("{} {synced}", self.tick("%given")));
+        let synced = format!("st.local.u32 [%s+{WARP_SYNCED}], %new; st.local.u32 [%s+{HAS_EXCHANGED}], 0;");
+        add(WARP_BARRIER, format!("{} {synced} {}", self.tick("%given"), after_barrier("%flags", has_handovers)));
 
         let (tick, own, of_block) = (self.tick("%time"), record("%me", "%new"), record("%b", "%new"));
         let release = format!(
@@ -123,9 +108,33 @@ ld.local.u32 %b, [%s+{BLOCK}]; and.b32 %new, %new, {high}; {of_block} red.global
 and.b32 %a, %flags, {HAS_ACQUIRED}; setp.ne.u32 %p, %a, 0; or.b64 %key, %key, {all}; @%p red.global.max.u64 [%record+{PASSED_ON}], %key;",
             device = Kind::LockedForDevice as u32,
             all = Self::ALL,
+            high = self.high(),
         );
         add(RELEASE, release);
     }
+}
+
+/// Changes the flags in a register as a barrier does. That may pass on what another thread has acquired, and whoever has
+/// taken a lock for others has no fence to make.
+fn after_barrier(flags: &str, has_handovers: bool) -> String {
+    let acquired = if has_handovers { HAS_ACQUIRED } else { 0 };
+    format!("and.b32 {flags}, {flags}, {}; or.b32 {flags}, {flags}, {acquired};", HAS_ACQUIRED | IS_FENCED)
+}
+
+/// The code after a barrier of the block, for the state at `%cdxs`.
+pub(super) fn block_barrier(editor: &mut Editor, layout: Layout) -> String {
+    let (low, high, done) = (layout.clock.low, layout.clock.high(), editor.label());
+    let mut code = format!(
+        "ld.local.u32 %cdxw, [%cdxs+{CLOCK}]; or.b32 %cdxw, %cdxw, {low}; add.u32 %cdxw, %cdxw, 1; min.u32 %cdxw, %cdxw, {high};
+st.local.u32 [%cdxs+{CLOCK}], %cdxw; setp.ne.u32 %cdxq, %cdxw, {high}; @%cdxq bra {done}; {} {done}:",
+        note_shortfall(CLOCK_FULL)
+    );
+    code.extend(layout.has_exchanges.then(|| format!("st.local.u32 [%cdxs+{HAS_EXCHANGED}], 0;")));
+    code.extend(layout.has_releases.then(|| {
+        let change = after_barrier("%cdxw", layout.has_handovers);
+        format!("ld.local.u32 %cdxw, [%cdxs+{FLAGS}]; {change} st.local.u32 [%cdxs+{FLAGS}], %cdxw;")
+    }));
+    code
 }
 
 /// Puts the address of a thread's record in `%record`, and in `%key` what a release at `clock` leaves there. It uses `%a`.

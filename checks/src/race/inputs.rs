@@ -1,7 +1,7 @@
 //! The reads of global memory that need no check in a launch, since it does not write their allocation.
 //!
-//! Where the PTX shows which parameters a kernel writes through, each thread looks the others up in the agent's table as it
-//! starts. Reads through one whose allocation has none of the first are skipped. That is most reads of most kernels.
+//! Where the PTX shows which parameters a kernel writes through, one thread looks the others up in the agent's table as the
+//! launch starts. Reads through one whose allocation has none of the first are skipped. That is most reads of most kernels.
 
 use std::collections::HashMap;
 
@@ -10,15 +10,17 @@ use cudap_ptx::{Position, StateSpace};
 
 use super::roles::{Checked, Role};
 use super::stamp::Kind;
-use super::thread::INPUTS;
 use crate::allocations;
 use crate::editor::{At, Editor};
+
+/// A kernel's register with a bit for each set of its reads that is skipped.
+pub(super) const INPUTS: &str = "%cdxinputs";
 
 /// What is known of one kernel.
 #[derive(Default)]
 pub(super) struct Inputs {
-    /// The code for its entry, which sets the bits in the state at `%cdxs`.
-    pub entry: String,
+    /// The code that sets [`INPUTS`].
+    pub code: String,
     /// For each read that may be skipped, the bit that says so.
     pub bits: HashMap<Position, u32>,
 }
@@ -64,11 +66,11 @@ impl Inputs {
                 )
             })
         });
-        let entry = format!(
+        let code = format!(
             ".reg .b64 %cdxb, %cdxe; mov.u32 %cdxw, 0; mov.u32 %cdxh, 0; {}
-not.b32 %cdxh, %cdxh; and.b32 %cdxw, %cdxw, %cdxh; st.local.u32 [%cdxs+{INPUTS}], %cdxw;",
+not.b32 %cdxh, %cdxh; and.b32 {INPUTS}, %cdxw, %cdxh;",
             String::from_iter(look_ups)
         );
-        (!bits.is_empty()).then_some(Self { entry, bits })
+        (!bits.is_empty()).then_some(Self { code, bits })
     }
 }

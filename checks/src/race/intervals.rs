@@ -9,6 +9,7 @@ use cudap_ptx::{Body, Position, StateSpace, Statement};
 
 use super::roles::{Checked, Role};
 use crate::editor::{At, Editor};
+use crate::uniformity::all_threads_agree;
 
 /// For each statement, those that can run next. None if a jump's target cannot be told.
 fn successors(body: &Body) -> Option<Vec<Vec<usize>>> {
@@ -34,9 +35,16 @@ fn up_to_barriers(starts: Vec<usize>, edges: &[Vec<usize>], barriers: &HashSet<u
     seen
 }
 
-/// Whether all threads have to come to this one barrier. Warps may meet at different ones that are not aligned.
-fn is_met_by_all(barrier: &Statement) -> bool {
-    barrier.predicate.is_none() && (barrier.operation() == "bar" || barrier.has("aligned"))
+/// The barriers of `kernel` that all threads have to come to. Warps may meet at different ones that are not aligned.
+fn met_by_all(editor: &Editor, kernel: usize, roles: &[(At, Role)]) -> HashSet<usize> {
+    let functions = editor.graph.reachable(&[kernel]);
+    let all =
+        roles.iter().filter(|(at, role)| functions.contains(&at.function) && matches!(role, Role::BlockBarrier(_)));
+    let all = Vec::from_iter(all.map(|(at, _)| *at));
+    let are_uniform = all_threads_agree(editor.graph, &all);
+    let is_aligned = |barrier: &Statement| barrier.operation() == "bar" || barrier.has("aligned");
+    let own = all.into_iter().filter(|at| at.function == kernel && at.statement.predicate.is_none());
+    own.filter(|at| are_uniform || is_aligned(at.statement)).map(|at| at.index(&editor.graph.bodies[kernel])).collect()
 }
 
 fn may_write_shared(role: &Role) -> bool {
@@ -48,16 +56,13 @@ fn read_only(editor: &Editor, kernel: usize, roles: &[(At, Role)], writers: &BTr
     let (body, forward) = (&editor.graph.bodies[kernel], successors(&editor.graph.bodies[kernel])?);
     let mut backward = vec![Vec::new(); forward.len()];
     (0..forward.len()).for_each(|from| forward[from].iter().for_each(|to| backward[*to].push(from)));
-    let own = |is_wanted: fn(&At, &Role) -> bool| {
-        let found = roles.iter().filter(move |(at, role)| at.function == kernel && is_wanted(at, role));
-        found.map(|(at, _)| at.index(body))
-    };
-    let barriers = own(|at, role| matches!(role, Role::BlockBarrier(_)) && is_met_by_all(at.statement)).collect();
+    let barriers = met_by_all(editor, kernel, roles);
     let calls_writer = |index: &usize| {
         let callee = body.statements[*index].call().map(|call| editor.graph.index_of(call.callee));
         callee.is_some_and(|it| it.is_none_or(|callee| !editor.graph.reachable(&[callee]).is_disjoint(writers)))
     };
-    let writes = own(|_, role| may_write_shared(role)).chain((0..forward.len()).filter(calls_writer));
+    let own = roles.iter().filter(|(at, role)| at.function == kernel && may_write_shared(role));
+    let writes = own.map(|(at, _)| at.index(body)).chain((0..forward.len()).filter(calls_writer));
     let before = up_to_barriers(writes.collect(), &backward, &barriers);
     let starts = before.iter().flat_map(|it| if barriers.contains(it) { &forward[*it][..] } else { &[] });
     let entry = (before.contains(&0) && !barriers.contains(&0)).then_some(0);

@@ -3,12 +3,15 @@
 
 mod clock;
 mod copies;
+mod inline;
 mod inputs;
 mod intervals;
 mod judge;
 mod launch;
+mod layout;
 mod report;
 mod roles;
+mod runs;
 mod shadow;
 mod sites;
 mod stamp;
@@ -18,16 +21,15 @@ mod uses;
 use std::collections::{BTreeSet, HashMap};
 
 use cudap_ptx::StateSpace;
-use cudap_ptx::analysis::{AccessKind, Provenance};
+use cudap_ptx::analysis::Provenance;
 use cudap_ptx::token::integer;
 pub use report::{Cause, OtherAccess, Race};
 
 use crate::editor::{At, Editor};
 use crate::{Check, thread_state};
-use clock::Clock;
 use inputs::Inputs;
+use layout::Layout;
 use roles::{Gap, Role, Scope};
-use shadow::Layout;
 use sites::Sites;
 use uses::Uses;
 
@@ -68,15 +70,6 @@ fn list_gaps(editor: &mut Editor, roles: &[(At, Role)]) -> BTreeSet<usize> {
     barred
 }
 
-/// The size of most writes, up to 4. A word keeps only its last write, and so can miss a race on a part of it.
-fn word_size(roles: &[(At, Role)]) -> u32 {
-    let writes = roles.iter().filter_map(|(_, role)| match role {
-        Role::Access(checked) if checked.access.kind != AccessKind::Read => Some(checked.size.min(4)),
-        _ => None,
-    });
-    [1, 2, 4].into_iter().max_by_key(|size| writes.clone().filter(|it| *it == u64::from(*size)).count()).unwrap_or(4)
-}
-
 pub(crate) fn add(editor: &mut Editor) {
     let mut roles = roles(editor);
     let barred = list_gaps(editor, &roles);
@@ -84,34 +77,28 @@ pub(crate) fn add(editor: &mut Editor) {
     if !roles.iter().any(|(_, role)| matches!(role, Role::AwaitCopies(_))) {
         intervals::drop_safe_reads(editor, &mut roles);
     }
-    let has = |is_wanted: fn(&Role) -> bool| roles.iter().any(|(_, role)| is_wanted(role));
-    if !has(|role| matches!(role, Role::Access(_))) {
+    let layout = Layout::of(&roles);
+    if !layout.global.is_used && !layout.shared.is_used {
         return;
     }
-    let has_releases = has(|role| matches!(role, Role::Release(_)));
-    let has_acquires = has(|role| matches!(role, Role::Acquire | Role::Access(roles::Checked { observes: true, .. })));
-    let has_copies = has(|role| matches!(role, Role::Access(roles::Checked { is_async: true, .. })));
-    let clock = Clock::new(
-        has(|role| matches!(role, Role::BlockBarrier(_))),
-        has_releases || has(|role| matches!(role, Role::WarpBarrier(_) | Role::WarpAccess)),
-    );
-    launch::add(editor);
-    clock.add_routines(editor, has_acquires);
-    shadow::add(editor, Layout { clock, word_size: word_size(&roles) }, has_copies);
-    if has_copies {
+    launch::add_routines(editor, layout);
+    if layout.clock.low != 0 {
+        layout.clock.add_routines(editor, layout.has_handovers);
+    }
+    shadow::add(editor, layout);
+    if layout.has_copies {
         copies::add(editor);
     }
 
     let inputs = editor.input.kernels.iter().filter_map(|&kernel| Some((kernel, Inputs::of(editor, kernel, &roles)?)));
     let inputs = HashMap::from_iter(inputs);
 
-    let state = editor.reserve(thread::size(has_copies));
+    let state = thread::reserve(editor, layout.has_copies);
     let provenance = Provenance::of(editor.graph, &[StateSpace::Shared, StateSpace::Global], &|_| Vec::new());
-    let sites = Sites { provenance, inputs, state, has_copies, has_handovers: has_releases && has_acquires };
+    let sites = Sites { provenance, inputs, state, layout };
     for &kernel in editor.input.kernels {
-        if editor.graph.reachable(&[kernel]).is_disjoint(&barred) {
-            sites.begin(editor, kernel);
-        }
+        let is_checked = editor.graph.reachable(&[kernel]).is_disjoint(&barred);
+        sites.begin(editor, kernel, is_checked);
     }
-    roles.into_iter().for_each(|(at, role)| sites.add(editor, at, role));
+    sites.add_all(editor, roles);
 }

@@ -32,6 +32,8 @@ pub(super) struct Checked<'a> {
     pub tests: bool,
     /// Whether it lands only at a later wait.
     pub is_async: bool,
+    /// For an atomic that changes nothing if its operand is 0: the type and the operand. Programs read flags in that way.
+    pub operand: Option<(&'a str, &'a str)>,
 }
 
 /// One thing that a statement does.
@@ -102,6 +104,13 @@ pub(super) fn counted_barrier<'a>(statement: &Statement<'a>) -> Option<&'a str> 
     (is_barrier && statement.operands.len() > others).then(|| statement.operands[number])
 }
 
+/// See [`Checked::operand`].
+fn may_only_read<'a>(statement: &Statement<'a>) -> Option<(&'a str, &'a str)> {
+    let ty = ["u32", "s32", "b32", "u64", "b64"].into_iter().find(|it| statement.has(it))?;
+    let operand = statement.operands.get(2).filter(|it| integer(it).is_none_or(|number| number == 0))?;
+    (statement.operation() == "atom" && (statement.has("add") || statement.has("or"))).then_some((ty, *operand))
+}
+
 fn accesses<'a>(editor: &Editor<'a>, at: At<'a>, uses: &Uses<'a>) -> Vec<Role<'a>> {
     let statement = at.statement;
     let has_any = |modifiers: &[&str]| modifiers.iter().any(|it| statement.has(it));
@@ -145,7 +154,15 @@ fn accesses<'a>(editor: &Editor<'a>, at: At<'a>, uses: &Uses<'a>) -> Vec<Role<'a
             _ => is_load && (kind.is_atomic() || is_tested),
         };
         let tests = observes && uses.may_be_tested(at);
-        Role::Access(Checked { access, size, kind, observes, tests, is_async: is_copy && is_write })
+        Role::Access(Checked {
+            access,
+            size,
+            kind,
+            observes,
+            tests,
+            is_async: is_copy && is_write,
+            operand: may_only_read(statement),
+        })
     };
     let is_shared_by_threads = |access: &Access| {
         let space = editor.named_space(at, access).unwrap_or(access.space);

@@ -4,21 +4,23 @@
 //! concurrent with that one the farthest from it. A write that races with any reader so nearly always races with one of
 //! those two, and data that many threads read needs no store after its first few.
 //!
-//! The arena's pages are a hash table, keyed by the program's page and the launch. A launch takes a page from any earlier one,
-//! whose stamps it can tell by their serial numbers. So nothing is cleared between launches.
+//! The arena's pages are a hash table, keyed by the program's page and a generation, which takes a page from any earlier one.
+//! A launch tells the stamps of others by their serial numbers. So nothing is cleared between launches.
 
 use cudap_agent::shadow_header::OUT_OF_PAGES;
-use cudap_agent::shadow_header::race_arena::{PAGE_BITS, PAGE_SIZE, PAGES_AT, SERIALS};
+use cudap_agent::shadow_header::race_arena::{GENERATION_AT, KEYS_AT, PAGE_BITS, PAGE_SIZE, PAGES_AT, SERIALS};
 
 use super::clock::{self, Clock, UNLOCKED};
 use super::judge::{self, BY_WRITE, OF_WRITE};
+use super::layout::{self, GRANULE, Layout, READER, SECOND_READER};
 use super::stamp::*;
 use super::thread::*;
 use crate::address::{RESERVED_SHARED, SHARED_MASK};
 use crate::control::note_shortfall;
 use crate::editor::Editor;
 
-/// Each takes the thread's state, a generic address, `how`, and the number of a line. It gives 0, or what the judge gave.
+/// Each takes the thread's state, a generic address, `how`, the number of a line, and a stamp that the
+/// [inline code](super::inline) of a write has replaced, or 0. It gives 0, or what the judge gave.
 pub(super) const READ: &str = "__cudap_check_race_read";
 pub(super) const WRITE: &str = "__cudap_check_race_write";
 /// Gives a write that was in flight the present clock.
@@ -29,53 +31,54 @@ pub(super) const IS_IN_FLIGHT: u32 = 16;
 pub(super) const TESTS: u32 = 32;
 pub(super) const SIZE_SHIFT: u32 = 8;
 
-/// Where the made-up addresses of shared memory start. No real address is as high.
-const SHARED_ADDRESSES: u64 = 1 << 49;
 /// How many of the arena's pages are tried for one of the program's.
 const PROBES: u32 = 16;
-/// 2 to the 32 over the golden ratio.
-const HASH: u32 = 0x9e37_79b1;
 
-/// What a module's routines depend on.
-#[derive(Clone, Copy)]
-pub(super) struct Layout {
-    pub clock: Clock,
-    /// How many of the program's bytes count as a word. Addresses and sizes are scaled to make that 4.
-    pub word_size: u32,
-}
-
-/// Puts the address of the first word's stamps in `%cell`, and that of its second reader's in `%second`.
-fn locate(scale: u32) -> String {
-    let (page, serial_bits, out_of_pages) = (1u32 << PAGE_BITS, SERIALS.ilog2(), note_shortfall(OUT_OF_PAGES));
-    let base_of =
-        format!("cvt.u32.u64 %a, %x; and.b32 %a, %a, {}; setp.ge.u32 %p, %a, %first; @%p bra $taken;", SERIALS - 1);
+/// Puts the address of the first word's stamps in `%cell`, and the size of a word in `%word`. It scales `%size`. One lane takes
+/// a page for all of its warp that need it.
+fn locate(Layout { global, shared, .. }: Layout) -> String {
+    let (serial_bits, out_of_pages) = (SERIALS.ilog2(), note_shortfall(OUT_OF_PAGES));
+    let is_in_use = format!(
+        "setp.eq.u64 %p, %x, %want; @%p bra $located; cvt.u32.u64 %a, %x; and.b32 %a, %a, {}; setp.ge.u32 %p, %a, %generation; @%p bra $taken;",
+        SERIALS - 1
+    );
     format!(
-        "isspacep.global %p, %address; mov.u64 %want, %address; @%p bra $placed;
-isspacep.shared %p, %address; @!%p bra $out;
-cvt.u32.u64 %a, %address; and.b32 %a, %a, {SHARED_MASK}; mov.u32 %b, %total_smem_size; add.u32 %b, %b, {RESERVED_SHARED};
-setp.ge.u32 %p, %a, %b; @%p bra $out;
-ld.local.u32 %b, [%s+{SHARED_START}]; add.u32 %a, %a, %b; cvt.u64.u32 %want, %a; or.b64 %want, %want, {SHARED_ADDRESSES};
-mov.u32 %count, 0;
-$placed:
-shl.b64 %want, %want, {scale}; shl.b32 %size, %size, {scale};
-cvt.u32.u64 %offset, %want; and.b32 %offset, %offset, {last}; add.u32 %a, %offset, %size; setp.gt.u32 %p, %a, {page}; @%p bra $out;
+        "isspacep.global %p, %address; @%p bra $global;
+isspacep.shared %p, %address; ld.local.u64 %cell, [%s+{SHARED}]; setp.ne.and.u64 %p, %cell, 0, %p; @!%p bra $out;
+cvt.u32.u64 %offset, %address; and.b32 %offset, %offset, {SHARED_MASK}; mov.u32 %b, %total_smem_size; add.u32 %b, %b, {RESERVED_SHARED};
+setp.ge.u32 %p, %offset, %b; @%p bra $out;
+{} {} mov.u32 %word, {}; mov.u32 %count, 0; bra $placed;
+$global:
+mov.u64 %want, %address; {} {} mov.u32 %word, {}; cvt.u32.u64 %offset, %want; and.b32 %offset, %offset, {last};
+ld.local.v2.u64 {{%cell, %x}}, [%s+{ARENA}]; mov.b64 {{%pages, %generation}}, %x; shr.u32 %pages, %pages, {PAGE_BITS};
 shr.u64 %want, %want, {PAGE_BITS}; cvt.u32.u64 %index, %want; mul.lo.u32 %step, %index, {HASH}; shr.u32 %step, %step, 12; or.b32 %step, %step, 1;
-shl.b64 %want, %want, {serial_bits}; cvt.u64.u32 %x, %first; or.b64 %want, %want, %x;
-ld.local.u64 %cell, [%s+{ARENA}]; add.u64 %cell, %cell, {PAGES_AT}; ld.local.u32 %pages, [%s+{PAGES}]; mov.u32 %b, {PROBES};
+shl.b64 %want, %want, {serial_bits}; cvt.u64.u32 %x, %generation; or.b64 %want, %want, %x; mov.u32 %b, {PROBES};
 $probe:
 .pragma \"nounroll\";
-sub.u32 %a, %pages, 1; and.b32 %index, %index, %a; mad.wide.u32 %second, %pages, {PAGE_SIZE}, %cell; mad.wide.u32 %second, %index, 8, %second;
-ld.global.u64 %x, [%second]; setp.eq.u64 %p, %x, %want; @%p bra $located; {base_of}
-ld.global.cg.u64 %x, [%second]; setp.eq.u64 %p, %x, %want; @%p bra $located; {base_of}
-atom.global.cas.b64 %y, [%second], %x, %want; setp.eq.u64 %p, %y, %x; setp.eq.or.u64 %p, %y, %want, %p; @%p bra $located;
+and.b32 %index, %index, %pages; mad.wide.u32 %write, %index, 8, %cell;
+ld.global.u64 %x, [%write+{KEYS_AT}]; {is_in_use}
+$again:
+ld.global.cg.u64 %x, [%write+{KEYS_AT}]; {is_in_use}
+activemask.b32 %a; match.any.sync.b64 %a, %want, %a; mov.u32 %c, %lanemask_lt; and.b32 %c, %c, %a; setp.eq.u32 %p, %c, 0; mov.u64 %y, -1;
+@%p atom.global.cas.b64 %y, [%write+{KEYS_AT}], %x, %want; setp.eq.u64 %p, %y, %x; @%p red.global.add.u32 [%cell+{taken_at}], 1;
+bar.warp.sync %a; bra $again;
 $taken:
 add.u32 %index, %index, %step; sub.u32 %b, %b, 1; setp.ne.u32 %p, %b, 0; @%p bra $probe;
 {out_of_pages} bra $out;
 $located:
-mad.wide.u32 %cell, %index, {PAGE_SIZE}, %cell; and.b32 %a, %offset, -4;
-mad.wide.u32 %second, %a, 2, %cell; add.u64 %second, %second, {seconds}; mad.wide.u32 %cell, %a, 4, %cell;",
-        last = page - 1,
-        seconds = 4 * page,
+mad.wide.u32 %cell, %index, {PAGE_SIZE}, %cell; add.u64 %cell, %cell, {PAGES_AT};
+$placed:
+max.u32 %size, %size, 1; and.b32 %a, %offset, {}; add.u32 %a, %a, %size; setp.gt.u32 %p, %a, {GRANULE}; @%p bra $out; {}",
+        shared.scale("%offset", 32),
+        shared.scale("%size", 32),
+        shared.word_size,
+        global.scale("%want", 64),
+        global.scale("%size", 32),
+        global.word_size,
+        GRANULE - 1,
+        layout::cell("%cell", "%cell", "%offset", "%a"),
+        last = (1 << PAGE_BITS) - 1,
+        taken_at = GENERATION_AT + 4,
     )
 }
 
@@ -103,28 +106,28 @@ or.b32 %far, %far, {directions}; call (%cause), {}, (%s, %address, {stamp}, %low
 }
 
 /// A routine that runs `start`, and then `each_word` with the two halves of its own stamp in `%low` and `%high`.
-fn add_routine(editor: &mut Editor, name: &str, Layout { clock, word_size }: Layout, start: &str, each_word: &str) {
-    let (locate, for_stamp) = (locate((4 / word_size).ilog2()), clock.for_stamp("%low"));
+fn add_routine(editor: &mut Editor, name: &str, layout: Layout, start: &str, each_word: &str) {
+    let (locate, for_stamp) = (locate(layout), layout.clock.for_stamp("%low", "%a"));
     let body = format!(
         ".reg .pred %p, %q;
 .reg .b32 %a, %b, %c, %how, %place, %cause, %me, %first, %count, %block, %threads, %synced, %flags, %kind, %low, %high;
-.reg .b32 %size, %bytes, %offset, %index, %step, %pages, %far, %apart, %at;
-.reg .b64 %s, %address, %want, %cell, %second, %mine, %write, %x, %y;
+.reg .b32 %size, %bytes, %offset, %index, %step, %pages, %generation, %word, %far, %apart, %at;
+.reg .b64 %s, %address, %want, %cell, %mine, %write, %x, %y;
 ld.param.b64 %s, [__cudap_s]; ld.param.b64 %address, [__cudap_a]; ld.param.b32 %how, [__cudap_h]; ld.param.b32 %place, [__cudap_p];
-mov.u32 %cause, 0; ld.local.v4.u32 {{%me, %low, %first, %count}}, [%s+{SERIAL}]; setp.eq.u32 %p, %me, 0; @%p bra $return;
-shr.u32 %size, %how, {SIZE_SHIFT}; {locate}
-ld.local.v4.u32 {{%block, %threads, %synced, %flags}}, [%s+{BLOCK}]; and.b32 %kind, %how, {KIND_MASK};
+mov.u32 %cause, 0; ld.local.v2.u32 {{%me, %low}}, [%s+{SERIAL}]; setp.eq.u32 %p, %me, 0; @%p bra $return;
+ld.local.v4.u32 {{%first, %count, %block, %threads}}, [%s+{LAUNCH}]; shr.u32 %size, %how, {SIZE_SHIFT}; {locate}
+ld.local.v2.u32 {{%synced, %flags}}, [%s+{WARP_SYNCED}]; and.b32 %a, %low, {high}; max.u32 %synced, %synced, %a; and.b32 %kind, %how, {KIND_MASK};
 {for_stamp} {start}
 shr.u32 %a, %flags, {LOCK_SHIFT}; setp.le.u32 %p, %kind, {volatile}; @%p max.u32 %kind, %kind, %a;
 setp.gt.u32 %p, %place, {MAX_PLACE}; @%p mov.u32 %place, 0;
 shl.b32 %low, %low, {CLOCK_SHIFT}; mad.lo.u32 %low, %place, {per_place}, %low; or.b32 %low, %low, %kind;
 min.u32 %a, %size, 4; shl.b32 %bytes, 1, %a; sub.u32 %bytes, %bytes, 1; and.b32 %a, %offset, 3; shl.b32 %bytes, %bytes, %a; and.b32 %bytes, %bytes, 15;
-mad.lo.u32 %high, %me, {per_serial}, %bytes; and.b64 %address, %address, -{word_size}; mov.u32 %at, 0;
+mad.lo.u32 %high, %me, {per_serial}, %bytes; neg.s32 %a, %word; cvt.s64.s32 %x, %a; and.b64 %address, %address, %x; mov.u32 %at, 0;
 $word:
 .pragma \"nounroll\";
 {each_word}
 add.u32 %at, %at, 4; setp.ge.u32 %p, %at, %size; @%p bra $out;
-add.u64 %address, %address, {word_size}; add.u64 %cell, %cell, 16; add.u64 %second, %second, 8; bra $word;
+mad.wide.u32 %address, %word, 1, %address; add.u64 %cell, %cell, 8; bra $word;
 $out:
 and.b32 %a, %how, {OBSERVES}; setp.eq.u32 %p, %a, 0; @%p bra $return;
 ld.param.b64 %address, [__cudap_a]; ld.local.u64 %x, [%s+{OBSERVED}]; and.b32 %a, %how, {TESTS}; setp.ne.u32 %p, %a, 0;
@@ -135,8 +138,9 @@ st.param.b32 [__cudap_r], %cause; ret;",
         volatile = Kind::Volatile as u32,
         per_place = 1 << PLACE_SHIFT,
         per_serial = 1 << SERIAL_SHIFT,
+        high = layout.clock.high(),
     );
-    let parameters = ".param .b64 __cudap_s, .param .b64 __cudap_a, .param .b32 __cudap_h, .param .b32 __cudap_p";
+    let parameters = ".param .b64 __cudap_s, .param .b64 __cudap_a, .param .b32 __cudap_h, .param .b32 __cudap_p, .param .b64 __cudap_o";
     editor.add_routine("(.param .b32 __cudap_r)", name, parameters, &body);
 }
 
@@ -144,16 +148,16 @@ st.param.b32 [__cudap_r], %cause; ret;",
 fn add_read(editor: &mut Editor, layout @ Layout { clock, .. }: Layout) {
     let (to_first, to_second) = (distance("%x", "%far", clock), distance("%y", "%apart", clock));
     let each_word = format!(
-        "mov.b64 %mine, {{%low, %high}}; ld.global.cg.v2.u64 {{%write, %x}}, [%cell];
+        "mov.b64 %mine, {{%low, %high}}; ld.global.cg.u64 %x, [%cell+{READER}]; ld.global.cg.u64 %write, [%cell];
 xor.b64 %y, %x, %mine; and.b64 %y, %y, {but_place:#x}; setp.eq.u64 %p, %y, 0; @%p bra $recorded;
 {to_first} setp.ne.u32 %p, %far, 0; @%p bra $concurrent;
-atom.global.cas.b64 %y, [%cell+8], %x, %mine; setp.eq.u64 %p, %y, %x; @%p bra $changed;
+atom.global.cas.b64 %y, [%cell+{READER}], %x, %mine; setp.eq.u64 %p, %y, %x; @%p bra $changed;
 mov.u64 %x, %y; {to_first}
 $concurrent:
-ld.global.cg.u64 %y, [%second]; {to_second}
+ld.global.cg.u64 %y, [%cell+{SECOND_READER}]; {to_second}
 cvt.u32.u64 %a, %y; bfe.u32 %a, %a, {TAG_SHIFT}, {TAG_BITS}; setp.ne.u32 %p, %apart, 0; selp.b32 %apart, %a, 0, %p;
 and.b32 %a, %flags, {HAS_ACQUIRED}; add.u32 %a, %a, %far; setp.le.u32 %p, %a, %apart; @%p bra $recorded;
-mad.lo.u32 %a, %far, {per_tag}, %low; mov.b64 %y, {{%a, %high}}; st.global.cg.u64 [%second], %y;
+mad.lo.u32 %a, %far, {per_tag}, %low; mov.b64 %y, {{%a, %high}}; st.global.cg.u64 [%cell+{SECOND_READER}], %y;
 $changed:
 ld.global.cg.u64 %write, [%cell];
 $recorded:
@@ -165,7 +169,7 @@ $recorded:
     add_routine(editor, READ, layout, "", &each_word);
 }
 
-fn add_write(editor: &mut Editor, layout @ Layout { clock, word_size }: Layout) {
+fn add_write(editor: &mut Editor, layout @ Layout { clock, .. }: Layout) {
     // A flag or an atomic may give a lock back.
     let start = format!(
         "and.b32 %a, %flags, {IS_FENCED}; setp.ne.u32 %p, %a, 0; setp.eq.and.u32 %p, %kind, {volatile}, %p; @%p mov.u32 %kind, {flag};
@@ -183,18 +187,22 @@ and.b32 %a, %how, {IS_IN_FLIGHT}; setp.ne.u32 %p, %a, 0; @%p mov.u32 %low, {IN_F
         kept = !(IS_FENCED | HAS_JUST_LOCKED),
     );
     let each_word = format!(
-        "shr.u32 %a, %at, 2; mad.wide.u32 %x, %a, {word_size}, %s; ld.local.u{bits} %a, [%x+{VALUE}];
-shr.u32 %b, %how, {SIZE_SHIFT}; shl.b32 %b, %b, 3; bfe.u32 %a, %a, 0, %b;
-mul.lo.u32 %a, %a, {HASH}; shr.u32 %a, %a, {}; bfi.b32 %low, %a, %low, {TAG_SHIFT}, {TAG_BITS}; mov.b64 %mine, {{%low, %high}};
-atom.global.exch.b64 %write, [%cell], %mine; ld.global.cg.u64 %y, [%cell+8];
-{}
+        "shr.u32 %index, %at, 2; mul.lo.u32 %index, %index, %word; add.u32 %step, %index, %word; mov.u32 %c, 0;
+shr.u32 %b, %how, {SIZE_SHIFT}; min.u32 %b, %b, %word; min.u32 %b, %b, 4; shl.b32 %b, %b, 3;
+$piece:
+.pragma \"nounroll\";
+and.b32 %a, %index, -4; mad.wide.u32 %x, %a, 1, %s; ld.local.u32 %a, [%x+{VALUE}]; and.b32 %far, %index, 3; shl.b32 %far, %far, 3;
+bfe.u32 %a, %a, %far, %b; add.u32 %c, %c, %a; mul.lo.u32 %c, %c, {HASH}; add.u32 %index, %index, 4; setp.lt.u32 %p, %index, %step; @%p bra $piece;
+shr.u32 %c, %c, {}; bfi.b32 %low, %c, %low, {TAG_SHIFT}, {TAG_BITS}; mov.b64 %mine, {{%low, %high}};
+atom.global.exch.b64 %write, [%cell], %mine; ld.global.cg.u64 %y, [%cell+{READER}];
+ld.param.b64 %x, [__cudap_o]; setp.eq.u64 %p, %x, 0; @%p bra $last; {} {}
 mov.b64 {{%c, %a}}, %y; shr.u32 %a, %a, {SERIAL_SHIFT}; setp.lt.u32 %p, %a, %first; @%p bra $next;
-{} ld.global.cg.u64 %y, [%second]; {}",
+{} ld.global.cg.u64 %y, [%cell+{SECOND_READER}]; {}",
         32 - TAG_BITS,
+        compare("%x", BY_WRITE | OF_WRITE, "$last", clock),
         compare("%write", BY_WRITE | OF_WRITE, "$readers", clock),
         compare("%y", BY_WRITE, "$other", clock),
         compare("%y", BY_WRITE, "$next", clock),
-        bits = 8 * word_size,
     );
     add_routine(editor, WRITE, layout, &start, &each_word);
 }
@@ -208,11 +216,11 @@ mov.b64 %mine, {{%c, %a}}; @%p atom.global.cas.b64 %y, [%cell], %x, %mine;"
     add_routine(editor, LAND, layout, "", &each_word);
 }
 
-pub(super) fn add(editor: &mut Editor, layout: Layout, has_copies: bool) {
+pub(super) fn add(editor: &mut Editor, layout: Layout) {
     judge::add(editor);
     add_read(editor, layout);
     add_write(editor, layout);
-    if has_copies {
+    if layout.has_copies {
         add_land(editor, layout);
     }
 }

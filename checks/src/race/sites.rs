@@ -1,19 +1,24 @@
 //! The code that stands at each statement that matters to the race check.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use cudap_ptx::analysis::{AccessKind, Base, Derivation, Provenance};
-use cudap_ptx::token::{integer, type_size, vector_length};
+use cudap_ptx::token::{type_size, vector_length};
 
-use super::inputs::Inputs;
+use super::inline::{self, Inline, REPLACED};
+use super::inputs::{INPUTS, Inputs};
+use super::layout::Layout;
 use super::report::{Cause, Race};
 use super::roles::{Checked, Role, Scope};
 use super::stamp::Kind;
 use super::thread::*;
-use super::{clock, copies, launch, shadow};
-use crate::editor::{At, Editor};
+use super::{clock, copies, launch, runs, shadow};
+use crate::editor::{At, Editor, opposite};
 use crate::thread_state::STATE;
 use crate::{Check, Violation};
+
+/// The most words whose checks a module has inline, for the sake of the time that ptxas takes.
+const MAX_INLINE_WORDS: u64 = 256;
 
 /// What all sites of a module depend on.
 pub(super) struct Sites<'a> {
@@ -22,10 +27,7 @@ pub(super) struct Sites<'a> {
     pub inputs: HashMap<usize, Inputs>,
     /// The offset of the check's part of the thread's state.
     pub state: u32,
-    /// Whether asynchronous copies are followed to their waits.
-    pub has_copies: bool,
-    /// Whether any thread can acquire what another has released.
-    pub has_handovers: bool,
+    pub layout: Layout,
 }
 
 /// Calls a routine that takes the state and one more word.
@@ -49,22 +51,13 @@ fn locked(fence: Option<Scope>) -> u32 {
 }
 
 /// Leaves what a write stores in the state. Only a plain store tells, and all other writes count as storing zeros.
-fn keep_value(at: At) -> String {
+pub(super) fn keep_value(at: At) -> String {
     let statement = at.statement;
     let shape = statement.modifiers().filter(|word| type_size(word).or(vector_length(word)).is_some());
     match statement.operands.get(1).filter(|_| statement.operation() == "st") {
         Some(value) => format!("st.local.{} [%cdxs+{VALUE}], {value};", Vec::from_iter(shape).join(".")),
         None => format!("st.local.v2.u64 [%cdxs+{VALUE}], {{0, 0}};"),
     }
-}
-
-/// For an atomic that adds or sets bits: code that sets `%cdxq` if it changes nothing. Programs read flags in that way.
-fn only_reads(At { statement, .. }: At) -> Option<String> {
-    let is_integer = ["u32", "s32", "b32", "u64", "b64"].into_iter().find(|it| statement.has(it));
-    let (ty, operand) = (is_integer?, statement.operands.get(2)?);
-    let may_be_zero = integer(operand).is_none_or(|number| number == 0);
-    (statement.operation() == "atom" && (statement.has("add") || statement.has("or")) && may_be_zero)
-        .then(|| format!("setp.eq.{ty} %cdxq, {operand}, 0;"))
 }
 
 impl<'a> Sites<'a> {
@@ -75,15 +68,12 @@ impl<'a> Sites<'a> {
         )
     }
 
-    pub fn begin(&self, editor: &mut Editor, kernel: usize) {
-        let inputs = self.inputs.get(&kernel).map_or("", |inputs| &inputs.entry);
-        editor.at_entry(
-            kernel,
-            &self.with_state(&format!(
-                "activemask.b32 %cdxw; call {}, (%cdxs); bar.warp.sync %cdxw; {inputs}",
-                launch::ROUTINE
-            )),
-        );
+    /// Starts the threads of `kernel`, which is left unchecked unless `is_checked`.
+    pub fn begin(&self, editor: &mut Editor, kernel: usize, is_checked: bool) {
+        let inputs = self.inputs.get(&kernel).map_or("", |inputs| &inputs.code);
+        let code = if is_checked { launch::entry(editor, self.layout, inputs) } else { String::new() };
+        editor.declare(kernel, &format!(".reg .b32 {INPUTS};"));
+        editor.at_entry(kernel, &self.with_state(&format!("mov.u32 {INPUTS}, 0; {code}")));
     }
 
     /// The lanes of `mask` find the highest of their clocks, by raising a guess until no lane has a higher one.
@@ -98,23 +88,23 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         ))
     }
 
-    fn access(
-        &self,
-        editor: &mut Editor,
-        at: At,
-        Checked { access, size, kind, observes, tests, is_async }: Checked<'a>,
-    ) -> String {
+    /// For a read that needs no check in some launches: code that sets `%cdxq` in those.
+    fn is_skipped(&self, at: At, Checked { access, .. }: Checked) -> Option<String> {
+        let bit = self.inputs.get(&at.function)?.bits.get(&at.statement.start)?;
+        (access.kind == AccessKind::Read)
+            .then(|| format!("and.b32 %cdxw, {INPUTS}, {bit}; setp.ne.u32 %cdxq, %cdxw, 0;"))
+    }
+
+    /// The code that has a routine check an access. `replaced` is the routine's last argument.
+    fn access(&self, editor: &mut Editor, at: At, checked: Checked<'a>, replaced: &str) -> String {
+        let Checked { access, size, kind, observes, tests, is_async, operand } = checked;
         let (done, is_read) = (editor.label(), access.kind == AccessKind::Read);
         let uses = (u32::from(observes) * shadow::OBSERVES) | (u32::from(tests) * shadow::TESTS);
         let how = (size as u32) << shadow::SIZE_SHIFT | uses | kind as u32;
-        let bit =
-            self.inputs.get(&at.function).and_then(|inputs| inputs.bits.get(&at.statement.start)).filter(|_| is_read);
-        let mut code = String::from_iter(bit.map(|bit| {
-            format!("ld.local.u32 %cdxw, [%cdxs+{INPUTS}]; and.b32 %cdxw, %cdxw, {bit}; setp.ne.u32 %cdxq, %cdxw, 0; @%cdxq bra {done};")
-        }));
+        let mut code = String::from_iter(self.is_skipped(at, checked).map(|test| format!("{test} @%cdxq bra {done};")));
         code += &format!("{} mov.u32 %cdxh, {how}; ", editor.address(at, &access, "%cdxa", &done));
         code.extend((access.kind == AccessKind::Write).then(|| keep_value(at)));
-        code.extend((is_async && self.has_copies).then(|| copies::issue(size)));
+        code.extend(is_async.then(|| copies::issue(size)));
         code += &editor.load_place(at, "%cdxw");
 
         let variable = match self.provenance.derivation(at.function, at.statement.scope, access.base) {
@@ -130,9 +120,14 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         };
         // A warning has its own site, so that silencing it hides no race.
         let warning = matches!(kind, Kind::Volatile | Kind::Flag).then(&mut report);
-        let (race, call) = (report(), |routine| format!("call (%cdxw), {routine}, (%cdxs, %cdxa, %cdxh, %cdxw);"));
-        let check = match only_reads(at) {
-            Some(test) => format!("{test} @%cdxq {} @!%cdxq {}", call(shadow::READ), call(shadow::WRITE)),
+        let (race, call) =
+            (report(), |routine| format!("call (%cdxw), {routine}, (%cdxs, %cdxa, %cdxh, %cdxw, {replaced});"));
+        let check = match operand {
+            Some((ty, operand)) => format!(
+                "setp.eq.{ty} %cdxq, {operand}, 0; @%cdxq {} @!%cdxq {}",
+                call(shadow::READ),
+                call(shadow::WRITE)
+            ),
             None => call(if is_read { shadow::READ } else { shadow::WRITE }),
         };
         // The routines have atomics, at which lanes may part. Code that takes a warp to run in step must not see that.
@@ -148,19 +143,68 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         self.with_state(&format!("{code} {race} {done}:"))
     }
 
-    pub fn add(&self, editor: &mut Editor, at: At, role: Role<'a>) {
+    /// The check of one access of a run. What the routine does stays at the access, so that a stop has its line.
+    fn in_run(&self, editor: &mut Editor, inline @ Inline { at, checked, .. }: Inline<'a>) -> String {
+        let [slow, back, over] = [(); 3].map(|()| editor.label());
+        let replaced = if checked.access.kind == AccessKind::Read { "0" } else { REPLACED };
+        let by_routine = self.access(editor, at, checked, replaced);
+        editor.bare_before(at, &format!("bra.uni {over}; {slow}: {{ {by_routine} }} bra {back}; {over}:"));
+        let absent = at.statement.predicate.map(|predicate| format!("@{} bra {back};", opposite(predicate)));
+        let check = match self.is_skipped(at, checked) {
+            Some(test) => format!("{test} @!%cdxq bra {slow};"),
+            None => inline.code(editor, &slow),
+        };
+        format!("{} {{ {} }} {back}:", absent.unwrap_or_default(), self.with_state(&check))
+    }
+
+    /// Adds the checks of a run that ends in `last`. Lanes may part in them, which code that takes a warp to run in step must not see.
+    fn add_run(&self, editor: &mut Editor, last: At, run: Vec<Inline<'a>>) {
+        let needs_state = run.iter().any(|it| self.is_skipped(it.at, it.checked).is_none());
+        let state = if needs_state { self.with_state(&Inline::load_state(self.layout)) } else { String::new() };
+        let checks = String::from_iter(run.into_iter().map(|inline| self.in_run(editor, inline)));
+        editor.bare_after(last, &format!("activemask.b32 %cdylanes; {{ {state} }} {checks} bar.warp.sync %cdylanes;"));
+    }
+
+    /// Adds the code for all roles.
+    pub fn add_all(&self, editor: &mut Editor<'a>, roles: Vec<(At<'a>, Role<'a>)>) {
+        let (mut inlined, mut others, mut words) = (HashMap::new(), HashSet::new(), 0);
+        for own in roles.chunk_by(|one, other| one.0.statement.start == other.0.statement.start) {
+            let inline = match *own {
+                [(at, Role::Access(checked))] if !editor.target.is_debug && runs::can_follow(at.statement) => {
+                    Inline::of(at, checked, self.layout).filter(|_| words < MAX_INLINE_WORDS)
+                }
+                _ => None,
+            };
+            if let Some(inline @ Inline { at, checked, .. }) = inline {
+                words += if self.is_skipped(at, checked).is_some() { 0 } else { inline.words() };
+                inlined.insert(at.statement.start, inline);
+            } else {
+                others.insert(own[0].0.statement.start);
+                own.iter().for_each(|(at, role)| self.add(editor, *at, *role));
+            }
+        }
+        for function in BTreeSet::from_iter(inlined.values().map(|inline| inline.at.function)) {
+            editor.declare(function, &format!("{} .reg .b32 %cdylanes;", inline::REGISTERS));
+            for (statement, run) in runs::of(&editor.graph.bodies[function], &mut inlined, &others) {
+                self.add_run(editor, At { function, statement }, run);
+            }
+        }
+    }
+
+    fn add(&self, editor: &mut Editor, at: At, role: Role<'a>) {
+        let Layout { has_copies, has_handovers, .. } = self.layout;
         let (before, after) = match role {
-            Role::Access(checked) => (Some(self.access(editor, at, checked)), None),
-            Role::BlockBarrier(_) => (None, Some(self.with_state(&call(clock::BLOCK_BARRIER, 0)))),
+            Role::Access(checked) => (Some(self.access(editor, at, checked, "0")), None),
+            Role::BlockBarrier(_) => (None, Some(self.with_state(&clock::block_barrier(editor, self.layout)))),
             Role::WarpBarrier(mask) => (None, Some(self.warp_barrier(editor, mask))),
             Role::WarpAccess => (Some(self.warp_barrier(editor, "-1")), Some(self.warp_barrier(editor, "-1"))),
             Role::Release(scope) => (Some(self.with_state(&call(clock::RELEASE, locked(Some(scope))))), None),
-            Role::Acquire if self.has_handovers => (Some(self.with_state(&set_flags(u32::MAX, HAS_ACQUIRED))), None),
+            Role::Acquire if has_handovers => (Some(self.with_state(&set_flags(u32::MAX, HAS_ACQUIRED))), None),
             Role::Exchange => {
-                let acquires = if self.has_handovers { set_flags(u32::MAX, HAS_ACQUIRED) } else { String::new() };
+                let acquires = if has_handovers { set_flags(u32::MAX, HAS_ACQUIRED) } else { String::new() };
                 (Some(self.with_state(&format!("st.local.u32 [%cdxs+{HAS_EXCHANGED}], 1; {acquires}"))), None)
             }
-            Role::MayLock(fence) if self.has_handovers => {
+            Role::MayLock(fence) if has_handovers => {
                 let (result, done) = (at.statement.operands[0], editor.label());
                 let bits = at.statement.modifiers().rev().find_map(type_size).unwrap_or(4) * 8;
                 let lock = set_flags(HAS_ACQUIRED, locked(fence) << LOCK_SHIFT | fence.map_or(HAS_JUST_LOCKED, |_| 0));
@@ -173,8 +217,8 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
                     ),
                 )
             }
-            Role::CommitCopies if self.has_copies => (None, Some(self.with_state(&copies::commit()))),
-            Role::AwaitCopies(left) if self.has_copies => {
+            Role::CommitCopies if has_copies => (None, Some(self.with_state(&copies::commit()))),
+            Role::AwaitCopies(left) if has_copies => {
                 let commit = if left.is_none() { copies::commit() } else { String::new() };
                 let left = left.unwrap_or(0).clamp(0, copies::KEPT_COMMITS - 1);
                 (Some(self.with_state(&(commit + &call(copies::AWAIT, left)))), None)

@@ -12,6 +12,8 @@ pub(super) const MAX_PLACE: u32 = (1 << (CLOCK_SHIFT - PLACE_SHIFT)) - 1;
 pub(super) const TAG_SHIFT: u32 = 3;
 pub(super) const TAG_BITS: u32 = PLACE_SHIFT - TAG_SHIFT;
 pub(super) const KIND_MASK: u32 = (1 << TAG_SHIFT) - 1;
+/// What hashes multiply by: 2 to the 32 over the golden ratio.
+pub(super) const HASH: u32 = 0x9e37_79b1;
 /// The clock of an asynchronous write that has not been waited for. Nothing is ordered after it.
 pub(super) const IN_FLIGHT: u32 = (1 << CLOCK_BITS) - 1;
 

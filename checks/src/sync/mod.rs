@@ -6,13 +6,12 @@
 mod barriers;
 mod masks;
 mod operations;
-mod uniformity;
 
 use std::collections::BTreeSet;
 
 use crate::definitions::Definitions;
 use crate::editor::{At, Editor};
-use crate::{Check, Place, SYSTEM_CALLS};
+use crate::{Check, Place, SYSTEM_CALLS, uniformity};
 use operations::{BlockBarrier, Meeting, WarpOperation};
 
 const TRITONS_SHARED_MEMORY: &str = "global_smem";

@@ -30,6 +30,8 @@ impl Shadow {
             let arena = memory.allocate(race_arena::size(pages), Kind::Internal)?;
             memory.write(header + shadow_header::RACE_ARENA_AT, &arena.to_le_bytes())?;
             memory.write(header + shadow_header::RACE_PAGES_AT, &(pages as u32).to_le_bytes())?;
+            let has_replays = settings::number(settings::REPEAT_GRID_ID) == Some(1);
+            memory.write(header + shadow_header::HAS_REPLAYS_AT, &[has_replays.into()])?;
         }
         let init = checks.contains(&Check::Init).then(|| InitShadow::new(memory, header)).transpose()?;
         Ok(Self { header, table: HostTable::default(), table_at, shortfalls: 0, init })

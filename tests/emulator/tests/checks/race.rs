@@ -140,6 +140,6 @@ fn what_cannot_be_modelled_is_listed() {
 
 #[test]
 fn an_arena_that_is_too_small_checks_less_and_says_so() {
-    let outcome = checked("reuse", "optimised", 1).set(settings::RACE_PAGES, 1).finish().succeeded();
+    let outcome = checked("no_fence", "optimised", 1).set(settings::RACE_PAGES, 1).finish().succeeded();
     assert_eq!((outcome.reports, outcome.shortfalls), (Vec::new(), OUT_OF_PAGES));
 }

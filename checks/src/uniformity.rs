@@ -54,7 +54,7 @@ fn varies(statement: &Statement, body: &Body, varying: &HashSet<&str>) -> bool {
 }
 
 /// Whether the proof works for `meetings`, which must all be in one kernel's own body.
-pub(super) fn all_threads_agree(graph: &CallGraph, meetings: &[At]) -> bool {
+pub(crate) fn all_threads_agree(graph: &CallGraph, meetings: &[At]) -> bool {
     let Some(&At { function, .. }) = meetings.first() else { return true };
     let body = &graph.bodies[function];
     if !graph.module.functions()[function].is_kernel

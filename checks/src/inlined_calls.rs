@@ -20,9 +20,9 @@ fn section(module: &Module, name: &str) -> Option<Section> {
 }
 
 impl InlinedCalls {
-    /// None if the module has no DWARF that can be read.
-    pub fn read(module: &Module) -> Option<Self> {
-        let (info, abbreviations) = (section(module, ".debug_info")?, section(module, ".debug_abbrev")?);
+    /// None if `sections` has no DWARF that can be read.
+    pub fn read(module: &Module, sections: &Module) -> Option<Self> {
+        let (info, abbreviations) = (section(sections, ".debug_info")?, section(sections, ".debug_abbrev")?);
         let lines = module.functions().iter().flat_map(|function| function.body.clone());
         let labels: HashMap<_, _> = lines.filter_map(|at| Some((module.line(at).strip_suffix(':')?, at))).collect();
         let (mut calls, mut units) = (Self::default(), DebugInfo::new(&info.bytes, LittleEndian).units());

@@ -21,8 +21,8 @@ mod sync;
 mod thread_state;
 mod uniformity;
 
-use cudap_ptx::Rewriter;
 use cudap_ptx::analysis::CallGraph;
+use cudap_ptx::{Module, Rewriter};
 
 use editor::Editor;
 pub use nan::{Format, Making, NotFinite};
@@ -83,6 +83,8 @@ pub enum Violation {
 pub struct Input<'a> {
     /// Its functions.
     pub graph: &'a CallGraph<'a>,
+    /// The module that has its debug information. That is the same one, unless it has been cut out of a larger.
+    pub sections: &'a Module,
     /// The kernels to check, as indices of those.
     pub kernels: &'a [usize],
     /// The checks.

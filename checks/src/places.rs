@@ -20,7 +20,8 @@ pub(crate) struct Places<'a> {
 impl<'a> Places<'a> {
     pub fn new(input: &'a Input<'a>, is_debug: bool) -> Self {
         let files = input.graph.module.files().map(|(_, file)| (file.number, (input.is_library)(file.path)));
-        let inlined = is_debug.then(|| InlinedCalls::read(input.graph.module)).flatten().unwrap_or_default();
+        let inlined =
+            is_debug.then(|| InlinedCalls::read(input.graph.module, input.sections)).flatten().unwrap_or_default();
         Self {
             input,
             stacks: HashMap::new(),

@@ -43,7 +43,14 @@ fn run(lines: &[&str], inputs: [f32; 2]) -> Option<(u32, NotFinite)> {
          ld.param.b64 %x, [a]; st.global.u64 [%at], %x; ld.param.b64 %x, [b]; st.global.u64 [%at+8], %x;
          ld.param.b64 %x, [c]; st.global.u64 [%at+16], %x; ld.param.b32 %w, [site]; st.global.u32 [%at+24], %w; ret;\n}}\n"
     ));
-    let input = Input { graph, kernels: &[0], checks: &[Check::Nan], is_library: &|_| false, routine_loc: "" };
+    let input = Input {
+        graph,
+        sections: graph.module,
+        kernels: &[0],
+        checks: &[Check::Nan],
+        is_library: &|_| false,
+        routine_loc: "",
+    };
     let plan = instrument(&input, &mut rewriter);
     let program = Program::new(vec![Module::parse(rewriter.print_compact().replace(MMA, &product()))]);
     let (mut device, global) = (Device::new(&program), |offset| Address { space: StateSpace::Global, offset });

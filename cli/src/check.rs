@@ -25,7 +25,7 @@ pub(crate) struct Arguments {
     program: Vec<OsString>,
     #[command(flatten)]
     output: OutputOptions,
-    /// The default is global, shared, local, free and leak. There are also race, init, sync, nan, inf, default and all
+    /// The default is memory (global, shared, local, free and leak), race, init and sync. There are also nan, inf, default and all
     #[arg(long, value_name = "CHECK,...")]
     checks: Vec<String>,
     /// Check only the kernels of this name or glob. One that starts with `!` excludes

@@ -18,7 +18,8 @@ scenarios! {
 /// The findings of one run with the bugs of `cases`, which has to have one of this kind for each.
 pub fn one_for_each(platform: Platform, options: &[&str], kind: &str, program: &str, cases: &[&str]) -> Vec<Value> {
     let (status, found, text) = report(platform, options, &format!("{program} {} wrong", cases.join(",")));
-    assert_eq!((status, each(&found, "kind")), (1, vec![json!(kind); cases.len()]), "{program}: {text}");
+    let summaries = each(&found, "summary");
+    assert_eq!((status, each(&found, "kind")), (1, vec![json!(kind); cases.len()]), "{program}: {summaries:#?} {text}");
     found["findings"].as_array().unwrap().clone()
 }
 

@@ -125,7 +125,8 @@ fn each_check_can_be_chosen(platform: Platform) {
     let memory = "bounds (global, shared, local), use after free, bad frees, leaks";
     for (checks, sought) in [
         ("SYNC, race", "races, bad barriers".into()),
-        ("default,inf", format!("{memory}, infinities")),
+        ("memory,inf", format!("{memory}, infinities")),
+        ("default", format!("{memory}, races, uninitialised reads, bad barriers")),
         ("all", format!("{memory}, races, uninitialised reads, bad barriers, NaNs")),
     ] {
         let (status, _, errors) = check(platform, &["--checks", checks], "owners sound");

@@ -81,6 +81,7 @@ fn a_race_stops_on_its_thread(platform: Platform) {
     client.configured();
     client.stopped("exception");
     assert_eq!((client.stack()[0].1, client.value(0, "data[0]")), (paths::line(FILE, "consume"), "42".into()));
+    assert_eq!(client.value(0, "gridDim.x"), "3", "that of a cooperative launch");
     assert!(client.console("cuda why").contains("`__threadfence()`"));
     client.go("continue");
     assert_eq!(client.ended().0, 0);

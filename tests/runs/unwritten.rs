@@ -55,7 +55,9 @@ fn each_planted_read_is_one_finding(platform: Platform) {
 }
 
 fn sound_programs_read_nothing_unwritten(platform: Platform) {
-    let sound = "copy,padding,bit_fields,discarded,recursion,pinned,managed,rows wrong";
+    let sound = "copy,discarded,recursion,pinned,managed,rows wrong";
+    // What these print has bits that nothing has written.
+    PROGRAMS.iter().for_each(|it| assert_eq!(report(platform, &INIT, &format!("{it} padding,bit_fields wrong")).0, 0));
     let cases = [&PLANTED.map(|(case, ..)| case).join(","), sound];
     assert_clean(platform, &INIT, cases.iter().flat_map(|it| PROGRAMS.map(|program| format!("{program} {it}"))));
     let others = [

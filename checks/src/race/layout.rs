@@ -96,7 +96,7 @@ impl Layout {
 pub(super) fn cell(cell: &str, base: &str, offset: &str, scratch: &str) -> String {
     format!(
         "shr.u32 {scratch}, {offset}, {}; mad.wide.u32 {cell}, {scratch}, {GRANULE_SIZE}, {base};
-and.b32 {scratch}, {offset}, {}; mad.wide.u32 {cell}, {scratch}, 2, {cell};",
+and.b32 {scratch}, {offset}, {}; shl.b32 {scratch}, {scratch}, 1; mad.wide.u32 {cell}, {scratch}, 1, {cell};",
         GRANULE.ilog2(),
         GRANULE - 4
     )

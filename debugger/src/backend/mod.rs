@@ -93,6 +93,7 @@ enum LaunchConstant {
     SharedWindow,
     LocalWindow,
     DynamicSharedSize,
+    GridDim,
 }
 
 /// The GPUs of one program, while they are suspended or as a dump has them.
@@ -184,10 +185,23 @@ impl dyn Gpu + '_ {
             (LaunchConstant::LocalWindow, ..=90) => 0x20,
             (LaunchConstant::LocalWindow, 100..=121) => 0x2f8,
             (LaunchConstant::DynamicSharedSize, ..=90) => 0x2c,
+            (LaunchConstant::GridDim, ..=90) => 0xc,
+            (LaunchConstant::GridDim, 100..=121) => 0x370,
             _ => return None,
         };
         let bank = self.launch_constants(thread.warp.device, self.snapshot().warps.get(&thread.warp)?.grid)?;
         self.read(thread, Address { space: Space::Constant, offset: bank }.plus(offset), buffer).ok()
+    }
+
+    /// The size of a grid as its own threads see it. The driver reports that of a cooperative launch as one block.
+    fn true_grid_dim(&self, key: (DeviceId, GridId)) -> Option<Dim3> {
+        let warp = self.snapshot().warps.values().find(|warp| (warp.id.device, warp.grid) == key)?;
+        self.snapshot().grid(warp).filter(|grid| grid.grid_dim.volume() == 1)?;
+        let mut words = [[0; 4]; 3];
+        let thread = LaneId { warp: warp.id, lane: warp.valid.iter().next()? };
+        self.launch_constant(thread, LaunchConstant::GridDim, words.as_flattened_mut())?;
+        let [x, y, z] = words.map(u32::from_le_bytes);
+        Some(Dim3 { x, y, z }).filter(|size| warp.block.is_within(*size))
     }
 
     /// How many bytes long the `extern __shared__` array at `offset` is.

@@ -26,11 +26,14 @@ impl Checks {
     pub const FREE: Self = Self(8);
     /// Leaks.
     pub const LEAK: Self = Self(16);
+    /// The memory checker's.
+    const MEMORY: Self = Self(31);
     /// Those that are on unless the user names some.
-    pub const DEFAULT: Self = Self(31);
+    pub const DEFAULT: Self =
+        Self(Self::MEMORY.0 | Self::of(Check::Race).0 | Self::of(Check::Init).0 | Self::of(Check::Sync).0);
     /// NaNs or infinities.
     pub const NUMBERS: Self = Self(Self::of(Check::Nan).0 | Self::of(Check::Infinity).0);
-    const NAMED: [(&str, Self); 13] = [
+    const NAMED: [(&str, Self); 14] = [
         ("global", Self::GLOBAL),
         ("shared", Self::SHARED),
         ("local", Self::LOCAL),
@@ -42,13 +45,14 @@ impl Checks {
         ("provenance", Self::GLOBAL),
         ("nan", Self::of(Check::Nan)),
         ("inf", Self::of(Check::Infinity)),
+        ("memory", Self::MEMORY),
         ("default", Self::DEFAULT),
         // Programs make infinities on purpose, so those are asked for by name.
         ("all", Self(Self::of(Check::Infinity).0 - 1)),
     ];
 
     const fn of(check: Check) -> Self {
-        Self((Self::DEFAULT.0 + 1) << check as u16)
+        Self((Self::MEMORY.0 + 1) << check as u16)
     }
 
     fn names() -> [&'static str; Self::NAMED.len()] {

@@ -64,7 +64,14 @@ fn complete(ptx: &'static [u8], variant: Option<&Variant>) -> (Vec<u8>, Plan) {
         let kernels = Vec::from_iter(graph.index_of(kernel));
         rewriter.declare(format!(".global .align 16 .b8 {}[{}];\n", control::VARIABLE, control::SIZE));
         rewriter.declare(services::report_routine());
-        let input = Input { graph: &graph, kernels: &kernels, checks, is_library: &is_library, routine_loc: "" };
+        let input = Input {
+            graph: &graph,
+            sections: graph.module,
+            kernels: &kernels,
+            checks,
+            is_library: &is_library,
+            routine_loc: "",
+        };
         plan = cudap_checks::instrument(&input, &mut rewriter);
     }
     (rewriter.print(), plan)

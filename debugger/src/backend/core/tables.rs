@@ -6,7 +6,7 @@ use cuda_debugapi_sys::Exception;
 
 use super::sections::{Kind, Record, Row, Sections};
 use super::{CoreDump, GridRows, WarpRows};
-use crate::backend::{DeviceInfo, Grid, Module, Modules, SmFault, Snapshot, Warp};
+use crate::backend::{DeviceInfo, Gpu, Grid, Module, Modules, SmFault, Snapshot, Warp};
 use crate::ids::{CodeAddr, DeviceId, Dim3, GridId, LANES, Lane, LaneMask, ModuleId, SmId, WarpId, WarpSlot};
 use crate::image::MappedFile;
 
@@ -68,7 +68,13 @@ pub(super) fn read(sections: Sections, pages: &MappedFile) -> CoreDump {
             }
         }
     }
-    CoreDump { sections, devices, snapshot, modules, images, warps, grids }
+    let mut dump = CoreDump { sections, devices, snapshot, modules, images, warps, grids };
+    for key in Vec::from_iter(dump.snapshot.grids.keys().copied()) {
+        if let Some(size) = (&dump as &dyn Gpu).true_grid_dim(key) {
+            dump.snapshot.grids.entry(key).and_modify(|grid| grid.grid_dim = size);
+        }
+    }
+    dump
 }
 
 fn read_warp(sections: &Sections, row: &Record, block_dim: Dim3) -> Warp {

@@ -6,7 +6,7 @@ use std::collections::btree_map::Entry;
 use cuda_debugapi_sys::{self as sys, Exception, Response};
 
 use super::{LiveGpu, device_info};
-use crate::backend::{GpuError, Grid, SmFault};
+use crate::backend::{Gpu, GpuError, Grid, SmFault};
 use crate::ids::{CodeAddr, DeviceId, ModuleId, WarpId};
 
 /// The buffer for one GPU's answers.
@@ -104,17 +104,26 @@ impl LiveGpu {
                     error_pc,
                 }));
             }
-            for grid in snapshot.warps.values().filter(|warp| warp.id.device == device).map(|warp| warp.grid) {
-                if let Entry::Vacant(room) = snapshot.grids.entry((device, grid)) {
-                    let info = self.driver.grid(device, grid)?;
-                    let (module, entry) = (ModuleId(info.module), CodeAddr(info.functionEntry));
-                    room.insert(Grid {
-                        module,
-                        entry,
-                        grid_dim: info.gridDim.into(),
-                        block_dim: info.blockDim.into(),
-                        cluster_dim: info.clusterDim.into(),
-                    });
+            self.read_grids(device)?;
+        }
+        Ok(())
+    }
+
+    /// Adds the grids that are new on a GPU.
+    fn read_grids(&mut self, device: DeviceId) -> Result<(), GpuError> {
+        let resident = self.snapshot.warps.values().filter(|warp| warp.id.device == device).map(|warp| warp.grid);
+        for key in BTreeSet::from_iter(resident).into_iter().map(|grid| (device, grid)) {
+            if let Entry::Vacant(room) = self.snapshot.grids.entry(key) {
+                let info = self.driver.grid(device, key.1)?;
+                room.insert(Grid {
+                    module: ModuleId(info.module),
+                    entry: CodeAddr(info.functionEntry),
+                    grid_dim: info.gridDim.into(),
+                    block_dim: info.blockDim.into(),
+                    cluster_dim: info.clusterDim.into(),
+                });
+                if let Some(size) = (self as &dyn Gpu).true_grid_dim(key) {
+                    self.snapshot.grids.entry(key).and_modify(|grid| grid.grid_dim = size);
                 }
             }
         }

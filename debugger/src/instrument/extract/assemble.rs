@@ -103,6 +103,11 @@ impl Extract {
         lines.join("\n")
     }
 
+    /// Its debug information, as a module with nothing else.
+    pub fn sections(&self) -> Module {
+        Module::parse(self.sections.clone())
+    }
+
     /// The symbols of its imports, in the order in which they are bound.
     pub fn imported_symbols(&self) -> impl Iterator<Item = String> {
         self.imports.iter().map(|import| import.symbol.clone())

@@ -48,7 +48,15 @@ impl Pass for KernelChecks {
         out.declare_control_block(control::VARIABLE, control::SIZE);
         let (graph, routine_loc) = (&CallGraph::of(out.ptx), &out.routine_loc());
         let is_library = &|path: &str| is_library_source(&normalize(path.as_ref()));
-        let input = Input { graph, kernels, checks: &self.0, is_library, routine_loc };
+        let cut_out = out.extract.map(|extract| extract.sections());
+        let input = Input {
+            graph,
+            sections: cut_out.as_ref().unwrap_or(out.ptx),
+            kernels,
+            checks: &self.0,
+            is_library,
+            routine_loc,
+        };
         let plan = Arc::new(cudap_checks::instrument(&input, &mut out.rewriter));
         Request::make(out, |request| request.reports = Some(plan));
     }

@@ -29,7 +29,7 @@ pub use modules::{Code, Module, Modules, SymbolsError};
 pub use snapshot::{DeviceInfo, GpuThread, Grid, SmFault, Snapshot, Warp, WarpKey};
 pub use thread_view::ThreadView;
 
-use crate::ids::{Address, CodeAddr, DeviceId, GridId, LaneId, ModuleId, Register, Space, WarpId};
+use crate::ids::{Address, CodeAddr, DeviceId, Dim3, GridId, LaneId, ModuleId, Register, Space, WarpId};
 
 /// How far the windows on shared and local memory reach into the generic address space. They are aligned to it.
 pub(crate) const WINDOW: u64 = 16 << 20;

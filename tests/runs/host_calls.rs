@@ -69,8 +69,11 @@ fn lambdas_and_static_functions_are_called_unless_the_optimiser_knows_their_call
 #[test]
 fn a_call_is_refused_where_it_would_run_another_overload_or_pass_a_struct_wrongly() {
     for program in BUILDS {
-        let cases =
-            [("round_up(1)", "! it was inlined everywhere"), ("level_of(reserved)", "! how a `Reserved` is passed")];
+        let cases = [
+            ("round_up(1)", "! it was inlined everywhere"),
+            ("level_of(reserved)", "! how a `Reserved` is passed"),
+            ("depth_of(spaced)", "! how a `Spaced` is passed"),
+        ];
         assert_values(&mut stopped(program), 0, program, &cases);
     }
 }

@@ -1,7 +1,6 @@
 //! How the System V ABI passes a value to or from a host function.
 
 use super::dwarf::{Die, is_record};
-use super::types::alignment;
 use super::{Type, TypeKind};
 
 /// The most entries that are looked at for one type.
@@ -22,15 +21,15 @@ impl Passing {
     /// That of the type `entry`, if the debug information tells.
     pub(super) fn of(entry: &Die) -> Option<Self> {
         let (mut classes, size) =
-            (Classes { is_integer: [None; 2], has_hidden_fields: false, budget: BUDGET }, Type::read(Some(entry)).size);
+            (Classes { is_integer: [None; 2], filled: 0, budget: BUDGET }, Type::read(Some(entry)).size);
         let own = definition(entry)?;
         let is_large = is_record(own.tag()) && size > 16 && !classes.may_be_vector(&own);
         match classes.is_trivial(entry) {
             Some(true) if is_large => Some(Self::Memory),
             Some(true) => {
                 classes.add(entry, 0)?;
-                (!classes.has_hidden_fields || classes.is_integer.iter().all(|it| *it != Some(false))).then_some(())?;
-                Some(Self::Registers(classes.is_integer.get(..size.div_ceil(8) as usize)?.into()))
+                let words = classes.is_integer.get(..size.div_ceil(8) as usize)?;
+                classes.is_certain(size).then(|| Self::Registers(words.into()))
             }
             // gcc does not say how a class is passed, and a constructor may only look like a copy constructor.
             _ => (is_large || convention(&own) == Some(gimli::DW_CC_pass_by_reference)).then_some(Self::Address),
@@ -79,29 +78,12 @@ fn is_plain(record: &Die) -> bool {
     }
 }
 
-/// Whether a record has more room before a field, or at its end, than alignment asks for.
-fn has_extra_padding(record: &Die, size: u64) -> bool {
-    let mut end = 0u64;
-    let has_gap = |field: Die| {
-        let Some(offset) = field.number(gimli::DW_AT_data_member_location) else {
-            let bits = [gimli::DW_AT_data_bit_offset, gimli::DW_AT_bit_size].map(|it| field.number(it).unwrap_or(0));
-            let size = if bits[1] == 0 { Type::read(field.type_entry().as_ref()).size } else { 0 };
-            end = end.max(bits[0].saturating_add(bits[1]).div_ceil(8)).max(size);
-            return false;
-        };
-        let is_late = offset.saturating_sub(end) >= alignment(Some(field.clone()), 0);
-        end = end.max(offset.saturating_add(Type::read(field.type_entry().as_ref()).size));
-        is_late
-    };
-    record.fields().any(has_gap) || end > 0 && size.saturating_sub(end) >= alignment(Some(record.clone()), 0)
-}
-
 /// The ABI's class of each 8 bytes of a value of up to 16.
 struct Classes {
     /// It is false for floating-point numbers alone, and none for padding.
     is_integer: [Option<bool>; 2],
-    /// Whether it may have an unnamed bit field. gcc does not describe those, yet passes them as integers.
-    has_hidden_fields: bool,
+    /// A bit for each byte that a member is known to have.
+    filled: u32,
     budget: u32,
 }
 
@@ -109,6 +91,13 @@ impl Classes {
     fn visit(&mut self, entry: &Die) -> Option<Die> {
         self.budget = self.budget.checked_sub(1)?;
         definition(entry)
+    }
+
+    /// Whether no padding could decide a class. What looks like padding may be an unnamed bit field, which gcc does not
+    /// describe, yet passes as an integer unless the record has nothing else.
+    fn is_certain(&self, size: u64) -> bool {
+        let is_decided = |byte: u64| self.filled >> byte & 1 == 1 || self.is_integer[byte as usize / 8] == Some(true);
+        self.filled == 0 || (0..size).all(is_decided)
     }
 
     /// Whether a type and all of its parts can be copied bit by bit.
@@ -139,7 +128,6 @@ impl Classes {
         let ty = Some(Type::read(Some(&own))).filter(|ty| (1..=16).contains(&ty.size) && offset <= 16 - ty.size)?;
         match (own.tag(), &ty.kind) {
             (tag, _) if is_record(tag) => {
-                self.has_hidden_fields |= has_extra_padding(&own, ty.size);
                 own.fields().try_for_each(|field| match field.number(gimli::DW_AT_data_bit_offset) {
                     Some(bit) => self.mark(offset.checked_add(bit / 8)?, 1, true),
                     None if field.attribute(gimli::DW_AT_bit_size).is_some() => None,
@@ -171,6 +159,7 @@ impl Classes {
     fn mark(&mut self, offset: u64, size: u64, is_integer: bool) -> Option<()> {
         let words = self.is_integer.get_mut(offset as usize / 8..offset.checked_add(size)?.div_ceil(8) as usize)?;
         words.iter_mut().for_each(|word| *word = Some(is_integer || *word == Some(true)));
+        self.filled |= ((1 << size) - 1) << offset;
         // A record with a member that is not aligned is returned in memory.
         offset.is_multiple_of(size).then_some(())
     }

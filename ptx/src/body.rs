@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::directive::Loc;
 use crate::module::{Function, Module, Position};
-use crate::token::{is_word, split_list, type_size, words};
+use crate::token::{declared_name, is_word, split_list, type_size, words};
 
 /// One instruction.
 #[derive(Debug)]
@@ -81,6 +81,13 @@ pub struct Body<'a> {
     pub scopes: Vec<Scope<'a>>,
     /// The directives of its outermost scope that declare no register or parameter, such as those of its variables.
     pub directives: Vec<&'a str>,
+}
+
+impl Scope<'_> {
+    /// Whether it declares a parameter or a variable called `name`.
+    pub fn declares(&self, name: &str) -> bool {
+        self.directives.iter().any(|it| !it.starts_with(".reg") && declared_name(it) == Some(name))
+    }
 }
 
 impl<'a> Body<'a> {

@@ -3,13 +3,15 @@
 use cudap_test_support::paths;
 use serde_json::json;
 
+use crate::device_conditions::{ON_GPU, breakpoint_info};
 use crate::dumps::{open, open_file};
 use crate::harness::{Platform, scenarios};
 use crate::live_conditions::{start, stops};
 
 scenarios! {
     both: a_condition_can_have_a_call;
-    gpu: a_stop_in_a_variant_can_call_what_its_kernel_does_not;
+    gpu: a_stop_in_a_variant_can_call_what_its_kernel_does_not, a_probe_computes_a_call_as_the_kernel_does,
+        a_function_of_one_line_has_its_parameters;
 }
 
 #[track_caller]
@@ -27,6 +29,7 @@ fn views_are_read_through_their_operators() {
         &[
             (1, "harmonic(1, 2) == 4 / 3.0", "true"),
             (1, "a.size()", "1048576"),
+            (1, "block.thread_rank() * 1000 + block.size()", "224256"),
             (1, "a(i, j) == a.p[i * a.nx + j] && a(i, j) != a(0, 1)", "true"),
             (1, "&a(i, j + 2) - a.p", "1047554"),
             (1, "&a[5] - a.p", "5"),
@@ -169,4 +172,40 @@ fn a_stop_in_a_variant_can_call_what_its_kernel_does_not(platform: Platform) {
     {
         assert_eq!(client.value(0, expression), "true", "{expression}");
     }
+}
+
+/// Each case is tested at the line after its own. A probe that got another value would stop more warps, and a debugger
+/// that did would stop more often.
+fn a_probe_computes_a_call_as_the_kernel_does(platform: Platform) {
+    let (mut client, path) = (platform.launch("pure_calls"), paths::source("pure_calls.cu"));
+    let text = std::fs::read_to_string(&path).unwrap();
+    let cases = text.lines().zip(2..).filter_map(|(line, next)| {
+        let (declared, call) = line.strip_suffix(";  // @case")?.split_once(" = ")?;
+        Some(json!({"line": next, "condition": format!("({call}) != {} || t == 70", declared.rsplit(' ').next()?)}))
+    });
+    let cases: Vec<_> = cases.collect();
+    client.request("setBreakpoints", json!({"source": {"path": path}, "breakpoints": cases}));
+    client.configured();
+    assert_eq!(stops(&mut client, "t"), vec![("70".into(), 1); cases.len()]);
+    let (info, _) = breakpoint_info(&mut client);
+    assert_eq!([ON_GPU, "has tested 32 hits"].map(|it| info.matches(it).count()), [cases.len(); 2], "{info}");
+    assert_eq!(client.output(&["stdout"]), "cudaSuccess, 31\n");
+}
+
+fn a_function_of_one_line_has_its_parameters(platform: Platform) {
+    let condition = json!({"condition": "i == 3 && j == 5 && nx == 64 && threadIdx.y == 3 && threadIdx.x == 5"});
+    let mut client = start(platform, "solver clean 1 64", "solver/cg.cuh", "view", condition);
+    client.stopped("breakpoint");
+    let (info, tested) = breakpoint_info(&mut client);
+    assert!(info.contains(ON_GPU) && tested == 32, "{info}");
+    assert_eq!([client.value(0, "p[i * nx + j]"), client.value(1, "a.nx + y")], ["3", "67"]);
+    client.break_at("solver/cg.cuh", &[]);
+    client.step("stepOut");
+    assert_eq!(client.value(0, "a(y, x)"), "3");
+
+    // The lambda has made its last use of `this` by the time of the access.
+    let mut client = platform.launch_with_keys("solver overrun 1 64", json!({"memcheck": true}));
+    client.configured();
+    client.stopped("exception");
+    assert_eq!(client.value(0, "y == a.ny && rows == 65"), "true");
 }

@@ -9,7 +9,7 @@ use crate::live_conditions::{set, start, stops};
 
 const GRID: &str = "wide_grid.cu";
 const DONE: &str = "cudaSuccess, 0 wrong\n";
-const ON_GPU: &str = "The condition is tested on the GPU.";
+pub const ON_GPU: &str = "The condition is tested on the GPU.";
 
 scenarios! {
     both: ;
@@ -49,7 +49,7 @@ const TABLE: &[Cases] = &[
 ];
 
 /// The output of `info breakpoints`, and how many hits of the last breakpoint were evaluated on the host.
-fn breakpoint_info(client: &mut Client) -> (String, u64) {
+pub fn breakpoint_info(client: &mut Client) -> (String, u64) {
     let text =
         client.request("evaluate", json!({"expression": "info breakpoints"}))["result"].as_str().unwrap().to_string();
     let tested =

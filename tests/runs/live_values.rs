@@ -14,7 +14,7 @@ const VALUES: &str = "values.cu";
 
 scenarios! {
     both: a_write_reaches_one_thread, registers_and_predicates_can_be_set, members_and_shared_memory_can_be_set;
-    gpu: every_type_and_memory_space_reads_correctly, every_memory_space_can_be_written, optimised_code_has_raw_parameters;
+    gpu: optimised_code_has_the_hosts_types_for_its_parameters, every_type_and_memory_space_reads_correctly, every_memory_space_can_be_written, optimised_code_has_raw_parameters;
     long: a_value_is_read_across_a_full_gpu, optimised_code_has_raw_parameters,
         a_full_gpu_can_be_searched_and_the_search_cancelled;
 }
@@ -204,7 +204,18 @@ fn optimised_code_has_raw_parameters(platform: Platform) {
         client.break_in(&["scale"]);
         client.configured();
         client.stopped("function breakpoint");
-        assert_eq!((client.locals().value("param2"), &*client.value(0, "param0[999]")), ("1024", "999"));
+        let count = if program.ends_with("lineinfo") { "n" } else { "param2" };
+        assert_eq!((client.locals().value(count), &*client.value(0, "param0[999]")), ("1024", "999"));
         assert_eq!(crate::disassembly::disassemble(&mut client, 0, 0, 1)[0]["symbol"], "scale");
     }
+}
+
+fn optimised_code_has_the_hosts_types_for_its_parameters(platform: Platform) {
+    let condition = json!({"condition": "threadIdx.x == 0 && span.count == 64"});
+    let mut client = crate::live_conditions::start(platform, "callbacks_lineinfo", "callbacks.cu", "store", condition);
+    client.stopped("breakpoint");
+    let locals = client.locals();
+    assert!(locals.value("span").ends_with("count = 64, scale = 0.25}"), "{locals:?}");
+    assert!(locals.value("out").ends_with(" at the launch") && locals.value("skipped") == "64", "{locals:?}");
+    assert_eq!(client.value(0, "span.first[3] + param0.count"), "70");
 }

@@ -87,11 +87,11 @@ fn a_missing_dwo_file_keeps_breakpoints_and_is_reported_for_variables() {
 fn a_search_by_an_unavailable_variable_reports_the_cause() {
     // The first threads of the block are not as deep in the recursion.
     let mut client = open("objects");
-    for (frame, cause) in [(0, "not yet assigned"), (1, "optimised out")] {
+    for frame in [0, 1] {
         let frame = client.frames()[frame]["id"].clone();
         let search = json!({"expression": "cuda find below == 1", "context": "repl", "frameId": frame});
         let refusal = client.request_error("evaluate", search);
-        assert!(refusal.contains(cause), "{refusal}");
+        assert!(refusal.contains("not yet assigned"), "{refusal}");
     }
 }
 

@@ -40,6 +40,7 @@ fn the_views_of_libraries_read_as_arrays() {
         ("corner", "{{2, 4}, {3, 5}}"),
         ("gaps(1, 2) + columns[1, 2] + grown(0, 1) + mixed[1][1]", "27"),
         ("gaps.size() * 10 + gaps.extent(1)", "63"),
+        ("gaps.stride(0) * 10 + gaps.stride(1)", "102"),
         ("gaps(2, 0)", "! outside this array of 2"),
         ("nested(1, 1)", "! has 3 dimensions"),
         ("max(columns)", "5 at [1][2]"),

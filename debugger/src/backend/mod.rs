@@ -30,6 +30,7 @@ pub use snapshot::{DeviceInfo, GpuThread, Grid, SmFault, Snapshot, Warp, WarpKey
 pub use thread_view::ThreadView;
 
 use crate::ids::{Address, CodeAddr, DeviceId, Dim3, GridId, LaneId, ModuleId, Register, Space, WarpId};
+use crate::symbols::host::HostLayout;
 
 /// How far the windows on shared and local memory reach into the generic address space. They are aligned to it.
 pub(crate) const WINDOW: u64 = 16 << 20;
@@ -139,6 +140,11 @@ pub trait Gpu {
 
     /// The program's allocations, if they are recorded.
     fn heap(&self) -> Option<&Heap> {
+        None
+    }
+
+    /// The program's host code, if that is known.
+    fn host_layout(&self) -> Option<HostLayout> {
         None
     }
 

@@ -85,7 +85,7 @@ impl Catalog {
         task: &dyn Task,
     ) -> Result<StaticResolution, Cancelled> {
         let mut in_program = StaticResolution { has_gpu_code: !self.units.is_empty(), ..StaticResolution::default() };
-        if let Request::Instruction(_) | Request::Launch = request {
+        if let Request::Instruction(_) | Request::Launch | Request::Callbacks = request {
             return Ok(in_program);
         }
         let mut file_found = false;

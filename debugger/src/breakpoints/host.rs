@@ -125,7 +125,7 @@ impl Breakpoint {
                     source: file.line_at(at),
                 }))
             }
-            Request::Instruction(_) | Request::Launch | Request::Data(_) => Vec::new(),
+            Request::Instruction(_) | Request::Launch | Request::Callbacks | Request::Data(_) => Vec::new(),
         };
         HostResolution { module: module.clone(), sites, namesake }
     }

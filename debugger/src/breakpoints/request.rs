@@ -23,6 +23,8 @@ pub enum Request {
     Instruction(CodeAddr),
     /// The start of every kernel.
     Launch,
+    /// The start of the user's code that a library's kernel calls, such as a lambda that was given to Thrust.
+    Callbacks,
     /// Each access to some bytes of memory.
     Data(Data),
 }
@@ -34,6 +36,7 @@ impl std::fmt::Display for Request {
             Self::Function(pattern) => f.write_str(pattern.text()),
             Self::Instruction(pc) => pc.fmt(f),
             Self::Launch => f.write_str("each launch"),
+            Self::Callbacks => f.write_str("what a library's kernel calls"),
             Self::Data(data) => f.write_str(&data.location.label),
         }
     }

@@ -151,6 +151,7 @@ pub(super) fn in_cubin(request: &Request, symbols: &Arc<Symbols>, sources: &Sour
             other => other,
         },
         Request::Instruction(_) | Request::Data(_) => Resolution::Absent,
+        Request::Callbacks => callbacks(symbols),
         Request::Launch if let Some(start) = triton::at_start(symbols) => start,
         Request::Launch => {
             let kernels = symbols.cubin().functions().iter().filter(|function| function.is_kernel);
@@ -258,6 +259,19 @@ fn function_in_cubin(pattern: &NamePattern, symbols: &Arc<Symbols>) -> Resolutio
     }
 }
 
+fn callbacks(symbols: &Arc<Symbols>) -> Resolution {
+    let is_users = |at| symbols.inline_frames(at).first().is_some_and(InlineFrame::is_users);
+    let described = symbols.cubin().functions().iter().filter(|_| symbols.debug_level() == DebugLevel::Full);
+    let kernels = described.filter(|function| function.is_kernel && !is_users(function.range.start));
+    let (own, libraries): (BTreeSet<_>, _) =
+        symbols.functions_below(kernels.map(|it| it.range.start)).into_iter().partition(|entry| is_users(*entry));
+    let is_in_library = |at: &_| symbols.cubin().function_at(*at).is_some_and(|it| libraries.contains(&it.range.start));
+    let inlined = symbols.inlined_calls().map(|(at, ..)| at).take_while(|_| !libraries.is_empty());
+    let mut sites = entrances(symbols, inlined.filter(is_in_library), &InlineFrame::is_users, false);
+    sites.extend(own.into_iter().map(|entry| BoundSite { at: symbols.body_start(entry), depth: 0 }));
+    if sites.is_empty() { Resolution::Absent } else { Resolution::Bound(Binding::in_cubin(symbols, None, sites)) }
+}
+
 /// One function's or one inlined copy's part of the places that a breakpoint is for.
 struct InlinedCopy<'a> {
     symbols: &'a Symbols,
@@ -346,7 +360,7 @@ fn in_ptx(request: &Request, ptx: &Outline, level: DebugLevel, sources: &SourceM
     };
     let bound = |source| Resolution::Bound(Binding { source, sites: Vec::new(), level, symbols: None });
     match request {
-        Request::Data(_) | Request::Instruction(_) | Request::Launch => Resolution::Absent,
+        Request::Data(_) | Request::Instruction(_) | Request::Launch | Request::Callbacks => Resolution::Absent,
         Request::Function(pattern) => ptx
             .functions
             .iter()

@@ -75,7 +75,11 @@ impl Breakpoint {
     pub(super) fn status(&self, known: &BindContext, expected_mode: Option<EvaluationMode>) -> Status {
         let asked = match &self.request {
             Request::Line { path, line } => Some((path.clone(), *line)),
-            Request::Function(_) | Request::Instruction(_) | Request::Launch | Request::Data(_) => None,
+            Request::Function(_)
+            | Request::Instruction(_)
+            | Request::Launch
+            | Request::Callbacks
+            | Request::Data(_) => None,
         };
         let unbound = |bind_state, message| Status::new(self.id, bind_state, asked.clone(), Some(message));
         let is_on_gpu = self.gpu_bindings().next().is_some();
@@ -180,7 +184,7 @@ impl Breakpoint {
             Request::Line { path, .. } if is_host_source(path) => false,
             Request::Line { path, .. } => may_load_code || path.extension().is_none_or(|it| it != "h" && it != "hpp"),
             Request::Function(_) => may_load_code,
-            Request::Instruction(_) | Request::Launch | Request::Data(_) => true,
+            Request::Instruction(_) | Request::Launch | Request::Callbacks | Request::Data(_) => true,
         }
     }
 
@@ -197,7 +201,9 @@ impl Breakpoint {
                 return (BindState::Pending, AWAITS_KERNEL.into());
             }
             Request::Line { path, line } => (path, line),
-            Request::Launch | Request::Data(_) => return (BindState::Pending, "No kernel has been loaded.".into()),
+            Request::Launch | Request::Callbacks | Request::Data(_) => {
+                return (BindState::Pending, "No kernel has been loaded.".into());
+            }
             Request::Instruction(pc) => {
                 let cure = "Addresses change from run to run: take one from the disassembly.";
                 return (BindState::Pending, format!("No instruction that is loaded starts at {pc}. {cure}"));

@@ -58,8 +58,9 @@ impl Breakpoints {
             return Vec::new();
         }
         let may_hit = |breakpoint: &&Breakpoint| {
-            let content =
-                content().filter(|_| matches!(breakpoint.request, Request::Line { .. } | Request::Function(_)));
+            let content = content().filter(|_| {
+                matches!(breakpoint.request, Request::Line { .. } | Request::Function(_) | Request::Callbacks)
+            });
             let resolve = |(module, content): (&TrackedImage, &Content)| {
                 let (key, mut known) = ((breakpoint.id, module.image.is_compiled()), module.resolutions.borrow_mut());
                 known

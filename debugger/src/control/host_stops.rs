@@ -52,9 +52,12 @@ impl Debugger {
         let mut stop = stop.or_else(|| Some(inferior.exception_stop(thread, *inferior.image.host.unwinding.get(&at)?)));
         if let Some(mut step) = inferior.image.host.step.take_if(|step| step.thread == thread) {
             match step.arrive(&inferior.view(thread), &inferior.layout(), at) {
-                Outcome::Going => {
+                outcome @ (Outcome::Going | Outcome::MayEndOnGpu) => {
                     inferior.process.set_stepping(thread, step.is_single_step && stop.is_none());
                     inferior.image.host.step = Some(step);
+                    if matches!(outcome, Outcome::MayEndOnGpu) {
+                        self.set_breakpoints(&Group::Step, vec![(Request::Callbacks, Rule::default())], task);
+                    }
                 }
                 Outcome::Ended(focus) => stop = stop.or(Some(Stop::on_host(Reason::Step, focus, "Step"))),
                 Outcome::Launches(kernel) => {

@@ -21,7 +21,7 @@ impl Debugger {
         let (gpu, focus) = self.target.live().zip(self.focus).ok_or(Error::NoFocus)?;
         let own = focus.thread.lane.warp;
         self.hits.pending.evaluate(gpu, &self.breakpoints, |warp| (warp.device, warp.sm) == (own.device, own.sm));
-        match Step::begin(gpu, focus, kind, by_instruction, self.step_unit)? {
+        match Step::begin(gpu, focus, kind, by_instruction, self.step_unit, self.shows_libraries)? {
             Ok(step) => {
                 self.phase = Phase::Stepping(step.into());
                 Ok(())
@@ -128,10 +128,12 @@ impl Debugger {
     /// Cancels any host step, for a stop. A step into a kernel ends at an internal breakpoint, which is reported as a
     /// step.
     pub(super) fn end_host_step(&mut self, stop: &mut Stop) -> Result<(), Error> {
+        let mut has_ended_on_gpu = false;
         if let Some(id) = self.breakpoints.of_step() {
             if let Reason::Breakpoint(ids) = &mut stop.reason {
                 ids.retain(|own| *own != id);
-                if ids.is_empty() {
+                has_ended_on_gpu = ids.is_empty();
+                if has_ended_on_gpu {
                     (stop.reason, stop.description) =
                         (Reason::Step, stop.description.replacen("Breakpoint", "Step", 1));
                 }
@@ -144,6 +146,7 @@ impl Debugger {
         inferior.image.host.layout.take();
         let Some(step) = inferior.image.host.step.take() else { return Ok(()) };
         inferior.process.set_stepping(step.thread, false);
+        inferior.image.host.launcher = has_ended_on_gpu.then_some(step.thread).or(inferior.image.host.launcher);
         inferior.image.host.pending_stops.retain(|due| {
             !matches!(due.reason, Reason::Step)
                 || due.host_thread().is_some_and(|it| inferior.process.release_from_breakpoint(it).is_err())

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::parameters::raw_parameters;
+use super::parameters::{raw_parameter, raw_parameters};
 use super::template_value;
 use crate::backend::{Bank, Code, Gpu, GpuError, GpuThread, ThreadView};
 use crate::expr::{LookupError, builtin_type};
@@ -139,6 +139,10 @@ pub(crate) fn why_not_at(symbols: &Symbols, at: ImageAddr, depth: usize, name: &
         known.extend(bare_names(&variables));
         known.extend(variables.into_iter().map(|variable| variable.name));
     }
+    let kernel = symbols.cubin().function_at(at).filter(|it| it.is_kernel && depth == 0);
+    let optimised = kernel.filter(|_| symbols.debug_level() < DebugLevel::Full);
+    let declared = optimised.and_then(|kernel| symbols.declared_parameters(kernel.range.start)).into_iter().flatten();
+    known.extend(declared.filter_map(|parameter| parameter.name));
     let is_raw = name.strip_prefix("param").is_some_and(|number| number.parse::<u32>().is_ok());
     let is_global = !symbols.globals_named(name, at).is_empty() || symbols.enumerator(name).is_some();
     // A Triton kernel has its other variables only once it has been lowered again for the breakpoint.
@@ -266,9 +270,9 @@ impl SelectedFrame<'_> {
 
     /// Resolves `name` by C++'s rules. Failing that, it falls back on the variables of callers and of other threads.
     pub(crate) fn resolution(&self, name: &str) -> Resolution {
-        let raw = || {
-            raw_parameters(self.gpu, &self.thread).into_iter().find(|(raw, _)| raw == name).map(|(_, value)| Ok(value))
-        };
+        let is_in_kernel =
+            self.own_frames().len() == self.stack.len() - self.index && self.frame().variables().is_err();
+        let raw = || raw_parameter(self.gpu, &self.thread, name, is_in_kernel).map(Ok);
         (self.of_frame(self.index, name).or_else(|| self.built_in(name)))
             .or_else(|| self.global(name).or_else(raw).map(Resolution::Fixed))
             .or_else(|| self.callers().find_map(|index| self.of_frame(index, name)))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use twox_hash::XxHash3_128;
 
+use super::keep_alive;
 use super::output::Output;
 use super::pass::{Pass, Unit};
 use super::ptxas::PtxasError;
@@ -66,6 +67,7 @@ impl<'a> Rewritten<'a> {
         }
         stamp_files(unit.source, &mut out);
         align_barriers(unit.source, &mut out);
+        keep_alive::variables(unit.source, &mut out);
         if let Some(extract) = extract {
             extract.finish(&mut out.rewriter);
         }

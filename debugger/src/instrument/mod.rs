@@ -10,6 +10,7 @@ mod control_block;
 mod detached;
 mod extract;
 mod instrumenter;
+mod keep_alive;
 mod loaded;
 mod manifest;
 mod module_image;

@@ -20,12 +20,16 @@ struct FunctionSummary {
     jumps: BTreeMap<ImageAddr, Vec<ImageAddr>>,
 }
 
-/// A summary of each function of a cubin, computed on first use.
-pub struct CallGraph(Vec<OnceLock<FunctionSummary>>);
+/// What is known of the functions of a cubin, computed on first use.
+pub struct CallGraph {
+    summaries: Vec<OnceLock<FunctionSummary>>,
+    /// The functions that can run inside a recursion.
+    deep: OnceLock<HashSet<usize>>,
+}
 
 impl CallGraph {
     pub(super) fn new(cubin: &Cubin) -> Self {
-        Self(cubin.functions().iter().map(|_| OnceLock::new()).collect())
+        Self { summaries: cubin.functions().iter().map(|_| OnceLock::new()).collect(), deep: OnceLock::new() }
     }
 }
 
@@ -36,7 +40,7 @@ impl Symbols {
     }
 
     fn summary(&self, function: usize) -> &FunctionSummary {
-        self.calls.0[function].get_or_init(|| {
+        self.calls.summaries[function].get_or_init(|| {
             let mut summary = FunctionSummary::default();
             for (at, instruction) in self.cubin.instructions(self.cubin.functions()[function].range.clone()) {
                 if matches!(instruction.flow, Flow::Branch(_) | Flow::IndirectBranch(_)) {
@@ -123,6 +127,12 @@ impl Symbols {
         places.into_iter().any(|at| self.function_index(at).is_some_and(|function| below.contains(&function)))
     }
 
+    /// The entries of the functions that are reachable from those at `entries`, and of those themselves.
+    pub(crate) fn functions_below(&self, entries: impl Iterator<Item = ImageAddr>) -> Vec<ImageAddr> {
+        let below = self.reachable(entries.filter_map(|entry| self.function_index(entry)).collect()).0;
+        below.into_iter().map(|function| self.cubin.functions()[function].range.start).collect()
+    }
+
     /// The call site of the function at `callee`, if the kernel at `entry` can reach it through only one.
     pub(super) fn only_call_of(&self, callee: ImageAddr, entry: ImageAddr) -> Option<ImageAddr> {
         let (wanted, below) = (self.function_index(callee)?, self.reachable(vec![self.function_index(entry)?]).0);
@@ -138,8 +148,8 @@ impl Symbols {
     pub fn may_run_deep(&self, at: ImageAddr) -> bool {
         let functions = self.cubin.functions();
         let Some(own) = self.function_index(at).filter(|own| !functions[*own].is_kernel) else { return false };
-        let recursive = self.reachable(self.device_functions()).1;
-        self.reachable(recursive.into_iter().collect()).0.contains(&own)
+        let recursive = || self.reachable(self.device_functions()).1.into_iter().collect();
+        self.calls.deep.get_or_init(|| self.reachable(recursive()).0).contains(&own)
     }
 
     /// The back edge of each loop and the entry of each recursive function that the kernel at `entry` can reach. A

@@ -18,6 +18,7 @@ mod location;
 mod location_expression;
 pub mod names;
 mod no_variables;
+mod parameter_names;
 mod passing;
 mod polling;
 mod producer;
@@ -30,6 +31,7 @@ mod results;
 mod revisits;
 mod scopes;
 mod short_names;
+mod source_code;
 mod sources;
 mod split;
 mod templates;
@@ -97,6 +99,11 @@ pub struct InlineFrame {
 }
 
 impl InlineFrame {
+    /// Whether it is at a line of the user's own code, and not of a library's.
+    pub(crate) fn is_users(&self) -> bool {
+        self.source.as_ref().is_some_and(|source| !libraries::is_library_source(&source.file.path))
+    }
+
     /// Whether it is compiler-generated code or a thin wrapper from the toolkit, such as `atomicAdd`, which a user
     /// would not want to step into. Libraries such as CUB are in other folders, and do not count.
     pub fn is_intrinsic(&self) -> bool {
@@ -145,6 +152,8 @@ pub struct Symbols {
     ptx_listing: Option<Vec<u8>>,
     /// The lines of its PTX that have a `brkpt`.
     brkpts: OnceLock<Vec<u32>>,
+    /// Those that a prologue may consist of.
+    copies: OnceLock<Vec<u32>>,
     ptx_program: OnceLock<cudap_ptx::interpreter::Program>,
     functions: OnceLock<functions::FunctionIndex>,
     templates: templates::Templates,
@@ -164,13 +173,14 @@ impl Symbols {
         let cubin = Cubin::parse(image)?;
         let calls = CallGraph::new(&cubin);
         let (lines, scopes, registers, frames, globals, recent) = Default::default();
-        let (ptx_lines, brkpts, ptx_program, functions, templates) = Default::default();
+        let (ptx_lines, brkpts, copies, ptx_program, functions, templates) = Default::default();
         Ok(Self {
             cubin,
             lines,
             ptx_lines,
             ptx_listing: None,
             brkpts,
+            copies,
             ptx_program,
             functions,
             templates,
@@ -270,10 +280,10 @@ impl Symbols {
         if !self.scopes().describes(entry) {
             return entry;
         }
-        // The first row covers the prologue. A one-line function has only that row, so use the start of its first
-        // block.
+        // The first row covers the prologue. A one-line function has only that row, and a block only if it has locals.
         let second_row = self.lines().row_at(entry).map(|row| row.end).filter(|at| self.lines().row_at(*at).is_some());
         let same_function = |at: &ImageAddr| self.cubin.function_at(*at).is_some_and(|f| f.range.start == entry);
-        second_row.filter(same_function).or_else(|| self.scopes().first_block(entry)).unwrap_or(entry)
+        let described = second_row.filter(same_function).or_else(|| self.scopes().first_block(entry));
+        described.or_else(|| self.past_copies(entry)).unwrap_or(entry)
     }
 }

@@ -1,6 +1,9 @@
 //! The PTX that is embedded in a cubin with line information, and the PTX line of each instruction.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
+
+use memchr::memmem;
 
 use super::{LineProgram, LineTable, Symbols};
 use crate::ids::ImageAddr;
@@ -22,7 +25,7 @@ impl Symbols {
     /// Numbers the PTX by another text of the same code. `lines` gives each instruction's line in that.
     pub(crate) fn replace_listing(&mut self, text: &str, lines: LineTable) {
         self.ptx_listing = Some(text.bytes().map(|byte| if byte == b'\n' { 0 } else { byte }).collect());
-        (self.ptx_lines, self.brkpts) = (lines.into(), Default::default());
+        (self.ptx_lines, self.brkpts, self.copies) = (lines.into(), Default::default(), Default::default());
     }
 
     /// Maps each instruction to its line in the listing of its own unit, counted from 1.
@@ -51,17 +54,33 @@ impl Symbols {
         })
     }
 
-    /// Whether the trap at `at` is known to come from `__brkpt()`. The machine code for `__trap()` is the same.
-    pub fn is_brkpt(&self, at: ImageAddr) -> bool {
-        let find = || {
+    /// Whether `at` comes from a line of PTX that `wanted` accepts. `known` keeps the numbers of those lines.
+    fn is_from(&self, at: ImageAddr, known: &OnceLock<Vec<u32>>, wanted: fn(&[u8]) -> bool) -> bool {
+        let lines = known.get_or_init(|| {
             let listing = self.ptx_listing();
             let lines = (1..).zip(listing.split(|byte| *byte == 0));
-            lines
-                .filter(|(_, line)| memchr::memmem::find(line, b"brkpt;").is_some())
-                .map(|(number, _)| number)
-                .collect()
-        };
-        let lines: &Vec<u32> = self.brkpts.get_or_init(find);
-        !lines.is_empty() && self.ptx_lines().number_at(at).is_some_and(|number| lines.contains(&number))
+            lines.filter(|(_, line)| wanted(line.trim_ascii())).map(|(number, _)| number).collect()
+        });
+        !lines.is_empty() && self.ptx_lines().number_at(at).is_some_and(|number| lines.binary_search(&number).is_ok())
     }
+
+    /// Whether the trap at `at` is known to come from `__brkpt()`. The machine code for `__trap()` is the same.
+    pub fn is_brkpt(&self, at: ImageAddr) -> bool {
+        self.is_from(at, &self.brkpts, |line| memmem::find(line, b"brkpt;").is_some())
+    }
+
+    /// The first instruction of the function at `entry` that does more than put its parameters in their places.
+    pub(super) fn past_copies(&self, entry: ImageAddr) -> Option<ImageAddr> {
+        let mut code = self.cubin.instructions(self.cubin.function_at(entry)?.range.clone()).map(|(at, _)| at);
+        let is_heading = |at| self.ptx_lines().number_at(at) == self.ptx_lines().number_at(entry);
+        let first = code.find(|at| !is_heading(*at) && !self.is_from(*at, &self.copies, is_copy))?;
+        // The head of a loop is passed more than once.
+        Some(if self.predecessors(first).len() > 1 { first.previous() } else { first })
+    }
+}
+
+/// Whether a line of PTX only moves a value between parameters, registers and the function's frame.
+fn is_copy(line: &[u8]) -> bool {
+    let starts = |words: &[&str]| words.iter().any(|word| line.starts_with(word.as_bytes()));
+    starts(&["ld.param", "mov.", "cvt"]) || starts(&["st.", "add."]) && memmem::find(line, b"%SP").is_some()
 }

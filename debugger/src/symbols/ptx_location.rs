@@ -1,9 +1,12 @@
 //! Locates a variable in the PTX that an image was compiled from, so that injected PTX can read it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::Reader as _;
 
+use super::reader::Reader;
+use super::variables::expressions;
 use super::{Activation, Home, Slot, Storage, Symbols, ThreadContext, TypeKind, Unavailable, Variable};
 use crate::ids::{Address, ImageAddr, Register, Space};
 
@@ -44,7 +47,27 @@ impl ThreadContext for NullThread {
     }
 }
 
+/// Reads the operand of a `DW_OP_regx`, which is the name of a PTX register as one number.
+fn register_name(bytes: &mut Reader) -> Option<String> {
+    let name = bytes.read_uleb128().ok()?.to_be_bytes();
+    String::from_utf8(name.into_iter().skip_while(|byte| *byte == 0).collect()).ok()
+}
+
 impl Symbols {
+    /// The PTX registers that hold variables of the function at `entry`, each with the instructions over which it does.
+    pub(crate) fn variable_registers(&self, entry: ImageAddr) -> Vec<(Range<ImageAddr>, String)> {
+        let mut found = Vec::new();
+        for scope in self.scopes().all_of(entry) {
+            for (listed, mut bytes) in scope.variables.iter().flat_map(expressions).flatten() {
+                let is_register = bytes.read_u8() == Ok(gimli::DW_OP_regx.0);
+                let Some(name) = is_register.then(|| register_name(&mut bytes)).flatten() else { continue };
+                let ranges = scope.ranges.iter().map(|own| own.start.max(listed.start)..own.end.min(listed.end));
+                found.extend(ranges.filter(|range| !range.is_empty()).map(|range| (range, name.clone())));
+            }
+        }
+        found
+    }
+
     /// The variables in the `.local` array of the function at `entry`, with their offsets. Parameters and pointers are
     /// left out, since their location may be that of another object.
     pub(crate) fn stack_variables(self: &Arc<Self>, entry: ImageAddr) -> Vec<(u64, Variable)> {
@@ -91,10 +114,7 @@ impl Variable {
             self.evaluate(&call, &NullThread).ok().filter(|_| !self.undeclared && self.capture.is_none())?;
         let whole = &location.0.first().filter(|_| location.missing().is_none())?.slot;
         let home = match (gimli::DwOp(bytes.read_u8().ok()?), whole) {
-            (gimli::DW_OP_regx, _) => {
-                let name = bytes.read_uleb128().ok()?.to_be_bytes();
-                PtxLocation::Register(String::from_utf8(name.into_iter().skip_while(|byte| *byte == 0).collect()).ok()?)
-            }
+            (gimli::DW_OP_regx, _) => PtxLocation::Register(register_name(&mut bytes)?),
             // ptxas has replaced the array's address with this operation, padded with `DW_OP_nop`.
             (gimli::DW_OP_fbreg, _) => {
                 bytes.read_sleb128().ok()?;

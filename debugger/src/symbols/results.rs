@@ -10,8 +10,8 @@ use super::{Location, Piece, Slot, Symbols, ThreadContext, Type, TypeKind};
 use crate::arch::dwarf::{RESULTS, VECTORS};
 use crate::ids::{ImageAddr, Register};
 
-/// The first register of a device function's result.
-const GPU_RESULT: u32 = 4;
+/// The registers that have the bytes of a device function's result. A larger one is somewhere on its caller's stack.
+const GPU_RESULT: std::ops::Range<u32> = 4..16;
 
 /// Why a returned value cannot be shown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -75,11 +75,11 @@ impl Symbols {
         if self.cubin.functions_in_section(at).next().map(|first| first.range.start) != start {
             return Err(UnknownResult::Optimised);
         }
-        if ty.size > 8 || matches!(ty.kind, TypeKind::Opaque | TypeKind::Array(..) | TypeKind::Record(_)) {
+        if ty.size > 4 * GPU_RESULT.len() as u64 || matches!(ty.kind, TypeKind::Opaque) {
             return Err(UnknownResult::Type);
         }
-        let word = |index| Piece { slot: Slot::Register(Register::General(GPU_RESULT + index), 0), size: 4 };
-        Ok(Some(FunctionResult { ty, registers: Location(vec![word(0), word(1)]), is_indirect: false }))
+        let word = |number| Piece { slot: Slot::Register(Register::General(number), 0), size: 4 };
+        Ok(Some(FunctionResult { ty, registers: Location(GPU_RESULT.map(word).collect()), is_indirect: false }))
     }
 }
 

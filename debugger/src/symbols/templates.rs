@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::names::{self, identifier, scopes, split_list, split_template};
+use super::source_code::{blanked, bracketed, is_word, line_start, occurrences};
 use super::sources::is_resized;
 use super::{SourceLine, Symbols};
 use crate::ids::ImageAddr;
@@ -38,56 +39,6 @@ pub(super) struct Templates {
 struct Heading<'a> {
     parameters: Vec<&'a str>,
     declaration: &'a str,
-}
-
-fn is_word(c: char) -> bool {
-    c.is_alphanumeric() || c == '_'
-}
-
-/// The offsets at which `word` stands alone in `text`.
-fn occurrences<'a>(text: &'a str, word: &'a str) -> impl Iterator<Item = usize> {
-    let alone = |at: &usize| !text[..*at].ends_with(is_word) && !text[at + word.len()..].starts_with(is_word);
-    text.match_indices(word).map(|(at, _)| at).filter(alone)
-}
-
-/// The code, with a space for each byte of a comment, a literal or a preprocessor line. Line breaks stay.
-fn blanked(source: &[u8]) -> String {
-    let (mut code, mut at) = (source.to_vec(), 0);
-    while at < source.len() {
-        let rest = &source[at..];
-        let until = |end: u8| {
-            (1..rest.len())
-                .find(|at| rest[*at] == end && rest[..*at].iter().rev().take_while(|it| **it == b'\\').count() % 2 == 0)
-        };
-        let length = match rest {
-            [b'/', b'/', ..] | [b'#', ..] => until(b'\n'),
-            [b'/', b'*', ..] => memchr::memmem::find(&rest[2..], b"*/").map(|end| end + 4),
-            [b'"', ..] => until(b'"').map(|end| end + 1),
-            // A quote after a digit separates digits.
-            [b'\'', ..] if !source[..at].last().is_some_and(u8::is_ascii_digit) => until(b'\'').map(|end| end + 1),
-            [byte, ..] if byte.is_ascii() => {
-                at += 1;
-                continue;
-            }
-            _ => Some(1),
-        };
-        let end = at + length.unwrap_or(rest.len());
-        code[at..end].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
-        at = end;
-    }
-    String::from_utf8(code).expect("only ASCII is left")
-}
-
-/// The length of the bracketed text that `text` starts with.
-fn bracketed(text: &str, [open, close]: [char; 2]) -> Option<usize> {
-    let (mut depth, mut parentheses) = (0, 0);
-    let end = text.starts_with(open).then_some(text)?.find(|c| {
-        // A comparison in a template argument is in parentheses.
-        parentheses += if open == '<' { i32::from(c == '(') - i32::from(c == ')') } else { 0 };
-        depth += if parentheses == 0 { i32::from(c == open) - i32::from(c == close) } else { 0 };
-        depth == 0
-    });
-    end.map(|end| end + 1)
 }
 
 /// The headings of the templates that contain the bytes of `line`, outermost first.
@@ -150,7 +101,7 @@ impl Heading<'_> {
 /// The parameters of the templates around a line of `source`, which is in the function with this qualified name.
 fn parameters_at(source: &[u8], line: u32, function: &str) -> Vec<TemplateParameter> {
     let code = blanked(source);
-    let start = code.split_inclusive('\n').take(line.saturating_sub(1) as usize).map(str::len).sum();
+    let start = line_start(&code, line);
     let end = code[start..].find('\n').map_or(code.len(), |length| start + length);
     let mut headings = enclosing(&code, start..end).into_iter().peekable();
     // A function that encloses a lambda has its parameter list in the name.
@@ -170,7 +121,7 @@ impl Symbols {
         }
     }
 
-    fn source_text(&self, SourceLine { file, .. }: &SourceLine) -> Option<Vec<u8>> {
+    pub(super) fn source_text(&self, SourceLine { file, .. }: &SourceLine) -> Option<Vec<u8>> {
         let copy = self.templates.copies.lock().unwrap_or_else(PoisonError::into_inner).get(&file.path).cloned();
         let path = copy.unwrap_or_else(|| file.path.clone());
         path.metadata().ok().filter(|it| it.is_file() && it.len() <= MAX_SOURCE && !is_resized(file.size, it.len()))?;

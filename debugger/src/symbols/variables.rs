@@ -50,6 +50,8 @@ pub struct Variable {
     pub line: u32,
     /// Whether the frame has not reached its declaration yet.
     pub undeclared: bool,
+    /// Whether the frame is at the line that declares it.
+    is_being_declared: bool,
     /// Whether its location is that of the object it points at, rather than its own.
     aliases_target: bool,
     /// For a captured `this`, which has no location of its own: the closure object, and the member that holds it.
@@ -84,6 +86,7 @@ impl Variable {
             storage,
             line: die.number(gimli::DW_AT_decl_line).unwrap_or(0) as u32,
             undeclared: false,
+            is_being_declared: false,
             aliases_target: false,
             capture: None,
             origin: Origin::Dwarf(die.clone()),
@@ -98,7 +101,17 @@ impl Variable {
         registers: Option<Registers>,
     ) -> Self {
         let (name, origin) = (name.into(), Origin::Triton(home, registers));
-        Self { name, ty, storage, line: 0, undeclared: false, aliases_target: false, capture: None, origin }
+        Self {
+            name,
+            ty,
+            storage,
+            line: 0,
+            undeclared: false,
+            is_being_declared: false,
+            aliases_target: false,
+            capture: None,
+            origin,
+        }
     }
 
     pub(super) fn die(&self) -> Option<&Die> {
@@ -118,6 +131,8 @@ impl Variable {
     /// captured one.
     fn take_captured_this(&mut self) -> Option<Self> {
         let member = Some(&*self).filter(|own| own.name == "this")?.ty.target()?.member("this")?;
+        // nvcc gives a `__host__ __device__` lambda a member of that name for its own use.
+        (member.ty.name != "void *").then_some(())?;
         // `[*this]` has captured a copy.
         let ty = if member.ty.target().is_some() {
             member.ty.clone()
@@ -126,26 +141,6 @@ impl Variable {
         };
         let name = std::mem::replace(&mut self.name, CLOSURE.into());
         Some(Self { name, ty, aliases_target: false, capture: Some((self.clone(), member).into()), ..self.clone() })
-    }
-
-    /// Its single location expression, or each entry of its location list with that entry's range.
-    fn expressions(&self) -> Result<Vec<(Range<ImageAddr>, Reader)>, Unavailable> {
-        let die = self.die().ok_or(Unavailable::OptimisedOut)?;
-        let attribute = die.attribute(gimli::DW_AT_location).ok_or(Unavailable::OptimisedOut)?;
-        if let Some(expression) = attribute.exprloc_value() {
-            return Ok(vec![(EVERYWHERE, expression.0)]);
-        }
-        // DWARF 2 has no form for a section offset, so the offset of a list comes as a plain number.
-        let offset = attribute.offset_value().or(attribute.udata_value().map(|offset| offset as usize));
-        let mut list =
-            die.unit().raw_locations(gimli::LocationListsOffset(offset.ok_or(Unavailable::OptimisedOut)?))?;
-        let mut entries = Vec::new();
-        while let Some(entry) = list.next()? {
-            if let gimli::RawLocListEntry::AddressOrOffsetPair { begin, end, data } = entry {
-                entries.push((ImageAddr(begin)..ImageAddr(end), data.0));
-            }
-        }
-        Ok(entries)
     }
 
     /// Its location in `call`, a frame of `thread`.
@@ -164,7 +159,15 @@ impl Variable {
         match self.die().and_then(Die::constant) {
             _ if self.undeclared => Slot::Missing(Unavailable::NotAssigned).into(),
             Some(bytes) => Slot::Known(bytes.into()).into(),
-            None => self.evaluate(call, thread).map_or_else(|why| Slot::Missing(why).into(), |(location, _)| location),
+            None => {
+                match self.evaluate(call, thread).map_or_else(|why| Slot::Missing(why).into(), |(found, _)| found) {
+                    // Its register is free until its initialiser has been computed.
+                    found if self.is_being_declared && found.missing() == Some(&Unavailable::OptimisedOut) => {
+                        Slot::Missing(Unavailable::NotAssigned).into()
+                    }
+                    found => found,
+                }
+            }
         }
     }
 
@@ -177,7 +180,7 @@ impl Variable {
         let die = self.die().ok_or(Unavailable::OptimisedOut)?;
         let context =
             LocationContext { call, thread, encoding: die.unit().encoding(), space: die.space(), size: self.ty.size };
-        let entries = self.expressions()?;
+        let entries = expressions(die)?;
         if let [(EVERYWHERE, only)] = &entries[..] {
             return Ok((context.evaluate(only.clone())?, only.clone()));
         }
@@ -256,6 +259,7 @@ impl Symbols {
             for mut variable in own {
                 let ahead = |line| line < variable.line || line == variable.line && self.starts_line(scope, at, depth);
                 variable.undeclared = variable.storage == Storage::Local && line.is_some_and(ahead);
+                variable.is_being_declared = variable.storage == Storage::Local && line == Some(variable.line);
                 variable.aliases_target = depth > 0 && aliases_target(&variable, at, &scopes);
                 variables.extend(variable.take_captured_this());
                 variables.push(variable);
@@ -282,6 +286,24 @@ impl Symbols {
     }
 }
 
+/// A variable's single location expression, or each entry of its location list with that entry's range.
+pub(super) fn expressions(die: &Die) -> Result<Vec<(Range<ImageAddr>, Reader)>, Unavailable> {
+    let attribute = die.attribute(gimli::DW_AT_location).ok_or(Unavailable::OptimisedOut)?;
+    if let Some(expression) = attribute.exprloc_value() {
+        return Ok(vec![(EVERYWHERE, expression.0)]);
+    }
+    // DWARF 2 has no form for a section offset, so the offset of a list comes as a plain number.
+    let offset = attribute.offset_value().or(attribute.udata_value().map(|offset| offset as usize));
+    let mut list = die.unit().raw_locations(gimli::LocationListsOffset(offset.ok_or(Unavailable::OptimisedOut)?))?;
+    let mut entries = Vec::new();
+    while let Some(entry) = list.next()? {
+        if let gimli::RawLocListEntry::AddressOrOffsetPair { begin, end, data } = entry {
+            entries.push((ImageAddr(begin)..ImageAddr(end), data.0));
+        }
+    }
+    Ok(entries)
+}
+
 /// When a call is inlined and given the address of a caller's variable, nvcc gives the parameter that variable's
 /// location. Read as a pointer, it would be the first bytes of the object.
 fn aliases_target(variable: &Variable, at: ImageAddr, scopes: &[&LexicalScope]) -> bool {
@@ -289,7 +311,7 @@ fn aliases_target(variable: &Variable, at: ImageAddr, scopes: &[&LexicalScope]) 
     let is_candidate = |die: &&Die| is_pointer && variable.storage == Storage::Parameter && die.space().is_some();
     let Some(own) = variable.die().filter(is_candidate) else { return false };
     let place = |variable: &Variable| {
-        let (_, expression) = variable.expressions().ok()?.into_iter().find(|(range, _)| range.contains(&at))?;
+        let (_, expression) = expressions(variable.die()?).ok()?.into_iter().find(|(range, _)| range.contains(&at))?;
         Some((variable.die()?.space(), expression.bytes().to_vec()))
     };
     let others = scopes.iter().flat_map(|scope| &scope.variables).filter(|die| die.offset != own.offset);

@@ -87,6 +87,11 @@ impl Value {
         Self::known(ty, bits)
     }
 
+    /// The same value, shown with `remark` after it.
+    pub(crate) fn with_remark(self, remark: &str) -> Self {
+        Self { remark: Some(remark.into()), ..self }
+    }
+
     /// An `unsigned int`.
     pub fn unsigned(number: u32) -> Self {
         Self::known(UNSIGNED.clone(), number.into())

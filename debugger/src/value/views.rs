@@ -58,6 +58,12 @@ impl Value {
         self.strides.len().max(1)
     }
 
+    /// For the array of a view: how many elements apart the neighbours in one dimension are.
+    pub(crate) fn stride(&self, dimension: usize) -> Option<u64> {
+        let element = std::iter::successors(Some(self.clone()), |outer| outer.element(0)).nth(self.rank())?;
+        self.strides.get(dimension)?.cast_signed().checked_div(element.ty.size.cast_signed()).map(i64::cast_unsigned)
+    }
+
     /// The array that starts with this element. Each dimension has its length, and its stride in bytes.
     pub(crate) fn strided(self, dimensions: &[(u64, u64)]) -> Self {
         let ty = dimensions.iter().rev().fold(self.ty, |inner, (length, _)| Type::array(inner, Some(*length)));

@@ -2,6 +2,7 @@
 
 mod access_checks;
 mod checks;
+mod kept_variables;
 mod one_kernel;
 mod own_code;
 mod probes;

@@ -68,10 +68,14 @@ impl<'a> ControlFlow<'a> {
         self.successors.get(&node).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether a node is a branch, a return or the thread's end.
+    pub fn is_jump(&self, node: usize) -> bool {
+        matches!(Head::of(self.module.line(node)).operation, "bra" | "brx" | "ret" | "exit")
+    }
+
     /// Whether a node may send threads different ways, or end only some of them.
     pub fn is_conditional_jump(&self, node: usize) -> bool {
-        let head = Head::of(self.module.line(node));
-        head.is_predicated && matches!(head.operation, "bra" | "ret" | "exit")
+        Head::of(self.module.line(node)).is_predicated && self.is_jump(node)
     }
 
     /// Whether a node has no effect but a value or an unconditional jump, so that ptxas may move it.

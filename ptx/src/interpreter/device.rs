@@ -161,6 +161,8 @@ impl Machine for Device {
                 "%gridid" => Some(self.launch),
                 "%dynamic_smem_size" => Some(self.dynamic_shared_size),
                 "%total_smem_size" => Some(self.static_shared_size + self.dynamic_shared_size),
+                // Cooperative groups read these as they are made.
+                _ if name.starts_with("%envreg") || name.starts_with("%reserved_smem") => Some(0),
                 _ => None,
             };
         };

@@ -22,7 +22,7 @@ use serde_json::Value;
 use crate::host_values::TOUR;
 
 /// `cudap debug` with these arguments.
-fn debug(arguments: &[&dyn AsRef<OsStr>]) -> Command {
+pub fn debug(arguments: &[&dyn AsRef<OsStr>]) -> Command {
     let mut command = Command::new(paths::built("cudap"));
     command.arg("debug").args(arguments.iter().map(|argument| argument.as_ref()));
     command
@@ -54,7 +54,7 @@ fn text(bytes: &[u8]) -> &str {
 
 /// Pipes `commands` to a cudap with `--json`, and gives the one object of each.
 #[track_caller]
-fn answers(mut command: Command, commands: &[&str]) -> Vec<Value> {
+pub fn answers(mut command: Command, commands: &[&str]) -> Vec<Value> {
     let output = run(command.arg("--json"), &commands.join("\n"));
     let answers: Vec<Value> = text(&output.stdout).lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     let answered: Vec<_> = answers.iter().map(|answer| &answer["command"]).collect();

@@ -6,6 +6,7 @@
 
 mod answers;
 mod compare;
+mod expressions;
 mod known_differences;
 
 use std::fs::File;
@@ -144,6 +145,10 @@ fn assert_none(faults: &[String]) {
     assert!(faults.is_empty(), "{}\n{} faults", faults.join("\n"), faults.len());
 }
 
+fn built(name: &str) -> PathBuf {
+    Path::new(&std::env::var_os("CUDAP_REAL_CODE").expect("scripts/gpu-test runs this")).join(name)
+}
+
 struct Program {
     name: &'static str,
     function: &'static str,
@@ -152,7 +157,7 @@ struct Program {
 
 impl Program {
     fn path(&self) -> PathBuf {
-        Path::new(&std::env::var_os("CUDAP_REAL_CODE").expect("scripts/gpu-test runs this")).join(self.name)
+        built(self.name)
     }
 
     fn launch(&self) -> Client {

@@ -54,9 +54,10 @@ pub(crate) use ring::{LaunchKey, MAX_VALUES, Record, RecordKind, Ring};
 pub use run::Breakpoints;
 pub use saving::{SaveError, check_dump_path};
 
-use super::host::{HostError, Memory};
+use super::host::{HostError, HostSymbols, Memory};
 use super::{Bank, Captures, CoreAffinity, DeviceInfo, Gpu, GpuError, Heap, Mapping, Modules, PAGE, Snapshot, WINDOW};
 use crate::ids::{Address, CodeAddr, DeviceId, GridId, HostAddr, LaneId, ModuleId, Register, Space, WarpId};
+use crate::symbols::host::HostLayout;
 use driver::Driver;
 
 /// The size of a constant bank, such as the one that has the parameters.
@@ -74,6 +75,8 @@ struct ImageHandle {
 pub struct LiveGpu {
     driver: Driver,
     host_memory: Memory,
+    /// The files that have been read of the program's host code.
+    pub(crate) host_symbols: HostSymbols,
     /// The program's allocations, if they are recorded.
     pub heap: Option<std::rc::Rc<Heap>>,
     devices: Vec<DeviceInfo>,
@@ -111,6 +114,7 @@ impl LiveGpu {
         Ok(Self {
             driver,
             host_memory,
+            host_symbols: HostSymbols::default(),
             heap: None,
             devices,
             contexts,
@@ -267,6 +271,10 @@ impl Gpu for LiveGpu {
 
     fn heap(&self) -> Option<&Heap> {
         self.heap.as_deref()
+    }
+
+    fn host_layout(&self) -> Option<HostLayout> {
+        Some(self.host_symbols.layout(&self.host_memory))
     }
 
     fn captures(&self) -> Option<&Captures> {

@@ -187,6 +187,7 @@ impl Inferior {
         match init_event {
             InitEvent::Connected(mut gpu) => {
                 gpu.heap.clone_from(&self.image.heap);
+                gpu.host_symbols.clone_from(&self.image.host.symbols);
                 self.set_agent_options(TAG_LAUNCHES, 0);
                 self.image.graphs = GraphWatch::arm(&mut self.process).unwrap_or_else(|_| {
                     gpu.expect_graphs();

@@ -6,9 +6,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Instant;
 
-use cuda_calls::{Matcher, Tag, api_function};
+use cuda_calls::api_function;
 
-use super::library_calls::{WayOut, first_users, is_users, ways_out};
+use super::library_calls::{WayOut, first_users, launches_any_kernel, launches_stub, ways_out};
 use super::plan::StepKind;
 use crate::arch::{Destination, Flow};
 use crate::backend::HostView;
@@ -38,6 +38,8 @@ enum HostGoal {
     Launch(Option<String>),
     /// The same for the kernel whose host stub is the first argument.
     LaunchOfArgument,
+    /// Library code that the step passes over is about to launch a kernel.
+    LaunchInLibrary,
     /// An exception is being unwound.
     Throw,
     /// The exception's landing pad.
@@ -50,6 +52,8 @@ pub enum Outcome {
     Ended(HostFocus),
     /// It goes on in the kernel of this name, or in the next to start.
     Launches(Option<String>),
+    /// It goes on, and ends sooner if a library's kernel calls the user's code.
+    MayEndOnGpu,
 }
 
 pub struct HostStep {
@@ -250,17 +254,15 @@ impl HostStep {
 
     /// Marks the function at `entry`, if it is one to step into.
     fn enter(&mut self, layout: &HostLayout, entry: HostAddr) {
-        static STEPS_INTO_STUB: Matcher = Matcher::new(Tag::StepsIntoStub);
-        static STEPS_INTO_ANY_KERNEL: Matcher = Matcher::new(Tag::StepsIntoAnyKernel);
         let Some((module, at)) = layout.find(entry) else { return };
         let at = module.file.behind_thunk(at).unwrap_or(at);
         let symbol = module.file.symbol_at(at).map_or("", |(name, _)| name);
-        let (function, body) = (names::unqualified(symbol), module.file.body_start(at));
+        let body = module.file.body_start(at);
         let goal = match api_function(symbol) {
             None if module.file.is_system_library() && !self.is_in_system => None,
             _ if module.file.is_stub(at) => Some((entry, HostGoal::Launch(kernel_of(symbol)))),
-            _ if STEPS_INTO_STUB.matches(function.trim_start_matches('_')) => Some((entry, HostGoal::LaunchOfArgument)),
-            Some(name) if STEPS_INTO_ANY_KERNEL.matches(name) => Some((entry, HostGoal::Launch(None))),
+            _ if launches_stub(symbol) => Some((entry, HostGoal::LaunchOfArgument)),
+            _ if launches_any_kernel(symbol) => Some((entry, HostGoal::Launch(None))),
             _ if self.entered(&module.file.inline_frames(body), 0) == Some(0) => {
                 Some((module.address(body), HostGoal::End(Some(0), 0)))
             }
@@ -280,6 +282,7 @@ impl HostStep {
             self.goals.entry(module.address(at)).or_insert(match way {
                 WayOut::Statement(depth) => HostGoal::End(Some(depth), 0),
                 WayOut::Indirect => HostGoal::IndirectInLibrary(LOOKS_IN_LIBRARY),
+                WayOut::Launch => HostGoal::LaunchInLibrary,
             });
         }
     }
@@ -288,7 +291,8 @@ impl HostStep {
     fn continue_from(&mut self, view: &HostView, layout: &HostLayout, call: &HostCall) -> bool {
         let Some((module, own)) = call.at() else { return false };
         let entry = module.file.symbol_at(own).map_or(own, |(_, range)| range.start);
-        let is_own = [own, entry].iter().any(|at| module.file.inline_frames(*at).first().is_some_and(is_users));
+        let is_own =
+            [own, entry].iter().any(|at| module.file.inline_frames(*at).first().is_some_and(InlineFrame::is_users));
         let place =
             module.file.inline_frames(own).into_iter().next().filter(|_| is_own && !module.file.is_system_library());
         let Some(place) = place else { return false };
@@ -343,6 +347,10 @@ impl HostStep {
                 let stub =
                     argument(0).and_then(|stub| layout.find(stub)).and_then(|(module, at)| module.file.symbol_at(at));
                 return Outcome::Launches(stub.and_then(|(symbol, _)| kernel_of(symbol)));
+            }
+            Some(HostGoal::LaunchInLibrary) => {
+                self.goals.retain(|_, goal| *goal != HostGoal::LaunchInLibrary);
+                return Outcome::MayEndOnGpu;
             }
             Some(HostGoal::Throw) => self.goals.extend(argument(1).map(|landing| (landing, HostGoal::Landing))),
             // An exception that the call catches itself is no way out of it.

@@ -2,14 +2,16 @@
 
 use std::collections::{HashSet, VecDeque};
 
+use cuda_calls::{Matcher, Tag, api_function};
+
 use crate::arch::{Destination, Flow};
 use crate::ids::FileAddr;
 use crate::symbols::host::{HostCallee, HostFile};
 use crate::symbols::libraries::{is_library_source, library_of_function};
-use crate::symbols::{InlineFrame, SourceLine};
+use crate::symbols::{InlineFrame, SourceLine, names};
 
 /// How many functions one search reads. The nearest come first.
-const MAX_FUNCTIONS: usize = 1000;
+pub(super) const MAX_FUNCTIONS: usize = 1000;
 
 /// A way from library code into the user's.
 pub(super) enum WayOut {
@@ -17,27 +19,37 @@ pub(super) enum WayOut {
     Statement(usize),
     /// An indirect call or jump, such as that of a `std::function`.
     Indirect,
+    /// A call that launches a kernel, which may call the user's device code.
+    Launch,
 }
 
 fn is_users_line(source: &SourceLine) -> bool {
     !is_library_source(&source.file.path)
 }
 
-pub(super) fn is_users(place: &InlineFrame) -> bool {
-    place.source.as_ref().is_some_and(is_users_line)
+/// Whether the function with this symbol launches the kernel whose host stub is its first argument.
+pub(super) fn launches_stub(symbol: &str) -> bool {
+    static MATCHER: Matcher = Matcher::new(Tag::StepsIntoStub);
+    MATCHER.matches(names::unqualified(symbol).trim_start_matches('_'))
+}
+
+/// Whether it launches kernels that its arguments do not name.
+pub(super) fn launches_any_kernel(symbol: &str) -> bool {
+    static MATCHER: Matcher = Matcher::new(Tag::StepsIntoAnyKernel);
+    api_function(symbol).is_some_and(|name| MATCHER.matches(name))
 }
 
 /// The depth of the first of `places` from `depth` on that is the user's. Optimised code gives one instruction several lines,
 /// so a library's inlined function may seem to be at the line that has called it.
 pub(super) fn first_users(places: &[InlineFrame], depth: usize) -> Option<usize> {
     let is_own = |index: &usize| {
-        is_users(&places[*index]) && (*index == 0 || library_of_function(&places[*index].function).is_none())
+        places[*index].is_users() && (*index == 0 || library_of_function(&places[*index].function).is_none())
     };
     (depth..places.len()).find(is_own)
 }
 
 /// The ways out of the function at `entry`, and of the library functions of `file` that it calls. Only code with lines is
-/// followed, and no launch of a kernel. `is_new` tells whether a function has yet to be searched.
+/// followed. `is_new` tells whether a function has yet to be searched.
 pub(super) fn ways_out(
     file: &HostFile,
     entry: FileAddr,
@@ -52,6 +64,7 @@ pub(super) fn ways_out(
         let Some(line) = file.inline_frames(body).into_iter().next().and_then(|place| place.source) else { continue };
         left -= 1;
         if file.is_for_gpu(body, 0) {
+            found.extend(file.is_stub(body).then_some((entry, WayOut::Launch)));
             continue;
         }
         if is_users_line(&line) {
@@ -68,7 +81,12 @@ pub(super) fn ways_out(
                 Flow::Branch(to) => Destination::Fixed(to),
                 _ => continue,
             };
+            let is_launch = |symbol: &str| launches_stub(symbol) || launches_any_kernel(symbol);
             match file.callee(destination) {
+                HostCallee::Own(to) if file.is_stub(to) || file.symbol_at(to).is_some_and(|it| is_launch(it.0)) => {
+                    found.push((at, WayOut::Launch))
+                }
+                HostCallee::Imported(name) if is_launch(name) => found.push((at, WayOut::Launch)),
                 HostCallee::Own(to) => work.extend(Some(to).filter(|to| !range.contains(to))),
                 // A shared library calls its own copies of templates through the PLT.
                 HostCallee::Imported(name) => {

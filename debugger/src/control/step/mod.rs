@@ -5,6 +5,8 @@ mod host;
 mod library_calls;
 mod plan;
 mod scope;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::time::Instant;
@@ -86,6 +88,7 @@ impl Step {
         kind: StepKind,
         by_instruction: bool,
         unit: StepUnit,
+        shows_libraries: bool,
     ) -> Result<Result<Self, Focus>, GpuError> {
         let view: &dyn Gpu = gpu;
         let (warp, thread) = view.snapshot().find(&focus.thread).ok_or(GpuError::NoThread)?;
@@ -107,22 +110,28 @@ impl Step {
         let lined = lined.filter(|_| !by_instruction || kind == StepKind::Out);
         let by_instruction = lined.is_none();
         let (level, mut places) = lined.unwrap_or_else(|| (in_check.into(), places_at(shown)));
-        if let Some(depth) = focus.depth.filter(|_| level == 0) {
-            if kind == StepKind::Into
-                && !by_instruction
-                && places.get(depth + 1).is_some_and(|callee| !callee.is_intrinsic())
-            {
-                return Ok(Err(Focus { thread, depth: Some(depth + 1) }));
-            }
-            places.truncate(depth + 1);
-        }
+        let all_places = places.clone();
+        places.truncate(focus.depth.filter(|_| level == 0).map_or(usize::MAX, |depth| depth + 1));
+        let (shown_depth, skips_callees) =
+            (places.len(), !shows_libraries && !by_instruction && places.last().is_some_and(InlineFrame::is_users));
+        // Out of a lambda in a library's kernel, there is no line of the user's to go on to.
+        let has_own_caller = || {
+            let outer = stack[1..].iter().skip(level).flat_map(|pc| places_at(pc.previous()));
+            places.iter().rev().skip(1).cloned().chain(outer).any(|place| place.is_users())
+        };
+        let skips_callers = skips_callees && has_own_caller();
         // Out of a function with no lines means to the line that called it.
         let leaves_own = kind == StepKind::Out && !in_check;
         let callers = (stack.len() - 1).saturating_sub(if leaves_own { 0 } else { level });
         let places = if leaves_own && level > 0 { places_at(shown) } else { places };
         let is_point = |code: &Code| code.symbols.is_at_point(code.at) && code.symbols.is_site_stop(code.at);
         let point = view.code_at(device, shown).filter(|code| !by_instruction && is_point(code)).map(|code| code.at);
-        let start_line = StartLine { kind, by_instruction, callers, places, pc: shown, point };
+        let start_line =
+            StartLine { kind, by_instruction, callers, places, pc: shown, point, skips_callees, skips_callers };
+        let callee = start_line.callee(&all_places, shown_depth).filter(|_| kind == StepKind::Into && !by_instruction);
+        if callee.is_some() {
+            return Ok(Err(Focus { thread, depth: callee }));
+        }
         let plan = Plan::new(view, device, &start_line, &stack);
         let (began, expected_trap) = (Instant::now(), expected_trap(gpu, &thread));
         let gather = (unit == StepUnit::Block).then(|| Gather::new(plan.clone(), start_line.pc));
@@ -255,7 +264,7 @@ impl Step {
             return Ok(None);
         }
         let callers = gpu.return_addresses(self.thread.lane)?.len();
-        Ok(here.find(|goal| goal.callers == callers).map(|goal| goal.role))
+        Ok(here.find(|goal| goal.callers.is_none_or(|own| own == callers)).map(|goal| goal.role))
     }
 
     /// The first warp to reach a goal stops them all. It has passed the barrier, so the warps just past the barrier are

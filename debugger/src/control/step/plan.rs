@@ -6,6 +6,7 @@
 
 use std::collections::HashSet;
 
+use super::library_calls::{MAX_FUNCTIONS, first_users};
 use crate::backend::{Code, Gpu};
 use crate::ids::{CodeAddr, DeviceId, ImageAddr, ModuleId};
 use crate::image::{Callee, Flow};
@@ -35,6 +36,23 @@ pub(super) struct StartLine {
     pub pc: CodeAddr,
     /// For a Triton program that stands at a point: that point's stop. It then steps from point to point.
     pub point: Option<ImageAddr>,
+    /// Whether a step into passes over library code, up to the user's code that it calls.
+    pub skips_callees: bool,
+    /// Whether a step goes on through library code that it returns to.
+    pub skips_callers: bool,
+}
+
+impl StartLine {
+    /// The depth of the inlined call among `places` that a step into would show, from `depth` on.
+    pub fn callee(&self, places: &[InlineFrame], depth: usize) -> Option<usize> {
+        let callee = if self.skips_callees { first_users(places, depth)? } else { depth };
+        places.get(callee).filter(|place| !place.is_intrinsic()).map(|_| callee)
+    }
+
+    /// Whether `place` is a library's, and is to be stepped through.
+    fn skips(&self, place: &InlineFrame, is_callee: bool) -> bool {
+        (if is_callee { self.skips_callees } else { self.skips_callers }) && place.source.is_some() && !place.is_users()
+    }
 }
 
 /// What it means when the thread reaches a goal of the plan.
@@ -50,8 +68,9 @@ pub(super) enum StopRole {
 pub(super) struct Goal {
     pub pc: CodeAddr,
     pub module: ModuleId,
-    /// It counts only with this many calls below it. A recursive call passes the same instruction with more.
-    pub callers: usize,
+    /// It counts only with this many calls below it. A recursive call passes the same instruction with more. There is no
+    /// such number for code that a library calls.
+    pub callers: Option<usize>,
     pub role: StopRole,
     /// Lower for a goal that is more likely to be the one reached.
     rank: (u8, u64),
@@ -69,6 +88,8 @@ pub(super) struct Plan {
     pub calls: bool,
     /// Whether it is a step of a Triton program.
     pub is_between_points: bool,
+    /// The library functions that have been searched for calls of the user's code.
+    searched: HashSet<(ModuleId, ImageAddr)>,
 }
 
 /// One frame of the thread's stack: where it resumes, and the instruction that gives its current line.
@@ -100,24 +121,34 @@ impl Plan {
 
     fn add(&mut self, code: &Code, at: ImageAddr, callers: usize, role: StopRole, rank: (u8, u64)) {
         let ends = code.symbols.past_injected(at, true).into_iter().filter_map(|at| code.module.address(at));
-        self.goals.extend(ends.map(|pc| Goal { pc, module: code.module.id, callers, role, rank }));
+        self.goals.extend(ends.map(|pc| Goal { pc, module: code.module.id, callers: Some(callers), role, rank }));
     }
 
-    /// Adds the goal for stepping into the function at `entry`, unless it is one to pass over.
+    /// Adds the goals for stepping into the function at `entry`. Says whether the step is sure to end in it.
     fn enter(&mut self, start_line: &StartLine, code: &Code, entry: ImageAddr, callers: usize) -> bool {
         let body = if start_line.by_instruction { entry } else { code.symbols.body_start(entry) };
-        let wanted = start_line.by_instruction
-            || code.symbols.inline_frames(body).first().is_some_and(|place| !place.is_intrinsic());
-        if wanted {
-            self.add(
-                code,
-                body,
-                callers,
-                StopRole::Done((!start_line.by_instruction).then_some(0)),
-                (0, self.goals.len() as u64),
-            );
+        let place = code.symbols.inline_frames(body).into_iter().next().filter(|place| !place.is_intrinsic());
+        match place {
+            None if !start_line.by_instruction => false,
+            Some(place) if start_line.skips(&place, true) => {
+                self.search_library(start_line, Code { at: entry, ..code.clone() });
+                false
+            }
+            _ => {
+                let role = StopRole::Done((!start_line.by_instruction).then_some(0));
+                self.add(code, body, callers, role, (0, self.goals.len() as u64));
+                true
+            }
         }
-        wanted
+    }
+
+    /// Adds a goal wherever the library function that starts at `entry` comes to the user's code, at any depth.
+    fn search_library(&mut self, start_line: &StartLine, entry: Code) {
+        if self.searched.len() < MAX_FUNCTIONS && self.searched.insert((entry.module.id, entry.at)) {
+            let (first, current) = (self.goals.len(), entry.at);
+            self.follow(start_line, &StackFrame { resume: entry, current, callers: start_line.callers + 1 }, false);
+            self.goals[first..].iter_mut().for_each(|goal| goal.callers = None);
+        }
     }
 
     /// Follows one frame's code from where it resumes. Says whether it can return before the step ends.
@@ -132,7 +163,13 @@ impl Plan {
         }
         let caller_places = symbols.inline_frames(level.current);
         let has_line = caller_places.last().is_some_and(|place| place.source.is_some());
+        let is_library = |place: &InlineFrame| !place.is_intrinsic() && start_line.skips(place, true);
         let region = match callers.cmp(&start_line.callers) {
+            std::cmp::Ordering::Greater
+                if start_line.kind == StepKind::Into && caller_places.first().is_some_and(is_library) =>
+            {
+                Region::Library
+            }
             std::cmp::Ordering::Greater => Region::Everything,
             _ if let Some(start) = start_line.point => Region::Points(start),
             std::cmp::Ordering::Equal if start_line.by_instruction && start_line.kind != StepKind::Out => {
@@ -144,8 +181,11 @@ impl Plan {
             std::cmp::Ordering::Less if start_line.by_instruction || start_line.kind == StepKind::Out => {
                 let shown = (!start_line.by_instruction)
                     .then(|| shared(&caller_places, &symbols.inline_frames(code.at)).max(1) - 1);
-                self.add(code, code.at, callers, StopRole::Done(shown), (3, 0));
-                return false;
+                if !shown.and_then(|depth| caller_places.get(depth)).is_some_and(|it| start_line.skips(it, false)) {
+                    self.add(code, code.at, callers, StopRole::Done(shown), (3, 0));
+                    return false;
+                }
+                Region::Function(&caller_places)
             }
             // Back in a caller, the rest of the calling line is still to run.
             std::cmp::Ordering::Less => Region::Line(&caller_places),
@@ -167,11 +207,10 @@ impl Plan {
                 // A line starts at its probe's stop, where a breakpoint would be. The rest of a probe is never seen.
                 _ if in_probe && (start_line.by_instruction || !symbols.is_site_stop(at)) => None,
                 Region::Instruction => (code.module.address(at) != Some(start_line.pc)).then_some(None),
-                Region::Function(places) => Some(shared(places, &symbols.inline_frames(at)))
-                    .filter(|n| *n < places.len())
-                    .map(|n| Some(n.max(1) - 1)),
-                Region::Line(_) if symbols.is_join(at) => None,
-                Region::Line(places) => leaves_line(places, &symbols.inline_frames(at), steps_in).map(Some),
+                Region::Function(places) => leaves_function(start_line, places, &symbols.inline_frames(at)).map(Some),
+                Region::Line(_) | Region::Library if symbols.is_join(at) => None,
+                Region::Line(places) => leaves_line(start_line, places, &symbols.inline_frames(at), steps_in).map(Some),
+                Region::Library => start_line.callee(&symbols.inline_frames(at), 0).map(Some),
             };
             if let Some(shown) = exit {
                 self.add(code, at, callers, StopRole::Done(shown), rank);
@@ -219,6 +258,8 @@ enum Region<'a> {
     Function(&'a [InlineFrame]),
     /// Those of the innermost function's line.
     Line(&'a [InlineFrame]),
+    /// Those of a library function that are not the user's code, inlined into it.
+    Library,
     /// Those from this point of a Triton kernel to another.
     Points(ImageAddr),
 }
@@ -242,11 +283,18 @@ fn shared(ours: &[InlineFrame], theirs: &[InlineFrame]) -> usize {
         .count()
 }
 
-/// If an instruction with the places `here` ends a step from `origin`: how many inlined calls to show there.
-fn leaves_line(start_line: &[InlineFrame], here: &[InlineFrame], steps_in: bool) -> Option<usize> {
-    let Some(depth) = shared(start_line, here).checked_sub(1) else { return Some(0) };
-    if here[depth].source.is_some() && here[depth].source != start_line[depth].source {
+/// If an instruction with the places `here` ends a step out of the innermost of `places`: how many inlined calls to show.
+fn leaves_function(start_line: &StartLine, places: &[InlineFrame], here: &[InlineFrame]) -> Option<usize> {
+    let depth = Some(shared(places, here)).filter(|count| *count < places.len())?.max(1) - 1;
+    here.get(depth).is_none_or(|place| !start_line.skips(place, false)).then_some(depth)
+}
+
+/// The same for a step from the line of `places`.
+fn leaves_line(start_line: &StartLine, places: &[InlineFrame], here: &[InlineFrame], steps_in: bool) -> Option<usize> {
+    let Some(depth) = shared(places, here).checked_sub(1) else { return Some(0) };
+    let is_new_line = here[depth].source.is_some() && here[depth].source != places[depth].source;
+    if is_new_line && !start_line.skips(&here[depth], false) {
         return Some(depth);
     }
-    here.get(depth + 1).filter(|callee| steps_in && !callee.is_intrinsic()).map(|_| depth + 1)
+    start_line.callee(here, depth + 1).filter(|_| steps_in)
 }

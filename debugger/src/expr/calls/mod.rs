@@ -9,7 +9,7 @@ use std::borrow::Cow;
 pub use error::CallError;
 
 use crate::ids::Address;
-use crate::symbols::{Signature, Type};
+use crate::symbols::{Signature, Symbols, Type, names};
 use crate::value::Value;
 
 /// An argument that has been converted to its parameter's type.
@@ -22,11 +22,8 @@ pub enum CallArgument {
     Reference(Value),
 }
 
-/// Finds and runs the functions that a thread can call, with no effect on the program.
-pub trait Caller {
-    /// The qualified name of the function that names are looked up from. It fails if nothing can be called.
-    fn calling_function(&self) -> Result<String, CallError>;
-
+/// The functions that some code can name.
+pub trait Functions {
     /// The functions of all scopes that have this unqualified name, such as `at` or `operator()`.
     fn functions_named(&self, name: &str) -> Cow<'_, [Signature]>;
 
@@ -44,6 +41,18 @@ pub trait Caller {
         self.possible_methods(class, name).iter().filter(is_own).cloned().collect()
     }
 
+    /// Whether two records are the same class.
+    fn is_same_class(&self, one: &Type, other: &Type) -> bool;
+
+    /// Whether a function that has no `this` is a static method of `class`.
+    fn is_static_method(&self, function: &Signature, class: &Type) -> bool;
+}
+
+/// Runs the functions that a thread can call, with no effect on the program.
+pub trait Caller: Functions {
+    /// The qualified name of the function that names are looked up from. It fails if nothing can be called.
+    fn calling_function(&self) -> Result<String, CallError>;
+
     /// Whether a probe may evaluate the same expression. It knows `min` and the like only as built-in functions.
     fn has_probes(&self) -> bool {
         true
@@ -51,12 +60,6 @@ pub trait Caller {
 
     /// Whether there is code for a function of this name, be it described or not.
     fn has_code_for(&self, name: &str) -> bool;
-
-    /// Whether two records are the same class.
-    fn is_same_class(&self, one: &Type, other: &Type) -> bool;
-
-    /// Whether a function that has no `this` is a static method of `class`.
-    fn is_static_method(&self, function: &Signature, class: &Type) -> bool;
 
     /// The function that a pointer points at.
     fn function_at(&self, address: u64) -> Option<Signature>;
@@ -67,4 +70,21 @@ pub trait Caller {
 
     /// Calls `function`. A method's first argument is its object.
     fn call(&self, function: &Signature, arguments: Vec<CallArgument>) -> Result<Value, CallError>;
+}
+
+impl Functions for Symbols {
+    fn functions_named(&self, name: &str) -> Cow<'_, [Signature]> {
+        Self::functions_named(self, name).into()
+    }
+
+    /// nvcc describes a class anew for each file, and a typedef has a name of its own.
+    fn is_same_class(&self, one: &Type, other: &Type) -> bool {
+        let names = self.class_names(one);
+        self.class_names(other).iter().any(|name| names.contains(name)) && one.member_names() == other.member_names()
+    }
+
+    fn is_static_method(&self, function: &Signature, class: &Type) -> bool {
+        let (scope, _) = names::split_scope(function.template_name());
+        self.class_names(class).iter().any(|class| names::ends_with(scope, class))
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{EvalResult, Evaluator, Operand, is_narrow, unreadable};
-use crate::expr::calls::overloads::{self, CallSite, Candidate, find_base, is_same_type};
+use crate::expr::calls::overloads::{self, CALL_OPERATOR, CallSite, Candidate, find_base, is_same_type};
 use crate::expr::calls::{CallArgument, CallError, Caller};
 use crate::expr::syntax::Node;
 use crate::expr::{Error, ErrorKind, LookupError, Scope, Span};
@@ -11,7 +11,6 @@ use crate::ids::{Address, Space};
 use crate::symbols::{Type, TypeKind};
 use crate::value::{Number, Value};
 
-pub(super) const CALL_OPERATOR: &str = "operator()";
 /// The largest object that is passed by value, in bytes.
 const MAX_ARGUMENT: u64 = 64 << 10;
 
@@ -30,31 +29,13 @@ impl<S: Scope> Evaluator<'_, S> {
         caller.calling_function().map(|_| caller).map_err(|why| Error::new(span, why))
     }
 
-    /// The methods called `name` of the class at `offset` in `object`, and those of its bases.
-    fn methods(
-        &self,
-        object: &Operand<S>,
-        (class, offset): (&Arc<Type>, u64),
-        name: &str,
-        span: &Span,
-    ) -> EvalResult<Vec<Candidate>> {
-        let caller = Self::caller(&object.scope, span)?;
-        let mut own = caller.methods_of(class, name);
-        let part = Value::new(class.clone(), object.value.location.plus(offset));
-        let overriders = caller.overriders(&part, name, self.reads).map_err(|why| Error::new(span, why))?;
-        own.retain(|it| overriders.iter().all(|overrider| overrider.parameter_list() != it.parameter_list()));
-        own.extend(overriders);
-        let hides_inherited = !own.is_empty();
-        let mut found: Vec<_> =
-            own.into_iter().map(|function| Candidate { object_offset: offset, ..function.into() }).collect();
-        for base in class.members().iter().filter(|member| member.is_base) {
-            let inherited = self.methods(object, (&base.ty, offset.wrapping_add(base.offset)), name, span);
-            match hides_inherited {
-                false => found.extend(inherited?),
-                true => found.extend(inherited.into_iter().flatten().map(|it| Candidate { is_hidden: true, ..it })),
-            }
-        }
-        Ok(found)
+    /// The methods called `name` of an object's class, and those of its bases.
+    fn methods(&self, Operand { value, scope }: &Operand<S>, name: &str, span: &Span) -> EvalResult<Vec<Candidate>> {
+        let caller = Self::caller(scope, span)?;
+        let mut overriders = |class: &Arc<Type>, offset| {
+            caller.overriders(&Value::new(class.clone(), value.location.plus(offset)), name, self.reads)
+        };
+        overloads::methods(caller, (&value.ty, 0), name, &mut overriders).map_err(|why| Error::new(span, why))
     }
 
     /// `object.name(arguments)`, where `node` is the expression of the object.
@@ -90,7 +71,7 @@ impl<S: Scope> Evaluator<'_, S> {
         let others = std::iter::once_with(|| value.virtual_bases(&scope).into_iter().chain(value.most_derived(&scope)));
         for value in [value.clone()].into_iter().chain(others.flatten()) {
             let object = Operand { value, scope: scope.clone() };
-            let candidates = self.methods(&object, (&object.value.ty, 0), name, span)?;
+            let candidates = self.methods(&object, name, span)?;
             if !candidates.is_empty() {
                 let callee = Callee { name, candidates, object: Some(object), is_in_other_thread };
                 return self.invoke(callee, arguments, span);
@@ -148,8 +129,8 @@ impl<S: Scope> Evaluator<'_, S> {
         if let Ok(this) = self.scope.lookup("this") {
             // An object that cannot be read is an error only if the function is one of its methods.
             let class = this.ty.target().cloned().unwrap_or(this.ty.clone());
-            let blank = self.in_scope(Value::known(class.clone(), 0));
-            if !self.unevaluated().methods(&blank, (&class, 0), name, span)?.is_empty() {
+            let blank = self.in_scope(Value::known(class, 0));
+            if !self.unevaluated().methods(&blank, name, span)?.is_empty() {
                 return self.call_on(self.follow(self.in_scope(this), span)?, false, name, arguments, span);
             }
         }

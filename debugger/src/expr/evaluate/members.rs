@@ -6,7 +6,7 @@ use super::{EvalResult, Evaluator, Operand, is_narrow, pointers, unreadable};
 use crate::expr::builtin::integer;
 use crate::expr::operators::TypedNumber;
 use crate::expr::syntax::Node;
-use crate::expr::{Error, ErrorKind, Scope, Span};
+use crate::expr::{Error, ErrorKind, Scope, Span, groups};
 use crate::symbols::{Class, Member, Slot, Type, TypeKind, Unavailable};
 use crate::text::did_you_mean;
 use crate::value::{Contents, Number, Value};
@@ -207,6 +207,14 @@ impl<S: Scope> Evaluator<'_, S> {
             }
             ("at", [index], _) if shape.as_ref().is_some_and(|shape| shape.len() == 1) => {
                 return self.subscript(operand.clone(), span, index, span).map(Some);
+            }
+            ("stride", [which], _) if let Some(view) = array.filter(|it| it.is_strided()) => {
+                let stride = usize::try_from(self.length(which)?).ok().and_then(|index| view.stride(index));
+                size_value(stride.ok_or_else(|| Error::new(span, ErrorKind::IndexCount(view.rank())))?)
+            }
+            (_, [], Contents::Group(_)) if let Some(query) = groups::method(&value.ty, name) => {
+                let found = Evaluator { scope, reads: self.reads, elements: None }.operand(&query.node);
+                found.map_err(|why| Error::new(span, why.kind))?.value
             }
             ("index", [], _) if let Some(variant) = collection.filter(|_| value.ty.identifier() == "variant") => {
                 let held = variant.entries(scope, 0..1).map_err(|why| unreadable(span, why))?.pop();

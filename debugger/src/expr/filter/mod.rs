@@ -5,17 +5,20 @@
 //! So rare or difficult cases, such as a division by zero or a bad pointer, are deferred: the thread passes, and the
 //! debugger decides.
 
+mod calls;
+mod inlining;
 mod numbers;
 mod objects;
 mod record;
 
 use std::sync::Arc;
 
+use cudap_ptx::Module;
 pub(crate) use record::ParsedRule;
 pub use record::{Action, HitTest, Recording};
 
 use super::syntax::{Node, NodeKind, Query};
-use crate::symbols::Type;
+use crate::symbols::{Symbols, Type};
 use crate::value::Value;
 
 /// The 64-bit result of the step with this index. Integers are extended, and floating-point values are `double`.
@@ -122,10 +125,26 @@ pub enum NameBinding {
     Lane,
 }
 
+/// The functions that a condition can call.
+pub struct CallableCode<'a> {
+    /// Their descriptions.
+    pub symbols: &'a Symbols,
+    /// Their code.
+    pub ptx: &'a Module,
+    /// The qualified name of the function that the condition is in.
+    pub function: String,
+}
+
 /// Resolves names at the site where a condition is tested.
 pub trait NameResolver {
     /// What `name` refers to, or why the GPU cannot read it.
     fn resolve(&self, name: &str) -> Result<NameBinding, LowerError>;
+
+    /// The module's variable that its PTX knows by this symbol.
+    fn variable_with_symbol(&self, symbol: &str) -> Option<NameBinding>;
+
+    /// What can be called, if anything can.
+    fn code(&self) -> Option<CallableCode<'_>>;
 }
 
 /// Code whose last step yields a Boolean. An empty filter passes no thread.
@@ -154,6 +173,10 @@ pub enum LowerError {
     Unsupported(String),
     #[error("the GPU's test cannot read `{0:.80}` at this place")]
     UnreadableName(String),
+    #[error("the GPU's test cannot read `{0:.80}` at this place")]
+    UnknownName(String),
+    #[error("the GPU's test cannot call `{function:.120}`, which {why}")]
+    NotInlined { function: String, why: String },
     #[error("`{ty}` has no member `{name}`")]
     NoMember { ty: String, name: String },
 }

@@ -8,7 +8,7 @@ use crate::expr::functions::{self, working_type};
 use crate::expr::operators::{self, common, is_half, promoted};
 use crate::expr::syntax::{Node, NodeKind};
 use crate::symbols::{Narrow, Scalar, Type, TypeKind};
-use crate::value::scalar_of;
+use crate::value::{Number, scalar_of};
 
 const SIGN: u64 = 1 << 63;
 
@@ -17,6 +17,14 @@ const SIGN: u64 = 1 << 63;
 pub(super) struct TypedReg {
     pub ty: Arc<Type>,
     pub reg: Reg,
+}
+
+/// A number as the result of a step.
+pub(super) fn encoded(number: Number) -> u64 {
+    match number {
+        Number::Float(number) => number.to_bits(),
+        whole => whole.integer() as u64,
+    }
 }
 
 fn is_float(ty: &Type) -> bool {
@@ -78,7 +86,7 @@ impl Lowering<'_> {
         Ok(TypedReg { reg: self.decode(raw, &ty, ty.width())?, ty })
     }
 
-    fn convert(&mut self, number: &TypedReg, ty: &Arc<Type>) -> Lowered<TypedReg> {
+    pub(super) fn convert(&mut self, number: &TypedReg, ty: &Arc<Type>) -> Lowered<TypedReg> {
         let (from, to) = (scalar_of(&number.ty), scalar_of(ty));
         let reg = match to {
             _ if (from, number.ty.size) == (to, ty.size) => number.reg,
@@ -171,13 +179,11 @@ impl Lowering<'_> {
                 self.call(functions::bare(name), &arguments)
             }
             NodeKind::At(..) => unsupported("other threads' values"),
-            NodeKind::Method(..) => unsupported("methods"),
-            NodeKind::Apply(..) => unsupported("calls"),
             _ => unsupported("whole arrays"),
         }
     }
 
-    fn sign(&mut self, operator: &str, operand: TypedReg) -> Lowered<TypedReg> {
+    pub(super) fn sign(&mut self, operator: &str, operand: TypedReg) -> Lowered<TypedReg> {
         let ty = if operator == "-" && is_half(&operand.ty) { operand.ty.clone() } else { promoted(&operand.ty) };
         let reg = match (operator, is_float(&ty)) {
             _ if operand.target().is_some() => return unsupported(&format!("`{operator}` on a pointer")),
@@ -213,7 +219,7 @@ impl Lowering<'_> {
         }))
     }
 
-    fn binary(&mut self, operator: &str, left: &TypedReg, right: &TypedReg) -> Lowered<TypedReg> {
+    pub(super) fn binary(&mut self, operator: &str, left: &TypedReg, right: &TypedReg) -> Lowered<TypedReg> {
         let is_shift = matches!(operator, "<<" | ">>") && right.is_integer();
         let ty = if is_shift { promoted(&left.ty) } else { common(&left.ty, &right.ty) };
         let (one, signed) = (self.convert(left, &ty)?.reg, is_signed(&ty));
@@ -270,7 +276,7 @@ impl Lowering<'_> {
         Ok(TypedReg { ty: pointer.ty.clone(), reg: self.apply(op, pointer.reg, bytes) })
     }
 
-    fn call(&mut self, name: &str, arguments: &[TypedReg]) -> Lowered<TypedReg> {
+    pub(super) fn call(&mut self, name: &str, arguments: &[TypedReg]) -> Lowered<TypedReg> {
         if arguments.iter().any(|argument| argument.target().is_some()) {
             return unsupported("whole arrays");
         }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::numbers::TypedReg;
+use super::calls::is_plain_class;
+use super::numbers::{TypedReg, encoded};
 use super::{BuiltinDim3, FilterStep, LowerError, Lowered, Lowering, NameBinding, Op, Reg, unsupported};
 use crate::expr::builtin::{self, integer};
 use crate::expr::syntax::{Node, NodeKind};
@@ -11,7 +12,7 @@ use crate::symbols::{Member, NullThread, Type, TypeKind};
 use crate::value::{Number, Value, scalar_of};
 
 #[derive(Clone, Copy)]
-enum ObjectLocation {
+pub(super) enum ObjectLocation {
     /// A computed value.
     Number(Reg),
     /// In the low bits of a register, encoded as it would be in memory.
@@ -24,14 +25,20 @@ enum ObjectLocation {
 #[derive(Clone)]
 pub(super) struct Object {
     pub ty: Arc<Type>,
-    place: ObjectLocation,
+    pub place: ObjectLocation,
     /// For a bit field: its lowest bit and its width.
-    bits: Option<(u32, u32)>,
+    pub bits: Option<(u32, u32)>,
+    /// Whether it is a part of a `const` object. Its type does not say so.
+    pub is_within_const: bool,
 }
 
 impl Object {
-    fn new(ty: Arc<Type>, place: ObjectLocation) -> Self {
-        Self { ty, place, bits: None }
+    pub fn new(ty: Arc<Type>, place: ObjectLocation) -> Self {
+        Self { ty, place, bits: None, is_within_const: false }
+    }
+
+    pub fn is_const(&self) -> bool {
+        self.is_within_const || self.ty.is_const()
     }
 
     pub fn is_bit_field(&self) -> bool {
@@ -51,15 +58,12 @@ impl Lowering<'_> {
         else {
             return unsupported(&format!("a constant of the type `{}`", value.ty.name));
         };
-        self.filter.literals.push(match Number::decode(scalar, raw) {
-            Number::Float(number) => number.to_bits(),
-            whole => whole.integer() as u64,
-        });
+        self.filter.literals.push(encoded(Number::decode(scalar, raw)));
         let reg = self.filter.push(FilterStep::Literal(self.filter.literals.len() - 1));
         Ok(Object::new(value.ty.clone(), ObjectLocation::Number(reg)))
     }
 
-    fn named(&mut self, name: &str) -> Lowered<Object> {
+    pub(super) fn named(&mut self, name: &str) -> Lowered<Object> {
         match self
             .surroundings
             .resolve(name)
@@ -112,13 +116,19 @@ impl Lowering<'_> {
             }
             NodeKind::Index(both) if self.tiles_in(&both[0]) > 0 => return unsupported("indexing a tile"),
             NodeKind::SizeOf(operand) if self.tiles_in(operand) > 0 => return unsupported("the size of a tile"),
-            NodeKind::Index(both) => {
-                let (array, index) = (self.object(&both[0])?, self.number(&both[1])?);
-                self.element(array, Some(index))?
+            NodeKind::Index(both) => match self.object(&both[0])? {
+                object if is_plain_class(&object.ty) => self.call_on(object, "operator[]", &both[1..])?,
+                array => self.number(&both[1]).and_then(|index| self.element(array, Some(index)))?,
+            },
+            NodeKind::Call(name, arguments) if !self.is_built_in(name) => self.call_named(name, arguments)?,
+            NodeKind::Method(record, is_arrow, name, arguments) => {
+                self.call_method((record, *is_arrow), name, arguments)?
             }
+            NodeKind::Apply(callee, arguments) => self.object(callee).and_then(|it| self.call_object(it, arguments))?,
             NodeKind::Unary("&", object) => {
                 let object = self.object(object)?;
-                address_of(&object.ty, &object)?.into()
+                address_of(&if object.is_within_const { object.ty.to_const() } else { object.ty.clone() }, &object)?
+                    .into()
             }
             NodeKind::SizeOf(operand) => {
                 let checkpoint = self.checkpoint();
@@ -131,7 +141,17 @@ impl Lowering<'_> {
             }
             _ => self.compute(node)?.into(),
         };
+        self.referent(object)
+    }
+
+    /// What a reference refers to. Any other object is returned as it is.
+    pub(super) fn referent(&mut self, object: Object) -> Lowered<Object> {
         if matches!(object.ty.kind, TypeKind::Reference(_)) { self.follow(&object) } else { Ok(object) }
+    }
+
+    /// The record that an object is, or points at.
+    pub(super) fn record(&mut self, object: Object) -> Lowered<Object> {
+        if matches!(object.ty.kind, TypeKind::Record(_)) { Ok(object) } else { self.element(object, None) }
     }
 
     pub(super) fn number(&mut self, node: &Node) -> Lowered<TypedReg> {
@@ -179,7 +199,7 @@ impl Lowering<'_> {
         Ok(TypedReg { ty: if object.bits.is_some() && width < 32 { integer(4, true) } else { ty }, reg })
     }
 
-    fn load(&mut self, address: Reg, size: u8, trusted: bool) -> Reg {
+    pub(super) fn load(&mut self, address: Reg, size: u8, trusted: bool) -> Reg {
         self.apply(Op::Load { size, trusted }, address, self.active)
     }
 
@@ -191,7 +211,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn part(&mut self, whole: &Object, member: &Member) -> Lowered<Object> {
+    pub(super) fn part(&mut self, whole: &Object, member: &Member) -> Lowered<Object> {
         let place = match whole.place {
             ObjectLocation::Memory(address, trusted) => {
                 ObjectLocation::Memory(self.apply_fixed(Op::Add, address, member.offset), trusted)
@@ -204,11 +224,11 @@ impl Lowering<'_> {
             ),
             _ => return unsupported(&format!("a part of this `{}`", whole.ty.name)),
         };
-        Ok(Object { ty: member.ty.clone(), place, bits: member.bits })
+        Ok(Object { ty: member.ty.clone(), place, bits: member.bits, is_within_const: whole.is_const() })
     }
 
     fn member(&mut self, record: Object, name: &str) -> Lowered<Object> {
-        let record = if matches!(record.ty.kind, TypeKind::Record(_)) { record } else { self.element(record, None)? };
+        let record = self.record(record)?;
         let member = record
             .ty
             .member(name)
@@ -219,29 +239,32 @@ impl Lowering<'_> {
         self.part(&record, &member)
     }
 
+    /// `index` where it is below `length`. Any other thread is deferred, and gets 0.
+    pub(super) fn bounded(&mut self, index: Reg, length: u64) -> Reg {
+        let is_inside = self.apply_fixed(Op::Less { signed: false }, index, length);
+        self.defer_unless(is_inside);
+        self.apply(Op::Multiply, index, is_inside)
+    }
+
     fn element(&mut self, mut array: Object, index: Option<TypedReg>) -> Lowered<Object> {
         // This is `cuda::std::array` or `std::array`.
         if let Some(inner) = array.ty.member("__elems_").or_else(|| array.ty.member("_M_elems")) {
             array = self.part(&array, &inner)?;
         }
         let (first, length) = match (&array.ty.kind, array.place) {
-            (TypeKind::Array(element, Some(length @ 2..)), ObjectLocation::Memory(..)) => {
-                (Object::new(element.clone(), array.place), Some(*length))
-            }
+            (TypeKind::Array(element, Some(length @ 2..)), ObjectLocation::Memory(..)) => (
+                Object { is_within_const: array.is_const(), ..Object::new(element.clone(), array.place) },
+                Some(*length),
+            ),
             _ => (self.follow(&array)?, None),
         };
         let (Some(index), ObjectLocation::Memory(start, trusted)) = (index, first.place) else { return Ok(first) };
         if !index.is_integer() {
             return unsupported("an index that is no integer");
         }
-        let mut index = index.reg;
-        if let Some(length) = length {
-            let is_inside = self.apply_fixed(Op::Less { signed: false }, index, length);
-            self.defer_unless(is_inside);
-            index = self.apply(Op::Multiply, index, is_inside);
-        }
+        let index = length.map_or(index.reg, |length| self.bounded(index.reg, length));
         let offset = self.apply_fixed(Op::Multiply, index, first.ty.size);
-        Ok(Object::new(first.ty, ObjectLocation::Memory(self.apply(Op::Add, start, offset), trusted)))
+        Ok(Object { place: ObjectLocation::Memory(self.apply(Op::Add, start, offset), trusted), ..first })
     }
 }
 

@@ -9,7 +9,7 @@ use cudap_ptx::interpreter::{self, ErrorKind};
 
 use super::machine::{self, StoppedThread, behind_made_up_window, from_ptx, is_transient};
 use crate::backend::Code;
-use crate::expr::{CallArgument, CallError, Caller};
+use crate::expr::{CallArgument, CallError, Caller, Functions};
 use crate::ids::{Address, Space};
 use crate::image::integer_at;
 use crate::inspect::GpuScope;
@@ -85,10 +85,6 @@ impl GpuScope<'_> {
         machine::function_at(self.gpu(), self.calling_code().ok()?, address)
     }
 
-    fn class_names(&self, ty: &Type) -> Vec<String> {
-        self.calling_code().map(|code| code.symbols.class_names(ty)).unwrap_or_default()
-    }
-
     /// The symbols of the functions in the virtual table that starts at `address`.
     fn virtual_functions(&self, address: u64) -> Result<Vec<String>, CallError> {
         let variables = self.calling_code()?.symbols.cubin().variables();
@@ -111,28 +107,27 @@ impl GpuScope<'_> {
     }
 }
 
+impl Functions for GpuScope<'_> {
+    fn functions_named(&self, name: &str) -> Cow<'_, [Signature]> {
+        self.calling_code().map_or(&[][..], |code| code.symbols.functions_named(name)).into()
+    }
+
+    fn is_same_class(&self, one: &Type, other: &Type) -> bool {
+        self.calling_code().is_ok_and(|code| code.symbols.is_same_class(one, other))
+    }
+
+    fn is_static_method(&self, function: &Signature, class: &Type) -> bool {
+        self.calling_code().is_ok_and(|code| code.symbols.is_static_method(function, class))
+    }
+}
+
 impl Caller for GpuScope<'_> {
     fn calling_function(&self) -> Result<String, CallError> {
         self.calling_frame().map(|(_, name)| name.into())
     }
 
-    fn functions_named(&self, name: &str) -> Cow<'_, [Signature]> {
-        self.calling_code().map_or(&[][..], |code| code.symbols.functions_named(name)).into()
-    }
-
     fn has_code_for(&self, name: &str) -> bool {
         self.calling_code().is_ok_and(|code| code.symbols.cubin().functions().iter().any(|it| &*it.name == name))
-    }
-
-    /// nvcc describes a class anew for each file, and a typedef has a name of its own.
-    fn is_same_class(&self, one: &Type, other: &Type) -> bool {
-        let names = self.class_names(one);
-        self.class_names(other).iter().any(|name| names.contains(name)) && one.member_names() == other.member_names()
-    }
-
-    fn is_static_method(&self, function: &Signature, class: &Type) -> bool {
-        let (scope, _) = names::split_scope(function.template_name());
-        self.class_names(class).iter().any(|class| names::ends_with(scope, class))
     }
 
     fn function_at(&self, address: u64) -> Option<Signature> {

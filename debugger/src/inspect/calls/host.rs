@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use crate::arch::CallArguments;
 use crate::backend::host::{PrivateMemory, Sandbox};
 use crate::expr::host_calls::NoReturn;
-use crate::expr::{CallArgument, CallError, Caller};
+use crate::expr::{CallArgument, CallError, Caller, Functions};
 use crate::ids::HostAddr;
 use crate::inspect::HostScope;
 use crate::symbols::names::{self, NamePattern};
@@ -176,11 +176,7 @@ impl Call<'_> {
     }
 }
 
-impl Caller for HostScope<'_> {
-    fn calling_function(&self) -> Result<String, CallError> {
-        Ok(self.function())
-    }
-
+impl Functions for HostScope<'_> {
     fn functions_named(&self, name: &str) -> Cow<'_, [Signature]> {
         self.layout.functions_named(name, None, self.frame.call.at()).into()
     }
@@ -189,15 +185,6 @@ impl Caller for HostScope<'_> {
         // A lambda's class has no name.
         let is_named = |class: &&str| !class.is_empty() && class.chars().all(|c| c.is_alphanumeric() || c == '_');
         self.layout.functions_named(name, Some(class.identifier()).filter(is_named), self.frame.call.at()).into()
-    }
-
-    fn has_probes(&self) -> bool {
-        false
-    }
-
-    fn has_code_for(&self, name: &str) -> bool {
-        let pattern = NamePattern::new(name);
-        self.layout.0.iter().any(|module| module.file.function_matching(&pattern).is_some())
     }
 
     fn is_same_class(&self, one: &Type, other: &Type) -> bool {
@@ -214,6 +201,21 @@ impl Caller for HostScope<'_> {
     fn is_static_method(&self, function: &Signature, class: &Type) -> bool {
         let (scope, _) = names::split_scope(function.template_name());
         class.class.as_ref().is_some_and(|class| names::ends_with(scope, class.name()))
+    }
+}
+
+impl Caller for HostScope<'_> {
+    fn calling_function(&self) -> Result<String, CallError> {
+        Ok(self.function())
+    }
+
+    fn has_probes(&self) -> bool {
+        false
+    }
+
+    fn has_code_for(&self, name: &str) -> bool {
+        let pattern = NamePattern::new(name);
+        self.layout.0.iter().any(|module| module.file.function_matching(&pattern).is_some())
     }
 
     fn function_at(&self, address: u64) -> Option<Signature> {

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -114,7 +115,7 @@ impl Class {
     /// Whether two host classes are one. A class with no name can be told only within its unit.
     pub(crate) fn is(&self, other: &Self) -> bool {
         let (one, two) = (&self.die, &other.die);
-        match std::sync::Arc::ptr_eq(&one.info, &two.info) && one.unit == two.unit {
+        match Arc::ptr_eq(&one.info, &two.info) && one.unit == two.unit {
             true => one.offset == two.offset,
             false => {
                 one.name().is_some()
@@ -260,6 +261,15 @@ impl HostLayout {
         let (all, mut seen) = (visible.into_iter().map(|(_, function)| function), HashSet::new());
         let all: Vec<_> = all.filter(|it| seen.insert((it.name.clone(), it.parameter_list()))).collect();
         if all.is_empty() { hidden } else { all }
+    }
+
+    /// The types of the parameters of the kernel with this symbol, as its host stub has them. There are none if several
+    /// files have a `static` kernel that it could be.
+    pub(crate) fn kernel_parameters(&self, symbol: &str) -> Option<Vec<Arc<Type>>> {
+        let own = (names::qualified(symbol), names::parameter_types(symbol));
+        let mut stubs = self.functions_named(names::identifier(&own.0), None, None);
+        stubs.retain(|stub| stub.name == own.0 && names::parameter_types(&stub.symbol) == own.1);
+        stubs.pop().filter(|_| stubs.is_empty()).map(|stub| stub.parameters)
     }
 
     /// Gives a declared function its code, which may be in a library that has no debug information.

@@ -8,11 +8,11 @@ use cudap_ptx::{Function, StateSpace};
 
 use super::layout::MAX_INPUTS;
 use crate::expr::builtin_type;
-use crate::expr::filter::{BuiltinDim3, FilterStep, LowerError, NameBinding, NameResolver};
+use crate::expr::filter::{BuiltinDim3, CallableCode, FilterStep, LowerError, NameBinding, NameResolver};
 use crate::ids::{ImageAddr, LANES, Space};
 use crate::inspect::{bare_member, pick, template_value};
 use crate::instrument::source::Source;
-use crate::symbols::{Home, Pointee, PtxLocation, Registers, Slot, Storage, Type, TypeKind, Variable};
+use crate::symbols::{Home, Pointee, PtxLocation, Registers, Slot, Storage, Type, TypeKind, Variable, names};
 use crate::value::{Value, scalar_of};
 
 /// An instruction of the original module, as one breakpoint sees it.
@@ -211,6 +211,19 @@ impl NameResolver for ProbeScope<'_> {
         let found = self.in_frame(self.depth, name).or_else(|| built_in(name).or_else(constant).map(Some));
         let found = found.or_else(|| self.global(name));
         let found = found.or_else(|| (0..self.depth).rev().find_map(|depth| self.in_frame(depth, name)));
-        found.flatten().ok_or_else(|| LowerError::UnreadableName(name.into()))
+        found
+            .ok_or_else(|| LowerError::UnknownName(name.into()))?
+            .ok_or_else(|| LowerError::UnreadableName(name.into()))
+    }
+
+    fn variable_with_symbol(&self, symbol: &str) -> Option<NameBinding> {
+        let (symbols, wanted) = (&self.source.symbols, Some(PtxLocation::Symbol(symbol.into())));
+        self.variable(symbols.global_variables().iter().find(|it| it.ptx_location(symbols, self.at) == wanted)?)
+    }
+
+    fn code(&self) -> Option<CallableCode<'_>> {
+        let Source { symbols, ptx, .. } = Some(self.source).filter(|source| !source.is_optimised())?;
+        let function = names::qualified(&symbols.inline_frames(self.at).get(self.depth)?.function);
+        Some(CallableCode { symbols, ptx, function })
     }
 }

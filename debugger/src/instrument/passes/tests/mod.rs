@@ -1,12 +1,13 @@
 //! The passes' code is run in the PTX interpreter, on fixtures/programs/instrumented.cu, with its control blocks
 //! written as they are for a GPU. What ptxas makes of that code is tested in tests/instrumenting.
 
+mod calls;
 mod captures;
 mod checks;
 mod combined;
 mod conditions;
 mod data_breakpoints;
-mod fake_gpu;
+pub(crate) mod fake_gpu;
 mod memcheck;
 mod names;
 mod one_kernel;

@@ -120,7 +120,13 @@ pub struct Simulation {
     compiled: Option<Filter>,
 }
 
-fn filter(source: &Source, at: ImageAddr, condition: &str) -> Filter {
+/// A fatbin of the fixtures.
+pub fn source_of(build: &str) -> Source {
+    let code = std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/fixtures").join(build)).unwrap();
+    Source::read(&fatbin::forms(&code.into()), 90, &[], &Ptxas::new(None, None), &NoProgress).unwrap()
+}
+
+pub fn filter(source: &Source, at: ImageAddr, condition: &str) -> Filter {
     let (mut filter, query) = (Filter::default(), Query::parse(condition, &builtin_type).unwrap());
     assert_eq!(filter.admit(&query, &ProbeScope { source, at, depth: 0 }), Ok(None), "{condition}");
     filter
@@ -139,9 +145,7 @@ impl Simulation {
 
     /// The same with the probe that `request` asks for.
     pub fn load_with(build: &str, setup: Setup, request: impl FnOnce(&Source) -> Option<ProbeRequest>) -> Self {
-        let code = std::fs::read(Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/fixtures").join(build)).unwrap();
-        let (ptxas, task) = (&Ptxas::new(None, None), &NoProgress);
-        let source = Source::read(&fatbin::forms(&code.into()), 90, &[], ptxas, task).unwrap();
+        let (source, ptxas, task) = (source_of(build), &Ptxas::new(None, None), &NoProgress);
         let request = request(&source);
         let mut instrumenter = Instrumenter::new(Ptxas::new(None, None));
         instrumenter.set_memory_checks(setup.memcheck, setup.data_breakpoints);

@@ -30,6 +30,13 @@ pub(crate) struct NodeArguments {
     options: Vec<OsString>,
 }
 
+impl NodeArguments {
+    /// A rank that can start the engine, if that is to stop any.
+    pub(crate) fn starting_rank(&self) -> Option<HostThreadId> {
+        (!self.list).then(|| ranks_on_this_node(self.job))?.iter().map(|rank| rank.pid).find(|rank| is_free(*rank))
+    }
+}
+
 pub(crate) fn serve_node(NodeArguments { job, list, stall, options }: NodeArguments) -> io::Result<ExitCode> {
     match list {
         true => send_to_head(ranks_on_this_node(job).into_iter().map(RankAddress::from))?,
@@ -48,6 +55,10 @@ pub(crate) fn debug_rank(job: &str, rank: u32) -> io::Result<ExitCode> {
     run_step(srun).map_err(|error| io::Error::other(SlurmError::Unavailable("srun", error)))
 }
 
+fn is_free(rank: HostThreadId) -> bool {
+    status_field(rank, "TracerPid").is_some_and(|tracer| tracer == "0")
+}
+
 /// Has `rank` run a command of the shell's.
 fn run_in_rank(rank: HostThreadId, command: &str) -> io::Result<()> {
     let namespace = |process: &str, kind| std::fs::read_link(format!("/proc/{process}/ns/{kind}")).ok();
@@ -61,10 +72,9 @@ fn run_in_rank(rank: HostThreadId, command: &str) -> io::Result<()> {
 }
 
 /// On a rank's node: has the rank start the engine. That is then in the rank's step, and outlives a `scancel` of cudap's.
-pub(crate) fn supervise_from(rank: HostThreadId) -> io::Result<ExitCode> {
+pub(crate) fn supervise_from(rank: HostThreadId, group: Group) -> io::Result<ExitCode> {
     // The engine says why it cannot attach, or goes through the cudap that has.
-    let is_free = status_field(rank, "TracerPid").is_some_and(|tracer| tracer == "0");
-    match is_free.then(|| Deputy::start(|command| run_in_rank(rank, command))) {
+    match is_free(rank).then(|| Deputy::start(group, |command| run_in_rank(rank, command))) {
         Some(Ok(deputy)) => {
             return deputy
                 .supervise()?
@@ -75,7 +85,7 @@ pub(crate) fn supervise_from(rank: HostThreadId) -> io::Result<ExitCode> {
         ),
         None => {}
     }
-    cudap_supervisor::supervise(Group::Session)
+    cudap_supervisor::supervise(group)
 }
 
 /// Runs `srun`, and exits as it does. At SIGHUP or SIGTERM, srun would kill its step, and the engine may be in that.

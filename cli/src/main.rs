@@ -97,19 +97,27 @@ fn engine_group(command: Option<&Command>) -> Option<Group> {
     }
 }
 
+/// In a step of cudap's within a job: the rank that is to start the engine.
+fn starting_rank(command: &Command) -> Option<HostThreadId> {
+    match command {
+        Command::Debug(arguments) => arguments.local_rank(),
+        Command::Triage(arguments) => arguments.starting_rank(),
+        Command::JobNode(arguments) => arguments.starting_rank(),
+        _ => None,
+    }
+}
+
 fn main() -> ExitCode {
     Supervisor::get();
     let words = debug::respell_gdb_options(cudap_supervisor::arguments().collect());
     let command = Arguments::parse_from(["cudap".into()].into_iter().chain(words)).command;
     start_logging();
     let outcome = match command {
-        Some(Command::Debug(arguments))
-            if let Some(rank) = arguments.local_rank().filter(|_| !cudap_supervisor::is_engine()) =>
-        {
-            job::supervise_from(rank)
-        }
         _ if let Some(group) = engine_group(command.as_ref()).filter(|_| !cudap_supervisor::is_engine()) => {
-            cudap_supervisor::supervise(group)
+            match command.as_ref().and_then(starting_rank) {
+                Some(rank) => job::supervise_from(rank, group),
+                None => cudap_supervisor::supervise(group),
+            }
         }
         None if std::io::stdin().is_terminal() => Arguments::command().print_help().map(|()| ExitCode::SUCCESS),
         None => serve_stdio(false).map(|()| ExitCode::SUCCESS),

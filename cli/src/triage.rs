@@ -48,6 +48,9 @@ pub(crate) struct Arguments {
     /// Look at no other rank of that process's job
     #[arg(long, hide = true)]
     alone: bool,
+    /// Have that process start the engine
+    #[arg(long, hide = true)]
+    from_rank: bool,
     /// Do not wait to see whether a wait of that process ends
     #[arg(long, hide = true)]
     one_look: bool,
@@ -67,6 +70,10 @@ impl Arguments {
     pub(crate) fn engine_group(&self) -> Option<Group> {
         let usual = if self.program.is_empty() { self.pid.first().map(|_| Group::Own) } else { Some(Group::Shared) };
         self.output.prompt_group().or(usual)
+    }
+
+    pub(crate) fn starting_rank(&self) -> Option<HostThreadId> {
+        self.pid.first().copied().filter(|_| self.from_rank).map(HostThreadId)
     }
 }
 

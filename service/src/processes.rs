@@ -7,14 +7,15 @@ use cudap_debugger::backend::host::{command_line, is_drivers_thread, mapped_file
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::launcher::Placement;
 use cudap_debugger::text::is_library_named;
-use cudap_supervisor::ENGINE_NAME;
+use cudap_supervisor::{ENGINE_NAME, is_deputy};
 
 /// Programs that only start others.
 const WRAPPERS: [&str; 10] = ["sh", "bash", "dash", "zsh", "csh", "tcsh", "time", "timeout", "cudap", ENGINE_NAME];
 
 /// A process that is worth looking at.
 pub struct RankProcess {
-    pub(crate) pid: HostThreadId,
+    /// Its id.
+    pub pid: HostThreadId,
     pub(crate) placement: Placement,
 }
 
@@ -73,9 +74,12 @@ pub(crate) fn pick_ranks(
     is_wanted: impl Fn(HostThreadId) -> bool,
 ) -> Vec<RankProcess> {
     let parent = |process: &HostThreadId| parents[process].filter(|parent| parents.contains_key(parent));
+    // What a rank has started for cudap is no part of the job, though it has the variables of both.
+    let deputies = BTreeSet::from_iter(parents.keys().filter(|process| is_deputy(&command_line(**process))));
     let candidate = |process: &HostThreadId| {
         let ancestors: Vec<_> = successors(parent(process), parent).take(parents.len()).collect();
-        is_wanted(*ancestors.last().unwrap_or(process)).then_some(())?;
+        let is_cudaps = ancestors.iter().chain([process]).any(|it| deputies.contains(it));
+        (!is_cudaps && is_wanted(*ancestors.last().unwrap_or(process))).then_some(())?;
         let is_wrapper = is_wrapper(*process);
         let uses_cuda = !is_wrapper && uses_cuda(*process, parents[process]);
         Some((*process, Candidate { ancestors, placement: Placement::of(*process), is_wrapper, uses_cuda }))

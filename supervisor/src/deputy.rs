@@ -40,7 +40,12 @@ fn peer(stream: &UnixStream) -> Option<u32> {
     getsockopt(stream, PeerCredentials).ok().filter(|it| it.uid() == geteuid().as_raw()).map(|it| it.pid() as u32)
 }
 
-/// The supervisor's link to an engine in [a session of its own](Group::Session) that a deputy has started.
+/// Whether a process with this command line is a deputy.
+pub fn is_deputy(words: &[String]) -> bool {
+    matches!(words, [program, command, supervisor] if command == DEPUTY_COMMAND && *program == format!("/proc/{supervisor}/exe"))
+}
+
+/// The supervisor's link to an engine that a deputy has started. That is in [a session of its own](Group::Session).
 pub struct Deputy {
     link: UnixStream,
     signals: SignalFd,
@@ -48,8 +53,9 @@ pub struct Deputy {
 
 impl Deputy {
     /// Has `run` give a command to a shell in this process's namespaces, and waits for the deputy that this starts.
-    pub fn start(run: impl FnOnce(&str) -> io::Result<()>) -> io::Result<Self> {
-        let (signals, own) = (take_signals(Group::Session)?, std::process::id());
+    /// The engine is to get the signals of one in `group`.
+    pub fn start(group: Group, run: impl FnOnce(&str) -> io::Result<()>) -> io::Result<Self> {
+        let (signals, own) = (take_signals(group)?, std::process::id());
         let listener = UnixListener::bind_addr(&address(own)?)?;
         run(&format!("unset LD_PRELOAD; /proc/{own}/exe {DEPUTY_COMMAND} {own} >/dev/null 2>&1 &"))?;
         let began = Instant::now();

@@ -11,7 +11,7 @@ mod relay;
 mod signals;
 mod supervise;
 
-pub use deputy::{DEPUTY_COMMAND, Deputy, serve_as_deputy};
+pub use deputy::{DEPUTY_COMMAND, Deputy, is_deputy, serve_as_deputy};
 pub use engine::{ENGINE_NAME, Notice, Supervisor, arguments, engine_command, is_engine};
 pub use job::Job;
 pub use relay::Received;

@@ -154,6 +154,30 @@ a_rank_outlives_its_debugger() {
     done
 }
 
+# Whether the code of some rank differs from the program's file.
+has_trap() {
+    local status range offset start
+    while read -r status; do
+        read -r range _ offset _ < <(grep " r-xp .*$app" "${status%/*}/maps")
+        start=$((0x${range%-*}))
+        # With --silent, cmp would go by the size of that file, which is 0.
+        cmp --bytes=$((0x${range#*-} - start)) "${status%/*}/mem" "$app" "$start" $((0x$offset)) >/dev/null || return 0
+    done < <(grep -lsx 'Name:.collective' /proc/[0-9]*/status)
+    false
+}
+
+# cudap times a wait by a trap where the call returns.
+ranks_outlive_a_cancelled_triage() {
+    submit 4 "srun --mpi=pmix --distribution=cyclic sh -c '$app late 2; true'"
+    cudap triage --job "$job" --stall 1h >said 2>&1 &
+    eventually has_trap
+    scancel "$(step_of_cudap)"
+    wait $! || true
+    eventually has_only_its_own_steps
+    eventually ranks_run_alone
+    ! has_trap
+}
+
 ranks_under_cudap_are_reached_through_it() {
     STAND_IN_RECORDING=$root/fixtures/recordings/faults-hang.json.xz \
         submit 3 "mpirun cudap triage --report reports/ -- sh -c '$app fault 3; true'"

@@ -199,6 +199,16 @@ fn idle_batch(words: &[&str], kernels: &str, folder: &std::path::Path) -> Comman
     command
 }
 
+/// Sends a signal to the thread called `name`.
+pub fn signal_thread(pid: i64, name: &str, number: i32) {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    let has_name = |task: &std::path::PathBuf| std::fs::read_to_string(task.join("comm")).unwrap().trim() == name;
+    let thread = threads.map(|task| task.unwrap().path()).find(has_name).unwrap();
+    let thread: i64 = thread.file_name().unwrap().to_str().unwrap().parse().unwrap();
+    // SAFETY: it takes no pointer.
+    assert_eq!(unsafe { nix::libc::syscall(nix::libc::SYS_tgkill, pid, thread, number) }, 0);
+}
+
 /// Sends SIGTERM to the thread called `name`, in a program whose only other thread is the one that an attach waits for.
 fn terminate_through(name: &str) {
     let (folder, report) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
@@ -208,12 +218,7 @@ fn terminate_through(name: &str) {
     assert!(lines.any(|line| line.unwrap().starts_with("wait")));
     let found = || serde_json::from_slice::<Value>(&std::fs::read(report.path()).unwrap()).unwrap();
     let pid = found()["process"]["process"].as_i64().unwrap();
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap();
-    let has_name = |task: &std::path::PathBuf| std::fs::read_to_string(task.join("comm")).unwrap().trim() == name;
-    let thread = threads.map(|task| task.unwrap().path()).find(has_name).unwrap();
-    let thread: i64 = thread.file_name().unwrap().to_str().unwrap().parse().unwrap();
-    // SAFETY: it takes no pointer.
-    assert_eq!(unsafe { nix::libc::syscall(nix::libc::SYS_tgkill, pid, thread, nix::libc::SIGTERM) }, 0);
+    signal_thread(pid, name, nix::libc::SIGTERM);
     let ended = triage.wait_with_output().unwrap();
     assert_eq!(std::os::unix::process::ExitStatusExt::signal(&ended.status), Some(15), "{ended:?}");
     assert!(!found().to_string().contains("attach"), "{:#}", found());

@@ -181,6 +181,29 @@ pub fn eventually(mut holds: impl FnMut() -> bool) -> bool {
     true
 }
 
+/// What a child prints until it has ended. One that outlasts the tests' timeout is killed.
+#[track_caller]
+pub fn output_in_time(child: std::process::Child) -> std::process::Output {
+    let (pid, (sender, ended)) = (child.id(), std::sync::mpsc::channel());
+    std::thread::spawn(move || sender.send(child.wait_with_output().unwrap()));
+    let Ok(output) = ended.recv_timeout(cudap_test_support::timeout()) else {
+        let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid as i32), nix::sys::signal::SIGKILL);
+        panic!("process {pid} has not ended, or has left its output open");
+    };
+    output
+}
+
+/// The lines of `output`. The wait for one fails after the tests' timeout.
+pub fn lines_in_time(output: impl std::io::Read + Send + 'static) -> impl Iterator<Item = String> + Send {
+    let (sender, lines) = std::sync::mpsc::channel();
+    let read = || std::io::BufRead::lines(std::io::BufReader::new(output)).map_while(Result::ok);
+    std::thread::spawn(move || read().for_each(|line| _ = sender.send(line)));
+    std::iter::from_fn(move || match lines.recv_timeout(cudap_test_support::timeout()) {
+        Err(std::sync::mpsc::RecvTimeoutError::Timeout) => panic!("no line has come"),
+        line => line.ok(),
+    })
+}
+
 /// Waits until a process has exited or is a zombie.
 #[track_caller]
 pub fn assert_gone(pid: u64) {

@@ -9,10 +9,12 @@ mod queries;
 mod writing;
 
 use std::io::{BufRead, BufReader};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use cudap_test_support::paths;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 use serde_json::Value;
 
@@ -40,6 +42,8 @@ fn run_rank(folder: &Path, rank: u32, size: u32, line: &str) {
 /// Starts a command that prints a process id, and waits until that process sleeps.
 pub fn start(command: &mut Command) -> (Child, Pid) {
     let (mut child, mut line) = (command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap(), String::new());
+    let output = PollFd::new(child.stdout.as_ref().unwrap().as_fd(), PollFlags::POLLIN);
+    assert_eq!(poll(&mut [output], PollTimeout::try_from(cudap_test_support::timeout()).unwrap()), Ok(1));
     BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
     let pid = Pid::from_raw(line.trim().parse().unwrap());
     assert!(crate::harness::eventually(|| crate::wrapper_transparency::status_of(pid, "State").starts_with('S')));

@@ -51,9 +51,10 @@ fn look_at_all(ranks: Vec<RankProcess>, stall: Option<Duration>, options: &[OsSt
     reports
 }
 
-/// A node's part.
+/// A node's part. Each rank starts the engine that looks at its GPU, which another rank may not have access to.
 pub fn triage_node(job: u64, stall: Option<Duration>, options: &[OsString]) -> io::Result<()> {
-    send_to_head(look_at_all(ranks_on_this_node(job), stall, options).into_iter())
+    let options = [options, &["--from-rank".into()]].concat();
+    send_to_head(look_at_all(ranks_on_this_node(job), stall, &options).into_iter())
 }
 
 /// The processes that the user means by `named`, in which a launcher stands for its ranks.

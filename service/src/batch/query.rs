@@ -6,6 +6,7 @@
 use std::io::{self, BufReader, Read, Write};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use cudap_debugger::ids::HostThreadId;
@@ -13,6 +14,8 @@ use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::geteuid;
 
 use super::inputs::{Input, InputSender};
+use super::visit::VisitError;
+use super::visit::messages::{self, Message};
 use super::workers::WorkerUpdate;
 use crate::processes::tracing_cudap;
 use crate::report::ObservationRecord;
@@ -64,6 +67,25 @@ fn address(engine: HostThreadId) -> io::Result<SocketAddr> {
     SocketAddr::from_abstract_name(format!("cudap-monitor-{engine}"))
 }
 
+/// Whether the monitor has given way to a prompt of this process's own.
+static HAS_PROMPT: AtomicBool = AtomicBool::new(false);
+
+/// Has each later question told that.
+pub(super) fn give_way_to_prompt() {
+    HAS_PROMPT.store(true, Relaxed);
+}
+
+fn refuse(question: Question, stream: &UnixStream) -> io::Result<()> {
+    let why = "It was not checked, since the cudap that runs it has a prompt on it. Look there.";
+    match question {
+        Question::Prompt => messages::send(stream, &Message::End(VisitError::Taken)),
+        Question::Look(_) => Ok(serde_json::to_writer(
+            stream,
+            &WorkerUpdate { verdict: Some(Err(why.into())), ..WorkerUpdate::default() },
+        )?),
+    }
+}
+
 /// Has a thread pass on the user's own connections.
 pub(super) fn listen(inputs: InputSender) -> io::Result<()> {
     let listener = UnixListener::bind_addr(&address(HostThreadId(std::process::id() as i32))?)?;
@@ -75,8 +97,11 @@ pub(super) fn listen(inputs: InputSender) -> io::Result<()> {
             let mut bytes = [0; 5];
             let is_read = limited.and_then(|()| stream.read_exact(&mut bytes)).is_ok();
             let [pid @ .., index] = bytes;
-            if let Some(question) = QUESTIONS.get(usize::from(index)).filter(|_| is_read) {
-                inputs.send(Input::Query(HostThreadId(i32::from_le_bytes(pid)), *question, stream));
+            match QUESTIONS.get(usize::from(index)).filter(|_| is_read) {
+                // The other side may have left.
+                Some(question) if HAS_PROMPT.load(Relaxed) => _ = refuse(*question, &stream),
+                Some(question) => inputs.send(Input::Query(HostThreadId(i32::from_le_bytes(pid)), *question, stream)),
+                None => {}
             }
         }
     };

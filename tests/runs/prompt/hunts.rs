@@ -11,7 +11,7 @@ use crate::harness::{Platform, scenarios};
 scenarios! {
     both: ;
     gpu: ;
-    long: a_nan_leads_to_two_void_cells, an_overrun_leads_to_its_bound, an_unset_vector_has_its_old_contents,
+    long: a_nan_leads_to_two_void_cells, an_overrun_leads_to_its_bound, an_unset_vector_leads_to_its_allocation,
         a_race_leads_to_the_skipped_barrier, a_slow_stencil_leads_to_its_stride;
 }
 
@@ -63,23 +63,20 @@ fn a_nan_leads_to_two_void_cells(_: Platform) {
 }
 
 fn an_overrun_leads_to_its_bound(_: Platform) {
-    let mut pty = at_finding("default", "overrun", &["8-byte global read", "past"]);
+    let mut pty = at_finding("default", "overrun", &["read 8 bytes, 0 bytes past the end", "y = 1024"]);
     select(&mut pty, "stencil<double, 32, 8> (");
     assert_eq!([pty.ask("print i"), pty.ask("print rows - a.ny")], ["$1 = 1023\n", "$2 = 1\n"]);
     pty.enter("quit");
     assert_eq!(pty.wait().code(), Some(1));
 }
 
-fn an_unset_vector_has_its_old_contents(_: Platform) {
-    let line = format!("break {}", at("main.cu", "iterate"));
-    for (bug, first) in [("clean", "$1 = {0, 0}"), ("uninit", "$1 = {1000, 1000}")] {
-        converse(
-            on_program("solver"),
-            &[(&line, "Breakpoint 1 *"), (&format!("run {bug} 1"), "*@iterate"), ("print *x@2", first)],
-        );
-    }
-    let mut pty = at_finding("init", "uninit", &["main.cu:"]);
+fn an_unset_vector_leads_to_its_allocation(_: Platform) {
+    let mut pty =
+        at_finding("init", "uninit", &[&at("main.cu", "thrust"), "the 8,388,608 bytes allocated at main.cu:29"]);
     assert!(pty.ask("cuda why").contains("axpby"));
+    assert!(pty.ask("list main.cu:29").contains("if (bug != Bug::Uninit) cudaMemset("));
+    pty.enter("quit");
+    assert_eq!(pty.wait().code(), Some(1));
 }
 
 fn a_race_leads_to_the_skipped_barrier(_: Platform) {
@@ -91,7 +88,18 @@ fn a_race_leads_to_the_skipped_barrier(_: Platform) {
 
 fn a_slow_stencil_leads_to_its_stride(_: Platform) {
     let folder = tempfile::tempdir().unwrap();
-    let output = run(solver(&["profile", "--kernels", "stencil*"], "strided").current_dir(&folder), "");
+    // The profile of a build with -G shows only its local memory.
+    let mut nvcc = Command::new("nvcc");
+    nvcc.args(["-lineinfo", "--extended-lambda", "-arch=native", "-o", "solver"]).current_dir(&folder);
+    assert!(
+        nvcc.args(["main.cu", "kernels.cu"].map(|it| paths::source(&format!("solver/{it}"))))
+            .status()
+            .unwrap()
+            .success()
+    );
+    let mut profile = Command::new(paths::built("cudap"));
+    profile.args(["profile", "--kernels", "stencil*", "--", "./solver", "strided", "1"]);
+    let output = run(profile.current_dir(&folder), "");
     assert!(
         [&output.stdout, &output.stderr].iter().any(|it| text(it).contains("Uncoalesced access: stencil")),
         "{output:?}"

@@ -19,6 +19,7 @@ use std::process::{Command, Output, Stdio};
 use cudap_test_support::paths;
 use serde_json::Value;
 
+use crate::harness::output_in_time;
 use crate::host_values::TOUR;
 
 /// `cudap debug` with these arguments.
@@ -45,7 +46,7 @@ fn run(command: &mut Command, input: &str) -> Output {
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     // A batch does not read it.
     let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
-    child.wait_with_output().unwrap()
+    output_in_time(child)
 }
 
 fn text(bytes: &[u8]) -> &str {

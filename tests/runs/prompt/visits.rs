@@ -1,9 +1,9 @@
 //! A prompt on a process that runs under `cudap triage` or `cudap check`, and one whose engine the process starts.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 
 use cudap_test_support::pty::{PROMPT, Pty};
 use cudap_test_support::{engine_of, paths};
@@ -13,9 +13,10 @@ use serde_json::{Value, json};
 use super::kernels::on_fixture;
 use super::leaving::kill_group;
 use super::{converse, debug, run, text};
+use crate::attach_on_demand::signal_thread;
 use crate::attaching::{Job, signal};
 use crate::findings::assert_has;
-use crate::harness::{Platform, eventually, scenarios};
+use crate::harness::{Platform, eventually, lines_in_time, output_in_time, scenarios};
 use crate::late_attach::replaying_with_late_attach;
 use crate::triage;
 use crate::wrapper_transparency::status_of;
@@ -34,7 +35,7 @@ const IN_CHILD: &str = "sh -c 'echo $$; exec \"$@\"' sh \"$@\"; exit $?";
 /// A program under a cudap that writes a report.
 struct Monitored {
     cudap: Child,
-    output: BufReader<ChildStdout>,
+    output: Box<dyn Iterator<Item = String>>,
     pid: String,
     folder: tempfile::TempDir,
 }
@@ -52,7 +53,7 @@ impl Monitored {
         cudap.current_dir(&folder).args(["--report", "report", "--", "sh", "-c", script, "sh"]);
         cudap.arg(paths::program(words.next().unwrap())).args(words);
         let mut cudap = cudap.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-        let output = BufReader::new(cudap.stdout.take().unwrap());
+        let output = Box::new(lines_in_time(cudap.stdout.take().unwrap()));
         let mut run = Self { cudap, output, pid: String::new(), folder };
         run.pid = run.line();
         run
@@ -65,7 +66,7 @@ impl Monitored {
     }
 
     fn line(&mut self) -> String {
-        (&mut self.output).lines().next().unwrap().unwrap()
+        self.output.next().unwrap()
     }
 
     fn visitor(&self) -> Command {
@@ -80,10 +81,14 @@ impl Monitored {
         self.folder.path().join(name)
     }
 
+    fn has_ended_in_time(&mut self) -> bool {
+        eventually(|| self.cudap.try_wait().unwrap().is_some())
+    }
+
     /// Gives cudap's status, the rest of the output, and the report.
     fn wait(mut self) -> (ExitStatus, String, Value) {
-        let (status, mut rest) = (self.cudap.wait().unwrap(), String::new());
-        self.output.read_to_string(&mut rest).unwrap();
+        assert!(self.has_ended_in_time());
+        let (status, rest) = (self.cudap.wait().unwrap(), self.output.by_ref().map(|line| line + "\n").collect());
         (status, rest, serde_json::from_slice(&std::fs::read(self.path("report")).unwrap()).unwrap())
     }
 
@@ -99,7 +104,7 @@ impl Drop for Monitored {
     fn drop(&mut self) {
         if self.cudap.try_wait().unwrap().is_none() {
             _ = Command::new("kill").args(["-KILL", &self.pid]).status();
-            _ = self.cudap.wait();
+            _ = self.has_ended_in_time() || self.cudap.kill().and_then(|()| self.cudap.wait()).is_ok();
         }
     }
 }
@@ -199,6 +204,39 @@ fn only_what_would_have_stopped_the_run_is_a_finding() {
     }
 }
 
+#[test]
+fn a_caught_signal_stops_no_thread_of_the_drivers() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = replaying_with_late_attach(&folder.path().join("loaded"));
+    command.env("STAND_IN_IDLE", "1").env("STAND_IN_WORKER", "1").arg("triage");
+    let line = crate::device_conditions::loader("cuLibraryLoadData", "jit.fatbin", "twice wait twice wait");
+    let mut monitored = Monitored::start(command, DIRECT, &line);
+    while !monitored.line().starts_with("wait") {}
+    let mut pty = Pty::at_prompt(monitored.visitor());
+    pty.ask("catch signal");
+    pty.enter("continue");
+    signal_thread(monitored.pid.parse().unwrap(), "cuda-EvtHandlr", nix::libc::SIGUSR2);
+    assert!(pty.expect(PROMPT).contains("SIGUSR2"));
+    assert!(pty.ask("bt").contains(" main "));
+    pty.enter("continue");
+    pty.expect("SIGUSR2");
+    assert_eq!(monitored.wait().0.signal(), Some(nix::libc::SIGUSR2));
+}
+
+#[test]
+fn a_run_that_has_its_own_prompt_says_so() {
+    let mut command = cudap(&["triage", "--debug", "--", "sh", "-c", DIRECT, "sh"]);
+    command.arg(paths::program("tour")).arg("crash");
+    let mut pty = Pty::start(command);
+    let pid = pty.expect("\n").trim().to_string();
+    pty.expect(PROMPT);
+    let second = run(&mut debug(&[&"--pid", &pid]), "");
+    assert!(second.status.code() == Some(2) && text(&second.stderr).contains("a prompt on it already"), "{second:?}");
+    let (status, _, errors) = triage::run(&["--pid", &pid]);
+    assert!(status == 2 && errors.contains("the cudap that runs it has a prompt on it"), "{errors}");
+    assert!(pty.ask("print pointer").starts_with("$1 = 0x10"));
+}
+
 fn a_kernel_is_stepped_and_then_runs_to_its_end(platform: Platform) {
     let mut monitored = Monitored::start(on_fixture(platform, "triage", "control calls"), HELD, "control calls");
     let mut pty = Pty::at_prompt(monitored.visitor());
@@ -285,5 +323,5 @@ fn a_rank_does_not_notice_that_it_has_started_the_engine() {
     let output = run(&mut debug(&[&"--job=1", &"--rank=0", &format!("--rank-pid={pid}")]), "quit 3");
     assert_eq!((output.status.code(), text(&output.stderr)), (Some(3), ""));
     rank.stdin.take();
-    assert_eq!(text(&rank.wait_with_output().unwrap().stdout), "True\n");
+    assert_eq!(text(&output_in_time(rank).stdout), "True\n");
 }

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use cudap_test_support::paths;
 use nix::sys::signal::{Signal, kill};
@@ -239,6 +240,49 @@ fn a_signal_ends_the_timing_of_a_wait() {
     let output = triage.wait_with_output().unwrap();
     assert_eq!(output.status.code(), Some(2));
     assert_says(&String::from_utf8_lossy(&output.stderr), &["was interrupted"]);
+    job.assert_succeeds("is done", 4);
+}
+
+/// The command for a node's part of `cudap triage --job`, and a job for it to find.
+fn on_node(case: &str, stall: &str) -> (Command, Job) {
+    static JOBS: AtomicU32 = AtomicU32::new(0);
+    let id = format!("{}{}", std::process::id(), JOBS.fetch_add(1, Relaxed));
+    let (mut node, mut ranks) = (idle(cudap()), script(Command::new("env"), case));
+    node.args(["job-node", &id, "--stall", stall]).env("SLURM_JOB_ID", &id).env("SLURM_STEP_ID", "1");
+    node.stdout(Stdio::piped());
+    ranks.env("SLURM_JOB_ID", &id).env("SLURM_STEP_ID", "0");
+    (node, Job::start(|_| vec![ranks], 4))
+}
+
+#[test]
+fn ranks_outlive_a_kill_of_all_that_the_step_of_a_triage_has_started() {
+    let (mut node, job) = on_node("mpi", "1h");
+    let mut step = node.spawn().unwrap();
+    let tracers = || (0..4).map(|rank| crate::wrapper_transparency::status_of(job.pid(rank), "TracerPid"));
+    let is_engine =
+        |id| std::fs::read(format!("/proc/{id}/cmdline")).is_ok_and(|it| it.starts_with(b"cuda-dap-engine"));
+    // Once all ranks have been read, one stays traced for the trap that times its wait.
+    let stays_traced = || {
+        (0..20).all(|_| {
+            tracers().any(is_engine).then(|| std::thread::sleep(std::time::Duration::from_millis(10))).is_some()
+        })
+    };
+    assert!(eventually(stays_traced));
+    assert_eq!(cudap_test_support::engine_of(step.id()), None);
+    step.kill().and_then(|()| step.wait()).unwrap();
+    assert!(eventually(|| tracers().all(|id| id == "0")));
+    job.assert_succeeds("is done", 4);
+}
+
+#[test]
+fn ranks_that_have_started_the_engines_of_a_triage_are_all_looked_at() {
+    let (mut node, job) = on_node("mpi", "0.3");
+    let output = crate::harness::output_in_time(node.args(["--", "--timeout=0.1"]).spawn().unwrap());
+    let messages = String::from_utf8(output.stdout).unwrap();
+    let reports =
+        messages.split_terminator("\n\n").map(|it| serde_json::from_str::<Value>(&it.replace('\n', "")).unwrap());
+    let seen = Vec::from_iter(reports.map(|report| json!([report["process"]["rank"], report["problems"]])));
+    assert_eq!(json!(seen), json!([[0, []], [1, []], [2, []], [3, []], [null, null]]));
     job.assert_succeeds("is done", 4);
 }
 

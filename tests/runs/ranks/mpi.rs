@@ -1,6 +1,5 @@
 //! Real MPI ranks that share a real GPU. They need Open MPI's `mpicxx` and `mpirun`.
 
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -9,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{assert_says, cudap, files, merged};
 use crate::findings::assert_has;
-use crate::harness::{Platform, scenarios};
+use crate::harness::{Platform, lines_in_time, scenarios};
 use crate::triage;
 
 scenarios! {
@@ -52,8 +51,8 @@ fn a_fault_is_put_before_the_ranks_that_wait(_: Platform) {
 fn a_late_rank_is_found_and_visited(_: Platform) {
     let folder = tempfile::tempdir().unwrap();
     let (mut job, reports) = (mpirun(folder.path(), "late").spawn().unwrap(), folder.path().join("reports"));
-    let mut output = BufReader::new(job.stdout.take().unwrap()).lines();
-    assert_eq!(output.by_ref().filter(|line| line.as_ref().unwrap() == "waiting").take(3).count(), 3);
+    let mut output = lines_in_time(job.stdout.take().unwrap());
+    assert_eq!(output.by_ref().filter(|line| line == "waiting").take(3).count(), 3);
     let (status, text, _) = triage::run(&["--stall", "1", "--pid", &job.id().to_string()]);
     assert_eq!(status, 1, "{text}");
     assert_says(&text, &["Hang in MPI_Allreduce", "for rank 1, which is in", "load_batch"]);

@@ -1,11 +1,12 @@
 //! The threads that the CUDA driver starts in a program.
 //!
-//! Attaching and detaching wait for them. So none is kept stopped for a signal that may end the program: the signal is
-//! taken from it, and sent again once the program has been checked.
+//! Attaching and detaching wait for them. So none is kept stopped for a signal. One that may end the job is taken from it, and
+//! sent again once the program has been checked. One that the user catches goes to another thread.
 
+use nix::libc;
 use nix::sys::signal::{Signal, kill};
 
-use super::{Process, status_field};
+use super::{Process, has_signal, status_field};
 use crate::ids::HostThreadId;
 
 /// How the names of all of them begin.
@@ -31,6 +32,15 @@ impl TakenSignals {
 }
 
 impl Process {
+    /// Sends a signal to the first thread of the program's own that does not block it, and says whether there is one.
+    pub(super) fn send_to_own_thread(&self, number: i32) -> bool {
+        let takes = |thread: &&HostThreadId| !has_signal(**thread, "SigBlk", number) && !is_drivers_thread(**thread);
+        let own =
+            [&self.pid].into_iter().chain(self.threads.keys()).filter(|it| !super::proc::is_exiting(**it)).find(takes);
+        // SAFETY: it takes no pointer.
+        own.is_some_and(|thread| unsafe { libc::syscall(libc::SYS_tgkill, self.pid.0, thread.0, number) } == 0)
+    }
+
     /// Sends it the signals of [`HostEvent::SignalTaken`](super::HostEvent::SignalTaken) again.
     pub(crate) fn resend_signals(&mut self) {
         let TakenSignals { taken, resent } = &mut self.taken_signals;

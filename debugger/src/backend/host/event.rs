@@ -45,16 +45,13 @@ pub struct Signalled {
 
 /// Which signals stop a thread.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Signals {
-    /// None.
-    #[default]
-    None,
+pub struct Signals {
     /// Those of a crash, unless the program handles them.
-    Crashes,
-    /// Those of a crash, and SIGINT and SIGTERM.
-    CrashesAndTermination,
+    pub crashes: bool,
+    /// SIGINT and SIGTERM.
+    pub termination: bool,
     /// All but routine ones, such as those of timers.
-    All,
+    pub all: bool,
 }
 
 /// Something that happened to the process. A thread that an event names stays stopped until it is released.

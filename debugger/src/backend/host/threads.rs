@@ -307,20 +307,20 @@ impl Process {
         );
         let has_bit = |mask| super::proc::has_signal(thread, mask, number);
         let is_handled = !is_routine && ["SigCgt", "SigIgn"].into_iter().any(has_bit);
-        let reported = match self.signals {
-            Signals::None => false,
-            _ if self.taken_signals.has_returned(number) => false,
-            Signals::CrashesAndTermination if matches!(number, SIGINT | SIGTERM) => {
-                if thread != self.pid && super::is_drivers_thread(thread) {
-                    self.taken_signals.taken.push(number);
-                    self.events.push_back(HostEvent::SignalTaken(number));
-                    return State::RESUMABLE;
-                }
-                true
+        let Signals { crashes, termination, all } = self.signals;
+        let (is_crash, ends_job) = (super::is_crash(number), termination && matches!(number, SIGINT | SIGTERM));
+        let mut reported = !self.taken_signals.has_returned(number)
+            && (ends_job || all && !is_routine || crashes && is_crash && !is_handled);
+        if reported && !is_crash && thread != self.pid && super::is_drivers_thread(thread) {
+            if ends_job {
+                self.taken_signals.taken.push(number);
+                self.events.push_back(HostEvent::SignalTaken(number));
             }
-            Signals::Crashes | Signals::CrashesAndTermination => super::is_crash(number) && !is_handled,
-            Signals::All => !is_routine,
-        };
+            if ends_job || self.send_to_own_thread(number) {
+                return State::RESUMABLE;
+            }
+            reported = false;
+        }
         if reported {
             let fault = ptrace::getsiginfo(thread.into())
                 .ok()

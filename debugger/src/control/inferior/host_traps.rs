@@ -18,8 +18,7 @@ impl Inferior {
     /// Brings them up to date. A breakpoint that cannot be set says so in its status.
     pub(crate) fn update_host_traps(&mut self, breakpoints: &mut Breakpoints, catches: Catches, is_unattended: bool) {
         let Catches { throws, handlers, signals } = catches;
-        let usual = if is_unattended { Signals::CrashesAndTermination } else { Signals::Crashes };
-        self.process.report_signals(if signals { Signals::All } else { usual });
+        self.process.report_signals(Signals { crashes: true, termination: is_unattended, all: signals });
         let is_watching = throws || handlers || breakpoints.awaits_libraries();
         let was_watching = std::mem::replace(&mut self.image.host.is_watching, is_watching);
         if is_watching != was_watching {

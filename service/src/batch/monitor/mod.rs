@@ -154,6 +154,7 @@ pub(super) fn run<'a>(
     }
     monitor.run_to_end()?;
     monitor.visitor = None;
+    monitor.reporter.is_attended().then(query::give_way_to_prompt);
     if !monitor.state.is_held {
         monitor.conclude();
     }

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::{assert_says, cudap, merged, placed};
 use crate::findings::assert_has;
-use crate::harness::{Platform, eventually, in_parallel, late_stand_in, replaying, scenarios};
+use crate::harness::{Platform, eventually, in_parallel, late_stand_in, output_in_time, replaying, scenarios};
 
 const RANKS: &str = "../python/ranks.py";
 const TORCH: &str = "late_rank.py";
@@ -21,7 +21,8 @@ const TORCH: &str = "late_rank.py";
 scenarios! {
     both: ;
     gpu: ;
-    long: a_rank_that_misses_a_collective_is_found, a_long_kernel_and_a_slow_rank_are_no_hang, nccl_stalls_are_reported;
+    long: a_rank_that_misses_a_collective_is_found, a_long_kernel_and_a_slow_rank_are_no_hang, nccl_stalls_are_reported,
+        a_rank_starts_the_engines_that_look_at_its_gpu;
 }
 
 /// A job that stays where it is until it is let go.
@@ -277,13 +278,31 @@ fn ranks_outlive_a_kill_of_all_that_the_step_of_a_triage_has_started() {
 #[test]
 fn ranks_that_have_started_the_engines_of_a_triage_are_all_looked_at() {
     let (mut node, job) = on_node("mpi", "0.3");
-    let output = crate::harness::output_in_time(node.args(["--", "--timeout=0.1"]).spawn().unwrap());
+    let output = output_in_time(node.args(["--", "--timeout=0.1"]).spawn().unwrap());
     let messages = String::from_utf8(output.stdout).unwrap();
     let reports =
         messages.split_terminator("\n\n").map(|it| serde_json::from_str::<Value>(&it.replace('\n', "")).unwrap());
     let seen = Vec::from_iter(reports.map(|report| json!([report["process"]["rank"], report["problems"]])));
     assert_eq!(json!(seen), json!([[0, []], [1, []], [2, []], [3, []], [null, null]]));
     job.assert_succeeds("is done", 4);
+}
+
+fn a_rank_starts_the_engines_that_look_at_its_gpu(_: Platform) {
+    let id = std::process::id().to_string();
+    let in_step = |mut command: Command, step| {
+        command.env("SLURM_JOB_ID", &id).env("SLURM_STEP_ID", step).stdout(Stdio::piped());
+        command
+    };
+    let mut rank = placed(in_step(Command::new(paths::program("faults")), "0"), 0, 1).arg("hang").spawn().unwrap();
+    let output = |command: &mut Command| String::from_utf8(output_in_time(command.spawn().unwrap()).stdout).unwrap();
+    let look = || output(in_step(cudap(), "1").args(["job-node", &id])).replace('\n', "");
+    let is_found = eventually(|| look().contains("Hang in hang: 127 threads"));
+    let prompt =
+        ["debug", "--job", &id, "--rank=0", "--batch", "-ex", "cuda block 2 thread 70", "-ex", "set var *flag = 1"];
+    let answers = output(in_step(cudap(), "2").args(prompt).arg(format!("--rank-pid={}", rank.id())));
+    let has_ended = eventually(|| rank.try_wait().unwrap().is_some());
+    let status = rank.kill().and_then(|()| rank.wait()).unwrap();
+    assert!(is_found && has_ended && status.success(), "{is_found} {status} {answers}");
 }
 
 /// A rank does that as it sets NCCL up. The driver's thread needs the loader's lock for an attach.

@@ -29,7 +29,7 @@ pub use objects::is_table_pointer;
 pub use parts::Parts;
 pub use plot::{Numbers, PlotError};
 pub(crate) use reduce::Reduction;
-pub(crate) use views::{DescribedViews, View, set_views};
+pub(crate) use views::{DescribedViews, View, described_views, set_views};
 pub use write::Writer;
 
 use crate::ids::{Address, Dim3};

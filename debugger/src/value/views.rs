@@ -3,6 +3,7 @@
 //! Which classes those are is a setting, and their descriptions are expressions. Expressions are evaluated above this
 //! module, so the setting is handed down to it, once for the engine's thread.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::rc::Rc;
 
@@ -17,7 +18,7 @@ pub(crate) struct View {
 }
 
 /// The descriptions of view types.
-pub(crate) trait DescribedViews {
+pub(crate) trait DescribedViews: Any {
     /// The view that `object` is, if its type is described.
     fn view(&self, object: &Value, thread: &dyn ThreadContext) -> Option<View>;
 }
@@ -31,10 +32,14 @@ pub(crate) fn set_views(views: Rc<dyn DescribedViews>) {
     VIEWS.set(Some(views));
 }
 
+pub(crate) fn described_views() -> Option<Rc<dyn DescribedViews>> {
+    VIEWS.with_borrow(Clone::clone)
+}
+
 impl Value {
     /// What its description makes of it, if it has one.
     pub(crate) fn as_view(&self, thread: &dyn ThreadContext) -> Option<View> {
-        VIEWS.with_borrow(Clone::clone)?.view(self, thread)
+        described_views()?.view(self, thread)
     }
 
     /// Whether it is the array of a view, or a row of one.

@@ -5,6 +5,7 @@ use std::path::Path;
 use cudap_test_support::paths;
 
 use super::built;
+use crate::device_conditions::ON_GPU;
 use crate::prompt::{answers, debug};
 
 /// A stop in one thread.
@@ -30,12 +31,13 @@ fn compare(program: &Path, stop: &Stop) {
         answers(command, &commands.iter().map(String::as_str).collect::<Vec<_>>())
     });
     let prints: Vec<_> = stop.expressions.iter().map(|expression| format!("print {expression}")).collect();
-    let before = [format!("break {}", stop.breakpoint), format!("run {}", stop.arguments)];
+    let before = [format!("break {}", stop.breakpoint), format!("run {}", stop.arguments), "info breakpoints".into()];
     let after = [format!("cuda dump {}", dump.display()), "next".into(), format!("print {}", stop.result)];
     let mut command = debug(&[&program]);
     command.args(stop.options.split_whitespace());
     let live = ask(&[&before[..], &prints, &after].concat(), command);
     let (shown, focus) = (values(&live), live[1]["output"].as_str().unwrap());
+    assert_eq!(live[2]["output"].as_str().unwrap().contains(ON_GPU), stop.options.is_empty(), "{live:#?}");
     let (result, predicted) = shown.split_last().unwrap();
     assert!(result.parse::<f64>().is_ok_and(|it| it != 0.0) && predicted.iter().all(|it| it == result), "{live:#?}");
 
@@ -55,7 +57,10 @@ mod long {
         let stop = Stop {
             options: "",
             arguments: "clean 1 64",
-            breakpoint: &format!("kernels.cu:{} if i == 6 && j == 9", paths::line("solver/kernels.cu", "store")),
+            breakpoint: &format!(
+                "kernels.cu:{} if &a(i, j) == &a(6, 9) && A.k(i, j) > 0",
+                paths::line("solver/kernels.cu", "store")
+            ),
             result: "out(6, 9)",
             expressions: &[
                 "A.shift * a(i, j) + (A.face(i, j, -1, 0) * (c - at(i - 1, j)) + A.face(i, j, 1, 0) * (c - a(i + 1, j))) \
@@ -73,7 +78,7 @@ mod long {
         let in_functor = Stop {
             options,
             arguments,
-            breakpoint: "data_layouts.cu:84 if i == 9",
+            breakpoint: "data_layouts.cu:84 if v1(i, j) == 864 && v2(1, i) == 105 && v1.extent(1) == 96",
             result: "a(9)",
             expressions: &["v1(i, j) * v2(j, i)", "v1.data()[i + j * v1.stride(1)] * v2[j][i]", "min(v1[i]) * i"],
         };
@@ -81,7 +86,7 @@ mod long {
         let in_lambda = Stop {
             options,
             arguments,
-            breakpoint: "simple_view_lambda.cu:88 if i == 3",
+            breakpoint: "simple_view_lambda.cu:88 if a(i, 2) == 27",
             result: "lsum",
             expressions: &["a(i, 0) * a(i, 1) / (a(i, 2) + 0.1)", "i * a[i, 1] / (max(a[i]) + 1. / a.extent(0))"],
         };

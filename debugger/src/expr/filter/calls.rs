@@ -13,7 +13,7 @@ use crate::expr::groups;
 use crate::expr::syntax::{Node, NodeKind};
 use crate::ids::{Address, Space};
 use crate::symbols::{Member, NullThread, Signature, Slot, Symbols, Type, TypeKind};
-use crate::value::{Contents, Value};
+use crate::value::{Contents, Value, View};
 
 /// An object of type `ty` that is all zeros, for what follows from its type alone.
 fn blank(ty: &Arc<Type>) -> Value {
@@ -23,6 +23,10 @@ fn blank(ty: &Arc<Type>) -> Value {
 /// Whether only its own methods give a type a meaning, and neither a library nor the description of a view.
 pub(super) fn is_plain_class(ty: &Arc<Type>) -> bool {
     matches!(ty.kind, TypeKind::Record(_)) && blank(ty).contents(&NullThread).is_none()
+}
+
+pub(super) fn as_view(ty: &Arc<Type>) -> Option<View> {
+    matches!(ty.kind, TypeKind::Record(_)).then(|| blank(ty).as_view(&NullThread))?
 }
 
 /// What overload resolution has to know of an argument.
@@ -47,6 +51,14 @@ impl<'a> Lowering<'a> {
         let mut no_overriders = |_: &Arc<Type>, _| Ok::<_, Infallible>(Vec::new());
         let Ok(found) = overloads::methods(self.calling_code()?.0, (class, 0), name, &mut no_overriders);
         Ok(found)
+    }
+
+    /// Whether a view of the user's has code for a method, which knows better than its description does.
+    fn has_own_method(&self, view: &Arc<Type>, name: &str) -> Lowered<bool> {
+        let compiled = self.calling_code()?.0.cubin().functions();
+        let has_code = |method: &Candidate| compiled.iter().any(|it| *it.name == method.function.symbol);
+        Ok(view.class.as_ref().is_some_and(|class| !class.is_librarys())
+            && self.methods(view, name)?.iter().any(has_code))
     }
 
     /// Whether `written(...)` means a function that the expression language has built in.
@@ -83,9 +95,7 @@ impl<'a> Lowering<'a> {
     pub(super) fn call_object(&mut self, callee: Object, arguments: &[Node]) -> Lowered<Object> {
         let callee = self.referent(callee)?;
         match callee.ty.kind {
-            TypeKind::Record(_) if blank(&callee.ty).as_view(&NullThread).is_some_and(|it| it.is_indexed_by_call) => {
-                unsupported("the elements of a view that has a description")
-            }
+            _ if as_view(&callee.ty).is_some_and(|it| it.is_indexed_by_call) => self.view_element(&callee, arguments),
             TypeKind::Record(_) => self.call_on(callee, CALL_OPERATOR, arguments),
             _ => unsupported(&format!("a call of a `{}`", callee.ty.name)),
         }
@@ -108,6 +118,10 @@ impl<'a> Lowering<'a> {
             _ if let Some(query) = groups::method(&object.ty, name).filter(|_| arguments.is_empty() && is_group()) => {
                 self.object(&query.node)
             }
+            None if as_view(&object.ty).is_some() => match self.has_own_method(&object.ty, name)? {
+                true => self.call_on(object, name, arguments),
+                false => self.view_method(&object, name, arguments),
+            },
             _ if !is_plain_class(&object.ty) => unsupported(&format!("the methods of `{:.80}`", object.ty.name)),
             Some(member) => self.part(&object, &member).and_then(|member| self.call_object(member, arguments)),
             None => self.call_on(object, name, arguments),

@@ -10,6 +10,7 @@ mod inlining;
 mod numbers;
 mod objects;
 mod record;
+mod views;
 
 use std::sync::Arc;
 
@@ -163,6 +164,8 @@ struct Lowering<'a> {
     active: Reg,
     /// The whole condition, if the result may be true where that is not.
     approximated: Option<&'a Node>,
+    /// The names in an expression of a view's description, while that is lowered.
+    bound: Vec<(String, objects::Object)>,
 }
 
 /// Why a condition, or a part of one, cannot be tested on the GPU. The message is a clause, to follow "since".
@@ -223,7 +226,13 @@ impl Filter {
         parts.sort_by_key(|part| part.names().is_empty() || !part.names().iter().all(|(name, _)| is_coordinate(name)));
         self.or(|filter| {
             let always = filter.push(FilterStep::Fixed(1));
-            let mut lowering = Lowering { filter, surroundings, active: always, approximated: Some(&condition.node) };
+            let mut lowering = Lowering {
+                filter,
+                surroundings,
+                active: always,
+                approximated: Some(&condition.node),
+                bound: Vec::new(),
+            };
             for part in parts {
                 match lowering.attempt(|lowering| lowering.condition(part)) {
                     Ok(holds) => lowering.active = lowering.apply(Op::And, lowering.active, holds),

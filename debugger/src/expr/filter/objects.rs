@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::calls::is_plain_class;
+use super::calls::{as_view, is_plain_class};
 use super::numbers::{TypedReg, encoded};
 use super::{BuiltinDim3, FilterStep, LowerError, Lowered, Lowering, NameBinding, Op, Reg, unsupported};
 use crate::expr::builtin::{self, integer};
@@ -64,6 +64,9 @@ impl Lowering<'_> {
     }
 
     pub(super) fn named(&mut self, name: &str) -> Lowered<Object> {
+        if let Some((_, object)) = self.bound.iter().find(|(own, _)| own == name) {
+            return Ok(object.clone());
+        }
         match self
             .surroundings
             .resolve(name)
@@ -118,6 +121,7 @@ impl Lowering<'_> {
             NodeKind::SizeOf(operand) if self.tiles_in(operand) > 0 => return unsupported("the size of a tile"),
             NodeKind::Index(both) => match self.object(&both[0])? {
                 object if is_plain_class(&object.ty) => self.call_on(object, "operator[]", &both[1..])?,
+                view if as_view(&view.ty).is_some() => self.view_element(&view, &both[1..])?,
                 array => self.number(&both[1]).and_then(|index| self.element(array, Some(index)))?,
             },
             NodeKind::Call(name, arguments) if !self.is_built_in(name) => self.call_named(name, arguments)?,
@@ -227,7 +231,7 @@ impl Lowering<'_> {
         Ok(Object { ty: member.ty.clone(), place, bits: member.bits, is_within_const: whole.is_const() })
     }
 
-    fn member(&mut self, record: Object, name: &str) -> Lowered<Object> {
+    pub(super) fn member(&mut self, record: Object, name: &str) -> Lowered<Object> {
         let record = self.record(record)?;
         let member = record
             .ty
@@ -246,7 +250,7 @@ impl Lowering<'_> {
         self.apply(Op::Multiply, index, is_inside)
     }
 
-    fn element(&mut self, mut array: Object, index: Option<TypedReg>) -> Lowered<Object> {
+    pub(super) fn element(&mut self, mut array: Object, index: Option<TypedReg>) -> Lowered<Object> {
         // This is `cuda::std::array` or `std::array`.
         if let Some(inner) = array.ty.member("__elems_").or_else(|| array.ty.member("_M_elems")) {
             array = self.part(&array, &inner)?;

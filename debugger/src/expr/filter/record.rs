@@ -95,7 +95,8 @@ impl Filter {
         let left_out = rule.condition.as_ref().map(|condition| filter.admit(condition, surroundings)).transpose()?;
         left_out.flatten().map_or(Ok(()), Err)?;
         let holds = filter.steps.len().checked_sub(1).map_or_else(|| filter.push(FilterStep::Fixed(1)), Reg);
-        let mut lowering = Lowering { filter: &mut filter, surroundings, active: holds, approximated: None };
+        let mut lowering =
+            Lowering { filter: &mut filter, surroundings, active: holds, approximated: None, bound: Vec::new() };
         if let Some(test) = rule.hits {
             let meets = lowering.meets(test);
             lowering.active = lowering.apply(Op::And, holds, meets);

@@ -10,7 +10,7 @@ use crate::symbols::{Scalar, Slot, ThreadContext, Type, TypeKind, Unavailable};
 use crate::value::{Number, Value, scalar_of};
 
 /// A view that claims a longer dimension or more of them than these has not been initialised.
-const MAX_EXTENT: i128 = 1 << 42;
+pub(in crate::expr) const MAX_EXTENT: i128 = 1 << 42;
 const MAX_RANK: usize = 32;
 /// The longest class name that is searched.
 const MAX_NAME: usize = 1 << 14;
@@ -51,7 +51,17 @@ fn integer_members(value: &Value, skipped: Option<&Type>, found: &mut Vec<Value>
     }
 }
 
-fn read(value: &Value, thread: &dyn ThreadContext) -> Result<i128, Failure> {
+/// The numbers that the value of an expression stands for.
+pub(super) fn listed(value: Value, thread: &dyn ThreadContext) -> Result<Vec<Value>, Failure> {
+    let (value, mut all) = (value.as_array(thread).transpose()?.unwrap_or(value), Vec::new());
+    match value.ty.kind {
+        TypeKind::Array(..) | TypeKind::Record(_) => integer_members(&value, None, &mut all),
+        _ => all.push(value),
+    }
+    Ok(all)
+}
+
+pub(super) fn read(value: &Value, thread: &dyn ThreadContext) -> Result<i128, Failure> {
     let scalar = scalar_of(&value.ty).filter(|it| matches!(it, Scalar::Bool | Scalar::Integer { .. }));
     Ok(Number::decode(scalar.ok_or_else(|| Failure::NotIntegers(value.ty.name.clone()))?, value.raw(thread)?).integer())
 }
@@ -69,9 +79,40 @@ fn sizes(argument: &str, dynamic: i128, found: &mut Vec<Option<i128>>) {
     }
 }
 
-fn numbers_value(numbers: &[i128], is_list: bool) -> Value {
-    let ty = if is_list { Type::array(integer(8, true), Some(numbers.len() as u64)) } else { integer(8, true) };
-    Value::new(ty, Slot::Known(numbers.iter().flat_map(|number| (*number as i64).to_le_bytes()).collect()))
+/// A name that a pattern has captured.
+pub(super) struct Bound<'a> {
+    pub name: &'a str,
+    /// Each is a constant, or a member of the object.
+    pub numbers: Vec<Value>,
+    pub is_list: bool,
+}
+
+/// A capture as a `long`, or an array of those.
+pub(super) fn numbers_value(bound: &Bound, thread: &dyn ThreadContext) -> Result<Value, Failure> {
+    let numbers = bound.numbers.iter().map(|it| Ok((read(it, thread)? as i64).to_le_bytes()));
+    let numbers = numbers.collect::<Result<Vec<_>, Failure>>()?;
+    let ty = if bound.is_list { Type::array(integer(8, true), Some(numbers.len() as u64)) } else { integer(8, true) };
+    Ok(Value::new(ty, Slot::Known(numbers.as_flattened().into())))
+}
+
+/// The stride of each dimension. Those that are not listed follow from their neighbours, and the fastest is `unit`.
+pub(super) fn strides<N: Clone>(
+    shape: &[N],
+    (given, pitch): (&[N], Option<N>),
+    is_column_major: bool,
+    unit: N,
+    product: impl Fn(N, N) -> N,
+) -> Vec<N> {
+    let mut order: Vec<_> = (0..shape.len()).collect();
+    if !is_column_major {
+        order.reverse();
+    }
+    let (mut strides, mut packed) = (shape.to_vec(), unit);
+    for (speed, index) in order.into_iter().enumerate() {
+        strides[index] = given.get(index).or(pitch.as_ref().filter(|_| speed == 1)).cloned().unwrap_or(packed);
+        packed = product(strides[index].clone(), shape[index].clone());
+    }
+    strides
 }
 
 /// The names of the classes of a type's subobjects, outermost first.
@@ -89,17 +130,12 @@ impl ViewScope<'_> {
     fn numbers(&self, queries: &[Query]) -> Result<Vec<i128>, Failure> {
         let mut all = Vec::new();
         for query in queries {
-            let value = query.evaluate(self)?.value;
-            let value = value.as_array(self).transpose()?.unwrap_or(value);
-            match value.ty.kind {
-                TypeKind::Array(..) | TypeKind::Record(_) => integer_members(&value, None, &mut all),
-                _ => all.push(value),
-            }
+            all.extend(listed(query.evaluate(self)?.value, self)?);
         }
         all.iter().map(|value| read(value, self)).collect()
     }
 
-    fn number(&self, query: &Option<Query>) -> Result<Option<i128>, Failure> {
+    pub(super) fn number(&self, query: &Option<Query>) -> Result<Option<i128>, Failure> {
         Ok(self.numbers(query.as_slice())?.pop())
     }
 }
@@ -123,43 +159,34 @@ impl Description {
 
     /// The values of the captures. A size that the type leaves open is the object's next integer member, and `$rest` has
     /// those that are left.
-    fn bind<'a>(
+    pub(super) fn bind<'a>(
         &self,
         captures: &[Capture<'a>],
         scope: &ViewScope,
         data: Option<&Value>,
-    ) -> Result<Vec<(&'a str, Value)>, Failure> {
+    ) -> Result<Vec<Bound<'a>>, Failure> {
         let holder = self.sizes.as_ref().map(|query| query.evaluate(scope)).transpose()?;
         let mut members = Vec::new();
         integer_members(holder.as_ref().map_or(scope.object, |it| &it.value), data.map(|it| &*it.ty), &mut members);
-        let (mut members, mut bound) = (members.iter().map(|member| read(member, scope)), Vec::new());
+        let (mut members, mut bound) = (members.into_iter(), Vec::new());
         for Capture { name, arguments, is_pack } in captures {
             let mut found = Vec::new();
             arguments.iter().for_each(|argument| sizes(argument, self.dynamic, &mut found));
-            let known =
-                |size: Option<i128>| size.map(Ok).or_else(|| members.next()).unwrap_or(Err(Failure::TooFewSizes));
-            let numbers = found.into_iter().map(known).collect::<Result<Vec<_>, _>>()?;
-            bound.push((*name, numbers_value(&numbers, *is_pack || numbers.len() != 1)));
+            let constant = |size| Value::number(integer(8, true), Number::Signed(size));
+            let numbers = found.into_iter().map(|size| size.map(constant).or_else(|| members.next()));
+            let numbers: Vec<_> = numbers.collect::<Option<_>>().ok_or(Failure::TooFewSizes)?;
+            bound.push(Bound { name, is_list: *is_pack || numbers.len() != 1, numbers });
         }
         if self.strides.iter().chain(&self.shape).any(|query| query.names().iter().any(|(name, _)| *name == "$rest")) {
-            bound.push(("$rest", numbers_value(&members.collect::<Result<Vec<_>, _>>()?, true)));
+            bound.push(Bound { name: "$rest", numbers: members.collect(), is_list: true });
         }
         Ok(bound)
     }
 
-    /// The stride of each dimension, in elements or in bytes. Those that are not listed follow from their neighbours.
-    fn strides(&self, scope: &ViewScope, shape: &[i128], unit: i128) -> Result<Vec<i128>, Failure> {
-        let (listed, pitch) = (scope.numbers(&self.strides)?, scope.number(&self.pitch)?);
-        let mut order: Vec<_> = (0..shape.len()).collect();
-        if scope.number(&self.column_major)?.unwrap_or(0) == 0 {
-            order.reverse();
-        }
-        let (mut strides, mut packed) = (vec![0; shape.len()], unit);
-        for (speed, index) in order.into_iter().enumerate() {
-            strides[index] = listed.get(index).copied().or(pitch.filter(|_| speed == 1)).unwrap_or(packed);
-            packed = strides[index].wrapping_mul(shape[index]);
-        }
-        Ok(strides)
+    /// The object's data, unless the description says where that is.
+    pub(super) fn implied_data(&self, object: &Value) -> Option<Value> {
+        let is_data = |ty: &Type| matches!(ty.kind, TypeKind::Pointer(_) | TypeKind::Array(..));
+        self.data.is_none().then(|| object.first_pointer().or_else(|| object.part(&is_data))).flatten()
     }
 
     pub(super) fn elements(
@@ -168,10 +195,10 @@ impl Description {
         captures: &[Capture],
         thread: &dyn ThreadContext,
     ) -> Result<Value, Failure> {
-        let is_data = |ty: &Type| matches!(ty.kind, TypeKind::Pointer(_) | TypeKind::Array(..));
-        let implied = self.data.is_none().then(|| object.first_pointer().or_else(|| object.part(&is_data))).flatten();
-        let scope = ViewScope { object, captures: [].into(), thread };
-        let scope = ViewScope { captures: self.bind(captures, &scope, implied.as_ref())?.into(), ..scope };
+        let (implied, scope) = (self.implied_data(object), ViewScope { object, captures: [].into(), thread });
+        let bound = self.bind(captures, &scope, implied.as_ref())?;
+        let captures = bound.iter().map(|it| Ok((it.name, numbers_value(it, thread)?)));
+        let scope = ViewScope { captures: captures.collect::<Result<_, Failure>>()?, ..scope };
         let data = self.data.as_ref().map(|query| query.evaluate(&scope)).transpose()?.map(|it| it.value).or(implied);
         let data = data.map(|data| data.as_array(thread).unwrap_or_else(|| Ok(data.first_pointer().unwrap_or(data))));
         let data = data.transpose()?.ok_or(Failure::NoData)?;
@@ -181,7 +208,10 @@ impl Description {
             return Err(Unavailable::Unreadable("its sizes are impossible, so it may not be initialised".into()).into());
         }
         let (unit, scale) = if self.strides_in_bytes { (first.ty.size, 1) } else { (1, first.ty.size) };
-        let strides = self.strides(&scope, &shape, unit.into())?.into_iter().map(|it| (it as u64).wrapping_mul(scale));
+        let (given, pitch) = (scope.numbers(&self.strides)?, scope.number(&self.pitch)?);
+        let is_column_major = scope.number(&self.column_major)?.unwrap_or(0) != 0;
+        let strides = strides(&shape, (&given, pitch), is_column_major, unit.into(), i128::wrapping_mul);
+        let strides = strides.into_iter().map(|it| (it as u64).wrapping_mul(scale));
         let dimensions: Vec<_> = shape.iter().map(|extent| *extent as u64).zip(strides).collect();
         Ok(first.strided(&dimensions))
     }

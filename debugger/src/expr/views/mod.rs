@@ -3,21 +3,26 @@
 //! The built-in ones are in `builtin.json`, in the same form as the user's.
 
 mod file;
+mod formulas;
 mod layout;
 mod pattern;
 mod scope;
 
+use std::any::Any;
 use std::cell::{Cell, OnceCell};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use file::Description;
 pub use file::ViewsError;
+pub(super) use formulas::{Formula, Formulas};
 use layout::Failure;
+pub(super) use layout::MAX_EXTENT;
 
-use crate::symbols::{ThreadContext, Unavailable};
-use crate::value::{DescribedViews, Value, View, set_views};
+use crate::symbols::{NullThread, ThreadContext, Type, Unavailable};
+use crate::value::{DescribedViews, Value, View, described_views, set_views};
 
 /// The file in a project, and that in the user's folder of settings.
 const PROJECT_FILE: &str = ".cudap/views.json";
@@ -51,11 +56,11 @@ impl Index {
         &'a self,
         object: &'a Value,
         thread: &'a dyn ThreadContext,
-    ) -> impl Iterator<Item = Result<View, Failure>> {
+    ) -> impl Iterator<Item = Result<(View, &'a Description), Failure>> {
         let unnamed = object.shape().first().and_then(|member| self.by_first_member.get(*member));
         self.by_identifier.get(object.ty.identifier()).into_iter().chain(unnamed).flatten().filter_map(
             move |description| {
-                let view = |elements| View { elements, is_indexed_by_call: description.call };
+                let view = |elements| (View { elements, is_indexed_by_call: description.call }, &**description);
                 Some(match description.elements(object, &description.captures(object)?, thread) {
                     Err(Failure::Unavailable(why)) => Ok(view(Err(why))),
                     other => other.map(|elements| view(Ok(elements))),
@@ -104,13 +109,14 @@ impl Views {
 
     /// The first description that fits wins, so that each version of a library can have its own. If only the user's
     /// match and none fits, the value says why.
-    fn find(&self, object: &Value, thread: &dyn ThreadContext) -> Option<View> {
+    fn find<'a>(&'a self, object: &'a Value, thread: &'a dyn ThreadContext) -> Option<(View, Option<&'a Description>)> {
         let mut failure = None;
         let own =
             self.users.apply(object, thread).find_map(|view| view.map_err(|why| _ = failure.get_or_insert(why)).ok());
-        own.or_else(|| self.builtin().apply(object, thread).find_map(Result::ok)).or_else(|| {
+        let found = own.or_else(|| self.builtin().apply(object, thread).find_map(Result::ok));
+        found.map(|(view, description)| (view, Some(description))).or_else(|| {
             let why = Unavailable::Unreadable(format!("its description in views.json does not fit: {}", failure?));
-            Some(View { elements: Err(why), is_indexed_by_call: false })
+            Some((View { elements: Err(why), is_indexed_by_call: false }, None))
         })
     }
 }
@@ -120,8 +126,15 @@ impl DescribedViews for Views {
         let depth = self.depth.replace(self.depth.get() + 1);
         let view = (depth < MAX_DEPTH).then(|| self.find(object, thread)).flatten();
         self.depth.set(depth);
-        view
+        view.map(|(view, _)| view)
     }
+}
+
+/// Calls `work` with the layout of the views of type `ty`, if that can be told from the type.
+pub(super) fn with_formulas<T>(ty: &Arc<Type>, work: impl FnOnce(&Formulas) -> T) -> Option<T> {
+    let (views, object): (Rc<dyn Any>, _) = (described_views()?, formulas::at_zero(ty));
+    let (_, description) = views.downcast_ref::<Views>()?.find(&object, &NullThread)?;
+    Some(work(&description?.formulas(&object)?))
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use object::{Object, ObjectSection, ObjectSymbol};
 
-use super::{Views, file};
+use super::{Formula, Views, file, layout, with_formulas};
 use crate::ids::{Address, Register};
 use crate::symbols::{Slot, Symbols, ThreadContext, Unavailable};
 use crate::value::{Radix, Value, display, set_views};
@@ -29,6 +29,19 @@ impl ThreadContext for Indices {
 
     fn generic_pointer(&self, address: Address) -> Option<u64> {
         Some(address.offset)
+    }
+}
+
+/// What a probe would compute.
+fn evaluate(formula: &Formula, view: &Value) -> i128 {
+    match formula {
+        Formula::Known(number) => *number,
+        Formula::Member(part) => {
+            let location = view.location.plus(part.location.address().unwrap().offset);
+            layout::read(&Value::new(part.ty.clone(), location), &Indices).unwrap()
+        }
+        Formula::Product(both) => both.iter().map(|factor| evaluate(factor, view)).product(),
+        Formula::Query(_) => panic!("no such view needs an expression"),
     }
 }
 
@@ -61,6 +74,14 @@ fn gpu_views_read_as_on_the_host() {
         // A variable that is all zeros has no bytes in the file.
         let data = section.data().unwrap().get(symbol.address() as usize..).unwrap_or_default();
         let value = Value::new(symbols.globals_named(name, Default::default())[0].ty.clone(), Slot::Known(data.into()));
+        if let Some(view) = value.as_view(&Indices) {
+            let array = view.elements.unwrap();
+            let strides = with_formulas(&value.ty, |all| {
+                let unit = if all.strides_in_bytes { 4 } else { 1 };
+                Vec::from_iter(all.strides.iter().map(|stride| Some(evaluate(stride, &value) as u64 / unit)))
+            });
+            assert_eq!(strides, Some((0..array.rank()).map(|it| array.stride(it)).collect()), "{name}");
+        }
         (name, display(&value, &Indices, Radix::Decimal))
     });
     assert_eq!(shown, expected.map(|(name, text)| (name, text.to_string())));

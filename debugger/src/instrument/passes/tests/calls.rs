@@ -2,7 +2,7 @@
 
 use super::simulation::*;
 use crate::expr::filter::Filter;
-use crate::expr::{Query, builtin_type};
+use crate::expr::{Query, Views, builtin_type};
 use crate::ids::ImageAddr;
 use crate::instrument::Source;
 use crate::instrument::passes::conditions::ProbeScope;
@@ -19,6 +19,7 @@ fn site(source: &Source, mark: &str) -> ImageAddr {
 }
 
 fn probed(mark: &str, condition: &str) -> Simulation {
+    Views::install(std::iter::empty());
     let request = |source: &Source| {
         let at = site(source, mark);
         Some(((at, 0), Some(filter(source, at, condition))))
@@ -58,6 +59,20 @@ fn a_call_that_would_fail_passes_to_the_debugger_without_a_fault() {
     assert!(simulation.launch(Arguments { unused: IN.start, ..Arguments::default() }).passed.is_empty());
     assert!(!simulation.set_condition("checked(t + 100) < 0"));
     assert_eq!(simulation.launch(Arguments::default()).passed, [100]);
+}
+
+#[test]
+fn a_probe_follows_the_users_description_of_a_view() {
+    let project = tempfile::tempdir().unwrap();
+    let rows =
+        r#"{"type": "Grid", "data": "p + nx", "shape": ["ny - 1", "nx / 2"], "strides": ["nx", 2], "call": true}"#;
+    std::fs::create_dir(project.path().join(".cudap")).unwrap();
+    std::fs::write(project.path().join(".cudap/views.json"), format!(r#"{{"views": [{rows}]}}"#)).unwrap();
+    let mut simulation = probed("store", "t < 0");
+    assert!(Views::install([project.path()].into_iter()).is_empty());
+    // The last row is outside the view.
+    simulation.set_condition("j == 3 && a(i, j) != in[16 * i + 22]");
+    assert_eq!(simulation.launch(Arguments::default()).passed, [115]);
 }
 
 #[test]

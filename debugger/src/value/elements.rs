@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Value, scalar_of};
 use crate::symbols::{Location, Scalar, ThreadContext, Type, TypeKind, Unavailable};
+use crate::task::Cancelled;
 
 /// How much is read at once. A piece stays in the processor's cache while it is used.
 const PIECE: u64 = 4 << 20;
@@ -28,6 +29,8 @@ pub enum ArrayError {
     NotNumbers(String),
     #[error("It is larger than the limit of 256 GiB.")]
     TooLarge,
+    #[error(transparent)]
+    Cancelled(#[from] Cancelled),
 }
 
 #[derive(Debug, Clone, Copy)]

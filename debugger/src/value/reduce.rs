@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{ArrayError, Number, NumericArray, Value};
 use crate::symbols::{Narrow, Scalar, ThreadContext, Type};
+use crate::task::Task;
 use crate::text::{counted, grouped};
 
 /// How many elements are decoded at once. They are summed in this many independent lanes, so that the loops vectorise.
@@ -120,7 +121,7 @@ impl Totals {
 }
 
 impl NumericArray {
-    fn totals(&self, reduction: Reduction, thread: &dyn ThreadContext) -> Result<Totals, ArrayError> {
+    fn totals(&self, reduction: Reduction, thread: &dyn ThreadContext, task: &dyn Task) -> Result<Totals, ArrayError> {
         let mut totals = Totals { reduction, seen: 0, sum: Number::Signed(0), best: None, special: (0, None) };
         let (scalar, size) = (self.scalar, self.element.size);
         let decode = |bits: u128| Number::decode(scalar, (bits, self.element.width()));
@@ -128,6 +129,7 @@ impl NumericArray {
         let table = (size == 1 && matches!(scalar, Scalar::Narrow(_)))
             .then(|| std::array::from_fn::<_, 256, _>(|bits| decode(bits as u128).float()));
         self.read(thread, &mut |bytes| {
+            task.progress("Reading an array", totals.seen, self.count())?;
             match (scalar, size) {
                 _ if let Some(table) = &table => totals.add_bytes(bytes, |[bits]| table[usize::from(bits)]),
                 (Scalar::Float, 4) => totals.add_bytes(bytes, |it| f64::from(f32::from_le_bytes(it))),
@@ -164,8 +166,13 @@ impl NumericArray {
     }
 
     /// The result, with a remark that says where it was found. An integer sum is exact, and any other is a `double`.
-    pub(crate) fn reduce(&self, reduction: Reduction, thread: &dyn ThreadContext) -> Result<Value, ArrayError> {
-        let Totals { sum, best, special: (count, first), .. } = self.totals(reduction, thread)?;
+    pub(crate) fn reduce(
+        &self,
+        reduction: Reduction,
+        thread: &dyn ThreadContext,
+        task: &dyn Task,
+    ) -> Result<Value, ArrayError> {
+        let Totals { sum, best, special: (count, first), .. } = self.totals(reduction, thread, task)?;
         let first = first.map(|position| self.at(position));
         let nans = first.as_ref().map(|(_, at)| format!("{}, the first at {at}", counted(count, "NaN")));
         let (value, remark) = match (reduction, best, first) {
@@ -189,5 +196,27 @@ impl NumericArray {
             }
         };
         Ok(Value { remark: remark.map(Into::into), ..value })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::symbols::{Location, NullThread};
+    use crate::task::Cancelled;
+
+    struct CancelsOnceBegun;
+
+    impl Task for CancelsOnceBegun {
+        fn progress(&self, _: &str, done: u64, _: u64) -> Result<(), Cancelled> {
+            if done == 0 { Ok(()) } else { Err(Cancelled) }
+        }
+    }
+
+    #[test]
+    fn a_long_reduction_can_be_cancelled() {
+        let array = Value::new(Type::array(Type::scalar("long", 8, SIGNED), Some(1 << 34)), Location::memory(8));
+        let sum = NumericArray::of(&array, &NullThread).unwrap().reduce(Reduction::Sum, &NullThread, &CancelsOnceBegun);
+        assert_eq!(sum.err(), Some(Cancelled.into()));
     }
 }

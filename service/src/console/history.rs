@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cudap_debugger::expr::{self, LookupError, Query};
 use cudap_debugger::ids::{Address, Dim3, Register};
 use cudap_debugger::symbols::{Buffer, Macro, Slot, ThreadContext, Type, Unavailable};
+use cudap_debugger::task::Task;
 use cudap_debugger::value::{Radix, Value, Writer, try_display};
 
 use super::command::usage;
@@ -167,14 +168,21 @@ impl Session {
     }
 
     /// Evaluates `text` if it names a value of the history.
-    pub(super) fn evaluate_with_history(&self, text: &str, frame: &FrameRef) -> Result<Option<Evaluation>, Error> {
+    pub(super) fn evaluate_with_history(
+        &self,
+        text: &str,
+        frame: &FrameRef,
+        task: &dyn Task,
+    ) -> Result<Option<Evaluation>, Error> {
         if !self.console.is_terminal || !text.contains('$') {
             return Ok(None);
         }
         let found = match frame.host_scope(self.inspect())? {
-            Some(scope) => self.run_with_history(scope, text)?.map(|(value, _, query)| (value, frame.thread, query)),
+            Some(scope) => {
+                self.run_with_history(scope, text, task)?.map(|(value, _, query)| (value, frame.thread, query))
+            }
             None => self
-                .run_with_history(frame.gpu_scope(self.inspect().gpu()?)?, text)?
+                .run_with_history(frame.gpu_scope(self.inspect().gpu()?)?, text, task)?
                 .map(|(value, scope, query)| (value, scope.thread().into(), query)),
         };
         Ok(found.map(|(value, thread, query)| {
@@ -184,7 +192,12 @@ impl Session {
         }))
     }
 
-    fn run_with_history<S: expr::Scope>(&self, scope: S, text: &str) -> Result<Option<(Value, S, Query)>, Error> {
+    fn run_with_history<S: expr::Scope>(
+        &self,
+        scope: S,
+        text: &str,
+        task: &dyn Task,
+    ) -> Result<Option<(Value, S, Query)>, Error> {
         let (history, locate) = (&self.console.history, |error: expr::Error| Expression::console(text).locate(error));
         let query = Query::parse(text, &|name| scope.type_named(name)).map_err(locate)?;
         let words = text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '$');
@@ -197,7 +210,7 @@ impl Session {
             }
             _ if query.extent.is_some() => Err(usage("`@warp`, `@block` and `@grid` take no earlier value.")),
             _ => {
-                let operand = query.run(&WithHistory(scope, history)).map_err(locate)?;
+                let operand = query.run(&WithHistory(scope, history), task).map_err(locate)?;
                 Ok(Some((operand.value, operand.scope.0, query)))
             }
         }

@@ -73,7 +73,7 @@ impl Session {
         task: &dyn Task,
     ) -> Result<Evaluation, Error> {
         let chosen = radix_of(format)?;
-        let mut evaluation = match self.evaluate_with_history(text, frame)? {
+        let mut evaluation = match self.evaluate_with_history(text, frame, task)? {
             Some(evaluation) => evaluation,
             None => self.evaluate(Expression::console(text), frame, chosen.unwrap_or(radix), task)?,
         };
@@ -95,7 +95,7 @@ impl Session {
         if_summary: ExpressionError,
         task: &dyn Task,
     ) -> Result<ThreadValue, Error> {
-        match self.evaluate_with_history(text, frame)? {
+        match self.evaluate_with_history(text, frame, task)? {
             Some(Evaluation { item: Item::Value(value), .. }) => Ok(value),
             _ => self.value_of(text, frame, if_summary, task),
         }

@@ -51,10 +51,10 @@ impl Session {
                 let item = Item::Summary(summary.map_err(|error| expression.locate(error))?, group);
                 return Ok(Evaluation { item, assignment: None });
             }
-            (None, Some(scope)) => (query.run(scope).map_err(locate)?.value, frame.thread),
+            (None, Some(scope)) => (query.run(scope, task).map_err(locate)?.value, frame.thread),
             (None, None) => {
                 let scope = on_gpu()?;
-                let operand = scope.check_names(&query, &[]).and_then(|()| query.run(&scope)).map_err(locate)?;
+                let operand = scope.check_names(&query, &[]).and_then(|()| query.run(&scope, task)).map_err(locate)?;
                 (operand.value, operand.scope.thread().into())
             }
         };

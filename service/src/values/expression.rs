@@ -1,6 +1,8 @@
 //! An expression as the user has typed it.
 
+use cudap_debugger::expr::{self, ErrorKind};
 use cudap_debugger::inspect;
+use cudap_debugger::value::ArrayError;
 
 use crate::{Error, ExpressionError};
 
@@ -26,6 +28,9 @@ impl<'a> Expression<'a> {
     pub(crate) fn locate(self, error: impl Into<inspect::Error>) -> Error {
         match error.into() {
             inspect::Error::Cancelled(cancelled) => cancelled.into(),
+            inspect::Error::Expression(expr::Error { kind: ErrorKind::Array(ArrayError::Cancelled(it)), .. }) => {
+                it.into()
+            }
             inspect::Error::Expression(error) => {
                 ExpressionError::Located { error: error.into(), text: self.text.into(), is_underlined: self.in_console }
                     .into()

@@ -5,6 +5,7 @@ use crate::expr::syntax::Node;
 use crate::expr::{Error, ErrorKind, Query, Scope, Span};
 use crate::ids::{Address, Space};
 use crate::symbols::TypeKind;
+use crate::task::Task;
 use crate::value::{Number, scalar_of};
 
 /// The largest record or array that one assignment copies, in bytes.
@@ -12,8 +13,9 @@ const MAX_COPY: u64 = 1 << 20;
 
 impl Query {
     /// Performs an assignment and returns its left side. Any other expression is only evaluated.
-    pub fn run<S: Scope>(&self, scope: &S) -> EvalResult<Operand<S>> {
-        let (evaluator, target) = (Evaluator::new(scope), self.evaluate(scope)?);
+    pub fn run<S: Scope>(&self, scope: &S, task: &dyn Task) -> EvalResult<Operand<S>> {
+        let evaluator = Evaluator { task, ..Evaluator::new(scope) };
+        let target = evaluator.whole(&self.node)?;
         if let Some((operator, source)) = &self.assigned {
             evaluator.assign((&target, &self.node.span), operator, source)?;
         }

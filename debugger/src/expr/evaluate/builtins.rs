@@ -65,7 +65,7 @@ impl<S: Scope> Evaluator<'_, S> {
         span: &Span,
     ) -> EvalResult<Operand<S>> {
         let reduced = match self.reads {
-            true => NumericArray::of(&value, &scope).and_then(|array| array.reduce(reduction, &scope)),
+            true => NumericArray::of(&value, &scope).and_then(|array| array.reduce(reduction, &scope, self.task)),
             false => NumericArray::of(&value, &scope).map(|array| Value::known(array.result_type(reduction), 0)),
         };
         Ok(Operand { value: reduced.map_err(|why| Error::new(span, why))?, scope })

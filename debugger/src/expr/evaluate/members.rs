@@ -213,7 +213,7 @@ impl<S: Scope> Evaluator<'_, S> {
                 size_value(stride.ok_or_else(|| Error::new(span, ErrorKind::IndexCount(view.rank())))?)
             }
             (_, [], Contents::Group(_)) if let Some(query) = groups::method(&value.ty, name) => {
-                let found = Evaluator { scope, reads: self.reads, elements: None }.operand(&query.node);
+                let found = Evaluator { scope, elements: None, ..*self }.operand(&query.node);
                 found.map_err(|why| Error::new(span, why.kind))?.value
             }
             ("index", [], _) if let Some(variant) = collection.filter(|_| value.ty.identifier() == "variant") => {

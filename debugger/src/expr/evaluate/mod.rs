@@ -17,6 +17,7 @@ use super::syntax::{Node, NodeKind, Query};
 use super::{Error, ErrorKind, Scope, Span};
 use crate::ids::{Dim3, Space};
 use crate::symbols::{Scalar, Type, TypeKind, Unavailable};
+use crate::task::{NoProgress, Task};
 use crate::value::{Contents, Number, Value, scalar_of};
 
 /// A value, and the scope that it is read in. Under `@at` that differs from the expression's own scope.
@@ -35,11 +36,13 @@ struct Evaluator<'a, S> {
     reads: bool,
     /// The pass over the elements of tiles that it is part of.
     elements: Option<&'a tiles::Elements<S>>,
+    /// Follows the reading of a whole array.
+    task: &'a dyn Task,
 }
 
 impl<'a, S> Evaluator<'a, S> {
     fn new(scope: &'a S) -> Self {
-        Self { scope, reads: true, elements: None }
+        Self { scope, reads: true, elements: None, task: &NoProgress }
     }
 }
 
@@ -101,7 +104,7 @@ impl<S: Scope> Evaluator<'_, S> {
     }
 
     fn unevaluated(&self) -> Self {
-        Self { scope: self.scope, reads: false, elements: None }
+        Self { reads: false, elements: None, ..*self }
     }
 
     /// Reads a number, an enumerator or a pointer. An array decays to its address.

@@ -80,7 +80,7 @@ s/(image[WH] +=) 3072/\1 128/; s/(NUM_STEPS) 2048/\1 256/; s/(MAX_OPTIONS) 1024/
 s/(log2Data +=) 23/\1 13/; s/(VECTOR_N =) 256/\1 4/; s/<<<(128|64), 256>>>/<<<4, 256>>>/'
 
 # Usage: build PROGRAM debug|optimised|timed
-# A timed sample is optimised, keeps its sizes, and is linked with fixtures/suites/stopwatch.cpp.
+# A timed sample is optimised, keeps its sizes, and is linked with fixtures/suites/stopwatch.cu.
 build() {
     local name=${1#*/} out=built/$1-$2 inputs flags=(-lineinfo) edits runtime
     [ ! -e "$out" ] || return 0
@@ -98,7 +98,7 @@ build() {
         flags+=(-Icuda-samples/Common -Xcompiler "-idirafter,$tools/cuda-12.4/targets/x86_64-linux/include")
         edits="$(repeats 1);$smaller"
         if [ "$2" = timed ]; then
-            edits=$(repeats 3) inputs+=("$root/fixtures/suites/stopwatch.cpp")
+            edits=$(repeats 3) inputs+=("$root/fixtures/suites/stopwatch.cu")
             flags+=(-O3 -Xlinker=--wrap={main,exit,__cudaLaunchKernel,cuda{LaunchCooperativeKernel,Malloc{,Managed,Host},Free{,Host},Memcpy{,Async},Memset}})
         fi
         sed -E -i "$edits" "$out.sources"/*

@@ -16,7 +16,7 @@ use crate::shared::{Class, NO_OPERATIONS, UNREAD_TENSORS};
 pub struct Operation {
     pub record: Record,
     schema: &'static Schema<'static>,
-    /// The worst of the inputs that are not on a GPU. One that cannot be read counts as a NaN, so nothing is reported.
+    /// The worst of the inputs that are not on a GPU. It is a NaN also if nothing is to be reported for another reason.
     given: Class,
     /// The inputs that can be read once it has ended.
     inputs: Vec<Tensor>,
@@ -37,6 +37,9 @@ impl Operation {
         let (given, inputs, changed, kept, has_launched) = Default::default();
         let (mut own, mut written) =
             (Self { record, schema, given, inputs, changed, kept, has_launched }, HashSet::default());
+        if schema.makes < settings::sought() {
+            return Some(Self { given: Class::Nan, ..own });
+        }
         // SAFETY: the caller's promise.
         let Some(values) = (unsafe { library.inputs(&record, schema.arguments.len()) }) else {
             note_gap(NO_OPERATIONS);

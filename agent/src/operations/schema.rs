@@ -1,7 +1,12 @@
 //! What an operation reads and writes, from its schema: `aten::add_.Tensor(Tensor(a!) self, Tensor other) -> Tensor(a!)`.
 
-/// The operations that overwrite their first argument without reading it.
-const OVERWRITING: [&str; 3] = ["aten::copy_", "aten::fill_", "aten::zero_"];
+use crate::shared::Class;
+
+/// Common operations whose results are all among their inputs, or are 0 or 1. Leaving them out saves time.
+const SELECTING: &str = "cat clone contiguous embedding fill_ flatten full gather index index_select masked_fill masked_fill_ \
+    ones ones_like relu relu_ reshape select_backward slice_backward stack threshold_backward where zero_ zeros zeros_like";
+/// Those that also convert them, which may overflow.
+const CONVERTING: &str = "_to_copy copy_ to type_as";
 
 /// An argument or a result.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -17,6 +22,8 @@ pub struct Parameter<'a> {
 pub struct Schema<'a> {
     /// It has no overload's name.
     pub name: &'a str,
+    /// The worst that it can make of finite numbers and infinities.
+    pub makes: Class,
     pub arguments: Vec<Parameter<'a>>,
     /// One that may be left partly unwritten does not count as written.
     pub results: Vec<Parameter<'a>>,
@@ -47,19 +54,25 @@ impl<'a> Schema<'a> {
         let (name, rest) = text.split_once('(')?;
         let ((arguments, results), name) = (rest.rsplit_once(") -> ")?, name.split('.').next()?);
         let results = results.strip_prefix('(').and_then(|it| it.strip_suffix(')')).unwrap_or(results);
-        let (mut schema, mut is_keyword) = (Self { name, arguments: Vec::new(), results: Vec::new() }, false);
+        let is_among = |names: &str| names.split(' ').any(|own| name.strip_prefix("aten::") == Some(own));
+        // One that only makes room leaves what was there, or fills it with NaNs if PyTorch is to be deterministic.
+        let makes = match name.contains("empty") || name.starts_with("aten::resize") || is_among(SELECTING) {
+            true => Class::Finite,
+            false if is_among(CONVERTING) => Class::Infinite,
+            false => Class::Nan,
+        };
+        let (mut schema, mut is_keyword) = (Self { name, makes, arguments: Vec::new(), results: Vec::new() }, false);
         for item in items(arguments) {
             is_keyword |= item == "*";
             let mut argument = parameter(item);
-            argument.is_read = !(argument.is_written && (is_keyword || OVERWRITING.contains(&name)));
+            argument.is_read = !(argument.is_written && (is_keyword || name == "aten::copy_"));
             // Normalisations update their statistics, and their schemas do not say so.
             argument.is_written |= argument.name.starts_with("running_");
             schema.arguments.extend((item != "*").then_some(argument));
         }
-        let makes_room = name.contains("empty") || name.starts_with("aten::resize");
         // The later results of an internal operation are what it saves for its backward pass, and may have padding.
         let saves = name.starts_with("aten::_") && !name.contains("backward");
-        let result = |(index, item)| Parameter { is_written: !makes_room && (index == 0 || !saves), ..parameter(item) };
+        let result = |(index, item)| Parameter { is_written: index == 0 || !saves, ..parameter(item) };
         schema.results = items(results).enumerate().map(result).collect();
         Some(schema)
     }
@@ -102,10 +115,12 @@ mod tests {
             ),
             ("aten::_attend(Tensor q) -> (Tensor output, Tensor sums)", "aten::_attend(q<) output>,sums"),
             ("aten::_attend_backward(Tensor q) -> (Tensor, Tensor)", "aten::_attend_backward(q<) >,>"),
-            ("aten::new_empty(Tensor self) -> Tensor", "aten::new_empty(self<) "),
         ] {
             assert_eq!(roles(schema), expected);
         }
         assert!(Schema::parse("aten::add").is_none());
+        let makes = |name| Schema::parse(&format!("aten::{name}(Tensor self) -> Tensor")).unwrap().makes;
+        let expected = [Class::Finite, Class::Finite, Class::Infinite, Class::Nan];
+        assert_eq!(["new_empty", "where.self", "to.dtype", "index_add"].map(makes), expected);
     }
 }

@@ -1,7 +1,7 @@
 //! What counts as a finding at this point of the program.
 //!
 //! A `GradScaler` makes gradients overflow on purpose, and skips the steps in which they have. So from the start of a backward
-//! pass to its end, and from the scaler's test to its update, it takes a NaN made from finite inputs in a type with a wide range.
+//! pass to its end, and from the scaler's test to its update, only a NaN counts that is made from finite inputs and is no `float16`.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,6 +25,11 @@ pub fn note_operation(name: &str) {
     }
 }
 
+/// The least that the user wants reported.
+pub fn sought() -> Class {
+    if is_enabled(CHECK_INFINITIES) { Class::Infinite } else { Class::Nan }
+}
+
 /// Tells `batch` what to report, and drops the `results` in which nothing would be.
 pub fn apply(batch: &mut Batch, results: &mut Vec<Tensor>) {
     let has_scaler = || agent().python.as_ref().is_some_and(|python| python.has_gradient_scaler);
@@ -33,7 +38,6 @@ pub fn apply(batch: &mut Batch, results: &mut Vec<Tensor>) {
         results.retain(|result| result.layout.shape.element != HALF);
         (batch.sought, batch.excuse) = (Class::Nan, Class::Infinite);
     } else {
-        (batch.sought, batch.excuse) =
-            (if is_enabled(CHECK_INFINITIES) { Class::Infinite } else { Class::Nan }, Class::Nan);
+        (batch.sought, batch.excuse) = (sought(), Class::Nan);
     }
 }

@@ -38,18 +38,20 @@ pub mod race_arena {
     pub const TAKEN_AT: u64 = 0;
     /// How many bytes of the ring have been handed out, in 64 bits.
     pub const RING_TAKEN_AT: u64 = 8;
-    /// The generation that takes pages now, and how many it has taken, in 32 bits each.
-    pub const GENERATION_AT: u64 = 16;
+    /// How many pages have been handed out, in 32 bits. They are taken in turn.
+    pub const TICKETS_AT: u64 = 16;
     /// What warps and blocks have released, by their serial numbers.
     pub const RELEASES_AT: u64 = 256;
     /// How many records of that there are.
     pub const RELEASES: u64 = 1 << 16;
     /// The size of one.
     pub const RELEASE_SIZE: u64 = 64;
-    /// A word for each page, which names its addresses and its generation.
-    pub const KEYS_AT: u64 = RELEASES_AT + RELEASES * RELEASE_SIZE;
+    /// A hash table with a word for each of the program's pages, which says where its shadow is.
+    pub const SLOTS_AT: u64 = RELEASES_AT + RELEASES * RELEASE_SIZE;
+    /// How many words that has.
+    pub const SLOTS: u64 = 1 << 18;
     /// The pages come here. After them is the ring, at which blocks take turns for their shared memory.
-    pub const PAGES_AT: u64 = KEYS_AT + 8 * MAX_PAGES;
+    pub const PAGES_AT: u64 = SLOTS_AT + 8 * SLOTS;
     /// The fewest pages that an arena may have.
     pub const MIN_PAGES: u64 = 16;
     /// The most.

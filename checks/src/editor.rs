@@ -35,6 +35,15 @@ pub(crate) fn opposite(predicate: &str) -> String {
     predicate.strip_prefix('!').map_or(format!("!{predicate}"), Into::into)
 }
 
+/// Code that reports three words of 64 bits at a site. Each is a register or a number.
+pub(crate) fn report(site: &str, [first, second, third]: [&str; 3]) -> String {
+    format!(
+        "{{ .reg .b64 %cdra, %cdrb, %cdrc; .reg .b32 %cdrn, %cdrh; mov.u64 %cdra, {first}; mov.u64 %cdrb, {second}; \
+         mov.u64 %cdrc, {third}; mov.u32 %cdrn, 0; mov.u32 %cdrh, {site}; \
+         call {REPORT_ROUTINE}, (%cdra, %cdrb, %cdrc, %cdrn, %cdrh); }}"
+    )
+}
+
 /// The order of code at one position.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Order {
@@ -58,6 +67,10 @@ pub(crate) struct Editor<'a> {
     state_size: u32,
     /// The parts of the thread's state that start as zeros.
     zeroed: Vec<Range<u32>>,
+    /// Those that do so everywhere but in the kernels to check.
+    zeroed_elsewhere: Vec<Range<u32>>,
+    /// See [`Plan::spare_registers`].
+    pub spare_registers: u32,
     /// Where the thread's state has the number of the last line of the user's that made a call.
     caller_at: Option<u32>,
     /// Where it has the result of [`crate::allocations::look_up`], once any code uses that.
@@ -80,6 +93,8 @@ impl<'a> Editor<'a> {
             labels: 0,
             state_size: 0,
             zeroed: Vec::new(),
+            zeroed_elsewhere: Vec::new(),
+            spare_registers: 0,
             caller_at: None,
             look_up_at: None,
             sites: Vec::new(),
@@ -110,6 +125,13 @@ impl<'a> Editor<'a> {
     pub fn reserve(&mut self, size: u32) -> u32 {
         let offset = self.reserve_uninitialised(size);
         self.zeroed.push(offset..self.state_size);
+        offset
+    }
+
+    /// The same for bytes that the kernels to check set for themselves.
+    pub fn reserve_for_entry(&mut self, size: u32) -> u32 {
+        let offset = self.reserve_uninitialised(size);
+        self.zeroed_elsewhere.push(offset..self.state_size);
         offset
     }
 
@@ -232,7 +254,20 @@ impl<'a> Editor<'a> {
         }
     }
 
-    /// Code that reports `words`, which are registers of 64 bits or numbers. `decoder` is later given their values.
+    /// Adds a site, and gives the word by which a [report] names it. `decoder` is later given the report's words.
+    pub fn site(
+        &mut self,
+        check: Check,
+        at: At,
+        decoder: impl Fn([u64; 3], &Plan) -> Violation + Send + Sync + 'static,
+    ) -> u32 {
+        let is_inlined = at.statement.loc.is_some_and(|loc| loc.inlined_at().is_some());
+        let is_one_place = self.graph.module.functions()[at.function].is_kernel && !is_inlined;
+        self.sites.push(Site { check, is_one_place, decoder: Box::new(decoder) as Decoder });
+        (self.sites.len() as u32 - 1) << SITE_SHIFT | REPORT_BIT
+    }
+
+    /// The code of a [report] at a new site.
     pub fn report(
         &mut self,
         check: Check,
@@ -240,15 +275,7 @@ impl<'a> Editor<'a> {
         words: [&str; 3],
         decoder: impl Fn([u64; 3], &Plan) -> Violation + Send + Sync + 'static,
     ) -> String {
-        let is_inlined = at.statement.loc.is_some_and(|loc| loc.inlined_at().is_some());
-        let is_one_place = self.graph.module.functions()[at.function].is_kernel && !is_inlined;
-        let (how, [first, second, third]) = ((self.sites.len() as u32) << SITE_SHIFT | REPORT_BIT, words);
-        self.sites.push(Site { check, is_one_place, decoder: Box::new(decoder) as Decoder });
-        format!(
-            "{{ .reg .b64 %cdra, %cdrb, %cdrc; .reg .b32 %cdrn, %cdrh; mov.u64 %cdra, {first}; mov.u64 %cdrb, {second}; \
-             mov.u64 %cdrc, {third}; mov.u32 %cdrn, 0; mov.u32 %cdrh, {how}; \
-             call {REPORT_ROUTINE}, (%cdra, %cdrb, %cdrc, %cdrn, %cdrh); }}"
-        )
+        report(&self.site(check, at, decoder).to_string(), words)
     }
 
     /// Lists a statement as one that `check` cannot model.
@@ -287,10 +314,15 @@ impl<'a> Editor<'a> {
     pub fn finish(mut self, rewriter: &mut Rewriter) -> Plan {
         self.note_callers();
         if self.state_size > 0 {
-            thread_state::add(self.graph, self.state_size, &self.zeroed, rewriter);
+            let everywhere = [&self.zeroed[..], &self.zeroed_elsewhere].concat();
+            let zeroed = |function| if self.input.kernels.contains(&function) { &self.zeroed[..] } else { &everywhere };
+            thread_state::add(self.graph, self.state_size, zeroed, rewriter);
         }
         self.code.sort_by_key(|(order, ..)| *order);
-        self.code.into_iter().for_each(|(_, at, code)| rewriter.insert(at, code));
+        for (order, at, code) in self.code {
+            // The memory checker has to see an access first. One that is out of bounds may also race, or read what is unwritten.
+            if order == Order::Before { rewriter.insert_last(at, code) } else { rewriter.insert(at, code) }
+        }
         rewriter.declare(self.routines);
         let left = self.input.kernels.iter().map(|&kernel| {
             let own = self.graph.reachable(&[kernel]).into_iter().filter_map(|it| self.unchecked.get(&it));
@@ -299,6 +331,7 @@ impl<'a> Editor<'a> {
         Plan {
             unchecked: left.filter(|(_, left)| !left.is_empty()).collect(),
             sites: self.sites,
+            spare_registers: self.spare_registers,
             places: self.places.all,
         }
     }

@@ -56,6 +56,8 @@ pub struct Plan {
     pub sites: Vec<Site>,
     /// What is left out, by the symbol of each kernel that can run it.
     pub unchecked: BTreeMap<String, BTreeSet<Unchecked>>,
+    /// How many more registers a kernel should be given. Fewer of its blocks may then fit at once, so this is 0 if they may wait for each other.
+    pub spare_registers: u32,
     pub(crate) places: Vec<Place>,
 }
 

@@ -26,9 +26,14 @@ pub(crate) fn isolated(graph: &CallGraph) -> BTreeSet<usize> {
     isolated
 }
 
-/// Gives each function of the module a state of `size` bytes, of which `zeroed` start as zeros. Its code must come before
-/// all other at the entry.
-pub(crate) fn add(graph: &CallGraph, size: u32, zeroed: &[Range<u32>], rewriter: &mut Rewriter) {
+/// Gives each function of the module a state of `size` bytes, of which `zeroed` gives the parts that start as zeros there.
+/// Its code must come before all other at the entry.
+pub(crate) fn add<'a>(
+    graph: &CallGraph,
+    size: u32,
+    zeroed: impl Fn(usize) -> &'a [Range<u32>],
+    rewriter: &mut Rewriter,
+) {
     let (module, isolated) = (graph.module, isolated(graph));
     let is_passed = |function: usize| !module.functions()[function].is_kernel && !isolated.contains(&function);
     let comma = |is_first: bool| if is_first { "" } else { ", " };
@@ -43,7 +48,7 @@ pub(crate) fn add(graph: &CallGraph, size: u32, zeroed: &[Range<u32>], rewriter:
             rewriter.insert(outermost.start, format!(" .reg .b64 {STATE}; "));
             rewriter.insert(entry, format!("ld.param.b64 {STATE}, [{NAME}]; "));
         } else {
-            let zeros = zeroed.iter().flat_map(|range| range.clone().step_by(16));
+            let zeros = zeroed(function).iter().flat_map(|range| range.clone().step_by(16));
             let zeros = zeros.map(|at| format!("st.local.v2.u64 [{STATE}+{at}], {{0, 0}}; "));
             let size = size.next_multiple_of(16);
             rewriter.insert(outermost.start, format!(" .reg .b64 {STATE}; .local .align 16 .b8 {NAME}[{size}]; "));

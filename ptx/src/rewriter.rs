@@ -14,6 +14,9 @@ enum Kind {
     /// It belongs to the statement that ends there.
     EndOfStatement,
     Inline,
+    LastInline,
+    /// It takes the place of the statement that starts there.
+    Replacement,
 }
 
 struct Edit {
@@ -50,6 +53,11 @@ impl<'a> Rewriter<'a> {
         self.push(at, Kind::Inline, code);
     }
 
+    /// The same, but after all that [`Rewriter::insert`] adds there.
+    pub fn insert_last(&mut self, at: Position, code: impl Into<String>) {
+        self.push(at, Kind::LastInline, code);
+    }
+
     /// Inserts whole lines before a line, or at the end if `before` is the number of lines. Each ends in a newline.
     pub fn insert_lines(&mut self, before: usize, lines: impl Into<String>) {
         self.push(self.module.position(before, 0), Kind::Lines, lines);
@@ -57,7 +65,7 @@ impl<'a> Rewriter<'a> {
 
     /// Has `code` run in the place of a statement, which stays as a comment so that no line moves.
     pub fn replace(&mut self, statement: &Statement, code: &str) {
-        self.insert(statement.start, format!("{code} /* "));
+        self.push(statement.start, Kind::Replacement, format!("{code} /* "));
         self.push(statement.end, Kind::EndOfStatement, " */ ");
     }
 

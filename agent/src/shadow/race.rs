@@ -22,7 +22,7 @@ pub struct RaceArena {
     has_replays: bool,
 }
 
-/// How many pages cover the program's memory now. A page is shared by no two parts of it, so half are left free.
+/// How many pages cover the program's memory now. A launch can count on half of them.
 fn wanted_pages() -> u64 {
     let agent = agent();
     let live = agent.allocations.live_bytes + agent.tensors.live_bytes;

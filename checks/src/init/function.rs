@@ -3,7 +3,7 @@
 use cudap_ptx::analysis::Access;
 
 use super::calls::Slots;
-use super::routines::ORIGIN;
+use super::routines::USE;
 use super::shadow::{self, AREA, BASE, LIMIT, SCRATCH};
 use super::tokens::Tokens;
 use super::{Layout, UninitializedRead, Use, origins, unseen};
@@ -84,15 +84,10 @@ impl<'a, 'b> Function<'a, 'b> {
             let (origin, computed_at) = (origins::decode(note, plan), plan.place(line));
             Violation::UninitializedRead(UninitializedRead { usage, origin, computed_at })
         };
-        let (report, sound) =
-            (self.editor.report(Check::Init, at, ["%cdio", "%cdil", "0"], decoder), self.editor.label());
-        let line = self
-            .layout
-            .computed_at
-            .map_or("mov.u64 %cdil, 0;".into(), |at| format!("ld.local.u32 %cdil, [{STATE}+{at}];"));
+        let (site, sound) = (self.editor.site(Check::Init, at, decoder), self.editor.label());
         format!(
-            "{{ .reg .pred %cdiu; .reg .b64 %cdio, %cdil; setp.eq.u32 %cdiu, {token}, 0; @%cdiu bra {sound};
-            call (%cdio), {ORIGIN}, ({token}, {STATE}); {line} {report} mov.u32 {token}, 0; {sound}: }}"
+            "{{ .reg .pred %cdiu; setp.eq.u32 %cdiu, {token}, 0; @%cdiu bra {sound};
+            call {USE}, ({token}, {site}, {STATE}); mov.u32 {token}, 0; {sound}: }}"
         )
     }
 }

@@ -12,7 +12,7 @@ use super::shadow::{self, AREA, BASE, LIMIT, SCRATCH};
 use super::tokens::COPIED;
 use super::{Layout, blocks, frames};
 use crate::address::SHARED_MASK;
-use crate::editor::Editor;
+use crate::editor::{Editor, report};
 use crate::thread_state::STATE;
 
 /// `(address, shape, place)`: gives a token for each element that is loaded, in the bytes of a word.
@@ -21,8 +21,8 @@ pub const READ: &str = "__cudap_check_init_read";
 pub const WRITE: &str = "__cudap_check_init_write";
 /// `(target, source or 0, size, class, place)`: marks the target of a copy.
 pub const COPY: &str = "__cudap_check_init_copy";
-/// `(token)`: gives the note of its read, or 0.
-pub const ORIGIN: &str = "__cudap_check_init_origin";
+/// `(token, site)`: reports a use of the value with this token.
+pub const USE: &str = "__cudap_check_init_use";
 /// `(shadow, size, space)`: gives 1 if a mark of unwritten bytes there can be relied on.
 const CONFIRM: &str = "__cudap_check_init_confirm";
 
@@ -207,6 +207,9 @@ pub fn add(editor: &mut Editor, layout: Layout) {
         define(editor, (COPY, 0), &sides, &copy(layout));
     }
     let note = origins::look_up(layout, "%cditoken");
-    let body = format!("and.b32 %cditoken, %cditoken, {}; {note} mov.u64 %cdiresult, %cdia;", COPIED - 1);
-    define(editor, (ORIGIN, 64), &[("%cditoken", 32)], &body);
+    let line =
+        layout.computed_at.map_or("mov.u64 %cdix, 0;".into(), |at| format!("ld.local.u32 %cdix, [{STATE}+{at}];"));
+    let report = report("%cdisite", ["%cdia", "%cdix", "0"]);
+    let body = format!("and.b32 %cditoken, %cditoken, {}; {note} {line} {report}", COPIED - 1);
+    define(editor, (USE, 0), &[("%cditoken", 32), ("%cdisite", 32)], &body);
 }

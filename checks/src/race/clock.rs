@@ -44,8 +44,8 @@ impl Clock {
     pub fn new(has_block_barriers: bool, has_others: bool) -> Self {
         let bits = match (has_block_barriers, has_others) {
             (true, true) => SHARED_LOW_BITS,
-            (true, false) => 0,
-            (false, _) => CLOCK_BITS,
+            (false, true) => CLOCK_BITS,
+            (_, false) => 0,
         };
         Self { low: (1 << bits) - 1 }
     }

@@ -42,7 +42,7 @@ $copy:
 sub.u32 %a, %issued, %landed; setp.le.u32 %p, %a, %left; @%p bra $out;
 and.b32 %a, %landed, {last}; mad.wide.u32 %x, %a, 4, %s; ld.local.u32 %a, [%x+{COPIES}];
 shr.u32 %b, %a, {address_bits}; shl.b32 %b, %b, {SIZE_SHIFT}; and.b32 %a, %a, {SHARED_MASK}; cvt.u64.u32 %x, %a; cvta.shared.u64 %x, %x;
-mov.u32 %a, 0; call (%a), {LAND}, (%s, %x, %b, %a, 0); add.u32 %landed, %landed, 1; bra $copy;
+call {LAND}, (%s, %x, %b, 0, 0, 0); add.u32 %landed, %landed, 1; bra $copy;
 $out:
 st.local.u32 [%s+{LANDED}], %landed; ret;",
         last = MAX_COPIES - 1,

@@ -5,7 +5,7 @@
 //! All threads that use one shadow of shared memory are on one SM, whose cache takes their accesses in order. So that shadow needs
 //! no atomics: a thread stores its stamp and loads it again, by an address that ptxas cannot tell to be the same.
 
-use cudap_agent::shadow_header::race_arena::{KEYS_AT, PAGE_BITS, PAGES_AT, SERIALS};
+use cudap_agent::shadow_header::race_arena::{PAGE_BITS, PAGES_AT, SLOTS, SLOTS_AT};
 use cudap_ptx::StateSpace;
 use cudap_ptx::analysis::AccessKind;
 use cudap_ptx::token::{elements, type_size};
@@ -119,14 +119,16 @@ and.b64 %cdyagain, %cdyshared, 8; add.u64 %cdyagain, %cdyagain, %cdycell;",
         }
         format!(
             "ld.local.v2.u64 {{%cdycell, %cdyy}}, [%cdxs+{ARENA}]; setp.eq.u64 %cdyp, %cdycell, 0; setp.gt.or.u32 %cdyp, %cdyflags, {HAS_ACQUIRED}, %cdyp;
-@%cdyp bra {slow}; {} {} mov.b64 {{%cdya, %cdyh}}, %cdyy; cvt.u32.u64 %cdyb, %cdyx; and.b32 %cdyb, %cdyb, %cdya;
-shr.u32 %cdya, %cdyb, {PAGE_BITS}; mad.wide.u32 %cdyy, %cdya, 8, %cdycell; ld.global.u64 %cdyy, [%cdyy+{KEYS_AT}];
-shr.u64 %cdyx, %cdyx, {PAGE_BITS}; shl.b64 %cdyx, %cdyx, {}; mad.wide.u32 %cdyx, %cdyh, 1, %cdyx; setp.ne.u64 %cdyp, %cdyx, %cdyy; @%cdyp bra {slow};
+@%cdyp bra {slow}; {} {} cvt.u32.u64 %cdyb, %cdyx; shr.u64 %cdyx, %cdyx, {PAGE_BITS}; cvt.u32.u64 %cdyown, %cdyx;
+and.b32 %cdya, %cdyown, {}; mad.wide.u32 %cdyx, %cdya, 8, %cdycell; ld.global.v2.u32 {{%cdyl, %cdyh}}, [%cdyx+{SLOTS_AT}];
+mov.b64 {{%cdycount, %cdyfirst}}, %cdyy; sub.u32 %cdya, %cdyl, %cdyfirst; setp.ge.u32 %cdyp, %cdya, %cdycount; setp.ne.or.u32 %cdyp, %cdyh, %cdyown, %cdyp;
+@%cdyp bra {slow}; sub.u32 %cdya, %cdycount, 1; and.b32 %cdya, %cdya, %cdyl; bfi.b32 %cdyb, %cdya, %cdyb, {PAGE_BITS}, {};
 add.u64 %cdycell, %cdycell, {PAGES_AT}; {} mov.u64 %cdyagain, %cdycell;
 ld.local.v2.u32 {{%cdyfirst, %cdycount}}, [%cdxs+{LAUNCH}]; shl.b32 %cdyfirst, %cdyfirst, {SERIAL_SHIFT}; shl.b32 %cdycount, %cdycount, {SERIAL_SHIFT};",
             address::generic(access, named, "%cdya", "%cdyx"),
             self.memory.scale("%cdyx", 64),
-            SERIALS.ilog2(),
+            SLOTS - 1,
+            32 - PAGE_BITS,
             layout::cell("%cdycell", "%cdycell", "%cdyb", "%cdya")
         )
     }

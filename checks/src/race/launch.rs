@@ -11,7 +11,8 @@ use cudap_agent::shadow_header::{HAS_REPLAYS_AT, LAUNCH_LEFT_OUT, OUT_OF_PAGES, 
 
 use super::inputs::INPUTS;
 use super::layout::{GRANULE, GRANULE_SIZE, Layout, Memory};
-use super::thread::{ARENA, LAUNCH, OBSERVED, SERIAL, SHARED, WARP_SYNCED};
+use super::pages;
+use super::thread::{self, ARENA, LAUNCH, SERIAL, SHARED};
 use crate::address::RESERVED_SHARED;
 use crate::control::{LAUNCH_SIZE, LAUNCHES, LAUNCHES_AT, SHADOW_AT, STARTED_AT, VARIABLE, note_shortfall};
 use crate::editor::Editor;
@@ -76,11 +77,10 @@ $taken:",
     )
 }
 
-/// Pages stay with their addresses from launch to launch. Once three eighths are taken, a new generation starts, which may take any.
 fn fill(shared: Memory) -> String {
     let ring = if shared.is_used { take_ring(shared) } else { String::new() };
     format!(
-        ".reg .pred %p; .reg .b32 %a, %b, %id, %inputs, %threads, %blocks, %first, %count, %pages, %counted, %generation, %size, %mask, %room;
+        ".reg .pred %p; .reg .b32 %a, %b, %id, %inputs, %threads, %blocks, %first, %count, %pages, %counted, %window, %size, %mask, %room;
 .reg .b64 %record, %header, %arena, %ring, %x, %y;
 ld.param.b64 %record, [__cudap_s]; ld.param.b32 %id, [__cudap_i]; ld.param.b32 %inputs, [__cudap_n];
 ld.param.b32 %threads, [__cudap_t]; ld.param.b32 %blocks, [__cudap_b];
@@ -88,20 +88,17 @@ mov.u32 %first, 32; mov.u32 %count, 0; mov.u32 %counted, {COUNTED}; mov.u64 %rin
 ld.global.u64 %header, [{VARIABLE}+{SHADOW_AT}]; setp.eq.u64 %p, %header, 0; @%p bra $publish;
 ld.global.u64 %arena, [%header+{RACE_ARENA_AT}]; ld.global.u32 %pages, [%header+{RACE_PAGES_AT}]; ld.global.u32 %a, [%header+{HAS_REPLAYS_AT}];
 setp.eq.u64 %p, %arena, 0; @%p bra $publish; mul.lo.u32 %counted, %a, {COUNTED};
-mul.wide.u32 %y, %blocks, %threads; atom.global.add.u64 %x, [%arena+{TAKEN_AT}], %y; ld.volatile.global.v2.u32 {{%generation, %a}}, [%arena+{GENERATION_AT}];
+mul.wide.u32 %y, %blocks, %threads; atom.global.add.u64 %x, [%arena+{TAKEN_AT}], %y; {window}
 add.u64 %x, %x, 32; setp.ge.u64 %p, %x, {SERIALS}; @%p bra $publish;
 cvt.u32.u64 %first, %x; sub.u64 %x, {SERIALS}, %x; min.u64 %x, %x, %y; cvt.u32.u64 %count, %x;
-shl.b32 %a, %a, 3; mul.lo.u32 %b, %pages, 3; setp.gt.u32 %p, %a, %b; setp.eq.or.u32 %p, %generation, 0, %p;
-@%p mov.u32 %generation, %first; @%p red.global.max.u32 [%arena+{GENERATION_AT}], %first; @%p st.volatile.global.u32 [%arena+{taken_at}], 0;
 {ring}
-mad.lo.u32 %a, %pages, {page}, -1; st.global.u64 [%record+{ARENA_AT}], %arena; st.global.v2.u32 [%record+{mask_at}], {{%a, %generation}};
+st.global.u64 [%record+{ARENA_AT}], %arena; st.global.v2.u32 [%record+{pages_at}], {{%pages, %window}};
 st.global.u64 [%record+{RING_AT}], %ring; st.global.v2.u32 [%record+{size_at}], {{%size, %mask}};
 $publish:
 st.global.v2.u32 [%record+8], {{%inputs, %count}}; membar.gl;
 mov.u32 %a, {PENDING}; mov.b64 %y, {{%a, %id}}; add.u32 %a, %first, %counted; mov.b64 %x, {{%a, %id}}; atom.global.cas.b64 %x, [%record], %y, %x; ret;",
-        page = 1 << PAGE_BITS,
-        taken_at = GENERATION_AT + 4,
-        mask_at = ARENA_AT + 8,
+        window = pages::open_window(),
+        pages_at = ARENA_AT + 8,
         size_at = RING_AT + 8,
     )
 }
@@ -145,11 +142,13 @@ st.volatile.global.u64 [%cdxa+{STARTED_AT}], 0; membar.gl; mov.b64 %cdxa, {{%cdx
 {counted}: bar.warp.sync %cdxlanes; and.b32 %cdxfirst, %cdxfirst, -32; add.u32 %cdxw, %cdxblock, 1; mul.wide.u32 %cdxa, %cdxw, %cdxthreads;
 cvt.u64.u32 %cdxy, %cdxcount; setp.gt.u64 %cdxq, %cdxa, %cdxy; @%cdxq bra.uni {left_out};
 mad.lo.u32 %cdxw, %cdxblock, %cdxthreads, %cdxfirst; st.local.v4.u32 [%cdxs+{LAUNCH}], {{%cdxfirst, %cdxcount, %cdxw, %cdxthreads}};
-add.u32 %cdxw, %cdxw, %cdxthread; st.local.u32 [%cdxs+{SERIAL}], %cdxw;
+add.u32 %cdxw, %cdxw, %cdxthread; st.local.v2.u32 [%cdxs+{SERIAL}], {{%cdxw, 0}};
 ld.global.v2.u64 {{%cdxa, %cdxy}}, [%cdxrecord+{ARENA_AT}]; st.local.v2.u64 [%cdxs+{ARENA}], {{%cdxa, %cdxy}}; {ring}
-st.local.v2.u64 [%cdxs+{WARP_SYNCED}], {{0, 0}}; st.local.v2.u64 [%cdxs+{OBSERVED}], {{0, 0}}; bra.uni {done};
-{left_out}: {note} {done}:",
+{orders} bra.uni {done};
+{left_out}: {note} {unchecked} {done}:",
         last = LAUNCHES - 1,
+        orders = if layout.has_orders { thread::clear_orders("%cdxs") } else { String::new() },
+        unchecked = thread::unchecked(),
         cached = read(""),
         fresh = read(".volatile"),
         ring = if layout.shared.is_used { &ring } else { "" },

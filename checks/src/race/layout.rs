@@ -70,6 +70,10 @@ pub(super) struct Layout {
     /// Whether any thread can acquire what another has released.
     pub has_handovers: bool,
     pub has_exchanges: bool,
+    /// Whether anything but the block's barriers may order accesses.
+    pub has_orders: bool,
+    /// Whether a thread may act on what another has written, and so may wait for it.
+    pub has_acquires: bool,
 }
 
 impl Layout {
@@ -77,17 +81,21 @@ impl Layout {
         let has = |is_wanted: fn(&Role) -> bool| roles.iter().any(|(_, role)| is_wanted(role));
         let has_releases = has(|role| matches!(role, Role::Release(_)));
         let has_acquires = has(|role| matches!(role, Role::Acquire | Role::Access(Checked { observes: true, .. })));
+        let has_exchanges = has(|role| matches!(role, Role::Exchange));
+        let clock = Clock::new(
+            has(|role| matches!(role, Role::BlockBarrier(_))),
+            has_releases || has(|role| matches!(role, Role::WarpBarrier(_) | Role::WarpAccess)),
+        );
         Self {
-            clock: Clock::new(
-                has(|role| matches!(role, Role::BlockBarrier(_))),
-                has_releases || has(|role| matches!(role, Role::WarpBarrier(_) | Role::WarpAccess)),
-            ),
+            clock,
             global: Memory::of(roles, StateSpace::Global),
             shared: Memory::of(roles, StateSpace::Shared),
             has_copies: has(|role| matches!(role, Role::Access(Checked { is_async: true, .. }))),
             has_releases,
             has_handovers: has_releases && has_acquires,
-            has_exchanges: has(|role| matches!(role, Role::Exchange)),
+            has_exchanges,
+            has_orders: clock.low != 0 || has_exchanges || has_acquires,
+            has_acquires,
         }
     }
 }

@@ -9,6 +9,7 @@ mod intervals;
 mod judge;
 mod launch;
 mod layout;
+mod pages;
 mod report;
 mod roles;
 mod runs;
@@ -30,8 +31,11 @@ use crate::{Check, thread_state};
 use inputs::Inputs;
 use layout::Layout;
 use roles::{Gap, Role, Scope};
-use sites::Sites;
+use sites::{Sites, object};
 use uses::Uses;
+
+/// What the inline checks need, so as not to push the program's values out to the stack.
+const SPARE_REGISTERS: u32 = 16;
 
 /// All roles of the checked statements.
 fn roles<'a>(editor: &Editor<'a>) -> Vec<(At<'a>, Role<'a>)> {
@@ -72,6 +76,13 @@ fn list_gaps(editor: &mut Editor, roles: &[(At, Role)]) -> BTreeSet<usize> {
 
 pub(crate) fn add(editor: &mut Editor) {
     let mut roles = roles(editor);
+    let spaces = [StateSpace::Shared, StateSpace::Global, StateSpace::Local];
+    let provenance = Provenance::of(editor.graph, &spaces, &|_| Vec::new());
+    // A `-G` build reaches its stack frames by generic addresses.
+    roles.retain(|(at, role)| {
+        let Role::Access(checked) = role else { return true };
+        object(&provenance, *at, &checked.access).is_none_or(|object| object.space != StateSpace::Local)
+    });
     let barred = list_gaps(editor, &roles);
     // A copy may be in flight across a barrier.
     if !roles.iter().any(|(_, role)| matches!(role, Role::AwaitCopies(_))) {
@@ -81,6 +92,7 @@ pub(crate) fn add(editor: &mut Editor) {
     if !layout.global.is_used && !layout.shared.is_used {
         return;
     }
+    editor.spare_registers = if layout.has_acquires { 0 } else { SPARE_REGISTERS };
     launch::add_routines(editor, layout);
     if layout.clock.low != 0 {
         layout.clock.add_routines(editor, layout.has_handovers);
@@ -94,7 +106,6 @@ pub(crate) fn add(editor: &mut Editor) {
     let inputs = HashMap::from_iter(inputs);
 
     let state = thread::reserve(editor, layout.has_copies);
-    let provenance = Provenance::of(editor.graph, &[StateSpace::Shared, StateSpace::Global], &|_| Vec::new());
     let sites = Sites { provenance, inputs, state, layout };
     for &kernel in editor.input.kernels {
         let is_checked = editor.graph.reachable(&[kernel]).is_disjoint(&barred);

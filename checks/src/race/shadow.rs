@@ -4,23 +4,23 @@
 //! concurrent with that one the farthest from it. A write that races with any reader so nearly always races with one of
 //! those two, and data that many threads read needs no store after its first few.
 //!
-//! The arena's pages are a hash table, keyed by the program's page and a generation, which takes a page from any earlier one.
-//! A launch tells the stamps of others by their serial numbers. So nothing is cleared between launches.
+//! A launch tells the stamps of others by their serial numbers, so nothing is cleared between launches.
 
-use cudap_agent::shadow_header::OUT_OF_PAGES;
-use cudap_agent::shadow_header::race_arena::{GENERATION_AT, KEYS_AT, PAGE_BITS, PAGE_SIZE, PAGES_AT, SERIALS};
+use cudap_agent::shadow_header::race_arena::{PAGE_BITS, PAGE_SIZE, PAGES_AT};
 
 use super::clock::{self, Clock, UNLOCKED};
 use super::judge::{self, BY_WRITE, OF_WRITE};
 use super::layout::{self, GRANULE, Layout, READER, SECOND_READER};
+use super::pages;
+use super::report::Cause;
 use super::stamp::*;
 use super::thread::*;
 use crate::address::{RESERVED_SHARED, SHARED_MASK};
-use crate::control::note_shortfall;
-use crate::editor::Editor;
+use crate::editor::{Editor, report};
+use crate::plan::SITE_SHIFT;
 
 /// Each takes the thread's state, a generic address, `how`, the number of a line, and a stamp that the
-/// [inline code](super::inline) of a write has replaced, or 0. It gives 0, or what the judge gave.
+/// [inline code](super::inline) of a write has replaced, or 0. Last comes the site at which it reports a race. That of a warning is the next.
 pub(super) const READ: &str = "__cudap_check_race_read";
 pub(super) const WRITE: &str = "__cudap_check_race_write";
 /// Gives a write that was in flight the present clock.
@@ -31,17 +31,8 @@ pub(super) const IS_IN_FLIGHT: u32 = 16;
 pub(super) const TESTS: u32 = 32;
 pub(super) const SIZE_SHIFT: u32 = 8;
 
-/// How many of the arena's pages are tried for one of the program's.
-const PROBES: u32 = 16;
-
-/// Puts the address of the first word's stamps in `%cell`, and the size of a word in `%word`. It scales `%size`. One lane takes
-/// a page for all of its warp that need it.
+/// Puts the address of the first word's stamps in `%cell`, and the size of a word in `%word`. It scales `%size`.
 fn locate(Layout { global, shared, .. }: Layout) -> String {
-    let (serial_bits, out_of_pages) = (SERIALS.ilog2(), note_shortfall(OUT_OF_PAGES));
-    let is_in_use = format!(
-        "setp.eq.u64 %p, %x, %want; @%p bra $located; cvt.u32.u64 %a, %x; and.b32 %a, %a, {}; setp.ge.u32 %p, %a, %generation; @%p bra $taken;",
-        SERIALS - 1
-    );
     format!(
         "isspacep.global %p, %address; @%p bra $global;
 isspacep.shared %p, %address; ld.local.u64 %cell, [%s+{SHARED}]; setp.ne.and.u64 %p, %cell, 0, %p; @!%p bra $out;
@@ -50,23 +41,9 @@ setp.ge.u32 %p, %offset, %b; @%p bra $out;
 {} {} mov.u32 %word, {}; mov.u32 %count, 0; bra $placed;
 $global:
 mov.u64 %want, %address; {} {} mov.u32 %word, {}; cvt.u32.u64 %offset, %want; and.b32 %offset, %offset, {last};
-ld.local.v2.u64 {{%cell, %x}}, [%s+{ARENA}]; mov.b64 {{%pages, %generation}}, %x; shr.u32 %pages, %pages, {PAGE_BITS};
-shr.u64 %want, %want, {PAGE_BITS}; cvt.u32.u64 %index, %want; mul.lo.u32 %step, %index, {HASH}; shr.u32 %step, %step, 12; or.b32 %step, %step, 1;
-shl.b64 %want, %want, {serial_bits}; cvt.u64.u32 %x, %generation; or.b64 %want, %want, %x; mov.u32 %b, {PROBES};
-$probe:
-.pragma \"nounroll\";
-and.b32 %index, %index, %pages; mad.wide.u32 %write, %index, 8, %cell;
-ld.global.u64 %x, [%write+{KEYS_AT}]; {is_in_use}
-$again:
-ld.global.cg.u64 %x, [%write+{KEYS_AT}]; {is_in_use}
-activemask.b32 %a; match.any.sync.b64 %a, %want, %a; mov.u32 %c, %lanemask_lt; and.b32 %c, %c, %a; setp.eq.u32 %p, %c, 0; mov.u64 %y, -1;
-@%p atom.global.cas.b64 %y, [%write+{KEYS_AT}], %x, %want; setp.eq.u64 %p, %y, %x; @%p red.global.add.u32 [%cell+{taken_at}], 1;
-bar.warp.sync %a; bra $again;
-$taken:
-add.u32 %index, %index, %step; sub.u32 %b, %b, 1; setp.ne.u32 %p, %b, 0; @%p bra $probe;
-{out_of_pages} bra $out;
-$located:
-mad.wide.u32 %cell, %index, {PAGE_SIZE}, %cell; add.u64 %cell, %cell, {PAGES_AT};
+ld.local.v2.u64 {{%cell, %x}}, [%s+{ARENA}]; mov.b64 {{%pages, %window}}, %x; shr.u64 %want, %want, {PAGE_BITS}; cvt.u32.u64 %index, %want;
+{find_ticket}
+sub.u32 %a, %pages, 1; and.b32 %index, %index, %a; mad.wide.u32 %cell, %index, {PAGE_SIZE}, %cell; add.u64 %cell, %cell, {PAGES_AT};
 $placed:
 max.u32 %size, %size, 1; and.b32 %a, %offset, {}; add.u32 %a, %a, %size; setp.gt.u32 %p, %a, {GRANULE}; @%p bra $out; {}",
         shared.scale("%offset", 32),
@@ -78,7 +55,7 @@ max.u32 %size, %size, 1; and.b32 %a, %offset, {}; add.u32 %a, %a, %size; setp.gt
         GRANULE - 1,
         layout::cell("%cell", "%cell", "%offset", "%a"),
         last = (1 << PAGE_BITS) - 1,
-        taken_at = GENERATION_AT + 4,
+        find_ticket = pages::find_ticket(),
     )
 }
 
@@ -106,15 +83,18 @@ or.b32 %far, %far, {directions}; call (%cause), {}, (%s, %address, {stamp}, %low
 }
 
 /// A routine that runs `start`, and then `each_word` with the two halves of its own stamp in `%low` and `%high`.
+///
+/// Lanes may part at its atomics. Code that takes a warp to run in step must not see that.
 fn add_routine(editor: &mut Editor, name: &str, layout: Layout, start: &str, each_word: &str) {
     let (locate, for_stamp) = (locate(layout), layout.clock.for_stamp("%low", "%a"));
     let body = format!(
         ".reg .pred %p, %q;
 .reg .b32 %a, %b, %c, %how, %place, %cause, %me, %first, %count, %block, %threads, %synced, %flags, %kind, %low, %high;
-.reg .b32 %size, %bytes, %offset, %index, %step, %pages, %generation, %word, %far, %apart, %at;
+.reg .b32 %size, %bytes, %offset, %index, %step, %pages, %window, %lanes, %word, %far, %apart, %at;
 .reg .b64 %s, %address, %want, %cell, %mine, %write, %x, %y;
 ld.param.b64 %s, [__cudap_s]; ld.param.b64 %address, [__cudap_a]; ld.param.b32 %how, [__cudap_h]; ld.param.b32 %place, [__cudap_p];
 mov.u32 %cause, 0; ld.local.v2.u32 {{%me, %low}}, [%s+{SERIAL}]; setp.eq.u32 %p, %me, 0; @%p bra $return;
+activemask.b32 %lanes; {orders}
 ld.local.v4.u32 {{%first, %count, %block, %threads}}, [%s+{LAUNCH}]; shr.u32 %size, %how, {SIZE_SHIFT}; {locate}
 ld.local.v2.u32 {{%synced, %flags}}, [%s+{WARP_SYNCED}]; and.b32 %a, %low, {high}; max.u32 %synced, %synced, %a; and.b32 %kind, %how, {KIND_MASK};
 {for_stamp} {start}
@@ -129,19 +109,28 @@ $word:
 add.u32 %at, %at, 4; setp.ge.u32 %p, %at, %size; @%p bra $out;
 mad.wide.u32 %address, %word, 1, %address; add.u64 %cell, %cell, 8; bra $word;
 $out:
-and.b32 %a, %how, {OBSERVES}; setp.eq.u32 %p, %a, 0; @%p bra $return;
+bar.warp.sync %lanes; and.b32 %a, %how, {OBSERVES}; setp.eq.u32 %p, %a, 0; @%p bra $judged;
 ld.param.b64 %address, [__cudap_a]; ld.local.u64 %x, [%s+{OBSERVED}]; and.b32 %a, %how, {TESTS}; setp.ne.u32 %p, %a, 0;
 setp.ne.and.u64 %p, %x, %address, %p; @%p st.local.v2.u64 [%s+{OBSERVED}], {{%address, %x}};
 ld.local.u32 %flags, [%s+{FLAGS}]; and.b32 %flags, %flags, {IS_FENCED}; or.b32 %flags, %flags, {HAS_ACQUIRED}; st.local.u32 [%s+{FLAGS}], %flags;
+$judged:
+setp.eq.u32 %p, %cause, 0; @%p bra $return;
+ld.param.b32 %a, [__cudap_w]; setp.eq.u32 %p, %cause, {warning}; @%p add.u32 %a, %a, {per_site};
+ld.local.v2.u64 {{%address, %x}}, [%s+{FOUND}]; ld.local.u64 %y, [%s+{details_at}]; {report}
 $return:
-st.param.b32 [__cudap_r], %cause; ret;",
+ret;",
+        orders = if layout.has_orders { String::new() } else { clear_orders("%s") },
+        warning = Cause::WarpSynchronous as u32,
+        per_site = 1 << SITE_SHIFT,
+        details_at = FOUND + 16,
+        report = report("%a", ["%address", "%x", "%y"]),
         volatile = Kind::Volatile as u32,
         per_place = 1 << PLACE_SHIFT,
         per_serial = 1 << SERIAL_SHIFT,
         high = layout.clock.high(),
     );
-    let parameters = ".param .b64 __cudap_s, .param .b64 __cudap_a, .param .b32 __cudap_h, .param .b32 __cudap_p, .param .b64 __cudap_o";
-    editor.add_routine("(.param .b32 __cudap_r)", name, parameters, &body);
+    let parameters = ".param .b64 __cudap_s, .param .b64 __cudap_a, .param .b32 __cudap_h, .param .b32 __cudap_p, .param .b64 __cudap_o, .param .b32 __cudap_w";
+    editor.add_routine("", name, parameters, &body);
 }
 
 /// Each access leaves its own stamp before it looks for the other's, so that one of two at the same time sees the other.

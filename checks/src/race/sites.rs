@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use cudap_ptx::analysis::{AccessKind, Base, Derivation, Provenance};
+use cudap_ptx::analysis::{Access, AccessKind, Base, Derivation, Object, Provenance};
 use cudap_ptx::token::{type_size, vector_length};
 
 use super::inline::{self, Inline, REPLACED};
 use super::inputs::{INPUTS, Inputs};
 use super::layout::Layout;
-use super::report::{Cause, Race};
+use super::report::Race;
 use super::roles::{Checked, Role, Scope};
 use super::stamp::Kind;
 use super::thread::*;
@@ -18,7 +18,7 @@ use crate::thread_state::STATE;
 use crate::{Check, Violation};
 
 /// The most words whose checks a module has inline, for the sake of the time that ptxas takes.
-const MAX_INLINE_WORDS: u64 = 256;
+const MAX_INLINE_WORDS: u64 = 128;
 
 /// What all sites of a module depend on.
 pub(super) struct Sites<'a> {
@@ -28,6 +28,14 @@ pub(super) struct Sites<'a> {
     /// The offset of the check's part of the thread's state.
     pub state: u32,
     pub layout: Layout,
+}
+
+/// The variable that the address of an access is derived from.
+pub(super) fn object<'a, 'b>(provenance: &'b Provenance<'a>, at: At, access: &Access<'a>) -> Option<&'b Object> {
+    match provenance.derivation(at.function, at.statement.scope, access.base) {
+        Derivation::Of(Base::Object(object), _) => Some(&provenance.objects[object]),
+        _ => None,
+    }
 }
 
 /// Calls a routine that takes the state and one more word.
@@ -71,7 +79,7 @@ impl<'a> Sites<'a> {
     /// Starts the threads of `kernel`, which is left unchecked unless `is_checked`.
     pub fn begin(&self, editor: &mut Editor, kernel: usize, is_checked: bool) {
         let inputs = self.inputs.get(&kernel).map_or("", |inputs| &inputs.code);
-        let code = if is_checked { launch::entry(editor, self.layout, inputs) } else { String::new() };
+        let code = if is_checked { launch::entry(editor, self.layout, inputs) } else { unchecked() };
         editor.declare(kernel, &format!(".reg .b32 {INPUTS};"));
         editor.at_entry(kernel, &self.with_state(&format!("mov.u32 {INPUTS}, 0; {code}")));
     }
@@ -107,40 +115,28 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         code.extend(is_async.then(|| copies::issue(size)));
         code += &editor.load_place(at, "%cdxw");
 
-        let variable = match self.provenance.derivation(at.function, at.statement.scope, access.base) {
-            Derivation::Of(Base::Object(object), _) => Some(&self.provenance.objects[object]),
-            _ => None,
-        };
-        let mut report = || {
+        let variable = object(&self.provenance, at, &access);
+        let mut site = || {
             let (direction, variable) = (access.kind, variable.cloned());
             let decode = move |words, plan: &_| {
                 Violation::Race(Race { variable: variable.clone(), ..Race::decode(words, direction, size, plan) })
             };
-            editor.report(Check::Race, at, ["%cdxa", "%cdxo", "%cdxd"], decode)
+            editor.site(Check::Race, at, decode)
         };
         // A warning has its own site, so that silencing it hides no race.
-        let warning = matches!(kind, Kind::Volatile | Kind::Flag).then(&mut report);
-        let (race, call) =
-            (report(), |routine| format!("call (%cdxw), {routine}, (%cdxs, %cdxa, %cdxh, %cdxw, {replaced});"));
+        let (site, _) = (site(), matches!(kind, Kind::Volatile | Kind::Flag).then(site));
+        let call = |routine| format!("call {routine}, (%cdxs, %cdxa, %cdxh, %cdxw, {replaced}, {site});");
         let check = match operand {
-            Some((ty, operand)) => format!(
-                "setp.eq.{ty} %cdxq, {operand}, 0; @%cdxq {} @!%cdxq {}",
-                call(shadow::READ),
-                call(shadow::WRITE)
-            ),
+            Some((ty, operand)) => {
+                format!(
+                    "setp.eq.{ty} %cdxq, {operand}, 0; @%cdxq {} @!%cdxq {}",
+                    call(shadow::READ),
+                    call(shadow::WRITE)
+                )
+            }
             None => call(if is_read { shadow::READ } else { shadow::WRITE }),
         };
-        // The routines have atomics, at which lanes may part. Code that takes a warp to run in step must not see that.
-        code += &format!(
-            " .reg .b32 %cdxm; activemask.b32 %cdxm; {check} bar.warp.sync %cdxm; setp.eq.u32 %cdxq, %cdxw, 0; @%cdxq bra {done};
-.reg .b64 %cdxo, %cdxd; ld.local.v2.u64 {{%cdxa, %cdxo}}, [%cdxs+{FOUND}]; ld.local.u64 %cdxd, [%cdxs+{}];",
-            FOUND + 16
-        );
-        code.extend(warning.map(|warning| {
-            let (other, cause) = (editor.label(), Cause::WarpSynchronous as u32);
-            format!("setp.ne.u32 %cdxq, %cdxw, {cause}; @%cdxq bra {other}; {warning} bra {done}; {other}: ")
-        }));
-        self.with_state(&format!("{code} {race} {done}:"))
+        self.with_state(&format!("{code} {check} {done}:"))
     }
 
     /// The check of one access of a run. What the routine does stays at the access, so that a stop has its line.
@@ -150,34 +146,43 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         let by_routine = self.access(editor, at, checked, replaced);
         editor.bare_before(at, &format!("bra.uni {over}; {slow}: {{ {by_routine} }} bra {back}; {over}:"));
         let absent = at.statement.predicate.map(|predicate| format!("@{} bra {back};", opposite(predicate)));
-        let check = match self.is_skipped(at, checked) {
-            Some(test) => format!("{test} @!%cdxq bra {slow};"),
-            None => inline.code(editor, &slow),
-        };
+        let skip = self.is_skipped(at, checked).map(|test| format!("{test} @%cdxq bra {back};"));
+        let check = skip.unwrap_or_default() + &inline.code(editor, &slow);
         format!("{} {{ {} }} {back}:", absent.unwrap_or_default(), self.with_state(&check))
     }
 
     /// Adds the checks of a run that ends in `last`. Lanes may part in them, which code that takes a warp to run in step must not see.
     fn add_run(&self, editor: &mut Editor, last: At, run: Vec<Inline<'a>>) {
-        let needs_state = run.iter().any(|it| self.is_skipped(it.at, it.checked).is_none());
-        let state = if needs_state { self.with_state(&Inline::load_state(self.layout)) } else { String::new() };
+        let [start, end] = [editor.label(), editor.label()];
+        let skips: Option<Vec<_>> = run.iter().map(|it| self.is_skipped(it.at, it.checked)).collect();
+        let skip = skips.map(|all| {
+            all.iter().map(|test| format!("{test} @!%cdxq bra {start};")).collect::<String>() + &format!("bra {end};")
+        });
+        let state =
+            self.with_state(&format!("{} {start}: {}", skip.unwrap_or_default(), Inline::load_state(self.layout)));
         let checks = String::from_iter(run.into_iter().map(|inline| self.in_run(editor, inline)));
-        editor.bare_after(last, &format!("activemask.b32 %cdylanes; {{ {state} }} {checks} bar.warp.sync %cdylanes;"));
+        editor.bare_after(
+            last,
+            &format!("{{ {state} }} activemask.b32 %cdylanes; {checks} bar.warp.sync %cdylanes; {end}:"),
+        );
     }
 
-    /// Adds the code for all roles.
+    /// Adds the code for all roles. Reads that most launches skip are the last to get inline code.
     pub fn add_all(&self, editor: &mut Editor<'a>, roles: Vec<(At<'a>, Role<'a>)>) {
         let (mut inlined, mut others, mut words) = (HashMap::new(), HashSet::new(), 0);
-        for own in roles.chunk_by(|one, other| one.0.statement.start == other.0.statement.start) {
+        let mut statements =
+            Vec::from_iter(roles.chunk_by(|one, other| one.0.statement.start == other.0.statement.start));
+        statements.sort_by_key(|own| matches!(own[0], (at, Role::Access(it)) if self.is_skipped(at, it).is_some()));
+        for own in statements {
             let inline = match *own {
                 [(at, Role::Access(checked))] if !editor.target.is_debug && runs::can_follow(at.statement) => {
                     Inline::of(at, checked, self.layout).filter(|_| words < MAX_INLINE_WORDS)
                 }
                 _ => None,
             };
-            if let Some(inline @ Inline { at, checked, .. }) = inline {
-                words += if self.is_skipped(at, checked).is_some() { 0 } else { inline.words() };
-                inlined.insert(at.statement.start, inline);
+            if let Some(inline) = inline {
+                words += inline.words();
+                inlined.insert(inline.at.statement.start, inline);
             } else {
                 others.insert(own[0].0.statement.start);
                 own.iter().for_each(|(at, role)| self.add(editor, *at, *role));

@@ -7,7 +7,7 @@ use crate::editor::Editor;
 pub(super) const SERIAL: u32 = 0;
 pub(super) const CLOCK: u32 = 4;
 pub(super) const SHARED: u32 = 8;
-/// The address of the arena or 0, the bits of an address that pick its place in the pages, and the launch's generation.
+/// The address of the arena or 0, how many pages that has, and the first ticket of the launch's [window](super::pages).
 pub(super) const ARENA: u32 = 16;
 /// The first serial number of its launch and how many that has, and the same for its block.
 pub(super) const LAUNCH: u32 = 32;
@@ -40,10 +40,20 @@ pub(super) const HAS_JUST_LOCKED: u32 = 4;
 /// While it holds a lock, the kind of its accesses is here.
 pub(super) const LOCK_SHIFT: u32 = 4;
 
-/// Sets it aside, and gives its offset. A thread that is checked sets all before [`VALUE`] as it starts.
+/// Sets it aside, and gives its offset.
 pub(super) fn reserve(editor: &mut Editor, has_copies: bool) -> u32 {
-    let start = editor.reserve(LAUNCH);
+    let start = editor.reserve_for_entry(LAUNCH);
     editor.reserve_uninitialised(ISSUED - LAUNCH);
     has_copies.then(|| (editor.reserve(COPIES - ISSUED), editor.reserve_uninitialised(4 * MAX_COPIES)));
     start
+}
+
+/// Code for the state at `%cdxs` of a thread that is not checked.
+pub(super) fn unchecked() -> String {
+    format!("st.local.v2.u64 [%cdxs+{SERIAL}], {{0, 0}}; st.local.v2.u64 [%cdxs+{ARENA}], {{0, 0}};")
+}
+
+/// Code that clears all from [`WARP_SYNCED`] to [`OBSERVED`]. Where no thread changes that, only the routines spend the time.
+pub(super) fn clear_orders(state: &str) -> String {
+    format!("st.local.v2.u64 [{state}+{WARP_SYNCED}], {{0, 0}}; st.local.v2.u64 [{state}+{OBSERVED}], {{0, 0}};")
 }

@@ -89,8 +89,9 @@ impl<'a> Rewritten<'a> {
         if symbols.points().is_some() {
             return Vec::new();
         }
+        let with_spare = |count: u32| (count + self.out.spare_registers).min(ANY_BLOCK_FITS).max(count);
         // Registers are given out by eights.
-        had.map(|(name, count)| (name, count.min(255).next_multiple_of(8).clamp(least, 255))).collect()
+        had.map(|(name, count)| (name, with_spare(count.min(255)).next_multiple_of(8).clamp(least, 255))).collect()
     }
 
     /// The PTX with these caps, and the hash that the names of its control blocks end in.

@@ -33,6 +33,8 @@ pub(crate) struct Output<'a> {
     pub changed: Vec<ImageAddr>,
     /// Whether every kernel is to get that cap.
     pub changes_all_kernels: bool,
+    /// How many more registers that cap allows, as long as any block still fits.
+    pub spare_registers: u32,
     /// Whether the variant is to be used even if it may round differently.
     pub accepts_rounding: bool,
     pub(super) control_blocks: Vec<&'static str>,
@@ -52,6 +54,7 @@ impl<'a> Output<'a> {
             requests: TypeMap::default(),
             changed: Vec::new(),
             changes_all_kernels: false,
+            spare_registers: 0,
             accepts_rounding: false,
             control_blocks: Vec::new(),
             plans: TypeMap::default(),

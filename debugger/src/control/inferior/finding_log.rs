@@ -1,6 +1,7 @@
 //! What has been reported of the program, so that each fault of its is reported once.
 
 use std::collections::{BTreeSet, HashSet};
+use std::path::PathBuf;
 
 use crate::diagnose::{Finding, FindingKind, OtherAccess};
 use crate::image::Direction;
@@ -27,6 +28,8 @@ pub struct Reported {
     places: HashSet<String>,
     /// The call stacks of those in host code. These calls also fail, which is no second finding.
     pub calls: HashSet<String>,
+    /// The lines of those in kernels.
+    stray_lines: HashSet<(PathBuf, u32)>,
     /// The kernels that have written where they must not.
     pub writers: HashSet<String>,
     /// The buffers whose canaries are damaged, by their end and the stack that has allocated them.
@@ -83,11 +86,14 @@ impl Reported {
     }
 
     pub fn is_new(&mut self, finding: &Finding) -> bool {
+        // An access that has left its buffer may go on to race, or to read what is unwritten.
+        let mut lines = finding.source().into_iter().chain(finding.other.iter().flat_map(|other| &other.source));
+        let is_consequence = lines.any(|line| self.stray_lines.contains(line));
         if let Some(other) = &finding.other {
-            return self.is_new_race(finding, other);
+            return !is_consequence && self.is_new_race(finding, other);
         }
         if finding.kind == FindingKind::UninitializedRead {
-            return self.is_new_unwritten(finding);
+            return !is_consequence && self.is_new_unwritten(finding);
         }
         // One NaN may be stored by many lines.
         if let Some(made) = &finding.origin {
@@ -96,6 +102,8 @@ impl Reported {
         }
         let access = finding.access.as_ref().map(|access| (access.direction, access.space));
         let is_write = finding.access.as_ref().is_some_and(|access| access.direction != Direction::Read);
+        let own = finding.stack.iter().find(|call| call.library.is_none()).and_then(|call| call.source.as_ref());
+        self.stray_lines.extend([own, finding.source()].into_iter().flatten().filter(|_| access.is_some()).cloned());
         self.writers.extend(finding.kernel.clone().filter(|_| is_write && finding.thread.is_some()));
         self.places.insert(format!("{} {:?} {:?} {access:?}", finding.kind, finding.place(), finding.source()))
     }

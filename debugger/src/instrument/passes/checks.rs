@@ -58,6 +58,7 @@ impl Pass for KernelChecks {
             routine_loc,
         };
         let plan = Arc::new(cudap_checks::instrument(&input, &mut out.rewriter));
+        out.spare_registers = plan.spare_registers;
         Request::make(out, |request| request.reports = Some(plan));
     }
 

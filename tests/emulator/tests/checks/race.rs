@@ -130,7 +130,8 @@ fn reads_of_a_buffer_that_the_launch_does_not_write_need_no_shadow() {
 #[test]
 fn what_cannot_be_modelled_is_listed() {
     for build in BUILDS {
-        let Outcome { reports, unchecked, .. } = checked("through_pointer", build, 1).finish().succeeded();
+        let Outcome { reports, unchecked, .. } =
+            Run::new("indirect", build).checks("race").seed(1).finish().succeeded();
         assert!(
             reports.is_empty() && unchecked.iter().any(|(_, what)| what.contains("all of a kernel")),
             "{unchecked:?}"
@@ -140,6 +141,6 @@ fn what_cannot_be_modelled_is_listed() {
 
 #[test]
 fn an_arena_that_is_too_small_checks_less_and_says_so() {
-    let outcome = checked("no_fence", "optimised", 1).set(settings::RACE_PAGES, 1).finish().succeeded();
+    let outcome = checked("two_pages", "optimised", 1).set(settings::RACE_PAGES, 1).finish().succeeded();
     assert_eq!((outcome.reports, outcome.shortfalls), (Vec::new(), OUT_OF_PAGES));
 }

@@ -159,6 +159,7 @@ impl Machine for Device {
                 "%lanemask_lt" => Some((1 << lane) - 1),
                 "%globaltimer_lo" => Some(self.clock.replace(self.clock.get().wrapping_add(1000)).into()),
                 "%gridid" => Some(self.launch),
+                "%nsmid" => Some(1),
                 "%dynamic_smem_size" => Some(self.dynamic_shared_size),
                 "%total_smem_size" => Some(self.static_shared_size + self.dynamic_shared_size),
                 // Cooperative groups read these as they are made.

@@ -5,9 +5,9 @@ use std::ops::Range;
 use cudap_agent::shared::{Kind, Record, State};
 
 use crate::backend::live::LiveGpu;
-use crate::backend::{Gpu, GpuThread, Heap, Mapping, PAGE, Records, ThreadView};
+use crate::backend::{Gpu, GpuThread, Heap, Mapping, PAGE, Records};
 use crate::ids::Space;
-use crate::inspect::raw_parameters;
+use crate::inspect::parameter_bytes;
 use crate::symbols::names;
 
 /// Unrecorded memory this close before an allocation is assumed to be unallocated. The driver aligns to twice as much.
@@ -61,12 +61,8 @@ fn pages(record: &Record) -> Range<u64> {
 
 /// The launch's parameters as 64-bit words, which include its pointers.
 fn parameter_words(gpu: &dyn Gpu, thread: &GpuThread) -> Vec<u64> {
-    let read = |value: crate::value::Value| {
-        let mut bytes = vec![0; value.ty.size as usize];
-        let _ = value.location.read(&ThreadView { gpu, lane: thread.lane }, &mut bytes);
-        bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect::<Vec<_>>()
-    };
-    raw_parameters(gpu, thread).into_iter().flat_map(|(_, value)| read(value)).collect()
+    let parameters = parameter_bytes(gpu, thread);
+    parameters.iter().flat_map(|(_, bytes)| bytes.as_chunks().0).map(|word| u64::from_le_bytes(*word)).collect()
 }
 
 /// The allocation next to `address` that the access was most likely meant for: one that was passed to the kernel, or

@@ -47,6 +47,19 @@ fn guess(spelt: Option<&String>, bytes: &[u8]) -> Arc<Type> {
     })
 }
 
+/// Where each parameter of a thread's kernel is, and its bytes. Those of one that cannot be read are zero.
+pub(crate) fn parameter_bytes(gpu: &dyn Gpu, thread: &GpuThread) -> Vec<(Address, Vec<u8>)> {
+    let Some(kernel) = gpu.kernel(thread.lane.warp.device, thread.grid) else { return Vec::new() };
+    let parameters = kernel.symbols.cubin().parameters(kernel.at.section());
+    let read = parameters.iter().map(|parameter| {
+        let at = Address { space: Space::Parameter, offset: parameter.offset };
+        let mut bytes = vec![0; parameter.size.min(MAX_SIZE) as usize];
+        let _ = gpu.read(thread.lane, at, &mut bytes);
+        (at, bytes)
+    });
+    read.collect()
+}
+
 /// The parameters of a thread's kernel, as it was launched. One whose name is not known is `param0` and up. One of an
 /// unknown type is shown as unsigned words, or as pointers if it holds an address.
 pub fn raw_parameters(gpu: &dyn Gpu, thread: &GpuThread) -> Vec<(String, Value)> {
@@ -62,11 +75,7 @@ pub fn raw_parameters(gpu: &dyn Gpu, thread: &GpuThread) -> Vec<(String, Value)>
         symbol.filter(|_| is_optimised && has_class).and_then(|it| gpu.host_layout()?.kernel_parameters(&it.name));
     let fits = |types: &Vec<Arc<Type>>| types.iter().map(|ty| ty.size).eq(parameters.iter().map(|it| it.size));
     let on_host = on_host.filter(fits).unwrap_or_default();
-    let named = parameters.iter().enumerate().map(|(index, parameter)| {
-        let at = Address { space: Space::Parameter, offset: parameter.offset };
-        let mut bytes = vec![0; parameter.size.min(MAX_SIZE) as usize];
-        // One that cannot be read says so when it is shown.
-        let _ = gpu.read(thread.lane, at, &mut bytes);
+    let named = parameter_bytes(gpu, thread).into_iter().enumerate().map(|(index, (at, bytes))| {
         let ty =
             on_host.get(index).filter(|ty| !is_text(ty)).cloned().unwrap_or_else(|| guess(spelt.get(index), &bytes));
         let (value, declared) = (Value::new(ty, Slot::Memory(at)), declared.get(index).cloned().unwrap_or_default());

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
 use super::Symbols;
-use crate::ids::ImageAddr;
-use crate::image::{Callee, Cubin, Flow};
+use crate::ids::{ImageAddr, Space};
+use crate::image::{Callee, Cubin, Direction, Flow};
 
 #[derive(Default)]
 struct FunctionSummary {
@@ -164,8 +164,8 @@ impl Symbols {
     /// Whether the line table attributes `at` to a line that it does not belong to.
     ///
     /// Join points and epilogues have no row of their own. They inherit the preceding line, such as the end of an
-    /// `else`, which most threads that pass them have not run. A probe's code does not belong to its line either,
-    /// except for its stop instruction.
+    /// `else`, which most threads that pass them have not run. So do the loads of spilled registers for the next row.
+    /// A probe's code does not belong to its line either, except for its stop instruction.
     pub fn is_join(&self, at: ImageAddr) -> bool {
         if self.injected_site_at(at).is_some() {
             return !self.is_site_stop(at);
@@ -175,6 +175,13 @@ impl Symbols {
         else {
             return false;
         };
+        let is_reload = |(at, _)| {
+            let access = self.cubin.operation(at).and_then(|operation| operation.access());
+            access.is_some_and(|it| (it.space, it.direction) == (Space::Local, Direction::Read))
+        };
+        if at > row.start && self.cubin.instructions(at..row.end).all(is_reload) {
+            return true;
+        }
         let only_branches = |from: ImageAddr, to: ImageAddr, or_copies| {
             self.cubin.instructions(from..to).all(|(at, _)| self.cubin.only_branches(at, or_copies))
         };

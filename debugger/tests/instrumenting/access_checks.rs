@@ -118,3 +118,17 @@ fn each_instruction_with_an_address_is_checked_or_listed_unless_it_is_a_hint() {
         assert_eq!((after - before, listed), expected, "{name}");
     }
 }
+
+/// ptxas spills in this kernel, and loads a register between the end of `rank()` and the next line's first instruction.
+#[test]
+fn no_step_ends_on_a_line_of_an_inlined_function_outside_its_call() {
+    let breakpoints = with_lines("strays.cu", &[(marked("strays.cu", "read") - 1, Some("threadIdx.x == 83"))]);
+    let (variant, new) = loaded(checking(), breakpoints, "strays.fatbin", 90);
+    let lines = |symbols: &Symbols| {
+        let code =
+            symbols.cubin().instructions(symbols.cubin().kernel_named("_Z4peekPKiPi5Stray").unwrap().range.clone());
+        let stops = code.filter(|(at, _)| !symbols.is_join(*at));
+        BTreeSet::from_iter(stops.filter_map(|(at, _)| Some(symbols.inline_frames(at).first()?.source.as_ref()?.line)))
+    };
+    assert_eq!(lines(&new), lines(&variant.source.symbols));
+}

@@ -1,8 +1,8 @@
 //! The code that stands before one access. Every name that is added has `cudap` or `cdg` in it.
 
-use cudap_checks::address;
+use cudap_checks::{address, allocations};
 use cudap_ptx::StateSpace;
-use cudap_ptx::analysis::{Access, AccessKind, Base, Derivation, Object, Size};
+use cudap_ptx::analysis::{Access, AccessKind, Base, Derivation, Object, ParameterWord, Size};
 
 use super::layout::*;
 use super::pointers;
@@ -16,8 +16,13 @@ pub(crate) fn hidden_parameters(index: usize) -> [String; 2] {
     ["start", "extent"].map(|part| format!("__cudap_{part}_{index}"))
 }
 
-/// Puts the generic start and the extent of `base` in two registers.
-pub(crate) fn load_bounds(base: Option<Base>, objects: &[Object], start: &str, extent: &str) -> String {
+/// Puts the generic start and the extent of `base` in two registers. `words` are the function's pointers, if it is a kernel.
+pub(crate) fn load_bounds(
+    base: Option<Base>,
+    objects: &[Object],
+    words: &[ParameterWord],
+    [start, extent]: [&str; 2],
+) -> String {
     let number = match base {
         None => return format!("mov.u64 {start}, 0; mov.u64 {extent}, 0;"),
         Some(Base::Passed(index)) => {
@@ -25,9 +30,10 @@ pub(crate) fn load_bounds(base: Option<Base>, objects: &[Object], start: &str, e
             return format!("ld.param.b64 {start}, [{own_start}]; ld.param.b64 {extent}, [{own_extent}];");
         }
         Some(Base::Pointer(number)) => {
-            let ([pointer, end], tag) = (pointers::registers(number), ALLOCATION << OBJECT_SHIFT);
+            let (load, end) = (allocations::load(words[number], start), pointers::end(number));
+            let tag = ALLOCATION << OBJECT_SHIFT;
             return format!(
-                "mov.u64 {start}, {pointer}; sub.u64 {extent}, {end}, {pointer}; or.b64 {extent}, {extent}, {tag:#x}; \
+                "{load} sub.u64 {extent}, {end}, {start}; or.b64 {extent}, {extent}, {tag:#x}; \
                  {{ .reg .pred %cdgq; setp.eq.u64 %cdgq, {end}, 0; selp.b64 {extent}, 0, {extent}, %cdgq; }}"
             );
         }
@@ -60,6 +66,7 @@ pub struct Check<'a> {
     /// The space of the variable that the address names, if it names one and no register.
     pub named: Option<StateSpace>,
     pub objects: &'a [Object],
+    pub pointers: &'a [ParameterWord<'a>],
     /// The spaces whose bounds are checked.
     pub bounds: Bounds,
 }
@@ -138,7 +145,7 @@ impl Check<'_> {
     fn checks(&self, done: &str, slow: &str) -> String {
         let (address, bounds) = (
             address::generic(&self.access, self.named, "%cdgw", "%cdga"),
-            load_bounds(self.base(), self.objects, "%cdgs", "%cdgx"),
+            load_bounds(self.base(), self.objects, self.pointers, ["%cdgs", "%cdgx"]),
         );
         let within = format!(
             "sub.u64 %cdgt, %cdga, %cdgs; and.b64 %cdgu, %cdgx, {}; setp.le.u64 %cdgp, %cdgt, %cdgu; sub.u64 %cdgu, %cdgu, %cdgt; \
@@ -151,9 +158,9 @@ impl Check<'_> {
         match (self.base(), self.object()) {
             (None, _) => format!("{address} {} {bounds}", self.without_object(done)),
             (Some(Base::Pointer(number)), _) => {
-                let [pointer, end] = pointers::registers(number);
+                let (load, end) = (allocations::load(self.pointers[number], "%cdgs"), pointers::end(number));
                 format!(
-                    "{address} cvt.u64.u32 %cdgt, %cdgn; add.u64 %cdgt, %cdgt, %cdga; setp.ge.u64 %cdgp, %cdga, {pointer}; \
+                    "{address} {load} cvt.u64.u32 %cdgt, %cdgn; add.u64 %cdgt, %cdgt, %cdga; setp.ge.u64 %cdgp, %cdga, %cdgs; \
                      setp.le.and.u64 %cdgp, %cdgt, {end}, %cdgp; {} {bounds} {}",
                     self.pass(done),
                     if_unknown()

@@ -44,7 +44,7 @@ impl<'a> Emitter<'a> {
                     let [start, extent] = ["s", "x"].map(|part| format!("%cdg{part}{}_{index}", call.statement));
                     let argument = provenance.argument(caller, number, index);
                     let base = if let Derivation::Of(base, _) = argument { Some(base) } else { None };
-                    let load = load_bounds(base, &provenance.objects, &start, &extent);
+                    let load = load_bounds(base, &provenance.objects, provenance.pointers(caller), [&start, &extent]);
                     rewriter
                         .insert(body.scopes[statement.scope].start, format!(" .reg .b64 {start}, {extent}; {load}"));
                     if let Some(at) = statement.closing_parenthesis() {
@@ -79,6 +79,7 @@ impl<'a> Emitter<'a> {
                     derivation: self.provenance.derivation(own, statement.scope, access.base),
                     named: access.named_space(self.graph.module, body, statement),
                     objects: &self.provenance.objects,
+                    pointers: self.provenance.pointers(own),
                     bounds: self.bounds,
                 };
                 if check.is_idle() {

@@ -323,7 +323,8 @@ impl<'a> Editor<'a> {
             // The memory checker has to see an access first. One that is out of bounds may also race, or read what is unwritten.
             if order == Order::Before { rewriter.insert_last(at, code) } else { rewriter.insert(at, code) }
         }
-        rewriter.declare(self.routines);
+        // They call the routine for reports, which has to come first.
+        rewriter.declare_last(self.routines);
         let left = self.input.kernels.iter().map(|&kernel| {
             let own = self.graph.reachable(&[kernel]).into_iter().filter_map(|it| self.unchecked.get(&it));
             (self.graph.module.functions()[kernel].name().into(), BTreeSet::from_iter(own.flatten().cloned()))

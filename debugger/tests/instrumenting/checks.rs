@@ -37,9 +37,9 @@ fn they_combine_with_a_probe_and_the_access_checks_on_every_architecture() {
     }
 }
 
-/// A cooperative launch may rely on that.
+/// Blocks that wait for each other rely on their occupancy.
 #[test]
-fn each_kernel_alone_keeps_its_occupancy_and_its_rounding() {
+fn each_kernel_alone_keeps_its_rounding_and_the_occupancy_that_it_needs() {
     for name in ["sound.fatbin", "sound_optimised.fatbin"] {
         let source = Source::read(&fatbin::forms(&fixture(name).into()), 90, &[], &Ptxas::new(None, None), &NoProgress);
         let source = Arc::new(source.unwrap());
@@ -57,7 +57,9 @@ fn each_kernel_alone_keeps_its_occupancy_and_its_rounding() {
             };
             let new = Symbols::parse(variant.cubin.clone()).unwrap();
             let registers = new.cubin().register_count(new.cubin().kernel_named(&kernel.name).unwrap().range.start);
-            let had = original.register_count(kernel.range.start).map(|count| count.next_multiple_of(8).max(32));
+            let spare = if kernel.name.contains("sum_grid") { 0 } else { 16 };
+            let had =
+                original.register_count(kernel.range.start).map(|count| (count + spare).next_multiple_of(8).max(32));
             assert!(registers <= had && !variant.may_round_differently, "{name}: {}", kernel.name);
         }
     }

@@ -76,16 +76,16 @@ fn uncoalesced(launch: &Measured) -> Found<'_> {
         let (each, sectors) = (sectors? / requests?, *sectors?);
         // Without a byte count, assume the widest access: 16 bytes per thread.
         let used = launch.metrics.get(metrics::GLOBAL_BYTES[side]).copied().unwrap_or(requests? * 32.0 * 16.0);
-        let is_bad =
-            each > 4.0 && used <= sectors * SECTOR * 0.55 && sectors * SECTOR - used >= all_sectors * SECTOR / 4.0;
-        let (wasted, used) = (sectors - used / SECTOR, Percent(used * 100.0 / (sectors * SECTOR)));
+        let (wasted, used) = ((sectors - used / SECTOR) / all_sectors, Percent(used * 100.0 / (sectors * SECTOR)));
         let evidence =
             format!("A warp's global {word} touches {each:.1} sectors of 32 bytes, and uses {used} of them.");
-        is_bad.then_some((evidence, wasted))
+        (each > 4.0).then(|| ((used.0 <= 55.0 && wasted >= 0.125).then_some(evidence), wasted.max(0.0)))
     };
+    // A strided load may hide among coalesced ones, so the waste of both sides counts if one of them is bad.
     let (sides, wasted): (Vec<_>, Vec<f64>) = ["load", "store"].into_iter().enumerate().filter_map(side).unzip();
-    let matters = !sides.is_empty() && launch.memory_throughput >= launch.compute_throughput;
-    let (line, waste) = (worst_line(launch, &GLOBAL_STALLS), Percent(wasted.iter().sum::<f64>() * 100.0 / all_sectors));
+    let (sides, waste) = (Vec::from_iter(sides.into_iter().flatten()), Percent(wasted.iter().sum::<f64>() * 100.0));
+    let matters = !sides.is_empty() && waste.0 >= 25.0 && launch.memory_throughput >= launch.compute_throughput;
+    let line = worst_line(launch, &GLOBAL_STALLS);
     matters.then(|| Cause { topic: &UNCOALESCED, evidence: sides.join(" "), line, waste: Some(waste) })
 }
 

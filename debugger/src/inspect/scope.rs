@@ -18,7 +18,7 @@ use super::template_type;
 use crate::backend::{Captures, Code, Gpu, GpuError, GpuThread, ThreadView, Warp};
 use crate::expr::{self, LookupError, Query, builtin_type};
 use crate::ids::{Address, CodeAddr, Dim3, LANES, Lane, Register, WarpId};
-use crate::symbols::{Buffer, ThreadContext, Type, Unavailable};
+use crate::symbols::{Buffer, DebugLevel, ThreadContext, Type, Unavailable};
 use crate::threads::{FaultCause, GpuFrame, is_in_injected_routine, stack_above};
 use crate::value::{Value, Writer};
 
@@ -334,7 +334,11 @@ impl expr::Scope for GpuScope<'_> {
         let selected_frame = self.selected_frame();
         let defined = || {
             let (frame, code) = (selected_frame.frame(), selected_frame.frame().code.as_ref()?);
-            template_type(&code.symbols, code.at, frame.depth, name).or_else(|| code.symbols.type_named(name))
+            let own =
+                template_type(&code.symbols, code.at, frame.depth, name).or_else(|| code.symbols.type_named(name));
+            // A variant that was built in this session has its original's types already.
+            let may_lack = code.symbols.original().is_none() && code.symbols.debug_level() == DebugLevel::Full;
+            own.or_else(|| may_lack.then(|| self.in_whole_module(code).symbols.type_named(name))?)
         };
         builtin_type(name).or_else(defined).filter(|_| !selected_frame.has_variable(name))
     }

@@ -31,7 +31,8 @@ fn compare(program: &Path, stop: &Stop) {
         answers(command, &commands.iter().map(String::as_str).collect::<Vec<_>>())
     });
     let prints: Vec<_> = stop.expressions.iter().map(|expression| format!("print {expression}")).collect();
-    let before = [format!("break {}", stop.breakpoint), format!("run {}", stop.arguments), "info breakpoints".into()];
+    let run = format!("run {}", stop.arguments).trim_end().into();
+    let before = [format!("break {}", stop.breakpoint), run, "info breakpoints".into()];
     let after = [format!("cuda dump {}", dump.display()), "next".into(), format!("print {}", stop.result)];
     let mut command = debug(&[&program]);
     command.args(stop.options.split_whitespace());

@@ -97,8 +97,12 @@ fn functions_and_types_that_the_kernel_lacks_are_the_originals() {
     let (source, unrelated) = (source("solver", "kernels.cu"), source("sharing", "sharing.cu"));
     let variant = probed(&source, "pack", marked(&source, "solver/kernels.cu", "half"));
     let expressions = ["harmonic(1, 2) == 4 / 3.0", "sizeof(Poisson<double>) == 24"];
-    let gpu = stopped(&variant, &[&unrelated, &source]);
-    assert_eq!(expressions.map(|text| value(&gpu, text)), [None, None]);
-    recognise(&gpu, &variant);
-    assert_eq!(expressions.map(|text| value(&gpu, text).unwrap()), ["true"; 2]);
+    assert_eq!(expressions.map(|text| value(&stopped(&variant, &[&unrelated]), text)), [None, None]);
+    for is_dump in [true, false] {
+        let gpu = stopped(&variant, &[&unrelated, &source]);
+        if !is_dump {
+            recognise(&gpu, &variant);
+        }
+        assert_eq!(expressions.map(|text| value(&gpu, text).unwrap()), ["true"; 2]);
+    }
 }

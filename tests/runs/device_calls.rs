@@ -10,8 +10,8 @@ use crate::live_conditions::{start, stops};
 
 scenarios! {
     both: a_condition_can_have_a_call;
-    gpu: a_stop_in_a_variant_can_call_what_its_kernel_does_not, a_probe_computes_a_call_as_the_kernel_does,
-        a_function_of_one_line_has_its_parameters;
+    gpu: a_stop_in_a_variant_can_call_what_its_kernel_does_not, a_function_of_one_line_has_its_parameters;
+    long: a_probe_computes_a_call_as_the_kernel_does;
 }
 
 #[track_caller]

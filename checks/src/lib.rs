@@ -2,7 +2,8 @@
 //!
 //! [`instrument`] adds the edits of each [`Check`] to a module's PTX. A thread that finds something wrong calls
 //! [`REPORT_ROUTINE`], which the caller of this crate defines. The [`Plan`] turns that call's arguments into a [`Violation`].
-//! The caller also declares and sets the [`control`] block.
+//! The caller also declares and sets the [`control`] block. It takes out the `YIELD`s that ptxas adds for this code's
+//! atomics, which would let a warp's lanes drift apart.
 
 #![forbid(unsafe_code)]
 

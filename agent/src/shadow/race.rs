@@ -22,11 +22,11 @@ pub struct RaceArena {
     has_replays: bool,
 }
 
-/// How many pages cover the program's memory now. A launch can count on half of them.
+/// How many pages cover the program's memory now. A launch can count on half of them, and bytes take more than words.
 fn wanted_pages() -> u64 {
     let agent = agent();
     let live = agent.allocations.live_bytes + agent.tensors.live_bytes;
-    (2 * live).div_ceil(1 << PAGE_BITS).next_power_of_two().clamp(RING_PAGES, MAX_PAGES)
+    (3 * live).div_ceil(1 << PAGE_BITS).next_power_of_two().clamp(RING_PAGES, MAX_PAGES)
 }
 
 impl RaceArena {

@@ -125,21 +125,21 @@ setp.ge.and.u32 %cdxq, %cdxfirst, 32, %cdxq; bar.red.and.pred %cdxq, 0, %cdxq;"
 setp.ne.u64 %cdxq, %cdxa, 0; @%cdxq mad.wide.u32 %cdxa, %cdxh, %cdxw, %cdxa; st.local.u64 [%cdxs+{SHARED}], %cdxa;"
     );
     format!(
-        ".reg .pred %cdxleads; .reg .b32 %cdxc, %cdxid, %cdxfirst, %cdxcount, %cdxthread, %cdxthreads, %cdxblock, %cdxblocks, %cdxlanes; .reg .b64 %cdxy, %cdxrecord;
+        ".reg .pred %cdxleads; .reg .b32 %cdxc, %cdxid, %cdxfirst, %cdxcount, %cdxthread, %cdxthreads, %cdxblock, %cdxblocks; .reg .b64 %cdxy, %cdxrecord;
 {thread} cvt.u32.u64 %cdxthread, %cdxa; cvt.u32.u64 %cdxthreads, %cdxy; add.u32 %cdxthreads, %cdxthreads, 31; and.b32 %cdxthreads, %cdxthreads, -32;
-{block} min.u64 %cdxa, %cdxa, {SERIALS}; cvt.u32.u64 %cdxblock, %cdxa; setp.eq.u32 %cdxleads, %cdxthread, 0; activemask.b32 %cdxlanes;
+{block} min.u64 %cdxa, %cdxa, {SERIALS}; cvt.u32.u64 %cdxblock, %cdxa; setp.eq.u32 %cdxleads, %cdxthread, 0;
 mov.u64 %cdxa, %gridid; cvt.u32.u64 %cdxid, %cdxa; and.b32 %cdxc, %cdxid, {last};
 mov.u64 %cdxrecord, {VARIABLE}; add.u64 %cdxrecord, %cdxrecord, {LAUNCHES_AT}; mad.wide.u32 %cdxrecord, %cdxc, {LAUNCH_SIZE}, %cdxrecord;
 {cached} @%cdxq bra.uni {known};
 @!%cdxleads bra {settled}; call (%cdxw), {CLAIM}, (%cdxrecord, %cdxid); setp.eq.u32 %cdxq, %cdxw, 0; @%cdxq bra {settled};
 min.u64 %cdxa, %cdxy, {SERIALS}; cvt.u32.u64 %cdxblocks, %cdxa; mov.u32 {INPUTS}, 0; {inputs}
 call {FILL}, (%cdxrecord, %cdxid, {INPUTS}, %cdxthreads, %cdxblocks);
-{settled}: bar.warp.sync %cdxlanes; bar.sync 0; {fresh} @!%cdxq bra.uni {left_out};
+{settled}: bar.sync 0; {fresh} @!%cdxq bra.uni {left_out};
 {known}: and.b32 %cdxw, %cdxfirst, {COUNTED}; setp.ne.and.u32 %cdxq, %cdxw, 0, %cdxleads; @!%cdxq bra {counted};
 mov.u64 %cdxa, {VARIABLE}; mad.wide.u32 %cdxa, %cdxc, 8, %cdxa; .reg .b64 %cdxstarted; atom.global.add.u64 %cdxstarted, [%cdxa+{STARTED_AT}], 1;
 add.u64 %cdxstarted, %cdxstarted, 1; setp.ne.u64 %cdxq, %cdxstarted, %cdxy; @%cdxq bra {counted};
 st.volatile.global.u64 [%cdxa+{STARTED_AT}], 0; membar.gl; mov.b64 %cdxa, {{%cdxfirst, %cdxid}}; atom.global.cas.b64 %cdxa, [%cdxrecord], %cdxa, 0;
-{counted}: bar.warp.sync %cdxlanes; and.b32 %cdxfirst, %cdxfirst, -32; add.u32 %cdxw, %cdxblock, 1; mul.wide.u32 %cdxa, %cdxw, %cdxthreads;
+{counted}: and.b32 %cdxfirst, %cdxfirst, -32; add.u32 %cdxw, %cdxblock, 1; mul.wide.u32 %cdxa, %cdxw, %cdxthreads;
 cvt.u64.u32 %cdxy, %cdxcount; setp.gt.u64 %cdxq, %cdxa, %cdxy; @%cdxq bra.uni {left_out};
 mad.lo.u32 %cdxw, %cdxblock, %cdxthreads, %cdxfirst; st.local.v4.u32 [%cdxs+{LAUNCH}], {{%cdxfirst, %cdxcount, %cdxw, %cdxthreads}};
 add.u32 %cdxw, %cdxw, %cdxthread; st.local.v2.u32 [%cdxs+{SERIAL}], {{%cdxw, 0}};

@@ -1,7 +1,7 @@
 //! Finding the page of the arena that has the shadow of a global address.
 //!
 //! Pages are handed out in turn, each under the next *ticket*. A slot of the table has the number of one of the program's pages and
-//! its ticket. A launch has a *window* of as many tickets as there are pages, of which half were handed out before it began. So it
+//! its ticket. A launch has a *window* of as many tickets as there are pages, of which up to half were handed out before it began. So it
 //! finds the pages of recent launches in place, and no two of the program's pages have one shadow for it.
 
 use cudap_agent::shadow_header::OUT_OF_PAGES;
@@ -20,7 +20,7 @@ const PROBES: u32 = 16;
 /// Code that puts the first ticket of a new launch's window in `%window`, for the arena at `%arena` with so many `%pages`. It uses `%a`.
 pub(super) fn open_window() -> String {
     format!(
-        "ld.volatile.global.u32 %window, [%arena+{TICKETS_AT}]; shr.u32 %a, %pages, 1; sub.u32 %window, %window, %a; add.u32 %window, %window, {FIRST_TICKET};"
+        "ld.volatile.global.u32 %window, [%arena+{TICKETS_AT}]; shr.u32 %a, %pages, 1; max.u32 %window, %window, %a; sub.u32 %window, %window, %a; add.u32 %window, %window, {FIRST_TICKET};"
     )
 }
 
@@ -44,7 +44,7 @@ ld.volatile.global.u32 %a, [%cell+{TICKETS_AT}]; add.u32 %a, %a, {FIRST_TICKET};
 activemask.b32 %a; match.any.sync.b64 %a, %write, %a; mov.u32 %c, %lanemask_lt; and.b32 %c, %c, %a; setp.eq.u32 %p, %c, 0;
 @%p atom.global.cas.b64 %y, [%write+{SLOTS_AT}], %x, {PENDING}; @%p setp.eq.u64 %p, %y, %x;
 @%p atom.global.add.u32 %c, [%cell+{TICKETS_AT}], 1; add.u32 %c, %c, {FIRST_TICKET}; mov.b64 %y, {{%c, %index}};
-@%p st.volatile.global.u64 [%write+{SLOTS_AT}], %y; bar.warp.sync %a; bra $again;
+@%p st.volatile.global.u64 [%write+{SLOTS_AT}], %y; bra $again;
 $taken:
 mad.lo.u32 %step, %step, {HASH}, 1; shr.u32 %apart, %step, {spare_bits}; sub.u32 %b, %b, 1; setp.ne.u32 %p, %b, 0; @%p bra $probe;
 $full:

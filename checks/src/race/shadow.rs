@@ -83,18 +83,16 @@ or.b32 %far, %far, {directions}; call (%cause), {}, (%s, %address, {stamp}, %low
 }
 
 /// A routine that runs `start`, and then `each_word` with the two halves of its own stamp in `%low` and `%high`.
-///
-/// Lanes may part at its atomics. Code that takes a warp to run in step must not see that.
 fn add_routine(editor: &mut Editor, name: &str, layout: Layout, start: &str, each_word: &str) {
     let (locate, for_stamp) = (locate(layout), layout.clock.for_stamp("%low", "%a"));
     let body = format!(
         ".reg .pred %p, %q;
 .reg .b32 %a, %b, %c, %how, %place, %cause, %me, %first, %count, %block, %threads, %synced, %flags, %kind, %low, %high;
-.reg .b32 %size, %bytes, %offset, %index, %step, %pages, %window, %lanes, %word, %far, %apart, %at;
+.reg .b32 %size, %bytes, %offset, %index, %step, %pages, %window, %word, %far, %apart, %at;
 .reg .b64 %s, %address, %want, %cell, %mine, %write, %x, %y;
 ld.param.b64 %s, [__cudap_s]; ld.param.b64 %address, [__cudap_a]; ld.param.b32 %how, [__cudap_h]; ld.param.b32 %place, [__cudap_p];
 mov.u32 %cause, 0; ld.local.v2.u32 {{%me, %low}}, [%s+{SERIAL}]; setp.eq.u32 %p, %me, 0; @%p bra $return;
-activemask.b32 %lanes; {orders}
+{orders}
 ld.local.v4.u32 {{%first, %count, %block, %threads}}, [%s+{LAUNCH}]; shr.u32 %size, %how, {SIZE_SHIFT}; {locate}
 ld.local.v2.u32 {{%synced, %flags}}, [%s+{WARP_SYNCED}]; and.b32 %a, %low, {high}; max.u32 %synced, %synced, %a; and.b32 %kind, %how, {KIND_MASK};
 {for_stamp} {start}
@@ -109,7 +107,7 @@ $word:
 add.u32 %at, %at, 4; setp.ge.u32 %p, %at, %size; @%p bra $out;
 mad.wide.u32 %address, %word, 1, %address; add.u64 %cell, %cell, 8; bra $word;
 $out:
-bar.warp.sync %lanes; and.b32 %a, %how, {OBSERVES}; setp.eq.u32 %p, %a, 0; @%p bra $judged;
+and.b32 %a, %how, {OBSERVES}; setp.eq.u32 %p, %a, 0; @%p bra $judged;
 ld.param.b64 %address, [__cudap_a]; ld.local.u64 %x, [%s+{OBSERVED}]; and.b32 %a, %how, {TESTS}; setp.ne.u32 %p, %a, 0;
 setp.ne.and.u64 %p, %x, %address, %p; @%p st.local.v2.u64 [%s+{OBSERVED}], {{%address, %x}};
 ld.local.u32 %flags, [%s+{FLAGS}]; and.b32 %flags, %flags, {IS_FENCED}; or.b32 %flags, %flags, {HAS_ACQUIRED}; st.local.u32 [%s+{FLAGS}], %flags;

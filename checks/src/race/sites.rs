@@ -151,7 +151,7 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         format!("{} {{ {} }} {back}:", absent.unwrap_or_default(), self.with_state(&check))
     }
 
-    /// Adds the checks of a run that ends in `last`. Lanes may part in them, which code that takes a warp to run in step must not see.
+    /// Adds the checks of a run that ends in `last`.
     fn add_run(&self, editor: &mut Editor, last: At, run: Vec<Inline<'a>>) {
         let [start, end] = [editor.label(), editor.label()];
         let skips: Option<Vec<_>> = run.iter().map(|it| self.is_skipped(it.at, it.checked)).collect();
@@ -161,10 +161,7 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
         let state =
             self.with_state(&format!("{} {start}: {}", skip.unwrap_or_default(), Inline::load_state(self.layout)));
         let checks = String::from_iter(run.into_iter().map(|inline| self.in_run(editor, inline)));
-        editor.bare_after(
-            last,
-            &format!("{{ {state} }} activemask.b32 %cdylanes; {checks} bar.warp.sync %cdylanes; {end}:"),
-        );
+        editor.bare_after(last, &format!("{{ {state} }} {checks} {end}:"));
     }
 
     /// Adds the code for all roles. Reads that most launches skip are the last to get inline code.
@@ -189,7 +186,7 @@ bfind.u32 %cdxl, %cdxl; shfl.sync.idx.b32 %cdxw, %cdxh, %cdxl, 31, {mask}; bra {
             }
         }
         for function in BTreeSet::from_iter(inlined.values().map(|inline| inline.at.function)) {
-            editor.declare(function, &format!("{} .reg .b32 %cdylanes;", inline::REGISTERS));
+            editor.declare(function, inline::REGISTERS);
             for (statement, run) in runs::of(&editor.graph.bodies[function], &mut inlined, &others) {
                 self.add_run(editor, At { function, statement }, run);
             }

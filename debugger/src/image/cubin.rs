@@ -165,6 +165,21 @@ impl Cubin {
         Some(u128::from_le_bytes(*self.code(at.section()).get(at.offset() as usize..)?.first_chunk()?))
     }
 
+    /// The `YIELD` instructions in `range`.
+    pub fn yields(&self, range: Range<ImageAddr>) -> impl Iterator<Item = ImageAddr> {
+        self.instructions(range).map(|(at, _)| at).filter(|at| self.word(*at).is_some_and(sass::is_yield))
+    }
+
+    /// A copy of the file in which the instructions at `places` do nothing.
+    pub(crate) fn with_nops(&self, places: &[ImageAddr]) -> Bytes {
+        let mut bytes = self.bytes().to_vec();
+        for (at, word) in places.iter().filter_map(|at| Some((at, self.word(*at)?))) {
+            let start = self.code(at.section()).as_ptr().addr() - self.bytes().as_ptr().addr() + at.offset() as usize;
+            bytes[start..][..size_of_val(&word)].copy_from_slice(&sass::as_nop(word).to_le_bytes());
+        }
+        bytes.into()
+    }
+
     /// Decodes the control flow of the instruction at `at`.
     pub fn instruction(&self, at: ImageAddr) -> Option<Instruction> {
         let mut instruction = sass::decode(self.word(at)?, at, self.arch);

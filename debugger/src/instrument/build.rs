@@ -150,6 +150,9 @@ impl<'a> Rewritten<'a> {
         (variant.cubin, variant.hash) =
             (ptxas.compile(&text, &source.options_for(self.unit.config.only), *task)?, hash);
         let compiled = Symbols::parse(variant.cubin.clone()).map_err(|error| Skip::BadCubin(error.into()))?;
+        if let Some(cubin) = super::yields::remove(&compiled, &source.symbols) {
+            variant.cubin = cubin;
+        }
         self.passes.iter().try_for_each(|pass| pass.verify(variant, &compiled))?;
         let cubin = compiled.cubin();
         let registers = |name| cubin.register_count(cubin.kernel_named(name)?.range.start);

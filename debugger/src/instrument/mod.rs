@@ -28,6 +28,7 @@ mod triton;
 mod type_map;
 mod variant;
 mod wait;
+mod yields;
 
 pub use extract::Unshareable;
 pub(crate) use instrumenter::Built;

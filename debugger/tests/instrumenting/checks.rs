@@ -33,6 +33,8 @@ fn they_combine_with_a_probe_and_the_access_checks_on_every_architecture() {
             assert!(variant.plan::<CheckPlan>().unwrap().reports.as_ref().is_some_and(|it| !it.sites.is_empty()));
             assert!(!variant.may_round_differently);
             assert_can_trap(&new);
+            let cubin = new.cubin();
+            assert!(cubin.functions().iter().all(|it| cubin.yields(it.range.clone()).count() == 0), "{arch}{build}");
         }
     }
 }

@@ -133,6 +133,17 @@ pub(super) fn is_copy(word: u128) -> bool {
     matches!(bits(word, 0, 12), 0x202 | 0x802 | 0x81c | 0x945)
 }
 
+/// Whether it is `YIELD` itself, and not a sleep.
+pub(super) fn is_yield(word: u128) -> bool {
+    bits(word, 0, 12) == 0x946
+}
+
+/// A `NOP` that is scheduled as `word` is.
+pub(super) fn as_nop(word: u128) -> u128 {
+    const SCHEDULING_BITS: u128 = u128::MAX << 105;
+    word & SCHEDULING_BITS | 0x7918
+}
+
 /// `BSYNC`, `BREAK` and `NOP`, which compute nothing.
 pub(super) fn is_no_op(word: u128) -> bool {
     matches!(bits(word, 0, 12), 0x941 | 0x942 | 0x918)

@@ -34,7 +34,10 @@ fn they_combine_with_a_probe_and_the_access_checks_on_every_architecture() {
             assert!(!variant.may_round_differently);
             assert_can_trap(&new);
             let cubin = new.cubin();
-            assert!(cubin.functions().iter().all(|it| cubin.yields(it.range.clone()).count() == 0), "{arch}{build}");
+            let yielding = cubin.functions().iter().filter(|it| cubin.yields(it.range.clone()).count() > 0);
+            let yielding = Vec::from_iter(yielding.map(|it| &*it.name));
+            // For sm_75 the program's own code has some.
+            assert!(yielding.iter().all(|name| arch == 75 && !name.contains("cudap")), "{arch}{build}: {yielding:?}");
         }
     }
 }

@@ -47,9 +47,10 @@ impl<'a> Inline<'a> {
         let own =
             Self { at, checked, layout, memory: if is_shared { layout.shared } else { layout.global }, is_shared };
         let word_size = u64::from(own.memory.word_size);
+        let is_data = matches!(kind, Kind::Plain | Kind::Volatile);
         let fits = match access.kind {
-            AccessKind::Read => kind == Kind::Plain && (size >= word_size || own.memory.has_whole_writes),
-            AccessKind::Write => kind == Kind::Plain && size == word_size && at.statement.operation() == "st",
+            AccessKind::Read => is_data && (size >= word_size || own.memory.has_whole_writes),
+            AccessKind::Write => is_data && size == word_size && at.statement.operation() == "st",
             AccessKind::Atomic => kind == Kind::DeviceAtomic && size == word_size && checked.operand.is_none(),
         };
         let is_usual = !checked.observes && !checked.is_async && access.lanes.is_none() && access.unless.is_none();
@@ -198,7 +199,7 @@ mad.lo.u32 %cdya, %cdyb, {}, %cdyown; mov.b64 %cdyy, {{%cdya, %cdyhigh}}; @!%cdy
     fn write(&self, editor: &mut Editor, slow: &str) -> String {
         let (kind, done) = (self.checked.kind, editor.label());
         let unless_atomic = match kind {
-            Kind::Plain => String::new(),
+            Kind::Plain | Kind::Volatile => String::new(),
             _ => format!("and.b32 %cdyl, %cdyl, {KIND_MASK}; setp.ne.and.u32 %cdyp, %cdyl, {}, %cdyp;", kind as u32),
         };
         let check_write = |stamp| format!("{} {unless_atomic} @%cdyp bra {slow};", self.is_concurrent(stamp));

@@ -1,7 +1,8 @@
 //! Taking out the `YIELD`s that ptxas has added for the sake of injected code.
 //!
 //! It puts one wherever an atomic or a load that passes the cache may be in a loop. That lets the lanes which wait for these go on
-//! alone, and they then get through a cooperative group's barrier without them. Injected code never waits for its own warp.
+//! alone, and such lanes have been seen to pass a cooperative group's barrier without the others. Injected code never waits for
+//! its own warp, and so needs none.
 
 use bytes::Bytes;
 

@@ -36,8 +36,8 @@ fn they_combine_with_a_probe_and_the_access_checks_on_every_architecture() {
             let cubin = new.cubin();
             let yielding = cubin.functions().iter().filter(|it| cubin.yields(it.range.clone()).count() > 0);
             let yielding = Vec::from_iter(yielding.map(|it| &*it.name));
-            // For sm_75 the program's own code has some.
-            assert!(yielding.iter().all(|name| arch == 75 && !name.contains("cudap")), "{arch}{build}: {yielding:?}");
+            // For sm_75 ptxas adds functions of its own, which keep theirs.
+            assert!(yielding.iter().all(|name| name.contains("__cuda_sm70")), "{arch}{build}: {yielding:?}");
         }
     }
 }

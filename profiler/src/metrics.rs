@@ -15,10 +15,10 @@ pub const GLOBAL_REQUESTS: [&str; 2] =
     ["l1tex__t_requests_pipe_lsu_mem_global_op_ld.sum", "l1tex__t_requests_pipe_lsu_mem_global_op_st.sum"];
 pub const GLOBAL_SECTORS: [&str; 2] =
     ["l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum", "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum"];
-pub const GLOBAL_BYTES: [&str; 2] =
-    ["smsp__sass_data_bytes_mem_global_op_ld.sum", "smsp__sass_data_bytes_mem_global_op_st.sum"];
 pub const LOCAL_SECTORS: [&str; 2] =
     ["l1tex__t_sectors_pipe_lsu_mem_local_op_ld.sum", "l1tex__t_sectors_pipe_lsu_mem_local_op_st.sum"];
+/// Stores have no such count: on sm_90, CUPTI gives this same number for theirs.
+pub const LOADED_BYTES: &str = "smsp__sass_data_bytes_mem_global_op_ld.sum";
 
 /// A wavefront is one cycle of the shared memory banks. A conflict is a cycle beyond what an access should need.
 pub const SHARED_CONFLICTS: &str = "l1tex__data_bank_conflicts_pipe_lsu_mem_shared.sum";
@@ -39,7 +39,8 @@ pub fn usual() -> Vec<String> {
         SHARED_CONFLICTS,
         SHARED_WAVEFRONTS,
         SHARED_LOAD,
+        LOADED_BYTES,
     ];
-    let pairs = [GLOBAL_REQUESTS, GLOBAL_SECTORS, GLOBAL_BYTES, LOCAL_SECTORS];
+    let pairs = [GLOBAL_REQUESTS, GLOBAL_SECTORS, LOCAL_SECTORS];
     single.iter().chain(pairs.as_flattened()).map(|name| name.to_string()).collect()
 }

@@ -74,17 +74,22 @@ fn uncoalesced(launch: &Measured) -> Found<'_> {
         let [requests, sectors] =
             [metrics::GLOBAL_REQUESTS, metrics::GLOBAL_SECTORS].map(|it| launch.metrics.get(it[side]));
         let (each, sectors) = (sectors? / requests?, *sectors?);
-        // Without a byte count, assume the widest access: 16 bytes per thread.
-        let used = launch.metrics.get(metrics::GLOBAL_BYTES[side]).copied().unwrap_or(requests? * 32.0 * 16.0);
-        let (wasted, used) = ((sectors - used / SECTOR) / all_sectors, Percent(used * 100.0 / (sectors * SECTOR)));
+        // Without a byte count, the verdict assumes the widest access, of 16 bytes, and the saving one of 4.
+        let counted = launch.metrics.get(metrics::LOADED_BYTES).copied().filter(|_| word == "load");
+        let [most, least] = [16.0, 4.0].map(|size| counted.unwrap_or(sectors / each * 32.0 * size) / SECTOR);
+        let (wasted, used) =
+            ([most, least].map(|used| (sectors - used).max(0.0) / all_sectors), Percent(most * 100.0 / sectors));
+        let bound = if counted.is_some() { "" } else { "at most " };
         let evidence =
-            format!("A warp's global {word} touches {each:.1} sectors of 32 bytes, and uses {used} of them.");
-        (each > 4.0).then(|| ((used.0 <= 55.0 && wasted >= 0.125).then_some(evidence), wasted.max(0.0)))
+            format!("A warp's global {word} touches {each:.1} sectors of 32 bytes, and uses {bound}{used} of them.");
+        let is_bad = used.0 <= 55.0 && wasted[0] >= 0.125;
+        (each > 4.0).then(|| (is_bad.then_some(evidence), [wasted[0], wasted[usize::from(is_bad)]]))
     };
     // A strided load may hide among coalesced ones, so the waste of both sides counts if one of them is bad.
-    let (sides, wasted): (Vec<_>, Vec<f64>) = ["load", "store"].into_iter().enumerate().filter_map(side).unzip();
-    let (sides, waste) = (Vec::from_iter(sides.into_iter().flatten()), Percent(wasted.iter().sum::<f64>() * 100.0));
-    let matters = !sides.is_empty() && waste.0 >= 25.0 && launch.memory_throughput >= launch.compute_throughput;
+    let (sides, wasted): (Vec<_>, Vec<_>) = ["load", "store"].into_iter().enumerate().filter_map(side).unzip();
+    let [sure, waste] = [0, 1].map(|at| Percent(wasted.iter().map(|side| side[at]).sum::<f64>() * 100.0));
+    let sides = Vec::from_iter(sides.into_iter().flatten());
+    let matters = !sides.is_empty() && sure.0 >= 25.0 && launch.memory_throughput >= launch.compute_throughput;
     let line = worst_line(launch, &GLOBAL_STALLS);
     matters.then(|| Cause { topic: &UNCOALESCED, evidence: sides.join(" "), line, waste: Some(waste) })
 }
@@ -162,4 +167,26 @@ pub fn on_kernels(kernels: &[Kernel]) -> Vec<Advice> {
         }));
     }
     advice
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The evidence for a launch with so many requests and sectors of loads and of stores, and so many loaded bytes.
+    fn evidence(requests: [f64; 2], sectors: [f64; 2], bytes: f64) -> Option<String> {
+        let names =
+            [metrics::GLOBAL_REQUESTS, metrics::GLOBAL_SECTORS].into_iter().flatten().chain([metrics::LOADED_BYTES]);
+        let values = [requests, sectors].into_iter().flatten().chain([bytes]);
+        let launch = Measured { metrics: names.map(String::from).zip(values).collect(), ..Measured::default() };
+        uncoalesced(&launch).map(|cause| cause.evidence)
+    }
+
+    #[test]
+    fn a_strided_store_is_found_beside_mixed_loads_and_a_wide_store_is_not() {
+        // The counters of the solver's strided stencil.
+        let found = evidence([268_224.0, 32_768.0], [2_746_368.0, 1_048_576.0], 52_903_936.0).unwrap();
+        assert_eq!(found, "A warp's global store touches 32.0 sectors of 32 bytes, and uses at most 50% of them.");
+        assert_eq!(evidence([0.0, 1000.0], [0.0, 16_000.0], 0.0), None);
+    }
 }

@@ -21,7 +21,7 @@ fn printed(tool: &[&str], program: &str, mode: Option<&str>) -> String {
 }
 
 pub fn cost(_: &str, rounds: usize) {
-    compare("global,shared,local,free,leak", Some("memcheck"), rounds);
+    compare("memory", Some("memcheck"), rounds);
 }
 
 /// compute-sanitizer has nothing for NaNs.

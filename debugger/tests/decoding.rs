@@ -192,3 +192,16 @@ fn a_loop_that_waits_is_told_from_one_that_works() {
         }
     }
 }
+
+/// ptxas gives it the line of a constructor that is called before the loop.
+#[test]
+fn a_yield_in_optimised_code_has_the_line_of_its_loop() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let text = std::fs::read_to_string(root.join("fixtures/programs/clusters.cu")).unwrap();
+    let spin = text.lines().position(|line| line.ends_with("@spin")).unwrap() as u32 + 1;
+    let symbols = Symbols::parse(std::fs::read(root.join("target/fixtures/clusters_optimised.cubin")).unwrap().into());
+    let symbols = symbols.unwrap();
+    let yields = symbols.cubin().functions().iter().flat_map(|it| symbols.cubin().yields(it.range.clone()));
+    let lines = Vec::from_iter(yields.map(|at| symbols.inline_frames(at).pop().unwrap().source.unwrap().line));
+    assert_eq!(lines, [spin]);
+}

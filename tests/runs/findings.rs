@@ -159,7 +159,13 @@ fn assert_same_live(expected_findings: impl Iterator<Item = Expected>) {
         std::panic::catch_unwind(|| check(expected, triage_program(options, &expected.run[0], &expected.run[1])))
             .is_err()
     };
-    assert_eq!(expected_findings.filter(differs).map(|expected| expected.dump).collect::<Vec<_>>(), [""; 0]);
+    // A live run also has the kernels' source, and so the names of their parameters.
+    let named = |mut expected: Expected| {
+        let name = if expected.run[1] == "load" { "table" } else { "limit" };
+        expected.fields = expected.fields.to_string().replace("param0", name).parse().unwrap();
+        expected
+    };
+    assert_eq!(expected_findings.map(named).filter(differs).map(|expected| expected.dump).collect::<Vec<_>>(), [""; 0]);
 }
 
 /// All lanes have the same address, and have reconverged by the time that the fault is reported.

@@ -89,7 +89,7 @@ fn a_correct_program_sees_no_padding_and_does_not_run_out_of_memory(platform: Pl
     for (mode, printed) in [("sound", "4000 bytes\n0\n"), ("churn", "0\n")] {
         let (status, out, errors) = check(platform, &[], &format!("owners {mode}"));
         assert_eq!((status, &*out), (0, printed), "{errors}");
-        let sought = "bounds (global, shared, local), use after free, bad frees, leaks, in 0 of 0 kernels";
+        let sought = "bad frees, leaks, races, uninitialised reads, bad barriers, in 0 of 0 kernels";
         assert!(errors.starts_with("No finding.") && errors.contains(sought), "{errors}");
     }
 }

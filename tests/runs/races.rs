@@ -62,8 +62,17 @@ fn each_planted_race_is_one_finding(platform: Platform) {
 }
 
 fn sound_programs_have_no_race(platform: Platform) {
-    let sound =
-        ["shuffled", "queue", "many_flags", "look_back", "last_block", "swap_loop", "volatile_flag", "relaunched"];
+    let sound = [
+        "shuffled",
+        "queue",
+        "many_flags",
+        "look_back",
+        "last_block",
+        "swap_loop",
+        "volatile_flag",
+        "relaunched",
+        "slow_signal",
+    ];
     let cases = [&PLANTED[..], &sound].concat().join(",");
     assert_clean(platform, &RACE, PROGRAMS.into_iter().map(|program| format!("{program} {cases}")));
     let others = [

@@ -2,8 +2,9 @@
 //!
 //! It leaves its stamp as [the routines](super::shadow) do, and goes to those if any other stamp is concurrent.
 //!
-//! All threads that use one shadow of shared memory are on one SM, whose cache takes their accesses in order. So that shadow needs
-//! no atomics: a thread stores its stamp and loads it again, by an address that ptxas cannot tell to be the same.
+//! All threads that use one shadow of shared memory are on one SM, whose cache takes their accesses in order. So that shadow does
+//! without atomics: a thread stores its stamp and loads it again, by an address that ptxas cannot tell to be the same. Two warps
+//! that do so within a few cycles can miss each other.
 
 use cudap_agent::shadow_header::race_arena::{PAGE_BITS, PAGES_AT, SLOTS, SLOTS_AT};
 use cudap_ptx::StateSpace;
@@ -54,7 +55,10 @@ impl<'a> Inline<'a> {
             AccessKind::Atomic => kind == Kind::DeviceAtomic && size == word_size && checked.operand.is_none(),
         };
         let is_usual = !checked.observes && !checked.is_async && access.lanes.is_none() && access.unless.is_none();
-        (fits && is_usual && access.space != StateSpace::Generic && own.words() <= MAX_WORDS).then_some(own)
+        // Another thread may act on such a write at once, and so has to find its stamp there already.
+        let is_signal = layout.has_acquires && access.kind != AccessKind::Read && kind != Kind::Plain;
+        (fits && !is_signal && is_usual && access.space != StateSpace::Generic && own.words() <= MAX_WORDS)
+            .then_some(own)
     }
 
     pub fn words(&self) -> u64 {

@@ -5,6 +5,8 @@
 //!
 //! No register tells two replays of a graph apart. So in a program with graphs the blocks are also counted, and the last to start
 //! frees the record. If two launches need one record at once it is spoilt, and launches that come to it are not checked.
+//!
+//! A record that is not counted may be taken at any time. A launch that finds a later one in its own may have lost it halfway, and says so.
 
 use cudap_agent::shadow_header::race_arena::*;
 use cudap_agent::shadow_header::{HAS_REPLAYS_AT, LAUNCH_LEFT_OUT, OUT_OF_PAGES, RACE_ARENA_AT, RACE_PAGES_AT};
@@ -54,9 +56,13 @@ ld.volatile.global.u64 %x, [%record]; setp.eq.u64 %p, %x, %pending; @%p bra $aga
 mov.b64 {{%first, %a}}, %x; setp.eq.u32 %p, %a, %id; setp.ne.and.u64 %p, %x, 0, %p; @%p bra $settled;
 and.b32 %a, %first, 31; setp.ne.u32 %p, %a, 0; @%p st.volatile.global.u64 [%record], {SPOILT}; @%p bra $settled;
 atom.global.cas.b64 %y, [%record], %x, %pending; setp.ne.u64 %p, %y, %x; @%p bra $again;
+mov.b64 {{%first, %a}}, %x; sub.u32 %a, %a, %id; setp.gt.s32 %p, %a, 0; setp.ne.and.u64 %p, %x, 0, %p; @!%p bra $won;
+ld.global.u64 %y, [{VARIABLE}+{SHADOW_AT}]; ld.global.u32 %a, [%y+{HAS_REPLAYS_AT}]; setp.ne.u32 %p, %a, 0; @%p bra $won; {}
+$won:
 st.param.b32 [__cudap_r], 1; ret;
 $settled:
-membar.gl; st.param.b32 [__cudap_r], 0; ret;"
+membar.gl; st.param.b32 [__cudap_r], 0; ret;",
+        note_shortfall(LAUNCH_LEFT_OUT)
     )
 }
 

@@ -13,6 +13,7 @@ use super::rounding::unfused_products;
 use super::skip::Skip;
 use super::source::Source;
 use super::variant::Variant;
+use super::yields;
 use crate::symbols::{Symbols, normalize};
 
 /// With this many registers, an SM still holds as many threads as it can.
@@ -150,7 +151,8 @@ impl<'a> Rewritten<'a> {
         (variant.cubin, variant.hash) =
             (ptxas.compile(&text, &source.options_for(self.unit.config.only), *task)?, hash);
         let compiled = Symbols::parse(variant.cubin.clone()).map_err(|error| Skip::BadCubin(error.into()))?;
-        if let Some(cubin) = super::yields::remove(&compiled, &source.symbols) {
+        if let Some(cubin) = self.out.has_needless_yields.then(|| yields::remove(&compiled, &source.symbols)).flatten()
+        {
             variant.cubin = cubin;
         }
         self.passes.iter().try_for_each(|pass| pass.verify(variant, &compiled))?;

@@ -35,6 +35,8 @@ pub(crate) struct Output<'a> {
     pub changes_all_kernels: bool,
     /// How many more registers that cap allows, as long as any block still fits.
     pub spare_registers: u32,
+    /// Whether a pass has added code whose [`YIELD`s](super::yields) are to be taken out.
+    pub has_needless_yields: bool,
     /// Whether the variant is to be used even if it may round differently.
     pub accepts_rounding: bool,
     pub(super) control_blocks: Vec<&'static str>,
@@ -55,6 +57,7 @@ impl<'a> Output<'a> {
             changed: Vec::new(),
             changes_all_kernels: false,
             spare_registers: 0,
+            has_needless_yields: false,
             accepts_rounding: false,
             control_blocks: Vec::new(),
             plans: TypeMap::default(),

@@ -244,6 +244,9 @@ impl Symbols {
     /// The inline stack at `at`: the physical function, then each function inlined into it.
     pub fn inline_frames(&self, at: ImageAddr) -> Vec<InlineFrame> {
         let Some(function) = self.cubin.function_at(at) else { return Vec::new() };
+        // In optimised code, ptxas gives the `YIELD` of a loop the line of anything that it has moved out of that.
+        let is_yield = self.cubin.yields(at..at.next()).next().is_some();
+        let at = if is_yield && self.debug_level() == DebugLevel::Lines { at.next() } else { at };
         let mut places =
             vec![InlineFrame { function: function.name.clone(), copy: function.range.start.0, source: None }];
         if let Some(point) = self.point_at(at) {

@@ -1,7 +1,6 @@
 //! What has been reported of the program, so that each fault of its is reported once.
 
 use std::collections::{BTreeSet, HashSet};
-use std::path::PathBuf;
 
 use crate::diagnose::{Finding, FindingKind, OtherAccess};
 use crate::image::Direction;
@@ -28,8 +27,8 @@ pub struct Reported {
     places: HashSet<String>,
     /// The call stacks of those in host code. These calls also fail, which is no second finding.
     pub calls: HashSet<String>,
-    /// The lines of those in kernels.
-    stray_lines: HashSet<(PathBuf, u32)>,
+    /// The kernels and the lines of the bad accesses.
+    stray_lines: HashSet<String>,
     /// The kernels that have written where they must not.
     pub writers: HashSet<String>,
     /// The buffers whose canaries are damaged, by their end and the stack that has allocated them.
@@ -52,10 +51,23 @@ fn line_of(finding: &Finding) -> String {
     format!("{:?}", finding.source().ok_or(&finding.operation))
 }
 
+/// A finding's own line, the user's line that has led there, and that of the other access, each with the kernel.
+fn lines_in_kernel(finding: &Finding) -> impl Iterator<Item = String> {
+    let own = finding.stack.iter().find(|call| call.library.is_none()).and_then(|call| call.source.as_ref());
+    let other = finding.other.as_ref().and_then(|other| other.source.as_ref());
+    [finding.source(), own, other].into_iter().flatten().map(|line| format!("{:?} {line:?}", finding.kernel))
+}
+
+/// Whether it is of an access that has left its buffer.
+fn is_stray(finding: &Finding) -> bool {
+    matches!(finding.kind, FindingKind::Fault(_) | FindingKind::UseAfterFree)
+}
+
 impl Reported {
     /// Has other findings on the memory of this one be reported, and gives those that it has stood for.
     pub fn dismiss(&mut self, finding: &Finding) -> Vec<Finding> {
         memory_of(finding).into_iter().for_each(|memory| _ = self.places.remove(&memory));
+        lines_in_kernel(finding).filter(|_| is_stray(finding)).for_each(|line| _ = self.stray_lines.remove(&line));
         let is_nan = finding.kind == FindingKind::Nan && self.nans.remove(&line_of(finding));
         let hidden = if is_nan { std::mem::take(&mut self.hidden) } else { Vec::new() };
         self.new_outputs(hidden)
@@ -87,8 +99,7 @@ impl Reported {
 
     pub fn is_new(&mut self, finding: &Finding) -> bool {
         // An access that has left its buffer may go on to race, or to read what is unwritten.
-        let mut lines = finding.source().into_iter().chain(finding.other.iter().flat_map(|other| &other.source));
-        let is_consequence = lines.any(|line| self.stray_lines.contains(line));
+        let is_consequence = lines_in_kernel(finding).any(|line| self.stray_lines.contains(&line));
         if let Some(other) = &finding.other {
             return !is_consequence && self.is_new_race(finding, other);
         }
@@ -102,8 +113,7 @@ impl Reported {
         }
         let access = finding.access.as_ref().map(|access| (access.direction, access.space));
         let is_write = finding.access.as_ref().is_some_and(|access| access.direction != Direction::Read);
-        let own = finding.stack.iter().find(|call| call.library.is_none()).and_then(|call| call.source.as_ref());
-        self.stray_lines.extend([own, finding.source()].into_iter().flatten().filter(|_| access.is_some()).cloned());
+        self.stray_lines.extend(lines_in_kernel(finding).filter(|_| is_stray(finding)));
         self.writers.extend(finding.kernel.clone().filter(|_| is_write && finding.thread.is_some()));
         self.places.insert(format!("{} {:?} {:?} {access:?}", finding.kind, finding.place(), finding.source()))
     }
@@ -134,6 +144,16 @@ mod tests {
         assert_eq!(races.each_ref().map(|it| reported.is_new(it)), [true, false, false, true]);
         reported.dismiss(&races[3]);
         assert_eq!([race("third", 7, 8), race("third", 5, 6)].map(|it| reported.is_new(&it)), [true, false]);
+    }
+
+    #[test]
+    fn an_overrun_stands_for_the_races_of_its_line_and_kernel_unless_it_is_suppressed() {
+        let mut reported = Reported::default();
+        let overrun = Finding { kind: FindingKind::UseAfterFree, other: None, ..race("tile", 1, 0) };
+        let elsewhere = Finding { kernel: Some("other".into()), ..race("own", 1, 3) };
+        assert_eq!([&overrun, &race("tile", 2, 1), &elsewhere].map(|it| reported.is_new(it)), [true, false, true]);
+        reported.dismiss(&overrun);
+        assert!(reported.is_new(&race("tile", 2, 1)));
     }
 
     #[test]

@@ -58,7 +58,7 @@ impl Pass for KernelChecks {
             routine_loc,
         };
         let plan = Arc::new(cudap_checks::instrument(&input, &mut out.rewriter));
-        out.spare_registers = plan.spare_registers;
+        (out.spare_registers, out.has_needless_yields) = (plan.spare_registers, true);
         Request::make(out, |request| request.reports = Some(plan));
     }
 

@@ -29,8 +29,17 @@ const PLANTED: [(&str, [&str; 2], &[&str]); 20] = [
     ("in_place", ["in_place"; 2], &["Unordered"]),
     ("same_value", ["same_value"; 2], &["Unordered"]),
 ];
-const SOUND: [&str; 8] =
-    ["shuffled", "queue", "many_flags", "look_back", "last_block", "swap_loop", "volatile_flag", "relaunched"];
+const SOUND: [&str; 9] = [
+    "shuffled",
+    "queue",
+    "many_flags",
+    "look_back",
+    "last_block",
+    "swap_loop",
+    "volatile_flag",
+    "relaunched",
+    "slow_signal",
+];
 
 fn checked(case: &str, build: &str, seed: u64) -> Run {
     Run::new("races", build).argument(case).checks("race").seed(seed)

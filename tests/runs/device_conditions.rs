@@ -204,6 +204,8 @@ fn a_condition_is_added_and_edited_on_a_full_gpu(platform: Platform) {
         ("value == 1 && blockIdx.x == 40000".into(), 10240001),
         ("i >= n - 1".into(), 20479999),
     ] {
+        // This tells a hit that is lost from a block that has run before its condition was set.
+        eprintln!("Block {} is next, and the last resident ones are {:?}", i / 256, client.table("blocks").last());
         assert_eq!(set(&mut client, GRID, "call", json!({"condition": condition}))["message"], ON_GPU);
         client.go("continue");
         client.stopped("breakpoint");

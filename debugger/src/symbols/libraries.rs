@@ -70,6 +70,20 @@ const NVIDIA: [&str; 13] = [
     "libnvshmem",
 ];
 
+/// MPI's libraries and those that they poll in, by how their names start. A cluster's own builds often have lines.
+const MPI: [&str; 10] = [
+    "libmpi.so",
+    "libmpi_",
+    "libmpich",
+    "libopen-pal.",
+    "libopen-rte.",
+    "mca_",
+    "libucp.",
+    "libucs.",
+    "libuct.",
+    "libfabric.",
+];
+
 /// How the names of functions start, for library code that is compiled into a program that has no lines.
 const PREFIXES: [(&str, &str); 7] = [
     ("thrust::", "Thrust"),
@@ -157,6 +171,7 @@ pub(crate) fn library_of_module(path: &Path) -> Option<&'static str> {
         .or_else(listed)
         .or_else(|| nvidia_library(path))
         .or_else(|| is_system_module(path).then_some(SYSTEM))
+        .or_else(|| MPI.iter().any(|start| name.starts_with(start)).then_some("MPI"))
 }
 
 /// The library that a function is in, by its mangled name alone.
@@ -211,6 +226,9 @@ mod tests {
             (installed, Some(here), "run", None),
             ("/home/me/app", None, "_ZN6thrust4sortEv", Some("Thrust")),
             ("/home/me/app", None, "cudaMalloc", Some(CUDA)),
+            ("/opt/mpi/lib/libmpi.so.40", Some("/build/allreduce.c"), "PMPI_Allreduce", Some("MPI")),
+            ("/opt/mpi/lib/openmpi/mca_pml_ob1.so", Some("/build/progress.c"), "progress", Some("MPI")),
+            ("/home/me/libmpiutils.so", Some("/home/me/halo.c"), "exchange", None),
             ("/home/me/app", Some("/home/me/hash.h"), "_ZNKSt4hashI3KeyEclERKS0_", None),
         ] {
             let found = library_of_frame(Some(module.as_ref()), source.map(Path::new), Some(function));

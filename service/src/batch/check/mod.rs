@@ -86,7 +86,7 @@ impl Check {
         }
         let offer =
             "compute-sanitizer needs no PTX, and is installed. Add `--sanitizer` to have it run the program too.";
-        results.remarks.extend(sanitizer::find().map(|_| offer.into()));
+        results.remarks.extend(sanitizer::find().filter(|_| !self.sanitizer).map(|_| offer.into()));
         Ok(())
     }
 }

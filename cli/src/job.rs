@@ -9,7 +9,7 @@ use cudap_debugger::backend::host::{mapped_files, run_shell_in, status_field};
 use cudap_debugger::ids::HostThreadId;
 use cudap_debugger::text::is_library_named;
 use cudap_service::batch::triage_node;
-use cudap_service::slurm::{RankAddress, SlurmError, SlurmJob, ranks_on_this_node, send_to_head};
+use cudap_service::slurm::{RankAddress, SlurmError, SlurmJob, are_of_one_step, ranks_on_this_node, send_to_head};
 use cudap_supervisor::{Deputy, Group};
 use nix::libc::{SIGCHLD, SIGINT, SIGTERM, SIGTSTP, SIGWINCH};
 use nix::sys::prctl::set_pdeathsig;
@@ -31,9 +31,11 @@ pub(crate) struct NodeArguments {
 }
 
 impl NodeArguments {
-    /// A rank that can start the engine, if that is to stop any.
+    /// A rank that can start the engine, if that is to stop any. The engine is killed when that rank's step ends, which
+    /// would leave its traps in the ranks of another step. So there is none if the node has several.
     pub(crate) fn starting_rank(&self) -> Option<HostThreadId> {
-        (!self.list).then(|| ranks_on_this_node(self.job))?.iter().map(|rank| rank.pid).find(|rank| is_free(*rank))
+        let ranks = (!self.list).then(|| ranks_on_this_node(self.job)).filter(|ranks| are_of_one_step(ranks))?;
+        ranks.iter().map(|rank| rank.pid).find(|rank| is_free(*rank))
     }
 }
 

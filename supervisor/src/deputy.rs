@@ -26,7 +26,7 @@ use crate::supervise::{Group, engine_in, relay_signals, take_signals};
 /// The hidden command of cudap's that is a deputy. Its argument is the supervisor's id.
 pub const DEPUTY_COMMAND: &str = "deputy";
 /// How long a deputy may take to call.
-const PATIENCE: Duration = Duration::from_secs(20);
+const PATIENCE: Duration = Duration::from_secs(5);
 const INTERVAL_MS: u8 = 100;
 /// The engine has to see the GPUs that its own cgroup allows, so it keeps this variable of the process that has started it.
 const GPUS: &str = "CUDA_VISIBLE_DEVICES";

@@ -11,7 +11,7 @@ use nix::unistd::getuid;
 use serde::{Deserialize, Serialize};
 
 pub use crate::processes::RankProcess;
-pub use processes::ranks_on_this_node;
+pub use processes::{are_of_one_step, ranks_on_this_node};
 pub use step::{NODE_COMMAND, StepFailure, send_to_head};
 
 /// How many jobs are named in a message.

@@ -20,3 +20,9 @@ pub fn ranks_on_this_node(job: u64) -> Vec<RankProcess> {
         is_here && environment(task, "SLURM_STEP_ID") != own_step
     })
 }
+
+/// Whether all of `ranks` end with one step. Under mpirun a rank's step is not in its environment, so its job counts too.
+pub fn are_of_one_step(ranks: &[RankProcess]) -> bool {
+    let step = |rank: &RankProcess| (environment(rank.pid, "SLURM_STEP_ID"), rank.placement.job.clone());
+    ranks.windows(2).all(|pair| step(&pair[0]) == step(&pair[1]))
+}

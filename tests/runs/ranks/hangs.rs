@@ -275,6 +275,21 @@ fn ranks_outlive_a_kill_of_all_that_the_step_of_a_triage_has_started() {
     job.assert_succeeds("is done", 4);
 }
 
+/// The end of that rank's step would kill the engine, with its trap in a rank of the other step.
+#[test]
+fn no_rank_starts_the_engine_on_a_node_with_two_steps() {
+    let (mut node, first) = on_node("mpi", "1h");
+    let mut ranks = script(Command::new("env"), "mpi");
+    ranks.env("SLURM_JOB_ID", node.get_args().nth(1).unwrap()).env("SLURM_STEP_ID", "2");
+    let second = Job::start(|_| vec![ranks], 4);
+    let step = node.spawn().unwrap();
+    let is_own = eventually(|| cudap_test_support::engine_of(step.id()).is_some());
+    kill(Pid::from_raw(step.id() as i32), Signal::SIGTERM).unwrap();
+    output_in_time(step);
+    assert!(is_own);
+    [first, second].into_iter().for_each(|job| job.assert_succeeds("is done", 4));
+}
+
 #[test]
 fn ranks_that_have_started_the_engines_of_a_triage_are_all_looked_at() {
     let (mut node, job) = on_node("mpi", "0.3");

@@ -35,12 +35,12 @@ const BUSY: Option<&str> = Some("kernels ran on");
 #[test]
 fn the_race_arena_is_cleared_before_its_serial_numbers_run_out() {
     let steps = [
-        ("new:0 unchecked:0:2000000 checked:0", "2048 pages, 0 taken"),
-        ("checked:0:1000000", "2048 pages, 128 taken"),
-        ("checked_node:0:1000000 graph:0", "2048 pages, 128000128 taken"),
-        ("graph:0", "2048 pages, 0 taken"),
-        ("checked:0:1000000", "2048 pages, 128000000 taken"),
-        ("checked:0:1000000", "2048 pages, 0 taken"),
+        ("new:0 unchecked:0:2000000 checked:0", "1024 pages, 0 taken"),
+        ("checked:0:1000000", "1024 pages, 128 taken"),
+        ("checked_node:0:1000000 graph:0", "1024 pages, 128000128 taken"),
+        ("graph:0", "1024 pages, 0 taken"),
+        ("checked:0:1000000", "1024 pages, 128000000 taken"),
+        ("checked:0:1000000", "1024 pages, 0 taken"),
     ];
     assert_finds("race", &steps, None);
 }
@@ -48,13 +48,13 @@ fn the_race_arena_is_cleared_before_its_serial_numbers_run_out() {
 #[test]
 fn the_race_arena_grows_with_the_programs_memory_and_gives_way_to_it() {
     let steps = [
-        ("new:0 checked:0", "2048 pages, 0 taken"),
+        ("new:0 checked:0", "1024 pages, 0 taken"),
         ("new:1:100 checked:0", "8192 pages, 0 taken"),
         // More would be over a quarter of the free memory.
         ("new:2:500 checked:0", "8192 pages, 128 taken"),
-        ("new:3:14000 checked:0", "1024 pages, 0 taken"),
+        ("new:3:14000 checked:0", "512 pages, 0 taken"),
         // It takes half of what it last had to give up.
-        ("new:4:1600 free:3 checked:0", "256 pages, 0 taken"),
+        ("new:4:1600 free:3 checked:0", "128 pages, 0 taken"),
     ];
     assert_finds("race", &steps, None);
 }
@@ -62,9 +62,9 @@ fn the_race_arena_grows_with_the_programs_memory_and_gives_way_to_it() {
 #[test]
 fn the_race_arena_is_left_alone_while_a_kernel_in_another_stream_runs_on() {
     let steps = [
-        ("new:0 checked:0:2000000:1", "2048 pages, 0 taken"),
-        ("busy checked:0:2000000:2", "2048 pages, 256000000 taken"),
-        ("idle checked:0:1:2", "2048 pages, 0 taken"),
+        ("new:0 checked:0:2000000:1", "1024 pages, 0 taken"),
+        ("busy checked:0:2000000:2", "1024 pages, 256000000 taken"),
+        ("idle checked:0:1:2", "1024 pages, 0 taken"),
     ];
     assert_finds("race", &steps, None);
 }

@@ -5,6 +5,7 @@
 mod activation;
 mod call_frames;
 mod call_graph;
+mod dummy_threads;
 mod dwarf;
 mod entrances;
 mod functions;
@@ -46,6 +47,8 @@ use bytes::Bytes;
 
 pub use activation::Activation;
 pub use call_graph::CallGraph;
+pub use dummy_threads::NullThread;
+pub(crate) use dummy_threads::UnknownThread;
 pub use entrances::LineFlow;
 pub use functions::Signature;
 pub use host::Macro;
@@ -58,7 +61,7 @@ pub use no_variables::NoVariables;
 pub(crate) use no_variables::PYTHON_VARIABLES;
 pub(crate) use passing::Passing;
 pub use producer::Producer;
-pub use ptx_location::{NullThread, PtxLocation};
+pub use ptx_location::PtxLocation;
 pub use results::{FunctionResult, UnknownResult};
 pub use short_names::short_name;
 pub use sources::{InvalidMapping, SearchError, SourceLocation, SourceMap, Workspace, modified_seconds};

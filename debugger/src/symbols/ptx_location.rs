@@ -7,8 +7,8 @@ use gimli::Reader as _;
 
 use super::reader::Reader;
 use super::variables::expressions;
-use super::{Activation, Home, Slot, Storage, Symbols, ThreadContext, TypeKind, Unavailable, Variable};
-use crate::ids::{Address, ImageAddr, Register, Space};
+use super::{Activation, Home, NullThread, Slot, Storage, Symbols, TypeKind, Variable};
+use crate::ids::{Address, ImageAddr, Space};
 
 /// A variable's location in PTX.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,28 +23,6 @@ pub enum PtxLocation {
     Symbol(String),
     /// A constant with these bytes.
     Constant(Arc<[u8]>),
-}
-
-/// A dummy thread whose registers and memory are all zero, for queries that do not depend on the thread.
-pub struct NullThread;
-
-impl ThreadContext for NullThread {
-    fn register(&self, _: Register) -> Result<u32, Unavailable> {
-        Ok(0)
-    }
-
-    fn read(&self, _: Address, buffer: &mut [u8]) -> Result<(), Unavailable> {
-        buffer.fill(0);
-        Ok(())
-    }
-
-    fn resolve(&self, address: Address) -> Address {
-        address
-    }
-
-    fn generic_pointer(&self, _: Address) -> Option<u64> {
-        None
-    }
 }
 
 /// Reads the operand of a `DW_OP_regx`, which is the name of a PTX register as one number.

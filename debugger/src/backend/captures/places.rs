@@ -5,31 +5,13 @@ use std::ops::Range;
 use super::layout::Column;
 use crate::backend::Code;
 use crate::ids::{Address, Register, Space};
-use crate::symbols::{Activation, Slot, ThreadContext, Unavailable};
+use crate::symbols::{Activation, Slot, UnknownThread};
 
-/// What [`StackPointerOnly`] has for its stack pointer. No real local address is near it.
+/// What [`STACK_POINTER_ONLY`] has for its stack pointer. No real local address is near it.
 const MADE_UP: u32 = 1 << 30;
 
 /// A thread of which nothing else is known, to find out what lies at a fixed distance from its stack pointer.
-struct StackPointerOnly;
-
-impl ThreadContext for StackPointerOnly {
-    fn register(&self, register: Register) -> Result<u32, Unavailable> {
-        (register == Register::STACK_POINTER).then_some(MADE_UP).ok_or(Unavailable::OptimisedOut)
-    }
-
-    fn read(&self, _: Address, _: &mut [u8]) -> Result<(), Unavailable> {
-        Err(Unavailable::OptimisedOut)
-    }
-
-    fn resolve(&self, address: Address) -> Address {
-        address
-    }
-
-    fn generic_pointer(&self, _: Address) -> Option<u64> {
-        None
-    }
-}
+const STACK_POINTER_ONLY: UnknownThread = UnknownThread { stack_pointer: Some(MADE_UP) };
 
 /// Each list has some bytes, and the column whose words start with a copy of them.
 #[derive(Default)]
@@ -52,7 +34,7 @@ impl Places {
                 Column::Stack(offset) => places.stack.push((u64::from(*offset)..u64::from(*offset) + 4, number)),
                 Column::Register { name, piece, size } => {
                     let name = name.bytes().fold(u64::from(b'%'), |word, byte| word << 8 | u64::from(byte));
-                    let location = call.named_register(name, 8, &StackPointerOnly);
+                    let location = call.named_register(name, 8, &STACK_POINTER_ONLY);
                     let slot = location.0.get(usize::from(*piece)).map(|piece| &piece.slot);
                     slot.into_iter().for_each(|slot| places.add(slot, (*size).into(), number));
                 }

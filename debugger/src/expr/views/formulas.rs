@@ -8,8 +8,8 @@ use super::layout::{Bound, listed, numbers_value, read, strides};
 use super::scope::ViewScope;
 use crate::expr::syntax::NodeKind;
 use crate::expr::{ErrorKind, Query};
-use crate::ids::{Address, Register};
-use crate::symbols::{Slot, ThreadContext, Type, TypeKind, Unavailable};
+use crate::ids::Address;
+use crate::symbols::{Slot, Type, TypeKind, UnknownThread};
 use crate::value::Value;
 
 /// How to get a number or a pointer from a view.
@@ -34,26 +34,7 @@ pub(in crate::expr) struct Formulas<'a> {
     pub captures: Vec<(&'a str, Formula<'a>)>,
 }
 
-/// A thread of which nothing can be read, so that only what does not depend on the thread has a value.
-struct AnyThread;
-
-impl ThreadContext for AnyThread {
-    fn register(&self, _: Register) -> Result<u32, Unavailable> {
-        Err(Unavailable::OptimisedOut)
-    }
-
-    fn read(&self, _: Address, _: &mut [u8]) -> Result<(), Unavailable> {
-        Err(Unavailable::OptimisedOut)
-    }
-
-    fn resolve(&self, address: Address) -> Address {
-        address
-    }
-
-    fn generic_pointer(&self, _: Address) -> Option<u64> {
-        None
-    }
-}
+const ANY_THREAD: UnknownThread = UnknownThread { stack_pointer: None };
 
 /// An object of type `ty` at address 0.
 pub(super) fn at_zero(ty: &Arc<Type>) -> Value {
@@ -61,7 +42,7 @@ pub(super) fn at_zero(ty: &Arc<Type>) -> Value {
 }
 
 fn of_value<'a>(value: &Value) -> Formula<'a> {
-    read(value, &AnyThread).map_or_else(|_| Formula::Member(value.clone()), Formula::Known)
+    read(value, &ANY_THREAD).map_or_else(|_| Formula::Member(value.clone()), Formula::Known)
 }
 
 /// The numbers that one expression stands for.
@@ -79,11 +60,11 @@ impl Description {
     /// None if the layout depends on the thread in a way that a formula cannot express.
     pub(super) fn formulas<'a>(&'a self, object: &'a Value) -> Option<Formulas<'a>> {
         let (implied, scope) =
-            (self.implied_data(object), ViewScope { object, captures: [].into(), thread: &AnyThread });
+            (self.implied_data(object), ViewScope { object, captures: [].into(), thread: &ANY_THREAD });
         let bound = self.bind(&self.captures(object)?, &scope, implied.as_ref()).ok()?;
         let as_value = |it: &Bound<'a>| match &it.numbers[..] {
             [only] if !it.is_list && only.location.address().is_some() => Some((it.name, only.clone())),
-            _ => Some((it.name, numbers_value(it, &AnyThread).ok()?)),
+            _ => Some((it.name, numbers_value(it, &ANY_THREAD).ok()?)),
         };
         let scope = ViewScope { captures: bound.iter().filter_map(as_value).collect(), ..scope };
         let all =

@@ -1,6 +1,7 @@
 //! The race check through the real binary. tests/emulator has its cases with no GPU.
 
 use cudap_test_support::paths;
+use cudap_test_support::planted::RACE_FREE;
 use serde_json::{Value, json};
 
 use crate::all_checks::one_for_each;
@@ -62,18 +63,7 @@ fn each_planted_race_is_one_finding(platform: Platform) {
 }
 
 fn sound_programs_have_no_race(platform: Platform) {
-    let sound = [
-        "shuffled",
-        "queue",
-        "many_flags",
-        "look_back",
-        "last_block",
-        "swap_loop",
-        "volatile_flag",
-        "relaunched",
-        "slow_signal",
-    ];
-    let cases = [&PLANTED[..], &sound].concat().join(",");
+    let cases = [&PLANTED[..], &RACE_FREE].concat().join(",");
     assert_clean(platform, &RACE, PROGRAMS.into_iter().map(|program| format!("{program} {cases}")));
     let others = [
         "sound graphs streams grid cluster heap",

@@ -1,4 +1,4 @@
-//! The expected finding for each planted bug of fixtures/programs/strays.cu.
+//! The expected finding for each planted bug of fixtures/programs/strays.cu, and the cases that have none.
 
 pub struct Planted {
     pub mode: &'static str,
@@ -180,4 +180,17 @@ pub const PLANTED: &[Planted] = &[
     Planted { mode: "leak_reset", kind: "leak", mark: "leak_reset",
         who: None, access: None,
         object: Object::Allocated("leak_reset", 3456), freed: None, only_debug: false },
+];
+
+/// The cases of the race fixture in which nothing is planted.
+pub const RACE_FREE: [&str; 9] = [
+    "shuffled",
+    "queue",
+    "many_flags",
+    "look_back",
+    "last_block",
+    "swap_loop",
+    "volatile_flag",
+    "relaunched",
+    "slow_signal",
 ];

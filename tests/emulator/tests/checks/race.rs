@@ -2,6 +2,7 @@
 
 use cudap_agent::shadow_header::OUT_OF_PAGES;
 use cudap_emulator::settings;
+use cudap_test_support::planted::RACE_FREE;
 
 use crate::harness::{BUILDS, Outcome, Report, Run, line};
 
@@ -28,17 +29,6 @@ const PLANTED: [(&str, [&str; 2], &[&str]); 20] = [
     ("specialised", ["late", "specialised"], &["Unordered"]),
     ("in_place", ["in_place"; 2], &["Unordered"]),
     ("same_value", ["same_value"; 2], &["Unordered"]),
-];
-const SOUND: [&str; 9] = [
-    "shuffled",
-    "queue",
-    "many_flags",
-    "look_back",
-    "last_block",
-    "swap_loop",
-    "volatile_flag",
-    "relaunched",
-    "slow_signal",
 ];
 
 fn checked(case: &str, build: &str, seed: u64) -> Run {
@@ -73,7 +63,7 @@ fn each_planted_race_is_found_with_both_lines_and_its_cause() {
 #[test]
 fn sound_code_has_no_race_and_its_own_results() {
     for build in BUILDS {
-        for case in PLANTED.map(|(case, ..)| case).into_iter().chain(SOUND) {
+        for case in PLANTED.map(|(case, ..)| case).into_iter().chain(RACE_FREE) {
             let alone = Run::new("races", build).argument(case).finish().succeeded();
             SEEDS.for_each(|seed| assert_eq!(checked(case, build, seed).finish(), alone, "{case} {build} {seed}"));
         }
